@@ -1,0 +1,3 @@
+from jaxwatch_cli.main import main
+
+main()

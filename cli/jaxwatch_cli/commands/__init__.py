@@ -1,0 +1,1 @@
+"""What each command does. main.py imports these only when needed, to start quickly."""

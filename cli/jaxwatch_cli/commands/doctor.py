@@ -1,0 +1,113 @@
+import os
+import shutil
+import tempfile
+from collections.abc import Callable, Iterator
+from pathlib import Path
+
+from jaxwatch_cli.client import connect
+from jaxwatch_cli.matrix_file import check_folders, load_config, located
+from jaxwatch_cli.output.console import styled, write
+from jaxwatch_cli.settings import Settings, load_settings
+from jaxwatch_core.base import JaxwatchError
+from jaxwatch_core.credentials import Credentials, redact, without_credentials
+from jaxwatch_core.matrix.config import Config
+from jaxwatch_core.recipe import Indexes
+from jaxwatch_core.views import WorkerView
+from jaxwatch_core.wording import count
+from jaxwatch_index.catalogue import Catalogue
+from jaxwatch_index.default import default_index
+from jaxwatch_worker.agent import usable_cores
+from jaxwatch_worker.interpreters import how_to_install, installed_python
+from jaxwatch_worker.job import Job, job_folder
+from jaxwatch_worker.joblog import JobLog
+
+_GIGABYTES_NEEDED = 2
+_PYTHONS = [f"3.{minor}" for minor in range(8, 16)]
+Check = tuple[str, Callable[[], str]]  # the function raises to say what is wrong
+
+
+def _program(name: str) -> str:
+    if path := shutil.which(name):
+        return path
+    raise JaxwatchError(f"Not on PATH. Install {name} with the system's packages.")
+
+
+def _folder(path: Path, variable: str) -> str:
+    existing = next(folder for folder in (path, *path.parents) if folder.exists())
+    free = shutil.disk_usage(existing).free / 1e9
+    if not existing.is_dir() or not os.access(existing, os.W_OK):
+        raise JaxwatchError(f"{path} cannot be written. Set {variable} to another folder.")
+    if free < _GIGABYTES_NEEDED:
+        raise JaxwatchError(f"{path} has only {free:.1f} GB free. Make room, or set {variable} to another folder.")
+    return f"{path} ({free:,.0f} GB free)"
+
+
+def _index(config: Config | None) -> str:
+    url = default_index()
+    indexes = config.indexes if config else Indexes(url=without_credentials(url))
+    if not Catalogue(indexes, config.credentials if config else Credentials.found_in([url])).releases("pytest"):
+        raise JaxwatchError(f"{indexes.url} has no pytest. The URL of an index usually ends in /simple.")
+    return indexes.url
+
+
+def _server(settings: Settings) -> str:
+    with connect(settings, None) as client:
+        return f"{settings.server}, with {count(len(client.get(list[WorkerView], '/workers')), 'recent worker')}"
+
+
+def _fail(message: str) -> Callable[[], str]:
+    def check() -> str:
+        raise JaxwatchError(message)
+
+    return check
+
+
+def _needs_of(config: Config, pythons: Callable[[str], str | None]) -> Iterator[Check]:
+    for name, project in config.projects.items():
+        for suite_name, suite in project.suites.items():
+            label, matrices = f"{name}/{suite_name}", [suite.matrix.axes, *(axes for axes, _ in suite.matrix.include)]
+            for python in dict.fromkeys(one for axes in matrices for one in axes.get(("python",), ())):
+                if not pythons(python):
+                    yield label, _fail(f"Python {python} is not installed. {how_to_install(python)}")
+            for device in dict.fromkeys(one for axes in matrices for one in axes.get(("accelerator",), ())):
+                if device != "cpu":
+                    yield label, _fail(f"Its {device} cells will be unavailable: workers offer only the CPU.")
+            if suite.options.image:
+                yield label, _fail("It will be unavailable: it names an `image`, and workers run no containers.")
+            for secret in suite.options.secrets:
+                if secret not in os.environ:
+                    yield label, _fail(f"The secret {secret} is not set. Export it before starting jaxwatch.")
+
+
+def _checks(file: Path | None, settings: Settings, job: Job) -> Iterator[Check]:
+    yield "cores", lambda: str(usable_cores())
+    yield "git", lambda: _program("git")
+    yield "bash", lambda: _program("bash")
+    yield "pythons", lambda: ", ".join(version for version in _PYTHONS if installed_python(job, version))
+    yield "home", lambda: _folder(settings.home_for(file), "JAXWATCH_HOME")
+    yield "cache", lambda: _folder(settings.cache_folder, "JAXWATCH_CACHE")
+    yield "job folders", lambda: _folder(Path(tempfile.gettempdir()), "TMPDIR")
+    config = None
+    if file or located(file).exists():
+        try:
+            config = load_config(file)
+            check_folders(config, config.projects)
+            yield "matrix", lambda: f"{located(file)} is valid"
+            yield from _needs_of(config, lambda version: installed_python(job, version))
+        except JaxwatchError as error:
+            yield "matrix", _fail(str(error))
+    yield "index", lambda: _index(config)
+    if settings.server:
+        yield "server", lambda: _server(settings)
+
+
+def doctor(file: Path | None) -> int:
+    settings, problems = load_settings(), 0
+    with job_folder() as folder:
+        for label, check in _checks(file, settings, Job(folder, folder, JobLog())):
+            try:
+                write(styled("✓ ", "green"), f"{label}: {redact(check())}")
+            except JaxwatchError as error:
+                write(styled("✗ ", "red"), f"{label}: {error}")
+                problems += 1
+    return 1 if problems else 0

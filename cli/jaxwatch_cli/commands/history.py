@@ -1,0 +1,50 @@
+import sys
+from pathlib import Path
+
+from jaxwatch_cli.client import Client, NothingStored, connect
+from jaxwatch_cli.output.console import Hints, print_json, say
+from jaxwatch_cli.output.history import show_overview, show_test_history
+from jaxwatch_cli.output.report import findings_of, run_document, show_runs, show_search
+from jaxwatch_cli.settings import load_settings
+from jaxwatch_core.views import HistoryEntry, RegressionView, RunSummary, RunView
+from jaxwatch_core.wording import plain
+
+
+def history(
+    file: Path | None, test: str | None, project: str | None, run: int | None, limit: int, as_json: bool
+) -> None:
+    if test and test.endswith((".yaml", ".yml")) and Path(test).is_file():
+        file, test = Path(test), None  # as the other commands take it
+    settings = load_settings()
+    hints = Hints.of(settings, file)
+    try:
+        with connect(settings, file) as client:
+            if run:
+                _show_run(client.get(RunView, f"/runs/{run}"), hints, as_json)
+            elif test:
+                entries = client.get(list[HistoryEntry], "/history", test=test, project=project, limit=limit)
+                print_json({"results": entries}) if as_json else show_test_history(test, entries)
+            else:
+                _show_overview(client, project, limit, hints, as_json)
+    except NothingStored as nothing:
+        if run or test:
+            raise
+        print_json({"runs": [], "regressions": []}) if as_json else say(str(nothing))
+
+
+def _show_run(run: RunView, hints: Hints, as_json: bool) -> None:
+    if run.trigger == "bisect":
+        print_json(findings_of(run)) if as_json else show_search(findings_of(run), hints)
+    else:
+        print_json(run_document([run])) if as_json else show_runs([run], hints)
+
+
+def _show_overview(client: Client, project: str | None, limit: int, hints: Hints, as_json: bool) -> None:
+    runs = client.get(list[RunSummary], "/runs", project=project, limit=limit)
+    regressions = client.get(list[RegressionView], "/regressions", project=project, state="open", limit=1000)
+    print_json({"runs": runs, "regressions": regressions}) if as_json else show_overview(runs, regressions, hints)
+
+
+def log(file: Path | None, job: int) -> None:
+    with connect(load_settings(), file) as client:
+        sys.stdout.write(plain(client.text(f"/jobs/{job}/log")))

@@ -1,0 +1,70 @@
+import shlex
+import sys
+from pathlib import Path
+
+from jaxwatch_cli.matrix_file import DEFAULT_FILE
+from jaxwatch_cli.output.console import program, say
+from jaxwatch_cli.settings import load_settings
+from jaxwatch_core.base import JaxwatchError, UsageError
+from jaxwatch_core.credentials import Credentials, without_credentials
+from jaxwatch_core.recipe import Indexes, Recipe, Source
+from jaxwatch_core.requirements import Metadata
+from jaxwatch_core.starter import starter_matrix
+from jaxwatch_index.default import default_index
+from jaxwatch_worker.job import Job, job_folder
+from jaxwatch_worker.joblog import JobLog
+from jaxwatch_worker.projects import ProjectFiles, metadata_of
+from jaxwatch_worker.sources import fix_revision
+from jaxwatch_worker.suites import installer_for
+
+_PYTHON = f"{sys.version_info.major}.{sys.version_info.minor}"
+
+
+def _metadata(files: ProjectFiles) -> Metadata | None:
+    """Computed metadata comes from the build backend, run on a copy."""
+    if files.static_metadata or not files.is_package:
+        return files.static_metadata
+    source, index = Source(kind="folder", location=str(files.root)), default_index()
+    recipe = Recipe(
+        project="", suite="", source=source, indexes=Indexes(url=without_credentials(index)), python=_PYTHON
+    )
+    with job_folder() as folder:
+        job = Job(folder, load_settings().cache_folder, JobLog(), Credentials.found_in([index]))
+        try:
+            revision = fix_revision(job, source, recipe.indexes)
+            installer = installer_for(job, recipe, revision)
+            return metadata_of(
+                ProjectFiles(installer.root), installer, recipe, (revision.content, None), lambda _: None
+            )
+        except JaxwatchError as error:
+            say(f"The metadata could not be read, so check the extras and packages by hand. {error}")
+            return None
+
+
+def init(folder: Path, force: bool) -> None:
+    target, files = folder / DEFAULT_FILE, ProjectFiles(folder.resolve())
+    if target.exists() and not force:
+        raise UsageError(f"{target} already exists. Pass --force to replace it.")
+    patterns = ("*requirements*.txt", "requirements/*.txt", "test*/requirements*.txt")
+    requirement_files = sorted(
+        {path.relative_to(files.root).as_posix() for one in patterns for path in files.root.glob(one)}
+    )
+    configured = "testpaths" in "".join(
+        files.read(name)
+        for name in ("pyproject.toml", "pytest.ini", "setup.cfg", "tox.ini")
+        if (files.root / name).exists()
+    )
+    test_folder = (
+        None if configured else next((name for name in ("tests", "test") if (files.root / name).is_dir()), None)
+    )
+    text = starter_matrix(
+        folder_name=files.root.name,
+        metadata=_metadata(files),
+        groups=list(files.pyproject.get("dependency-groups", {})),
+        requirement_files=requirement_files,
+        read=files.read,
+        test_folder=test_folder,
+        python=_PYTHON,
+    )
+    target.write_text(text, encoding="utf-8")
+    say(f"{text}\nWrote {target}. Next: {program()} run{'' if folder == Path() else ' ' + shlex.quote(str(target))}")

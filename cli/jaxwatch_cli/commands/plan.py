@@ -1,0 +1,27 @@
+from datetime import UTC, datetime
+from pathlib import Path
+
+from jaxwatch_cli.matrix_file import check_folders, load_config
+from jaxwatch_cli.output.console import print_json, say
+from jaxwatch_core.base import UsageError
+from jaxwatch_core.matrix.plan import Selection, selected_projects
+from jaxwatch_core.views import PlannedCell
+from jaxwatch_core.wording import count
+from jaxwatch_service.planning import planner_for
+
+
+def plan(file: Path | None, projects: tuple[str, ...], selection: Selection, as_json: bool) -> None:
+    config = load_config(file)
+    names = selected_projects(config, projects, selection)
+    check_folders(config, names)
+    planner = planner_for(config, datetime.now(UTC))
+    plans = [planner.plan(name, selection) for name in names]
+    cells = [PlannedCell.of(cell) for one in plans for cell in one.cells]
+    dropped = list(dict.fromkeys(reason for one in plans for reason in one.dropped))
+    lines = [f"Dropped for {reason}" for reason in dropped]
+    if not cells:
+        raise UsageError("\n".join([f"{config.file}: There are no cells to run.", *lines]))
+    if as_json:
+        print_json({"cells": cells, "dropped": dropped})
+    else:
+        say("\n".join([*(cell.title for cell in cells), *lines, count(len(cells), "cell")]))

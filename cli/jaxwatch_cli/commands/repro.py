@@ -1,0 +1,94 @@
+import os
+import shlex
+import signal
+import subprocess
+import sys
+from pathlib import Path
+
+from jaxwatch_cli.client import connect
+from jaxwatch_cli.matrix_file import load_config, located
+from jaxwatch_cli.output.console import say
+from jaxwatch_cli.settings import load_settings
+from jaxwatch_core.base import UsageError
+from jaxwatch_core.credentials import Credentials, redact
+from jaxwatch_core.lock import Lock
+from jaxwatch_core.results import exit_code
+from jaxwatch_core.tasks import SuiteTask
+from jaxwatch_core.views import JobView
+from jaxwatch_core.wording import plain
+from jaxwatch_index.default import default_index
+from jaxwatch_worker.environments import build_environment
+from jaxwatch_worker.job import Job, job_folder
+from jaxwatch_worker.joblog import JobLog
+from jaxwatch_worker.perform import perform
+from jaxwatch_worker.suites import SuiteRun, installer_for
+
+
+def repro(file: Path | None, job_id: int, shell: bool, show: bool) -> int:
+    settings = load_settings()
+    with connect(settings, file) as client:
+        view = client.get(JobView, f"/jobs/{job_id}")
+    if not isinstance(view.task, SuiteTask):
+        raise UsageError(f"Job {job_id} ran no tests. `jaxwatch log {job_id}` shows what it did.")
+    task = view.task.but(environment=view.lock or view.task.environment, may_reuse=False)
+    lock = task.environment
+    if (shell or show) and not isinstance(lock, Lock):
+        raise UsageError(f"Job {job_id} has no environment. `jaxwatch log {job_id}` shows why.")
+    if show and isinstance(lock, Lock):
+        say(redact(_as_text(task, lock)))
+        return 0
+    # The store holds no passwords, so they come from this machine's own settings.
+    credentials = load_config(file).credentials if located(file).exists() else Credentials.found_in([default_index()])
+
+    def echo(data: bytes) -> None:
+        sys.stdout.write(plain(redact(data.decode(errors="replace"), log.secrets)))
+        sys.stdout.flush()
+
+    log = JobLog(credentials.secrets, echo)
+    with job_folder() as folder:
+        job = Job(folder, settings.cache_folder, log, credentials)
+        if shell and isinstance(lock, Lock):
+            return _open_shell(job, task, lock)
+        return exit_code([perform(job, task).status])
+
+
+def _open_shell(job: Job, task: SuiteTask, lock: Lock) -> int:
+    suite = SuiteRun(
+        job, task, lock, build_environment(installer_for(job, task.recipe, task.revision), task.recipe, lock)
+    )
+    suite.set_up()
+    say(
+        f"The suite's command is: {suite.command}\nThis copy of the source and its environment go when the shell exits."
+    )
+    signal.signal(signal.SIGINT, lambda *_: None)  # Ctrl-C is the shell's
+    variables = suite.variables | {"TERM": os.environ.get("TERM", "dumb"), "PS1": "(jaxwatch) $ "}
+    # The user's start-up files could put another Python first on the path.
+    return subprocess.call(["bash", "--norc"], cwd=suite.workdir, env=variables)
+
+
+def _as_text(task: SuiteTask, lock: Lock) -> str:
+    recipe = task.recipe
+    packages = []
+    for one in lock.packages:
+        upstream = recipe.upstream(one.name) if one.commit else None
+        url = (
+            f"git+{Path(upstream.repo).as_uri() if upstream.repo[0] == '/' else upstream.repo}@{one.commit}"
+            if upstream
+            else one.url
+        )
+        packages.append(f"{one.name} @ {url}" if url else f"{one.name}=={one.version}")
+    return "\n".join(
+        [
+            f"# In {recipe.source.location} at {task.revision}:",
+            f"uv venv --python {recipe.python} .repro && . .repro/bin/activate",
+            f"uv pip install --no-deps --default-index {shlex.quote(recipe.indexes.url)} -r - <<'END'",
+            *packages,
+            "END",
+            "if [ -e pyproject.toml ] || [ -e setup.py ]; then uv pip install --no-deps .; fi",
+            *(f"export {name}={shlex.quote(value)}" for name, value in recipe.env.items() if value is not None),
+            f"cd {shlex.quote(recipe.workdir)}",
+            *recipe.setup,
+            *(f"# only {test}" for test in task.only.ids or ()),
+            recipe.run or f"python -m pytest {recipe.pytest}".strip(),
+        ]
+    )

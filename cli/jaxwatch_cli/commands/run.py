@@ -1,0 +1,54 @@
+from collections.abc import Iterator
+from http import HTTPStatus
+from pathlib import Path
+
+from jaxwatch_cli.client import Client, connect
+from jaxwatch_cli.following import INTERRUPTED, follow
+from jaxwatch_cli.matrix_file import check_folders, load_config
+from jaxwatch_cli.output.console import Hints, print_json
+from jaxwatch_cli.output.report import run_document, show_runs
+from jaxwatch_cli.settings import load_settings
+from jaxwatch_core.base import UsageError
+from jaxwatch_core.matrix.plan import Selection, matching_projects, selected_projects
+from jaxwatch_core.results import exit_code
+from jaxwatch_core.views import ProjectView, RunOptions, RunRequest, RunView
+from jaxwatch_worker.connection import Refused
+
+
+def _start(client: Client, projects: tuple[str, ...], selection: Selection, options: RunOptions) -> Iterator[RunView]:
+    known = {project.name: project.suites for project in client.get(list[ProjectView], "/projects")}
+    names, empty = matching_projects(known, projects, selection), []
+    for name in names:
+        own = selection.but(suites=tuple(suite for suite in selection.suites if suite in known[name]))
+        try:
+            yield client.post(RunView, "/runs", RunRequest(project=name, **dict(own), **dict(options)))
+        except Refused as refusal:
+            if refusal.status != HTTPStatus.CONFLICT:
+                raise
+            empty.append(str(refusal))
+    if len(empty) == len(names):
+        raise UsageError("\n".join(empty) or "There are no cells to run.")
+
+
+def run(
+    file: Path | None,
+    projects: tuple[str, ...],
+    selection: Selection,
+    options: RunOptions,
+    slots: int | None,
+    as_json: bool,
+) -> int:
+    settings = load_settings()
+    config = None if settings.server else load_config(file)
+    if config:
+        check_folders(config, selected_projects(config, projects, selection))
+    options = options.but(depth=options.depth or settings.depth)
+    with connect(settings, file, config, slots) as client:
+        followed = follow(client, lambda: _start(client, projects, selection, options))
+        if as_json:
+            print_json(run_document(followed.runs))
+        else:
+            show_runs(followed.runs, Hints.of(settings, file))
+    if followed.interrupted:
+        raise SystemExit(INTERRUPTED)
+    return exit_code(cell.status for run in followed.runs for cell in run.cells if not cell.allow_failure)

@@ -1,0 +1,20 @@
+from contextlib import suppress
+
+from jaxwatch_cli.output.console import log_to_stderr, say
+from jaxwatch_cli.settings import load_settings
+from jaxwatch_core.wording import count
+from jaxwatch_worker.agent import Agent, usable_cores
+from jaxwatch_worker.connection import Connection
+
+
+def work(server: str, once: bool, labels: list[str], name: str, slots: int | None) -> None:
+    settings = load_settings()
+    slots = 1 if once else slots or usable_cores()
+    agent = Agent(Connection(server, settings.token), settings.cache_folder, slots, labels, name)
+    log_to_stderr()
+    say(f"Taking up to {count(slots, 'job')} at a time.")
+    try:
+        with suppress(KeyboardInterrupt):
+            agent.work(once)
+    finally:
+        agent.stop()

@@ -1,0 +1,72 @@
+"""The service and a worker inside this process, reached over HTTP like any other."""
+
+import threading
+import uuid
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+from dataclasses import replace
+from pathlib import Path
+
+from jaxwatch_cli.settings import Settings
+from jaxwatch_core.matrix.config import Config
+from jaxwatch_service.api.access import Access
+from jaxwatch_service.context import Policy, Service
+from jaxwatch_service.server import listen, local_url, serving
+from jaxwatch_service.store.database import Database
+from jaxwatch_service.tokens import new_token
+from jaxwatch_worker.connection import Connection
+from jaxwatch_worker.snapshots import STATE_MARKER
+
+
+def database_url(settings: Settings, file: Path | None) -> str:
+    return settings.database_url or f"sqlite:///{settings.home_for(file) / 'jaxwatch.db'}"
+
+
+@contextmanager
+def open_database(settings: Settings, file: Path | None) -> Iterator[Database]:
+    if not settings.database_url:
+        home = settings.home_for(file)
+        is_ours = not home.exists() or not any(home.iterdir())
+        home.mkdir(mode=0o700, parents=True, exist_ok=True)
+        if is_ours:
+            (home / ".gitignore").write_text("*\n", encoding="utf-8")
+            (home / STATE_MARKER).touch()
+    database = Database(database_url(settings, file))
+    try:
+        database.migrate()
+        yield database
+    finally:
+        database.close()
+
+
+def policy_from(settings: Settings) -> Policy:
+    return Policy(settings.depth or "commit", settings.lease_seconds, settings.reuse_days * 24 * 3600)
+
+
+@contextmanager
+def local_worker(connection: Connection, settings: Settings, slots: int | None) -> Iterator[None]:
+    from jaxwatch_worker.agent import Agent, usable_cores  # reading history needs no worker
+
+    agent = Agent(connection, settings.cache_folder, slots or usable_cores())
+    threading.Thread(target=agent.work, daemon=True).start()
+    try:
+        yield
+    finally:
+        agent.stop()
+
+
+@contextmanager
+def embedded(
+    settings: Settings, file: Path | None, config: Config | None, slots: int | None, constraints: tuple[str, ...] = ()
+) -> Iterator[Connection]:
+    """Without a configuration there is nothing to run, and so no worker."""
+    with ExitStack() as stack:
+        database = stack.enter_context(open_database(settings, file))
+        policy = replace(policy_from(settings), unmatched_seconds=0)
+        service = Service(database, config, policy, owner=uuid.uuid4().hex, constraints=constraints)
+        listener, token = stack.enter_context(listen("127.0.0.1", 0)), new_token()
+        stack.enter_context(serving(service, Access(on_loopback=True, own_token=token, private=True), listener))
+        connection = Connection(local_url(listener), token)
+        if config:
+            stack.enter_context(local_worker(connection, settings, slots))
+        yield connection

@@ -1,0 +1,293 @@
+"""The commands and their options."""
+
+import signal
+import sys
+from enum import StrEnum
+from pathlib import Path
+from typing import Annotated, Any, NoReturn
+
+import typer
+from typer import Argument, Option
+from typer.core import TyperCommand
+
+app = typer.Typer(
+    help="Runs a JAX project's tests across package versions, and names the upstream change that broke them.",
+    no_args_is_help=True,
+    add_completion=False,
+    pretty_exceptions_enable=False,
+    rich_markup_mode=None,
+    context_settings={"help_option_names": ["-h", "--help"]},
+)
+token_app = typer.Typer(help="Create, list and revoke API tokens.", no_args_is_help=True)
+app.add_typer(token_app, name="token")
+
+
+class Depth(StrEnum):
+    RELEASE = "release"
+    COMMIT = "commit"
+
+
+File = Annotated[Path | None, Argument(help="The matrix file. [default: matrix.yaml]", show_default=False)]
+FileOption = Annotated[Path | None, Option("--file", "-f", help="The matrix file whose stored results to use.")]
+Json = Annotated[bool, Option("--json", help="Print one JSON document. Progress goes to stderr.")]
+Projects = Annotated[list[str] | None, Option("--project", help="Only this project. May be repeated.")]
+Suites = Annotated[list[str] | None, Option("--suite", help="Only this suite. May be repeated.")]
+Tags = Annotated[list[str] | None, Option("--tag", help="Only suites with this tag. If repeated, with all of them.")]
+Trigger = Annotated[str | None, Option(help="Only the cells that this trigger would start, such as schedule.")]
+Ref = Annotated[str | None, Option(help="The branch, tag or commit to test.")]
+Pins = Annotated[list[str] | None, Option("--pin", metavar="NAME==CHOICE", help="Replace a package's choices.")]
+Pythons = Annotated[list[str] | None, Option("--python", metavar="VERSION", help="Replace the Python versions.")]
+Fresh = Annotated[bool, Option("--fresh", help="Reuse no earlier result, resolution or search.")]
+DepthOption = Annotated[Depth | None, Option(help="How far a search goes. [default: commit]", case_sensitive=False)]
+Budget = Annotated[int | None, Option(min=1, help="The most executions for one search. [default: 150]")]
+Slots = Annotated[int | None, Option("--jobs", "-j", min=1, help="Jobs at once. [default: the number of cores]")]
+End = Annotated[list[str] | None, Option(metavar="X", help="name==version, or a date. May be repeated.")]
+
+
+def _show_version(asked: bool) -> None:
+    if asked:
+        from importlib.metadata import version
+
+        print(f"jaxwatch {version('jaxwatch')}")
+        raise typer.Exit
+
+
+@app.callback()
+def _root(
+    version: Annotated[bool, Option("--version", callback=_show_version, help="Print the version.")] = False,
+) -> None:
+    pass
+
+
+@app.command()
+def init(
+    folder: Annotated[Path, Argument(exists=True, file_okay=False, help="The project's root.")] = Path(),
+    force: Annotated[bool, Option("--force", help="Replace an existing matrix.yaml.")] = False,
+) -> None:
+    """Write a matrix.yaml from a project's metadata."""
+    from jaxwatch_cli.commands.init import init
+
+    init(folder, force)
+
+
+@app.command()
+def plan(
+    file: File = None,
+    json: Json = False,
+    project: Projects = None,
+    suite: Suites = None,
+    tag: Tags = None,
+    trigger: Trigger = None,
+    pin: Pins = None,
+    python: Pythons = None,
+) -> None:
+    """Validate the matrix file, and list its cells."""
+    from jaxwatch_cli.arguments import selection_from
+    from jaxwatch_cli.commands.plan import plan
+
+    plan(file, tuple(project or ()), selection_from(suite, tag, trigger, None, pin, python), json)
+
+
+@app.command()
+def run(
+    file: File = None,
+    json: Json = False,
+    fresh: Fresh = False,
+    bisect: Annotated[bool, Option("--bisect/--no-bisect", help="Search for the cause of new failures.")] = True,
+    exit_zero: Annotated[bool, Option("--exit-zero", help="Exit 0 whatever the cells' results.")] = False,
+    project: Projects = None,
+    suite: Suites = None,
+    tag: Tags = None,
+    trigger: Trigger = None,
+    ref: Ref = None,
+    pin: Pins = None,
+    python: Pythons = None,
+    depth: DepthOption = None,
+    budget: Budget = None,
+    slots: Slots = None,
+) -> None:
+    """Run the matrix, and search for the cause of each regression."""
+    from jaxwatch_cli.arguments import options_from, selection_from
+    from jaxwatch_cli.commands.run import run
+
+    selection = selection_from(suite, tag, trigger, ref, pin, python)
+    code = run(file, tuple(project or ()), selection, options_from(fresh, bisect, depth, budget), slots, json)
+    raise typer.Exit(0 if exit_zero else code)
+
+
+class _WithPytestArguments(TyperCommand):
+    """Keeps what follows `--` apart, so that it is never taken for SOURCE."""
+
+    def parse_args(self, ctx: Any, args: list[str]) -> list[str]:
+        split = args.index("--") if "--" in args else len(args)
+        ctx.meta["pytest"] = args[split + 1 :]
+        return super().parse_args(ctx, args[:split])
+
+
+@app.command(cls=_WithPytestArguments)
+def bisect(
+    context: typer.Context,
+    source: Annotated[str | None, Argument(help="A folder, a git URL or pypi:NAME==VERSION.")] = None,
+    good: End = None,
+    bad: End = None,
+    fixed: Annotated[
+        list[str] | None, Option(metavar="X", help="A later pass, to find the release with the fix.")
+    ] = None,
+    python: Annotated[str | None, Option(metavar="VERSION", help="[default: this Python]")] = None,
+    with_: Annotated[
+        list[str] | None, Option("--with", metavar="REQ", help="A requirement that holds throughout.")
+    ] = None,
+    extra: Annotated[list[str] | None, Option(help="An extra of the project's to install.")] = None,
+    env: Annotated[list[str] | None, Option(metavar="NAME=VALUE", help="A variable for the tests.")] = None,
+    index: Annotated[str | None, Option(metavar="URL", help="The package index. [default: uv's]")] = None,
+    upstream: Annotated[list[str] | None, Option(metavar="NAME=REPO", help="Where a package's history is.")] = None,
+    timeout: Annotated[str | None, Option(help="The limit for each run of the tests, such as 10m.")] = None,
+    project: Annotated[str | None, Option(help="A project of the matrix file, in place of SOURCE.")] = None,
+    suite: Annotated[str | None, Option(help="With --project: the suite to follow.")] = None,
+    file: FileOption = None,
+    ref: Ref = None,
+    json: Json = False,
+    fresh: Fresh = False,
+    depth: DepthOption = None,
+    budget: Budget = None,
+    slots: Slots = None,
+) -> None:
+    """Find the change that broke a project's tests. Arguments after -- go to pytest.
+
+    Without --good, the search steps back through dates. Without --bad, it takes today's packages.
+    """
+    from jaxwatch_cli.arguments import end_from, options_from, selection_from
+    from jaxwatch_cli.commands.bisect import Subject, bisect
+
+    lists = (tuple(values or ()) for values in (with_, extra, env, upstream, context.meta["pytest"]))
+    subject = Subject(source, project, file, index, timeout, *lists)
+    selection = selection_from([suite] if suite else None, None, None, ref, None, [python] if python else None)
+    ends = end_from("--good", good), end_from("--bad", bad), end_from("--fixed", fixed)
+    raise typer.Exit(bisect(subject, *ends, selection, options_from(fresh, True, depth, budget), slots, json))
+
+
+@app.command()
+def history(
+    test: Annotated[str | None, Argument(help="A test id, part of one, or a pattern with *.")] = None,
+    project: Annotated[str | None, Option(help="Only this project.")] = None,
+    run: Annotated[int | None, Option(min=1, help="Show this run's whole report.")] = None,
+    limit: Annotated[int, Option(min=1, max=1000, help="The most rows.")] = 30,
+    file: FileOption = None,
+    json: Json = False,
+) -> None:
+    """Show recent runs and open regressions, or one test's results by environment and commit."""
+    from jaxwatch_cli.commands.history import history
+
+    history(file, test, project, run, limit, json)
+
+
+@app.command()
+def log(job: Annotated[int, Argument(min=1)], file: FileOption = None) -> None:
+    """Print a job's log, with all its attempts."""
+    from jaxwatch_cli.commands.history import log
+
+    log(file, job)
+
+
+@app.command()
+def repro(
+    job: Annotated[int, Argument(min=1, help="A job that a report names.")],
+    shell: Annotated[bool, Option("--shell", help="Open a shell in the environment, and run nothing.")] = False,
+    show: Annotated[
+        bool, Option("--print", help="Print the packages, variables and commands, and run nothing.")
+    ] = False,
+    file: FileOption = None,
+) -> None:
+    """Run a job again on this machine, with its exact source and packages."""
+    from jaxwatch_cli.commands.repro import repro
+
+    raise typer.Exit(repro(file, job, shell, show))
+
+
+@app.command()
+def doctor(file: File = None) -> None:
+    """Check what this machine can run, and say how to fix what it cannot."""
+    from jaxwatch_cli.commands.doctor import doctor
+
+    raise typer.Exit(doctor(file))
+
+
+@app.command()
+def serve(
+    file: File = None,
+    host: Annotated[str, Option(help="The address to listen on.")] = "127.0.0.1",
+    port: Annotated[int, Option(min=0, max=65535)] = 8000,
+    workers: Annotated[bool, Option("--workers/--no-workers", help="Also run jobs in this process.")] = True,
+    slots: Slots = None,
+) -> None:
+    """Serve the overview page and the API, and take runs."""
+    from jaxwatch_cli.commands.serve import serve
+
+    serve(file, host, port, workers, slots)
+
+
+@app.command()
+def worker(
+    server: Annotated[str, Option(metavar="URL", envvar="JAXWATCH_SERVER", help="The service to work for.")],
+    once: Annotated[bool, Option("--once", help="Run one job, then exit.")] = False,
+    label: Annotated[list[str] | None, Option(help="A label that `runs_on` can ask for. May be repeated.")] = None,
+    name: Annotated[str, Option(help="[default: the host's name]", show_default=False)] = "",
+    slots: Slots = None,
+) -> None:
+    """Run jobs for a service. JAXWATCH_TOKEN holds the token."""
+    from jaxwatch_cli.commands.worker import work
+
+    work(server, once, label or [], name, slots)
+
+
+@app.command()
+def schema() -> None:
+    """Print the JSON Schema of matrix.yaml, for editors."""
+    from jaxwatch_cli.output.console import print_json
+    from jaxwatch_core.matrix.schema import json_schema
+
+    print_json(json_schema())
+
+
+@token_app.command("create")
+def create_token(
+    name: str,
+    for_worker: Annotated[bool, Option("--worker", help="A token that can only take jobs.")] = False,
+    file: FileOption = None,
+) -> None:
+    """Print a new token. Only its hash is kept."""
+    from jaxwatch_cli.commands import tokens
+
+    tokens.create(file, name, "worker" if for_worker else "user")
+
+
+@token_app.command("list")
+def list_tokens(file: FileOption = None) -> None:
+    """List the tokens in force."""
+    from jaxwatch_cli.commands import tokens
+
+    tokens.show(file)
+
+
+@token_app.command("revoke")
+def revoke_token(name: str, file: FileOption = None) -> None:
+    """Revoke the tokens with this name."""
+    from jaxwatch_cli.commands import tokens
+
+    tokens.revoke(file, name)
+
+
+def main() -> NoReturn:
+    for number in (signal.SIGINT, signal.SIGTERM):
+        signal.signal(number, signal.default_int_handler)
+    try:
+        app(prog_name="jaxwatch")
+    except Exception as error:
+        from jaxwatch_core.base import JaxwatchError, UsageError
+        from jaxwatch_core.wording import plain
+
+        if not isinstance(error, JaxwatchError | OSError):
+            raise
+        print(plain(str(error)), file=sys.stderr)
+        sys.exit(2 if isinstance(error, UsageError) else 3)
+    sys.exit(0)

@@ -1,0 +1,43 @@
+"""Reads matrix.yaml from disk."""
+
+from collections.abc import Iterable
+from pathlib import Path
+
+from jaxwatch_core.base import UsageError
+from jaxwatch_core.matrix.config import Config, Surroundings, parse_config
+from jaxwatch_core.matrix.document import MAX_BYTES
+from jaxwatch_core.matrix.mistakes import Mistake
+from jaxwatch_core.wording import nearest
+from jaxwatch_index.default import default_index
+
+DEFAULT_FILE = Path("matrix.yaml")
+
+
+def located(file: Path | None) -> Path:
+    file = file or DEFAULT_FILE
+    return file / DEFAULT_FILE if file.is_dir() else file
+
+
+def surroundings_of(folder: Path) -> Surroundings:
+    return Surroundings(folder.resolve(), Path.home(), default_index())
+
+
+def load_config(file: Path | None) -> Config:
+    file = located(file)
+    try:
+        with file.open("rb") as opened:
+            content = opened.read(MAX_BYTES + 1)
+    except OSError as error:
+        similar = nearest(file.name, [path.name for path in file.parent.glob("*.y*ml")], closeness=0.8)
+        hint = f"Did you mean {file.with_name(similar)}?" if similar else "`jaxwatch init` writes one for a project."
+        raise UsageError(f"{file}: {error.strerror}. {hint}") from None
+    return parse_config(str(file), content, surroundings_of(file.parent))
+
+
+def check_folders(config: Config, projects: Iterable[str]) -> None:
+    """Only where the jobs run here: a server's folders may be on its workers alone."""
+    for name in projects:
+        source = config.projects[name].source
+        if source.kind == "folder" and not Path(source.location).is_dir():
+            message = f"There is no folder {source.location}. Write a folder, a git URL or pypi:NAME==VERSION."
+            raise config.explain(Mistake(("projects", name, "source"), message))

@@ -1,0 +1,114 @@
+"""The report of a run, and of a search."""
+
+from collections import Counter
+from collections.abc import Sequence
+
+from jaxwatch_cli.output.cards import show_culprit, show_failures, some
+from jaxwatch_cli.output.console import Hints, show_table, styled, write
+from jaxwatch_cli.output.grid import show_grid
+from jaxwatch_cli.output.statuses import badge
+from jaxwatch_core.search.merging import merged
+from jaxwatch_core.search.question import Conclusion, Findings
+from jaxwatch_core.views import CellView, FailureView, RunSummary, RunView
+from jaxwatch_core.wording import count
+
+_MOST_CAUSES = 8
+
+
+def run_document(runs: Sequence[RunView]) -> dict[str, object]:
+    return {
+        "cells": [cell for run in runs for cell in run.cells],
+        "culprits": [culprit for run in runs for culprit in run.culprits],
+        "searches": [search for run in runs for search in run.searches],
+        "fixed": [regression for run in runs for regression in run.fixed],
+        "dropped": [reason for run in runs for reason in run.dropped],
+        "runs": [run.model_dump(include=set(RunSummary.model_fields)) for run in runs],
+    }
+
+
+def findings_of(run: RunView) -> Findings:
+    """Of a run that is one search."""
+    if run.searches:
+        return run.searches[0]
+    return Findings(verdict=Conclusion.INCONCLUSIVE, notes=(run.problem,), worth_repeating=True)
+
+
+def _show_remarks(cells: Sequence[CellView]) -> None:
+    untested: dict[tuple[str, str], list[str]] = {}
+    for cell in cells:
+        if cell.status and not (cell.status.is_green or cell.status.is_red):
+            untested.setdefault((cell.status, cell.reason), []).append(cell.title)
+    for (status, reason), titles in untested.items():
+        write(badge(status), f": {reason}\n    " + some(titles).replace("\n", "\n    "))
+    # Deviations from a date are routine, and stay in the JSON and the log.
+    for note in dict.fromkeys(
+        note for cell in cells for note in cell.notes if " is newer than " not in note and "no upload time" not in note
+    ):
+        write(styled(f"note: {note}", "dim"))
+
+
+def _show_cells(run: RunView) -> None:
+    suites: dict[str, list[CellView]] = {}
+    for cell in run.cells:
+        suites.setdefault(cell.suite, []).append(cell)
+    for suite, cells in suites.items():
+        write("\n", styled(f"{run.project}/{suite}", "bold"), styled(f"  {run.revision or ''} · run {run.id}", "dim"))
+        show_grid(cells)
+        _show_remarks(cells)
+    for reason in run.dropped:
+        write(styled(f"Dropped for {reason}", "dim"))
+    if run.problem and all(cell.reason != run.problem for cell in run.cells):
+        write(run.problem)
+
+
+def show_runs(runs: Sequence[RunView], hints: Hints) -> None:
+    causes: dict[str, list[tuple[CellView, FailureView]]] = {}
+    for run in runs:
+        _show_cells(run)
+        for cell in run.cells:
+            for failure in cell.failures:
+                causes.setdefault(failure.error if failure.test.startswith("(") else failure.symptom, []).append(
+                    (cell, failure)
+                )
+    for group in sorted(causes.values(), key=len, reverse=True)[:_MOST_CAUSES]:
+        show_failures(group, hints)
+    if len(causes) > _MOST_CAUSES:
+        write(f"\nAnd {count(len(causes) - _MOST_CAUSES, 'more cause')}: --json lists them.")
+    for run in runs:
+        for culprit in run.culprits:
+            show_culprit(culprit, hints)
+        for note in dict.fromkeys(note for search in run.searches for note in search.notes):
+            write("\n", styled("No culprit: ", "yellow"), note)
+        for culprit in merged([culprit for regression in run.fixed for culprit in regression.culprits]):
+            by = (
+                f" by {culprit.package} {culprit.fixed_in}. Pin {culprit.pin}"
+                if culprit.fixed_in and culprit.pin
+                else ""
+            )
+            write(
+                "\n",
+                styled("Fixed: ", "green"),
+                f"what {culprit.package} {culprit.first_bad} broke in {run.project}{by}",
+            )
+        for error in dict.fromkeys(regression.error for regression in run.fixed if not regression.culprits):
+            write("\n", styled("Fixed: ", "green"), error)
+    statuses = Counter(cell.status or "running" for run in runs for cell in run.cells)
+    culprits = sum(len(run.culprits) for run in runs)
+    totals = [piece for status, number in statuses.items() for piece in (badge(status, f"{number:,} "), "  ")]
+    write("\n", *totals, count(culprits, "culprit") if culprits else "")
+    write("Open the results: ", styled(hints.browse, "cyan"), ", or here: ", styled(hints.command("history"), "cyan"))
+
+
+def show_search(findings: Findings, hints: Hints) -> None:
+    if findings.probes:
+        rows = [(str(probe.job), probe.label, badge(probe.status), probe.error[:70]) for probe in findings.probes]
+        write()
+        show_table(("job", "probe", "result", ""), rows)
+    for culprit in findings.culprits:
+        show_culprit(culprit, hints)
+    for note in findings.notes:
+        write("\n", styled("No culprit: ", "yellow"), note)
+    effort = f"{count(findings.environments, 'environment')} and {count(findings.executions, 'execution')}"
+    write(
+        "\n", styled((findings.verdict or findings.stage).replace("_", " ").capitalize(), "bold"), f", after {effort}."
+    )

@@ -1,0 +1,42 @@
+"""The JAXWATCH_ variables."""
+
+from pathlib import Path
+from typing import Annotated
+
+import platformdirs
+from pydantic import BeforeValidator, Field, ValidationError
+from pydantic_settings import BaseSettings, SettingsConfigDict
+
+from jaxwatch_cli.matrix_file import located
+from jaxwatch_core.base import UsageError
+from jaxwatch_core.search.question import Depth
+
+
+class Settings(BaseSettings):
+    model_config = SettingsConfigDict(env_prefix="JAXWATCH_", env_ignore_empty=True, str_strip_whitespace=True)
+
+    home: Path | None = None
+    cache: Path = Field(default_factory=lambda: platformdirs.user_cache_path("jaxwatch"))
+    database_url: str | None = None
+    server: str | None = None
+    token: str | None = None
+    depth: Annotated[Depth | None, BeforeValidator(lambda value: value and value.lower())] = None
+    lease_seconds: float = Field(60, ge=1)
+    reuse_days: float = Field(7, ge=0)
+    allowed_hosts: str = ""
+    public: bool = False
+
+    @property
+    def cache_folder(self) -> Path:
+        return self.cache.expanduser().resolve()
+
+    def home_for(self, file: Path | None) -> Path:
+        return (self.home.expanduser() if self.home else located(file).parent / ".jaxwatch").resolve()
+
+
+def load_settings() -> Settings:
+    try:
+        return Settings()
+    except ValidationError as error:
+        problem = error.errors()[0]
+        raise UsageError(f"JAXWATCH_{str(problem['loc'][0]).upper()}: {problem['msg']}.") from None

@@ -1,0 +1,182 @@
+"""Compares a run's cells with their past and with each other, to say which failures to search, and from where."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
+from datetime import datetime
+
+from packaging.version import Version
+
+from jaxwatch_core.choices import end_of_day, is_exact
+from jaxwatch_core.lock import difference
+from jaxwatch_core.recipe import Cell, Revision, Wanted
+from jaxwatch_core.releases import parse_version
+from jaxwatch_core.results import INSTALL, NO_PASSES, SUITE, Failure
+from jaxwatch_core.search.question import Culprit, End
+from jaxwatch_core.tasks import Result
+
+# Stepping back runs the whole suite many times, which these would make slow or pointless.
+_NOT_WORTH_STEPPING_BACK = (NO_PASSES, "Timeout", "Uninstallable")
+
+
+def wanted_by(cell: Cell, now: datetime) -> Wanted:
+    return Wanted(now=now, choices=cell.choices, as_of=end_of_day(cell.as_of, now) if cell.as_of else None)
+
+
+@dataclass(frozen=True, eq=False)
+class Finished:
+    """A cell of some run, with its result."""
+
+    id: int
+    cell: Cell
+    revision: Revision
+    started: datetime
+    result: Result
+
+    @property
+    def end(self) -> End:
+        return End(revision=self.revision, wanted=wanted_by(self.cell, self.started), lock=self.result.lock)
+
+    @property
+    def labels(self) -> dict[str, str]:
+        return self.result.lock.labels if self.result.lock else {}
+
+    def version(self, name: str) -> Version:
+        package = self.result.lock.by_name.get(name) if self.result.lock else None
+        choice = self.cell.choices.get(name, "0")
+        return parse_version(package.version if package and package.version else choice if is_exact(choice) else "0")
+
+    def clears(self, test: str) -> bool:
+        """Whether this is a pass to compare a failure of `test` with."""
+        ran_to_the_end = all(failure.test != SUITE for failure in self.result.failing)
+        some_pass = any(outcome.is_pass for outcome in self.result.report.outcomes.values())
+        return self.result.passes(test) or (test == SUITE and ran_to_the_end and some_pass)
+
+
+@dataclass(eq=False)
+class Lead:
+    """What one search starts from."""
+
+    bad: Finished
+    good: Finished | None
+    later: Finished | None
+    tests: list[str] = field(default_factory=list)
+
+
+@dataclass(frozen=True)
+class Suspicion:
+    """One cell's failures with one signature."""
+
+    cell: Finished
+    failures: list[Failure]
+    good: Finished | None
+    later: Finished | None
+
+    @property
+    def signature(self) -> str:
+        return self.failures[0].signature
+
+    @property
+    def is_searchable(self) -> bool:
+        if self.good:
+            return True
+        # Where newer releases pass and no older one is known to, the release is just too old.
+        return not self.later and self.failures[0].kind not in _NOT_WORTH_STEPPING_BACK
+
+
+def _neighbours(cell: Finished, row: Sequence[Finished], direction: int) -> list[Finished]:
+    """The row's cells whose versions all lie to one side of this one's, nearest first."""
+
+    def steps(other: Finished) -> list[int]:
+        names = cell.cell.choices | other.cell.choices
+        differing = (name for name in names if cell.cell.choices.get(name) != other.cell.choices.get(name))
+        return [
+            (other.version(name) > cell.version(name)) - (other.version(name) < cell.version(name))
+            for name in differing
+        ]
+
+    aside = [other for other in row if direction in steps(other) and -direction not in steps(other)]
+    by_version = sorted(
+        aside, key=lambda other: [other.version(name) for name in cell.cell.choices], reverse=direction < 0
+    )
+    return sorted(by_version, key=lambda other: len(steps(other)))
+
+
+class Surroundings:
+    """The results that a cell can be compared with: its row in this run, and that row's past, newest first."""
+
+    def __init__(self, cell: Finished, row: Sequence[Finished], past: Sequence[Finished]) -> None:
+        self._cell = cell
+        self._own_past = [other for other in past if other.cell.key == cell.cell.key]
+        # A release that cannot be resolved at all is untestable, not broken.
+        row, past = (row, past) if cell.result.lock else ([], [])
+        current = {other.cell.key for other in row}
+        gone = [other for other in past if other.cell.key not in current]  # a pin was bumped
+        self._lower = [*_neighbours(cell, row, -1), *_neighbours(cell, gone, -1)]
+        self._higher = _neighbours(cell, row, 1)
+
+    def last_pass(self, test: str) -> Finished | None:
+        return next((other for other in (*self._own_past, *self._lower) if other.clears(test)), None)
+
+    def later_pass(self, test: str) -> Finished | None:
+        return next((other for other in self._higher if other.clears(test)), None)
+
+    def before_it_existed(self, test: str) -> Finished | None:
+        ran = (other for other in self._own_past if other.result.report.outcomes and not other.result.failure_of(test))
+        return next((other for other in ran if other.revision.content != self._cell.revision.content), None)
+
+
+def suspicions(cells: Sequence[Finished], past: Callable[[Cell], Sequence[Finished]]) -> list[Suspicion]:
+    """`past` gives the earlier results of a cell's row. Lower versions come first in the answer."""
+    rows: dict[str, list[Finished]] = {}
+    for cell in cells:
+        rows.setdefault(cell.cell.row, []).append(cell)
+    found = []
+    failing = [cell for cell in cells if cell.result.failing and not cell.result.report.wrong_environment]
+    for cell in sorted(failing, key=lambda cell: [cell.version(name) for name in cell.cell.choices]):
+        surroundings = Surroundings(cell, rows[cell.cell.row], past(cell.cell))
+        by_signature: dict[str, list[Failure]] = {}
+        for failure in cell.result.failing:
+            by_signature.setdefault(failure.signature, []).append(failure)
+        for failures in by_signature.values():
+            test = failures[0].test
+            good = surroundings.last_pass(test) or surroundings.before_it_existed(test)
+            if good or test != INSTALL:
+                found.append(Suspicion(cell, failures, good, surroundings.later_pass(test)))
+    return found
+
+
+def shared_key(suspicion: Suspicion) -> object:
+    """Equal for suspicions that one search answers: the same failures, after the same change."""
+    bad, good = suspicion.cell, suspicion.good
+    start: object = None
+    if good and good.cell.key == bad.cell.key:
+        start = (good.revision.content, difference(good.labels, bad.labels))
+    elif good:
+        start = tuple(
+            (name, choice) for name, choice in good.cell.choices.items() if bad.cell.choices.get(name) != choice
+        )
+    return bad.cell.recipe.suite, suspicion.signature, frozenset(one.test for one in suspicion.failures), start
+
+
+def leads_for(unanswered: Sequence[Suspicion]) -> dict[int, Lead]:
+    """A lead for the position of each suspicion. Those with the same ends share one, and so its probes."""
+    by_ends: dict[object, Lead] = {}
+    by_key: dict[object, Lead] = {}
+    for suspicion in unanswered:
+        if shared_key(suspicion) not in by_key:
+            ends = (suspicion.cell, suspicion.good, suspicion.later)
+            lead = by_key[shared_key(suspicion)] = by_ends.setdefault(ends, Lead(*ends))
+            lead.tests += [failure.test for failure in suspicion.failures]
+    return {position: by_key[shared_key(suspicion)] for position, suspicion in enumerate(unanswered)}
+
+
+def still_applies(culprit: Culprit, cell: Finished) -> bool:
+    """Whether a cell still holds the change that an earlier search blamed."""
+    ends = (culprit.last_good or "", culprit.first_bad or "")
+    if culprit.kind == "project" or not all(end[:1].isdigit() for end in ends):
+        return cell.labels.get(culprit.package, "") != culprit.last_good
+    if culprit.package not in cell.labels:
+        return cell.result.lock is None
+    good, bad = map(parse_version, ends)
+    version = cell.version(culprit.package)
+    return version > good if bad > good else version < good

@@ -1,0 +1,112 @@
+"""Gives a release the companions of its time.
+
+A bare cutoff date is not enough: resolvers backtrack silently to ancient releases, and re-uploaded files look new.
+So the date first acts as a preference, and a cutoff binds only the packages that something forces past it.
+"""
+
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
+from dataclasses import dataclass, field, replace
+from datetime import datetime, timedelta
+
+from jaxwatch_core.lock import Locked
+from jaxwatch_core.releases import Listing, Release, find, installable, newest_at, parse_version, window_end
+from jaxwatch_core.requirements import Uninstallable
+
+_GRACE_DAYS = (0, 30, 90, 365)
+
+
+@dataclass(frozen=True)
+class Query:
+    """One question for the resolver."""
+
+    requirements: Sequence[str]
+    constraints: Sequence[str] = ()
+    preferences: Mapping[str, str] = field(default_factory=dict)
+    cutoff: datetime | None = None
+    exempt: Sequence[str] = ()  # from the cutoff
+    binary_only: Sequence[str] = ()
+
+    def constrained(self, *constraints: str) -> "Query":
+        return replace(self, constraints=[*self.constraints, *constraints])
+
+
+Solution = dict[str, Locked]
+Solver = Callable[[Query], Solution]  # raises Uninstallable
+
+
+def date_for(pins: Mapping[str, str], listing: Listing, now: datetime) -> datetime:
+    """The window end of the pinned jax release, else the earliest among the other pins."""
+    deciding = {"jax": pins["jax"]} if "jax" in pins else pins
+    return min((window_end(listing(name), version, now) for name, version in deciding.items()), default=now)
+
+
+@dataclass
+class DatedResolver:
+    solve: Solver
+    listing: Listing
+    prefetch: Callable[[Sequence[str]], None]
+    python: str
+    date: datetime
+
+    def resolve(self, query: Query, pins: Mapping[str, str], prefer: Mapping[str, str]) -> Solution:
+        preferences = {**prefer, **pins}
+        binary_only: list[str] = []
+        seen = set(preferences)
+        while True:
+            query = replace(query, preferences=dict(preferences), binary_only=list(binary_only))
+            solution = self.solve(query)
+            fresh = [name for name, package in solution.items() if package.is_release and name not in seen]
+            seen.update(fresh)
+            self.prefetch(fresh)
+            for name in fresh:
+                if release := self._of_its_time(name):
+                    preferences[name] = release.version
+                    if release.has_wheel_for(self.python) and not any("py3-" in tag for tag in release.wheel_tags):
+                        binary_only.append(name)
+            if all(_same(solution[name].version, preferences[name]) for name in fresh if name in preferences):
+                break
+        settled = {
+            name: package.version
+            for name, package in solution.items()
+            if package.is_release
+            and (name not in preferences or parse_version(package.version) <= parse_version(preferences[name]))
+        }
+        if all(name in settled or not package.is_release for name, package in solution.items()):
+            return solution
+        return self._nearest_cutoff(replace(query, preferences=preferences), settled, solution)
+
+    def _of_its_time(self, name: str) -> Release | None:
+        """The newest release at the date, or the first later one if that is what this Python can install."""
+        releases = [release for release in installable(name, self.python, self.listing) if release.uploaded]
+        # An old release of compiled code would be built from source, which says nothing about the project.
+        usable = [release for release in releases if release.has_wheel_for(self.python) or not release.wheel_tags]
+        newest = newest_at(releases, self.date)
+        later = (release for release in usable if newest is None or release.number >= newest.number)
+        return next(later, newest)
+
+    def _nearest_cutoff(self, query: Query, settled: Mapping[str, str], uncut: Solution) -> Solution:
+        held = query.constrained(*(f"{name}=={version}" for name, version in settled.items()))
+        for days in _GRACE_DAYS:
+            with suppress(Uninstallable):
+                solution = self.solve(replace(held, cutoff=self.date + timedelta(days=days), exempt=list(settled)))
+                # jax from before its `cpu` extra resolves happily, with nothing to run on.
+                if "jaxlib" in solution or "jaxlib" not in uncut:
+                    return solution
+        return uncut
+
+    def deviations(self, solution: Solution) -> list[str]:
+        releases = {name: package.version for name, package in solution.items() if package.is_release}
+        self.prefetch(list(releases))
+        notes = []
+        for name, version in releases.items():
+            release = find(self.listing(name), version)
+            if release and release.uploaded is None:
+                notes.append(f"{name} {version} has no upload time, so the date {self.date:%Y-%m-%d} did not bind it")
+            elif release and release.uploaded and release.uploaded > self.date:
+                notes.append(f"{name} {version} ({release.uploaded:%Y-%m-%d}) is newer than {self.date:%Y-%m-%d}")
+        return notes
+
+
+def _same(one: str, other: str) -> bool:
+    return parse_version(one) == parse_version(other)

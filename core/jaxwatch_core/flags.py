@@ -1,0 +1,21 @@
+"""XLA and libtpu flags as the variables that carry them."""
+
+from collections.abc import Mapping
+
+FLAG_VARIABLES = {"xla_flags": "XLA_FLAGS", "libtpu_flags": "LIBTPU_INIT_ARGS"}
+# Never 1 or 0: flags that also take `auto` reject digits, and the process then dies at start-up.
+_BOOLEANS = dict.fromkeys(("true", "yes", "on"), "true") | dict.fromkeys(("false", "no", "off"), "false")
+
+
+def render_flags(flags: Mapping[str, str | None]) -> str:
+    rendered = []
+    for name, value in flags.items():
+        if value is not None:
+            value = _BOOLEANS.get(value.lower(), value)
+            rendered.append(f"--{name.lstrip('-')}=" + (f'"{value}"' if " " in value else value))
+    return " ".join(rendered)
+
+
+def join_flags(*parts: str | None) -> str:
+    """The last duplicate of a flag wins, so later parts override earlier ones."""
+    return " ".join(part.strip() for part in parts if part and part.strip())

@@ -1,0 +1,1 @@
+"""matrix.yaml: its model, its errors and its expansion into cells."""

@@ -1,0 +1,133 @@
+"""A suite's matrix as axes, and the combinations of their values."""
+
+import itertools
+import math
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from typing import Any
+
+from packaging.specifiers import SpecifierSet
+from pydantic import ValidationError
+
+from jaxwatch_core.choices import is_exact, is_range
+from jaxwatch_core.matrix.document import Location
+from jaxwatch_core.matrix.mistakes import Mistake, from_validation
+from jaxwatch_core.matrix.model import Inclusion, Matrix, Rule
+from jaxwatch_core.releases import parse_version
+from jaxwatch_core.wording import nearest, suggest
+
+MAX_CELLS = 10_000
+PLAIN_AXES = ("python", "accelerator", "xla_flags", "libtpu_flags", "as_of")
+
+AxisName = tuple[str, ...]  # ("python",), ("packages", "jax") or ("env", "JAX_ENABLE_X64")
+Axes = dict[AxisName, tuple[Any, ...]]
+Combination = dict[AxisName, Any]
+PYTHON: AxisName = ("python",)
+# The releases that a range stands for, given the package, the range and the Python.
+RangeExpander = Callable[[str, str, str], list[str]]
+
+
+@dataclass(frozen=True)
+class SuiteMatrix:
+    location: Location
+    axes: Axes
+    exclude: list[Axes]
+    include: list[tuple[Axes, Inclusion]]
+
+
+def _axes_of(section: Matrix | Rule) -> Axes:
+    plain: Axes = {(name,): getattr(section, name) for name in PLAIN_AXES if getattr(section, name)}
+    packages: Axes = {("packages", name): values for name, values in section.packages.items()}
+    return plain | packages | {("env", name): values for name, values in section.env.items()}
+
+
+def _rule_axes(rule: Rule, known: Axes, location: Location) -> Axes:
+    """A rule's axes, once each key that is not one of its own has been read as a variable or a package."""
+    axes = _axes_of(rule)
+    names = [*type(rule).model_fields, *(axis[-1] for axis in known)]
+    for key, value in (rule.model_extra or {}).items():
+        group = "env" if ("env", key) in known or key.isupper() else "packages"
+        if key not in names and (meant := nearest(key, type(rule).model_fields, closeness=0.8)):
+            raise Mistake((*location, key), f"Unknown key. Did you mean '{meant}'?")
+        try:
+            axes |= _axes_of(Rule.model_validate({group: {key: value}}))
+        except ValidationError as error:
+            raise Mistake((*location, key), str(from_validation(error.errors())[0])) from None
+    if not isinstance(rule, Inclusion):
+        for axis in axes:
+            if axis not in known and axis[0] not in PLAIN_AXES:
+                raise Mistake((*location, axis[-1]), f"The matrix has no such axis. {suggest(axis[-1], names)}")
+        if not axes:
+            raise Mistake(location, "An empty rule would exclude every cell. Name an axis.")
+    return axes
+
+
+def suite_matrix(project: Matrix, suite: Matrix, project_at: Location, suite_at: Location) -> SuiteMatrix:
+    """The suite's axes replace the project's one by one, and so do its `exclude` and `include`."""
+    axes = _axes_of(project) | _axes_of(suite)
+
+    def rules(key: str) -> Iterator[tuple[Axes, Any]]:
+        owner, location = (suite, suite_at) if key in suite.model_fields_set else (project, project_at)
+        for index, rule in enumerate(getattr(owner, key)):
+            yield _rule_axes(rule, axes, (*location, key, index)), rule
+
+    location = suite_at if suite.model_fields_set else project_at
+    return SuiteMatrix(location, axes, [rule for rule, _ in rules("exclude")], list(rules("include")))
+
+
+def _matches(axis: AxisName, wanted: Any, value: Any) -> bool:
+    if value is None or wanted is None:
+        return wanted is value
+    if axis[0] == "packages" and is_exact(value):
+        if is_exact(wanted):
+            return parse_version(wanted) == parse_version(value)
+        return is_range(wanted) and not wanted.startswith("last") and SpecifierSet(wanted).contains(value, True)
+    if axis == ("accelerator",):
+        return bool(value == wanted or value.startswith((f"{wanted}:", f"{wanted}*")))
+    if isinstance(wanted, dict) and wanted:
+        return bool(wanted.items() <= value.items())
+    return bool(wanted == value)
+
+
+def _product(axes: Axes, expand: RangeExpander, location: Location) -> Iterator[tuple[Combination, Combination]]:
+    """Each combination, with its ranges expanded and as it was written."""
+    for python in axes[PYTHON]:
+        pairs = {
+            axis: [
+                (release, value)
+                for value in values
+                for release in (
+                    expand(axis[1], value, python) if axis[0] == "packages" and is_range(value) else [value]
+                )
+            ]
+            for axis, values in (axes | {PYTHON: (python,)}).items()
+        }
+        if (size := math.prod(map(len, pairs.values()))) > MAX_CELLS:
+            raise Mistake(location, f"This matrix has {size:,} cells, past the limit of {MAX_CELLS:,}. Narrow an axis.")
+        for picked in itertools.product(*pairs.values()):
+            expanded, written = zip(*picked, strict=True)
+            yield dict(zip(pairs, expanded, strict=True)), dict(zip(pairs, written, strict=True))
+
+
+def combinations(
+    matrix: SuiteMatrix, defaults: Axes, overrides: Axes, expand: RangeExpander
+) -> Iterator[tuple[Combination, Inclusion | None]]:
+    axes = defaults | matrix.axes | overrides
+    for combination, written in _product(axes, expand, matrix.location):
+        excluded = any(
+            all(
+                any(_matches(axis, wanted, form.get(axis)) for wanted in values for form in (combination, written))
+                for axis, values in rule.items()
+            )
+            for rule in matrix.exclude
+        )
+        if not excluded:
+            yield combination, None
+    for rule, inclusion in matrix.include:
+        taken: Axes = {axis: values[:1] for axis, values in axes.items()} | rule | overrides
+        firsts: Combination = {}
+        for combination, _ in _product(taken, expand, matrix.location):
+            # A range that comes first on an axis stands for its first release only.
+            others = {axis: value for axis, value in combination.items() if axis not in rule and axis not in overrides}
+            if firsts.setdefault((combination[PYTHON],), others) == others:
+                yield combination, inclusion

@@ -1,0 +1,208 @@
+"""The keys of matrix.yaml. Descriptions here are what editors show."""
+
+from typing import Annotated, Any, ClassVar, Literal, Self
+
+from pydantic import (
+    BeforeValidator,
+    ConfigDict,
+    Field,
+    ValidationInfo,
+    WithJsonSchema,
+    field_validator,
+    model_validator,
+)
+
+from jaxwatch_core.base import Model
+from jaxwatch_core.matrix import values as v
+from jaxwatch_core.matrix.values import Axis, Many
+
+Flags = dict[v.Flag, v.Text | None]
+Kind = Literal["cpu", "gpu", "tpu"]
+_NAMES = {"anyOf": [{"type": "string"}, {"type": "array", "items": {"type": "string"}}]}
+Extras = Annotated[
+    dict[Kind, Many[v.Name]],
+    BeforeValidator(lambda value: value if isinstance(value, dict) else dict.fromkeys(("cpu", "gpu", "tpu"), value)),
+    WithJsonSchema({"anyOf": [*_NAMES["anyOf"], {"type": "object", "additionalProperties": _NAMES}]}),
+]
+
+
+class Section(Model):
+    model_config = ConfigDict(use_attribute_docstrings=True)
+    shorthand: ClassVar[str | None] = None  # the key that a bare value stands for
+
+    @model_validator(mode="before")
+    @classmethod
+    def _as_people_type_it(cls, value: Any) -> Any:
+        if isinstance(value, str) and cls.shorthand:
+            return {cls.shorthand: value}
+        if isinstance(value, dict):
+            # A key with nothing after it is as good as absent, and x- keys hold anchors.
+            return {
+                key: item
+                for key, item in value.items()
+                if (item is not None or key not in cls.model_fields) and not key.startswith("x-")
+            }
+        return {} if value is None else value
+
+
+class Rule(Section):
+    """Some cells. Any other key names a package or a variable of the matrix."""
+
+    model_config = ConfigDict(extra="allow")
+
+    python: Axis[v.Python] | None = None
+    accelerator: Axis[v.Device] | None = None
+    packages: dict[v.Package, Axis[v.Choice]] = {}
+    env: dict[v.Variable, Axis[v.Text | None]] = {}
+    xla_flags: Axis[Flags] | None = None
+    libtpu_flags: Axis[Flags] | None = None
+    as_of: Axis[v.Day] | None = None
+
+
+class Inclusion(Rule):
+    """More cells. Axes that it leaves out take their first value."""
+
+    triggers: Many[v.Trigger] | None = None
+    allow_failure: bool = False
+    """Whether these cells may fail without changing the exit code."""
+
+
+class Matrix(Section):
+    python: Axis[v.Python] | None = None
+    """Python versions. Default: the one that runs jaxwatch."""
+    accelerator: Axis[v.Device] | None = None
+    """cpu, gpu or tpu, with an optional model and count, as in gpu:h100*8."""
+    packages: dict[v.Package, Axis[v.Choice]] = {}
+    """For each package: releases, ranges, `last N`, declared, floor, latest, nightly or git:REF."""
+    env: dict[v.Variable, Axis[v.Text | None]] = {}
+    """For each variable, its values. null leaves it unset."""
+    xla_flags: Axis[Flags] | None = None
+    """Sets of flags to add to XLA_FLAGS."""
+    libtpu_flags: Axis[Flags] | None = None
+    """Sets of flags to add to LIBTPU_INIT_ARGS."""
+    as_of: Axis[v.Day] | None = None
+    """Resolve packages as of this date, or `today`. Default: the time of the pinned release."""
+    exclude: Many[Rule] = ()
+    include: Many[Inclusion] = ()
+
+    @field_validator("libtpu_flags")
+    @classmethod
+    def _without_spaces(cls, flag_sets: tuple[Flags, ...]) -> tuple[Flags, ...]:
+        if any(" " in (value or "") for flags in flag_sets for value in flags.values()):
+            raise ValueError("libtpu splits its flags at spaces, so a value cannot hold one.")
+        return flag_sets
+
+
+class InstallOptions(Section):
+    editable: bool = False
+    isolated: bool = True
+    """With false, the project builds against the cell's own packages."""
+    env: dict[v.Variable, v.Text] = {}
+    """Variables for the build."""
+    uv_args: Many[v.Text] = ()
+    """More arguments for the `uv pip install` of the project."""
+
+
+class Options(Section):
+    """What a project sets for its suites, and a suite may replace."""
+
+    extras: Extras = {}
+    """The project's extras to install: a list, or one for each of cpu, gpu and tpu."""
+    groups: Many[v.Name] = ()
+    """Dependency groups of pyproject.toml to install."""
+    requirements: Many[v.RequirementLine] = ()
+    """More requirements, or `-r FILE`."""
+    install: InstallOptions = InstallOptions()
+    setup: Many[v.Text] = ()
+    """Shell commands to run after the install."""
+    image: v.Text | None = None
+    """The container image to run in."""
+    secrets: Many[v.Variable] = ()
+    """Variables to pass from the worker's environment, and to hide in logs."""
+    runs_on: Many[v.Name] = ()
+    """Labels that the worker must have."""
+    workdir: v.ProjectPath = "."
+    """Where the setup and the tests run."""
+    shards: Annotated[int, Field(ge=1, le=256)] = 1
+    """Split each cell's tests over this many jobs."""
+    timeout: v.Duration = 3600
+    """The limit for the tests, and for each step before them: 90s, 10m, 2h."""
+    matrix: Matrix = Matrix()
+
+
+class Suite(Options):
+    pytest: v.Arguments = ""
+    """Arguments for pytest."""
+    run: v.Text | None = None
+    """A bash script to run instead. Any pytest that it starts reports by itself."""
+    junit: Many[v.ProjectPath] = ()
+    """JUnit XML files that `run` writes, for runners other than pytest."""
+    report: Literal["tests", "exit-code"] = "tests"
+    """exit-code is for a `run` with no tests, such as an import check."""
+    tags: Many[v.Name] = ()
+    triggers: Many[v.Trigger] | None = None
+
+    @field_validator("junit", "report")
+    @classmethod
+    def _needs_run(cls, value: object, info: ValidationInfo) -> object:
+        if value and value != "tests" and not info.data.get("run"):
+            raise ValueError("This goes with `run`: pytest reports by itself. Remove it, or give the suite a `run`.")
+        return value
+
+    @model_validator(mode="after")
+    def _one_way_to_run(self) -> Self:
+        if self.run is not None and "pytest" in self.model_fields_set:
+            raise ValueError("A suite takes `pytest` or `run`. Keep one of them.")
+        if self.junit and self.report == "exit-code":
+            raise ValueError("`report: exit-code` is for suites with no tests. Remove it or `junit`.")
+        return self
+
+
+class KnownFailure(Section):
+    shorthand = "test"
+
+    test: v.Text
+    """A test id, in which * and ? are wildcards."""
+    reason: v.Text = ""
+    until: v.Day | None = None
+    """The last day on which the failure is excused."""
+
+
+class Project(Options):
+    shorthand = "source"
+
+    source: Annotated[v.Text, Field(min_length=1)]
+    """A git URL, a folder, or pypi:NAME==VERSION for that release's sdist."""
+    ref: v.Ref | None = None
+    """The branch, tag or commit to test."""
+    schedule: v.Cron | None = None
+    known_failures: Many[KnownFailure] = ()
+    suites: Annotated[dict[v.Name, Suite], Field(min_length=1)] = {"tests": Suite()}
+
+
+class UpstreamOptions(Section):
+    shorthand = "repo"
+
+    repo: v.Text | None = None
+    """A git URL or a folder. May be left out for a built-in upstream."""
+    tag: Annotated[str, Field(pattern=r"\{version\}")] | None = None
+    """The pattern of its release tags, such as "v{version}". The usual ones need no setting."""
+    subdirectory: v.ProjectPath | None = None
+    build: v.Text | None = None
+    """For compiled code: a bash script that puts a commit's wheels into $JAXWATCH_WHEEL_DIR."""
+    patches: Many[v.Text] = ()
+    """Patch files, or commits, to apply to each commit that accepts them."""
+
+
+class MatrixFile(Section):
+    model_config = ConfigDict(title="jaxwatch matrix.yaml")
+
+    version: Annotated[Literal["1"], WithJsonSchema({"enum": [1, "1"]})] = "1"
+    index: v.Url | None = None
+    """The package index. Default: uv's."""
+    nightly_index: v.Url | None = None
+    """The index for `nightly`. Default: the development builds on `index`."""
+    find_links: Many[v.Text] = ()
+    """Folders or pages with more distributions."""
+    upstreams: dict[v.Package, UpstreamOptions] = {}
+    projects: Annotated[dict[v.Name, Project], Field(min_length=1)]

@@ -1,0 +1,142 @@
+"""The kinds of value in matrix.yaml: how each is checked, normalised and described to editors."""
+
+import re
+import shlex
+from collections.abc import Callable
+from datetime import UTC, datetime
+from pathlib import PurePosixPath
+from typing import Annotated, Any, Literal, TypeVar
+
+from cronsim import CronSim, CronSimError
+from packaging.requirements import InvalidRequirement, Requirement
+from pydantic import AfterValidator, BeforeValidator, GetJsonSchemaHandler, WithJsonSchema
+from pydantic.json_schema import JsonSchemaValue
+from pydantic_core import CoreSchema
+
+from jaxwatch_core.choices import git_ref, normal_choice, normal_date, package_name
+from jaxwatch_core.recipe import Accelerator
+from jaxwatch_core.wording import suggest
+
+T = TypeVar("T")
+TRIGGERS = ("push", "pull_request", "comment", "schedule", "release")
+_SECONDS = {"": 1, "s": 1, "m": 60, "h": 3600}
+
+
+def python_version(text: str) -> str:
+    version = re.fullmatch(r"(?:python|py)?\s*(3\.(\d+)(?:\.\d+)?)", text.strip().lower())
+    if not version:
+        raise ValueError(f"'{text}' is not a Python version. Write one such as 3.11.")
+    if int(version[2]) < 8:
+        raise ValueError(f"Python {version[1]} is too old: tests need 3.8 or newer.")
+    return version[1]
+
+
+def parse_accelerator(text: str) -> Accelerator:
+    parts = re.fullmatch(r"(cpu)|(gpu|tpu)(?::([a-z0-9][\w.-]*))?(?:\*([1-9]\d*))?", text.lower().replace(" ", ""))
+    if not parts:
+        raise ValueError(f"'{text}' is not an accelerator. Write cpu, gpu or tpu, or one such as \"gpu:h100*8\".")
+    return Accelerator(kind=parts[1] or parts[2], model=parts[3], count=int(parts[4] or 1))
+
+
+def parse_duration(text: object) -> float:
+    unit = r"(\d+(?:\.\d+)?)\s*(?:([smh])(?:ec|econd|in|inute|r|our)?s?)?\s*"
+    written = str(text).strip().lower()
+    if re.fullmatch(f"(?:{unit}){{1,3}}", written) and (
+        seconds := sum(float(number) * _SECONDS[letter] for number, letter in re.findall(unit, written))
+    ):
+        return seconds
+    raise ValueError(f"'{text}' is not a duration. Write one such as 90s, 10m or 2h.")
+
+
+def _matching(pattern: str, expected: str) -> Callable[[str], str]:
+    def check(text: str) -> str:
+        if not re.fullmatch(pattern, text):
+            raise ValueError(f"'{text}' is not {expected}.")
+        return text
+
+    return check
+
+
+def _trigger(text: object) -> str:
+    if (trigger := str(text).lower()) not in TRIGGERS:
+        raise ValueError(f"'{text}' is not a trigger. {suggest(trigger, TRIGGERS)}")
+    return trigger
+
+
+def _cron(text: str) -> str:
+    try:
+        CronSim(text, datetime(2000, 1, 1, tzinfo=UTC))
+    except CronSimError as error:
+        raise ValueError(f"'{text}' is not a cron schedule ({error}). Write one such as \"0 3 * * *\".") from None
+    return text
+
+
+def _inside_project(text: str) -> str:
+    path = PurePosixPath(text)
+    if path.is_absolute() or ".." in path.parts:
+        raise ValueError(f"'{text}' is outside the project. Write a path from the project's root.")
+    return str(path)
+
+
+def requirement_line(text: str) -> str:
+    if not re.match(r"-[rce]|--(requirement|constraint|editable)\b|[./]|(git\+|https?:|file:)", text.strip()):
+        try:
+            Requirement(text)
+        except InvalidRequirement:
+            example = 'such as absl-py, "numpy<2" or -r requirements.txt'
+            raise ValueError(f"'{text}' is not a requirement. Write one {example}.") from None
+    return text.strip()
+
+
+def _arguments(value: object) -> object:
+    if isinstance(value, list) and all(isinstance(word, str) for word in value):
+        return shlex.join(value)
+    if isinstance(value, str):
+        try:
+            shlex.split(value)
+        except ValueError:
+            raise ValueError("A quote in these arguments is never closed.") from None
+        return " ".join(value.replace("\\\n", " ").splitlines()).strip()
+    return value
+
+
+class _OrJustOne:
+    def __get_pydantic_json_schema__(self, schema: CoreSchema, handler: GetJsonSchemaHandler) -> JsonSchemaValue:
+        several = handler(schema)
+        return {"anyOf": [several["items"], several]}
+
+
+def _listed(value: Any) -> Any:
+    return value if isinstance(value, list | tuple) else [value]
+
+
+def _filled(values: tuple[T, ...]) -> tuple[T, ...]:
+    if not values:
+        raise ValueError("This axis has no values, so there would be no cells. Add one, or remove the key.")
+    return values
+
+
+# Editors read unquoted scalars by YAML's own rules, so the schema admits what they will see.
+_SCALAR = WithJsonSchema({"type": ["string", "number", "boolean"]})
+
+Many = Annotated[tuple[T, ...], BeforeValidator(_listed), _OrJustOne()]
+Axis = Annotated[Many[T], AfterValidator(_filled)]
+Text = Annotated[str, AfterValidator(_matching(r"[^\x00]*", "text: it holds a NUL character")), _SCALAR]
+Name = Annotated[
+    str, AfterValidator(_matching(r"\w[\w.+ -]{0,99}", "a name: use letters, digits, spaces and . _ + -")), _SCALAR
+]
+Variable = Annotated[str, AfterValidator(_matching(r"[A-Za-z_]\w*", "the name of an environment variable"))]
+Flag = Annotated[str, AfterValidator(_matching(r"(--)?\w[\w.-]*", "the name of a flag. Write {name: value}"))]
+Url = Annotated[str, AfterValidator(_matching(r"(https?|file)://\S+", "a URL that starts with https://"))]
+Package = Annotated[str, AfterValidator(package_name)]
+Choice = Annotated[str, AfterValidator(normal_choice), _SCALAR]
+Python = Annotated[str, AfterValidator(python_version), _SCALAR]
+Device = Annotated[str, AfterValidator(lambda text: str(parse_accelerator(text)))]
+Day = Annotated[str, AfterValidator(normal_date)]
+Duration = Annotated[float, BeforeValidator(parse_duration), _SCALAR]
+Ref = Annotated[str, AfterValidator(git_ref), _SCALAR]
+Cron = Annotated[str, AfterValidator(_cron)]
+ProjectPath = Annotated[str, AfterValidator(_inside_project)]
+RequirementLine = Annotated[str, AfterValidator(requirement_line)]
+Arguments = Annotated[Text, BeforeValidator(_arguments), WithJsonSchema({"type": ["string", "array", "null"]})]
+Trigger = Annotated[Literal["push", "pull_request", "comment", "schedule", "release"], BeforeValidator(_trigger)]

@@ -1,0 +1,119 @@
+"""Everything that a worker must know to build and run one cell."""
+
+from datetime import datetime
+from functools import cached_property
+from typing import Literal
+
+from jaxwatch_core.base import Model, digest
+from jaxwatch_core.upstreams import BUILT_IN, Upstream
+
+
+class Source(Model):
+    kind: Literal["folder", "git", "pypi"]
+    location: str  # an absolute folder, a git URL, or a requirement
+    ref: str | None = None
+
+
+class Revision(Model):
+    """One fixed state of a source."""
+
+    content: str  # a digest of the files, uncommitted ones included
+    commit: str | None = None
+    dirty: bool = False
+    version: str | None = None  # of an sdist
+    from_git: bool = False  # checked out from `commit`, not copied from a snapshot
+
+    def __str__(self) -> str:
+        if self.commit:
+            return self.commit[:10] + (f" + edits ({self.content[:6]})" if self.dirty else "")
+        return self.version or f"snapshot {self.content[:8]}"
+
+
+class Indexes(Model):
+    url: str
+    nightly: str | None = None
+    find_links: tuple[str, ...] = ()
+
+
+class Install(Model):
+    editable: bool = False
+    isolated: bool = True
+    env: dict[str, str] = {}
+    uv_args: tuple[str, ...] = ()
+
+
+class Accelerator(Model):
+    kind: Literal["cpu", "gpu", "tpu"] = "cpu"
+    model: str | None = None
+    count: int = 1
+
+    def __str__(self) -> str:
+        return self.kind + (f":{self.model}" if self.model else "") + (f"*{self.count}" if self.count > 1 else "")
+
+
+class Recipe(Model):
+    """A suite on one Python and accelerator, with its variables: a cell, less its package choices."""
+
+    project: str
+    suite: str
+    source: Source
+    indexes: Indexes
+    upstreams: dict[str, Upstream] = {}
+    python: str
+    accelerator: Accelerator = Accelerator()
+    extras: tuple[str, ...] = ()
+    groups: tuple[str, ...] = ()
+    requirements: tuple[str, ...] = ()
+    constraints: tuple[str, ...] = ()  # unlike the project's own bounds, no pin beats these
+    install: Install = Install()
+    setup: tuple[str, ...] = ()
+    image: str | None = None
+    secrets: tuple[str, ...] = ()
+    runs_on: tuple[str, ...] = ()
+    workdir: str = "."
+    timeout: float = 3600
+    shards: int = 1
+    pytest: str = ""
+    run: str | None = None
+    junit: tuple[str, ...] = ()
+    exit_code_only: bool = False
+    known_failures: tuple[str, ...] = ()
+    env: dict[str, str | None] = {}  # None leaves a variable unset
+
+    def upstream(self, name: str) -> Upstream | None:
+        return self.upstreams.get(name) or BUILT_IN.get(name)
+
+    @property
+    def context(self) -> str:
+        """Results are comparable when this is equal, and differ only by source and lock."""
+        return digest(self.but(upstreams={}, source=self.source.but(ref=None), shards=1))
+
+
+class Wanted(Model):
+    """The environment to resolve."""
+
+    now: datetime
+    choices: dict[str, str] = {}  # packages to add, by any choice but a range
+    as_of: datetime | None = None
+    hold: dict[str, str] = {}  # versions for packages that something else brings in
+    prefer: dict[str, str] = {}  # versions to keep unless forced off them
+
+
+class Cell(Model):
+    recipe: Recipe
+    choices: dict[str, str] = {}
+    as_of: str | None = None
+    tags: tuple[str, ...] = ()
+    triggers: tuple[str, ...] | None = None
+    allow_failure: bool = False
+
+    @cached_property
+    def row(self) -> str:
+        """Equal for cells that differ only in their package choices."""
+        recipe = self.recipe
+        return digest(recipe.project, recipe.suite, recipe.python, recipe.accelerator, recipe.env, self.as_of)
+
+    @cached_property
+    def key(self) -> str:
+        """Equal for the same cell in different runs."""
+        return digest(self.row, self.choices)

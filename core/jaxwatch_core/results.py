@@ -1,0 +1,183 @@
+"""What became of a test, an attempt and a cell."""
+
+import re
+from collections import Counter
+from collections.abc import Iterable, Iterator, Mapping
+from enum import StrEnum
+from functools import cached_property
+
+from jaxwatch_core.base import Model, digest
+
+# Ids for what fails outside any test. SUITE also stands for every test that such a failure kept from starting.
+SUITE, INSTALL = "(suite)", "(install)"
+NO_PASSES = "NoTestPassed"
+SIGNATURE_VERSION = 1
+
+
+class Status(StrEnum):
+    PASSED = "passed"
+    FLAKY = "flaky"
+    FAILED = "failed"
+    CRASHED = "crashed"
+    TIMED_OUT = "timed_out"
+    UNINSTALLABLE = "uninstallable"
+    UNAVAILABLE = "unavailable"
+    ERROR = "error"
+    CANCELLED = "cancelled"
+
+    @property
+    def is_green(self) -> bool:
+        return self in (Status.PASSED, Status.FLAKY)
+
+    @property
+    def is_red(self) -> bool:
+        return self in (Status.FAILED, Status.CRASHED, Status.TIMED_OUT)
+
+
+def exit_code(statuses: Iterable[Status | None]) -> int:
+    """0 if all passed, 1 if any tests failed, and 3 if nothing failed but something could not be tested."""
+    found = {status or Status.CANCELLED for status in statuses}
+    return 1 if any(status.is_red for status in found) else 0 if all(status.is_green for status in found) else 3
+
+
+class Outcome(StrEnum):
+    """In rising order of severity."""
+
+    SKIPPED = "skipped"
+    PASSED = "passed"
+    KNOWN = "known"  # failed, and excused by known_failures
+    FLAKY = "flaky"
+    FAILED = "failed"
+
+    @property
+    def is_pass(self) -> bool:
+        return self in (Outcome.PASSED, Outcome.FLAKY)
+
+
+_SEVERITY = {outcome: rank for rank, outcome in enumerate(Outcome)}
+
+
+def worst(outcomes: Iterable[tuple[str, Outcome]]) -> dict[str, Outcome]:
+    """One outcome per test. A later pass never erases a failure."""
+    merged: dict[str, Outcome] = {}
+    for test, outcome in outcomes:
+        if test not in merged or _SEVERITY[outcome] > _SEVERITY[merged[test]]:
+            merged[test] = outcome
+    return merged
+
+
+class Counts(Model):
+    passed: int = 0
+    failed: int = 0
+    skipped: int = 0
+    flaky: int = 0  # also counted as passed
+    known: int = 0
+
+    @classmethod
+    def of(cls, outcomes: Mapping[str, Outcome]) -> "Counts":
+        found = Counter(outcome.value for outcome in outcomes.values())
+        found["passed"] += found["flaky"]
+        return cls(**found)
+
+
+class Frame(Model):
+    path: str  # from the project's root, or from site-packages
+    line: int
+    function: str
+    package: str | None = None  # None for the project's own code
+
+    def __str__(self) -> str:
+        return f"{self.path}:{self.line}"
+
+
+_VOLATILE = re.compile(
+    r"(?<![\w.])(?:/[\w.@+-]+){2,}"  # paths
+    r"|\b0x[0-9a-f]+|\b(?=[0-9a-f-]*\d)[0-9a-f][0-9a-f-]{6,}\b"  # addresses and ids
+    r"|(?<![\w.])[-+]?\d+(?:\.\d*)*(?:e[-+]?\d+)?\w*",  # numbers, but not the 32 of float32
+    re.IGNORECASE,
+)
+
+
+class Failure(Model):
+    test: str
+    kind: str  # the exception's type, or a word such as Crash
+    message: str
+    frames: tuple[Frame, ...] = ()  # outermost first
+    detail: str = ""
+    seconds: float = 0
+
+    @property
+    def headline(self) -> str:
+        lines = [line.strip() for line in self.message.splitlines() if line.strip()]
+        # NumPy's assertions open with a line that says nothing by itself.
+        opening = " ".join(lines[:2]) if lines and lines[0].endswith(":") else "".join(lines[:1])
+        return f"{self.kind}: {opening[:500]}" if opening else self.kind
+
+    @property
+    def project_frame(self) -> Frame | None:
+        return next((frame for frame in reversed(self.frames) if frame.package is None), None)
+
+    @property
+    def place(self) -> tuple[str, str] | None:
+        """No line number, so that an edit above the failure does not make it a new one."""
+        frame = self.project_frame
+        return (frame.path, frame.function) if frame else None
+
+    @cached_property
+    def symptom(self) -> str:
+        """The error without its volatile parts: the same in any project that meets it."""
+        return re.sub(r"#(?:[\s,]+#)+", "#", " ".join(_VOLATILE.sub("#", self.headline).split()))
+
+    @cached_property
+    def signature(self) -> str:
+        return f"{SIGNATURE_VERSION}:{digest(self.symptom, self.place)[:16]}"
+
+
+def file_of(test: str) -> str:
+    return test.partition("::")[0]
+
+
+def containers(test: str) -> Iterator[str]:
+    """The classes, file and folders that hold a test, innermost first. Brackets may hold `::` or `/` themselves."""
+    path, _, inside = test.partition("::")
+    names = inside.partition("[")[0].split("::") if inside else []
+    for depth in range(len(names) - 1, -1, -1):
+        yield "::".join([path, *names[:depth]])
+    while path := path.rpartition("/")[0]:
+        yield path
+
+
+class Report(Model):
+    """The tests of one attempt, or of a whole cell."""
+
+    outcomes: dict[str, Outcome] = {}
+    failures: tuple[Failure, ...] = ()
+    seconds: float = 0
+    wrong_environment: bool = False  # the tests did not run on the lock, so they say nothing about it
+
+    @cached_property
+    def _by_test(self) -> dict[str, Failure]:
+        return {failure.test: failure for failure in reversed(self.failures)}
+
+    @property
+    def failing(self) -> list[Failure]:
+        """One failure for each id that counts against the cell."""
+        failures = reversed(self._by_test.values())
+        return [one for one in failures if self.outcomes.get(one.test, Outcome.FAILED) is Outcome.FAILED]
+
+    def failure_of(self, test: str) -> Failure | None:
+        """A test's own failure, or that of what kept it from running: its file's import, a conftest."""
+        if test in self.outcomes:
+            return self._by_test.get(test) if self.outcomes[test] is Outcome.FAILED else None
+        blockers = [test, *containers(test), *([] if self.outcomes else [SUITE])]
+        found = next((self._by_test[blocker] for blocker in blockers if blocker in self._by_test), None)
+        return None if found and found.kind == NO_PASSES else found
+
+    @cached_property
+    def _passing(self) -> set[str]:
+        passed = {test for test, outcome in self.outcomes.items() if outcome.is_pass}
+        return passed.union(*map(containers, passed)) - {failure.test for failure in self.failing}
+
+    def passes(self, test: str) -> bool:
+        """Whether a test passed, or a file or class was collected and holds one that did."""
+        return test in self._passing

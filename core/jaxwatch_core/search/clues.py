@@ -1,0 +1,77 @@
+"""What a failure suggests about its cause. Clues only set priors: a wrong one costs a probe or two."""
+
+import re
+from collections.abc import Iterable, Sequence
+
+from packaging.utils import canonicalize_name
+
+from jaxwatch_core.results import Failure
+from jaxwatch_core.search.question import Precedent
+from jaxwatch_core.tasks import Clue
+from jaxwatch_core.upstreams import unit_of
+
+# Odds that a hinted candidate is the one, against all the others together.
+STRONG, FAIR, WEAK = 9.0, 2.0, 0.3
+_NAMED_IN_A_MODULE = (
+    r"module '(?P<module>[\w.]+)' has no attribute '(?P<name>\w+)'",
+    r"cannot import name '(?P<name>\w+)' from '(?P<module>[\w.]+)'",
+    r"(?P<module>\w+(?:\.\w+)*)\.(?P<name>\w+) (?:was|has been) removed",
+)
+_NAMED_ANYWHERE = (
+    r"object has no attribute '(\w+)'",
+    r"(?:unexpected keyword|required [\w-]+) arguments?:? '(\w+)'",
+    r"Unrecognized config option: (\w+)",
+)
+
+
+def clues_in(failure: Failure) -> tuple[Clue, ...]:
+    text = failure.headline
+    clues = []
+    for pattern in _NAMED_IN_A_MODULE:
+        if found := re.search(pattern, text):
+            clues.append(Clue(text=found["name"], module=found["module"], whole_word=True))
+            clues.append(Clue(module=f"{found['module']}.{found['name']}"))
+    if found := re.search(r"No module named '([\w.]+)'", text):
+        clues.append(Clue(module=found[1]))
+        clues.append(Clue(text=found[1].partition(".")[0], in_requirements=True))
+    clues += [Clue(text=name, whole_word=True) for pattern in _NAMED_ANYWHERE for name in re.findall(pattern, text)]
+    if failure.frames and failure.frames[-1].package and not clues:
+        # An error that a package raises itself is often new code: look for its opening words.
+        words = re.search(r"(?:[A-Za-z_.]+ ){5}", text.partition(": ")[2])
+        clues += [Clue(text=words[0].strip())] if words else []
+    return tuple(dict.fromkeys(clues))
+
+
+def with_odds(size: int, odds: Iterable[tuple[int, float]]) -> list[float]:
+    """Prior weights for `size` candidates, raised for the hinted positions."""
+    weights = [1.0] * size
+    for position, strength in odds:
+        weights[position] += strength * size
+    return weights
+
+
+def release_odds(
+    package: str, versions: Sequence[str], failure: Failure, suspects: Sequence[str], precedents: Sequence[Precedent]
+) -> list[tuple[int, float]]:
+    odds: dict[str, float] = {}
+    for precedent in precedents:
+        if precedent.package == package:
+            strength = STRONG if precedent.symptom == failure.symptom else WEAK
+            odds[precedent.first_bad] = max(odds.get(precedent.first_bad, 0), strength)
+    announced = re.findall(
+        r"(?:removed|deprecated|changed|since|as of)[^.,:;]{0,30}?\bv?(\d+(?:\.\d+)+)", failure.headline
+    )
+    for version in {*announced, *suspects}:
+        odds[version] = max(odds.get(version, 0), STRONG)
+    return [(position, odds[version]) for position, version in enumerate(versions) if version in odds]
+
+
+def package_odds(names: Sequence[str], failure: Failure, precedents: Sequence[Precedent]) -> list[tuple[int, float]]:
+    in_traceback = {unit_of(frame.package) for frame in failure.frames if frame.package}
+    in_message = {canonicalize_name(word) for word in re.findall(r"[A-Za-z]\w+", failure.headline)}
+    known = {one.package for one in precedents if one.symptom == failure.symptom}
+    strengths = (
+        STRONG * (name in known) + FAIR * (name in in_message) + WEAK * ((name in in_traceback) + (name == "jax"))
+        for name in names
+    )
+    return [(position, strength) for position, strength in enumerate(strengths) if strength]

@@ -1,0 +1,82 @@
+"""Words a confirmed pair as a culprit: what changed, where it hurts, and what to pin."""
+
+from collections.abc import Sequence
+
+from jaxwatch_core.lock import difference
+from jaxwatch_core.releases import Release, between, parse_version
+from jaxwatch_core.results import Failure
+from jaxwatch_core.search.commits import CommitFinding
+from jaxwatch_core.search.hunt import Hunt, Pair
+from jaxwatch_core.search.question import Culprit, CulpritCommit
+from jaxwatch_core.upstreams import commit_url, unit_of
+from jaxwatch_core.wording import count
+
+_MOST_EXCLUSIONS = 6
+
+
+def describe(hunt: Hunt, package: str, pair: Pair, failure: Failure, tests: Sequence[str]) -> Culprit:
+    recipe = hunt.notebook.question.recipe
+    caller = next((one for one in reversed(failure.frames) if unit_of(one.package or "") != unit_of(package)), None)
+    return Culprit(
+        project=recipe.project,
+        suite=recipe.suite,
+        package=package,
+        last_good=pair.good.lock.labels.get(package),
+        first_bad=pair.bad.lock.labels.get(package),
+        tests=tuple(sorted(tests)),
+        error=failure.headline,
+        symptom=failure.symptom,
+        raised_at=str(failure.frames[-1]) if failure.frames else None,
+        called_from=caller and str(caller),
+        called_by=caller and (caller.package or recipe.project),
+        range=pair.untestable,
+        changes=difference(pair.good.lock.labels, pair.bad.lock.labels),
+        proof=hunt.proof(pair),
+    )
+
+
+def pin_for(culprit: Culprit, releases: Sequence[Release]) -> str | None:
+    """The requirement that keeps the breakage out, and as little else as is known to be safe."""
+    name, good, bad = culprit.package, culprit.last_good, culprit.first_bad
+    if not (good and bad and good[0].isdigit() and bad[0].isdigit()):
+        return None
+    if parse_version(bad) < parse_version(good):
+        return f"{name}>={good}"
+    if culprit.fixed_in and culprit.fixed_in[0].isdigit():
+        broken = between(releases, good, culprit.fixed_in)
+        if 0 < len(broken) <= _MOST_EXCLUSIONS:
+            return name + ",".join(f"!={release.version}" for release in broken)
+    return f"{name}<={good}" if culprit.range or parse_version(bad).is_prerelease else f"{name}<{bad}"
+
+
+def with_commit(culprit: Culprit, hunt: Hunt, finding: CommitFinding, repo: str) -> Culprit:
+    if commit := finding.commit:
+        named = CulpritCommit(
+            sha=commit.sha, subject=commit.subject, date=commit.date, url=commit_url(repo, commit.sha)
+        )
+        return culprit.but(commit=named, commit_proof=hunt.proof(finding.pair))
+    return noted(culprit, f"No commit is named. {_why_no_commit(culprit, finding)}")
+
+
+def _why_no_commit(culprit: Culprit, finding: CommitFinding) -> str:
+    failing = finding.before.sha[:10] if finding.before else None
+    if skipped := finding.pair.untestable:
+        span = skipped[0] if len(skipped) == 1 else f"{skipped[0]} to {skipped[-1]}"
+        or_next = f", or in {failing}, the first that fails" if failing else ""
+        return f"The cause is in {count(len(skipped), 'commit')} that cannot be tested ({span}){or_next}."
+    if culprit.kind == "project":
+        return (
+            f"{failing}, where the two histories meet, already fails."
+            if failing
+            else "The cause is in uncommitted edits."
+        )
+    jaxlibs = {point.lock.labels.get("jaxlib") for point in (finding.pair.good, finding.pair.bad)}
+    if len(jaxlibs) > 1:
+        return "The change is in jaxlib/XLA: no jax commit fails on the older jaxlib."
+    if failing:
+        return f"{failing}, where the releases' histories meet, already fails."
+    return "Every commit's Python files pass, so the change is in compiled code or in the packaging."
+
+
+def noted(culprit: Culprit, note: str) -> Culprit:
+    return culprit.but(notes=(*culprit.notes, note))

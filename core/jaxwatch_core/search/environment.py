@@ -1,0 +1,219 @@
+"""Narrows a good and a bad environment to two that differ in one release: date, then package, then release."""
+
+from collections.abc import Callable, Collection
+from contextlib import suppress
+from dataclasses import dataclass, replace
+
+from jaxwatch_core.choices import is_exact
+from jaxwatch_core.lock import difference
+from jaxwatch_core.recipe import Wanted
+from jaxwatch_core.releases import between, window_end
+from jaxwatch_core.results import Failure
+from jaxwatch_core.search import variants
+from jaxwatch_core.search.clues import STRONG, clues_in, package_odds, release_odds, with_odds
+from jaxwatch_core.search.hunt import Hunt, Pair
+from jaxwatch_core.search.notebook import Need, Point, Stop
+from jaxwatch_core.search.variants import moved
+from jaxwatch_core.tasks import EvidenceTask
+
+_PASSES_TO_TRUST = {False: 2, True: 6}  # by whether the test is noisy
+
+
+@dataclass(frozen=True)
+class Blame:
+    package: str
+    pair: Pair
+    given: dict[str, str]
+
+
+@dataclass
+class EnvironmentSearch:
+    hunt: Hunt
+    failure: Failure  # at the bad end
+    good_wanted: Wanted
+
+    def __post_init__(self) -> None:
+        self.notebook = self.hunt.notebook
+        self.question = self.notebook.question
+        good, bad = self.good_wanted.choices, self.question.bad.wanted.choices
+        self._differing_pins = [name for name in good | bad if good.get(name) != bad.get(name)]
+
+    def blame(self, ends: Pair) -> Blame:
+        pair, anchor = self.through_time(ends)
+        return self.isolate(pair, anchor, origin=pair.good if self._differing_pins == [anchor] else ends.good)
+
+    def isolate(self, pair: Pair, suspect: str | None, origin: Point) -> Blame:
+        package, pair = self._narrow(pair, suspect)
+        return Blame(package, pair, self._given(package, pair, origin))
+
+    def through_time(self, ends: Pair) -> tuple[Pair, str | None]:
+        """Walks the releases of the one pin that differs, or of jax, each among the companions of its time."""
+        changed = moved(ends.good.lock, ends.bad.lock)
+        by_pin = len(self._differing_pins) == 1 and self._differing_pins[0] in changed
+        anchor = self._differing_pins[0] if by_pin else "jax"
+        if anchor not in changed or not (by_pin or self.releases_between(ends, anchor)):
+            return ends, None
+        wanted = self.question.bad.wanted
+        others = {name: choice for name, choice in wanted.choices.items() if name in self._differing_pins}
+
+        def dated(version: str) -> Point | None:
+            if by_pin:
+                as_of = wanted.as_of if wanted.as_of == self.good_wanted.as_of else None
+                return self.notebook.resolve(
+                    ends.bad.revision, wanted.but(choices=wanted.choices | {anchor: version}, as_of=as_of)
+                )
+            date = window_end(self.notebook.releases(anchor), version, self.question.now)
+            date = min(max(date, ends.good.lock.date), ends.bad.lock.date)
+            pins = variants.pins_at(self.notebook, others, date, floor=ends.good.lock)
+            choices = wanted.choices | pins | {anchor: version}
+            return self.notebook.resolve(ends.bad.revision, wanted.but(choices=choices, as_of=date))
+
+        return self.through_releases(ends, anchor, dated), anchor
+
+    def releases_between(self, ends: Pair, name: str) -> list[str]:
+        good, bad = (point.lock.by_name[name] for point in (ends.good, ends.bad))
+        if good.url or bad.url or (good.commit and bad.commit):
+            return []
+        return [release.version for release in between(self.notebook.releases(name), good.version, bad.version)]
+
+    def through_releases(
+        self, ends: Pair, name: str, dated: Callable[[str], Point | None] | None = None, hinted: bool = True
+    ) -> Pair:
+        versions = [ends.good.lock.labels[name], *self.releases_between(ends, name), ends.bad.lock.labels[name]]
+        chosen = {0: ends.good}
+
+        def locate(position: int, batch: Collection[int]) -> Point | None:
+            if dated is None:
+                return variants.with_release(self.notebook, ends.good, name, versions[position])
+            point = self._dated_or_swapped(
+                name, versions[position], dated, chosen.get(position - 1), position - 1 in batch
+            )
+            if point:
+                chosen[position] = point
+            return point
+
+        labels = [f"{name} {version}" for version in versions]
+        weights = self._release_weights(name, versions) if hinted else [1.0] * (len(versions) - 1)
+        pair = self.hunt.walk(f"{name} releases", ends, labels, weights, locate)
+        return replace(pair, untestable=tuple(versions[pair.positions[0] + 1 : pair.positions[1]]))
+
+    def _dated_or_swapped(
+        self, name: str, version: str, dated: Callable[[str], Point | None], previous: Point | None, with_previous: bool
+    ) -> Point | None:
+        """Just after a good release, swapping this one into its lock tests the release and isolates it at once."""
+        with suppress(Need):
+            if (own := dated(version)) is None or self.hunt.trials(own):
+                return own
+        if previous:
+            tally = self.hunt.tally(previous)
+            worth_it = with_previous or (tally.passes and not tally.fails)
+            try:
+                swapped = variants.with_release(self.notebook, previous, name, version)
+            except Need:
+                if worth_it:
+                    raise
+                swapped = None
+            if swapped and (worth_it or self.hunt.trials(swapped)) and not self.hunt.is_untestable(swapped):
+                failure = self.hunt.failure(swapped)
+                # Any other failure may come from the mixture alone.
+                if failure is None or failure.symptom == self.failure.symptom:
+                    return swapped
+        return dated(version)
+
+    def _release_weights(self, name: str, versions: list[str]) -> list[float]:
+        suspects: tuple[str, ...] = ()
+        if (clues := clues_in(self.failure)) and len(versions) > 3 and all(map(is_exact, versions)):
+            indexes, now = self.question.recipe.indexes, self.question.now
+            task = EvidenceTask(indexes=indexes, package=name, now=now, versions=tuple(versions), clues=clues)
+            suspects = self.notebook.ask(task).suspects
+        odds = release_odds(name, versions[1:], self.failure, suspects, self.question.precedents)
+        return with_odds(len(versions) - 1, odds)
+
+    def _narrow(self, pair: Pair, suspect: str | None) -> tuple[str, Pair]:
+        while True:
+            name, isolated = self._through_packages(pair, suspect)
+            if name not in moved(isolated.good.lock, isolated.bad.lock):
+                return name, isolated
+            if name == suspect and _same_versions(name, pair, isolated):
+                return name, replace(isolated, untestable=pair.untestable)
+            pair, suspect = self.through_releases(isolated, name), name
+
+    def _through_packages(self, pair: Pair, suspect: str | None) -> tuple[str, Pair]:
+        """Moves packages over from the good lock to the bad one, until what is left cannot be moved apart."""
+        while len(names := moved(pair.good.lock, pair.bad.lock)) > 1:
+            order = sorted(variants.dependencies_first(names, pair.bad.lock), key=lambda name: name != suspect)
+            first = next((name for name in order if self._splits(pair, name)), None)
+            if first is None:
+                return self._leader(order, suspect), pair
+            order.sort(key=lambda name: name != first)
+            narrowed = self._walk_packages(pair, order, suspect)
+            if (narrowed.good.key, narrowed.bad.key) == (pair.good.key, pair.bad.key):
+                raise Stop(f"The cause is among {', '.join(order)}, but no mixture of them could be tested.")
+            pair = Pair(narrowed.good, narrowed.bad)
+        if names:
+            return names[0], pair
+        return self._added_or_removed(pair), pair
+
+    def _walk_packages(self, pair: Pair, order: list[str], suspect: str | None) -> Pair:
+        odds = package_odds(order, self.failure, self.question.precedents)
+        odds += [(order.index(suspect), STRONG)] if suspect in order else []
+        labels = ["the good lock", *(f"+ {name} {pair.bad.lock.labels[name]}" for name in order)]
+
+        def locate(position: int, _: Collection[int]) -> Point | None:
+            point = variants.mixed(self.notebook, pair.good, pair.bad, order[:position])
+            return point if point and moved(point.lock, pair.bad.lock) else None
+
+        return self.hunt.walk("changed packages", pair, labels, with_odds(len(order), odds), locate)
+
+    def _splits(self, pair: Pair, name: str) -> bool:
+        point = variants.mixed(self.notebook, pair.good, pair.bad, [name])
+        return bool(point and moved(point.lock, pair.bad.lock))
+
+    def _leader(self, order: list[str], suspect: str | None) -> str:
+        """Among packages that force one another, the one that the evidence points to, else the outermost."""
+        if suspect in order:
+            return suspect
+        odds = dict(package_odds(order, self.failure, self.question.precedents))
+        return order[max(range(len(order)), key=lambda position: (odds.get(position, 0), position))]
+
+    def _added_or_removed(self, pair: Pair) -> str:
+        changed = {change.package for change in difference(pair.good.lock.labels, pair.bad.lock.labels)}
+        packages = pair.good.lock.by_name | pair.bad.lock.by_name
+        roots = sorted(name for name in changed if changed.isdisjoint(packages[name].required_by))
+        if len(roots) != 1:
+            raise Stop(f"The two locks differ only in whether they hold {', '.join(sorted(changed))}.")
+        # Nothing moved, so no line has confirmed this pair yet.
+        self.hunt.walk(roots[0], pair, ["the good lock", "the bad lock"], [1], lambda *_: None)
+        return roots[0]
+
+    def _given(self, package: str, pair: Pair, origin: Point) -> dict[str, str]:
+        """The other changes since `origin` without which the culprit does no harm."""
+        given: dict[str, str] = {}
+        taken, bad = [package], pair.bad
+        while package in moved(origin.lock, bad.lock) and set(moved(origin.lock, bad.lock)) - set(taken):
+            alone = variants.mixed(self.notebook, origin, bad, taken)
+            if alone is None or not moved(alone.lock, bad.lock) or not self._passes(alone, " + ".join(taken)):
+                break
+            partner, needed = self._narrow(Pair(alone, bad), None)
+            if partner in taken or partner not in needed.bad.lock.by_name:
+                break
+            given[partner] = needed.bad.lock.labels[partner]
+            taken, bad = [*taken, partner], needed.bad
+        return given
+
+    def _passes(self, point: Point, label: str) -> bool:
+        self.notebook.stage = f"trying {label} alone"
+        self.notebook.labels.setdefault(point.key, f"{label} alone")
+        tally = self.hunt.tally(point)
+        if tally.fails > tally.passes or self.hunt.is_untestable(point):
+            return False
+        if tally.passes - tally.fails < _PASSES_TO_TRUST[self.hunt.is_noisy]:
+            raise self.hunt.run(point)
+        return True
+
+
+def _same_versions(name: str, one: Pair, other: Pair) -> bool:
+    def versions(pair: Pair) -> tuple[str, str]:
+        return pair.good.lock.labels[name], pair.bad.lock.labels[name]
+
+    return versions(one) == versions(other)

@@ -1,0 +1,160 @@
+"""All that a search knows, and its one way to learn more."""
+
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass, field
+from typing import TypeVar
+
+from jaxwatch_core.base import digest
+from jaxwatch_core.lock import Lock
+from jaxwatch_core.recipe import Revision, Wanted
+from jaxwatch_core.releases import Release
+from jaxwatch_core.results import Status
+from jaxwatch_core.search.question import Conclusion, Question, Walk
+from jaxwatch_core.tasks import AnyTask, Only, ReleasesTask, ResolveTask, Result, SuiteTask
+
+T = TypeVar("T")
+R = TypeVar("R")
+_BROKEN = (Status.ERROR, Status.UNAVAILABLE, Status.CANCELLED)
+
+
+class Need(Exception):
+    """The search cannot go on without these results."""
+
+    def __init__(self, tasks: Sequence[AnyTask]) -> None:
+        self.tasks = tasks
+
+
+class Stop(Exception):
+    """A failure gets no culprit, for this reason."""
+
+    def __init__(self, reason: str, conclusion: Conclusion = Conclusion.INCONCLUSIVE) -> None:
+        super().__init__(reason)
+        self.conclusion = conclusion
+
+
+class Abandon(Stop):
+    """The whole search ends here, though another might get further."""
+
+
+@dataclass(frozen=True)
+class Point:
+    """Something that can be tested."""
+
+    revision: Revision
+    lock: Lock
+
+    @property
+    def key(self) -> tuple[str, str]:
+        return self.revision.content, self.lock.identity
+
+
+@dataclass(frozen=True)
+class Answer:
+    job: int
+    task: AnyTask
+    result: Result
+
+
+@dataclass(frozen=True)
+class Trial:
+    job: int
+    point: Point
+    only: Only
+    result: Result
+    fresh: bool = False  # run for this search, not taken from history
+
+
+def task_key(task: AnyTask) -> str:
+    """Unique among one search's tasks, which all share a recipe."""
+    return digest(task.model_dump(exclude={"recipe", "indexes"}))
+
+
+def together(function: Callable[[T], R], items: Iterable[T]) -> list[R]:
+    """Like map, but asks for all that is missing at once, so that it runs in parallel."""
+    results: list[R] = []
+    missing: list[AnyTask] = []
+    for item in items:
+        try:
+            results.append(function(item))
+        except Need as need:
+            missing += need.tasks
+    if missing:
+        raise Need(missing)
+    return results
+
+
+@dataclass
+class Notebook:
+    question: Question
+    answers: Sequence[Answer]
+    history: Sequence[Trial] = ()
+    width: int = 1  # how many tasks the workers could take now
+    stage: str = ""
+    walks: list[Walk] = field(default_factory=list)
+    labels: dict[tuple[str, str], str] = field(default_factory=dict)
+
+    def __post_init__(self) -> None:
+        self._results: dict[str, Result] = {}
+        self._resolved: dict[tuple[str, str], Result] = {}
+        self.probes: list[Trial] = []
+        for answer in self.answers:
+            task = answer.task
+            if isinstance(task, SuiteTask) and isinstance(task.environment, Lock):
+                point = Point(task.revision, task.environment)
+                self.probes.append(Trial(answer.job, point, task.only, answer.result, fresh=True))
+            elif isinstance(task, ResolveTask):
+                self._resolved[task.revision.content, _wanted_key(task.wanted)] = answer.result
+            else:
+                self._results[task_key(task)] = answer.result
+        self._trials: dict[tuple[str, str], list[Trial]] = defaultdict(list)
+        for trial in (*self.history, *self.probes):
+            self._trials[trial.point.key].append(trial)
+
+    def ask(self, task: AnyTask) -> Result:
+        if (result := self._results.get(task_key(task))) is None:
+            raise Need([task])
+        return result
+
+    def releases(self, package: str) -> Sequence[Release]:
+        task = ReleasesTask(indexes=self.question.recipe.indexes, package=package, now=self.question.now)
+        return _sound(self.ask(task)).releases
+
+    def resolution(self, revision: Revision, wanted: Wanted) -> Result:
+        if (result := self._resolved.get((revision.content, _wanted_key(wanted)))) is None:
+            raise Need([ResolveTask.model_construct(recipe=self.question.recipe, revision=revision, wanted=wanted)])
+        return _sound(result)
+
+    def resolve(self, revision: Revision, wanted: Wanted) -> Point | None:
+        lock = self.resolution(revision, wanted).lock
+        return Point(revision, lock) if lock else None
+
+    def trials(self, point: Point) -> list[Trial]:
+        return self._trials.get(point.key, [])
+
+    def run(self, runs: Sequence[tuple[Point, Only]]) -> Need:
+        for probe in self.probes:
+            _sound(probe.result)
+        if len(self.probes) >= self.question.budget:
+            raise Abandon(f"The search used its budget of {self.question.budget} executions while {self.stage}.")
+        repeats = {point.key: sum(trial.fresh for trial in self.trials(point)) for point, _ in runs}
+        tasks = []
+        for point, only in runs:
+            recipe, repeat = self.question.recipe, repeats[point.key]
+            tasks.append(
+                SuiteTask(recipe=recipe, revision=point.revision, environment=point.lock, only=only, repeat=repeat)
+            )
+            repeats[point.key] += 1
+        return Need(tasks[: self.question.budget - len(self.probes)])
+
+
+def _wanted_key(wanted: Wanted) -> str:
+    versions = [sorted(part.items()) for part in (wanted.choices, wanted.hold, wanted.prefer)]
+    return repr((versions, wanted.as_of and wanted.as_of.timestamp()))
+
+
+def _sound(result: Result) -> Result:
+    """A fault of ours is never evidence."""
+    if result.status in _BROKEN:
+        raise Abandon(f"A probe could not run: {result.reason}")
+    return result

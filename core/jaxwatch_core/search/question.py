@@ -1,0 +1,131 @@
+"""What a search is asked, and what it answers."""
+
+from datetime import datetime
+from enum import StrEnum
+from typing import Literal
+
+from jaxwatch_core.base import Model
+from jaxwatch_core.lock import Change, Lock
+from jaxwatch_core.recipe import Recipe, Revision, Wanted
+
+Depth = Literal["release", "commit"]
+DEFAULT_BUDGET = 150
+
+
+class End(Model):
+    revision: Revision
+    wanted: Wanted
+    lock: Lock | None = None
+
+
+class Precedent(Model):
+    """A culprit that another search found."""
+
+    package: str
+    first_bad: str
+    commit: str | None
+    symptom: str
+
+
+class Question(Model):
+    recipe: Recipe
+    now: datetime
+    bad: End
+    good: End | None = None  # None: step back through dates
+    later: End | None = None  # a pass beyond the bad end, to find the fix
+    tests: tuple[str, ...] | None = None  # None: whatever fails
+    held: tuple[str, ...] = ()  # pins that stay put when stepping back
+    depth: Depth = "commit"
+    budget: int = DEFAULT_BUDGET  # executions
+    precedents: tuple[Precedent, ...] = ()
+    flakiness: dict[str, tuple[int, int]] = {}  # for a test: its earlier green runs, and how many needed a retry
+
+
+class CulpritCommit(Model):
+    sha: str
+    subject: str
+    date: datetime
+    url: str | None = None
+
+
+class Proof(Model):
+    """The jobs that ran on either side of the change. `jaxwatch repro` takes either."""
+
+    good_job: int | None
+    bad_job: int | None
+
+
+class Culprit(Model):
+    project: str
+    suite: str
+    kind: Literal["package", "project"] = "package"
+    package: str
+    last_good: str | None
+    first_bad: str | None
+    commit: CulpritCommit | None = None
+    tests: tuple[str, ...]
+    error: str
+    symptom: str
+    raised_at: str | None = None
+    called_from: str | None = None  # the innermost line outside the culprit's own code
+    called_by: str | None = None  # the package that holds that line, or the project
+    given: dict[str, str] = {}
+    range: tuple[str, ...] = ()
+    fixed_in: str | None = None
+    pin: str | None = None
+    changes: tuple[Change, ...] = ()  # between the two locks of the proof
+    proof: Proof
+    commit_proof: Proof | None = None
+    notes: tuple[str, ...] = ()
+
+    @property
+    def cause(self) -> tuple[str, str | None, str | None]:
+        return self.package, self.first_bad, self.commit.sha if self.commit else None
+
+
+class Mark(Model):
+    """A candidate that was tried."""
+
+    position: int
+    label: str
+    passes: int = 0
+    fails: int = 0
+
+
+class Walk(Model):
+    """One line of candidates, from good at position 0 to bad at the last."""
+
+    title: str
+    length: int
+    marks: tuple[Mark, ...]
+    boundary: tuple[int, int] | None = None
+
+
+class Probe(Model):
+    job: int
+    label: str
+    status: str
+    passed: int
+    failed: int
+    error: str = ""
+
+
+class Conclusion(StrEnum):
+    FOUND = "found"
+    FLAKY = "flaky"
+    NOT_REPRODUCED = "not_reproduced"
+    INCONCLUSIVE = "inconclusive"
+
+
+class Findings(Model):
+    """Where a search stands. It is over once it has a verdict."""
+
+    verdict: Conclusion | None = None
+    stage: str = ""
+    culprits: tuple[Culprit, ...] = ()
+    notes: tuple[str, ...] = ()  # on the failures that got no culprit
+    environments: int = 0
+    executions: int = 0
+    probes: tuple[Probe, ...] = ()
+    walks: tuple[Walk, ...] = ()
+    worth_repeating: bool = False  # cut short by something that may be different next time

@@ -1,0 +1,62 @@
+"""A first matrix.yaml for a project."""
+
+import json
+import re
+from collections.abc import Callable, Sequence
+
+from jaxwatch_core.requirements import Metadata, Needs
+from jaxwatch_core.upstreams import BUILT_IN
+
+
+def _for_tests(names: Sequence[str]) -> list[str]:
+    """The extra, group or file that holds the test requirements: one named for tests, else for development."""
+    for word in ("test", "dev"):
+        if found := [name for name in names if re.search(rf"(^|[\W_]){word}(s|ing)?($|[\W_])", name.lower())]:
+            return [min(found, key=len)]
+    return []
+
+
+def _scalar(text: str) -> str:
+    return (
+        text
+        if re.fullmatch(r"(-r )?\w[\w./-]*", text) and text.lower() != "null"
+        else json.dumps(text, ensure_ascii=False)
+    )
+
+
+def starter_matrix(
+    folder_name: str,
+    metadata: Metadata | None,
+    groups: Sequence[str],
+    requirement_files: Sequence[str],
+    read: Callable[[str], str],
+    test_folder: str | None,
+    python: str,
+) -> str:
+    candidates = {"extras": metadata.extras if metadata else (), "groups": groups, "requirements": requirement_files}
+    picked = {key: _for_tests(names) for key, names in candidates.items()}
+    # One source of test requirements is enough, and one named for tests beats any other.
+    best = min(picked, key=lambda key: (not picked[key], "test" not in "".join(picked[key]).lower()))
+    keys = {best: picked[best]}
+    files = keys.pop("requirements", [])
+    if not (metadata and metadata.requires) and "requirements.txt" in requirement_files:
+        files = ["requirements.txt", *files]
+    keys["requirements"] = [f"-r {file}" for file in files]
+
+    needs = Needs({}, metadata)
+    needs.add_project(keys.get("extras", ()))
+    needs.add_lines(keys["requirements"], read)
+    direct = {requirement.name for requirement in needs.named}
+    watched = [name for name in ("jax", "flax") if name in direct] or ["jax"] * (not direct.isdisjoint(BUILT_IN))
+
+    name = re.sub(r"[^\w.+ -]", "-", metadata.name if metadata else folder_name).lstrip(".+ -")[:100] or "project"
+    lines = ["projects:", f"  {_scalar(name)}:", "    source: ."]
+    lines += [f"    {key}: [{', '.join(map(_scalar, values))}]" for key, values in keys.items() if values]
+    lines += ["    matrix:", f'      python: ["{python}"]', *["      packages:"] * bool(watched)]
+    for package in watched:
+        has_floor = any(bound.operator in (">=", ">", "~=", "==") for bound in needs.bounds(package))
+        # Two floors at once, or a floor beside another package's latest, seldom install together.
+        choices = "floor, latest" if has_floor else "last 2"
+        lines.append(f"        {package}: [{choices if package == watched[0] else 'declared'}]")
+    lines += ["    suites:", f"      tests: {{pytest: {_scalar(test_folder or '')}}}"]
+    return "\n".join(lines) + "\n"

@@ -1,0 +1,187 @@
+"""What the service asks of a worker, and what comes back."""
+
+from datetime import datetime
+from enum import IntEnum
+from typing import Annotated, Literal
+
+from pydantic import Field
+
+from jaxwatch_core.base import Model
+from jaxwatch_core.credentials import Credentials
+from jaxwatch_core.lock import Lock
+from jaxwatch_core.recipe import Indexes, Recipe, Revision, Source, Wanted
+from jaxwatch_core.releases import Release
+from jaxwatch_core.results import INSTALL, SUITE, Failure, Report, Status, containers, file_of
+
+PROTOCOL = 1
+
+
+class Breadth(IntEnum):
+    TESTS = 0
+    FILES = 1
+    SUITE = 2
+
+
+class Only(Model):
+    """The part of a suite to run."""
+
+    tests: tuple[str, ...] = ()
+    breadth: Breadth = Breadth.SUITE
+
+    @property
+    def ids(self) -> list[str] | None:
+        if self.breadth is Breadth.SUITE:
+            return None
+        return sorted({file_of(test) if self.breadth is Breadth.FILES else test for test in self.tests})
+
+    def covers(self, test: str) -> bool:
+        ids = self.ids
+        return ids is None or not {test, *containers(test)}.isdisjoint(ids)
+
+
+class Clue(Model):
+    """Text whose coming or going in a package's files would explain a failure."""
+
+    text: str = ""  # empty: the module itself
+    module: str | None = None  # None: anywhere
+    whole_word: bool = False
+    in_requirements: bool = False
+
+
+class Landmark(Model):
+    """One end of a range of commits: a commit, or a release to look up by tag or, for a nightly, by time."""
+
+    version: str = ""
+    commit: str | None = None
+    uploaded: datetime | None = None
+
+
+class Commit(Model):
+    sha: str
+    subject: str
+    date: datetime
+    parents: tuple[str, ...] = ()
+    undoes: tuple[str, ...] = ()  # earlier commits of the same range
+    suspicion: float = 0
+    revision: Revision | None = None  # for a commit of the project
+
+
+class SourceTask(Model):
+    kind: Literal["source"] = "source"
+    source: Source
+    indexes: Indexes
+
+
+class ResolveTask(Model):
+    kind: Literal["resolve"] = "resolve"
+    recipe: Recipe
+    revision: Revision
+    wanted: Wanted
+
+
+class SuiteTask(Model):
+    kind: Literal["test"] = "test"
+    recipe: Recipe
+    revision: Revision
+    environment: Lock | Wanted
+    only: Only = Only()
+    shard: int | None = None
+    may_reuse: bool = False
+    repeat: int = 0  # tells apart probes that are otherwise the same
+
+
+class ReleasesTask(Model):
+    kind: Literal["releases"] = "releases"
+    indexes: Indexes
+    package: str
+    now: datetime
+
+
+class EvidenceTask(Model):
+    kind: Literal["evidence"] = "evidence"
+    indexes: Indexes
+    package: str
+    now: datetime
+    versions: tuple[str, ...]  # from good to bad
+    clues: tuple[Clue, ...]
+
+
+class CommitsTask(Model):
+    kind: Literal["commits"] = "commits"
+    recipe: Recipe
+    package: str | None  # None: the project
+    good: Landmark
+    bad: Landmark
+    clues: tuple[Clue, ...] = ()
+    paths: tuple[str, ...] = ()  # of the traceback
+
+
+AnyTask = SourceTask | ResolveTask | SuiteTask | ReleasesTask | EvidenceTask | CommitsTask
+Task = Annotated[AnyTask, Field(discriminator="kind")]
+
+
+class Result(Model):
+    """Each kind of task fills in its own fields. `passed` means, for those that run no tests, that it was done."""
+
+    status: Status
+    reason: str = ""
+    notes: tuple[str, ...] = ()
+    revision: Revision | None = None
+    lock: Lock | None = None
+    installed: dict[str, str] = {}
+    report: Report = Report()
+    reuse_key: str | None = None  # equal for runs that could differ only by chance
+    reused_from: int | None = None
+    releases: tuple[Release, ...] = ()
+    suspects: tuple[str, ...] = ()  # a version for each clue that came or went
+    commits: tuple[Commit, ...] = ()  # oldest first, from the merge base
+
+    @property
+    def failing(self) -> list[Failure]:
+        if self.status is Status.UNINSTALLABLE:
+            return [Failure(test=INSTALL, kind="Uninstallable", message=self.reason)]
+        return self.report.failing if self.status.is_red else []
+
+    def failure_of(self, test: str) -> Failure | None:
+        if test == INSTALL:
+            return self.failing[0] if self.status is Status.UNINSTALLABLE else None
+        if self.report.wrong_environment:
+            return None
+        return next(iter(self.report.failing), None) if test == SUITE else self.report.failure_of(test)
+
+    def passes(self, test: str) -> bool:
+        if test == INSTALL:
+            return self.status.is_green or self.status.is_red
+        if self.report.wrong_environment:
+            return False
+        return self.status.is_green if test == SUITE else self.report.passes(test)
+
+
+class Offer(Model):
+    """A worker's description of itself, sent with each request for work."""
+
+    protocol: int = PROTOCOL
+    id: Annotated[str, Field(min_length=1, max_length=64)]
+    name: Annotated[str, Field(max_length=200)]
+    slots: Annotated[int, Field(ge=1, le=10_000)] = 1
+    labels: tuple[str, ...] = ()
+    wait: Annotated[float, Field(ge=0, le=60)] = 0
+
+
+class Lease(Model):
+    attempt: int
+    job: int
+    token: str
+    seconds: float
+    task: Task
+    credentials: Credentials = Credentials()
+
+
+class Heartbeat(Model):
+    phase: Annotated[str, Field(max_length=200)]
+    log: str | None = None
+
+
+class Completion(Model):
+    result: Result
+    log: str = ""

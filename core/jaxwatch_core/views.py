@@ -1,0 +1,209 @@
+"""The documents of the REST API, which are also what `--json` prints."""
+
+from datetime import datetime
+from typing import Annotated, Literal
+
+from pydantic import Field
+
+from jaxwatch_core.base import Model
+from jaxwatch_core.credentials import redact
+from jaxwatch_core.lock import Change, Lock
+from jaxwatch_core.matrix import values as v
+from jaxwatch_core.matrix.plan import Selection
+from jaxwatch_core.recipe import Cell, Revision
+from jaxwatch_core.results import Counts, Failure, Outcome, Status
+from jaxwatch_core.search.question import DEFAULT_BUDGET, Culprit, Depth, Findings
+from jaxwatch_core.tasks import Task
+
+
+class RunOptions(Model):
+    fresh: bool = False
+    bisect: bool = True
+    depth: Depth | None = None  # None: the service's
+    budget: Annotated[int, Field(ge=1, le=10_000)] = DEFAULT_BUDGET
+
+
+class RunRequest(Selection, RunOptions):
+    project: str
+
+    @property
+    def selection(self) -> Selection:
+        return Selection.model_construct(**{name: getattr(self, name) for name in Selection.model_fields})
+
+
+class EndRequest(Model):
+    pins: dict[v.Package, v.Choice] = {}
+    date: v.Day | None = None
+
+
+class SearchRequest(RunRequest):
+    good: EndRequest | None = None
+    bad: EndRequest = EndRequest()
+    fixed: EndRequest | None = None
+
+
+class PlannedCell(Model):
+    project: str
+    suite: str
+    python: str
+    accelerator: str
+    packages: dict[str, str]
+    choices: dict[str, str]
+    env: dict[str, str]
+    as_of: str | None
+    allow_failure: bool
+
+    @classmethod
+    def of(cls, cell: Cell) -> "PlannedCell":
+        recipe = cell.recipe
+        return cls(
+            project=recipe.project,
+            suite=recipe.suite,
+            python=recipe.python,
+            accelerator=str(recipe.accelerator),
+            packages=cell.choices,
+            choices=cell.choices,
+            env={name: redact(value) for name, value in recipe.env.items() if value is not None},
+            as_of=cell.as_of,
+            allow_failure=cell.allow_failure,
+        )
+
+    @property
+    def versions(self) -> dict[str, str]:
+        """Each choice, with what it came to if that is known and says more."""
+        found = {name: self.packages.get(name, choice) for name, choice in self.choices.items()}
+        return {
+            name: choice if found[name] == choice or choice[0].isdigit() else f"{found[name]} ({choice})"
+            for name, choice in self.choices.items()
+        }
+
+    @property
+    def setting(self) -> list[str]:
+        """All that sets the cell apart, but for its project, suite and packages."""
+        variables = [f"{name}={value}" for name, value in self.env.items()]
+        return [f"py{self.python}", self.accelerator, *variables, *[f"as of {self.as_of}"] * bool(self.as_of)]
+
+    @property
+    def title(self) -> str:
+        versions = [f"{name} {version}" for name, version in self.versions.items()]
+        return " · ".join([f"{self.project}/{self.suite}", *versions, *self.setting])
+
+
+class FailureView(Failure):
+    error: str
+    cause: str  # the signature
+
+    @classmethod
+    def of(cls, failure: Failure) -> "FailureView":
+        return cls(**failure.model_dump(), error=failure.headline, cause=failure.signature)
+
+
+class CellView(PlannedCell):
+    id: int
+    jobs: tuple[int, ...]
+    status: Status | None = None
+    phase: str = ""  # while it has no status
+    reused: bool = False
+    attempts: int = 0
+    tests: Counts = Counts()
+    seconds: float = 0
+    reason: str = ""
+    notes: tuple[str, ...] = ()
+    failures: tuple[FailureView, ...] = ()
+
+
+class SearchView(Findings):
+    id: int
+    run: int
+
+
+class RunSummary(Model):
+    id: int
+    project: str
+    trigger: str
+    state: Literal["running", "finished", "cancelled"]
+    revision: Revision | None
+    started: datetime
+    finished: datetime | None
+    statuses: dict[str, int]
+
+
+class RunView(RunSummary):
+    cells: tuple[CellView, ...]
+    dropped: tuple[str, ...]
+    searches: tuple[SearchView, ...]
+    culprits: tuple[Culprit, ...]
+    fixed: tuple["RegressionView", ...]
+    problem: str = ""  # why a search could not start
+
+
+class RegressionView(Model):
+    id: int
+    cell: PlannedCell
+    state: Literal["open", "fixed", "retired"]
+    signature: str
+    error: str
+    tests: tuple[str, ...]
+    opened_in: int
+    closed_in: int | None
+    changes: tuple[Change, ...]  # the whole lock, since the last pass
+    search: int | None
+    stage: str
+    culprits: tuple[Culprit, ...]
+
+
+class AttemptView(Model):
+    id: int
+    worker: str
+    status: Status | None
+    phase: str
+    reason: str
+    tests: Counts
+    started: datetime
+    finished: datetime | None
+
+
+class JobSummary(Model):
+    id: int
+    run: int
+    kind: str
+    state: str
+    status: Status | None
+
+
+class JobView(JobSummary):
+    task: Task
+    attempts: tuple[AttemptView, ...]
+    lock: Lock | None
+    failures: tuple[FailureView, ...]
+
+
+class ProjectView(Model):
+    name: str
+    source: str
+    suites: dict[str, tuple[str, ...]]  # with their tags
+
+
+class WorkerView(Model):
+    id: str
+    name: str
+    slots: int
+    busy: int
+    labels: tuple[str, ...]
+    last_seen: datetime
+
+
+class HistoryEntry(Model):
+    """One test in one cell of one run."""
+
+    test: str
+    run: int
+    job: int
+    when: datetime
+    revision: Revision
+    cell: PlannedCell
+    outcome: Outcome
+    error: str = ""
+    last_pass: int | None = None  # the job that `changes` start from
+    last_pass_revision: Revision | None = None
+    changes: tuple[Change, ...] = ()

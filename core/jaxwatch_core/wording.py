@@ -1,0 +1,37 @@
+"""Small pieces of the messages that people read."""
+
+import difflib
+import re
+from collections.abc import Collection, Iterable
+
+_ESCAPES = re.compile(r"\x1b\[[0-?]*[ -/]*[@-~]|\x1b\][^\x07\x1b\n]*(?:\x07|\x1b\\)?")
+_CONTROLS = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\ud800-\udfff\u202a-\u202e\u2066-\u2069]")
+
+
+def plain(text: str) -> str:
+    """Text from a test or a repository, without anything that a terminal would obey."""
+    return _CONTROLS.sub("", _ESCAPES.sub("", text))
+
+
+def nearest(word: str, known: Iterable[str], closeness: float = 0.6) -> str | None:
+    options = {option.lower(): option for option in known}
+    close = difflib.get_close_matches(word.lower(), options, n=1, cutoff=closeness)
+    return options[close[0]] if close else None
+
+
+def suggest(word: str, known: Collection[str]) -> str:
+    if meant := nearest(word, known):
+        return f"Did you mean '{meant}'?"
+    return f"Expected one of: {', '.join(known)}." if known else ""
+
+
+def count(number: int, noun: str) -> str:
+    return f"{number:,} {noun}{'' if number == 1 else 's'}"
+
+
+def clip(text: str, limit: int) -> str:
+    """Keeps the head and the tail, where a command and its error are."""
+    if len(text) <= limit:
+        return text
+    half = limit // 2
+    return f"{text[:half]}\n[… {len(text) - 2 * half:,} characters left out …]\n{text[-half:]}"

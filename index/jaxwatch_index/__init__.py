@@ -1,0 +1,1 @@
+"""Reads package index listings, for the service and the workers alike."""

@@ -1,0 +1,1 @@
+"""The service: the store, the queue, the reconciler and the HTTP interfaces."""

@@ -1,0 +1,74 @@
+"""Who may do what. Loopback is not authentication: any page in a local browser can send requests there."""
+
+import hmac
+from dataclasses import dataclass
+from typing import Annotated
+
+from fastapi import Depends, HTTPException, Request
+from fastapi.security import HTTPAuthorizationCredentials, HTTPBearer
+
+from jaxwatch_service.context import Service
+from jaxwatch_service.tokens import hash_of, scope_of
+
+LOOPBACK_NAMES = ("localhost", "127.0.0.1", "::1")
+_bearer = HTTPBearer(auto_error=False)
+
+
+@dataclass(frozen=True)
+class Access:
+    on_loopback: bool
+    allowed_hosts: tuple[str, ...] = ()  # the names under which a proxy forwards to it
+    public: bool = False
+    own_token: str | None = None  # for this process's own workers and commands; never stored
+    private: bool = False  # answers to nobody else
+
+    def admits_host(self, host: str | None) -> bool:
+        if self.on_loopback and host in LOOPBACK_NAMES:
+            return True
+        return host in self.allowed_hosts or not (self.on_loopback or self.allowed_hosts)
+
+
+def _service(request: Request) -> Service:
+    service: Service = request.app.state.service
+    return service
+
+
+def _token(credentials: Annotated[HTTPAuthorizationCredentials | None, Depends(_bearer)]) -> str:
+    return credentials.credentials if credentials else ""
+
+
+TheService = Annotated[Service, Depends(_service)]
+Token = Annotated[str, Depends(_token)]
+
+
+def unauthorized(message: str) -> HTTPException:
+    return HTTPException(401, message, headers={"WWW-Authenticate": "Bearer"})
+
+
+def _scope(request: Request, service: Service, token: str) -> str:
+    access: Access = request.app.state.access
+    if access.own_token and hmac.compare_digest(hash_of(token), hash_of(access.own_token)):
+        return "user"
+    with service.database.reading() as session:
+        scope = None if access.private else scope_of(session, token)
+    if scope is None:
+        problem = "The token is unknown or revoked" if token else "This needs a token"
+        raise unauthorized(f"{problem}. Make one with `jaxwatch token create NAME`, and set JAXWATCH_TOKEN.")
+    return scope
+
+
+def worker(request: Request, service: TheService, token: Token) -> None:
+    _scope(request, service, token)
+
+
+def user(request: Request, service: TheService, token: Token) -> None:
+    if _scope(request, service, token) != "user":
+        raise HTTPException(403, "A worker's token can only take jobs.")
+
+
+def reader(request: Request, service: TheService, token: Token) -> None:
+    access: Access = request.app.state.access
+    forwarded = "x-forwarded-for" in request.headers or "forwarded" in request.headers
+    is_local = access.on_loopback and request.url.hostname in LOOPBACK_NAMES and not forwarded
+    if access.private or not (access.public or is_local):
+        user(request, service, token)

@@ -1,0 +1,64 @@
+"""The routes that workers use. A claim needs a worker's or a user's token, and the rest that attempt's own."""
+
+import time
+from typing import Annotated
+
+from fastapi import APIRouter, Depends, HTTPException, Path, Request, Response
+from fastapi.concurrency import run_in_threadpool
+
+from jaxwatch_core.tasks import PROTOCOL, Completion, Heartbeat, Lease, Offer
+from jaxwatch_service import queue
+from jaxwatch_service.api import access
+from jaxwatch_service.api.access import TheService, Token
+from jaxwatch_service.api.waiting import until
+
+router = APIRouter(tags=["workers"])
+Id = Annotated[int, Path(ge=1, lt=2**53)]
+_POLL_SECONDS = 1
+
+
+@router.post("/claims", dependencies=[Depends(access.worker)], response_model=Lease, responses={204: {}})
+async def claim_a_job(offer: Offer, service: TheService, request: Request) -> Lease | Response:
+    if offer.protocol != PROTOCOL:
+        versions = f"The worker speaks protocol {offer.protocol}, and the service {PROTOCOL}."
+        raise HTTPException(426, f"{versions} Install the same jaxwatch on both.")
+
+    def claim(announce: bool) -> Lease | None:
+        with service.database.reading() as session:
+            if not announce and not queue.has_work_for(session, service, offer):
+                return None
+        with service.database.writing() as session:
+            return queue.claim(session, service, offer)
+
+    deadline = time.monotonic() + offer.wait
+    with service.jobs_queued.listening() as rung:
+        lease = await run_in_threadpool(claim, True)
+        while lease is None and (left := deadline - time.monotonic()) > 0:
+            await until(rung, min(left, _POLL_SECONDS))
+            if service.closing.is_set() or await request.is_disconnected():
+                break
+            lease = await run_in_threadpool(claim, False)
+    return lease or Response(status_code=204)
+
+
+@router.post("/attempts/{id}/heartbeat", status_code=204)
+def renew_a_lease(id: Id, heartbeat: Heartbeat, service: TheService, token: Token) -> None:
+    with service.database.writing() as session:
+        queue.renew(session, service, queue.attempt_for(session, id, token), heartbeat)
+
+
+@router.post("/attempts/{id}/reuse")
+def find_a_reusable_job(id: Id, key: str, service: TheService, token: Token) -> int:
+    """The job whose pass stands for this key, or 0."""
+    with service.database.reading() as session:
+        queue.attempt_for(session, id, token)
+        earlier = queue.reusable(session, service, key)
+        return earlier.job_id if earlier else 0
+
+
+@router.post("/attempts/{id}/complete", status_code=204)
+def complete_an_attempt(id: Id, completion: Completion, service: TheService, token: Token) -> None:
+    with service.database.writing() as session:
+        queue.complete(session, queue.attempt_for(session, id, token), completion)
+    service.news.set()
+    service.jobs_queued.ring()

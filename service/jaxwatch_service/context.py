@@ -1,0 +1,70 @@
+"""What the parts of one service process share."""
+
+import asyncio
+import threading
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass, field
+
+from jaxwatch_core.base import UsageError
+from jaxwatch_core.matrix.config import Config
+from jaxwatch_core.search.notebook import Answer, Trial
+from jaxwatch_core.search.question import Depth
+from jaxwatch_service.store.database import Database
+
+
+class NotFound(Exception):
+    pass
+
+
+class NoCells(UsageError):
+    pass
+
+
+class Bell:
+    """Wakes those in this process who wait for a change. They also poll, for changes made by other processes."""
+
+    def __init__(self) -> None:
+        self._listeners: set[Callable[[], object]] = set()
+
+    def ring(self) -> None:
+        for listener in tuple(self._listeners):
+            with suppress(RuntimeError):  # its event loop has closed
+                listener()
+
+    @contextmanager
+    def listening(self) -> Iterator[asyncio.Event]:
+        loop, rung = asyncio.get_running_loop(), asyncio.Event()
+
+        def listener() -> None:
+            loop.call_soon_threadsafe(rung.set)
+
+        self._listeners.add(listener)
+        try:
+            yield rung
+        finally:
+            self._listeners.discard(listener)
+
+
+@dataclass(frozen=True)
+class Policy:
+    depth: Depth = "commit"
+    lease_seconds: float = 60
+    reuse_seconds: float = 7 * 24 * 3600
+    unmatched_seconds: float = 10  # how long a job waits for a fitting worker, while others are there
+
+
+@dataclass
+class Service:
+    database: Database
+    config: Config | None
+    policy: Policy = Policy()
+    # An embedded service tends only the runs that it started. Servers share the empty name.
+    owner: str = ""
+    constraints: tuple[str, ...] = ()  # from `bisect --with`: no request can set these
+    # Stored results, already decoded, of the searches under way.
+    search_memory: dict[int, tuple[list[Answer], list[Trial]]] = field(default_factory=dict)
+    jobs_queued: Bell = field(default_factory=Bell)
+    runs_changed: Bell = field(default_factory=Bell)
+    news: threading.Event = field(default_factory=threading.Event)  # for the reconciler
+    closing: threading.Event = field(default_factory=threading.Event)

@@ -1,0 +1,58 @@
+"""The loop that moves runs along. All that it needs is in the database, so it can stop and start at any point."""
+
+import logging
+import time
+
+from sqlalchemy import select
+from sqlalchemy.exc import OperationalError
+
+from jaxwatch_core.results import Status
+from jaxwatch_service import queue, runs
+from jaxwatch_service.context import Service
+from jaxwatch_service.store.tables import RunRow
+
+logger = logging.getLogger(__name__)
+_TICK_SECONDS = 0.5
+
+
+def advance_runs(service: Service) -> None:
+    waiting = select(RunRow.id).where(RunRow.state == "running", RunRow.owner == service.owner, RunRow.has_news)
+    with service.database.reading() as session:
+        run_ids = session.scalars(waiting).all()
+    for run_id in run_ids:
+        try:
+            with service.database.writing() as session:
+                if (run := session.get_one(RunRow, run_id)).state == "running":
+                    runs.advance(session, service, run)
+        except OperationalError:
+            raise  # the database is in trouble, not the run
+        except Exception as error:
+            logger.exception("Run %s cannot go on", run_id)
+            with service.database.writing() as session:
+                reason = f"A fault in jaxwatch: {type(error).__name__}. The service's log has the traceback."
+                runs.stop_run(session, session.get_one(RunRow, run_id), Status.ERROR, reason)
+        service.jobs_queued.ring()
+        service.runs_changed.ring()
+
+
+def keep_house(service: Service, expire: bool = True) -> None:
+    with service.database.writing() as session:
+        if expire:
+            queue.expire_leases(session, service)
+        queue.close_unmatched(session, service)
+        runs.tend(session, service)
+
+
+def reconcile_until_closed(service: Service) -> None:
+    started, last_tick = time.monotonic(), 0.0
+    while not service.closing.is_set():
+        service.news.clear()
+        try:
+            if time.monotonic() - last_tick >= _TICK_SECONDS:
+                last_tick = time.monotonic()
+                # Workers could not renew their leases while the service was down.
+                keep_house(service, expire=last_tick - started > service.policy.lease_seconds)
+            advance_runs(service)
+        except Exception:
+            logger.exception("The reconciler failed, and will try again")
+        service.news.wait(_TICK_SECONDS)

@@ -1,0 +1,179 @@
+"""Opens and closes regressions when a run's cells are in, and starts their searches."""
+
+from collections.abc import Sequence
+
+from sqlalchemy import select
+from sqlalchemy.orm import Session
+
+from jaxwatch_core.base import digest
+from jaxwatch_core.comparison import Finished, Lead, Suspicion, leads_for, shared_key, still_applies, suspicions
+from jaxwatch_core.lock import difference
+from jaxwatch_core.recipe import Cell
+from jaxwatch_core.results import SUITE, Outcome, Status, containers
+from jaxwatch_core.search.question import Culprit, Question
+from jaxwatch_service import searches
+from jaxwatch_service.context import Service
+from jaxwatch_service.store.database import moment
+from jaxwatch_service.store.results import load_result
+from jaxwatch_service.store.tables import CellRow, RegressionRow, ResultRow, RunRow, SearchRow, SightingRow
+
+_RECENT_RESULTS = 20
+_GREEN = (Status.PASSED, Status.FLAKY)
+
+
+def finished(session: Session, row: CellRow) -> Finished:
+    loaded: dict[int, Finished] = session.info.setdefault("finished", {})
+    if row.id not in loaded:
+        assert row.result and row.run.revision
+        loaded[row.id] = Finished(
+            row.id, row.cell, row.run.revision, moment(row.run.started), load_result(session, row.result)
+        )
+    return loaded[row.id]
+
+
+def past_of(session: Session, run: RunRow, cell: Cell) -> list[Finished]:
+    """Recent results of the cell and of its row, and its last green one however old. Newest first."""
+    earlier = (
+        select(CellRow)
+        .join(RunRow)
+        .join(ResultRow)
+        .where(CellRow.run_id < run.id, RunRow.ref.in_({run.ref, ""}), ResultRow.lock_id.is_not(None))
+        .order_by(CellRow.id.desc())
+    )
+    own = earlier.where(CellRow.key == cell.key)
+    recent = [query.limit(_RECENT_RESULTS) for query in (own, earlier.where(CellRow.row == cell.row))]
+    rows = {
+        row for query in (*recent, own.where(ResultRow.status.in_(_GREEN)).limit(1)) for row in session.scalars(query)
+    }
+    return [finished(session, row) for row in sorted(rows, key=lambda row: -row.id)]
+
+
+def culprits_of(regression: RegressionRow, search: SearchRow | None) -> list[Culprit]:
+    """One search may serve several regressions: each has the culprits that broke its own tests."""
+    tests = set(regression.tests)
+    found = search.findings.culprits if search else ()
+    return [
+        one
+        for one in found
+        if SUITE in tests or any(not tests.isdisjoint((test, *containers(test))) for test in one.tests)
+    ]
+
+
+def compare(session: Session, service: Service, run: RunRow) -> None:
+    standing = select(RegressionRow).where(RegressionRow.project == run.project, RegressionRow.state == "open")
+    regressions = {row.open_key: row for row in session.scalars(standing.where(RegressionRow.ref == run.ref))}
+    rows = session.scalars(select(CellRow).where(CellRow.run_id == run.id)).all()
+    if not regressions and all(row.result and row.result.status in _GREEN for row in rows):
+        return
+    cells = {row.key: finished(session, row) for row in rows}
+    _close(session, run, list(regressions.values()), cells)
+    pasts: dict[str, list[Finished]] = {}
+
+    def past(cell: Cell) -> list[Finished]:
+        pasts[cell.key] = past_of(session, run, cell)
+        return pasts[cell.key]
+
+    seen = [(one, _record(session, run, regressions, one)) for one in suspicions(list(cells.values()), past)]
+    answered = {shared_key(one): row.search for one, row in seen if row.search and _stands(service, run, row, one)}
+    unanswered = []
+    for suspicion, row in seen:
+        if not (row.search and _stands(service, run, row, suspicion)):
+            row.search = answered.get(shared_key(suspicion))
+            unanswered += [(suspicion, row)] * (row.search is None and run.request.bisect and suspicion.is_searchable)
+    started: dict[Lead, SearchRow] = {}
+    for position, lead in leads_for([suspicion for suspicion, _ in unanswered]).items():
+        if lead not in started:
+            started[lead] = searches.open_search(session, run, _question(run, lead, pasts[lead.bad.cell.key]))
+        unanswered[position][1].search = started[lead]
+    session.add_all(SightingRow(run_id=run.id, regression=row, search=row.search) for _, row in seen)
+
+
+def _record(
+    session: Session, run: RunRow, regressions: dict[str | None, RegressionRow], suspicion: Suspicion
+) -> RegressionRow:
+    cell, good = suspicion.cell, suspicion.good
+    key = digest(cell.cell.key, run.ref, suspicion.signature)
+    row = regressions.get(key)
+    if row is None or row.state != "open":
+        row = RegressionRow(
+            project=run.project,
+            ref=run.ref,
+            signature=suspicion.signature,
+            open_key=key,
+            has_passed=bool(good or suspicion.later),
+            error=suspicion.failures[0].headline,
+            changes=difference(good.labels, cell.labels) if good and cell.labels else (),
+            cell_id=cell.id,
+        )
+    row.tests = [failure.test for failure in suspicion.failures]
+    session.add(row)
+    return row
+
+
+def _stands(service: Service, run: RunRow, row: RegressionRow, suspicion: Suspicion) -> bool:
+    """Whether the regression's last search is still the answer."""
+    search, request = row.search, run.request
+    assert search
+    if search.state == "running":
+        return search.run.owner == service.owner
+    culprits, question = culprits_of(row, search), search.question
+    if search.findings.worth_repeating or not all(still_applies(culprit, suspicion.cell) for culprit in culprits):
+        return False
+    knows_more = (suspicion.good and not question.good and not culprits) or (suspicion.later and not question.later)
+    goes_deeper = request.depth == "commit" and question.depth == "release" and culprits
+    return not (request.bisect and (request.fresh or knows_more or goes_deeper))
+
+
+def _question(run: RunRow, lead: Lead, past: Sequence[Finished]) -> Question:
+    flakiness = {}
+    for test in lead.tests:
+        outcomes = [
+            one
+            for earlier in past
+            if not earlier.result.reused_from and (one := earlier.result.report.outcomes.get(test))
+        ]
+        if green := sum(outcome.is_pass for outcome in outcomes):
+            flakiness[test] = (green, outcomes.count(Outcome.FLAKY))
+    return Question(
+        recipe=lead.bad.cell.recipe,
+        now=moment(run.started),
+        bad=lead.bad.end,
+        good=lead.good.end if lead.good else None,
+        later=lead.later.end if lead.later else None,
+        tests=tuple(lead.tests),
+        flakiness=flakiness,
+    )
+
+
+def _close(session: Session, run: RunRow, regressions: Sequence[RegressionRow], cells: dict[str, Finished]) -> None:
+    continued: dict[int, SearchRow] = {}
+    for row in regressions:
+        cell = cells.get(row.cell.key)
+        if row.cell.run_id > run.id:
+            continue  # a newer run has overtaken this one
+        if cell is None and run.request.selection.is_whole:
+            row.state, row.open_key, row.closed_in = "retired", None, run.id
+        elif cell and (cell.result.status.is_green or all(map(cell.result.passes, row.tests))):
+            row.state, row.open_key, row.closed_in = "fixed", None, run.id
+            if (search := row.search) and run.request.bisect and _moved_on(culprits_of(row, search), search, cell):
+                if search.id not in continued:
+                    later = cell.end.but(revision=search.question.bad.revision)
+                    question = search.question.but(later=later, now=moment(run.started))
+                    continued[search.id] = searches.open_search(session, run, question, continues=search)
+                row.search = continued[search.id]
+    session.flush()
+
+
+def _moved_on(culprits: Sequence[Culprit], search: SearchRow, cell: Finished) -> bool:
+    """Whether a newer release of a culprit may be what fixed it, so that the search should find which."""
+    failing = search.question.bad.lock
+    return (
+        search.state == "done"
+        and failing is not None
+        and any(
+            one.kind == "package"
+            and still_applies(one, cell)
+            and failing.labels.get(one.package) != cell.labels.get(one.package)
+            for one in culprits
+        )
+    )

@@ -1,0 +1,156 @@
+"""A run's life: planned, given its source, run, compared, searched and finished."""
+
+from sqlalchemy import exists, select
+from sqlalchemy.orm import Session
+
+from jaxwatch_core.comparison import wanted_by
+from jaxwatch_core.matrix.plan import Plan, selected_projects
+from jaxwatch_core.recipe import Cell
+from jaxwatch_core.results import Status
+from jaxwatch_core.retries import merge_shards
+from jaxwatch_core.search.request import check_ends, question_for, searched_cell
+from jaxwatch_core.tasks import Result, SourceTask, SuiteTask
+from jaxwatch_core.views import RunRequest, SearchRequest
+from jaxwatch_core.wording import suggest
+from jaxwatch_service import queue, regressions, searches
+from jaxwatch_service.context import NoCells, NotFound, Service
+from jaxwatch_service.planning import planner_for
+from jaxwatch_service.store.database import moment, now
+from jaxwatch_service.store.results import load_result, save_result
+from jaxwatch_service.store.tables import CellRow, JobRow, RunRow, SearchRow
+
+_ABANDONED_SECONDS = 60
+
+
+def start_run(service: Service, request: RunRequest, trigger: str) -> int:
+    config = service.config
+    if config is None or request.project not in config.projects:
+        known = suggest(request.project, config.projects) if config else "This server has no matrix.yaml."
+        raise NotFound(f"There is no project '{request.project}'. {known}")
+    selected_projects(config, (request.project,), request.selection)
+    with service.database.reading() as session:
+        started = now(session)
+    plan = planner_for(config, moment(started)).plan(request.project, request.selection)
+    if not plan.cells:
+        raise NoCells(
+            " ".join([f"Project '{request.project}' has no cells to run.", *(f"{one}." for one in plan.dropped[:5])])
+        )
+    if isinstance(request, SearchRequest):
+        check_ends(request)
+        plan = Plan([searched_cell(request, plan.cells, service.constraints)])
+    with service.database.writing() as session:
+        run = RunRow(
+            project=request.project,
+            trigger=trigger,
+            ref=request.ref or "",
+            owner=service.owner,
+            request=request.but(depth=request.depth or service.policy.depth),
+            dropped=plan.dropped,
+            started=started,
+            tended=now(session),
+        )
+        session.add(run)
+        session.flush()
+        session.add_all(CellRow(run_id=run.id, key=cell.key, row=cell.row, cell=cell) for cell in plan.cells)
+        recipe = plan.cells[0].recipe
+        queue.enqueue(session, run, SourceTask(source=recipe.source, indexes=recipe.indexes), started)
+    service.jobs_queued.ring()
+    return run.id
+
+
+def _open_cells(session: Session, run: RunRow) -> list[CellRow]:
+    query = select(CellRow).where(CellRow.run_id == run.id, CellRow.result_id.is_(None))
+    return list(session.scalars(query.order_by(CellRow.id)))
+
+
+def _close_cells(session: Session, run: RunRow, result: Result) -> None:
+    if cells := _open_cells(session, run):
+        row = save_result(session, run.project, result)
+        for cell in cells:
+            cell.result = row
+
+
+def _take_source(session: Session, run: RunRow, source: Result) -> None:
+    run.revision = source.revision
+    if run.revision is None:
+        run.problem, run.compared = source.reason, True
+        _close_cells(session, run, source)
+        return
+    cells, time = _open_cells(session, run), now(session)
+    if isinstance(run.request, SearchRequest):
+        # A search has no cells of its own: the planned one only says how to run the suite.
+        question = question_for(run.request, cells[0].cell, run.revision, moment(run.started))
+        session.delete(cells[0])
+        searches.open_search(session, run, question)
+        run.compared = True
+        return
+    for row in cells:
+        cell: Cell = row.cell
+        wanted = wanted_by(cell, moment(run.started))
+        for shard in range(cell.recipe.shards) if cell.recipe.shards > 1 else [None]:
+            task = SuiteTask(
+                recipe=cell.recipe,
+                revision=run.revision,
+                environment=wanted,
+                shard=shard,
+                may_reuse=not run.request.fresh,
+            )
+            queue.enqueue(session, run, task, time, cell_id=row.id)
+
+
+def _settle_cells(session: Session, run: RunRow) -> None:
+    its_jobs = JobRow.cell_id == CellRow.id
+    ready = select(CellRow).where(CellRow.run_id == run.id, CellRow.result_id.is_(None))
+    for cell in session.scalars(
+        ready.where(exists().where(its_jobs), ~exists().where(its_jobs, JobRow.state != "done"))
+    ).all():
+        shards = [job.result for job in cell.jobs if job.result]
+        if len(shards) == 1:
+            cell.result = shards[0]
+        else:
+            cell.result = save_result(session, run.project, merge_shards([load_result(session, one) for one in shards]))
+
+
+def advance(session: Session, service: Service, run: RunRow) -> None:
+    """Does whatever the jobs that have ended make possible. Safe to repeat."""
+    run.has_news = False
+    if run.revision is None and not run.compared:
+        source = session.scalars(select(JobRow).where(JobRow.run_id == run.id, JobRow.kind == "source")).one()
+        if source.result is None:
+            return
+        _take_source(session, run, source.result.outline)
+    _settle_cells(session, run)
+    if session.scalar(select(exists().where(CellRow.run_id == run.id, CellRow.result_id.is_(None)))):
+        return
+    if not run.compared:
+        regressions.compare(session, service, run)
+        run.compared = True
+    running = session.scalars(select(SearchRow).where(SearchRow.run_id == run.id, SearchRow.state == "running")).all()
+    for search in running:
+        searches.step(session, service, search)
+    if all(search.state != "running" for search in running):
+        run.state, run.finished = "finished", now(session)
+
+
+def stop_run(session: Session, run: RunRow, status: Status, reason: str) -> None:
+    if run.state != "running":
+        return
+    result = Result(status=status, reason=reason)
+    _settle_cells(session, run)
+    unfinished = select(JobRow).where(JobRow.run_id == run.id, JobRow.state != "done")
+    queue.close_jobs(session, session.scalars(unfinished).all(), result)
+    _close_cells(session, run, result)
+    for search in session.scalars(select(SearchRow).where(SearchRow.run_id == run.id, SearchRow.state == "running")):
+        searches.abandon(search, reason)
+    run.state = "cancelled" if status is Status.CANCELLED else "finished"
+    run.finished, run.problem, run.has_news = now(session), reason, False
+
+
+def tend(session: Session, service: Service) -> None:
+    """Marks this service's runs as alive, and cancels those of a `jaxwatch run` that was killed."""
+    time = now(session)
+    for run in session.scalars(select(RunRow).where(RunRow.state == "running", RunRow.owner != "")):
+        if run.owner == service.owner:
+            run.tended = time
+        elif run.tended < time - _ABANDONED_SECONDS:
+            stop_run(session, run, Status.CANCELLED, "The command that started this run has gone.")

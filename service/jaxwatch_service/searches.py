@@ -1,0 +1,113 @@
+"""Runs the pure search against the store: loads what is known, and queues what it asks for."""
+
+from collections.abc import Iterator
+
+from sqlalchemy import exists, func, select
+from sqlalchemy.orm import Session
+
+from jaxwatch_core.results import Status
+from jaxwatch_core.search.notebook import Answer, Notebook, Point, Trial, task_key
+from jaxwatch_core.search.question import Conclusion, Precedent, Question
+from jaxwatch_core.tasks import Only, SuiteTask
+from jaxwatch_service import queue
+from jaxwatch_service.context import Service
+from jaxwatch_service.store.database import now
+from jaxwatch_service.store.results import load_result
+from jaxwatch_service.store.tables import AttemptRow, CellRow, JobRow, RunRow, SearchRow
+
+_MOST_HISTORY = 150
+_MOST_PRECEDENTS = 300
+
+
+def _precedents(session: Session) -> tuple[Precedent, ...]:
+    recent = select(SearchRow.findings).where(SearchRow.state == "done").order_by(SearchRow.id.desc())
+    found = (
+        Precedent(package=one.package, first_bad=one.first_bad, commit=one.cause[2], symptom=one.symptom)
+        for findings in session.scalars(recent.limit(_MOST_PRECEDENTS))
+        for one in findings.culprits
+        if one.kind == "package" and one.first_bad
+    )
+    return tuple(dict.fromkeys(found))
+
+
+def open_search(session: Session, run: RunRow, question: Question, continues: SearchRow | None = None) -> SearchRow:
+    request = run.request
+    if continues is None:
+        precedents = () if request.fresh else _precedents(session)
+        question = question.but(depth=request.depth, budget=request.budget, precedents=precedents)
+    own_attempts = select(func.min(AttemptRow.id)).join(JobRow).where(JobRow.run_id == run.id)
+    search = SearchRow(
+        run_id=run.id,
+        continues_id=continues.id if continues else None,
+        question=question,
+        history_from=session.scalar(own_attempts) or 0 if request.fresh else 0,
+        history_to=session.scalar(select(func.max(AttemptRow.id))) or 0,
+    )
+    session.add(search)
+    session.flush()
+    return search
+
+
+def _lineage(session: Session, search: SearchRow) -> Iterator[int]:
+    yield search.id
+    if search.continues_id:
+        yield from _lineage(session, session.get_one(SearchRow, search.continues_id))
+
+
+def _history(session: Session, search: SearchRow, lineage: list[int]) -> list[Trial]:
+    question = search.question
+    revisions = {
+        queue.context_of(question.recipe, end.revision): end.revision for end in (question.good, question.bad) if end
+    }
+    attempts = session.scalars(
+        select(AttemptRow)
+        .join(JobRow)
+        .where(JobRow.context.in_(revisions), AttemptRow.id.between(search.history_from, search.history_to))
+        .where(AttemptRow.state == "done", func.coalesce(JobRow.search_id, 0).not_in(lineage))
+        .order_by(AttemptRow.id.desc())
+        .limit(_MOST_HISTORY)
+    )
+    trials, sharded = [], set()
+    for attempt in attempts.all():
+        job, row, only = attempt.job, attempt.result, attempt.only
+        if job.cell_id and isinstance(job.task, SuiteTask) and job.task.shard is not None:
+            # One shard is not the suite, but their sum is.
+            row, only = None if job.cell_id in sharded else session.get_one(CellRow, job.cell_id).result, Only()
+            sharded.add(job.cell_id)
+        if row and row.lock_id and row.status not in (Status.ERROR, Status.CANCELLED, Status.UNAVAILABLE):
+            result = load_result(session, row)
+            assert result.lock and job.context
+            trials.append(Trial(job.id, Point(revisions[job.context], result.lock), only, result))
+    return trials[::-1]
+
+
+def step(session: Session, service: Service, search: SearchRow) -> None:
+    from jaxwatch_core.search.investigate import search as think  # imports NumPy, which a green run never needs
+
+    if session.scalar(select(exists().where(JobRow.search_id == search.id, JobRow.state != "done"))):
+        return
+    lineage = list(_lineage(session, search))
+    if search.id not in service.search_memory:
+        service.search_memory[search.id] = ([], _history(session, search, lineage))
+    answers, history = service.search_memory[search.id]
+    newer = select(JobRow).where(JobRow.search_id.in_(lineage), JobRow.id > (answers[-1].job if answers else 0))
+    answers += [
+        Answer(job.id, job.task, load_result(session, job.result))
+        for job in session.scalars(newer.order_by(JobRow.id)).all()
+        if job.result
+    ]
+    width = max(1, queue.idle_slots(session, service))
+    search.findings, tasks = think(Notebook(search.question, answers, history, width))
+    time = now(session)
+    for task in tasks:
+        queue.enqueue(session, search.run, task, time, search_id=search.id, key=task_key(task))
+    if not tasks:
+        search.state = "done"
+        del service.search_memory[search.id]
+
+
+def abandon(search: SearchRow, reason: str) -> None:
+    findings = search.findings
+    verdict = Conclusion.FOUND if findings.culprits else Conclusion.INCONCLUSIVE
+    search.state = "cancelled"
+    search.findings = findings.but(verdict=verdict, stage="", notes=(*findings.notes, reason), worth_repeating=True)

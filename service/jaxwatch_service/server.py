@@ -1,0 +1,65 @@
+"""Runs the HTTP server and the reconciler in threads of this process."""
+
+import ipaddress
+import socket
+import threading
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+import uvicorn
+
+from jaxwatch_core.base import UsageError
+from jaxwatch_service.api.access import Access
+from jaxwatch_service.api.app import create_app
+from jaxwatch_service.context import Service
+from jaxwatch_service.reconciler import reconcile_until_closed
+
+
+def listen(host: str, port: int) -> socket.socket:
+    try:
+        listener = socket.create_server((host, port), family=socket.AF_INET6 if ":" in host else socket.AF_INET)
+    except (OSError, OverflowError) as error:
+        raise UsageError(f"Cannot listen on {host}:{port}: {error}. Choose another with --host or --port.") from None
+    listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+    return listener
+
+
+def is_loopback(listener: socket.socket) -> bool:
+    return ipaddress.ip_address(listener.getsockname()[0]).is_loopback
+
+
+def local_url(listener: socket.socket) -> str:
+    host, port = listener.getsockname()[:2]
+    host = {"0.0.0.0": "127.0.0.1", "::": "::1"}.get(host, host)
+    return f"http://[{host}]:{port}" if ":" in host else f"http://{host}:{port}"
+
+
+@contextmanager
+def serving(service: Service, access: Access, listener: socket.socket) -> Iterator[None]:
+    config = uvicorn.Config(
+        create_app(service, access),
+        log_config=None,
+        access_log=False,
+        lifespan="off",
+        ws="none",
+        proxy_headers=False,
+        timeout_keep_alive=60,
+        timeout_graceful_shutdown=5,
+    )
+    server = uvicorn.Server(config)
+    threads = [
+        threading.Thread(target=server.run, args=([listener],), daemon=True),
+        threading.Thread(target=reconcile_until_closed, args=(service,), daemon=True),
+    ]
+    for thread in threads:
+        thread.start()
+    try:
+        yield
+    finally:
+        service.closing.set()
+        service.news.set()
+        service.jobs_queued.ring()
+        service.runs_changed.ring()
+        server.should_exit = True
+        for thread in threads:
+            thread.join()

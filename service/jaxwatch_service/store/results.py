@@ -1,0 +1,114 @@
+"""Stores results compactly: locks and test ids once each, and a byte of outcome per test."""
+
+import hashlib
+import zlib
+from collections.abc import Iterator, Sequence
+from typing import TypeVar
+
+from sqlalchemy import insert, select
+from sqlalchemy.orm import Session
+
+from jaxwatch_core.base import digest
+from jaxwatch_core.lock import Lock
+from jaxwatch_core.results import Counts, Failure, Outcome
+from jaxwatch_core.tasks import Result
+from jaxwatch_service.store.tables import FailureRow, LockRow, ResultRow, RosterRow, TestRow
+
+T = TypeVar("T")
+# Positions in this tuple are stored: only ever add to its end.
+OUTCOME_CODES = (Outcome.PASSED, Outcome.FAILED, Outcome.SKIPPED, Outcome.FLAKY, Outcome.KNOWN)
+_CODE_OF = {outcome: code for code, outcome in enumerate(OUTCOME_CODES)}
+_MOST_DETAILED_FAILURES = 200
+_BATCH = 10_000
+
+
+def _batches(items: Sequence[T]) -> Iterator[Sequence[T]]:
+    return (items[start : start + _BATCH] for start in range(0, len(items), _BATCH))
+
+
+def _lock_id(session: Session, lock: Lock) -> int:
+    key = digest(lock)
+    found = session.scalar(select(LockRow.id).where(LockRow.digest == key))
+    return found or session.execute(insert(LockRow).values(digest=key, lock=lock).returning(LockRow.id)).scalar_one()
+
+
+def _test_ids(session: Session, project: str, names: Sequence[str]) -> list[int]:
+    by_digest = {hashlib.sha256(name.encode()).hexdigest()[:24]: name for name in names}
+
+    def known(digests: Sequence[str]) -> dict[str, int]:
+        query = select(TestRow.digest, TestRow.id).where(TestRow.project == project)
+        return {
+            key: id
+            for batch in _batches(digests)
+            for key, id in session.execute(query.where(TestRow.digest.in_(batch)))
+        }
+
+    ids = known(list(by_digest))
+    if new := [key for key in by_digest if key not in ids]:
+        session.execute(insert(TestRow), [{"project": project, "digest": key, "name": by_digest[key]} for key in new])
+        ids |= known(new)
+    return [ids[key] for key in by_digest]
+
+
+def _roster_id(session: Session, project: str, names: Sequence[str]) -> int:
+    key = digest(project, names)
+    if found := session.scalar(select(RosterRow.id).where(RosterRow.digest == key)):
+        return found
+    row = insert(RosterRow).values(digest=key, test_ids=_test_ids(session, project, names))
+    return session.execute(row.returning(RosterRow.id)).scalar_one()
+
+
+def save_result(session: Session, project: str, result: Result) -> ResultRow:
+    report = result.report
+    names = sorted(report.outcomes)
+    row = ResultRow(
+        status=result.status,
+        outline=result.but(lock=None, report=report.but(outcomes={}, failures=())),
+        counts=Counts.of(report.outcomes),
+        lock_id=_lock_id(session, result.lock) if result.lock else None,
+        roster_id=_roster_id(session, project, names) if names else None,
+        outcomes=zlib.compress(bytes(_CODE_OF[report.outcomes[name]] for name in names)) if names else None,
+    )
+    session.add(row)
+    session.flush()
+    if report.failures:
+        kept = (one if at < _MOST_DETAILED_FAILURES else one.but(detail="") for at, one in enumerate(report.failures))
+        session.execute(
+            insert(FailureRow), [{"result_id": row.id, "signature": one.signature, "failure": one} for one in kept]
+        )
+    return row
+
+
+def roster_names(session: Session, roster_id: int) -> list[str]:
+    rosters: dict[int, list[str]] = session.info.setdefault("rosters", {})
+    if roster_id not in rosters:
+        ids = session.get_one(RosterRow, roster_id).test_ids
+        query = select(TestRow.id, TestRow.name)
+        names = {
+            id: name for batch in _batches(ids) for id, name in session.execute(query.where(TestRow.id.in_(batch)))
+        }
+        rosters[roster_id] = [names[id] for id in ids]
+    return rosters[roster_id]
+
+
+def outcome_codes(row: ResultRow) -> bytes:
+    return zlib.decompress(row.outcomes) if row.outcomes else b""
+
+
+def load_failures(session: Session, row: ResultRow, limit: int | None = None) -> tuple[Failure, ...]:
+    query = select(FailureRow.failure).where(FailureRow.result_id == row.id).order_by(FailureRow.id).limit(limit)
+    return tuple(session.scalars(query))
+
+
+def load_lock(session: Session, row: ResultRow) -> Lock | None:
+    locks: dict[int, Lock] = session.info.setdefault("locks", {})
+    if row.lock_id and row.lock_id not in locks:
+        locks[row.lock_id] = session.get_one(LockRow, row.lock_id).lock
+    return locks.get(row.lock_id or 0)
+
+
+def load_result(session: Session, row: ResultRow) -> Result:
+    names = roster_names(session, row.roster_id) if row.roster_id else []
+    outcomes = {name: OUTCOME_CODES[code] for name, code in zip(names, outcome_codes(row), strict=True)}
+    report = row.outline.report.but(outcomes=outcomes, failures=load_failures(session, row))
+    return row.outline.but(lock=load_lock(session, row), report=report)

@@ -1,0 +1,1 @@
+"""The worker: fetches sources, builds environments and runs tests."""

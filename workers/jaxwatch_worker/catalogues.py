@@ -1,0 +1,25 @@
+"""One view of the index for each run, shared by its jobs. A later run looks again, and so sees new releases."""
+
+import threading
+from collections import OrderedDict
+from datetime import datetime
+
+from jaxwatch_core.base import digest
+from jaxwatch_core.recipe import Indexes
+from jaxwatch_index.catalogue import Catalogue
+from jaxwatch_worker.job import Job
+
+_KEPT = 4
+_recent: OrderedDict[str, Catalogue] = OrderedDict()
+_lock = threading.Lock()
+
+
+def catalogue_for(job: Job, indexes: Indexes, run_started: datetime) -> Catalogue:
+    key = digest(indexes, job.credentials, run_started)
+    with _lock:
+        if key not in _recent:
+            _recent[key] = Catalogue(indexes, job.credentials)
+        _recent.move_to_end(key)
+        if len(_recent) > _KEPT:
+            _recent.popitem(last=False)
+        return _recent[key]

@@ -1,0 +1,93 @@
+"""Installs a lock and the project into an environment that belongs to one attempt."""
+
+import json
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+from jaxwatch_core.base import JaxwatchError, digest
+from jaxwatch_core.lock import Lock
+from jaxwatch_core.recipe import Recipe
+from jaxwatch_core.releases import parse_version
+from jaxwatch_core.requirements import Uninstallable
+from jaxwatch_worker import commit_builds, variables
+from jaxwatch_worker.distributions import Distribution, installed_in, site_of
+from jaxwatch_worker.installer import Installer
+from jaxwatch_worker.job import INJECTED
+from jaxwatch_worker.projects import ProjectFiles
+
+
+@dataclass(frozen=True)
+class Environment:
+    python: Path
+    root: Path
+    distributions: dict[str, Distribution]
+    versions: dict[str, str]
+    project: Distribution | None
+
+
+def install_lock(installer: Installer, recipe: Recipe, lock: Lock, python: Path) -> None:
+    nightlies = [name for name, version in lock.releases.items() if parse_version(version).is_devrelease]
+    installer = replace(installer, nightlies=nightlies)
+    upstreams = {one.name: upstream for one in lock.packages if one.commit and (upstream := recipe.upstream(one.name))}
+    # Commits of pure Python need no build: their files go over the release.
+    overlays = {name for name, upstream in upstreams.items() if lock.by_name[name].overlaid and not upstream.build}
+    from_index = [one for one in lock.packages if not one.commit or (one.name in overlays and one.hashes)]
+    if from_index:
+        installer.install_locked(python, from_index)
+    unshared: list[str] = []
+    for name, upstream in upstreams.items():
+        package = lock.by_name[name]
+        assert package.commit
+        if package in from_index:
+            unshared += commit_builds.overlay(installer.job, upstream, package.commit, installed_in(python)[name])
+        else:
+            built = commit_builds.wheels(installer, name, upstream, package.commit)
+            # A build for the search may also make companions, such as jaxlib beside jax.
+            wheels = built if package.overlaid else [commit_builds.wheel_of(name, built)]
+            installer.install(python, "--no-deps", "--no-cache", "--reinstall", *wheels)
+            unshared += installed_in(python)[name].python_files
+    _provide_bytecode(installer, lock, python, unshared)
+
+
+def _provide_bytecode(installer: Installer, lock: Lock, python: Path, unshared: list[str]) -> None:
+    """Not only for speed: under `filterwarnings = error`, compiling an old dependency at import can fail."""
+    job, shared = installer.job, {}
+    for name, distribution in installed_in(python).items():
+        package = lock.by_name.get(name)
+        if package and not package.commit:
+            sources = [file for file in distribution.python_files if "/tests/" not in file]
+            if package.is_release and package.version == distribution.version:
+                key = digest(package.name, package.version, package.hashes, installer.interpreter.build)
+                shared[str(job.cached("bytecode", key))] = sources
+            else:
+                unshared = unshared + sources
+    request = job.scratch("bytecode") / "request.json"
+    request.write_text(json.dumps({"site": str(site_of(python)), "shared": shared, "unshared": unshared}), "utf-8")
+    ending = job.run([python, "-I", "-S", INJECTED / "compile_bytecode.py", request], variables.basic())
+    if ending.code:
+        raise JaxwatchError(f"Compiling bytecode failed: {ending.output[-500:] or ending}")
+
+
+def build_environment(installer: Installer, recipe: Recipe, lock: Lock) -> Environment:
+    job = installer.job
+    job.enter("installing")
+    job.log.say(" ".join(f"{name}=={label}" for name, label in lock.labels.items()))
+    python = installer.create_venv(job.folder / "env")
+    install_lock(installer, recipe, lock, python)
+    if (recipe.run or recipe.setup) and "pip" not in lock.by_name:
+        installer.add_pip(python)
+    before = installed_in(python)
+    if ProjectFiles(installer.root).is_package:
+        job.enter("building the project")
+        options = recipe.install
+        arguments = [
+            *options.uv_args,
+            *["--no-build-isolation"] * (not options.isolated),
+            *["--editable"] * options.editable,
+        ]
+        installer.install(python, "--no-deps", *arguments, ".", extra_variables=options.env)
+    after = installed_in(python)
+    if replaced := [name for name, one in before.items() if name in lock.by_name and after.get(name) != one]:
+        raise Uninstallable(f"Installing the project replaced {', '.join(replaced)} in the environment.")
+    project = next((one for name, one in after.items() if name not in before), None)
+    return Environment(python, installer.root, after, {name: one.version for name, one in after.items()}, project)

@@ -1,0 +1,74 @@
+"""Runs a command, and ends everything that it started once it exits or standard input closes.
+
+The worker holds the other end of standard input, so not even a killed worker leaves a test running.
+"""
+
+import contextlib
+import os
+import select
+import signal
+import sys
+
+PR_SET_CHILD_SUBREAPER = 36
+
+
+def adopt_orphans() -> None:
+    """Daemons that leave their session and lose their parent then still count as descendants."""
+    if sys.platform == "linux":
+        import ctypes
+
+        ctypes.CDLL(None).prctl(PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0)
+
+
+def wait_for(child: int, wakeup: int) -> int:
+    while True:
+        pid, status = os.waitpid(-1, os.WNOHANG)
+        if pid == child:
+            return 128 + os.WTERMSIG(status) if os.WIFSIGNALED(status) else os.WEXITSTATUS(status)
+        if pid == 0:
+            ready, _, _ = select.select([sys.stdin.fileno(), wakeup], [], [])
+            if wakeup not in ready or signal.SIGTERM in os.read(wakeup, 4096):
+                return 128 + signal.SIGKILL
+
+
+def end_descendants(child: int) -> None:
+    with contextlib.suppress(OSError):
+        os.killpg(child, signal.SIGKILL)
+    with contextlib.suppress(ChildProcessError):
+        while True:
+            if os.waitpid(-1, os.WNOHANG)[0] == 0:
+                import psutil  # slow to import, and seldom needed
+
+                for process in psutil.Process().children(recursive=True):
+                    with contextlib.suppress(psutil.Error):
+                        process.kill()
+                os.waitpid(-1, 0)
+
+
+def main(command: "list[str]") -> int:
+    adopt_orphans()
+    wakeup, alarm = os.pipe()
+    os.set_blocking(alarm, False)
+    signal.set_wakeup_fd(alarm, warn_on_full_buffer=False)
+    for number in (signal.SIGCHLD, signal.SIGTERM):
+        signal.signal(number, lambda *_: None)
+    try:
+        child = os.posix_spawnp(
+            command[0],
+            command,
+            os.environ,
+            file_actions=[(os.POSIX_SPAWN_OPEN, 0, os.devnull, os.O_RDONLY, 0)],
+            setpgroup=0,
+            setsigdef=(signal.SIGPIPE, signal.SIGINT, signal.SIGXFSZ),
+        )
+    except OSError as error:
+        print(f"{command[0]}: {error.strerror}", file=sys.stderr)
+        return 127
+    try:
+        return wait_for(child, wakeup)
+    finally:
+        end_descendants(child)
+
+
+if __name__ == "__main__":
+    sys.exit(main(sys.argv[1:]))

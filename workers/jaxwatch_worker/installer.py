@@ -1,0 +1,136 @@
+"""uv, as resolver and installer. It tells a requirement that cannot be met from an index that cannot be reached."""
+
+import json
+import re
+import tempfile
+from collections.abc import Collection, Iterable, Mapping, Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+from packaging.utils import canonicalize_name
+from uv import find_uv_bin
+
+from jaxwatch_core.base import JaxwatchError
+from jaxwatch_core.credentials import without_credentials
+from jaxwatch_core.dating import Query, Solution
+from jaxwatch_core.lock import Locked
+from jaxwatch_core.recipe import Indexes
+from jaxwatch_core.requirements import Uninstallable
+from jaxwatch_core.verdict import command_failure
+from jaxwatch_core.wording import clip
+from jaxwatch_worker import variables
+from jaxwatch_worker.interpreters import Interpreter
+from jaxwatch_worker.job import Job
+
+_NOT_THE_PROJECTS_FAULT = re.compile(
+    r"error sending request|Request failed after|HTTP status (server|client) error|could not be queried"
+    r"|operation timed out|network timeout|error decoding response|Hash mismatch|network was disabled"
+    r"|No space left on device|Disk quota exceeded|Too many open files|Cannot allocate memory"
+    r"|Failed to (write to|read from|initialize) (the )?(distribution |client )?cache",
+    re.IGNORECASE,
+)
+_BUILD_FAILED = re.compile(r"Failed to build `([^` =]+)")
+_ENTRY = re.compile(r"(?P<name>[\w.-]+)(?:==(?P<version>[^\s;\\]+)| @ (?P<url>\S+))")
+
+
+@dataclass
+class Installer:
+    job: Job
+    indexes: Indexes
+    interpreter: Interpreter
+    root: Path  # the project's, where relative requirements start
+    nightlies: Collection[str] = ()
+
+    def uv(self, *arguments: str | Path, extra_variables: Mapping[str, str] = {}, quiet: bool = False) -> None:
+        # A nightly's own page serves as a find-links page, so no other package can come from that index.
+        nightly = self.indexes.nightly
+        pages = [f"{nightly.rstrip('/')}/{name}/" for name in self.nightlies] if nightly else []
+        links = [self.job.credentials.restore(link) for link in (*self.indexes.find_links, *pages)]
+        index = self.job.credentials.restore(self.indexes.url)
+        # Credentials go in a private file, where neither `ps` nor a build backend's environment shows them.
+        with tempfile.NamedTemporaryFile("w", suffix=".toml", dir=self.job.folder, encoding="utf-8") as settings:
+            settings.write(f"find-links = {_toml(links)}\n[[index]]\nurl = {_toml(index)}\ndefault = true\n")
+            settings.flush()
+            options = ["--config-file", settings.name, "--cache-dir", str(self.job.cached("uv")), "--color", "never"]
+            found = variables.for_uv() | {"UV_PYTHON_DOWNLOADS": "never", "UV_NO_WRAP": "1", **extra_variables}
+            ending = self.job.run([find_uv_bin(), *options, *arguments], found, self.root, quiet=quiet)
+        if ending.code == 0:
+            return
+        said = ending.output[max(ending.output.find("error:"), 0) :].replace(self.root.as_uri(), ".").strip()
+        if ending.timed_out or ending.killed_by:
+            raise JaxwatchError(command_failure("uv", ending).message)
+        if _NOT_THE_PROJECTS_FAULT.search(said):
+            raise JaxwatchError(clip(" ".join(said.split()), 1000))
+        if build := _BUILD_FAILED.search(said):
+            cause = command_failure("the build", replace(ending, output=re.sub(r"(?m)^\s+", "", said))).headline
+            raise Uninstallable(f"{'The project' if build[1][0] in './' else build[1]} does not build: {cause}")
+        said = re.sub(r"error: No solution found[^\n]*\s*cause:", "", said)
+        raise Uninstallable(clip(" ".join(said.split()), 1500))
+
+    def _file(self, folder: Path, name: str, lines: Iterable[str]) -> Path:
+        path = folder / name
+        path.write_text("".join(f"{self.job.credentials.restore(line)}\n" for line in lines), encoding="utf-8")
+        return path
+
+    def solve(self, query: Query, project: str | None, refresh: Collection[str]) -> Solution:
+        with tempfile.TemporaryDirectory(dir=self.job.folder) as name:
+            folder = Path(name)
+            # uv keeps what its output file already holds wherever it can, which makes these preferences.
+            output = self._file(folder, "lock.txt", (f"{one}=={version}" for one, version in query.preferences.items()))
+            arguments: list[str | Path] = [
+                *("pip", "compile", self._file(folder, "requirements.in", query.requirements)),
+                *("--constraints", self._file(folder, "constraints.txt", query.constraints)),
+                # A test dependency may depend on the project in turn, and must get the one under test.
+                *("--excludes", self._file(folder, "excludes.txt", [project] if project else [])),
+                *("--output-file", output, "--python", self.interpreter.executable),
+                *("--generate-hashes", "--no-header", "--annotation-style", "line", "--no-sources"),
+                *(f"--refresh-package={package}" for package in refresh),
+                *(f"--only-binary={package}" for package in query.binary_only),
+            ]
+            if query.cutoff:
+                arguments.append(f"--exclude-newer={query.cutoff.isoformat()}")
+                arguments += [f"--exclude-newer-package={package}=false" for package in query.exempt]
+            self.uv(*arguments, quiet=True)
+            return _parse_lock(output.read_text(encoding="utf-8"))
+
+    def create_venv(self, folder: Path) -> Path:
+        self.uv("venv", "--quiet", "--no-project", "--python", self.interpreter.executable, folder)
+        return folder / "bin" / "python"
+
+    def install(self, python: Path, *arguments: str | Path, extra_variables: Mapping[str, str] = {}) -> None:
+        # Copies, since an edit to a linked file would reach the cache, and every later job.
+        options = ["--quiet", "--link-mode", "copy", "--no-sources"]
+        self.uv("pip", "install", "--python", python, *options, *arguments, extra_variables=extra_variables)
+
+    def install_locked(self, python: Path, packages: Sequence[Locked]) -> None:
+        lines = [
+            (f"{package.name} @ {package.url}" if package.url else f"{package.name}=={package.version}")
+            + "".join(f" --hash={one}" for one in package.hashes)
+            for package in packages
+        ]
+        with tempfile.TemporaryDirectory(dir=self.job.folder) as folder:
+            self.install(python, "--no-deps", "--requirements", self._file(Path(folder), "lock.txt", lines))
+
+    def add_pip(self, python: Path) -> None:
+        """Without it, a script's `pip install` would reach some other Python on this machine."""
+        self.install(python, self.interpreter.pip_wheel or "pip")
+
+
+def _toml(value: object) -> str:
+    return json.dumps(value, ensure_ascii=False)
+
+
+def _parse_lock(text: str) -> Solution:
+    solution = {}
+    for entry in re.split(r"\n(?=\S)", text):
+        if found := _ENTRY.match(entry):
+            name = canonicalize_name(found["name"])
+            required_by = [one.strip() for one in entry.partition("# via")[2].split(",")]
+            solution[str(name)] = Locked(
+                name=name,
+                version=found["version"] or "",
+                hashes=tuple(re.findall(r"--hash=(\S+)", entry)),
+                url=found["url"] and without_credentials(found["url"]),
+                required_by=tuple(one for one in required_by if one and not one.startswith("-")),
+            )
+    return solution

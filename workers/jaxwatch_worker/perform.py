@@ -1,0 +1,84 @@
+"""Does any task, and turns whatever goes wrong into a result."""
+
+import traceback
+from typing import Any
+
+from jaxwatch_core.base import JaxwatchError
+from jaxwatch_core.credentials import redact
+from jaxwatch_core.requirements import Uninstallable
+from jaxwatch_core.results import Failure, Status, worst
+from jaxwatch_core.tasks import (
+    AnyTask,
+    CommitsTask,
+    EvidenceTask,
+    ReleasesTask,
+    ResolveTask,
+    Result,
+    SourceTask,
+    SuiteTask,
+)
+from jaxwatch_core.wording import plain
+from jaxwatch_worker.catalogues import catalogue_for
+from jaxwatch_worker.evidence import suspect_releases
+from jaxwatch_worker.git import GitError
+from jaxwatch_worker.histories import commits_between
+from jaxwatch_worker.job import Job, Stopped, Unavailable
+from jaxwatch_worker.resolving import CellResolver
+from jaxwatch_worker.sources import fix_revision
+from jaxwatch_worker.suites import FindReusable, installer_for, run_suite
+
+
+def _dispatch(job: Job, task: AnyTask, find_reusable: FindReusable) -> Result:
+    done = Result(status=Status.PASSED)
+    match task:
+        case SuiteTask():
+            return run_suite(job, task, find_reusable)
+        case SourceTask():
+            job.enter("fetching")
+            return done.but(revision=fix_revision(job, task.source, task.indexes))
+        case ResolveTask():
+            installer = installer_for(job, task.recipe, task.revision)
+            return done.but(lock=CellResolver(installer, task.recipe, task.revision, task.wanted).lock())
+        case ReleasesTask():
+            return done.but(releases=tuple(catalogue_for(job, task.indexes, task.now).releases(task.package)))
+        case EvidenceTask():
+            return done.but(suspects=suspect_releases(job, task))
+        case CommitsTask():
+            try:
+                return done.but(commits=commits_between(job, task))
+            except GitError as error:
+                raise Unavailable(str(error)) from None  # not worth a retry: the release is the answer for now
+
+
+def perform(job: Job, task: AnyTask, find_reusable: FindReusable = lambda key: None) -> Result:
+    try:
+        result = _dispatch(job, task, find_reusable)
+    except Stopped:
+        result = Result(status=Status.CANCELLED, reason="The worker stopped.")
+    except Uninstallable as error:
+        result = Result(status=Status.UNINSTALLABLE, reason=str(error))
+    except Unavailable as error:
+        result = Result(status=Status.UNAVAILABLE, reason=str(error))
+    except (JaxwatchError, OSError) as error:
+        result = Result(status=Status.ERROR, reason=str(error))
+    except Exception as error:
+        job.log.say(traceback.format_exc())
+        result = Result(status=Status.ERROR, reason=f"A fault in jaxwatch: {error!r}. The job's log has the traceback.")
+    job.log.say(f"── {result.status}" + (f": {result.reason}" if result.reason else ""))
+    return _fit_to_keep(result, job)
+
+
+def _fit_to_keep(result: Result, job: Job) -> Result:
+    """No secret, escape code or path of this attempt in anything that a test or a tool said."""
+
+    def clean(value: Any) -> Any:
+        if isinstance(value, str):
+            return plain(redact(value, job.log.secrets)).replace(f"{job.folder}/", "")
+        if isinstance(value, dict):
+            return {key: clean(item) for key, item in value.items()}
+        return [clean(item) for item in value] if isinstance(value, tuple) else value
+
+    report = result.report
+    outcomes = worst((clean(test), outcome) for test, outcome in report.outcomes.items())
+    failures = tuple(Failure(**clean(failure.model_dump())) for failure in report.failures)
+    return result.but(reason=clean(result.reason), report=report.but(outcomes=outcomes, failures=failures))

@@ -1,0 +1,104 @@
+"""Puts the pytest plugin into an environment, and collects what it wrote."""
+
+import json
+import shutil
+from collections.abc import Iterator, Mapping
+from contextlib import suppress
+from functools import cached_property
+
+from jaxwatch_core.known import pattern_of
+from jaxwatch_core.lock import Lock
+from jaxwatch_core.results import Frame
+from jaxwatch_core.streams import Observed, Stream, observe
+from jaxwatch_core.tasks import SuiteTask
+from jaxwatch_core.upstreams import unit_of
+from jaxwatch_worker import variables
+from jaxwatch_worker.distributions import site_of
+from jaxwatch_worker.environments import Environment
+from jaxwatch_worker.job import INJECTED, Job
+
+PLUGIN = "jaxwatch_pytest"
+_STDERR_KEPT = 20_000
+_RUNNERS = {"pytest", "pluggy", "pytest-xdist"}
+
+
+class Reporting:
+    def __init__(self, job: Job, task: SuiteTask, lock: Lock, environment: Environment) -> None:
+        self._environment = environment
+        self._site = site_of(environment.python)
+        self._plugin, self._reports = job.scratch("plugin"), job.scratch("reports")
+        recipe = task.recipe
+        # The packages that the cell is about. A script may install or change any others.
+        self.watched = {
+            name: version
+            for name, version in environment.versions.items()
+            if name in lock.by_name and (name in lock.pinned or recipe.upstream(unit_of(name)))
+        }
+        settings = {
+            "reports": str(self._reports),
+            "root": str(environment.root),
+            "site": str(self._site),
+            "prefix": str(environment.python.parents[1]),
+            "backend": recipe.accelerator.kind,
+            "versions": self.watched,
+            "modules": {
+                top.removesuffix(".py"): name
+                for name in self.watched
+                for top in environment.distributions[name].top_level
+                if top not in ("tests", "test", "docs", "examples", "benchmarks", "conftest.py")
+            },
+            "only": task.only.ids,
+            "shard": None if task.shard is None else (task.shard, recipe.shards),
+            "known_failures": [pattern_of(glob) for glob in recipe.known_failures],
+        }
+        (self._plugin / "settings.json").write_text(json.dumps(settings), encoding="utf-8")
+        for module in (PLUGIN, "jaxwatch_guard", *["sitecustomize"] * bool(recipe.run)):
+            shutil.copy(INJECTED / f"{module}.py", self._plugin)
+        # As an entry point, it loads even where a script has cleared the variables.
+        info = self._plugin / f"{PLUGIN}-1.dist-info"
+        info.mkdir()
+        (info / "METADATA").write_text(f"Metadata-Version: 2.1\nName: {PLUGIN}\nVersion: 1\n", encoding="utf-8")
+        (info / "entry_points.txt").write_text(f"[pytest11]\n{PLUGIN} = {PLUGIN}\n", encoding="utf-8")
+        (self._site / f"{PLUGIN}.pth").write_text(f"{self._plugin}\n", encoding="utf-8")
+
+    def enabled_in(self, found: Mapping[str, str]) -> dict[str, str]:
+        """Through variables, it also loads in an environment of a script's own, and reports that."""
+        plugins = ",".join(filter(None, [PLUGIN, found.get("PYTEST_PLUGINS")]))
+        return variables.prepend(found, "PYTHONPATH", self._plugin) | {"PYTEST_PLUGINS": plugins}
+
+    def collect(self) -> Observed:
+        return observe(self._streams(), self._locate)
+
+    def _streams(self) -> Iterator[Stream]:
+        for file in sorted(self._reports.glob("*.jsonl"), key=lambda file: file.stat().st_mtime_ns):
+            events = []
+            with file.open("rb") as lines, suppress(ValueError):  # a crash may cut the last line short
+                for line in lines:
+                    events.append(json.loads(line))
+            stderr = b""
+            with suppress(FileNotFoundError), file.with_suffix(".stderr").open("rb") as captured:
+                captured.seek(max(0, captured.seek(0, 2) - _STDERR_KEPT))
+                stderr = captured.read()
+            yield Stream(events, stderr.decode(errors="replace"))
+
+    @cached_property
+    def _owners(self) -> dict[str, str]:
+        owners: dict[str, str] = {}
+        for name, distribution in self._environment.distributions.items():
+            with suppress(FileNotFoundError):  # a script uninstalled it
+                owners |= dict.fromkeys([*distribution.top_level, *distribution.python_files], name)
+        return owners
+
+    def _locate(self, path: str, line: int, function: str) -> Frame | None:
+        project = self._environment.project
+        if "<" in path:
+            return None
+        if (inside := path.removeprefix(f"{self._environment.root}/")) != path:
+            return Frame(path=inside, line=line, function=function)
+        inside = path.removeprefix(f"{self._site}/")
+        owner = self._owners.get(inside) or self._owners.get(inside.partition("/")[0])
+        if owner is None or owner in _RUNNERS:
+            return None
+        return Frame(
+            path=inside, line=line, function=function, package=None if project and owner == project.name else owner
+        )

@@ -1,0 +1,109 @@
+"""Resolves a cell on this machine, and remembers the answers that time cannot change."""
+
+import time
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+from packaging.utils import parse_wheel_filename
+
+from jaxwatch_core.base import digest
+from jaxwatch_core.choices import DECLARED, NIGHTLY, is_exact
+from jaxwatch_core.dating import Query, Solution
+from jaxwatch_core.lock import Lock, Locked
+from jaxwatch_core.recipe import Recipe, Revision, Wanted
+from jaxwatch_core.releases import parse_version
+from jaxwatch_core.requirements import Metadata, Needs, Uninstallable
+from jaxwatch_core.resolution import Resolver
+from jaxwatch_worker import commit_builds
+from jaxwatch_worker.catalogues import catalogue_for
+from jaxwatch_worker.environments import install_lock
+from jaxwatch_worker.git import Repository
+from jaxwatch_worker.installer import Installer
+from jaxwatch_worker.projects import ProjectFiles, metadata_of
+
+_CACHE_SECONDS = 7 * 24 * 3600  # releases get yanked and deleted, even old ones
+
+
+@dataclass
+class CellResolver:
+    installer: Installer
+    recipe: Recipe
+    revision: Revision
+    wanted: Wanted
+    use_cache: bool = True
+
+    def __post_init__(self) -> None:
+        self.job = self.installer.job
+        self.files = ProjectFiles(self.installer.root)
+        versions = self.wanted.hold | self.wanted.prefer | self.wanted.choices
+        nightlies = {
+            name
+            for name, one in versions.items()
+            if one == NIGHTLY or (is_exact(one) and parse_version(one).is_devrelease)
+        }
+        if "jax" in nightlies and self.recipe.indexes.nightly:
+            jaxlibs = catalogue_for(self.job, self.recipe.indexes, self.wanted.now).releases("jaxlib")
+            nightlies |= {"jaxlib"} if any(release.number.is_devrelease for release in jaxlibs) else set()
+        self.installer = replace(self.installer, nightlies=sorted(nightlies))
+
+    def lock(self) -> Lock:
+        def prepare(python: Path) -> None:
+            bare = self._lock_for(self.recipe.but(extras=()), None)
+            install_lock(self.installer, self.recipe, bare, python)
+
+        key = (self.revision.content, None if self.recipe.install.isolated else self.wanted)
+        return self._lock_for(self.recipe, metadata_of(self.files, self.installer, self.recipe, key, prepare))
+
+    def _lock_for(self, recipe: Recipe, metadata: Metadata | None) -> Lock:
+        needs = self.files.needs(recipe, metadata, self.installer.interpreter.markers)
+        self.job.enter("resolving")
+        wanted = self.wanted
+        fixed = all(is_exact(choice) or choice == DECLARED for choice in wanted.choices.values())
+        if not fixed or needs.unnamed or any(one.url for one in needs.named) or recipe.indexes.find_links:
+            return self._resolve(needs)
+        key = digest(
+            needs.lines_without_bounds_on(()),
+            metadata and metadata.name,
+            (wanted.choices, wanted.as_of, wanted.hold, wanted.prefer),
+            (recipe.constraints, recipe.accelerator.kind, recipe.indexes, self.installer.interpreter),
+        )
+        cached = self.job.cached("locks", f"{key}.json")
+        with self.job.holding(cached):
+            if self.use_cache and cached.exists() and time.time() - cached.stat().st_mtime < _CACHE_SECONDS:
+                return Lock.model_validate_json(cached.read_bytes())
+            lock = self._resolve(needs)
+            if lock.date < wanted.now and not any("no upload time" in note for note in lock.notes):
+                partial = cached.with_suffix(".partial")
+                partial.write_text(lock.model_dump_json(), encoding="utf-8")
+                partial.rename(cached)
+            return lock
+
+    def _resolve(self, needs: Needs) -> Lock:
+        catalogue = catalogue_for(self.job, self.recipe.indexes, self.wanted.now)
+        # uv may hold a listing from before the release that the run is about.
+        stale = {*self.wanted.choices, *(one.name for one in needs.named)}
+
+        def solve(query: Query) -> Solution:
+            refresh = sorted(stale)
+            stale.clear()
+            return self.installer.solve(query, needs.metadata.name if needs.metadata else None, refresh)
+
+        return Resolver(
+            solve=solve,
+            listing=catalogue.releases,
+            prefetch=catalogue.prefetch,
+            build_commit=self._build_commit,
+            python=self.installer.interpreter.version,
+            jax_extra="cpu",
+            needs=needs,
+            constraints=self.recipe.constraints,
+            wanted=self.wanted,
+        ).lock()
+
+    def _build_commit(self, name: str, ref: str) -> tuple[Locked, str]:
+        upstream = self.recipe.upstream(name)
+        if upstream is None:
+            raise Uninstallable(f"Add {name}'s `repo` under `upstreams`.")
+        commit = Repository(self.job, upstream.repo).resolve(ref)
+        wheel = commit_builds.wheel_of(name, commit_builds.wheels(self.installer, name, upstream, commit))
+        return Locked(name=name, version=str(parse_wheel_filename(wheel.name)[1]), commit=commit), wheel.as_uri()

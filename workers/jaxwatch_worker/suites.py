@@ -1,0 +1,119 @@
+"""Runs one suite: source, lock, environment, setup, tests, verdict."""
+
+import platform
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import cache
+from pathlib import Path
+
+from jaxwatch_core.base import digest
+from jaxwatch_core.lock import Lock, difference
+from jaxwatch_core.recipe import Recipe, Revision
+from jaxwatch_core.requirements import Uninstallable
+from jaxwatch_core.results import Report, Status
+from jaxwatch_core.reuse import reuse_key
+from jaxwatch_core.tasks import Result, SuiteTask
+from jaxwatch_core.verdict import command_failure, judge, status_of_command, summary
+from jaxwatch_worker import junit, variables
+from jaxwatch_worker.distributions import installed_in
+from jaxwatch_worker.environments import Environment, build_environment
+from jaxwatch_worker.installer import Installer
+from jaxwatch_worker.interpreters import find_interpreter
+from jaxwatch_worker.job import INJECTED, Job, Unavailable
+from jaxwatch_worker.reporting import Reporting
+from jaxwatch_worker.resolving import CellResolver
+from jaxwatch_worker.sources import lay_out
+
+FindReusable = Callable[[str], int | None]
+
+
+def installer_for(job: Job, recipe: Recipe, revision: Revision) -> Installer:
+    if recipe.image:
+        raise Unavailable(f"The suite needs the image {recipe.image}, and this worker runs no containers.")
+    if missing := [name for name in recipe.secrets if name not in variables.secrets_of(recipe)]:
+        raise Unavailable(f"The suite needs the secret {missing[0]}. Set that variable for the worker.")
+    job.log.secrets |= set(variables.secrets_of(recipe).values())
+    interpreter = find_interpreter(job, recipe.python)
+    job.enter("fetching")
+    return Installer(job, recipe.indexes, interpreter, lay_out(job, recipe.source, recipe.indexes, revision))
+
+
+@cache
+def _this_machine() -> str:
+    """A result holds for one kind of processor, and for one version of the code that judged it."""
+    cpuinfo = Path("/proc/cpuinfo")
+    lines = cpuinfo.read_text(encoding="utf-8").splitlines() if cpuinfo.exists() else []
+    model = sorted({line for line in lines if line.startswith(("model name", "CPU part"))})
+    return digest(platform.platform(), model, [file.read_text("utf-8") for file in sorted(INJECTED.glob("*.py"))])
+
+
+def run_suite(job: Job, task: SuiteTask, find_reusable: FindReusable) -> Result:
+    installer = installer_for(job, task.recipe, task.revision)
+    lock = task.environment
+    if not isinstance(lock, Lock):
+        lock = CellResolver(installer, task.recipe, task.revision, lock, use_cache=task.may_reuse).lock()
+    key = reuse_key(task, lock, variables.for_suite(task.recipe), (_this_machine(), installer.interpreter))
+    if key and task.may_reuse and (earlier := find_reusable(key)):
+        job.log.say(f"Nothing has changed since job {earlier} passed, so its result stands.")
+        return Result(status=Status.PASSED, lock=lock, reuse_key=key, reused_from=earlier)
+    try:
+        environment = build_environment(installer, task.recipe, lock)
+    except Uninstallable as error:
+        return Result(status=Status.UNINSTALLABLE, reason=str(error), lock=lock)
+    result = SuiteRun(job, task, lock, environment).run()
+    installed = {name: one.version for name, one in installed_in(environment.python).items()}
+    drift = [f"The suite itself changed the environment: {one}" for one in difference(environment.versions, installed)]
+    return result.but(lock=lock, installed=installed, notes=tuple(drift), reuse_key=None if drift else key)
+
+
+@dataclass
+class SuiteRun:
+    job: Job
+    task: SuiteTask
+    lock: Lock
+    environment: Environment
+
+    def __post_init__(self) -> None:
+        recipe = self.recipe = self.task.recipe
+        self.variables = variables.inside(self.environment.python, recipe.indexes, variables.for_suite(recipe))
+        self.workdir = self.environment.root / recipe.workdir
+
+    def set_up(self) -> Result | None:
+        """Returns a result only if the setup fails."""
+        if not self.workdir.is_dir():
+            raise Uninstallable(f"The project has no folder '{self.recipe.workdir}', which `workdir` names.")
+        for command in self.recipe.setup:
+            self.job.enter("setting up")
+            ending = self.job.bash(command, self.variables, self.workdir)
+            if ending.code:
+                report = Report(failures=(command_failure(f"setup `{command.strip()}`", ending),))
+                return Result(status=status_of_command(ending), reason=summary(report), report=report)
+        return None
+
+    @property
+    def command(self) -> str:
+        if self.recipe.run:
+            return self.recipe.run
+        # `python -m` puts the source first on the path, where it would hide the project's compiled modules.
+        project = self.environment.project
+        is_compiled = project and any(file.endswith((".so", ".dylib")) for file in project.files)
+        pytest = "pytest" if is_compiled else "python -m pytest"
+        return f"{pytest} --continue-on-collection-errors {self.recipe.pytest}".strip()
+
+    def run(self) -> Result:
+        recipe, root = self.recipe, self.environment.root
+        self.job.timeout = recipe.timeout
+        if failed := self.set_up():
+            return failed
+        for stale in junit.matching_files(root, recipe.junit):
+            stale.unlink()
+        reporting = Reporting(self.job, self.task, self.lock, self.environment)
+        self.job.enter("testing")
+        ending = self.job.bash(self.command, reporting.enabled_in(self.variables), self.workdir)
+        observed = reporting.collect()
+        junit.read_reports(root, recipe.junit, recipe.known_failures, observed)
+        installed = installed_in(self.environment.python)
+        for name, locked in reporting.watched.items():
+            if (version := installed[name].version if name in installed else "removed") != locked:
+                observed.mismatches.append(f"{name} was {version}, not {locked}")
+        return judge(observed, ending, needs_tests=not recipe.exit_code_only, known_exit=bool(recipe.junit))
