@@ -8,7 +8,7 @@ run: $(READY)
 	@$(BIN)/jaxwatch run --depth release --exit-zero
 
 test: $(READY)
-	$(BIN)/pytest -n auto --dist worksteal
+	$(BIN)/pytest -n auto --dist loadfile
 
 lint: $(READY)
 	$(BIN)/ruff check .

@@ -137,9 +137,7 @@ def _ask_backend(files: ProjectFiles, installer: Installer, recipe: Recipe, pyth
     job = installer.job
     build_variables = variables.prepend(variables.basic() | recipe.install.env, "PATH", python.parent)
 
-    def run_hook(
-        cmd: Sequence[str], cwd: str | None = None, extra_environ: Mapping[str, str] | None = None
-    ) -> None:
+    def run_hook(cmd: Sequence[str], cwd: str | None = None, extra_environ: Mapping[str, str] | None = None) -> None:
         ending = job.run(cmd, {**build_variables, **(extra_environ or {})}, Path(cwd or files.root))
         if ending.code:
             raise Uninstallable(f"The project does not build: {command_failure('its backend', ending).headline}")

@@ -49,7 +49,10 @@ def show_culprit(culprit: Culprit, hints: Hints) -> None:
         if job
     ]
     rows: list[tuple[str, Piece | None]] = [
-        ("Broke", f"{culprit.project}/{culprit.suite}" + (", by a change of its own" if culprit.kind == "project" else "")),
+        (
+            "Broke",
+            f"{culprit.project}/{culprit.suite}" + (", by a change of its own" if culprit.kind == "project" else ""),
+        ),
         *_commit_rows(culprit),
         ("Error", styled(culprit.error, "red")),
         ("Line", culprit.called_from and f"{culprit.called_from}, in {owner}"),

@@ -15,10 +15,10 @@ Array = NDArray[np.float64]
 
 CONFIDENCE = 0.997
 _FLAKY_CONFIDENCE = 0.99
-_NO_BOUNDARY_PRIOR = 0.25
+_NO_BOUNDARY_PRIOR = 0.3
 _FALSE_FAILURES, _FALSE_FAILURE_PRIOR = np.array([[0.0005, 0.05, 0.12, 0.25], [0.88, 0.05, 0.05, 0.02]])
-_MISSES, _MISS_PRIOR = np.array([[0.0005, 0.1, 0.2, 0.4], [0.88, 0.05, 0.05, 0.02]])
-_FLAKE_RATES, _FLAKE_RATE_PRIOR = np.array([[0.05, 0.15, 0.3, 0.5, 0.7, 0.9], [0.26, 0.3, 0.22, 0.16, 0.04, 0.02]])
+_MISSES, _MISS_PRIOR = np.array([[0.0005, 0.1, 0.2, 0.4], [0.87, 0.04, 0.08, 0.01]])
+_FLAKE_RATES, _FLAKE_RATE_PRIOR = np.array([[0.05, 0.15, 0.3, 0.5, 0.7, 0.9], [0.26, 0.3, 0.22, 0.18, 0.03, 0.01]])
 _NEW_ENVIRONMENT_COST = 1.1
 _MOST_UNTESTABLE_IN_A_GAP = 8
 _SPECULATE_ABOVE_BITS = 5
@@ -142,6 +142,14 @@ def _chance_testable(line: Line) -> Array:
     return chance
 
 
+def _unconfirmed(line: Line, good: int, bad: int) -> list[int]:
+    """Hints and history are never proof: both neighbours must have run fresh, and each side more than once."""
+    before, after = sum(line.tallies[:bad], line.good_elsewhere), sum(line.tallies[bad:], line.bad_elsewhere)
+    good_is_shown = line.tallies[good].fresh_passes and before.fresh_passes > 1
+    bad_is_shown = line.tallies[bad].fresh_fails and after.fresh_fails > 1
+    return [good] * (not good_is_shown) + [bad] * (not bad_is_shown)
+
+
 def decide(line: Line, width: int = 1) -> Boundary | NoBoundary | list[int]:
     """A verdict, or up to `width` candidates to run next."""
     chance = _chance_testable(line)
@@ -152,8 +160,7 @@ def decide(line: Line, width: int = 1) -> Boundary | NoBoundary | list[int]:
     likeliest = int(belief.gaps.argmax())
     if belief.gaps[likeliest] >= CONFIDENCE:
         good, bad = int(testable[likeliest]), int(testable[likeliest + 1])
-        unconfirmed = [good] * (not line.tallies[good].fresh_passes) + [bad] * (not line.tallies[bad].fresh_fails)
-        return unconfirmed or Boundary(good, bad)
+        return _unconfirmed(line, good, bad) or Boundary(good, bad)
 
     if width > 1 and belief.entropy > _SPECULATE_ABOVE_BITS and not line.untestable:
         shares = np.arange(1, min(width, 3) + 1) / (min(width, 3) + 1)

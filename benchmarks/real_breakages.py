@@ -1,0 +1,83 @@
+"""Runs `jaxwatch bisect` on breakages that really happened, and checks each answer.
+
+    python benchmarks/real_breakages.py [--only ID]... [--upstream NAME=CLONE]... [--cases FILE]
+
+Each case starts from an empty history. A case goes on to the commit if a clone of its culprit is given.
+"""
+
+import argparse
+import json
+import os
+import subprocess
+import sys
+import tempfile
+import time
+from pathlib import Path
+
+CASES = Path(__file__).with_name("breakages") / "cases.json"
+
+
+def bisect(case, folder, upstreams=()):
+    source = case["source"] if case["source"].startswith("pypi:") else folder / case["source"]
+    clones = [one for one in upstreams if any(one.startswith(f"{found['package']}=") for found in case["culprits"])]
+    options = {
+        "--good": [case["good"]],
+        "--bad": [case["bad"]],
+        "--python": [case["python"]],
+        "--with": case["with"],
+        "--env": [f"{name}={value}" for name, value in case["env"].items()],
+        "--upstream": clones,
+        "--depth": ["commit" if clones else "release"],
+    }
+    arguments = [word for option, values in options.items() for value in values for word in (option, value)]
+    with tempfile.TemporaryDirectory() as home:
+        done = subprocess.run(
+            [sys.executable, "-m", "jaxwatch_cli", "bisect", source, "--json", *arguments, "--", *case["pytest"]],
+            env=os.environ | {"JAXWATCH_HOME": home},
+            stdout=subprocess.PIPE,
+            check=False,
+        )
+    return json.loads(done.stdout), bool(clones)
+
+
+def answers(culprits, with_commits):
+    def commit(culprit):
+        return culprit["commit"]["sha"] if isinstance(culprit["commit"], dict) else culprit["commit"]
+
+    return sorted(
+        (one["package"], one["last_good"], one["first_bad"], with_commits and commit(one)) for one in culprits
+    )
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+    parser.add_argument("--cases", type=Path, default=CASES)
+    parser.add_argument("--only", action="append")
+    parser.add_argument("--upstream", action="append", default=[])
+    options = parser.parse_args()
+    cases = [case for case in json.loads(options.cases.read_text()) if not options.only or case["id"] in options.only]
+    right = environments = 0
+    print("| Case | Answer | Right | Environments | Executions | Seconds |\n|---|---|---|---|---|---|")
+    for case in cases:
+        started = time.monotonic()
+        found, with_commits = bisect(case, options.cases.parent, options.upstream)
+        got = answers(found["culprits"], with_commits)
+        is_right = got == answers(case["culprits"], with_commits)
+        right += is_right
+        environments += found["environments"]
+        answer = "; ".join(f"{name} {good} → {bad} {(sha or '')[:8]}".strip() for name, good, bad, sha in got)
+        row = [
+            case["id"],
+            answer or found["notes"],
+            "yes" if is_right else "NO",
+            found["environments"],
+            found["executions"],
+        ]
+        print(f"| {' | '.join(map(str, row))} | {time.monotonic() - started:.0f} |", flush=True)
+    mean = environments / sum(len(case["culprits"]) for case in cases)
+    print(f"\n{right} of {len(cases)} right, at {mean:.2f} environments per culprit.")
+    return right != len(cases)
+
+
+if __name__ == "__main__":
+    sys.exit(main())

@@ -1,0 +1,141 @@
+"""Measures the search on made-up histories, where the answer is known and a run costs nothing.
+
+    python benchmarks/simulate.py [--trials N] [--seed N]
+
+It drives the real `search` function, and plays the workers. History supplies one pass at the good end, and three
+tries at the bad end of which at least one failed; those are not counted.
+"""
+
+import argparse
+import random
+from collections import Counter
+from concurrent.futures import ProcessPoolExecutor
+from dataclasses import dataclass
+from datetime import UTC, datetime
+
+from jaxwatch_core.lock import Lock, Locked
+from jaxwatch_core.recipe import Indexes, Recipe, Revision, Source, Wanted
+from jaxwatch_core.releases import Release
+from jaxwatch_core.results import Failure, Outcome, Report, Status
+from jaxwatch_core.search.investigate import search
+from jaxwatch_core.search.notebook import Answer, Notebook, Point, Trial
+from jaxwatch_core.search.question import End, Question
+from jaxwatch_core.tasks import EvidenceTask, Only, ReleasesTask, ResolveTask, Result
+
+NOW = datetime(2027, 1, 1, tzinfo=UTC)
+REVISION = Revision(content="fixed")
+RECIPE = Recipe(
+    project="p", suite="s", source=Source(kind="folder", location="/p"), indexes=Indexes(url=""), python="3.11"
+)
+TEST = "test_p.py::test_it"
+PASS = Result(status=Status.PASSED, report=Report(outcomes={TEST: Outcome.PASSED}))
+FAILURE = Failure(test=TEST, kind="AttributeError", message="'Thing' object has no attribute 'gone'")
+FAIL = Result(status=Status.FAILED, report=Report(outcomes={TEST: Outcome.FAILED}, failures=(FAILURE,)))
+
+
+@dataclass(frozen=True)
+class Scenario:
+    name: str
+    packages: int = 1
+    versions: int = 64
+    false_failures: float = 0
+    misses: float = 0
+    hint: str | None = None  # right or wrong
+    flaky_only: bool = False
+    failed_tries: int = 1  # of history's three, at least
+
+
+SCENARIOS = (
+    Scenario("64 versions, no noise"),
+    Scenario("the same, with a right hint", hint="right"),
+    Scenario("the same, with a wrong hint", hint="wrong"),
+    Scenario("good versions fail 10%", false_failures=0.1),
+    Scenario("bad versions fail only 80%", misses=0.2),
+    Scenario("30 packages changed, one guilty", packages=30, versions=2),
+    Scenario("only flakiness (10% to 50%)", flaky_only=True),
+    Scenario("the same, and all three tries failed", flaky_only=True, failed_tries=3),
+)
+
+
+def lock_of(versions):
+    return Lock(packages=tuple(Locked(name=name, version=version) for name, version in versions.items()), date=NOW)
+
+
+class World:
+    def __init__(self, scenario, seed, first_bad=None):
+        self.scenario, self.random = scenario, random.Random(f"{scenario.name} {seed}")
+        self.names = [f"lib{number:02}" for number in range(scenario.packages)]
+        self.guilty = self.random.choice(self.names)
+        self.first_bad = first_bad or self.random.randrange(2, scenario.versions + 1)
+        self.flake_rate = self.random.uniform(0.1, 0.5)
+        others = [version for version in range(2, scenario.versions + 1) if version != self.first_bad]
+        self.hinted = self.random.choice(others) if scenario.hint == "wrong" else self.first_bad
+
+    def run(self, lock):
+        is_bad = int(lock.releases[self.guilty]) >= self.first_bad
+        rate = 1 - self.scenario.misses if is_bad else self.scenario.false_failures
+        return FAIL if self.random.random() < (self.flake_rate if self.scenario.flaky_only else rate) else PASS
+
+    def perform(self, task):
+        done = Result(status=Status.PASSED)
+        match task:
+            case ReleasesTask():
+                return done.but(releases=tuple(Release(version=str(n + 1)) for n in range(self.scenario.versions)))
+            case EvidenceTask():
+                return done.but(suspects=(str(self.hinted),) if self.scenario.hint else ())
+            case ResolveTask(wanted=wanted):
+                return done.but(lock=lock_of(wanted.prefer | wanted.hold | wanted.choices))
+        return self.run(task.environment)
+
+    def end(self, version):
+        versions = dict.fromkeys(self.names, str(version))
+        wanted = Wanted(now=NOW, choices=versions if len(versions) == 1 else {})
+        return End(revision=REVISION, wanted=wanted, lock=lock_of(versions))
+
+    def investigate(self, width=1):
+        good, bad = self.end(1), self.end(self.scenario.versions)
+        while (tries := [self.run(bad.lock) for _ in range(3)]).count(FAIL) < self.scenario.failed_tries:
+            pass
+        results = [(good, PASS), *((bad, result) for result in tries)]
+        history = [Trial(0, Point(REVISION, end.lock), Only(), result) for end, result in results]
+        question = Question(recipe=RECIPE, now=NOW, good=good, bad=bad, tests=(TEST,), depth="release")
+        answers = []
+        while True:
+            findings, tasks = search(Notebook(question, answers, history, width))
+            if not tasks:
+                return findings
+            answers += [Answer(len(answers) + at, task, self.perform(task)) for at, task in enumerate(tasks, 1)]
+
+
+def trial(scenario, seed):
+    world = World(scenario, seed)
+    findings = world.investigate()
+    named = [(culprit.package, culprit.first_bad) for culprit in findings.culprits]
+    truth = [] if scenario.flaky_only else [(world.guilty, str(world.first_bad))]
+    return Counter(
+        right=named == truth,
+        wrong=bool(named) and named != truth,
+        runs=findings.executions,
+        environments=findings.environments,
+    )
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+    parser.add_argument("--trials", type=int, default=1000)
+    parser.add_argument("--seed", type=int, default=0)
+    options = parser.parse_args()
+    trials = options.trials
+    seeds = [f"{options.seed}.{number}" for number in range(trials)]
+    print("| Scenario | Right | Wrong culprit | Runs | Environments |\n|---|---|---|---|---|")
+    with ProcessPoolExecutor() as pool:
+        for scenario in SCENARIOS:
+            total = sum(pool.map(trial, [scenario] * trials, seeds, chunksize=10), Counter())
+            right, wrong, runs, environments = (
+                total[key] / trials for key in ("right", "wrong", "runs", "environments")
+            )
+            print(f"| {scenario.name} | {right:.1%} | {wrong:.1%} | {runs:.1f} | {environments:.1f} |", flush=True)
+
+
+if __name__ == "__main__":
+    main()
