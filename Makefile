@@ -21,7 +21,7 @@ format: $(READY)
 	$(BIN)/ruff check --fix .
 
 lock:
-	$(BIN)/uv pip compile -q pyproject.toml --group dev --universal --python-version 3.11 \
+	$(BIN)/uv pip compile -q pyproject.toml --all-extras --group dev --universal --python-version 3.11 \
 		--no-header --no-annotate -o requirements.lock
 
 $(BIN)/uv:

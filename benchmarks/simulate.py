@@ -82,7 +82,7 @@ class World:
             case ReleasesTask():
                 return done.but(releases=tuple(Release(version=str(n + 1)) for n in range(self.scenario.versions)))
             case EvidenceTask():
-                return done.but(suspects=(str(self.hinted),) if self.scenario.hint else ())
+                return done.but(suspects=((task.clues[0], str(self.hinted)),) if self.scenario.hint else ())
             case ResolveTask(wanted=wanted):
                 return done.but(lock=lock_of(wanted.prefer | wanted.hold | wanted.choices))
         return self.run(task.environment)

@@ -2,6 +2,7 @@ from contextlib import closing, contextmanager
 
 import pytest
 from hypothesis import settings
+
 from support.index import Index
 from support.workspace import Workspace
 

@@ -12,7 +12,7 @@ Event = dict[str, Any]
 # From an absolute path, line and function to a frame, or None for one that belongs to pytest or Python.
 Locator = Callable[[str, int, str], Frame | None]
 _OK, _NO_TESTS = 0, 5
-_FATAL = re.compile(r"^F\d{4} |\] F |: F |fatal|check failed|unknown flag|terminate called|what\(\)|abort", re.I)
+_FATAL = re.compile(r"^F\d{4} |\] F |: F |fatal|check failed|unknown flag|terminate called|what\(\)|\baborting\b", re.I)
 _LOG_PREFIX = re.compile(r"^.*?\b\w+\.(?:cc|h|cpp):\d+\]\s*")
 
 
@@ -44,7 +44,7 @@ class Observed:
 def native_message(stderr: str) -> str:
     """The line with which native code explained its own death."""
     lines = [line for line in plain(stderr).splitlines() if line.strip()]
-    fatal = [line for line in lines if _FATAL.search(line) and not line.startswith(("Fatal Python error", " "))]
+    fatal = [line for line in lines if _FATAL.search(line) and "Fatal Python error" not in line and line[0] != " "]
     return _LOG_PREFIX.sub("", fatal[0]).strip() if fatal else ""
 
 

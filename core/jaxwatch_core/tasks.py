@@ -46,6 +46,7 @@ class Clue(Model):
     module: str | None = None  # None: anywhere
     whole_word: bool = False
     in_requirements: bool = False
+    is_wording: bool = False  # of the message, which may be older than the breakage
 
 
 class Landmark(Model):
@@ -133,7 +134,7 @@ class Result(Model):
     reuse_key: str | None = None  # equal for runs that could differ only by chance
     reused_from: int | None = None
     releases: tuple[Release, ...] = ()
-    suspects: tuple[str, ...] = ()  # a version for each clue that came or went
+    suspects: tuple[tuple[Clue, str], ...] = ()  # each clue that came or went, with the version in which it did
     commits: tuple[Commit, ...] = ()  # oldest first, from the merge base
 
     @property

@@ -114,7 +114,7 @@ def _vetoes(observed: Observed, ending: Ending, known_exit: bool) -> tuple[Statu
         message = f"pytest stopped early: {count(len(never_ran), 'test')} never ran, from {never_ran[0]}"
         return Status.CRASHED, [Failure(test=SUITE, kind="Incomplete", message=message)]
     if observed.complaints:
-        said = next((line for line in plain(ending.output).splitlines() if re.match(r"ERROR:|.*: error: ", line)), "")
+        said = next(iter(re.findall(r"(?m)^(?:ERROR: (?!usage)|\S+: error: )(.*)", plain(ending.output))), "")
         message = ": ".join(filter(None, [observed.complaints[0], said]))
         return Status.FAILED, [command_failure("pytest", ending).but(kind="PytestError", message=message)]
     excused = known_exit and ending.code == 1 and Outcome.KNOWN in outcomes.values()

@@ -184,15 +184,6 @@ class ProjectView(Model):
     suites: dict[str, tuple[str, ...]]  # with their tags
 
 
-class WorkerView(Model):
-    id: str
-    name: str
-    slots: int
-    busy: int
-    labels: tuple[str, ...]
-    last_seen: datetime
-
-
 class HistoryEntry(Model):
     """One test in one cell of one run."""
 

@@ -1,7 +1,6 @@
 """Reads the store into the API's documents."""
 
 import json
-from collections import Counter
 from collections.abc import Sequence
 from typing import TypeVar
 
@@ -22,14 +21,12 @@ from jaxwatch_core.views import (
     RunSummary,
     RunView,
     SearchView,
-    WorkerView,
 )
 from jaxwatch_service.context import NotFound
 from jaxwatch_service.regressions import culprits_of
-from jaxwatch_service.store.database import moment, now
+from jaxwatch_service.store.database import moment
 from jaxwatch_service.store.results import load_failures, load_lock, load_result
 from jaxwatch_service.store.tables import (
-    AttemptRow,
     CellRow,
     JobRow,
     RegressionRow,
@@ -38,12 +35,10 @@ from jaxwatch_service.store.tables import (
     SearchRow,
     SightingRow,
     Table,
-    WorkerRow,
 )
 
 Row = TypeVar("Row", bound=Table)
 _MOST_FAILURES_SHOWN = 200
-_WORKER_SHOWN_SECONDS = 3600
 
 
 def find(session: Session, table: type[Row], id: int) -> Row:
@@ -202,19 +197,3 @@ def job_log(job: JobRow) -> str:
     if len(job.attempts) == 1:
         return job.attempts[0].log
     return "".join(f"══ attempt {number}\n{one.log}" for number, one in enumerate(job.attempts, 1))
-
-
-def worker_views(session: Session) -> list[WorkerView]:
-    busy = Counter(session.scalars(select(AttemptRow.worker_id).where(AttemptRow.state == "running")))
-    recent = select(WorkerRow).where(WorkerRow.last_seen > now(session) - _WORKER_SHOWN_SECONDS, WorkerRow.owner == "")
-    return [
-        WorkerView(
-            id=row.key,
-            name=row.offer.name,
-            slots=row.offer.slots,
-            busy=busy[row.id],
-            labels=row.offer.labels,
-            last_seen=moment(row.last_seen),
-        )
-        for row in session.scalars(recent.order_by(WorkerRow.id))
-    ]

@@ -4,6 +4,7 @@ import json
 import sys
 
 import pytest
+
 from support.index import Index
 from support.workspace import GOOD, GitRepository, pyproject
 

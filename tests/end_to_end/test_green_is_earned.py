@@ -3,12 +3,14 @@
 import json
 
 import pytest
+
 from support.workspace import is_alive
 
 PASSES = "def test_fine():\n    pass\n"
 CASE = '<testcase classname="a" name="{}">{}</testcase>'
 GREEN_XML = f'<testsuite name="s">{CASE.format("ok", "")}</testsuite>'
-RED_XML = f'<testsuites><testsuite name="s">{CASE.format("ok", "")}{CASE.format("no", "<failure message='boom'/>")}</testsuite></testsuites>'
+RED_CASE = CASE.format("no", '<failure message="boom"/>')
+RED_XML = f'<testsuites><testsuite name="s">{CASE.format("ok", "")}{RED_CASE}</testsuite></testsuites>'
 
 
 def between_passes(body):

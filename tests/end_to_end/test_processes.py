@@ -6,6 +6,7 @@ from contextlib import closing
 
 import httpx
 import pytest
+
 from support.workspace import BAD, GOOD, USES_LIB, eventually, is_alive, releases_blamed
 
 

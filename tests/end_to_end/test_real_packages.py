@@ -7,8 +7,9 @@ import sys
 from pathlib import Path
 
 import pytest
-from support.workspace import releases_blamed
 from uv import find_uv_bin
+
+from support.workspace import releases_blamed
 
 ROOT = Path(__file__).parents[2]
 pytestmark = pytest.mark.real

@@ -42,14 +42,16 @@ def _holds(wheel: Path, clue: Clue) -> bool:
             names = [name for name in names if name.endswith(".dist-info/METADATA")]
         elif clue.module:
             path = clue.module.replace(".", "/")
-            names = [name for name in names if name in (f"{path}.py", f"{path}/__init__.py")]
+            own = [name for name in names if name in (f"{path}.py", f"{path}/__init__.py")]
+            takes_from_below = clue.text and any(b"import *" in archive.read(name) for name in own)
+            names = own + [name for name in names if takes_from_below and re.fullmatch(rf"{path}/\w+\.py", name)]
         else:
             names = [name for name in names if name.endswith(".py") and not re.search(r"(^|/)tests?/|_test\.py", name)]
         pattern = _pattern(clue)
         return any(not clue.text or pattern.search(archive.read(name)) for name in names)
 
 
-def suspect_releases(job: Job, task: EvidenceTask) -> tuple[str, ...]:
+def suspect_releases(job: Job, task: EvidenceTask) -> tuple[tuple[Clue, str], ...]:
     job.enter(f"comparing {task.package} wheels")
     catalogue = catalogue_for(job, task.indexes, task.now)
     files = catalogue.files(task.package)
@@ -73,5 +75,5 @@ def suspect_releases(job: Job, task: EvidenceTask) -> tuple[str, ...]:
             middle = (before + after) // 2
             before, after = (middle, after) if _holds(downloaded(middle), clue) == at_first else (before, middle)
         job.log.say(f"{clue.text or clue.module} {'went' if at_first else 'came'} in {wheels[after][0]}")
-        suspects.append(wheels[after][0])
+        suspects.append((clue, wheels[after][0]))
     return tuple(suspects)

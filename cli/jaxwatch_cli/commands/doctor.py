@@ -10,9 +10,9 @@ from jaxwatch_cli.output.console import styled, write
 from jaxwatch_cli.settings import Settings, load_settings
 from jaxwatch_core.base import JaxwatchError
 from jaxwatch_core.credentials import Credentials, redact, without_credentials
+from jaxwatch_core.fleet_views import WorkerView
 from jaxwatch_core.matrix.config import Config
 from jaxwatch_core.recipe import Indexes
-from jaxwatch_core.views import WorkerView
 from jaxwatch_core.wording import count
 from jaxwatch_index.catalogue import Catalogue
 from jaxwatch_index.default import default_index

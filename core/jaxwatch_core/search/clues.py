@@ -23,6 +23,8 @@ _NAMED_ANYWHERE = (
     r"Unrecognized config option: (\w+)",
 )
 
+_ANNOUNCED = re.compile(r"(?:removed|deprecated|changed|since|as of)[^.,:;]{0,30}?\bv?(\d+(?:\.\d+)+)")
+
 
 def clues_in(failure: Failure) -> tuple[Clue, ...]:
     text = failure.headline
@@ -38,7 +40,7 @@ def clues_in(failure: Failure) -> tuple[Clue, ...]:
     if failure.frames and failure.frames[-1].package and not clues:
         # An error that a package raises itself is often new code: look for its opening words.
         words = re.search(r"(?:[A-Za-z_.]+ ){5}", text.partition(": ")[2])
-        clues += [Clue(text=words[0].strip())] if words else []
+        clues += [Clue(text=words[0].strip(), is_wording=True)] if words else []
     return tuple(dict.fromkeys(clues))
 
 
@@ -51,18 +53,19 @@ def with_odds(size: int, odds: Iterable[tuple[int, float]]) -> list[float]:
 
 
 def release_odds(
-    package: str, versions: Sequence[str], failure: Failure, suspects: Sequence[str], precedents: Sequence[Precedent]
+    package: str,
+    versions: Sequence[str],
+    failures: Sequence[Failure],
+    suspects: Sequence[tuple[Clue, str]],
+    precedents: Sequence[Precedent],
 ) -> list[tuple[int, float]]:
-    odds: dict[str, float] = {}
-    for precedent in precedents:
-        if precedent.package == package:
-            strength = STRONG if precedent.symptom == failure.symptom else WEAK
-            odds[precedent.first_bad] = max(odds.get(precedent.first_bad, 0), strength)
-    announced = re.findall(
-        r"(?:removed|deprecated|changed|since|as of)[^.,:;]{0,30}?\bv?(\d+(?:\.\d+)+)", failure.headline
-    )
-    for version in {*announced, *suspects}:
-        odds[version] = max(odds.get(version, 0), STRONG)
+    symptoms = {failure.symptom for failure in failures}
+    hints = [
+        (one.first_bad, STRONG if one.symptom in symptoms else WEAK) for one in precedents if one.package == package
+    ]
+    hints += [(version, WEAK if clue.is_wording else STRONG) for clue, version in suspects]
+    hints += [(version, STRONG) for failure in failures for version in _ANNOUNCED.findall(failure.headline)]
+    odds = dict(sorted(hints, key=lambda hint: hint[1]))  # the strongest for each version
     return [(position, odds[version]) for position, version in enumerate(versions) if version in odds]
 
 

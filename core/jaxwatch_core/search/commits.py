@@ -119,7 +119,7 @@ def upstream_commit(hunt: Hunt, failure: Failure, package: str, releases: Pair) 
     def over(base: Point) -> PointOf:
         return lambda commit: Point(base.revision, base.lock.overlaid(package, commit.sha))
 
-    search = CommitSearch(Hunt(hunt.notebook, hunt.test, hunt.only, judge, dict(hunt.placed)), failure, package)
+    search = CommitSearch(hunt.judged_by(judge), failure, package)
     commits = search.history(*(landmark(point.lock.by_name[package]) for point in (releases.good, releases.bad)))
     finding = search.find(Pair(releases.good, releases.bad), commits, over(releases.good))
     same_company = releases.good.lock.labels | {package: ""} == releases.bad.lock.labels | {package: ""}

@@ -11,11 +11,12 @@ from jaxwatch_core.releases import between, window_end
 from jaxwatch_core.results import Failure
 from jaxwatch_core.search import variants
 from jaxwatch_core.search.clues import STRONG, clues_in, package_odds, release_odds, with_odds
-from jaxwatch_core.search.hunt import Hunt, Pair
+from jaxwatch_core.search.hunt import Hunt, Pair, Side
 from jaxwatch_core.search.notebook import Need, Point, Stop
 from jaxwatch_core.search.variants import moved
-from jaxwatch_core.tasks import EvidenceTask
+from jaxwatch_core.tasks import Clue, EvidenceTask
 
+_MOST_FAILURES_READ = 3
 _PASSES_TO_TRUST = {False: 2, True: 6}  # by whether the test is noisy
 
 
@@ -106,7 +107,7 @@ class EnvironmentSearch:
                 return own
         if previous:
             tally = self.hunt.tally(previous)
-            worth_it = with_previous or (tally.passes and not tally.fails)
+            worth_it = (with_previous or tally.passes) and not self.hunt.failure(previous)
             try:
                 swapped = variants.with_release(self.notebook, previous, name, version)
             except Need:
@@ -116,17 +117,25 @@ class EnvironmentSearch:
             if swapped and (worth_it or self.hunt.trials(swapped)) and not self.hunt.is_untestable(swapped):
                 failure = self.hunt.failure(swapped)
                 # Any other failure may come from the mixture alone.
-                if failure is None or failure.symptom == self.failure.symptom:
+                if failure is None or failure.symptom in [one.symptom for one in self._failures_seen(swapped)]:
                     return swapped
         return dated(version)
 
+    def _failures_seen(self, apart_from: Point | None = None) -> list[Failure]:
+        """Each way in which the test has gone bad: an error is often reworded after the release that brought it."""
+        probes = (one for one in self.notebook.probes if not apart_from or one.point.key != apart_from.key)
+        found = (one.result.failure_of(self.hunt.test) for one in probes if self.hunt.judge(one.result) is Side.BAD)
+        return list({one.symptom: one for one in (self.failure, *found) if one}.values())[:_MOST_FAILURES_READ]
+
     def _release_weights(self, name: str, versions: list[str]) -> list[float]:
-        suspects: tuple[str, ...] = ()
-        if (clues := clues_in(self.failure)) and len(versions) > 3 and all(map(is_exact, versions)):
-            indexes, now = self.question.recipe.indexes, self.question.now
-            task = EvidenceTask(indexes=indexes, package=name, now=now, versions=tuple(versions), clues=clues)
-            suspects = self.notebook.ask(task).suspects
-        odds = release_odds(name, versions[1:], self.failure, suspects, self.question.precedents)
+        failures = self._failures_seen()
+        suspects: list[tuple[Clue, str]] = []
+        for clues in dict.fromkeys(map(clues_in, failures)):
+            if clues and len(versions) > 3 and all(map(is_exact, versions)):
+                indexes, now = self.question.recipe.indexes, self.question.now
+                task = EvidenceTask(indexes=indexes, package=name, now=now, versions=tuple(versions), clues=clues)
+                suspects += self.notebook.ask(task).suspects
+        odds = release_odds(name, versions[1:], failures, suspects, self.question.precedents)
         return with_odds(len(versions) - 1, odds)
 
     def _narrow(self, pair: Pair, suspect: str | None) -> tuple[str, Pair]:

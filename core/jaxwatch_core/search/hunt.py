@@ -49,7 +49,13 @@ class Hunt:
     placed: dict[tuple[str, str], tuple[Side, Point]] = field(default_factory=dict)
 
     def judged_by(self, judge: Judge) -> "Hunt":
-        return replace(self, judge=judge, placed={})
+        """The same test under another definition of bad. What was placed stays, where that still agrees."""
+        hunt = replace(self, judge=judge, placed={})
+        for key, (side, point) in self.placed.items():
+            tally = hunt.tally(point)
+            if (tally.passes > tally.fails) == (side is Side.GOOD):
+                hunt.placed[key] = (side, point)
+        return hunt
 
     def trials(self, point: Point) -> list[Trial]:
         """A run narrower than the selection does not count: the test may fail only after others."""

@@ -170,11 +170,14 @@ def decide(line: Line, width: int = 1) -> Boundary | NoBoundary | list[int]:
     fails, information = belief.forecast()
     cost = np.array([1 if line.tallies[at].runs else _NEW_ENVIRONMENT_COST for at in testable.tolist()])
     best = int((information * chance[testable] / cost).argmax())
+    if best == likeliest + 1 and not any(line.tallies[at].runs for at in testable[likeliest : best + 1].tolist()):
+        # Either side tells about as much. With the good side first, the bad one can be tried in the same company.
+        best -= int(information[likeliest] > 0.8 * information[best])
     position = int(testable[best])
     if width > 1 and max(fails[best], 1 - fails[best]) >= _NEARLY_CERTAIN:
         # Its outcome is predictable, so the run after it is known too, and can go alongside.
         following = decide(line.after(position, failed=fails[best] > 0.5), width - 1)
         if isinstance(following, list):
-            sure = [at for at in following if line.tallies[at].runs or belief.gaps[likeliest] > 0.5]
+            sure = [at for at in following if line.tallies[at].runs or belief.gaps[likeliest] > _NEARLY_CERTAIN]
             return [position, *sure]
     return [position]

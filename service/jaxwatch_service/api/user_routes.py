@@ -10,6 +10,7 @@ from fastapi.responses import PlainTextResponse
 from sqlalchemy import select
 from sqlalchemy.orm import Session
 
+from jaxwatch_core.fleet_views import WorkerView
 from jaxwatch_core.results import Status
 from jaxwatch_core.views import (
     HistoryEntry,
@@ -22,9 +23,8 @@ from jaxwatch_core.views import (
     RunView,
     SearchRequest,
     SearchView,
-    WorkerView,
 )
-from jaxwatch_service import history, reports, runs
+from jaxwatch_service import fleet_reports, history, reports, runs
 from jaxwatch_service.api import access
 from jaxwatch_service.api.access import TheService
 from jaxwatch_service.api.waiting import until
@@ -165,4 +165,4 @@ def get_a_history(
 
 @reads.get("/workers")
 def list_workers(session: Reading) -> list[WorkerView]:
-    return reports.worker_views(session)
+    return fleet_reports.worker_views(session)
