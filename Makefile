@@ -17,8 +17,8 @@ lint: $(READY)
 	$(BIN)/lint-imports
 
 format: $(READY)
+	-$(BIN)/ruff check -q --fix-only .
 	$(BIN)/ruff format .
-	$(BIN)/ruff check --fix .
 
 lock:
 	$(BIN)/uv pip compile -q pyproject.toml --all-extras --group dev --universal --python-version 3.11 \

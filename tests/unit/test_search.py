@@ -1,0 +1,78 @@
+"""The pure search, against made-up histories."""
+
+import pytest
+
+from benchmarks.simulate import FAIL, PASS, SCENARIOS, Scenario, World, trial
+from jaxwatch_core.results import Status
+from jaxwatch_core.tasks import Result, SuiteTask
+
+
+def blamed(findings):
+    return [(culprit.last_good, culprit.first_bad) for culprit in findings.culprits]
+
+
+@pytest.mark.parametrize("width", [1, 4])
+@pytest.mark.parametrize("hint", [None, "wrong"])
+def test_every_position_is_found(width, hint):
+    for first_bad in range(2, 10):
+        findings = World(Scenario("", versions=9, hint=hint), 0, first_bad).investigate(width)
+        assert blamed(findings) == [(str(first_bad - 1), str(first_bad))]
+
+
+@pytest.mark.parametrize("scenario", SCENARIOS[:-1], ids=lambda scenario: scenario.name)
+def test_a_few_trials_of_each_scenario(scenario):
+    assert [trial(scenario, seed)["right"] for seed in range(5)] == [1] * 5
+
+
+def test_idle_workers_get_probes_side_by_side():
+    def rounds(width):
+        world, count = World(Scenario("", versions=200), 0), []
+        assert blamed(world.investigate(width, count.append)) == [(str(world.first_bad - 1), str(world.first_bad))]
+        return len(count)
+
+    assert rounds(4) < rounds(1)
+
+
+class Scripted(World):
+    def __init__(self, results):
+        super().__init__(Scenario("", versions=len(results)), 0)
+        self.results = results
+
+    def run(self, lock):
+        return self.results[int(lock.releases[self.guilty]) - 1]
+
+
+OTHER = FAIL.but(report=FAIL.report.but(failures=(FAIL.report.failures[0].but(kind="OSError", message="other"),)))
+UNTESTABLE = Result(status=Status.UNINSTALLABLE, reason="no wheel")
+
+
+def test_a_long_untestable_stretch_is_a_range_and_is_not_walked():
+    findings = Scripted([PASS] * 5 + [UNTESTABLE] * 50 + [FAIL] * 5).investigate()
+    assert (blamed(findings), len(findings.culprits[0].range)) == ([("5", "56")], 50)
+    assert findings.environments < 25
+
+
+def test_a_failure_that_only_changes_is_one_culprit():
+    (culprit,) = Scripted([PASS] * 3 + [OTHER] * 4 + [FAIL] * 3).investigate().culprits
+    assert (culprit.first_bad, culprit.error) == ("4", "OSError: other")
+    assert culprit.notes[0].startswith("From lib00 8 it fails differently: AttributeError")
+
+
+def test_an_earlier_breakage_that_was_fixed_does_not_hide_the_real_one():
+    first, second = Scripted([PASS] * 2 + [OTHER] * 7 + [PASS] * 3 + [FAIL] * 2).investigate().culprits
+    assert (first.first_bad, first.fixed_in, second.first_bad, second.fixed_in) == ("3", "10", "13", None)
+
+
+def test_a_fault_of_ours_is_never_evidence():
+    findings = Scripted([PASS] * 2 + [Result(status=Status.ERROR, reason="disk full")] * 4 + [FAIL] * 2).investigate()
+    assert (findings.verdict, findings.culprits, findings.worth_repeating) == ("inconclusive", (), True)
+
+
+def test_a_cause_outside_the_lock_names_no_release():
+    class Outage(Scripted):
+        def perform(self, task):
+            return FAIL if isinstance(task, SuiteTask) else super().perform(task)
+
+    findings = Outage([PASS] + [FAIL] * 7).investigate()
+    assert findings.culprits == ()
+    assert "now fails on the good end too" in findings.notes[0]
