@@ -1,9 +1,11 @@
 """A project's source: fixed as one revision for a run, and laid out afresh for each attempt."""
 
+import os
 import shutil
 import tarfile
 import tempfile
 import zipfile
+from contextlib import suppress
 from pathlib import Path
 
 from packaging.requirements import Requirement
@@ -113,6 +115,22 @@ def _extract(archive: Path, filename: str, target: Path) -> None:
                 zipped.extractall(target)
         else:
             with tarfile.open(archive) as tarred:
-                tarred.extractall(target, filter="data")
+                # Member by member, as plain files: the Python of Debian 12 has no extraction filters.
+                for member in tarred:
+                    path = target / member.name
+                    if path.resolve().is_relative_to(target) and member.isdir():
+                        path.mkdir(parents=True, exist_ok=True)
+                    elif path.resolve().is_relative_to(target):
+                        _extract_file(tarred, member, path)
     except (tarfile.TarError, zipfile.BadZipFile) as error:
         raise JaxwatchError(f"{filename} cannot be unpacked: {error}") from None
+
+
+def _extract_file(tarred: tarfile.TarFile, member: tarfile.TarInfo, path: Path) -> None:
+    with suppress(KeyError):  # a link that leaves the archive
+        if content := tarred.extractfile(member):
+            path.parent.mkdir(parents=True, exist_ok=True)
+            with path.open("wb") as file:
+                shutil.copyfileobj(content, file)
+            path.chmod(0o755 if member.mode & 0o100 else 0o644)
+            os.utime(path, (member.mtime, member.mtime))

@@ -1,15 +1,16 @@
-"""Connections, transactions, migrations and the clock."""
+"""Connections, transactions, migrations and the clock, for SQLite and PostgreSQL."""
 
 import sqlite3
 from collections.abc import Iterator
-from contextlib import closing, contextmanager
+from contextlib import closing, contextmanager, nullcontext
 from datetime import UTC, datetime
 from importlib.resources import files
 from pathlib import Path
 from typing import Any
 
 import filelock
-from sqlalchemy import Connection, Double, create_engine, event, inspect, select, text
+from sqlalchemy import URL, Connection, Double, Insert, create_engine, event, func, inspect, make_url, select, text
+from sqlalchemy.dialects import sqlite
 from sqlalchemy.exc import ArgumentError, DBAPIError
 from sqlalchemy.ext.compiler import compiles
 from sqlalchemy.orm import Session
@@ -33,6 +34,11 @@ def _sqlite_now(*_: Any, **__: Any) -> str:
     return "(julianday('now') - 2440587.5) * 86400.0"
 
 
+@compiles(_Now, "postgresql")
+def _postgresql_now(*_: Any, **__: Any) -> str:
+    return "extract(epoch FROM clock_timestamp())"
+
+
 def now(session: Session) -> float:
     """The database's time, so that no worker's or replica's clock matters."""
     return float(session.execute(select(_Now())).scalar_one())
@@ -42,17 +48,52 @@ def moment(seconds: float) -> datetime:
     return datetime.fromtimestamp(seconds, UTC)
 
 
+def _is_sqlite(session: Session) -> bool:
+    return session.get_bind().dialect.name == "sqlite"
+
+
+def insert_if_absent(session: Session, table: Any) -> Insert:
+    """For rows that two replicas may add at the same moment."""
+    if _is_sqlite(session):
+        return sqlite.insert(table).on_conflict_do_nothing()
+    from sqlalchemy.dialects import postgresql  # slow to import
+
+    return postgresql.insert(table).on_conflict_do_nothing()
+
+
+def serialize(session: Session, name: str) -> None:
+    """Until it ends, no other transaction gets past this name. SQLite has one writer anyway."""
+    if not _is_sqlite(session):
+        session.execute(select(func.pg_advisory_xact_lock(func.hashtext(name))))
+
+
+def _parse(text: str) -> URL:
+    try:
+        url = make_url(text)
+    except (ArgumentError, ValueError):
+        url = None
+    if url and url.get_backend_name() in ("postgres", "postgresql"):
+        return url.set(drivername="postgresql+psycopg")
+    if url and url.drivername == "sqlite" and url.database and url.database != ":memory:":
+        return url
+    raise UsageError(f"JAXWATCH_DATABASE_URL is '{redact(text)}'. Write sqlite:///PATH or postgresql://USER@HOST/NAME.")
+
+
 class Database:
     def __init__(self, url: str) -> None:
-        try:
-            if not url.startswith("sqlite:///") or url.endswith(("///", ":memory:")):
-                raise ArgumentError("expected sqlite:///PATH")
-            self.engine = create_engine(url, connect_args={"timeout": _BUSY_SECONDS}, pool_size=10, max_overflow=-1)
-        except ArgumentError as error:
-            raise UsageError(f"JAXWATCH_DATABASE_URL is '{redact(url)}': {error}.") from None
-        self.file = Path(self.engine.url.database or "")
-        event.listen(self.engine, "connect", _configure_sqlite)
-        event.listen(self.engine, "begin", _begin_sqlite)
+        self.url = _parse(url)
+        self.is_sqlite = self.url.drivername == "sqlite"
+        if self.is_sqlite:
+            self.engine = create_engine(
+                self.url, connect_args={"timeout": _BUSY_SECONDS}, pool_size=10, max_overflow=-1
+            )
+            event.listen(self.engine, "connect", _configure_sqlite)
+            event.listen(self.engine, "begin", _begin_sqlite)
+        else:
+            try:
+                self.engine = create_engine(self.url, pool_size=15, max_overflow=30, pool_pre_ping=True)
+            except ImportError:
+                raise UsageError("PostgreSQL needs a driver: install jaxwatch with its `postgres` extra.") from None
         self._writer = self.engine.execution_options(writes=True)
 
     @contextmanager
@@ -66,34 +107,38 @@ class Database:
             yield session
 
     def migrate(self) -> None:
+        file = Path(self.url.database or "")
         try:
-            self.file.parent.mkdir(parents=True, exist_ok=True)
-            with filelock.FileLock(f"{self.file}.lock"):
+            if self.is_sqlite:
+                file.parent.mkdir(parents=True, exist_ok=True)
+            with filelock.FileLock(f"{file}.lock") if self.is_sqlite else nullcontext():
                 with self.engine.connect() as connection:
                     found = _schema_of(connection)
+                if found and found > SCHEMA:
+                    raise UsageError(
+                        f"The database was written by a newer jaxwatch (schema {found}). Upgrade jaxwatch."
+                    )
+                if found and found != SCHEMA and self.is_sqlite:
+                    with (
+                        closing(sqlite3.connect(file)) as source,
+                        closing(sqlite3.connect(f"{file}.{found}.bak")) as backup,
+                    ):
+                        source.backup(backup)
                 if found != SCHEMA:
-                    self._upgrade(found)
+                    self._upgrade()
         except (DBAPIError, sqlite3.Error, OSError) as error:
-            raise JaxwatchError(f"Cannot open the database {self.file}: {getattr(error, 'orig', error)}") from None
+            raise JaxwatchError(f"Cannot open the database {self.url}: {getattr(error, 'orig', error)}") from None
 
-    def _upgrade(self, found: str | None) -> None:
+    def _upgrade(self) -> None:
         from alembic import command
         from alembic.config import Config
 
-        if found and found > SCHEMA:
-            raise UsageError(f"{self.file} was written by a newer jaxwatch (schema {found}). Upgrade jaxwatch.")
-        if found:
-            with (
-                closing(sqlite3.connect(self.file)) as source,
-                closing(sqlite3.connect(f"{self.file}.{found}.bak")) as backup,
-            ):
-                source.backup(backup)
         config = Config()
-        config.set_main_option(
-            "script_location", str(files("jaxwatch_migrations") / "env.py").removesuffix("/env.py").replace("%", "%%")
-        )
-        with self._writer.begin() as connection:
-            config.attributes["connection"] = connection
+        scripts = Path(str(files("jaxwatch_migrations") / "env.py")).parent
+        config.set_main_option("script_location", str(scripts).replace("%", "%%"))
+        with self.writing() as session:
+            serialize(session, "migrations")
+            config.attributes["connection"] = session.connection()
             command.upgrade(config, "head")
 
     def close(self) -> None:
