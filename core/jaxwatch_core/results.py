@@ -152,6 +152,7 @@ class Report(Model):
 
     outcomes: dict[str, Outcome] = {}
     failures: tuple[Failure, ...] = ()
+    durations: dict[str, float] = {}  # seconds, with set-up and tear-down, for the tests that were timed
     seconds: float = 0
     wrong_environment: bool = False  # the tests did not run on the lock, so they say nothing about it
 

@@ -68,6 +68,7 @@ def merge_shards(shards: Sequence[Result]) -> Result:
         failures=tuple(one for shard in telling for one in shard.report.failures)
         if telling
         else (no_passes(outcomes),),
+        durations={test: seconds for shard in shards for test, seconds in shard.report.durations.items()},
         seconds=sum(shard.report.seconds for shard in shards),
         wrong_environment=any(shard.report.wrong_environment for shard in shards),
     )

@@ -1,5 +1,6 @@
 """Reads the events that the pytest plugin streamed into tests, failures and loose ends."""
 
+import math
 import re
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
@@ -35,10 +36,16 @@ class Observed:
     sessions: int = 0
     outcomes: list[tuple[str, Outcome]] = field(default_factory=list)
     failures: list[Failure] = field(default_factory=list)
+    durations: dict[str, float] = field(default_factory=dict)
     deaths: list[Death] = field(default_factory=list)
     never_ran: list[str] = field(default_factory=list)
     complaints: list[str] = field(default_factory=list)  # why a pytest that failed no test was not content
     mismatches: list[str] = field(default_factory=list)  # how the environment differed from the lock
+
+    def time(self, test: str, seconds: float) -> None:
+        """A test that ran twice keeps its longer time."""
+        if math.isfinite(seconds):
+            self.durations[test] = max(round(seconds, 4), self.durations.get(test, 0))
 
 
 def native_message(stderr: str) -> str:
@@ -78,6 +85,8 @@ def _observe_session(processes: list[Stream], locate: Locator, observed: Observe
                 case {"event": "result", "test": test, "outcome": outcome}:
                     finished.add(test)
                     observed.outcomes.append((test, Outcome(outcome)))
+                    if "seconds" in event:
+                        observed.time(test, event["seconds"])
                     busy_with = SUITE
                 case {"event": "failure", "test": test, "excused": excused}:
                     failed |= not excused

@@ -83,6 +83,7 @@ def judge(observed: Observed, ending: Ending, *, needs_tests: bool, known_exit: 
     report = Report(
         outcomes=outcomes,
         failures=(*added, *observed.failures),
+        durations=observed.durations,
         seconds=ending.seconds,
         wrong_environment=bool(observed.mismatches),
     )

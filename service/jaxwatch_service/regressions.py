@@ -1,6 +1,6 @@
 """Opens and closes regressions when a run's cells are in, and starts their searches."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 from sqlalchemy import select
 from sqlalchemy.orm import Session
@@ -31,7 +31,9 @@ def finished(session: Session, row: CellRow) -> Finished:
     return loaded[row.id]
 
 
-def past_of(session: Session, run: RunRow, cell: Cell) -> list[Finished]:
+def past_of(
+    session: Session, run: RunRow, cell: Cell, load: Callable[[Session, CellRow], Finished] = finished
+) -> list[Finished]:
     """Recent results of the cell and of its row, and its last green one however old. Newest first."""
     earlier = (
         select(CellRow)
@@ -45,7 +47,7 @@ def past_of(session: Session, run: RunRow, cell: Cell) -> list[Finished]:
     rows = {
         row for query in (*recent, own.where(ResultRow.status.in_(_GREEN)).limit(1)) for row in session.scalars(query)
     }
-    return [finished(session, row) for row in sorted(rows, key=lambda row: -row.id)]
+    return [load(session, row) for row in sorted(rows, key=lambda row: -row.id)]
 
 
 def culprits_of(regression: RegressionRow, search: SearchRow | None) -> list[Culprit]:

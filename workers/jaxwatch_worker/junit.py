@@ -1,6 +1,7 @@
 """JUnit XML from runners other than pytest."""
 
 from collections.abc import Sequence
+from contextlib import suppress
 from pathlib import Path
 from xml.etree.ElementTree import ParseError
 
@@ -46,6 +47,8 @@ def _read_suite(suite: TestSuite, known: Sequence[str], observed: Observed) -> N
 
 def _read_case(case: TestCase, suite: TestSuite, known: Sequence[str], observed: Observed) -> Failure | None:
     test = plain(f"{case.classname or suite.name or ''}::{case.name or ''}")
+    with suppress(ValueError):  # a time such as "1,5" is no reason to distrust the outcome
+        observed.time(test, float(case._elem.get("time", "")))
     problem = next((one for one in case.result if isinstance(one, JUnitFailure | Error)), None)
     if problem is None:
         # GoogleTest marks disabled tests only by an attribute.

@@ -79,6 +79,9 @@ def _fit_to_keep(result: Result, job: Job) -> Result:
         return [clean(item) for item in value] if isinstance(value, tuple) else value
 
     report = result.report
-    outcomes = worst((clean(test), outcome) for test, outcome in report.outcomes.items())
+    names = {test: clean(test) for test in report.outcomes}
+    outcomes = worst((names[test], outcome) for test, outcome in report.outcomes.items())
+    durations = {names[test]: seconds for test, seconds in report.durations.items() if test in names}
     failures = tuple(Failure(**clean(failure.model_dump())) for failure in report.failures)
-    return result.but(reason=clean(result.reason), report=report.but(outcomes=outcomes, failures=failures))
+    report = report.but(outcomes=outcomes, durations=durations, failures=failures)
+    return result.but(reason=clean(result.reason), report=report)

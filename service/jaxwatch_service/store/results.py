@@ -1,8 +1,8 @@
-"""Stores results compactly: locks and test ids once each, and a byte of outcome per test."""
+"""Stores results compactly: locks and test ids once each, and a byte each of outcome and duration per test."""
 
 import hashlib
 import zlib
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from typing import TypeVar
 
 from sqlalchemy import insert, select
@@ -12,6 +12,7 @@ from jaxwatch_core.base import digest
 from jaxwatch_core.lock import Lock
 from jaxwatch_core.results import Counts, Failure, Outcome
 from jaxwatch_core.tasks import Result
+from jaxwatch_service.store.durations import load_durations, save_durations
 from jaxwatch_service.store.tables import FailureRow, LockRow, ResultRow, RosterRow, TestRow
 
 T = TypeVar("T")
@@ -32,22 +33,33 @@ def _lock_id(session: Session, lock: Lock) -> int:
     return found or session.execute(insert(LockRow).values(digest=key, lock=lock).returning(LockRow.id)).scalar_one()
 
 
+def _test_digest(name: str) -> str:
+    return hashlib.sha256(name.encode()).hexdigest()[:24]
+
+
+def known_test_ids(session: Session, project: str, names: Iterable[str]) -> dict[str, int]:
+    by_digest = {_test_digest(name): name for name in names}
+    query = select(TestRow.digest, TestRow.id).where(TestRow.project == project)
+    return {
+        by_digest[key]: id
+        for batch in _batches(list(by_digest))
+        for key, id in session.execute(query.where(TestRow.digest.in_(batch)))
+    }
+
+
+def test_names(session: Session, ids: Sequence[int]) -> dict[int, str]:
+    query = select(TestRow.id, TestRow.name)
+    return {id: name for batch in _batches(ids) for id, name in session.execute(query.where(TestRow.id.in_(batch)))}
+
+
 def _test_ids(session: Session, project: str, names: Sequence[str]) -> list[int]:
-    by_digest = {hashlib.sha256(name.encode()).hexdigest()[:24]: name for name in names}
-
-    def known(digests: Sequence[str]) -> dict[str, int]:
-        query = select(TestRow.digest, TestRow.id).where(TestRow.project == project)
-        return {
-            key: id
-            for batch in _batches(digests)
-            for key, id in session.execute(query.where(TestRow.digest.in_(batch)))
-        }
-
-    ids = known(list(by_digest))
-    if new := [key for key in by_digest if key not in ids]:
-        session.execute(insert(TestRow), [{"project": project, "digest": key, "name": by_digest[key]} for key in new])
-        ids |= known(new)
-    return [ids[key] for key in by_digest]
+    ids = known_test_ids(session, project, names)
+    if new := [name for name in names if name not in ids]:
+        session.execute(
+            insert(TestRow), [{"project": project, "digest": _test_digest(one), "name": one} for one in new]
+        )
+        ids |= known_test_ids(session, project, new)
+    return [ids[name] for name in names]
 
 
 def _roster_id(session: Session, project: str, names: Sequence[str]) -> int:
@@ -63,7 +75,7 @@ def save_result(session: Session, project: str, result: Result) -> ResultRow:
     names = sorted(report.outcomes)
     row = ResultRow(
         status=result.status,
-        outline=result.but(lock=None, report=report.but(outcomes={}, failures=())),
+        outline=result.but(lock=None, report=report.but(outcomes={}, durations={}, failures=())),
         counts=Counts.of(report.outcomes),
         lock_id=_lock_id(session, result.lock) if result.lock else None,
         roster_id=_roster_id(session, project, names) if names else None,
@@ -71,6 +83,7 @@ def save_result(session: Session, project: str, result: Result) -> ResultRow:
     )
     session.add(row)
     session.flush()
+    save_durations(session, row.id, names, report.durations)
     if report.failures:
         kept = (one if at < _MOST_DETAILED_FAILURES else one.but(detail="") for at, one in enumerate(report.failures))
         session.execute(
@@ -83,10 +96,7 @@ def roster_names(session: Session, roster_id: int) -> list[str]:
     rosters: dict[int, list[str]] = session.info.setdefault("rosters", {})
     if roster_id not in rosters:
         ids = session.get_one(RosterRow, roster_id).test_ids
-        query = select(TestRow.id, TestRow.name)
-        names = {
-            id: name for batch in _batches(ids) for id, name in session.execute(query.where(TestRow.id.in_(batch)))
-        }
+        names = test_names(session, ids)
         rosters[roster_id] = [names[id] for id in ids]
     return rosters[roster_id]
 
@@ -110,5 +120,6 @@ def load_lock(session: Session, row: ResultRow) -> Lock | None:
 def load_result(session: Session, row: ResultRow) -> Result:
     names = roster_names(session, row.roster_id) if row.roster_id else []
     outcomes = {name: OUTCOME_CODES[code] for name, code in zip(names, outcome_codes(row), strict=True)}
-    report = row.outline.report.but(outcomes=outcomes, failures=load_failures(session, row))
+    durations = load_durations(session, row.id, names)
+    report = row.outline.report.but(outcomes=outcomes, durations=durations, failures=load_failures(session, row))
     return row.outline.but(lock=load_lock(session, row), report=report)

@@ -125,6 +125,7 @@ class Reporter:
         self.configured = self.ended = False
         self.test: str | None = None
         self.outcome = "skipped"
+        self.seconds = 0.0
         self.errors: dict[int, BaseException] = {}
         self.check_environment()
 
@@ -187,11 +188,11 @@ class Reporter:
 
     @pytest.hookimpl(hookwrapper=True, tryfirst=True)
     def pytest_runtest_protocol(self, item: Any) -> Wrapper:
-        self.test, self.outcome = id_of(item), "skipped"
+        self.test, self.outcome, self.seconds = id_of(item), "skipped", 0.0
         self.stream.write("start", test=self.test)
         result = yield
         if not result.excinfo:
-            self.stream.write("result", test=self.test, outcome=self.outcome)
+            self.stream.write("result", test=self.test, outcome=self.outcome, seconds=self.seconds)
         self.test = None
         self.errors.clear()
 
@@ -213,6 +214,8 @@ class Reporter:
     def pytest_runtest_logreport(self, report: Any) -> None:
         if self.test is None:
             return  # xdist's controller, repeating what a worker has written
+        if not hasattr(report, "context"):  # a subtest's time is part of its test's
+            self.seconds += report.duration
         if report.failed or report.outcome == "rerun":
             error = self.errors.pop(id(report.longrepr), None)
             self.fail(self.test, error, report.longreprtext, report.duration, excused=not report.failed)

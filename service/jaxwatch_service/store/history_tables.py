@@ -1,0 +1,22 @@
+"""What the store keeps so that history can be read at a cost that does not grow with it."""
+
+from sqlalchemy import ForeignKey, Index
+from sqlalchemy.orm import Mapped, mapped_column
+
+from jaxwatch_service.store.tables import JobRow, RegressionRow, RunRow, SightingRow, Table
+
+
+class DurationsRow(Table):
+    __tablename__ = "durations"
+
+    result_id: Mapped[int] = mapped_column(ForeignKey("results.id"), unique=True)
+    steps: Mapped[bytes]  # one byte for each test of the roster; uncompressed, so that SQL can pick one out
+
+
+Index(None, RunRow.project, RunRow.ref, RunRow.id)
+Index(None, RunRow.project, RunRow.ref, RunRow.trigger, RunRow.id)
+Index(None, RunRow.state, RunRow.id)
+Index(None, JobRow.state, JobRow.id)
+Index(None, RegressionRow.state, RegressionRow.id)
+Index(None, RegressionRow.search_id)
+Index(None, SightingRow.regression_id, SightingRow.run_id)
