@@ -32,6 +32,7 @@ def upgrade() -> None:
         sa.Column("project", sa.Text(), nullable=False),
         sa.Column("trigger", sa.Text(), nullable=False),
         sa.Column("ref", sa.Text(), nullable=False),
+        sa.Column("series", sa.Text(), nullable=True),
         sa.Column("owner", sa.Text(), nullable=False),
         sa.Column("state", sa.Text(), nullable=False),
         sa.Column("request", sa.LargeBinary(), nullable=False),
@@ -143,8 +144,12 @@ def upgrade() -> None:
         sa.Column("task", sa.LargeBinary(), nullable=False),
         sa.Column("context", sa.Text(), nullable=True),
         sa.Column("owner", sa.Text(), nullable=False),
+        sa.Column("project", sa.Text(), nullable=False),
         sa.Column("demand", sa.Text(), nullable=False),
         sa.Column("priority", ID, nullable=False),
+        sa.Column("lane", sa.Text(), nullable=False),
+        sa.Column("environment", sa.Text(), nullable=True),
+        sa.Column("passed_over", ID, nullable=False),
         sa.Column("state", sa.Text(), nullable=False),
         sa.Column("queued", sa.Double(), nullable=False),
         sa.Column("result_id", ID, nullable=True),
@@ -157,13 +162,9 @@ def upgrade() -> None:
     )
     op.create_index(op.f("ix_jobs_cell_id"), "jobs", ["cell_id"], unique=False)
     op.create_index(op.f("ix_jobs_context"), "jobs", ["context"], unique=False)
+    op.create_index(op.f("ix_jobs_environment"), "jobs", ["environment"], unique=False)
     op.create_index(op.f("ix_jobs_run_id_state"), "jobs", ["run_id", "state"], unique=False)
-    op.create_index(
-        op.f("ix_jobs_state_owner_demand_priority_id"),
-        "jobs",
-        ["state", "owner", "demand", "priority", "id"],
-        unique=False,
-    )
+    op.create_index(op.f("ix_jobs_state_owner_lane_id"), "jobs", ["state", "owner", "lane", "id"], unique=False)
     op.create_table(
         "regressions",
         sa.Column("id", ID, nullable=False),
@@ -196,6 +197,7 @@ def upgrade() -> None:
         sa.Column("only", sa.LargeBinary(), nullable=False),
         sa.Column("state", sa.Text(), nullable=False),
         sa.Column("phase", sa.Text(), nullable=False),
+        sa.Column("devices", sa.Text(), nullable=False),
         sa.Column("started", sa.Double(), nullable=False),
         sa.Column("expires", sa.Double(), nullable=False),
         sa.Column("finished", sa.Double(), nullable=True),
@@ -210,6 +212,7 @@ def upgrade() -> None:
     op.create_index(op.f("ix_attempts_job_id"), "attempts", ["job_id"], unique=False)
     op.create_index(op.f("ix_attempts_reuse_key"), "attempts", ["reuse_key"], unique=False)
     op.create_index(op.f("ix_attempts_state"), "attempts", ["state"], unique=False)
+    op.create_index(op.f("ix_attempts_worker_id"), "attempts", ["worker_id"], unique=False)
     op.create_table(
         "sightings",
         sa.Column("id", ID, nullable=False),
@@ -222,3 +225,22 @@ def upgrade() -> None:
         sa.PrimaryKeyConstraint("id", name=op.f("pk_sightings")),
         sa.UniqueConstraint("run_id", "regression_id", name=op.f("uq_sightings_run_id_regression_id")),
     )
+    op.create_table(
+        "launches",
+        sa.Column("id", ID, nullable=False),
+        sa.Column("job_id", ID, nullable=False),
+        sa.Column("launcher", sa.Text(), nullable=False),
+        sa.Column("name", sa.Text(), nullable=False),
+        sa.Column("token_hash", sa.Text(), nullable=False),
+        sa.Column("state", sa.Text(), nullable=False),
+        sa.Column("detail", sa.Text(), nullable=True),
+        sa.Column("created", sa.Double(), nullable=False),
+        sa.Column("attempt_id", ID, nullable=True),
+        sa.ForeignKeyConstraint(["attempt_id"], ["attempts.id"], name=op.f("fk_launches_attempt_id")),
+        sa.ForeignKeyConstraint(["job_id"], ["jobs.id"], name=op.f("fk_launches_job_id")),
+        sa.PrimaryKeyConstraint("id", name=op.f("pk_launches")),
+        sa.UniqueConstraint("name", name=op.f("uq_launches_name")),
+        sa.UniqueConstraint("token_hash", name=op.f("uq_launches_token_hash")),
+    )
+    op.create_index(op.f("ix_launches_job_id"), "launches", ["job_id"], unique=False)
+    op.create_index(op.f("ix_launches_state"), "launches", ["state"], unique=False)

@@ -47,7 +47,7 @@ def policy_from(settings: Settings) -> Policy:
 def local_worker(connection: Connection, settings: Settings, slots: int | None) -> Iterator[None]:
     from jaxwatch_worker.agent import Agent, usable_cores  # reading history needs no worker
 
-    agent = Agent(connection, settings.cache_folder, slots or usable_cores())
+    agent = Agent(connection, settings.machine(), slots or usable_cores())
     threading.Thread(target=agent.work, daemon=True).start()
     try:
         yield

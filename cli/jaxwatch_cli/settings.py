@@ -1,15 +1,18 @@
 """The JAXWATCH_ variables."""
 
 from pathlib import Path
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated, Any, Literal
 
 import platformdirs
-from pydantic import BeforeValidator, Field, ValidationError
+from pydantic import BeforeValidator, ByteSize, Field, ValidationError
 from pydantic_settings import BaseSettings, SettingsConfigDict
 
 from jaxwatch_cli.matrix_file import located
 from jaxwatch_core.base import UsageError
 from jaxwatch_core.search.question import Depth
+
+if TYPE_CHECKING:
+    from jaxwatch_worker.machine import Machine
 
 
 class Settings(BaseSettings):
@@ -25,10 +28,26 @@ class Settings(BaseSettings):
     reuse_days: float = Field(7, ge=0)
     allowed_hosts: str = ""
     public: bool = False
+    executor: Literal["process", "docker"] = "process"
+    image: str | None = None
+    container_network: str | None = None
+    container_memory: ByteSize | None = None
+    container_processes: int | None = Field(None, ge=1)
+    container_shared_memory: ByteSize | None = None
+    device_root: Path = Path("/")
 
-    @property
-    def cache_folder(self) -> Path:
-        return self.cache.expanduser().resolve()
+    def machine(self) -> "Machine":
+        from jaxwatch_worker.hardware import Hardware
+        from jaxwatch_worker.machine import ContainerPolicy, Machine
+
+        names = ("network", "memory", "processes", "shared_memory")
+        given: dict[str, Any] = {name: getattr(self, f"container_{name}") for name in names} | {"image": self.image}
+        policy = ContainerPolicy(
+            self.executor == "docker",
+            device_root=self.device_root,
+            **{name: value for name, value in given.items() if value},
+        )
+        return Machine(self.cache.expanduser().resolve(), Hardware(self.device_root), policy)
 
     def home_for(self, file: Path | None) -> Path:
         return (self.home.expanduser() if self.home else located(file).parent / ".jaxwatch").resolve()

@@ -26,6 +26,7 @@ class Query:
     cutoff: datetime | None = None
     exempt: Sequence[str] = ()  # from the cutoff
     binary_only: Sequence[str] = ()
+    find_links: Sequence[str] = ()
 
     def constrained(self, *constraints: str) -> "Query":
         return replace(self, constraints=[*self.constraints, *constraints])

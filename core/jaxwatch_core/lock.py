@@ -13,6 +13,7 @@ class Locked(Model):
     url: str | None = None
     commit: str | None = None  # built from this commit of the package's repository
     overlaid: bool = False  # the commit's files stand in for those of the release `version`
+    provided: bool = False  # by the image
     required_by: tuple[str, ...] = ()
 
     @property
@@ -23,7 +24,7 @@ class Locked(Model):
 
     @property
     def is_release(self) -> bool:
-        return not (self.url or self.commit)
+        return not (self.url or self.commit or self.provided)
 
 
 class Change(Model):
@@ -40,6 +41,7 @@ class Change(Model):
 class Lock(Model):
     packages: tuple[Locked, ...]
     date: datetime
+    find_links: tuple[str, ...] = ()  # pages, beyond the matrix's own, that an accelerator's packages come from
     pinned: tuple[str, ...] = ()  # the packages that the cell names
     notes: tuple[str, ...] = ()  # bounds that a pin beat, releases held back, and deviations from the date
 

@@ -21,6 +21,8 @@ class Revision(Model):
     commit: str | None = None
     dirty: bool = False
     version: str | None = None  # of an sdist
+    trusted: bool = True  # False for a commit that is on none of the repository's own branches and tags
+    fetched_as: str | None = None  # the ref of such a commit
     from_git: bool = False  # checked out from `commit`, not copied from a snapshot
 
     def __str__(self) -> str:
@@ -61,7 +63,10 @@ class Recipe(Model):
     upstreams: dict[str, Upstream] = {}
     python: str
     accelerator: Accelerator = Accelerator()
+    cuda: int | None = None  # forced
+    any_python: bool = False  # the matrix names none, so an image's own will do
     extras: tuple[str, ...] = ()
+    cpu_extras: tuple[str, ...] = ()
     groups: tuple[str, ...] = ()
     requirements: tuple[str, ...] = ()
     constraints: tuple[str, ...] = ()  # unlike the project's own bounds, no pin beats these
@@ -82,6 +87,9 @@ class Recipe(Model):
 
     def upstream(self, name: str) -> Upstream | None:
         return self.upstreams.get(name) or BUILT_IN.get(name)
+
+    def on_cpu(self) -> "Recipe":
+        return self.but(accelerator=Accelerator(), cuda=None, extras=self.cpu_extras)
 
     @property
     def context(self) -> str:

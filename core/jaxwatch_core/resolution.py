@@ -1,15 +1,17 @@
 """From package choices to a lock. The resolver and the index are passed in."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
 
 from jaxwatch_core.choices import DECLARED, FLOOR, GIT, LATEST, NIGHTLY, is_exact
 from jaxwatch_core.dating import DatedResolver, Query, Solution, Solver, date_for
+from jaxwatch_core.devices import JaxExtra
 from jaxwatch_core.lock import Lock, Locked
 from jaxwatch_core.recipe import Wanted
 from jaxwatch_core.releases import Listing, Release, installable, obstacle, offered, parse_version
 from jaxwatch_core.requirements import Needs, Uninstallable
+from jaxwatch_core.upstreams import unit_of
 
 
 @dataclass
@@ -19,10 +21,12 @@ class Resolver:
     prefetch: Callable[[Sequence[str]], None]
     build_commit: Callable[[str, str], tuple[Locked, str]]  # a package and a ref, to its entry and its wheel's URL
     python: str
-    jax_extra: str
+    extra_for: Callable[[str], JaxExtra] | None  # by jax version; None on the CPU
     needs: Needs
     constraints: Sequence[str]
     wanted: Wanted
+    provided: Mapping[str, str] = field(default_factory=dict)  # the image's packages, which stay as they are
+    _extra: JaxExtra = field(default_factory=lambda: JaxExtra(name="cpu"))
     _pins: dict[str, str] = field(default_factory=dict)
     _built: dict[str, tuple[Locked, str]] = field(default_factory=dict)
     _undated: set[str] = field(default_factory=set)  # pins that stand for today, whatever their age
@@ -33,16 +37,44 @@ class Resolver:
         now = self.wanted.now
         dating = {name: version for name, version in self._pins.items() if name not in self._undated}
         date = self.wanted.as_of or (now if "jax" in self._undated else date_for(dating, self.listing, now))
-        if date < now or self.wanted.prefer:
-            dated = DatedResolver(self._solve, self.listing, self.prefetch, self.python, date)
-            solution = dated.resolve(self._query(), self.wanted.hold | self._pins, self.wanted.prefer)
-            self._notes += dated.deviations(solution) if date < now else []
-        else:
-            solution = self._solve(self._query())
+        dated = DatedResolver(self._solve, self.listing, self.prefetch, self.python, date)
+        solution = self._solve_at(dated)
+        if self.extra_for and "jax" in solution and "jax" not in self.provided:
+            solution = self._for_accelerator(dated, solution, self.extra_for)
+        self._notes += dated.deviations(solution) if date < now else []
+        solution |= {name: one.but(provided=True, hashes=()) for name, one in solution.items() if name in self.provided}
         for name, (built, _) in self._built.items():
             solution[name] = built.but(required_by=solution[name].required_by)
         notes = (*self._beaten(solution), *self._notes)
-        return Lock(packages=tuple(solution.values()), date=date, pinned=tuple(self.wanted.choices), notes=notes)
+        return Lock(
+            packages=tuple(solution.values()),
+            date=date,
+            find_links=self._extra.find_links,
+            pinned=tuple(self.wanted.choices),
+            notes=notes,
+        )
+
+    def _solve_at(self, dated: DatedResolver) -> Solution:
+        if dated.date < self.wanted.now or self.wanted.prefer:
+            return dated.resolve(self._query(), {**self.provided, **self.wanted.hold, **self._pins}, self.wanted.prefer)
+        return self._solve(self._query())
+
+    def _for_accelerator(
+        self, dated: DatedResolver, on_cpu: Solution, extra_for: Callable[[str], JaxExtra]
+    ) -> Solution:
+        built = self._built.get("jax")
+        version = built[0].version if built else on_cpu["jax"].version
+        self._extra = extra_for(version)
+        self._pins |= {} if built else {"jax": version}
+        solution = self._solve_at(dated)
+        if not any(
+            unit_of(name) == "jax" and (name not in ("jax", "jaxlib") or "+cuda" in one.version)
+            for name, one in solution.items()
+        ):
+            raise Uninstallable(
+                f"jax[{self._extra.name}]=={version} brings no accelerator runtime, and would use the CPU."
+            )
+        return solution
 
     def _pin_choices(self) -> None:
         choices = self.wanted.choices
@@ -62,7 +94,7 @@ class Resolver:
                 self._pins[name] = self._latest(name)
 
     def _query(self) -> Query:
-        choices, hold = self.wanted.choices, self.wanted.hold
+        choices, hold = self.wanted.choices, {**self.wanted.hold, **self.provided}
         beating = {name for name, choice in choices.items() if choice != DECLARED} | hold.keys()
         requirements, constraints = self.needs.lines_without_bounds_on(beating)
         pinned = [f"{name}=={version}" for name, version in self._pins.items()]
@@ -75,7 +107,8 @@ class Resolver:
         asked = "jax" in self.wanted.choices or any(other.name == "jax" for other in self.needs.named)
         if not asked and "jax" not in (solution := self.solve(query)):
             return solution
-        return self.solve(replace(query, requirements=[*query.requirements, f"jax[{self.jax_extra}]"]))
+        requirements = [*query.requirements, f"jax[{self._extra.name}]"]
+        return self.solve(replace(query, requirements=requirements, find_links=self._extra.find_links))
 
     def _allowed(self, name: str) -> list[Release]:
         as_of = self.wanted.as_of

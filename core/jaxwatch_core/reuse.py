@@ -13,7 +13,7 @@ def reuse_key(task: SuiteTask, lock: Lock, variables: Mapping[str, str], machine
     floating = any(
         package.url and "${PROJECT_ROOT}" not in package.url and not package.hashes for package in lock.packages
     )
-    if floating or task.only.ids is not None:
+    if floating or not task.revision.trusted or task.only.ids is not None:
         return None
     packages = [(one.name, one.version, one.hashes, one.url, one.commit) for one in lock.packages]
     built = {one.name: task.recipe.upstream(one.name) for one in lock.packages if one.commit}

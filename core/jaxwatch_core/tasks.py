@@ -13,8 +13,6 @@ from jaxwatch_core.recipe import Indexes, Recipe, Revision, Source, Wanted
 from jaxwatch_core.releases import Release
 from jaxwatch_core.results import INSTALL, SUITE, Failure, Report, Status, containers, file_of
 
-PROTOCOL = 1
-
 
 class Breadth(IntEnum):
     TESTS = 0
@@ -158,17 +156,6 @@ class Result(Model):
         return self.status.is_green if test == SUITE else self.report.passes(test)
 
 
-class Offer(Model):
-    """A worker's description of itself, sent with each request for work."""
-
-    protocol: int = PROTOCOL
-    id: Annotated[str, Field(min_length=1, max_length=64)]
-    name: Annotated[str, Field(max_length=200)]
-    slots: Annotated[int, Field(ge=1, le=10_000)] = 1
-    labels: tuple[str, ...] = ()
-    wait: Annotated[float, Field(ge=0, le=60)] = 0
-
-
 class Lease(Model):
     attempt: int
     job: int
@@ -179,8 +166,9 @@ class Lease(Model):
 
 
 class Heartbeat(Model):
-    phase: Annotated[str, Field(max_length=200)]
+    phase: Annotated[str, Field(max_length=200, pattern=r"^[^\x00]*$")]
     log: str | None = None
+    devices: tuple[str, ...] = ()  # that the job holds
 
 
 class Completion(Model):

@@ -23,6 +23,7 @@ class Ending:
     output: str = ""
     seconds: float = 0
     timed_out: bool = False
+    memory_limit: int | None = None  # set if something was killed for passing it
 
     @property
     def killed_by(self) -> signal.Signals | None:
@@ -48,7 +49,7 @@ def command_failure(what: str, ending: Ending) -> Failure:
         return Failure(
             test=SUITE, kind="Timeout", message=f"{what} was stopped after {ending.seconds:.0f} s", detail=detail
         )
-    if ending.killed_by:
+    if ending.killed_by or ending.memory_limit:
         return _crash(SUITE, "", ending)
     if raised := _LAST_EXCEPTION.findall(output):
         return Failure(test=SUITE, kind=raised[-1][0], message=raised[-1][1], detail=detail)
@@ -59,6 +60,9 @@ def command_failure(what: str, ending: Ending) -> Failure:
 
 def _crash(test: str, stderr: str, ending: Ending) -> Failure:
     output = plain(ending.output)
+    if ending.memory_limit:
+        message = f"killed at the container's memory limit of {ending.memory_limit / 2**20:,.0f} MiB"
+        return Failure(test=test, kind="OutOfMemory", message=message, detail=clip(output, _DETAIL))
     # Under xdist, or in a script that goes on, only Python's own last words tell the signal.
     last_words = re.search(r"Fatal Python error: .*", output)
     how = str(ending) if ending.killed_by or not last_words else last_words[0]
@@ -67,7 +71,13 @@ def _crash(test: str, stderr: str, ending: Ending) -> Failure:
 
 
 def status_of_command(ending: Ending) -> Status:
-    return Status.TIMED_OUT if ending.timed_out else Status.CRASHED if ending.killed_by else Status.FAILED
+    return (
+        Status.TIMED_OUT
+        if ending.timed_out
+        else Status.CRASHED
+        if ending.killed_by or ending.memory_limit
+        else Status.FAILED
+    )
 
 
 def judge(observed: Observed, ending: Ending, *, needs_tests: bool, known_exit: bool = False) -> Result:
@@ -105,7 +115,7 @@ def _vetoes(observed: Observed, ending: Ending, known_exit: bool) -> tuple[Statu
     if ending.timed_out:
         stopped = command_failure("the suite", ending)
         return Status.TIMED_OUT, [stopped.but(test=death.test) for death in deaths] or [stopped]
-    if deaths or ending.killed_by:
+    if deaths or ending.killed_by or (ending.memory_limit and ending.code):
         crashes = {death.test: _crash(death.test, death.stderr, ending) for death in deaths}
         return Status.CRASHED, list(crashes.values()) or [_crash(SUITE, "", ending)]
     outcomes = worst(observed.outcomes)

@@ -7,6 +7,7 @@ from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
 
 from jaxwatch_core.base import UsageError
+from jaxwatch_core.launches import Launcher
 from jaxwatch_core.matrix.config import Config
 from jaxwatch_core.search.notebook import Answer, Trial
 from jaxwatch_core.search.question import Depth
@@ -26,8 +27,13 @@ class Bell:
 
     def __init__(self) -> None:
         self._listeners: set[Callable[[], object]] = set()
+        self.relay: Callable[[], None] = lambda: None  # to other replicas
 
     def ring(self) -> None:
+        self.ring_here()
+        self.relay()
+
+    def ring_here(self) -> None:
         for listener in tuple(self._listeners):
             with suppress(RuntimeError):  # its event loop has closed
                 listener()
@@ -68,3 +74,7 @@ class Service:
     runs_changed: Bell = field(default_factory=Bell)
     news: threading.Event = field(default_factory=threading.Event)  # for the reconciler
     closing: threading.Event = field(default_factory=threading.Event)
+
+    @property
+    def launchers(self) -> tuple[Launcher, ...]:
+        return self.config.launchers if self.config and not self.owner else ()

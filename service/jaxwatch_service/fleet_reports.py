@@ -1,55 +1,88 @@
 """Reads workers and the queue into the API's documents."""
 
-from collections import Counter
+from functools import cache
 
 from sqlalchemy import select
 from sqlalchemy.orm import Session
 
-from jaxwatch_core.fleet import Demand
-from jaxwatch_core.fleet_views import WaitingJob, WorkerView
-from jaxwatch_service import queue
+from jaxwatch_core.fleet import why_unmet
+from jaxwatch_core.fleet_views import DeviceView, WaitingJob, WorkerView
+from jaxwatch_service import scheduling
 from jaxwatch_service.context import Service
 from jaxwatch_service.store.database import moment, now
-from jaxwatch_service.store.tables import AttemptRow, JobRow, WorkerRow
+from jaxwatch_service.store.tables import AttemptRow, JobRow, LaunchRow, WorkerRow
 
 _WORKER_SHOWN_SECONDS = 3600
 
 
 def worker_views(session: Session) -> list[WorkerView]:
-    busy = Counter(session.scalars(select(AttemptRow.worker_id).where(AttemptRow.state == "running")))
-    recent = select(WorkerRow).where(WorkerRow.last_seen > now(session) - _WORKER_SHOWN_SECONDS, WorkerRow.owner == "")
-    return [
-        WorkerView(
-            id=row.key,
-            name=row.offer.name,
-            slots=row.offer.slots,
-            busy=busy[row.id],
-            labels=row.offer.labels,
-            last_seen=moment(row.last_seen),
-        )
-        for row in session.scalars(recent.order_by(WorkerRow.id))
-    ]
+    time = now(session)
+    running: dict[int, list[AttemptRow]] = {}
+    for attempt in session.scalars(select(AttemptRow).where(AttemptRow.state == "running")):
+        running.setdefault(attempt.worker_id, []).append(attempt)
+    views = []
+    recent = select(WorkerRow).where(WorkerRow.last_seen > time - _WORKER_SHOWN_SECONDS, WorkerRow.owner == "")
+    for row in session.scalars(recent.order_by(WorkerRow.id)):
+        offer, attempts = row.offer, running.get(row.id, [])
+        if attempts or not (offer.launched or offer.state == "gone"):
+            holders = {device: attempt.job_id for attempt in attempts for device in attempt.devices.split(",")}
+            is_lost = not offer.launched and row.last_seen < time - scheduling.LIVE_SECONDS
+            view = WorkerView(
+                id=row.key,
+                name=offer.name,
+                slots=offer.slots,
+                busy=len(attempts),
+                labels=offer.labels,
+                last_seen=moment(row.last_seen),
+                state="lost" if is_lost else offer.state,
+                problem=offer.problem,
+                containers=offer.containers,
+                devices=tuple(
+                    DeviceView(id=one.id, kind=one.kind, model=one.model, job=holders.get(one.id))
+                    for one in offer.devices
+                ),
+            )
+            views.append(view)
+    return views
 
 
 def waiting_jobs(session: Session, service: Service, after: int | None, limit: int) -> list[WaitingJob]:
     """Oldest first."""
-    offers = [worker.offer for worker in queue.live_workers(session, service)]
+    fleet, offers = scheduling.Fleet(session, service), scheduling.known_offers(session, service)
+    launched = select(LaunchRow).where(LaunchRow.state == "open")
+    launching = {
+        one.job_id: f"Starting on {one.launcher}: {one.detail or 'submitted'}" for one in session.scalars(launched)
+    }
 
-    def reason(job: JobRow) -> str:
-        demand = Demand.model_validate_json(job.demand)
+    @cache
+    def reason(text: str) -> str:
+        demand = scheduling.demand_from(text)
+        if any(demand.is_met_by(worker.offer) for worker in fleet.ready):
+            return "The workers that fit are busy."
+        if launcher := next((one for one in service.launchers if one.accelerator_for(demand)), None):
+            return f"{launcher.name} is at its limit of {launcher.limit} launches, or is failing."
         if not offers:
             return "No worker is connected."
-        return "The workers are busy." if any(map(demand.is_met_by, offers)) else f"No worker has {demand}."
+        return why_unmet(demand, offers) or "The workers that fit are draining, or have just gone."
 
-    queued = select(JobRow).where(JobRow.state == "queued", JobRow.owner == service.owner, JobRow.id > (after or 0))
+    jobs = [
+        job
+        for state in ("launching", "queued")
+        for job in session.scalars(
+            select(JobRow)
+            .where(JobRow.state == state, JobRow.owner == service.owner, JobRow.id > (after or 0))
+            .order_by(JobRow.id)
+            .limit(limit)
+        )
+    ]
     return [
         WaitingJob(
             id=job.id,
             run=job.run_id,
-            project=job.run.project,
+            project=job.project,
             kind=job.kind,
             queued=moment(job.queued),
-            reason=reason(job),
+            reason=launching.get(job.id) or reason(job.demand),
         )
-        for job in session.scalars(queued.order_by(JobRow.id).limit(limit))
+        for job in sorted(jobs, key=lambda job: job.id)[:limit]
     ]

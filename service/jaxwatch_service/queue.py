@@ -1,27 +1,26 @@
 """The job queue: leases, fencing and retries."""
 
 import hmac
-from collections.abc import Sequence
 
-from sqlalchemy import func, select
+from sqlalchemy import ColumnElement, and_, select, update
 from sqlalchemy.orm import Session
 
 from jaxwatch_core.base import digest
 from jaxwatch_core.credentials import Credentials
-from jaxwatch_core.fleet import Demand
+from jaxwatch_core.fleet import Demand, Offer, environment_of, priority_of, why_unmet
 from jaxwatch_core.recipe import Recipe, Revision
 from jaxwatch_core.results import Status
 from jaxwatch_core.retries import next_try, settle
-from jaxwatch_core.tasks import AnyTask, Completion, Heartbeat, Lease, Offer, Only, Result, SuiteTask
+from jaxwatch_core.tasks import AnyTask, Completion, Heartbeat, Lease, Only, Result, SuiteTask
+from jaxwatch_service import scheduling
 from jaxwatch_service.context import Service
-from jaxwatch_service.store.database import now
+from jaxwatch_service.store.database import insert_if_absent, now
 from jaxwatch_service.store.results import load_result, save_result
-from jaxwatch_service.store.tables import AttemptRow, JobRow, ResultRow, RunRow, WorkerRow
+from jaxwatch_service.store.tables import AttemptRow, JobRow, ResultRow, RunRow, Table, WorkerRow
 from jaxwatch_service.tokens import hash_of, new_token
 
 MOST_ERRORS = 3
-# Lower goes first. Quick jobs unblock others, and a cell's answer comes before any search.
-_QUICK, _CELL, _PROBE = 0, 1, 2
+_MOST_ATTEMPTS = 20
 
 
 class Fenced(Exception):
@@ -33,49 +32,51 @@ class WrongToken(Exception):
 
 
 def context_of(recipe: Recipe, revision: Revision) -> str:
-    return digest(recipe.context, revision.content)
+    return digest(recipe.context, revision.content, revision.trusted)
+
+
+def _set_task(job: JobRow, task: AnyTask) -> None:
+    job.task, job.demand = task, Demand.of(task).model_dump_json()
+    job.lane = digest(job.project, job.priority, job.demand)
 
 
 def enqueue(session: Session, run: RunRow, task: AnyTask, queued: float, **links: int | str) -> None:
-    is_test = isinstance(task, SuiteTask)
     job = JobRow(
         run_id=run.id,
+        project=run.project,
         kind=task.kind,
-        task=task,
         context=context_of(task.recipe, task.revision) if isinstance(task, SuiteTask) else None,
+        environment=environment_of(task),
         owner=run.owner,
-        demand=Demand.of(task).model_dump_json(),
-        priority=_QUICK if not is_test else _CELL if "cell_id" in links else _PROBE,
+        priority=priority_of(run.trigger, task, is_probe="search_id" in links),
         queued=queued,
         **links,
     )
+    _set_task(job, task)
     session.add(job)
 
 
-def _queued_demands(session: Session, owner: str) -> dict[str, Demand]:
-    waiting = select(JobRow.demand).where(JobRow.state == "queued", JobRow.owner == owner).distinct()
-    return {text: Demand.model_validate_json(text) for text in session.scalars(waiting)}
+def announce(session: Session, service: Service, offer: Offer) -> WorkerRow:
+    fields = {"owner": service.owner, "offer": offer, "last_seen": now(session)}
+    if not session.scalar(update(WorkerRow).where(WorkerRow.key == offer.id).values(fields).returning(WorkerRow.id)):
+        session.execute(insert_if_absent(session, WorkerRow).values(key=offer.id, **fields))
+    return session.scalars(select(WorkerRow).where(WorkerRow.key == offer.id)).one()
 
 
-def _next_job(session: Session, owner: str, offer: Offer) -> JobRow | None:
-    first = select(JobRow).where(JobRow.state == "queued", JobRow.owner == owner).order_by(JobRow.priority, JobRow.id)
-    demands = [text for text, demand in _queued_demands(session, owner).items() if demand.is_met_by(offer)]
-    heads = (session.scalars(first.where(JobRow.demand == text).limit(1)).one() for text in demands)
-    return min(heads, key=lambda job: (job.priority, job.id), default=None)
-
-
-def has_work_for(session: Session, service: Service, offer: Offer) -> bool:
-    return any(demand.is_met_by(offer) for demand in _queued_demands(session, service.owner).values())
+def is_still_ready(session: Session, offer: Offer) -> bool:
+    """A worker may fall sick or start to drain while its request for work is waiting."""
+    latest = session.scalar(select(WorkerRow.offer).where(WorkerRow.key == offer.id))
+    return latest is None or latest.state == offer.state
 
 
 def claim(session: Session, service: Service, offer: Offer) -> Lease | None:
-    time = now(session)
-    worker = session.scalar(select(WorkerRow).where(WorkerRow.key == offer.id)) or WorkerRow(key=offer.id)
-    worker.owner, worker.offer, worker.last_seen = service.owner, offer, time
-    session.add(worker)
-    if (job := _next_job(session, service.owner, offer)) is None:
-        return None
-    token, seconds, task = new_token(), service.policy.lease_seconds, job.task
+    worker = announce(session, service, offer)
+    job = scheduling.next_job(session, service, worker) if offer.state == "ready" else None
+    return lease(session, service, worker, job) if job else None
+
+
+def lease(session: Session, service: Service, worker: WorkerRow, job: JobRow) -> Lease:
+    token, seconds, task, time = new_token(), service.policy.lease_seconds, job.task, worker.last_seen
     only = task.only if isinstance(task, SuiteTask) else Only()
     attempt = AttemptRow(
         job=job, worker=worker, token_hash=hash_of(token), only=only, started=time, expires=time + seconds
@@ -85,6 +86,13 @@ def claim(session: Session, service: Service, offer: Offer) -> Lease | None:
     session.flush()
     credentials = service.config.credentials.needed_by(task.model_dump_json()) if service.config else Credentials()
     return Lease(attempt=attempt.id, job=job.id, token=token, seconds=seconds, task=task, credentials=credentials)
+
+
+def lock(session: Session, *rows: Table) -> None:
+    """Takes rows for this transaction, and reads them again. Always in the order run, job, attempt."""
+    session.flush()
+    for row in rows:
+        session.refresh(row, with_for_update={"key_share": True})
 
 
 def attempt_for(session: Session, attempt_id: int, token: str) -> AttemptRow:
@@ -100,9 +108,10 @@ def _require_running(attempt: AttemptRow) -> None:
 
 
 def renew(session: Session, service: Service, attempt: AttemptRow, heartbeat: Heartbeat) -> None:
+    lock(session, attempt)
     _require_running(attempt)
-    attempt.worker.last_seen = now(session)
-    attempt.expires, attempt.phase = attempt.worker.last_seen + service.policy.lease_seconds, heartbeat.phase
+    attempt.expires = now(session) + service.policy.lease_seconds
+    attempt.phase, attempt.devices = heartbeat.phase, ",".join(heartbeat.devices)
     if heartbeat.log is not None:
         attempt.log = heartbeat.log
 
@@ -120,11 +129,14 @@ def reusable(session: Session, service: Service, key: str) -> AttemptRow | None:
 
 
 def complete(session: Session, attempt: AttemptRow, completion: Completion) -> None:
+    lock(session, attempt.job.run, attempt.job, attempt)
     if attempt.state == "done":
         return  # the worker did not hear the first answer
     _require_running(attempt)
     result = completion.result
-    if result.reused_from:
+    if attempt.job.run.revision and not attempt.job.run.revision.trusted:
+        result = result.but(reuse_key=None, reused_from=None)
+    elif result.reused_from:
         result = _reused(session, result)
     elif result.status.is_green or result.status.is_red:
         attempt.reuse_key = result.reuse_key
@@ -149,10 +161,12 @@ def _end(session: Session, attempt: AttemptRow, state: str, result: Result) -> N
     attempt.state, attempt.finished = state, now(session)
     attempt.result = save_result(session, job.run.project, result)
     errors = sum(one.result is not None and one.result.status == Status.ERROR for one in job.attempts)
-    handed_back = result.status is Status.CANCELLED and state == "done"
-    if handed_back or (result.status is Status.ERROR and errors < MOST_ERRORS):
+    if result.status is Status.CANCELLED and len(job.attempts) >= _MOST_ATTEMPTS:
+        reason = f"Workers kept handing the job back. {result.reason}"
+        finish(job, save_result(session, job.project, Result(status=Status.ERROR, reason=reason)))
+    elif result.status is Status.CANCELLED or (result.status is Status.ERROR and errors < MOST_ERRORS):
         job.state, job.queued = "queued", attempt.finished
-    elif job.cell_id and result.status is not Status.CANCELLED:
+    elif job.cell_id:
         _retry_or_settle(session, attempt, result)
     else:
         finish(job, attempt.result)
@@ -166,7 +180,7 @@ def _retry_or_settle(session: Session, attempt: AttemptRow, result: Result) -> N
     ]
     tries = [*((one.only, load_result(session, one.result)) for one in earlier if one.result), (attempt.only, result)]
     if only := next_try(tries):
-        job.task = task.but(environment=result.lock or task.environment, only=only, may_reuse=False)
+        _set_task(job, task.but(environment=result.lock or task.environment, only=only, may_reuse=False))
         job.state, job.queued = "queued", now(session)
         return
     settled = settle(tries)
@@ -181,49 +195,46 @@ def finish(job: JobRow, result: ResultRow) -> None:
     job.run.has_news = True
 
 
-def close_jobs(session: Session, jobs: Sequence[JobRow], result: Result) -> None:
-    """Ends jobs from outside. A worker that still runs one learns of it at its next heartbeat."""
-    row = save_result(session, "", result) if jobs else None
-    for job in jobs:
-        if job.state == "running":
-            attempt = job.attempts[-1]
-            attempt.state, attempt.finished, attempt.result = "revoked", now(session), row
-        assert row
-        finish(job, row)
+def close_jobs(session: Session, run: RunRow, which: ColumnElement[bool], result: Result) -> None:
+    """Ends some of a run's jobs from outside. A worker that still runs one learns of it at its next heartbeat."""
+    lock(session, run)
+    chosen = select(JobRow).where(JobRow.run_id == run.id, JobRow.state != "done", which).order_by(JobRow.id)
+    if jobs := session.scalars(chosen.with_for_update(key_share=True).execution_options(populate_existing=True)).all():
+        row, time = save_result(session, run.project, result), now(session)
+        for job in jobs:
+            if job.state == "running":
+                attempt = job.attempts[-1]
+                attempt.state, attempt.finished, attempt.result = "revoked", time, row
+            finish(job, row)
 
 
-def expire_leases(session: Session, service: Service) -> None:
-    overdue = select(AttemptRow).join(JobRow).where(AttemptRow.state == "running", AttemptRow.expires < now(session))
-    for attempt in session.scalars(overdue.where(JobRow.owner == service.owner)).all():
-        reason = f"The worker {attempt.worker.offer.name} stopped answering."
+def revoke(session: Session, attempt: AttemptRow, reason: str, only_if_expired: bool = False) -> None:
+    """Takes a job back from a worker that is gone."""
+    lock(session, attempt.job.run, attempt.job, attempt)
+    if attempt.state == "running" and not (only_if_expired and attempt.expires >= now(session)):
         _end(session, attempt, "revoked", Result(status=Status.ERROR, reason=reason))
 
 
-def live_workers(session: Session, service: Service) -> Sequence[WorkerRow]:
-    # An idle worker is heard from once per long poll.
-    recent = WorkerRow.last_seen > now(session) - max(service.policy.lease_seconds, 30)
-    return session.scalars(select(WorkerRow).where(recent, WorkerRow.owner == service.owner)).all()
-
-
-def idle_slots(session: Session, service: Service) -> int:
-    unfinished = select(func.count()).where(JobRow.state.in_(("queued", "running")), JobRow.owner == service.owner)
-    return (
-        sum(worker.offer.slots for worker in live_workers(session, service)) - session.execute(unfinished).scalar_one()
-    )
+def expire_leases(session: Session, service: Service) -> bool:
+    overdue = select(AttemptRow).join(JobRow).where(AttemptRow.state == "running", AttemptRow.expires < now(session))
+    attempts = session.scalars(overdue.where(JobRow.owner == service.owner).order_by(JobRow.run_id)).all()
+    for attempt in attempts:
+        revoke(session, attempt, f"The worker {attempt.worker.offer.name} stopped answering.", only_if_expired=True)
+    return bool(attempts)
 
 
 def close_unmatched(session: Session, service: Service) -> None:
     """With no worker at all, jobs wait for one. With workers that all lack what a job needs, it is unavailable."""
-    demands = _queued_demands(session, service.owner)
-    offers = [worker.offer for worker in live_workers(session, service)] if demands else []
-    for text, demand in demands.items():
-        if offers and not any(map(demand.is_met_by, offers)):
+    lanes = scheduling.lanes(session, service.owner)
+    offers = scheduling.known_offers(session, service) if lanes else []
+    for lane in lanes:
+        if not offers and not (service.launchers and lane.demand != Demand()):
+            continue
+        reason = why_unmet(lane.demand, offers)
+        if reason and not any(launcher.accelerator_for(lane.demand) for launcher in service.launchers):
             waited = JobRow.queued <= now(session) - service.policy.unmatched_seconds
-            jobs = select(JobRow).where(
-                JobRow.state == "queued", JobRow.owner == service.owner, JobRow.demand == text, waited
-            )
-            close_jobs(
-                session,
-                session.scalars(jobs).all(),
-                Result(status=Status.UNAVAILABLE, reason=f"No worker has {demand}."),
-            )
+            stuck = and_(JobRow.state == "queued", JobRow.owner == service.owner, JobRow.lane == lane.name, waited)
+            for run in session.scalars(
+                select(RunRow).where(RunRow.id.in_(select(JobRow.run_id).where(stuck))).order_by(RunRow.id)
+            ).all():
+                close_jobs(session, run, stuck, Result(status=Status.UNAVAILABLE, reason=reason))

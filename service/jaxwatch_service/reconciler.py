@@ -4,7 +4,7 @@ import logging
 import time
 
 from sqlalchemy import select
-from sqlalchemy.exc import OperationalError
+from sqlalchemy.exc import InterfaceError, OperationalError, TimeoutError
 
 from jaxwatch_core.results import Status
 from jaxwatch_service import queue, runs
@@ -22,9 +22,11 @@ def advance_runs(service: Service) -> None:
     for run_id in run_ids:
         try:
             with service.database.writing() as session:
-                if (run := session.get_one(RunRow, run_id)).state == "running":
+                # A replica that holds the run now leaves has_news set if it does not deal with it.
+                free = select(RunRow).where(RunRow.id == run_id, RunRow.state == "running")
+                if run := session.scalar(free.with_for_update(key_share=True, skip_locked=True)):
                     runs.advance(session, service, run)
-        except OperationalError:
+        except (OperationalError, InterfaceError, TimeoutError):
             raise  # the database is in trouble, not the run
         except Exception as error:
             logger.exception("Run %s cannot go on", run_id)
@@ -36,11 +38,14 @@ def advance_runs(service: Service) -> None:
 
 
 def keep_house(service: Service, expire: bool = True) -> None:
+    # Apart, so that each takes its locks on runs in rising order.
     with service.database.writing() as session:
-        if expire:
-            queue.expire_leases(session, service)
-        queue.close_unmatched(session, service)
-        runs.tend(session, service)
+        requeued = expire and queue.expire_leases(session, service)
+    for chore in (queue.close_unmatched, runs.tend):
+        with service.database.writing() as session:
+            chore(session, service)
+    if requeued:
+        service.jobs_queued.ring()
 
 
 def reconcile_until_closed(service: Service) -> None:

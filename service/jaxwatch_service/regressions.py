@@ -47,7 +47,8 @@ def past_of(
     rows = {
         row for query in (*recent, own.where(ResultRow.status.in_(_GREEN)).limit(1)) for row in session.scalars(query)
     }
-    return [load(session, row) for row in sorted(rows, key=lambda row: -row.id)]
+    trusted = [row for row in rows if row.run.revision and row.run.revision.trusted]
+    return [load(session, row) for row in sorted(trusted, key=lambda row: -row.id)]
 
 
 def culprits_of(regression: RegressionRow, search: SearchRow | None) -> list[Culprit]:

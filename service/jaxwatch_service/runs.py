@@ -1,8 +1,9 @@
 """A run's life: planned, given its source, run, compared, searched and finished."""
 
-from sqlalchemy import exists, select
+from sqlalchemy import exists, select, true
 from sqlalchemy.orm import Session
 
+from jaxwatch_core.base import digest
 from jaxwatch_core.comparison import wanted_by
 from jaxwatch_core.matrix.plan import Plan, selected_projects
 from jaxwatch_core.recipe import Cell
@@ -15,11 +16,12 @@ from jaxwatch_core.wording import suggest
 from jaxwatch_service import queue, regressions, searches
 from jaxwatch_service.context import NoCells, NotFound, Service
 from jaxwatch_service.planning import planner_for
-from jaxwatch_service.store.database import moment, now
+from jaxwatch_service.store.database import moment, now, serialize
 from jaxwatch_service.store.results import load_result, save_result
 from jaxwatch_service.store.tables import CellRow, JobRow, RunRow, SearchRow
 
 _ABANDONED_SECONDS = 60
+_SUPERSEDING = ("push", "pull_request")
 
 
 def start_run(service: Service, request: RunRequest, trigger: str) -> int:
@@ -38,10 +40,20 @@ def start_run(service: Service, request: RunRequest, trigger: str) -> int:
     if isinstance(request, SearchRequest):
         check_ends(request)
         plan = Plan([searched_cell(request, plan.cells, service.constraints)])
+    trigger = request.trigger if request.trigger and trigger == "manual" else trigger
+    series = digest(request.project, request.selection) if trigger in _SUPERSEDING else None
     with service.database.writing() as session:
+        if series:
+            serialize(session, series)
+            outdated = select(RunRow).where(
+                RunRow.state == "running", RunRow.owner == service.owner, RunRow.series == series
+            )
+            for older in session.scalars(outdated).all():
+                stop_run(session, older, Status.CANCELLED, "A newer run superseded this one.")
         run = RunRow(
             project=request.project,
             trigger=trigger,
+            series=series,
             ref=request.ref or "",
             owner=service.owner,
             request=request.but(depth=request.depth or service.policy.depth),
@@ -123,7 +135,9 @@ def advance(session: Session, service: Service, run: RunRow) -> None:
     if session.scalar(select(exists().where(CellRow.run_id == run.id, CellRow.result_id.is_(None)))):
         return
     if not run.compared:
-        regressions.compare(session, service, run)
+        if run.revision and run.revision.trusted:  # a fork's results are nobody's baseline
+            serialize(session, f"regressions of {run.project}")
+            regressions.compare(session, service, run)
         run.compared = True
     running = session.scalars(select(SearchRow).where(SearchRow.run_id == run.id, SearchRow.state == "running")).all()
     for search in running:
@@ -133,12 +147,12 @@ def advance(session: Session, service: Service, run: RunRow) -> None:
 
 
 def stop_run(session: Session, run: RunRow, status: Status, reason: str) -> None:
+    queue.lock(session, run)
     if run.state != "running":
         return
     result = Result(status=status, reason=reason)
     _settle_cells(session, run)
-    unfinished = select(JobRow).where(JobRow.run_id == run.id, JobRow.state != "done")
-    queue.close_jobs(session, session.scalars(unfinished).all(), result)
+    queue.close_jobs(session, run, true(), result)
     _close_cells(session, run, result)
     for search in session.scalars(select(SearchRow).where(SearchRow.run_id == run.id, SearchRow.state == "running")):
         searches.abandon(search, reason)
@@ -149,7 +163,9 @@ def stop_run(session: Session, run: RunRow, status: Status, reason: str) -> None
 def tend(session: Session, service: Service) -> None:
     """Marks this service's runs as alive, and cancels those of a `jaxwatch run` that was killed."""
     time = now(session)
-    for run in session.scalars(select(RunRow).where(RunRow.state == "running", RunRow.owner != "")):
+    for run in session.scalars(
+        select(RunRow).where(RunRow.state == "running", RunRow.owner != "").order_by(RunRow.id)
+    ).all():
         if run.owner == service.owner:
             run.tended = time
         elif run.tended < time - _ABANDONED_SECONDS:

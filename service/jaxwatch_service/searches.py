@@ -9,7 +9,7 @@ from jaxwatch_core.results import Status
 from jaxwatch_core.search.notebook import Answer, Notebook, Point, Trial, task_key
 from jaxwatch_core.search.question import Conclusion, Precedent, Question
 from jaxwatch_core.tasks import Only, SuiteTask
-from jaxwatch_service import queue
+from jaxwatch_service import queue, scheduling
 from jaxwatch_service.context import Service
 from jaxwatch_service.store.database import now
 from jaxwatch_service.store.results import load_result
@@ -20,10 +20,16 @@ _MOST_PRECEDENTS = 300
 
 
 def _precedents(session: Session) -> tuple[Precedent, ...]:
-    recent = select(SearchRow.findings).where(SearchRow.state == "done").order_by(SearchRow.id.desc())
+    recent = (
+        select(SearchRow.findings, RunRow.revision)
+        .join(RunRow)
+        .where(SearchRow.state == "done")
+        .order_by(SearchRow.id.desc())
+    )
     found = (
         Precedent(package=one.package, first_bad=one.first_bad, commit=one.cause[2], symptom=one.symptom)
-        for findings in session.scalars(recent.limit(_MOST_PRECEDENTS))
+        for findings, revision in session.execute(recent.limit(_MOST_PRECEDENTS))
+        if revision and revision.trusted
         for one in findings.culprits
         if one.kind == "package" and one.first_bad
     )
@@ -96,7 +102,7 @@ def step(session: Session, service: Service, search: SearchRow) -> None:
         for job in session.scalars(newer.order_by(JobRow.id)).all()
         if job.result
     ]
-    width = max(1, queue.idle_slots(session, service))
+    width = max(1, scheduling.idle_slots(session, service))
     search.findings, tasks = think(Notebook(search.question, answers, history, width))
     time = now(session)
     for task in tasks:

@@ -51,6 +51,16 @@ def serving(service: Service, access: Access, listener: socket.socket) -> Iterat
         threading.Thread(target=server.run, args=([listener],), daemon=True),
         threading.Thread(target=reconcile_until_closed, args=(service,), daemon=True),
     ]
+    if not service.database.is_sqlite:
+        from jaxwatch_service.relay import relay_until_closed  # needs the postgres extra
+
+        threads.append(threading.Thread(target=relay_until_closed, args=(service,), daemon=True))
+    if service.launchers:
+        from jaxwatch_service.launchers.loop import cluster_for, launch_until_closed
+
+        for launcher in service.launchers:
+            arguments = (service, launcher, cluster_for(launcher))
+            threads.append(threading.Thread(target=launch_until_closed, args=arguments, daemon=True))
     for thread in threads:
         thread.start()
     try:

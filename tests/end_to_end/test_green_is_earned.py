@@ -137,7 +137,7 @@ SUITES = {
     "gpu": ({"pytest": "fine.py", "matrix": {"accelerator": "gpu"}}, "unavailable", "No worker has a gpu device"),
     "tpu": ({"pytest": "fine.py", "matrix": {"accelerator": "tpu:v5e*4"}}, "unavailable", "tpu:v5e*4"),
     "label": ({"pytest": "fine.py", "runs_on": "big"}, "unavailable", "the label 'big'"),
-    "image": ({"pytest": "fine.py", "image": "some/image"}, "unavailable", "some/image"),
+    "image": ({"pytest": "fine.py", "image": "some/image"}, "unavailable", "No worker has Docker"),
     "python": ({"pytest": "fine.py", "matrix": {"python": "3.99"}}, "unavailable", "pyenv install 3.99"),
 }
 

@@ -94,3 +94,20 @@ def test_who_may_do_what(jaxwatch, broken_by_a_release):
     assert jaxwatch("worker", "--server", url).code == 2
     jaxwatch("token", "revoke", "me")
     assert start(user) == 401
+
+
+def test_a_worker_finishes_its_job_on_sigterm_and_takes_no_other(jaxwatch):
+    started, go = jaxwatch.folder / "started", jaxwatch.folder / "go"
+    test = f"import os, time\ndef test_wait():\n    open({str(started)!r}, 'w')\n    while not os.path.exists({str(go)!r}): time.sleep(0.05)\n"
+    jaxwatch.write({"app/test_wait.py": test})
+    jaxwatch.matrix("suites: {first: {}, second: {}}")
+    _, url = jaxwatch.serve("--no-workers")
+    remote = {"JAXWATCH_SERVER": url, "JAXWATCH_TOKEN": jaxwatch("token", "create", "me").out.strip()}
+    worker = jaxwatch.start("worker", "--jobs", "1", **remote)
+    jaxwatch.start("run", **remote)
+    eventually(started.exists)
+    worker.terminate()
+    eventually(lambda: httpx.get(f"{url}/api/v1/workers").json()[0]["state"] == "draining")
+    go.touch()
+    assert jaxwatch.finish(worker).code == 0
+    assert [job["status"] for job in httpx.get(f"{url}/api/v1/jobs").json()] == [None, "passed", "passed"]

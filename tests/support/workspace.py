@@ -2,6 +2,7 @@
 
 import json
 import os
+import socket
 import subprocess
 import sys
 import textwrap
@@ -98,6 +99,9 @@ class Workspace:
             "UV_DEFAULT_INDEX": index.url,
             "UV_PYTHON_DOWNLOADS": "never",
             "UV_HTTP_RETRIES": "0",
+            "DOCKER_HOST": f"unix://{folder}/no-engine",  # nor may one pull an image
+            "JAXWATCH_DEVICE_ROOT": str(folder),
+            "CUDA_VISIBLE_DEVICES": "",
             "PYTHONDONTWRITEBYTECODE": "",
         }
 
@@ -124,7 +128,7 @@ class Workspace:
         return process
 
     def finish(self, process):
-        out, err = process.communicate(timeout=280)
+        out, err = process.communicate(timeout=900)
         assert "Traceback (most recent call last)" not in err, err
         return Done(process.returncode, out, err)
 
@@ -136,6 +140,10 @@ class Workspace:
 
     def bisect(self, *arguments, **variables):
         return self("bisect", "app", "--json", *arguments, **variables)
+
+    def free_port(self):
+        with socket.create_server(("127.0.0.1", 0)) as free:
+            return free.getsockname()[1]
 
     def serve(self, *arguments, port=0, **variables):
         process = self.start("serve", "--port", port, *arguments, **variables)

@@ -1,4 +1,4 @@
-"""Pulls jobs from the service, keeps their leases alive, and reports back."""
+"""Describes this worker to the service, and pulls jobs from it."""
 
 import logging
 import os
@@ -11,20 +11,20 @@ from contextlib import suppress
 from http import HTTPStatus
 from pathlib import Path
 
-from tenacity import Retrying, retry_if_exception_type, stop_after_delay, wait_random_exponential
-
-from jaxwatch_core.results import Status
-from jaxwatch_core.tasks import Completion, Heartbeat, Lease, Offer, Result
+from jaxwatch_core.base import JaxwatchError, UsageError
+from jaxwatch_core.fleet import Offer
+from jaxwatch_core.tasks import Lease
+from jaxwatch_worker.attempt import Attempt
 from jaxwatch_worker.connection import Connection, Refused, Unreachable
-from jaxwatch_worker.job import Job, job_folder, sweep_abandoned_folders
-from jaxwatch_worker.joblog import JobLog
-from jaxwatch_worker.perform import perform
+from jaxwatch_worker.folders import sweep_abandoned
+from jaxwatch_worker.machine import Machine
 from jaxwatch_worker.snapshots import STATE_MARKER
 
 logger = logging.getLogger(__name__)
 _CLAIM_WAIT_SECONDS = 10
-_LONGEST_HEARTBEAT_SECONDS = 2
-_REPORT_PATIENCE_SECONDS = 600
+_PULSE_SECONDS = 10
+# A fault that only a job could see may not show in a survey, so it counts for this long.
+_QUARANTINE_SECONDS = 600
 
 
 def usable_cores() -> int:
@@ -36,115 +36,95 @@ def usable_cores() -> int:
     return cores
 
 
-class Attempt:
-    def __init__(self, connection: Connection, lease: Lease, cache: Path, going_down: threading.Event) -> None:
-        self._connection = connection
-        self._lease = lease
-        self._cache = cache
-        self._going_down = going_down
-        self._log = JobLog(lease.credentials.secrets)
-        self._phase = "starting"
-        self._news = threading.Event()
-        self._over = False
-        self.stop = threading.Event()
-
-    def _post(self, action: str, body: Heartbeat | Completion | None = None, **query: str) -> bytes:
-        path = f"/attempts/{self._lease.attempt}/{action}"
-        return self._connection.request("POST", path, body, self._lease.token, **query).content
-
-    def _enter(self, phase: str) -> None:
-        self._phase = phase
-        self._news.set()
-
-    def _beat(self) -> None:
-        sent = 0
-        while True:
-            self._news.wait(min(_LONGEST_HEARTBEAT_SECONDS, self._lease.seconds / 4))
-            time.sleep(0.05)  # phases that are over at once need no request
-            self._news.clear()
-            if self._over:
-                return
-            size = self._log.size
-            try:
-                self._post("heartbeat", Heartbeat(phase=self._phase, log=self._log.text() if size != sent else None))
-                sent = size
-            except Refused:  # cancelled, or given to another worker
-                self.stop.set()
-                return
-            except Unreachable as error:
-                logger.warning("Job %s: %s", self._lease.job, error)
-
-    def _find_reusable(self, key: str) -> int | None:
-        with suppress(Unreachable, Refused):
-            return int(self._post("reuse", key=key)) or None
-        return None
-
-    def run(self) -> None:
-        threading.Thread(target=self._beat, daemon=True).start()
-        try:
-            with job_folder() as folder:
-                job = Job(folder, self._cache, self._log, self._lease.credentials, self.stop, self._enter)
-                self._report(perform(job, self._lease.task, self._find_reusable))
-        except OSError as error:
-            self._report(Result(status=Status.ERROR, reason=f"The worker cannot make a folder for the job: {error}"))
-        finally:
-            self._over = True
-            self._news.set()
-
-    def _report(self, result: Result) -> None:
-        logger.info("Job %s (%s): %s", self._lease.job, self._lease.task.kind, result.status)
-        retrying = Retrying(
-            retry=retry_if_exception_type(Unreachable),
-            wait=wait_random_exponential(0.2, max=5),
-            stop=lambda state: self._going_down.is_set() or stop_after_delay(_REPORT_PATIENCE_SECONDS)(state),
-            reraise=True,
-        )
-        try:
-            retrying(self._post, "complete", Completion(result=result, log=self._log.text()))
-        except (Refused, Unreachable) as error:
-            logger.info("Job %s: the result was not taken. %s", self._lease.job, error)
-            if isinstance(error, Refused) and error.status != HTTPStatus.CONFLICT and result.status is not Status.ERROR:
-                self._report(Result(status=Status.ERROR, reason=f"The service refused the result: {error}"))
-
-
 class Agent:
     def __init__(
-        self, connection: Connection, cache: Path, slots: int, labels: Sequence[str] = (), name: str = ""
+        self, connection: Connection, machine: Machine, slots: int, labels: Sequence[str] = (), name: str = ""
     ) -> None:
+        if machine.containers.always and machine.why_no_containers:
+            raise UsageError(f"JAXWATCH_EXECUTOR is docker. {machine.why_no_containers}")
         self._connection = connection
-        self._cache = cache
-        self._offer = Offer(id=uuid.uuid4().hex, name=name or socket.gethostname(), slots=slots, labels=tuple(labels))
+        self._machine = machine
+        self._offer = Offer(
+            id=uuid.uuid4().hex,
+            name=name or socket.gethostname(),
+            slots=slots,
+            labels=tuple(labels),
+            containers=not machine.why_no_containers,
+        )
         self._free = threading.Semaphore(slots)
-        self._going_down = threading.Event()
+        self._draining, self._going_down, self._changed = threading.Event(), threading.Event(), threading.Event()
+        self._quarantine = (0.0, "")
         self._attempts: dict[Attempt, threading.Thread] = {}
-        self._changing = threading.Lock()
+        self._lock = threading.Lock()
+        self._examine()
+
+    def _examine(self) -> None:
+        survey, (until, seen) = self._machine.hardware.survey(), self._quarantine
+        known = self._offer.devices
+        gone = [f"{device.kind.upper()} {device.id} has gone." for device in known if device not in survey.devices]
+        problem = next(iter([*survey.faults, *gone, *[seen] * (time.monotonic() < until)]), "")
+        if problem != self._offer.problem:
+            logger.warning("This worker is %s", f"out of service: {problem}" if problem else "back in service.")
+        self._offer = self._offer.but(devices=known if gone else tuple(survey.devices), problem=problem)
+
+    def _described(self) -> Offer:
+        state = "draining" if self._draining.is_set() else "sick" if self._offer.problem else "ready"
+        return self._offer.but(state="gone" if self._going_down.is_set() else state)
+
+    def _announce(self) -> None:
+        with suppress(JaxwatchError):
+            self._connection.request("POST", "/offers", self._described())
+
+    def _pulse(self) -> None:
+        while not self._going_down.is_set():
+            sweep_abandoned(self._machine)
+            self._changed.wait(_PULSE_SECONDS)
+            self._changed.clear()
+            if not self._going_down.is_set():
+                self._examine()
+                self._announce()
+
+    def _fall_sick(self, fault: str) -> None:
+        self._quarantine = (time.monotonic() + _QUARANTINE_SECONDS, fault)
+        self._examine()
+        self._announce()
 
     def work(self, once: bool = False) -> None:
-        """Until `stop`, or with `once` for one job. Raises Refused if the service will not have this worker."""
-        self._cache.mkdir(parents=True, exist_ok=True)
-        (self._cache / STATE_MARKER).touch()
-        threading.Thread(target=sweep_abandoned_folders, daemon=True).start()
+        """Until drained or stopped, or with `once` for one job. Raises Refused if the service will not have it."""
+        self._machine.cache.mkdir(parents=True, exist_ok=True)
+        (self._machine.cache / STATE_MARKER).touch()
+        threading.Thread(target=self._pulse, daemon=True).start()
         while self._free.acquire() and (lease := self._claim()):
-            attempt = Attempt(self._connection, lease, self._cache, self._going_down)
-            with self._changing:
+            attempt = Attempt(self._connection, lease, self._machine, self._going_down)
+            with self._lock:
                 if self._going_down.is_set():
                     attempt.stop.set()
                 thread = self._attempts[attempt] = threading.Thread(target=self._run, args=(attempt,), daemon=True)
                 thread.start()
             if once:
-                thread.join()
-                return
+                break
+        for thread in self._running().values():
+            thread.join()
+
+    def _running(self) -> dict[Attempt, threading.Thread]:
+        with self._lock:
+            return dict(self._attempts)
 
     def _claim(self) -> Lease | None:
         pause = 0.0
-        while not self._going_down.wait(pause):
+        while not self._draining.wait(pause):
             try:
-                response = self._connection.request("POST", "/claims", self._offer.but(wait=_CLAIM_WAIT_SECONDS))
+                response = self._connection.request("POST", "/claims", self._described().but(wait=_CLAIM_WAIT_SECONDS))
             except Unreachable as error:
-                if not pause and not self._going_down.is_set():
+                if not pause and not self._draining.is_set():
                     logger.warning("%s. Trying again.", error)
                 pause = min(5, pause * 2 + 0.2)
                 continue
+            except Refused as refusal:
+                if refusal.status != HTTPStatus.CONFLICT:
+                    raise
+                logger.info("%s", refusal)  # it was launched for a job that no longer needs it
+                return None
             pause = 0
             if response.status_code != HTTPStatus.NO_CONTENT:
                 return Lease.model_validate_json(response.content)
@@ -152,17 +132,23 @@ class Agent:
 
     def _run(self, attempt: Attempt) -> None:
         try:
-            attempt.run()
+            attempt.run(self._fall_sick)
         finally:
-            with self._changing:
+            with self._lock:
                 del self._attempts[attempt]
             self._free.release()
 
+    def drain(self) -> None:
+        """Takes no more jobs, and lets `work` return once the running ones are done."""
+        self._draining.set()
+        self._changed.set()
+
     def stop(self, patience: float = 15) -> None:
         """Ends the running jobs' processes, and hands the jobs back."""
-        with self._changing:
-            self._going_down.set()
-            attempts = dict(self._attempts)
+        self._going_down.set()
+        self.drain()
+        self._announce()
+        attempts = self._running()
         for attempt in attempts:
             attempt.stop.set()
         deadline = time.monotonic() + patience

@@ -60,7 +60,9 @@ def wheels(installer: Installer, name: str, upstream: Upstream, commit: str) -> 
 def _run_build(installer: Installer, script: str, root: Path, built: Path) -> None:
     python = installer.create_venv(installer.job.scratch("build") / "env")
     installer.add_pip(python)
-    found = variables.inside(python, installer.indexes, variables.basic()) | {"JAXWATCH_WHEEL_DIR": str(built)}
+    found = variables.inside(python, installer.indexes, installer.job.executor.variables()) | {
+        "JAXWATCH_WHEEL_DIR": str(built)
+    }
     ending = installer.job.bash(script, found, root)
     if ending.code:
         raise Uninstallable(f"The commit does not build: {command_failure('`build`', ending).headline}")

@@ -9,10 +9,10 @@ from jaxwatch_core.lock import Lock
 from jaxwatch_core.recipe import Recipe
 from jaxwatch_core.releases import parse_version
 from jaxwatch_core.requirements import Uninstallable
-from jaxwatch_worker import commit_builds, variables
+from jaxwatch_worker import commit_builds
 from jaxwatch_worker.distributions import Distribution, installed_in, site_of
+from jaxwatch_worker.executors.base import INJECTED, Purpose
 from jaxwatch_worker.installer import Installer
-from jaxwatch_worker.job import INJECTED
 from jaxwatch_worker.projects import ProjectFiles
 
 
@@ -27,11 +27,17 @@ class Environment:
 
 def install_lock(installer: Installer, recipe: Recipe, lock: Lock, python: Path) -> None:
     nightlies = [name for name, version in lock.releases.items() if parse_version(version).is_devrelease]
-    installer = replace(installer, nightlies=nightlies)
+    installer = replace(installer, nightlies=nightlies, more_links=()).with_links(lock.find_links)
+    if any(package.provided for package in lock.packages):
+        # After the environment's own packages on the path, and with the image's own .pth files.
+        lines = [f"import site; site.addsitedir({folder!r})\n" for folder in installer.interpreter.sites]
+        (site_of(python) / "jaxwatch_image.pth").write_text("".join(lines), encoding="utf-8")
     upstreams = {one.name: upstream for one in lock.packages if one.commit and (upstream := recipe.upstream(one.name))}
     # Commits of pure Python need no build: their files go over the release.
     overlays = {name for name, upstream in upstreams.items() if lock.by_name[name].overlaid and not upstream.build}
-    from_index = [one for one in lock.packages if not one.commit or (one.name in overlays and one.hashes)]
+    from_index = [
+        one for one in lock.packages if not (one.commit or one.provided) or (one.name in overlays and one.hashes)
+    ]
     if from_index:
         installer.install_locked(python, from_index)
     unshared: list[str] = []
@@ -44,7 +50,7 @@ def install_lock(installer: Installer, recipe: Recipe, lock: Lock, python: Path)
             built = commit_builds.wheels(installer, name, upstream, package.commit)
             # A build for the search may also make companions, such as jaxlib beside jax.
             wheels = built if package.overlaid else [commit_builds.wheel_of(name, built)]
-            installer.install(python, "--no-deps", "--no-cache", "--reinstall", *wheels)
+            installer.install(python, "--no-deps", "--no-cache", "--reinstall", *map(installer.job.share, wheels))
             unshared += installed_in(python)[name].python_files
     _provide_bytecode(installer, lock, python, unshared)
 
@@ -58,12 +64,17 @@ def _provide_bytecode(installer: Installer, lock: Lock, python: Path, unshared: 
             sources = [file for file in distribution.python_files if "/tests/" not in file]
             if package.is_release and package.version == distribution.version:
                 key = digest(package.name, package.version, package.hashes, installer.interpreter.build)
-                shared[str(job.cached("bytecode", key))] = sources
+                shared[str(job.executor.tool_cache / "bytecode" / key)] = sources
             else:
                 unshared = unshared + sources
     request = job.scratch("bytecode") / "request.json"
     request.write_text(json.dumps({"site": str(site_of(python)), "shared": shared, "unshared": unshared}), "utf-8")
-    ending = job.run([python, "-I", "-S", INJECTED / "compile_bytecode.py", request], variables.basic())
+    ending = job.run(
+        [python, "-I", "-S", job.share(INJECTED / "compile_bytecode.py"), request],
+        job.executor.variables(),
+        None,
+        Purpose.INSTALLING,
+    )
     if ending.code:
         raise JaxwatchError(f"Compiling bytecode failed: {ending.output[-500:] or ending}")
 
@@ -77,7 +88,7 @@ def build_environment(installer: Installer, recipe: Recipe, lock: Lock) -> Envir
     if (recipe.run or recipe.setup) and "pip" not in lock.by_name:
         installer.add_pip(python)
     before = installed_in(python)
-    if ProjectFiles(installer.root).is_package:
+    if ProjectFiles(installer.root, job.trusted).is_package:
         job.enter("building the project")
         options = recipe.install
         arguments = [

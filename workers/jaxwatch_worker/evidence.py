@@ -11,7 +11,8 @@ from pypi_simple import DistributionPackage
 from jaxwatch_core.releases import parse_version
 from jaxwatch_core.tasks import Clue, EvidenceTask
 from jaxwatch_worker.catalogues import catalogue_for
-from jaxwatch_worker.job import Job, Stopped
+from jaxwatch_worker.executors.base import Stopped
+from jaxwatch_worker.job import Job
 
 _LARGEST_WHEEL = 60_000_000
 

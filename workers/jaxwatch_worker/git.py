@@ -1,14 +1,18 @@
 """Git repositories: a local one as it is, or a remote one through a mirror in the cache."""
 
+import re
 from dataclasses import dataclass
 from pathlib import Path
 from urllib.parse import urlsplit
 
 from jaxwatch_core.base import JaxwatchError, digest
 from jaxwatch_worker import variables
-from jaxwatch_worker.job import Job, Unavailable
+from jaxwatch_worker.executors.base import Unavailable
+from jaxwatch_worker.job import Job
 
 _DEFAULT_BRANCH = "refs/jaxwatch/default"
+_OUTSIDE = "refs/jaxwatch/outside"
+_PULL_REQUEST = re.compile(r"^refs/remotes/origin/(pr|pull|merge-requests)/")  # where people often fetch them to
 _STALLED = {"http.lowSpeedLimit": "1000", "http.lowSpeedTime": "20"}
 
 
@@ -27,7 +31,12 @@ class Repository:
         self._fetched = self.is_local
 
     def _variables(self) -> dict[str, str]:
-        settings = {"core.quotePath": "false", "advice.detachedHead": "false", **_STALLED}
+        settings = {
+            "core.quotePath": "false",
+            "core.hooksPath": "/dev/null",
+            "advice.detachedHead": "false",
+            **_STALLED,
+        }
         if self.is_local or self.location.startswith("file:"):
             settings["protocol.file.allow"] = "always"  # for its submodules
         if (signed := self.job.credentials.restore(self.location)) != self.location:
@@ -40,7 +49,7 @@ class Repository:
         return found
 
     def git(self, *arguments: str | Path, cwd: Path | None = None) -> str:
-        ending, printed = self.job.read(["git", "-C", cwd or self.folder, *arguments], self._variables())
+        ending, printed = self.job.read(["git", "-C", cwd or self.folder, *arguments], self._variables(), on_host=True)
         if ending.code:
             said = " ".join(ending.output.split()) or str(ending)
             raise GitError(f"git {arguments[0]} failed for {self.location}: {said}")
@@ -71,26 +80,43 @@ class Repository:
             return None
         return self.ask("rev-parse", "--verify", "--quiet", "--end-of-options", f"{name}^{{commit}}")
 
-    def require(self, commit: str) -> None:
+    def require(self, commit: str, fetched_as: str | None = None) -> None:
         if not self.find(commit):
             self.fetch()
+            # The ref may have moved on since the commit was approved, so ask for the commit itself too.
+            for outside in (fetched_as, commit) if fetched_as else ():
+                if not self.find(commit):
+                    self.fetch_outside(outside)
             if not self.find(commit):
                 raise GitError(f"{self.location} no longer has commit {commit}.")
 
-    def resolve(self, ref: str | None) -> str:
-        """The commit that a ref names now."""
+    def fetch_outside(self, ref: str) -> str | None:
+        """A ref that is no branch or tag, such as a pull request's. Only a distrusted job's own mirror may hold it."""
+        assert not self.job.trusted
+        if self.is_local:
+            return self.find(ref)
+        self.fetch()
+        fetched = self.ask("fetch", "--quiet", "--no-auto-gc", "--", self.location, f"+{ref}:{_OUTSIDE}")
+        return None if fetched is None else self.find(_OUTSIDE)
+
+    def find_own(self, ref: str | None) -> str | None:
+        """The commit that a ref names now, if that is on one of the repository's own branches or tags."""
         self.fetch()
         self.git("rev-parse", "--git-dir")
-        if ref in (None, "HEAD"):
-            commit = self.find("HEAD" if self.is_local else _DEFAULT_BRANCH)
-        else:
-            commit = self.find(ref) or self.find(f"origin/{ref}")
-        own_refs = ("refs/heads", "refs/tags", "refs/remotes")
-        if commit and (ref in (None, "HEAD") or self.git("for-each-ref", "--count=1", "--contains", commit, *own_refs)):
+        if ref is None or ref == "HEAD":
+            return self.find("HEAD" if self.is_local else _DEFAULT_BRANCH)
+        commit = self.find(ref) or self.find(f"origin/{ref}")
+        own_refs = ["refs/heads", "refs/tags", "refs/remotes/origin"]
+        holders = self.git("for-each-ref", "--format=%(refname)", "--contains", commit, *own_refs) if commit else ""
+        return commit if any(not _PULL_REQUEST.search(holder) for holder in holders.split()) else None
+
+    def resolve(self, ref: str | None) -> str:
+        if commit := self.find_own(ref):
             return commit
-        if commit or (ref or "").removeprefix("refs/").startswith(("pull/", "merge-requests/")):
-            raise Unavailable(f"'{ref}' is on no branch or tag of {self.location}. Such code runs only in a container.")
-        raise GitError(f"{self.location} has no branch, tag or commit '{ref or 'HEAD'}'.")
+        raise self.no_such(ref)
+
+    def no_such(self, ref: str | None) -> GitError:
+        return GitError(f"{self.location} has no branch, tag or commit '{ref or 'HEAD'}'.")
 
     @property
     def prefix(self) -> str:
@@ -99,14 +125,24 @@ class Repository:
 
     def clone_into(self, target: Path) -> None:
         common = self.git("rev-parse", "--path-format=absolute", "--git-common-dir").rstrip("\n")
-        self.git("clone", "--quiet", "--shared", "--no-checkout", "--", common, target)
+        # A container cannot see the mirror, and must not be able to write to it through a hard link.
+        sharing = "--no-hardlinks" if self.job.executor.image else "--shared"
+        self.git("clone", "--quiet", sharing, "--no-checkout", "--", common, target)
 
-    def check_out(self, commit: str, target: Path) -> Path:
+    def _require_own_submodules(self, commit: str) -> None:
+        """A fork could otherwise have the worker fetch, with its credentials, any repository that it names."""
+        theirs, ours = (self.ask("rev-parse", f"{one}:.gitmodules") for one in (commit, self.resolve(None)))
+        if theirs != ours:
+            raise Unavailable("This commit changes .gitmodules, which only the repository's own branches may do.")
+
+    def check_out(self, commit: str, target: Path, fetched_as: str | None = None) -> Path:
         """Returns the location's own folder within the checkout."""
-        self.require(commit)
+        self.require(commit, fetched_as)
         self.clone_into(target)
         self.git("checkout", "--quiet", "--detach", commit, cwd=target)
         if (target / ".gitmodules").exists():
+            if fetched_as:
+                self._require_own_submodules(commit)
             origin = self.ask("remote", "get-url", "origin") if self.is_local else self.location
             if origin:
                 self.git("remote", "set-url", "origin", origin, cwd=target)  # relative submodule URLs start here

@@ -19,6 +19,7 @@ from jaxwatch_core.requirements import Uninstallable
 from jaxwatch_core.verdict import command_failure
 from jaxwatch_core.wording import clip
 from jaxwatch_worker import variables
+from jaxwatch_worker.executors.base import Purpose
 from jaxwatch_worker.interpreters import Interpreter
 from jaxwatch_worker.job import Job
 
@@ -40,24 +41,39 @@ class Installer:
     interpreter: Interpreter
     root: Path  # the project's, where relative requirements start
     nightlies: Collection[str] = ()
+    more_links: Sequence[str] = ()
 
     def uv(self, *arguments: str | Path, extra_variables: Mapping[str, str] = {}, quiet: bool = False) -> None:
         # A nightly's own page serves as a find-links page, so no other package can come from that index.
         nightly = self.indexes.nightly
         pages = [f"{nightly.rstrip('/')}/{name}/" for name in self.nightlies] if nightly else []
-        links = [self.job.credentials.restore(link) for link in (*self.indexes.find_links, *pages)]
-        index = self.job.credentials.restore(self.indexes.url)
+        links = [
+            self._signed(link) for link in (*map(self._reachable, self.indexes.find_links), *self.more_links, *pages)
+        ]
+        index = self._signed(self.indexes.url)
         # Credentials go in a private file, where neither `ps` nor a build backend's environment shows them.
         with tempfile.NamedTemporaryFile("w", suffix=".toml", dir=self.job.folder, encoding="utf-8") as settings:
             settings.write(f"find-links = {_toml(links)}\n[[index]]\nurl = {_toml(index)}\ndefault = true\n")
             settings.flush()
-            options = ["--config-file", settings.name, "--cache-dir", str(self.job.cached("uv")), "--color", "never"]
-            found = variables.for_uv() | {"UV_PYTHON_DOWNLOADS": "never", "UV_NO_WRAP": "1", **extra_variables}
-            ending = self.job.run([find_uv_bin(), *options, *arguments], found, self.root, quiet=quiet)
+            options = [
+                "--config-file",
+                settings.name,
+                "--cache-dir",
+                str(self.job.executor.tool_cache / "uv"),
+                "--color",
+                "never",
+            ]
+            found = variables.for_uv(self.job.executor.variables()) | {
+                "UV_PYTHON_DOWNLOADS": "never",
+                "UV_NO_WRAP": "1",
+                **extra_variables,
+            }
+            command = [self.job.share(Path(find_uv_bin())), *options, *arguments]
+            ending = self.job.run(command, found, self.root, Purpose.INSTALLING, quiet)
         if ending.code == 0:
             return
         said = ending.output[max(ending.output.find("error:"), 0) :].replace(self.root.as_uri(), ".").strip()
-        if ending.timed_out or ending.killed_by:
+        if ending.timed_out or ending.killed_by or ending.memory_limit:
             raise JaxwatchError(command_failure("uv", ending).message)
         if _NOT_THE_PROJECTS_FAULT.search(said):
             raise JaxwatchError(clip(" ".join(said.split()), 1000))
@@ -67,9 +83,16 @@ class Installer:
         said = re.sub(r"error: No solution found[^\n]*\s*cause:", "", said)
         raise Uninstallable(clip(" ".join(said.split()), 1500))
 
+    def _signed(self, text: str) -> str:
+        """An untrusted build could read whatever uv is given."""
+        return self.job.credentials.restore(text) if self.job.trusted else text
+
+    def _reachable(self, link: str) -> str:
+        return str(self.job.share(Path(link))) if link.startswith("/") else link
+
     def _file(self, folder: Path, name: str, lines: Iterable[str]) -> Path:
         path = folder / name
-        path.write_text("".join(f"{self.job.credentials.restore(line)}\n" for line in lines), encoding="utf-8")
+        path.write_text("".join(f"{self._signed(line)}\n" for line in lines), encoding="utf-8")
         return path
 
     def solve(self, query: Query, project: str | None, refresh: Collection[str]) -> Solution:
@@ -90,8 +113,12 @@ class Installer:
             if query.cutoff:
                 arguments.append(f"--exclude-newer={query.cutoff.isoformat()}")
                 arguments += [f"--exclude-newer-package={package}=false" for package in query.exempt]
-            self.uv(*arguments, quiet=True)
+            self.with_links(query.find_links).uv(*arguments, quiet=True)
             return _parse_lock(output.read_text(encoding="utf-8"))
+
+    def with_links(self, pages: Sequence[str]) -> "Installer":
+        """JAX's archives of old accelerator builds. A matrix with `find_links` of its own has chosen where to look."""
+        return self if self.indexes.find_links else replace(self, more_links=[*self.more_links, *pages])
 
     def create_venv(self, folder: Path) -> Path:
         self.uv("venv", "--quiet", "--no-project", "--python", self.interpreter.executable, folder)

@@ -1,57 +1,67 @@
 """What one attempt has to work with: a folder, a log, the machine's caches, and a way to run commands."""
 
 import os
-import select
-import shutil
-import subprocess
-import sys
 import tempfile
 import threading
 import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import ExitStack, contextmanager, suppress
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 
 import filelock
 
-from jaxwatch_core.base import JaxwatchError
 from jaxwatch_core.credentials import Credentials
+from jaxwatch_core.devices import Device
 from jaxwatch_core.verdict import Ending
+from jaxwatch_worker.executors.base import POLL_SECONDS, Command, Executor, Purpose, Stopped, Unavailable
+from jaxwatch_worker.executors.process import ProcessExecutor
 from jaxwatch_worker.joblog import JobLog
+from jaxwatch_worker.machine import Machine
 
-INJECTED = Path(__file__).with_name("injected")
-_FOLDER_PREFIX = "jaxwatch-job-"
 _OUTPUT_KEPT = 64_000
-_POLL_SECONDS = 0.1
-_GRACE_SECONDS = 10
-_SETTLED_SECONDS = 60
-
-
-class Stopped(Exception):
-    """The attempt was cancelled, or the worker is going down."""
-
-
-class Unavailable(JaxwatchError):
-    """This worker lacks something that the job needs."""
+Words = Sequence[str | Path]
 
 
 @dataclass
 class Job:
-    folder: Path
-    cache: Path
+    folder: Path  # all that a container sees; its parent is the worker's alone
+    machine: Machine
     log: JobLog
     credentials: Credentials = field(default_factory=Credentials)
     stop: threading.Event = field(default_factory=threading.Event)
     on_phase: Callable[[str], None] = lambda phase: None
     timeout: float = 3600
+    devices: Sequence[Device] = ()
+    trusted: bool = True
+
+    def __post_init__(self) -> None:
+        self.cache = self.machine.cache
+        self.host: Executor = ProcessExecutor(self.cache)
+        self.executor: Executor = self.host
+
+    def distrust(self) -> None:
+        """From here on, nothing is read from or written to the machine's caches."""
+        self.trusted, self.cache = False, self.folder.with_name("cache")
+
+    def contain(self, image: str) -> None:
+        """From here on, the project's code and the installer run in containers."""
+        if reason := self.machine.why_no_containers:
+            raise Unavailable(f"The job must run in a container. {reason}")
+        from jaxwatch_worker.executors.container import ContainerExecutor  # slow to import
+
+        self.enter(f"getting the image {image}")
+        self.executor = ContainerExecutor(self.machine.containers, image, self.folder, self.cache, self.trusted)
 
     def enter(self, phase: str) -> None:
         self.log.say(f"── {phase}")
-        self.on_phase(phase)
+        self.on_phase(phase[:200])
 
     def scratch(self, name: str) -> Path:
         return Path(tempfile.mkdtemp(prefix=f"{name}-", dir=self.folder))
+
+    def share(self, file: Path) -> Path:
+        return self.executor.share(file)
 
     def cached(self, *parts: str) -> Path:
         path = self.cache.joinpath(*parts)
@@ -66,7 +76,7 @@ class Job:
             if self.stop.is_set():
                 raise Stopped
             with suppress(filelock.Timeout):
-                lock.acquire(timeout=_POLL_SECONDS)
+                lock.acquire(timeout=POLL_SECONDS)
         try:
             yield
         finally:
@@ -74,75 +84,48 @@ class Job:
 
     def run(
         self,
-        command: Sequence[str | Path],
+        words: Words,
         variables: Mapping[str, str],
         cwd: Path | None = None,
-        stdout: Path | None = None,
+        purpose: Purpose = Purpose.PREPARING,
         quiet: bool = False,
+        on_stdout: Callable[[bytes], object] | None = None,
+        on_host: bool = False,
     ) -> Ending:
         """Runs a command and all that it starts, for no longer than `timeout`."""
         started, output = time.monotonic(), bytearray()
-        with ExitStack() as stack:
-            reader, writer = os.pipe()
-            stack.callback(os.close, reader)
-            with open(writer, "wb") as pipe:  # noqa: PTH123
-                process = subprocess.Popen(
-                    [sys.executable, "-I", INJECTED / "supervise.py", *command],
-                    cwd=cwd or self.folder,
-                    env=variables,
-                    stdin=subprocess.PIPE,
-                    stdout=stack.enter_context(stdout.open("wb")) if stdout else pipe,
-                    stderr=pipe,
-                    start_new_session=True,
-                )
-            stack.enter_context(process)  # on the way out, closes the supervisor's input and waits for it
-            assert process.stdin
-            timed_out = False
-            while (elapsed := time.monotonic() - started) < self.timeout + _GRACE_SECONDS:
-                if self.stop.is_set():
-                    raise Stopped
-                if elapsed > self.timeout and not timed_out:
-                    timed_out = True
-                    process.stdin.close()
-                if select.select([reader], [], [], _POLL_SECONDS)[0]:
-                    if not (data := os.read(reader, 1 << 16)):
-                        break
-                    output += data
-                    del output[:-_OUTPUT_KEPT]
-                    if not quiet:
-                        self.log.write(data)
-                elif process.poll() is not None:
-                    break
-        seconds = self.timeout if timed_out else time.monotonic() - started
-        return Ending(process.returncode, output.decode(errors="replace"), seconds, timed_out)
+
+        def on_output(data: bytes) -> None:
+            output.extend(data)
+            del output[:-_OUTPUT_KEPT]
+            if not quiet:
+                self.log.write(data)
+
+        command = Command(
+            list(map(str, words)),
+            variables,
+            cwd or self.folder,
+            self.timeout,
+            self.stop,
+            on_stdout,
+            on_output,
+            purpose,
+            self.devices,
+        )
+        left = (self.host if on_host else self.executor).run(command)
+        seconds = self.timeout if left.timed_out else time.monotonic() - started
+        return Ending(left.code, output.decode(errors="replace"), seconds, left.timed_out, left.memory_limit)
 
     def read(
-        self, command: Sequence[str | Path], variables: Mapping[str, str], cwd: Path | None = None
+        self, words: Words, variables: Mapping[str, str], purpose: Purpose = Purpose.PREPARING, on_host: bool = False
     ) -> tuple[Ending, str]:
         """Runs a command for what it prints, keeping it out of the log."""
-        with tempfile.NamedTemporaryFile(dir=self.folder) as printed:
-            ending = self.run(command, variables, cwd, stdout=Path(printed.name), quiet=True)
-            return ending, os.fsdecode(printed.read())
+        printed = bytearray()
+        ending = self.run(words, variables, None, purpose, quiet=True, on_stdout=printed.extend, on_host=on_host)
+        return ending, os.fsdecode(bytes(printed))
 
-    def bash(self, script: str, variables: Mapping[str, str], cwd: Path) -> Ending:
+    def bash(
+        self, script: str, variables: Mapping[str, str], cwd: Path, purpose: Purpose = Purpose.PREPARING
+    ) -> Ending:
         self.log.say(f"$ {script}")
-        return self.run(["bash", "-e", "-o", "pipefail", "-c", script], variables, cwd)
-
-
-@contextmanager
-def job_folder() -> Iterator[Path]:
-    # Not under the cache, which may sit inside a repository whose pytest settings would then apply.
-    with tempfile.TemporaryDirectory(prefix=_FOLDER_PREFIX, ignore_cleanup_errors=True) as name:
-        folder = Path(name).resolve()
-        with filelock.FileLock(folder / "in-use"):
-            yield folder
-
-
-def sweep_abandoned_folders() -> None:
-    """Removes what killed workers left behind."""
-    for folder in Path(tempfile.gettempdir()).glob(f"{_FOLDER_PREFIX}*"):
-        with suppress(OSError):
-            status = folder.stat()
-            if status.st_uid == os.getuid() and time.time() - status.st_mtime > _SETTLED_SECONDS:
-                with filelock.FileLock(folder / "in-use", timeout=0):
-                    shutil.rmtree(folder)
+        return self.run(["bash", "-e", "-o", "pipefail", "-c", script], variables, cwd, purpose)

@@ -18,11 +18,13 @@ from jaxwatch_core.tasks import (
     SuiteTask,
 )
 from jaxwatch_core.wording import plain
+from jaxwatch_worker.allocation import SickDevice
 from jaxwatch_worker.catalogues import catalogue_for
 from jaxwatch_worker.evidence import suspect_releases
+from jaxwatch_worker.executors.base import Stopped, Unavailable
 from jaxwatch_worker.git import GitError
 from jaxwatch_worker.histories import commits_between
-from jaxwatch_worker.job import Job, Stopped, Unavailable
+from jaxwatch_worker.job import Job
 from jaxwatch_worker.resolving import CellResolver
 from jaxwatch_worker.sources import fix_revision
 from jaxwatch_worker.suites import FindReusable, installer_for, run_suite
@@ -53,6 +55,8 @@ def _dispatch(job: Job, task: AnyTask, find_reusable: FindReusable) -> Result:
 def perform(job: Job, task: AnyTask, find_reusable: FindReusable = lambda key: None) -> Result:
     try:
         result = _dispatch(job, task, find_reusable)
+    except SickDevice:
+        raise
     except Stopped:
         result = Result(status=Status.CANCELLED, reason="The worker stopped.")
     except Uninstallable as error:

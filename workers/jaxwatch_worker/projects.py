@@ -1,9 +1,11 @@
 """What a project's files say that it needs."""
 
 import configparser
+import shutil
 import tomllib
 import warnings
 from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
 from functools import cached_property
 from pathlib import Path
 from typing import Any
@@ -19,8 +21,8 @@ from jaxwatch_core.recipe import Recipe
 from jaxwatch_core.requirements import Metadata, Needs, Uninstallable
 from jaxwatch_core.verdict import command_failure
 from jaxwatch_worker import variables
+from jaxwatch_worker.executors.base import Stopped
 from jaxwatch_worker.installer import Installer
-from jaxwatch_worker.job import Stopped
 
 # The backend's warnings are for the project's authors, and the job's log has its output.
 warnings.filterwarnings("ignore", category=pyproject_hooks.BuildBackendWarning)
@@ -30,10 +32,13 @@ _DEFAULT_BUILD_REQUIREMENTS = ("setuptools>=40.8", "wheel")
 
 
 class ProjectFiles:
-    def __init__(self, root: Path) -> None:
+    def __init__(self, root: Path, trusted: bool = True) -> None:
         self.root = root
+        self._trusted = trusted
 
     def read(self, path: str) -> str:
+        if not self._trusted and not (self.root / path).resolve().is_relative_to(self.root):
+            raise Uninstallable(f"{path} is outside the project.")
         try:
             return (self.root / path).read_text(encoding="utf-8-sig")
         except (OSError, UnicodeDecodeError) as error:
@@ -52,7 +57,8 @@ class ProjectFiles:
         if self.pyproject.get("tool", {}).get("uv", {}).get("package") is False:
             return False
         setup_cfg = configparser.ConfigParser(strict=False, interpolation=None)
-        setup_cfg.read(self.root / "setup.cfg", encoding="utf-8-sig")
+        with suppress(configparser.Error):  # the build backend will say what is wrong with it
+            setup_cfg.read_string(self.read("setup.cfg") if (self.root / "setup.cfg").exists() else "")
         declared = "project" in self.pyproject or "build-system" in self.pyproject or "metadata" in setup_cfg
         return declared or (self.root / "setup.py").exists()
 
@@ -135,12 +141,22 @@ def _ask_backend(files: ProjectFiles, installer: Installer, recipe: Recipe, pyth
     import build  # slow to import, and only projects with computed metadata need it
 
     job = installer.job
-    build_variables = variables.prepend(variables.basic() | recipe.install.env, "PATH", python.parent)
+    build_variables = variables.prepend(
+        job.executor.variables() | variables.NO_DEVICES | recipe.install.env, "PATH", python.parent
+    )
 
     def run_hook(cmd: Sequence[str], cwd: str | None = None, extra_environ: Mapping[str, str] | None = None) -> None:
-        ending = job.run(cmd, {**build_variables, **(extra_environ or {})}, Path(cwd or files.root))
+        # The hook's script and its exchange folder are the worker's, so the command gets them through the job's.
+        interpreter, script, hook, exchange = cmd
+        shared = shutil.copytree(exchange, job.scratch("hook"), dirs_exist_ok=True)
+        ending = job.run(
+            [interpreter, job.share(Path(script)), hook, shared],
+            {**build_variables, **(extra_environ or {})},
+            Path(cwd or files.root),
+        )
         if ending.code:
             raise Uninstallable(f"The project does not build: {command_failure('its backend', ending).headline}")
+        shutil.copy(shared / "output.json", exchange)
 
     try:
         builder = build.ProjectBuilder(files.root, str(python), run_hook)
@@ -149,7 +165,8 @@ def _ask_backend(files: ProjectFiles, installer: Installer, recipe: Recipe, pyth
                 installer.install(python, *builder.build_system_requires)
             if more := builder.get_requires_for_build("wheel"):
                 installer.install(python, *more)
-        fields, _ = parse_email(Path(builder.metadata_path(job.scratch("metadata")), "METADATA").read_bytes())
+        written = Path(builder.metadata_path(job.scratch("metadata")), "METADATA").resolve()
+        fields, _ = parse_email(ProjectFiles(job.folder, job.trusted).read(str(written)))
     except build.BuildBackendException as error:
         if isinstance(error.exception, JaxwatchError | Stopped):
             raise error.exception from None

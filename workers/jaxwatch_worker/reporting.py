@@ -15,7 +15,8 @@ from jaxwatch_core.upstreams import unit_of
 from jaxwatch_worker import variables
 from jaxwatch_worker.distributions import site_of
 from jaxwatch_worker.environments import Environment
-from jaxwatch_worker.job import INJECTED, Job
+from jaxwatch_worker.executors.base import INJECTED
+from jaxwatch_worker.job import Job
 
 PLUGIN = "jaxwatch_pytest"
 _STDERR_KEPT = 20_000
@@ -40,7 +41,8 @@ class Reporting:
             "site": str(self._site),
             "prefix": str(environment.python.parents[1]),
             "backend": recipe.accelerator.kind,
-            "versions": self.watched,
+            "versions": self.watched
+            | {one.name: one.version for one in lock.packages if one.provided and unit_of(one.name) == "jax"},
             "modules": {
                 top.removesuffix(".py"): name
                 for name in self.watched

@@ -9,6 +9,7 @@ from packaging.utils import parse_wheel_filename
 from jaxwatch_core.base import digest
 from jaxwatch_core.choices import DECLARED, NIGHTLY, is_exact
 from jaxwatch_core.dating import Query, Solution
+from jaxwatch_core.devices import groups_for, jax_extra
 from jaxwatch_core.lock import Lock, Locked
 from jaxwatch_core.recipe import Recipe, Revision, Wanted
 from jaxwatch_core.releases import parse_version
@@ -20,6 +21,7 @@ from jaxwatch_worker.environments import install_lock
 from jaxwatch_worker.git import Repository
 from jaxwatch_worker.installer import Installer
 from jaxwatch_worker.projects import ProjectFiles, metadata_of
+from jaxwatch_worker.provided import provided_by, write_stand_ins
 
 _CACHE_SECONDS = 7 * 24 * 3600  # releases get yanked and deleted, even old ones
 
@@ -34,7 +36,7 @@ class CellResolver:
 
     def __post_init__(self) -> None:
         self.job = self.installer.job
-        self.files = ProjectFiles(self.installer.root)
+        self.files = ProjectFiles(self.installer.root, self.job.trusted)
         versions = self.wanted.hold | self.wanted.prefer | self.wanted.choices
         nightlies = {
             name
@@ -44,7 +46,13 @@ class CellResolver:
         if "jax" in nightlies and self.recipe.indexes.nightly:
             jaxlibs = catalogue_for(self.job, self.recipe.indexes, self.wanted.now).releases("jaxlib")
             nightlies |= {"jaxlib"} if any(release.number.is_devrelease for release in jaxlibs) else set()
-        self.installer = replace(self.installer, nightlies=sorted(nightlies))
+        pinned = [name for name, choice in self.wanted.choices.items() if choice != DECLARED]
+        self._provided = provided_by(self.installer.interpreter, pinned)
+        stand_ins = [str(write_stand_ins(self._provided, self.job.scratch("provided")))] if self._provided else []
+        self.installer = replace(self.installer, nightlies=sorted(nightlies), more_links=stand_ins)
+        accelerator = self.recipe.accelerator
+        devices = self.job.machine.hardware.survey().devices if accelerator.kind != "cpu" else []
+        self._devices = [device for group in groups_for(accelerator, devices, self.recipe.cuda) for device in group]
 
     def lock(self) -> Lock:
         def prepare(python: Path) -> None:
@@ -64,6 +72,7 @@ class CellResolver:
         key = digest(
             needs.lines_without_bounds_on(()),
             metadata and metadata.name,
+            (recipe.cuda, [device.supports_cuda(13) for device in self._devices]),
             (wanted.choices, wanted.as_of, wanted.hold, wanted.prefer),
             (recipe.constraints, recipe.accelerator.kind, recipe.indexes, self.installer.interpreter),
         )
@@ -88,13 +97,15 @@ class CellResolver:
             stale.clear()
             return self.installer.solve(query, needs.metadata.name if needs.metadata else None, refresh)
 
+        kind = self.recipe.accelerator.kind
         return Resolver(
             solve=solve,
             listing=catalogue.releases,
             prefetch=catalogue.prefetch,
             build_commit=self._build_commit,
             python=self.installer.interpreter.version,
-            jax_extra="cpu",
+            extra_for=None if kind == "cpu" else lambda jax: jax_extra(kind, jax, self._devices, self.recipe.cuda),
+            provided=self._provided,
             needs=needs,
             constraints=self.recipe.constraints,
             wanted=self.wanted,
@@ -106,4 +117,6 @@ class CellResolver:
             raise Uninstallable(f"Add {name}'s `repo` under `upstreams`.")
         commit = Repository(self.job, upstream.repo).resolve(ref)
         wheel = commit_builds.wheel_of(name, commit_builds.wheels(self.installer, name, upstream, commit))
-        return Locked(name=name, version=str(parse_wheel_filename(wheel.name)[1]), commit=commit), wheel.as_uri()
+        return Locked(name=name, version=str(parse_wheel_filename(wheel.name)[1]), commit=commit), self.job.share(
+            wheel
+        ).as_uri()

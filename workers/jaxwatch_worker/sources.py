@@ -16,8 +16,9 @@ from jaxwatch_core.recipe import Indexes, Revision, Source
 from jaxwatch_core.requirements import Uninstallable
 from jaxwatch_index.catalogue import Catalogue
 from jaxwatch_worker import snapshots
+from jaxwatch_worker.executors.base import Unavailable
 from jaxwatch_worker.git import Repository
-from jaxwatch_worker.job import Job, Unavailable
+from jaxwatch_worker.job import Job
 from jaxwatch_worker.snapshots import Snapshots
 
 
@@ -29,8 +30,15 @@ def fix_revision(job: Job, source: Source, indexes: Indexes) -> Revision:
     if source.kind == "folder" and not source.ref:
         return _snapshot_folder(job, source)
     repository = Repository(job, source.location)
-    commit = repository.resolve(source.ref)
-    return revision_at(commit, repository.git("rev-parse", f"{commit}^{{tree}}").strip())
+    commit, outside = repository.find_own(source.ref), None
+    if not commit and source.ref:
+        job.distrust()
+        repository, outside = Repository(job, source.location), source.ref
+        commit = repository.fetch_outside(outside)
+    if not commit:
+        raise repository.no_such(source.ref)
+    tree = repository.git("rev-parse", f"{commit}^{{tree}}").strip()
+    return revision_at(commit, tree).but(trusted=not outside, fetched_as=outside)
 
 
 def revision_at(commit: str, tree: str) -> Revision:
@@ -50,7 +58,7 @@ def lay_out(job: Job, source: Source, indexes: Indexes, revision: Revision) -> P
     if snapshot is None:
         if not revision.commit or revision.dirty:
             raise Unavailable(f"{source.location} has changed, and this worker has no copy of it as {revision}.")
-        return Repository(job, source.location).check_out(revision.commit, target)
+        return Repository(job, source.location).check_out(revision.commit, target, revision.fetched_as)
     repository = Repository(job, source.location)
     if revision.commit and Path(source.location, ".git").exists() and repository.find(revision.commit):
         # Build backends read the version from git.

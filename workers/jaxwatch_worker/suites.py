@@ -1,12 +1,13 @@
 """Runs one suite: source, lock, environment, setup, tests, verdict."""
 
 import platform
-from collections.abc import Callable
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
 
 from jaxwatch_core.base import digest
+from jaxwatch_core.devices import Device, cuda_in, device_variables, groups_for
 from jaxwatch_core.lock import Lock, difference
 from jaxwatch_core.recipe import Recipe, Revision
 from jaxwatch_core.requirements import Uninstallable
@@ -15,27 +16,37 @@ from jaxwatch_core.reuse import reuse_key
 from jaxwatch_core.tasks import Result, SuiteTask
 from jaxwatch_core.verdict import command_failure, judge, status_of_command, summary
 from jaxwatch_worker import junit, variables
+from jaxwatch_worker.allocation import blame_hardware, holding_devices, verify_devices
 from jaxwatch_worker.distributions import installed_in
 from jaxwatch_worker.environments import Environment, build_environment
+from jaxwatch_worker.executors.base import INJECTED, Purpose, Unavailable
+from jaxwatch_worker.executors.handover import take_back
 from jaxwatch_worker.installer import Installer
 from jaxwatch_worker.interpreters import find_interpreter
-from jaxwatch_worker.job import INJECTED, Job, Unavailable
+from jaxwatch_worker.job import Job
 from jaxwatch_worker.reporting import Reporting
 from jaxwatch_worker.resolving import CellResolver
 from jaxwatch_worker.sources import lay_out
 
+_DEVICE_CHECK_SECONDS = 300
 FindReusable = Callable[[str], int | None]
 
 
 def installer_for(job: Job, recipe: Recipe, revision: Revision) -> Installer:
-    if recipe.image:
-        raise Unavailable(f"The suite needs the image {recipe.image}, and this worker runs no containers.")
-    if missing := [name for name in recipe.secrets if name not in variables.secrets_of(recipe)]:
+    policy = job.machine.containers
+    if not revision.trusted:
+        job.distrust()
+    elif missing := [name for name in recipe.secrets if name not in variables.secrets_of(recipe)]:
         raise Unavailable(f"The suite needs the secret {missing[0]}. Set that variable for the worker.")
     job.log.secrets |= set(variables.secrets_of(recipe).values())
-    interpreter = find_interpreter(job, recipe.python)
+    if recipe.image or policy.always or not revision.trusted:
+        job.contain((recipe.image or policy.image).replace("{python}", recipe.python))
+    interpreter = find_interpreter(job, recipe.python, any_will_do=recipe.any_python and bool(recipe.image))
     job.enter("fetching")
-    return Installer(job, recipe.indexes, interpreter, lay_out(job, recipe.source, recipe.indexes, revision))
+    root = lay_out(job, recipe.source, recipe.indexes, revision)
+    if not revision.trusted:
+        take_back(job.folder)
+    return Installer(job, recipe.indexes, interpreter, root)
 
 
 @cache
@@ -47,12 +58,26 @@ def _this_machine() -> str:
     return digest(platform.platform(), model, [file.read_text("utf-8") for file in sorted(INJECTED.glob("*.py"))])
 
 
+def _device_groups(job: Job, recipe: Recipe, lock: Lock) -> list[list[Device]]:
+    if recipe.accelerator.kind == "cpu":
+        return []
+    groups = groups_for(recipe.accelerator, job.machine.hardware.survey().devices, cuda_in(lock.by_name))
+    if not groups:
+        blame_hardware(job)
+        raise Unavailable(f"This machine has no {recipe.accelerator} device that the environment can use.")
+    return groups
+
+
 def run_suite(job: Job, task: SuiteTask, find_reusable: FindReusable) -> Result:
     installer = installer_for(job, task.recipe, task.revision)
     lock = task.environment
     if not isinstance(lock, Lock):
         lock = CellResolver(installer, task.recipe, task.revision, lock, use_cache=task.may_reuse).lock()
-    key = reuse_key(task, lock, variables.for_suite(task.recipe), (_this_machine(), installer.interpreter))
+    groups = _device_groups(job, task.recipe, lock)
+    devices = sorted({(device.model, device.driver) for group in groups for device in group})
+    given = variables.for_suite(task.recipe, job.executor.variables(), job.trusted)
+    given = {name: value.replace(str(job.folder), "") for name, value in given.items()}
+    key = reuse_key(task, lock, given, (_this_machine(), installer.interpreter, devices))
     if key and task.may_reuse and (earlier := find_reusable(key)):
         job.log.say(f"Nothing has changed since job {earlier} passed, so its result stands.")
         return Result(status=Status.PASSED, lock=lock, reuse_key=key, reused_from=earlier)
@@ -60,10 +85,14 @@ def run_suite(job: Job, task: SuiteTask, find_reusable: FindReusable) -> Result:
         environment = build_environment(installer, task.recipe, lock)
     except Uninstallable as error:
         return Result(status=Status.UNINSTALLABLE, reason=str(error), lock=lock)
-    result = SuiteRun(job, task, lock, environment).run()
+    result = SuiteRun(job, task, lock, environment).run(groups)
     installed = {name: one.version for name, one in installed_in(environment.python).items()}
     drift = [f"The suite itself changed the environment: {one}" for one in difference(environment.versions, installed)]
-    return result.but(lock=lock, installed=installed, notes=tuple(drift), reuse_key=None if drift else key)
+    installed = {one.name: one.version for one in lock.packages if one.provided} | installed
+    notes = [*drift, *(f"Ran on {model}" + (f", driver {driver}" if driver else "") for model, driver in devices)]
+    if not f"{installer.interpreter.version}.".startswith(f"{task.recipe.python}."):
+        notes.append(f"Ran on the image's Python, {installer.interpreter.version}")
+    return result.but(lock=lock, installed=installed, notes=tuple(notes), reuse_key=None if drift else key)
 
 
 @dataclass
@@ -75,7 +104,8 @@ class SuiteRun:
 
     def __post_init__(self) -> None:
         recipe = self.recipe = self.task.recipe
-        self.variables = variables.inside(self.environment.python, recipe.indexes, variables.for_suite(recipe))
+        given = variables.for_suite(recipe, self.job.executor.variables(), self.job.trusted)
+        self.variables = variables.inside(self.environment.python, recipe.indexes, given)
         self.workdir = self.environment.root / recipe.workdir
 
     def set_up(self) -> Result | None:
@@ -84,7 +114,7 @@ class SuiteRun:
             raise Uninstallable(f"The project has no folder '{self.recipe.workdir}', which `workdir` names.")
         for command in self.recipe.setup:
             self.job.enter("setting up")
-            ending = self.job.bash(command, self.variables, self.workdir)
+            ending = self.job.bash(command, self.variables | variables.NO_DEVICES, self.workdir)
             if ending.code:
                 report = Report(failures=(command_failure(f"setup `{command.strip()}`", ending),))
                 return Result(status=status_of_command(ending), reason=summary(report), report=report)
@@ -100,20 +130,42 @@ class SuiteRun:
         pytest = "pytest" if is_compiled else "python -m pytest"
         return f"{pytest} --continue-on-collection-errors {self.recipe.pytest}".strip()
 
-    def run(self) -> Result:
-        recipe, root = self.recipe, self.environment.root
-        self.job.timeout = recipe.timeout
+    def run(self, groups: Sequence[Sequence[Device]]) -> Result:
+        """Devices are taken last, and only for as long as the tests run."""
+        job, accelerator = self.job, self.recipe.accelerator
+        job.timeout = self.recipe.timeout
         if failed := self.set_up():
             return failed
+        if not groups:
+            return self._test(self.variables | device_variables([]), verified=True)
+        job.enter(f"waiting for {accelerator}")
+        with holding_devices(job.machine.hardware, groups, accelerator.count, job.stop) as job.devices:
+            try:
+                chips, is_contained = len(job.machine.hardware.chips()), bool(job.executor.image)
+                given = self.variables | device_variables(job.devices, chips, renumbered=is_contained)
+                job.timeout = max(job.timeout, _DEVICE_CHECK_SECONDS)
+                verified = verify_devices(job, self.environment.python, given, accelerator)
+                job.timeout = self.recipe.timeout
+                result = self._test(given, verified)
+                if not result.status.is_green:
+                    blame_hardware(job)
+                return result
+            finally:
+                job.devices = ()
+
+    def _test(self, given: Mapping[str, str], verified: bool) -> Result:
+        recipe, root = self.recipe, self.environment.root
         for stale in junit.matching_files(root, recipe.junit):
             stale.unlink()
         reporting = Reporting(self.job, self.task, self.lock, self.environment)
         self.job.enter("testing")
-        ending = self.job.bash(self.command, reporting.enabled_in(self.variables), self.workdir)
+        ending = self.job.bash(self.command, reporting.enabled_in(given), self.workdir, Purpose.TESTING)
         observed = reporting.collect()
         junit.read_reports(root, recipe.junit, recipe.known_failures, observed)
         installed = installed_in(self.environment.python)
         for name, locked in reporting.watched.items():
             if (version := installed[name].version if name in installed else "removed") != locked:
                 observed.mismatches.append(f"{name} was {version}, not {locked}")
+        if not verified and ending.code == 0:
+            observed.mismatches.append(f"jax could not start on the {recipe.accelerator}")
         return judge(observed, ending, needs_tests=not recipe.exit_code_only, known_exit=bool(recipe.junit))

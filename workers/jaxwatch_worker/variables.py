@@ -8,25 +8,44 @@ from pathlib import Path
 from jaxwatch_core.flags import FLAG_VARIABLES, join_flags
 from jaxwatch_core.recipe import Indexes, Recipe
 
-_EVERYONE = re.compile(
-    r"PATH|HOME|USER|LOGNAME|SHELL|LANG|LC_\w+|TZ|TMPDIR|XDG_(CACHE|CONFIG|DATA)_HOME|PYENV_ROOT"
-    r"|LD_LIBRARY_PATH|CC|CXX|CUDA_(HOME|PATH)|(CARGO|RUSTUP|JAVA)_HOME|OPENBLAS_\w+|(OMP|MKL)_NUM_THREADS"
-    r"|SSL_CERT_(FILE|DIR)|(REQUESTS|CURL)_CA_BUNDLE|GIT_SSL_CAINFO|PIP_CERT|(?i:(https?|all|no)_proxy)"
+CERTIFICATE_FILES = ("SSL_CERT_FILE", "REQUESTS_CA_BUNDLE", "CURL_CA_BUNDLE", "GIT_SSL_CAINFO", "PIP_CERT")
+_PORTABLE = re.compile(
+    "|".join([*CERTIFICATE_FILES, r"TZ|OPENBLAS_\w+|(OMP|MKL)_NUM_THREADS|(?i:(https?|all|no)_proxy)"])
+)
+_OF_THIS_HOST = re.compile(
+    r"PATH|HOME|USER|LOGNAME|SHELL|LANG|LC_\w+|TMPDIR|XDG_(CACHE|CONFIG|DATA)_HOME|PYENV_ROOT|SSL_CERT_DIR"
+    r"|LD_LIBRARY_PATH|CC|CXX|CUDA_(HOME|PATH)|(CARGO|RUSTUP|JAVA)_HOME"
 )
 _UV = re.compile(r"UV_(PYTHON_(DOWNLOADS|INSTALL_\w+)|NATIVE_TLS|SYSTEM_CERTS|HTTP_\w+|INSECURE_HOST|OFFLINE)|NETRC")
 _GIT = re.compile(r"SSH_AUTH_SOCK|GIT_(SSH|SSH_COMMAND|ASKPASS|CONFIG_GLOBAL|CONFIG_SYSTEM|CONFIG_NOSYSTEM)")
+# How GKE and Cloud TPU tell libtpu where it is.
+_TPU = re.compile(
+    r"TPU_(ACCELERATOR_TYPE|TOPOLOGY\w*|WORKER_\w+|SKIP_MDS_QUERY|(CHIPS_PER_)?HOST_BOUNDS|RUNTIME_METRICS_PORTS)"
+)
+_ON_DEVICE = {
+    "cpu": {"JAX_PLATFORMS": "cpu"},
+    # Callbacks need the CPU beside the device. Preallocation would let only one of a suite's processes start.
+    "gpu": {"JAX_PLATFORMS": "cuda,cpu", "XLA_PYTHON_CLIENT_PREALLOCATE": "false"},
+    "tpu": {"JAX_PLATFORMS": "tpu,cpu"},
+}
+# Before it holds devices, and if it is to hold none.
+NO_DEVICES = {"CUDA_VISIBLE_DEVICES": "", "JAX_PLATFORMS": "cpu"}
 
 
 def _inherited(pattern: re.Pattern[str]) -> dict[str, str]:
     return {name: value for name, value in os.environ.items() if pattern.fullmatch(name)}
 
 
+def portable() -> dict[str, str]:
+    return _inherited(_PORTABLE)
+
+
 def basic() -> dict[str, str]:
-    return _inherited(_EVERYONE)
+    return portable() | _inherited(_OF_THIS_HOST)
 
 
-def for_uv() -> dict[str, str]:
-    return basic() | _inherited(_UV) | {"GIT_TERMINAL_PROMPT": "0"}
+def for_uv(base: Mapping[str, str]) -> dict[str, str]:
+    return {**base, **_inherited(_UV), **NO_DEVICES, "GIT_TERMINAL_PROMPT": "0"}
 
 
 def for_git() -> dict[str, str]:
@@ -37,11 +56,13 @@ def secrets_of(recipe: Recipe) -> dict[str, str]:
     return {name: os.environ[name] for name in recipe.secrets if name in os.environ}
 
 
-def for_suite(recipe: Recipe) -> dict[str, str]:
-    variables: dict[str, str | None] = {**basic(), "JAX_PLATFORMS": "cpu", **secrets_of(recipe), **recipe.env}
+def for_suite(recipe: Recipe, base: Mapping[str, str], trusted: bool) -> dict[str, str]:
+    kind = recipe.accelerator.kind
+    variables: dict[str, str | None] = {**base, **_ON_DEVICE[kind], **(_inherited(_TPU) if kind == "tpu" else {})}
+    variables |= {**(secrets_of(recipe) if trusted else {}), **recipe.env}
     for name in FLAG_VARIABLES.values():
         if recipe.env.get(name, "") is not None:
-            variables[name] = join_flags(os.environ.get(name), recipe.env.get(name)) or None
+            variables[name] = join_flags(base.get(name), os.environ.get(name), recipe.env.get(name)) or None
     return {name: value for name, value in variables.items() if value is not None}
 
 

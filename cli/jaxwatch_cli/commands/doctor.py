@@ -1,7 +1,8 @@
 import os
 import shutil
 import tempfile
-from collections.abc import Callable, Iterator
+from collections import Counter
+from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 
 from jaxwatch_cli.client import connect
@@ -10,15 +11,18 @@ from jaxwatch_cli.output.console import styled, write
 from jaxwatch_cli.settings import Settings, load_settings
 from jaxwatch_core.base import JaxwatchError
 from jaxwatch_core.credentials import Credentials, redact, without_credentials
+from jaxwatch_core.devices import Device, groups_for
 from jaxwatch_core.fleet_views import WorkerView
 from jaxwatch_core.matrix.config import Config
+from jaxwatch_core.matrix.values import parse_accelerator
 from jaxwatch_core.recipe import Indexes
 from jaxwatch_core.wording import count
 from jaxwatch_index.catalogue import Catalogue
 from jaxwatch_index.default import default_index
 from jaxwatch_worker.agent import usable_cores
+from jaxwatch_worker.folders import job_folder
 from jaxwatch_worker.interpreters import how_to_install, installed_python
-from jaxwatch_worker.job import Job, job_folder
+from jaxwatch_worker.job import Job
 from jaxwatch_worker.joblog import JobLog
 
 _GIGABYTES_NEEDED = 2
@@ -55,6 +59,13 @@ def _server(settings: Settings) -> str:
         return f"{settings.server}, with {count(len(client.get(list[WorkerView], '/workers')), 'recent worker')}"
 
 
+def _kind(device: Device) -> str:
+    if device.kind == "tpu":
+        return f"TPU {device.model}"
+    cuda = " and ".join(str(major) for major in (12, 13) if device.supports_cuda(major)) or "too old for jax"
+    return f"{device.model} (driver {device.driver}, CUDA {cuda})"
+
+
 def _fail(message: str) -> Callable[[], str]:
     def check() -> str:
         raise JaxwatchError(message)
@@ -62,18 +73,18 @@ def _fail(message: str) -> Callable[[], str]:
     return check
 
 
-def _needs_of(config: Config, pythons: Callable[[str], str | None]) -> Iterator[Check]:
+def _needs_of(config: Config, job: Job, devices: Sequence[Device]) -> Iterator[Check]:
     for name, project in config.projects.items():
         for suite_name, suite in project.suites.items():
             label, matrices = f"{name}/{suite_name}", [suite.matrix.axes, *(axes for axes, _ in suite.matrix.include)]
             for python in dict.fromkeys(one for axes in matrices for one in axes.get(("python",), ())):
-                if not pythons(python):
+                if not (suite.options.image or job.machine.containers.always or installed_python(job, python)):
                     yield label, _fail(f"Python {python} is not installed. {how_to_install(python)}")
             for device in dict.fromkeys(one for axes in matrices for one in axes.get(("accelerator",), ())):
-                if device != "cpu":
-                    yield label, _fail(f"Its {device} cells will be unavailable: workers offer only the CPU.")
-            if suite.options.image:
-                yield label, _fail("It will be unavailable: it names an `image`, and workers run no containers.")
+                if device != "cpu" and not groups_for(parse_accelerator(device), devices, suite.options.cuda):
+                    yield label, _fail(f"This machine has no {device}. Those cells need a worker or launcher that has.")
+            if suite.options.image and (reason := job.machine.why_no_containers):
+                yield label, _fail(f"It names an `image`. {reason}")
             for secret in suite.options.secrets:
                 if secret not in os.environ:
                     yield label, _fail(f"The secret {secret} is not set. Export it before starting jaxwatch.")
@@ -85,15 +96,31 @@ def _checks(file: Path | None, settings: Settings, job: Job) -> Iterator[Check]:
     yield "bash", lambda: _program("bash")
     yield "pythons", lambda: ", ".join(version for version in _PYTHONS if installed_python(job, version))
     yield "home", lambda: _folder(settings.home_for(file), "JAXWATCH_HOME")
-    yield "cache", lambda: _folder(settings.cache_folder, "JAXWATCH_CACHE")
+    yield "cache", lambda: _folder(job.machine.cache, "JAXWATCH_CACHE")
     yield "job folders", lambda: _folder(Path(tempfile.gettempdir()), "TMPDIR")
+    survey, no_containers = job.machine.hardware.survey(), job.machine.why_no_containers
+    yield (
+        "devices",
+        lambda: (
+            "; ".join(f"{number} × {kind}" for kind, number in Counter(map(_kind, survey.devices)).items())
+            or "CPU only"
+        ),
+    )
+    yield from (("devices", _fail(problem)) for problem in (*survey.faults, *survey.remarks))
+    if no_containers and job.machine.containers.always:
+        yield "containers", _fail(no_containers)
+    else:
+        yield (
+            "containers",
+            lambda: f"none, so no `image` and no code from forks. {no_containers}" if no_containers else "Docker",
+        )
     config = None
     if file or located(file).exists():
         try:
             config = load_config(file)
             check_folders(config, config.projects)
             yield "matrix", lambda: f"{located(file)} is valid"
-            yield from _needs_of(config, lambda version: installed_python(job, version))
+            yield from _needs_of(config, job, survey.devices)
         except JaxwatchError as error:
             yield "matrix", _fail(str(error))
     yield "index", lambda: _index(config)
@@ -104,7 +131,7 @@ def _checks(file: Path | None, settings: Settings, job: Job) -> Iterator[Check]:
 def doctor(file: Path | None) -> int:
     settings, problems = load_settings(), 0
     with job_folder() as folder:
-        for label, check in _checks(file, settings, Job(folder, folder, JobLog())):
+        for label, check in _checks(file, settings, Job(folder, settings.machine(), JobLog())):
             try:
                 write(styled("✓ ", "green"), f"{label}: {redact(check())}")
             except JaxwatchError as error:

@@ -11,7 +11,8 @@ from jaxwatch_core.recipe import Indexes, Recipe, Source
 from jaxwatch_core.requirements import Metadata
 from jaxwatch_core.starter import starter_matrix
 from jaxwatch_index.default import default_index
-from jaxwatch_worker.job import Job, job_folder
+from jaxwatch_worker.folders import job_folder
+from jaxwatch_worker.job import Job
 from jaxwatch_worker.joblog import JobLog
 from jaxwatch_worker.projects import ProjectFiles, metadata_of
 from jaxwatch_worker.sources import fix_revision
@@ -29,7 +30,7 @@ def _metadata(files: ProjectFiles) -> Metadata | None:
         project="", suite="", source=source, indexes=Indexes(url=without_credentials(index)), python=_PYTHON
     )
     with job_folder() as folder:
-        job = Job(folder, load_settings().cache_folder, JobLog(), Credentials.found_in([index]))
+        job = Job(folder, load_settings().machine(), JobLog(), Credentials.found_in([index]))
         try:
             revision = fix_revision(job, source, recipe.indexes)
             installer = installer_for(job, recipe, revision)

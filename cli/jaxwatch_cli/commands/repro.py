@@ -9,7 +9,7 @@ from jaxwatch_cli.client import connect
 from jaxwatch_cli.matrix_file import load_config, located
 from jaxwatch_cli.output.console import say
 from jaxwatch_cli.settings import load_settings
-from jaxwatch_core.base import UsageError
+from jaxwatch_core.base import JaxwatchError, UsageError
 from jaxwatch_core.credentials import Credentials, redact
 from jaxwatch_core.lock import Lock
 from jaxwatch_core.results import exit_code
@@ -17,8 +17,10 @@ from jaxwatch_core.tasks import SuiteTask
 from jaxwatch_core.views import JobView
 from jaxwatch_core.wording import plain
 from jaxwatch_index.default import default_index
+from jaxwatch_worker.allocation import SickDevice
 from jaxwatch_worker.environments import build_environment
-from jaxwatch_worker.job import Job, job_folder
+from jaxwatch_worker.folders import job_folder
+from jaxwatch_worker.job import Job
 from jaxwatch_worker.joblog import JobLog
 from jaxwatch_worker.perform import perform
 from jaxwatch_worker.suites import SuiteRun, installer_for
@@ -34,6 +36,8 @@ def repro(file: Path | None, job_id: int, shell: bool, show: bool) -> int:
     lock = task.environment
     if (shell or show) and not isinstance(lock, Lock):
         raise UsageError(f"Job {job_id} has no environment. `jaxwatch log {job_id}` shows why.")
+    if shell and (task.recipe.image or not task.revision.trusted or settings.executor == "docker"):
+        raise UsageError(f"Job {job_id} runs in a container, and --shell opens a shell on this machine. Leave it out.")
     if show and isinstance(lock, Lock):
         say(redact(_as_text(task, lock)))
         return 0
@@ -46,10 +50,13 @@ def repro(file: Path | None, job_id: int, shell: bool, show: bool) -> int:
 
     log = JobLog(credentials.secrets, echo)
     with job_folder() as folder:
-        job = Job(folder, settings.cache_folder, log, credentials)
+        job = Job(folder, settings.machine(), log, credentials)
         if shell and isinstance(lock, Lock):
             return _open_shell(job, task, lock)
-        return exit_code([perform(job, task).status])
+        try:
+            return exit_code([perform(job, task).status])
+        except SickDevice as fault:
+            raise JaxwatchError(f"A device is at fault: {fault}") from None
 
 
 def _open_shell(job: Job, task: SuiteTask, lock: Lock) -> int:

@@ -1,3 +1,4 @@
+import signal
 from contextlib import suppress
 
 from jaxwatch_cli.output.console import log_to_stderr, say
@@ -10,9 +11,16 @@ from jaxwatch_worker.connection import Connection
 def work(server: str, once: bool, labels: list[str], name: str, slots: int | None) -> None:
     settings = load_settings()
     slots = 1 if once else slots or usable_cores()
-    agent = Agent(Connection(server, settings.token), settings.cache_folder, slots, labels, name)
+    agent = Agent(Connection(server, settings.token), settings.machine(), slots, labels, name)
     log_to_stderr()
     say(f"Taking up to {count(slots, 'job')} at a time.")
+
+    def drain(*_: object) -> None:
+        say("Finishing the running jobs. Another signal hands them back.")
+        signal.signal(signal.SIGTERM, signal.default_int_handler)
+        agent.drain()
+
+    signal.signal(signal.SIGTERM, drain)
     try:
         with suppress(KeyboardInterrupt):
             agent.work(once)

@@ -11,10 +11,12 @@ from pydantic import ValidationError
 
 from jaxwatch_core.base import UsageError
 from jaxwatch_core.credentials import Credentials, without_credentials
+from jaxwatch_core.launches import Launcher
 from jaxwatch_core.matrix.axes import SuiteMatrix, suite_matrix
 from jaxwatch_core.matrix.document import Document, LineError, read_document
 from jaxwatch_core.matrix.mistakes import Mistake, from_validation, report
-from jaxwatch_core.matrix.model import MatrixFile, Project, Suite, UpstreamOptions
+from jaxwatch_core.matrix.model import LauncherOptions, MatrixFile, Project, Suite, UpstreamOptions
+from jaxwatch_core.matrix.values import parse_accelerator
 from jaxwatch_core.recipe import Indexes, Source
 from jaxwatch_core.upstreams import BUILT_IN, Upstream
 from jaxwatch_core.wording import suggest
@@ -61,6 +63,7 @@ class Config:
     document: Document
     indexes: Indexes
     upstreams: dict[str, Upstream]
+    launchers: tuple[Launcher, ...]
     projects: dict[str, ProjectConfig]
     credentials: Credentials
 
@@ -103,6 +106,7 @@ def build_config(file: str, document: Document, surroundings: Surroundings) -> C
             find_links=tuple(map(surroundings.locate, parsed.find_links)),
         ),
         upstreams={name: _upstream(name, options, surroundings) for name, options in parsed.upstreams.items()},
+        launchers=tuple(_launcher(name, options, surroundings) for name, options in parsed.launchers.items()),
         projects={name: _project(name, project, surroundings) for name, project in parsed.projects.items()},
         credentials=Credentials.found_in(urls),
     )
@@ -120,6 +124,14 @@ def _upstream(name: str, options: UpstreamOptions, surroundings: Surroundings) -
     if not options.repo:
         raise Mistake(("upstreams", name), "This upstream is not built in. Add its `repo`.")
     return Upstream(**given)
+
+
+def _launcher(name: str, options: LauncherOptions, surroundings: Surroundings) -> Launcher:
+    accelerators, pod = (
+        tuple(map(parse_accelerator, options.accelerators)),
+        options.pod and surroundings.locate(options.pod),
+    )
+    return Launcher(name=name, **dict(options) | {"accelerators": accelerators, "pod": pod})
 
 
 def _source(name: str, project: Project, surroundings: Surroundings) -> Source:

@@ -28,7 +28,13 @@ _EXPECTED = {
     "int_parsing": "a whole number",
     "int_type": "a whole number",
 }
-_EXAMPLES = {"projects": "projects: {my-project: {source: .}}", "source": "source: .", "test": "test: tests/test_a.py"}
+_EXAMPLES = {
+    "projects": "projects: {my-project: {source: .}}",
+    "source": "source: .",
+    "kind": "kind: slurm",
+    "server": "server: http://ci.internal:8000",
+    "test": "test: tests/test_a.py",
+}
 
 
 class Mistake(Exception):
@@ -96,7 +102,7 @@ def _unknown_key(location: Location) -> str:
     steps = iter(location[:-1])
     for step in steps:
         if step in section.model_fields:
-            if step in ("projects", "suites", "upstreams"):
+            if step in ("projects", "suites", "upstreams", "launchers"):
                 next(steps)  # a name of the user's, which may look like a key
             section = next(_sections_in(section.model_fields[str(step)].annotation))
     key = str(location[-1])

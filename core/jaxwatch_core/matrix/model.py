@@ -117,6 +117,8 @@ class Options(Section):
     """Shell commands to run after the install."""
     image: v.Text | None = None
     """The container image to run in."""
+    cuda: v.Cuda | None = None
+    """cuda12 or cuda13. Default: the newest that both the jax release and the driver support."""
     secrets: Many[v.Variable] = ()
     """Variables to pass from the worker's environment, and to hide in logs."""
     runs_on: Many[v.Name] = ()
@@ -194,6 +196,41 @@ class UpstreamOptions(Section):
     """Patch files, or commits, to apply to each commit that accepts them."""
 
 
+class LauncherOptions(Section):
+    kind: Literal["kubernetes", "slurm"]
+    server: v.Url
+    """This service, as the cluster reaches it."""
+    accelerators: Axis[v.Device] = ("cpu",)
+    """What the cluster offers, each with the most that one job may have, as in gpu:h100*8."""
+    labels: Many[v.Name] = ()
+    """For `runs_on`."""
+    limit: Annotated[int, Field(ge=1)] = 10
+    """The most launches at once."""
+    pending_timeout: v.Duration = 3600
+    """How long a launch may wait to start. Default: 1h."""
+    command: Axis[v.Text] = ("jaxwatch",)
+    """How to start jaxwatch there."""
+    env: dict[v.Variable, v.Text] = {}
+    """Variables for the worker."""
+    containers: bool = False
+    """Whether its workers can reach a Docker engine."""
+    image: v.Text | None = None
+    """Kubernetes: the worker image."""
+    namespace: v.Text = "jaxwatch"
+    gke: bool = False
+    """Kubernetes: select nodes by GKE's accelerator labels."""
+    pod: v.Text | None = None
+    """Kubernetes: a YAML file with a pod spec to start from."""
+    sbatch: Many[v.Text] = ()
+    """Slurm: more options for sbatch."""
+
+    @model_validator(mode="after")
+    def _has_an_image(self) -> Self:
+        if self.kind == "kubernetes" and not self.image:
+            raise ValueError("A Kubernetes launcher needs `image`, built from docker/worker.Dockerfile.")
+        return self
+
+
 class MatrixFile(Section):
     model_config = ConfigDict(title="jaxwatch matrix.yaml")
 
@@ -205,4 +242,6 @@ class MatrixFile(Section):
     find_links: Many[v.Text] = ()
     """Folders or pages with more distributions."""
     upstreams: dict[v.Package, UpstreamOptions] = {}
+    launchers: dict[v.Name, LauncherOptions] = {}
+    """Clusters on which `jaxwatch serve` starts a worker for each job."""
     projects: Annotated[dict[v.Name, Project], Field(min_length=1)]

@@ -98,7 +98,10 @@ class Planner:
                 dropped.update(dict.fromkeys(f"Python {python}: {reason}" for reason in reasons))
                 return versions
 
-            base = self._recipe(name, suite_name, suite.options, selection.ref)
+            names_python = any(
+                PYTHON in axes for axes in (overrides, suite.matrix.axes, *(one for one, _ in suite.matrix.include))
+            )
+            base = self._recipe(name, suite_name, suite.options, selection.ref).but(any_python=not names_python)
             for combination, inclusion in combinations(suite.matrix, defaults, overrides, expand):
                 cell = _cell(base, suite.options, combination, inclusion)
                 for package, choice in cell.choices.items():
@@ -125,6 +128,7 @@ class Planner:
             upstreams=self.config.upstreams,
             python=self.this_python,
             requirements=tuple(map(without_credentials, suite.requirements)),
+            cpu_extras=suite.extras.get("cpu", ()),
             install=Install(**suite.install.model_dump()),
             exit_code_only=suite.report == "exit-code",
             known_failures=tuple(
@@ -134,7 +138,7 @@ class Planner:
             ),
             **{
                 key: getattr(suite, key)
-                for key in "groups setup image secrets runs_on workdir timeout shards pytest run junit".split()  # noqa: SIM905
+                for key in "groups setup cuda image secrets runs_on workdir timeout shards pytest run junit".split()  # noqa: SIM905
             },
         )
 

@@ -63,6 +63,12 @@ def _trigger(text: object) -> str:
     return trigger
 
 
+def _cuda(text: object) -> int:
+    if not (major := re.fullmatch(r"(?:cuda ?)?(1[23])", str(text).lower())):
+        raise ValueError(f"'{text}' is not a CUDA that jax is built for. Write cuda12 or cuda13.")
+    return int(major[1])
+
+
 def _cron(text: str) -> str:
     try:
         CronSim(text, datetime(2000, 1, 1, tzinfo=UTC))
@@ -140,3 +146,4 @@ ProjectPath = Annotated[str, AfterValidator(_inside_project)]
 RequirementLine = Annotated[str, AfterValidator(requirement_line)]
 Arguments = Annotated[Text, BeforeValidator(_arguments), WithJsonSchema({"type": ["string", "array", "null"]})]
 Trigger = Annotated[Literal["push", "pull_request", "comment", "schedule", "release"], BeforeValidator(_trigger)]
+Cuda = Annotated[int, BeforeValidator(_cuda), WithJsonSchema({"enum": ["cuda12", "cuda13", 12, 13]})]

@@ -34,7 +34,7 @@ class CommitSearch:
 
     def history(self, good: Landmark, bad: Landmark) -> Sequence[Commit]:
         notebook = self.hunt.notebook
-        notebook.stage = f"reading the history of {self.package or 'the project'}"
+        notebook.journal.stage = f"reading the history of {self.package or 'the project'}"
         paths = tuple(dict.fromkeys(frame.path for frame in self.failure.frames if frame.package == self.package))
         task = CommitsTask(
             recipe=notebook.question.recipe,
@@ -93,7 +93,7 @@ class CommitSearch:
         """A commit that was reverted is not the one that reached the release: the search resumes after the revert."""
         for commit in commits:
             if culprit.sha in commit.undoes and (point := point_of(commit)):
-                self.hunt.notebook.labels.setdefault(point.key, f"revert {commit.sha[:10]}")
+                self.hunt.notebook.journal.labels.setdefault(point.key, f"revert {commit.sha[:10]}")
                 if not self.hunt.trials(point):
                     raise self.hunt.run(point)
                 if (tally := self.hunt.tally(point)).passes > tally.fails:

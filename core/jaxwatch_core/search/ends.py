@@ -35,7 +35,7 @@ def point_of(notebook: Notebook, end: End, name: str) -> Point:
         pins = ", ".join(
             f"{package} {lock.labels[package]}" for package in end.wanted.choices if package in lock.by_name
         )
-        notebook.labels.setdefault(point.key, f"{name} end ({pins or f'{lock.date:%Y-%m-%d}'})")
+        notebook.journal.labels.setdefault(point.key, f"{name} end ({pins or f'{lock.date:%Y-%m-%d}'})")
         return point
     raise Stop(f"The {name} end cannot be installed: {result and result.reason}")
 
@@ -58,7 +58,7 @@ def unresolvable_end(notebook: Notebook, good: Point) -> Point:
 
 
 def failures_at_bad_end(notebook: Notebook, bad: Point, alongside: Point | None) -> Failing:
-    notebook.stage = "running the ends"
+    notebook.journal.stage = "running the ends"
     if unrun := [point for point in (bad, alongside) if point and not whole_runs(notebook, point)]:
         raise notebook.run([(point, Only()) for point in {point.key: point for point in unrun}.values()])
     trials = whole_runs(notebook, bad)
@@ -122,12 +122,12 @@ def earlier_points(notebook: Notebook, bad: Point) -> Iterator[tuple[Point, Want
     seen = {bad.key}
     for days in _DAYS_BACK:
         date = bad.lock.date - timedelta(days=days)
-        notebook.stage = f"stepping back to {date:%Y-%m-%d}"
+        notebook.journal.stage = f"stepping back to {date:%Y-%m-%d}"
         earlier = wanted.but(choices=wanted.choices | variants.pins_at(notebook, movable, date), as_of=date)
         point = notebook.resolve(bad.revision, earlier)
         if point and point.key not in seen:
             seen.add(point.key)
-            notebook.labels.setdefault(point.key, f"as of {date:%Y-%m-%d}")
+            notebook.journal.labels.setdefault(point.key, f"as of {date:%Y-%m-%d}")
             if not whole_runs(notebook, point):
                 raise notebook.run([(point, Only())])
             yield point, earlier
@@ -156,7 +156,7 @@ def reproducing(notebook: Notebook, tests: Sequence[str], judge: Judge, ends: Pa
         breadths += [Breadth.TESTS] * (not everything <= set(selected))
         breadths += [Breadth.FILES] * (not in_files <= set(selected) and in_files != everything)
     for breadth in breadths:
-        notebook.stage = "reproducing with the failing tests alone"
+        notebook.journal.stage = "reproducing with the failing tests alone"
         hunt = Hunt(notebook, test, Only(tests=selected, breadth=breadth), judge)
         seen = {
             side: [judge(trial.result) for trial in hunt.trials(point) if trial.only.breadth is breadth and trial.fresh]

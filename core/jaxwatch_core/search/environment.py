@@ -211,8 +211,8 @@ class EnvironmentSearch:
         return given
 
     def _passes(self, point: Point, label: str) -> bool:
-        self.notebook.stage = f"trying {label} alone"
-        self.notebook.labels.setdefault(point.key, f"{label} alone")
+        self.notebook.journal.stage = f"trying {label} alone"
+        self.notebook.journal.labels.setdefault(point.key, f"{label} alone")
         tally = self.hunt.tally(point)
         if tally.fails > tally.passes or self.hunt.is_untestable(point):
             return False

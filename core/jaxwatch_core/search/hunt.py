@@ -102,11 +102,11 @@ class Hunt:
 
     def walk(self, title: str, ends: Pair, labels: Sequence[str], weights: Sequence[float], locate: Locate) -> Pair:
         """Narrows `ends` to the two neighbours between which the test turns bad. `labels` include both ends."""
-        self.notebook.stage = f"searching {title}"
+        self.notebook.journal.stage = f"searching {title}"
         last = len(labels) - 1
         points, untestable = self._survey(ends, last, locate)
         for position, point in points.items():
-            self.notebook.labels.setdefault(point.key, labels[position])
+            self.notebook.journal.labels.setdefault(point.key, labels[position])
         tallies = [self.tally(points[at]) if at in points else Tally() for at in range(last + 1)]
         keys = {point.key for point in points.values()}
         line = Line(tallies, weights, untestable, self._elsewhere(Side.GOOD, keys), self._elsewhere(Side.BAD, keys))
@@ -117,8 +117,10 @@ class Hunt:
             Mark(position=at, label=labels[at], passes=tallies[at].passes, fails=tallies[at].fails) for at in tried
         )
         boundary = (decision.good, decision.bad) if isinstance(decision, Boundary) else None
-        if (walk := Walk(title=title, length=last + 1, marks=marks, boundary=boundary)) not in self.notebook.walks:
-            self.notebook.walks.append(walk)
+        if (
+            walk := Walk(title=title, length=last + 1, marks=marks, boundary=boundary)
+        ) not in self.notebook.journal.walks:
+            self.notebook.journal.walks.append(walk)
 
         if isinstance(decision, Boundary):
             for position, point in points.items():
@@ -128,7 +130,7 @@ class Hunt:
         total = sum(tallies, Tally())
         for end in (ends.good, ends.bad):
             if self.is_untestable(end):
-                raise Stop(f"{self.test} no longer runs on {self.notebook.labels[end.key]}.")
+                raise Stop(f"{self.test} no longer runs on {self.notebook.journal.labels[end.key]}.")
         if isinstance(decision, NoBoundary) or total.runs > _MOST_RUNS_ON_A_LINE:
             raise self._no_boundary(ends, total, sure=isinstance(decision, NoBoundary))
         located = together(lambda at: points[at] if at in (0, last) else locate(at, decision), decision)

@@ -12,6 +12,7 @@ from jaxwatch_core.search.hunt import Hunt, Pair, Side, by_outcome
 from jaxwatch_core.search.merging import merged
 from jaxwatch_core.search.notebook import Abandon, Need, Notebook, Point, Stop, task_key, together
 from jaxwatch_core.search.question import Conclusion, Culprit, Findings, Probe
+from jaxwatch_core.search.rehearsal import Rehearsal, rehearse
 from jaxwatch_core.tasks import AnyTask, Breadth, Only, Result
 
 
@@ -30,13 +31,13 @@ def search(notebook: Notebook) -> tuple[Findings, list[AnyTask]]:
     verdict = Conclusion.FOUND if found else conclusions.pop() if len(conclusions) == 1 else Conclusion.INCONCLUSIVE
     findings = Findings(
         verdict=None if tasks else verdict,
-        stage=notebook.stage if tasks else "",
+        stage=notebook.journal.stage if tasks else "",
         culprits=found,
         notes=tuple(dict.fromkeys(map(str, stops))),
-        environments=len({probe.point.key for probe in notebook.probes}),
-        executions=len(notebook.probes),
-        probes=tuple(_probe(notebook, trial.job, trial.point, trial.result) for trial in notebook.probes),
-        walks=tuple(notebook.walks),
+        environments=len({probe.point.key for probe in notebook.all_probes}),
+        executions=len(notebook.all_probes),
+        probes=tuple(_probe(notebook, trial.job, trial.point, trial.result) for trial in notebook.all_probes),
+        walks=tuple(notebook.journal.walks),
         worth_repeating=any(isinstance(stop, Abandon) for stop in stops),
     )
     return findings, tasks
@@ -45,7 +46,8 @@ def search(notebook: Notebook) -> tuple[Findings, list[AnyTask]]:
 def _probe(notebook: Notebook, job: int, point: Point, result: Result) -> Probe:
     counts = Counts.of(result.report.outcomes)
     error = result.failing[0].headline if result.failing else result.reason
-    label = notebook.labels.get(point.key, "a mixed environment")
+    label = notebook.journal.labels.get(point.key, "a mixed environment")
+    label += " (on the CPU)" * all(job != own.job for own in notebook.probes)
     return Probe(job=job, label=label, status=result.status, passed=counts.passed, failed=counts.failed, error=error)
 
 
@@ -55,6 +57,7 @@ class _Case:
     hunt: Hunt
     pair: Pair
     failure: Failure
+    rehearsal: Rehearsal | None = None
 
 
 @dataclass
@@ -65,7 +68,7 @@ class _Investigation:
 
     def conduct(self) -> None:
         notebook, question = self.notebook, self.notebook.question
-        notebook.stage = "resolving the ends"
+        notebook.journal.stage = "resolving the ends"
         if question.good is None:
             self._step_back(ends.point_of(notebook, question.bad, "bad"))
         elif question.tests == (INSTALL,) and question.bad.lock is None:
@@ -101,11 +104,11 @@ class _Investigation:
             if rest := ends.unexplained(failing, found):
                 raise Stop(ends.why_not_good(notebook, rest, good))
             return
-        notebook.stage = "trying the new source on the old packages"
+        notebook.journal.stage = "trying the new source on the old packages"
         crossed = variants.like(notebook, good.lock, bad.revision)
         if crossed is None:
             raise Stop("The project's new requirements cannot be met, so the cause is in its own change.")
-        notebook.labels.setdefault(crossed.key, "new source, old packages")
+        notebook.journal.labels.setdefault(crossed.key, "new source, old packages")
         if not ends.whole_runs(notebook, crossed):
             raise notebook.run([(crossed, Only())])
         found = ends.regressed(notebook, failing, crossed, bad) if crossed.key != bad.key else {}
@@ -161,7 +164,9 @@ class _Investigation:
     def _follow(self, environment: EnvironmentSearch, outer: Pair, failing: Failing) -> list[str]:
         """Finds where one test first fails, and goes on if that is not yet the failure of the bad end."""
         hunt, final = environment.hunt, environment.failure
-        case = self._open_case(hunt, environment.blame(outer), failing)
+        rehearsal = rehearse(environment, outer)
+        case = self._open_case(hunt, rehearsal.on_device if rehearsal else environment.blame(outer), failing)
+        case.rehearsal = rehearsal
         explained = list(case.culprit.tests)
         if case.failure.symptom != final.symptom and case.pair.bad.key != outer.bad.key:
             try:
@@ -215,7 +220,7 @@ class _Investigation:
             if not all(replace(hunt, test=test).trials(point) for test in others)
         ]
         if unrun:
-            self.notebook.stage = "running every failing test on the pair"
+            self.notebook.journal.stage = "running every failing test on the pair"
             only = Only(tests=tuple(sorted(others)), breadth=hunt.only.breadth)
             raise self.notebook.run([(point, Only() if only.breadth is Breadth.SUITE else only) for point in unrun])
         explained = [hunt.test]
@@ -260,7 +265,8 @@ class _Investigation:
             )
             return
         try:
-            finding = upstream_commit(case.hunt, case.failure, name, case.pair)
+            finding = case.rehearsal.commit(case.hunt, case.failure) if case.rehearsal else None
+            finding = finding or upstream_commit(case.hunt, case.failure, name, case.pair)
             case.culprit = culprits.with_commit(case.culprit, case.hunt, finding, upstream.repo)
         except Stop as stop:
             case.culprit = culprits.noted(case.culprit, f"No commit is named. {stop}")

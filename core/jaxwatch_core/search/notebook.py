@@ -2,7 +2,8 @@
 
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
+from functools import cached_property
 from typing import TypeVar
 
 from jaxwatch_core.base import digest
@@ -66,8 +67,9 @@ class Trial:
 
 
 def task_key(task: AnyTask) -> str:
-    """Unique among one search's tasks, which all share a recipe."""
-    return digest(task.model_dump(exclude={"recipe", "indexes"}))
+    """Unique among one search's tasks, whose recipes differ at most in their accelerator."""
+    kind = task.recipe.accelerator.kind if isinstance(task, SuiteTask | ResolveTask) else None
+    return digest(kind, task.model_dump(exclude={"recipe", "indexes"}))
 
 
 def together(function: Callable[[T], R], items: Iterable[T]) -> list[R]:
@@ -85,31 +87,46 @@ def together(function: Callable[[T], R], items: Iterable[T]) -> list[R]:
 
 
 @dataclass
+class Journal:
+    """What a search has to tell people, whichever accelerator it is on."""
+
+    stage: str = ""
+    walks: list[Walk] = field(default_factory=list)
+    labels: dict[tuple[str, str], str] = field(default_factory=dict)
+
+
+@dataclass
 class Notebook:
     question: Question
     answers: Sequence[Answer]
     history: Sequence[Trial] = ()
     width: int = 1  # how many tasks the workers could take now
-    stage: str = ""
-    walks: list[Walk] = field(default_factory=list)
-    labels: dict[tuple[str, str], str] = field(default_factory=dict)
+    journal: Journal = field(default_factory=Journal)
 
     def __post_init__(self) -> None:
         self._results: dict[str, Result] = {}
         self._resolved: dict[tuple[str, str], Result] = {}
-        self.probes: list[Trial] = []
+        self.probes: list[Trial] = []  # on this notebook's accelerator
+        self.all_probes: list[Trial] = []
+        accelerator = self.question.recipe.accelerator
         for answer in self.answers:
             task = answer.task
             if isinstance(task, SuiteTask) and isinstance(task.environment, Lock):
-                point = Point(task.revision, task.environment)
-                self.probes.append(Trial(answer.job, point, task.only, answer.result, fresh=True))
-            elif isinstance(task, ResolveTask):
-                self._resolved[task.revision.content, _wanted_key(task.wanted)] = answer.result
-            else:
+                trial = Trial(answer.job, Point(task.revision, task.environment), task.only, answer.result, fresh=True)
+                self.all_probes.append(trial)
+                self.probes += [trial] * (task.recipe.accelerator == accelerator)
+            elif not isinstance(task, ResolveTask):
                 self._results[task_key(task)] = answer.result
+            elif task.recipe.accelerator == accelerator:
+                self._resolved[task.revision.content, _wanted_key(task.wanted)] = answer.result
         self._trials: dict[tuple[str, str], list[Trial]] = defaultdict(list)
         for trial in (*self.history, *self.probes):
             self._trials[trial.point.key].append(trial)
+
+    @cached_property
+    def on_cpu(self) -> "Notebook":
+        question = self.question.but(recipe=self.question.recipe.on_cpu())
+        return replace(self, question=question, history=())
 
     def ask(self, task: AnyTask) -> Result:
         if (result := self._results.get(task_key(task))) is None:
@@ -135,8 +152,10 @@ class Notebook:
     def run(self, runs: Sequence[tuple[Point, Only]]) -> Need:
         for probe in self.probes:
             _sound(probe.result)
-        if len(self.probes) >= self.question.budget:
-            raise Abandon(f"The search used its budget of {self.question.budget} executions while {self.stage}.")
+        if len(self.all_probes) >= self.question.budget:
+            raise Abandon(
+                f"The search used its budget of {self.question.budget} executions while {self.journal.stage}."
+            )
         repeats = {point.key: sum(trial.fresh for trial in self.trials(point)) for point, _ in runs}
         tasks = []
         for point, only in runs:
@@ -145,7 +164,7 @@ class Notebook:
                 SuiteTask(recipe=recipe, revision=point.revision, environment=point.lock, only=only, repeat=repeat)
             )
             repeats[point.key] += 1
-        return Need(tasks[: self.question.budget - len(self.probes)])
+        return Need(tasks[: self.question.budget - len(self.all_probes)])
 
 
 def _wanted_key(wanted: Wanted) -> str:

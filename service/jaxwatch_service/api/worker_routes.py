@@ -6,8 +6,9 @@ from typing import Annotated
 from fastapi import APIRouter, Depends, HTTPException, Path, Request, Response
 from fastapi.concurrency import run_in_threadpool
 
-from jaxwatch_core.tasks import PROTOCOL, Completion, Heartbeat, Lease, Offer
-from jaxwatch_service import queue
+from jaxwatch_core.fleet import PROTOCOL, Offer
+from jaxwatch_core.tasks import Completion, Heartbeat, Lease
+from jaxwatch_service import launches, queue, scheduling
 from jaxwatch_service.api import access
 from jaxwatch_service.api.access import TheService, Token
 from jaxwatch_service.api.waiting import until
@@ -17,18 +18,50 @@ Id = Annotated[int, Path(ge=1, lt=2**53)]
 _POLL_SECONDS = 1
 
 
-@router.post("/claims", dependencies=[Depends(access.worker)], response_model=Lease, responses={204: {}})
-async def claim_a_job(offer: Offer, service: TheService, request: Request) -> Lease | Response:
+class _Outdated(Exception):
+    """The worker has described itself anew since it asked for work."""
+
+
+def _launch_of(request: Request, service: TheService, token: Token) -> int | None:
+    """A launch's token is good for its one job. Any other must be a worker's or a user's."""
+    with service.database.reading() as session:
+        launch = launches.id_for(session, token)
+    if launch is None:
+        access.worker(request, service, token)
+    return launch
+
+
+Launch = Annotated[int | None, Depends(_launch_of)]
+
+
+def _check_protocol(offer: Offer) -> None:
     if offer.protocol != PROTOCOL:
         versions = f"The worker speaks protocol {offer.protocol}, and the service {PROTOCOL}."
         raise HTTPException(426, f"{versions} Install the same jaxwatch on both.")
 
+
+@router.post("/offers", status_code=204)
+def describe_a_worker(offer: Offer, service: TheService, launch: Launch) -> None:
+    _check_protocol(offer)
+    if launch is None:  # a launched worker is no part of the standing fleet
+        with service.database.writing() as session:
+            queue.announce(session, service, offer)
+        if offer.state != "ready":
+            service.jobs_queued.ring_here()
+
+
+@router.post("/claims", response_model=Lease, responses={204: {}})
+async def claim_a_job(offer: Offer, service: TheService, launch: Launch, request: Request) -> Lease | Response:
+    _check_protocol(offer)
+
     def claim(announce: bool) -> Lease | None:
         with service.database.reading() as session:
-            if not announce and not queue.has_work_for(session, service, offer):
+            if not announce and not queue.is_still_ready(session, offer):
+                raise _Outdated
+            if not announce and not scheduling.has_work_for(session, service, offer):
                 return None
         with service.database.writing() as session:
-            return queue.claim(session, service, offer)
+            return launches.claim(session, service, launch, offer) if launch else queue.claim(session, service, offer)
 
     deadline = time.monotonic() + offer.wait
     with service.jobs_queued.listening() as rung:
@@ -37,7 +70,10 @@ async def claim_a_job(offer: Offer, service: TheService, request: Request) -> Le
             await until(rung, min(left, _POLL_SECONDS))
             if service.closing.is_set() or await request.is_disconnected():
                 break
-            lease = await run_in_threadpool(claim, False)
+            try:
+                lease = await run_in_threadpool(claim, False)
+            except _Outdated:
+                break
     return lease or Response(status_code=204)
 
 
@@ -59,6 +95,8 @@ def find_a_reusable_job(id: Id, key: str, service: TheService, token: Token) -> 
 @router.post("/attempts/{id}/complete", status_code=204)
 def complete_an_attempt(id: Id, completion: Completion, service: TheService, token: Token) -> None:
     with service.database.writing() as session:
-        queue.complete(session, queue.attempt_for(session, id, token), completion)
+        attempt = queue.attempt_for(session, id, token)
+        queue.complete(session, attempt, completion)
     service.news.set()
-    service.jobs_queued.ring()
+    if attempt.job.state == "queued" or attempt.devices:
+        service.jobs_queued.ring()

@@ -2,7 +2,7 @@
 
 import hashlib
 import zlib
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import TypeVar
 
 from sqlalchemy import insert, select
@@ -12,6 +12,7 @@ from jaxwatch_core.base import digest
 from jaxwatch_core.lock import Lock
 from jaxwatch_core.results import Counts, Failure, Outcome
 from jaxwatch_core.tasks import Result
+from jaxwatch_service.store.database import insert_if_absent
 from jaxwatch_service.store.durations import load_durations, save_durations
 from jaxwatch_service.store.tables import FailureRow, LockRow, ResultRow, RosterRow, TestRow
 
@@ -27,10 +28,14 @@ def _batches(items: Sequence[T]) -> Iterator[Sequence[T]]:
     return (items[start : start + _BATCH] for start in range(0, len(items), _BATCH))
 
 
-def _lock_id(session: Session, lock: Lock) -> int:
-    key = digest(lock)
-    found = session.scalar(select(LockRow.id).where(LockRow.digest == key))
-    return found or session.execute(insert(LockRow).values(digest=key, lock=lock).returning(LockRow.id)).scalar_one()
+def _interned(
+    session: Session, table: type[LockRow | RosterRow], key: str, content: Callable[[], dict[str, object]]
+) -> int:
+    existing = select(table.id).where(table.digest == key)
+    if found := session.scalar(existing):
+        return found
+    session.execute(insert_if_absent(session, table).values(digest=key, **content()))
+    return session.scalars(existing).one()
 
 
 def _test_digest(name: str) -> str:
@@ -56,29 +61,28 @@ def _test_ids(session: Session, project: str, names: Sequence[str]) -> list[int]
     ids = known_test_ids(session, project, names)
     if new := [name for name in names if name not in ids]:
         session.execute(
-            insert(TestRow), [{"project": project, "digest": _test_digest(one), "name": one} for one in new]
+            insert_if_absent(session, TestRow),
+            [{"project": project, "digest": _test_digest(one), "name": one} for one in new],
         )
         ids |= known_test_ids(session, project, new)
     return [ids[name] for name in names]
 
 
-def _roster_id(session: Session, project: str, names: Sequence[str]) -> int:
-    key = digest(project, names)
-    if found := session.scalar(select(RosterRow.id).where(RosterRow.digest == key)):
-        return found
-    row = insert(RosterRow).values(digest=key, test_ids=_test_ids(session, project, names))
-    return session.execute(row.returning(RosterRow.id)).scalar_one()
-
-
 def save_result(session: Session, project: str, result: Result) -> ResultRow:
     report = result.report
     names = sorted(report.outcomes)
+    lock, roster_id = result.lock, None
+    lock_id = _interned(session, LockRow, digest(lock), lambda: {"lock": lock}) if lock else None
+    if names:
+        roster_id = _interned(
+            session, RosterRow, digest(project, names), lambda: {"test_ids": _test_ids(session, project, names)}
+        )
     row = ResultRow(
         status=result.status,
         outline=result.but(lock=None, report=report.but(outcomes={}, durations={}, failures=())),
         counts=Counts.of(report.outcomes),
-        lock_id=_lock_id(session, result.lock) if result.lock else None,
-        roster_id=_roster_id(session, project, names) if names else None,
+        lock_id=lock_id,
+        roster_id=roster_id,
         outcomes=zlib.compress(bytes(_CODE_OF[report.outcomes[name]] for name in names)) if names else None,
     )
     session.add(row)

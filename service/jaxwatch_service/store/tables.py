@@ -10,11 +10,12 @@ from sqlalchemy import UniqueConstraint as Unique
 from sqlalchemy.engine import Dialect
 from sqlalchemy.orm import DeclarativeBase, Mapped, mapped_column, relationship
 
+from jaxwatch_core.fleet import Offer
 from jaxwatch_core.lock import Change, Lock
 from jaxwatch_core.recipe import Cell, Revision
 from jaxwatch_core.results import Counts, Failure
 from jaxwatch_core.search.question import Findings, Question
-from jaxwatch_core.tasks import AnyTask, Offer, Only, Result, Task
+from jaxwatch_core.tasks import AnyTask, Only, Result, Task
 from jaxwatch_core.views import RunRequest, SearchRequest
 
 
@@ -124,6 +125,7 @@ class RunRow(Table):
     project: Mapped[str]
     trigger: Mapped[str]
     ref: Mapped[str]  # empty for the project's own
+    series: Mapped[str | None]  # a newer run of the same series supersedes it
     owner: Mapped[str]  # the embedded service that tends it, or empty for a server
     state: Mapped[str] = mapped_column(default="running")
     request: Mapped[RunRequest] = mapped_column(Packed(RunRequest | SearchRequest))
@@ -170,7 +172,7 @@ class JobRow(Table):
     __tablename__ = "jobs"
     __table_args__ = (
         Unique("search_id", "key"),
-        Index(None, "state", "owner", "demand", "priority", "id"),
+        Index(None, "state", "owner", "lane", "id"),
         Index(None, "run_id", "state"),
     )
 
@@ -182,9 +184,13 @@ class JobRow(Table):
     task: Mapped[AnyTask] = mapped_column(Packed(Task), deferred=True)
     context: Mapped[str | None] = mapped_column(index=True)  # for tests: the recipe and the source
     owner: Mapped[str]
+    project: Mapped[str]
     demand: Mapped[str]
     priority: Mapped[int]
-    state: Mapped[str] = mapped_column(default="queued")  # then running and done
+    lane: Mapped[str]  # a digest of the three above
+    environment: Mapped[str | None] = mapped_column(index=True)
+    passed_over: Mapped[int] = mapped_column(default=0)  # times that a later job went first, to a worker ready for it
+    state: Mapped[str] = mapped_column(default="queued")  # then perhaps launching, then running and done
     queued: Mapped[float]
     result_id: Mapped[int | None] = mapped_column(ForeignKey("results.id"))
 
@@ -197,11 +203,12 @@ class AttemptRow(Table):
     __tablename__ = "attempts"
 
     job_id: Mapped[int] = mapped_column(ForeignKey("jobs.id"), index=True)
-    worker_id: Mapped[int] = mapped_column(ForeignKey("workers.id"))
+    worker_id: Mapped[int] = mapped_column(ForeignKey("workers.id"), index=True)
     token_hash: Mapped[str]
     only: Mapped[Only] = mapped_column(Packed(Only))
     state: Mapped[str] = mapped_column(default="running", index=True)  # then done, or revoked
     phase: Mapped[str] = mapped_column(default="starting")
+    devices: Mapped[str] = mapped_column(default="")
     started: Mapped[float]
     expires: Mapped[float]
     finished: Mapped[float | None]
@@ -212,6 +219,24 @@ class AttemptRow(Table):
     job: Mapped[JobRow] = relationship(back_populates="attempts")
     worker: Mapped[WorkerRow] = relationship()
     result: Mapped[ResultRow | None] = relationship()
+
+
+class LaunchRow(Table):
+    """A worker that a cluster was asked to start, for one job."""
+
+    __tablename__ = "launches"
+
+    job_id: Mapped[int] = mapped_column(ForeignKey("jobs.id"), index=True)
+    launcher: Mapped[str]
+    name: Mapped[str] = mapped_column(unique=True)  # on the cluster
+    token_hash: Mapped[str] = mapped_column(unique=True)
+    state: Mapped[str] = mapped_column(default="open", index=True)  # then over, or lost
+    detail: Mapped[str | None]  # the cluster's last word on it
+    created: Mapped[float]
+    attempt_id: Mapped[int | None] = mapped_column(ForeignKey("attempts.id"))
+
+    job: Mapped[JobRow] = relationship()
+    attempt: Mapped[AttemptRow | None] = relationship()
 
 
 class RegressionRow(Table):

@@ -27,6 +27,7 @@ def compile_into(target: Path, site: Path, sources: "list[str]") -> None:
 
 
 def provide(store: Path, site: Path, sources: "list[str]", wait: bool) -> bool:
+    store.parent.mkdir(parents=True, exist_ok=True)
     with Path(f"{store}.lock").open("w") as lock:
         try:
             fcntl.flock(lock, fcntl.LOCK_EX | (0 if wait else fcntl.LOCK_NB))

@@ -22,10 +22,17 @@ markers = {
     "python_version": ".".join(platform.python_version_tuple()[:2]),
     "sys_platform": sys.platform,
 }
-description = {
+description: "dict[str, object]" = {
     "executable": os.path.realpath(sys.executable),
     "build": f"{sys.version} {sysconfig.get_config_var('SOABI')}",
     "markers": markers,
     "pip_wheel": next((str(wheel) for folder in folders for wheel in folder.glob("pip-*.whl")), None),
 }
+if "--distributions" in sys.argv:
+    from importlib import metadata
+
+    # In reverse, so that the first on the path wins.
+    installed = [(one.metadata["Name"], one.version) for one in metadata.distributions()][::-1]
+    description["distributions"] = {name: version for name, version in installed if name and version}
+    description["sites"] = [folder for folder in sys.path if folder.endswith("-packages")]
 print(json.dumps(description))

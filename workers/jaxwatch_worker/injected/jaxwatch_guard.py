@@ -52,7 +52,10 @@ def _backend_problems() -> list[str]:
     # Asking starts a backend, which a suite that never used one must not pay for, or die of.
     if not getattr(sys.modules.get("jax._src.xla_bridge"), "_backends", None):
         return []
-    backend = sys.modules["jax"].default_backend()
+    jax = sys.modules["jax"]
+    # A default device moves the computations without changing the default backend.
+    device = getattr(jax.config, "jax_default_device", None)
+    backend = getattr(device, "platform", device) or jax.default_backend()
     return [] if backend == SETTINGS["backend"] else [f"jax ran on {backend}, not on {SETTINGS['backend']}"]
 
 
@@ -69,7 +72,7 @@ def problems() -> list[str]:
 
 def check_at_exit() -> None:
     """For runners other than pytest."""
-    found = problems() if imported() else []
+    found = problems() if imported() or "jax" in sys.modules else []
     if found:
         stream = Stream()
         for problem in found:

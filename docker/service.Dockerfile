@@ -1,0 +1,14 @@
+# docker build -f docker/service.Dockerfile -t jaxwatch-service .
+# The base needs Python 3.11 or newer, with venv.
+ARG BASE_IMAGE=python:3.11-slim
+FROM ${BASE_IMAGE}
+
+COPY . /src
+RUN /src/docker/install.sh "postgres,kubernetes"
+ENV PATH=/opt/jaxwatch/bin:${PATH} JAXWATCH_HOME=/var/lib/jaxwatch
+
+USER 10001
+WORKDIR /etc/jaxwatch
+EXPOSE 8000
+ENTRYPOINT ["jaxwatch"]
+CMD ["serve", "--host", "0.0.0.0", "--no-workers"]

@@ -1,0 +1,1 @@
+"""Starts workers on Kubernetes and Slurm."""

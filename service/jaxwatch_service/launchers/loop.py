@@ -1,0 +1,77 @@
+"""Keeps one cluster in step with the queue. Every replica may run this at once."""
+
+import logging
+
+from jaxwatch_core.base import UsageError
+from jaxwatch_core.launches import Launcher, Loss
+from jaxwatch_service import launches
+from jaxwatch_service.context import Service
+from jaxwatch_service.launchers.cluster import Cluster, ClusterError
+from jaxwatch_service.launchers.slurm import Slurm
+
+logger = logging.getLogger(__name__)
+_TICK_SECONDS = 0.5
+_TICKS_PER_LOOK = 4  # clusters dislike being polled
+_IDLE_TICKS_PER_LOOK = 120
+_AFTER_A_FAILURE_SECONDS = 5
+
+
+def cluster_for(launcher: Launcher) -> Cluster:
+    if launcher.kind == "slurm":
+        return Slurm(launcher)
+    try:
+        from jaxwatch_service.launchers.kubernetes import Kubernetes
+    except ImportError:
+        raise UsageError(
+            "A Kubernetes launcher needs its client: install jaxwatch with its `kubernetes` extra."
+        ) from None
+    return Kubernetes(launcher)
+
+
+def _open_launches(service: Service, launcher: Launcher) -> dict[str, int]:
+    with service.database.reading() as session:
+        return launches.open_launches(session, launcher)
+
+
+def look(service: Service, launcher: Launcher, cluster: Cluster) -> None:
+    """Notices the launches that are stuck or lost, and removes those that no job waits on."""
+    expected = _open_launches(service, launcher)
+    sightings = cluster.sightings()
+    for launch_id in expected.values():
+        with service.database.writing() as session:
+            launches.review(session, launcher, launch_id, sightings)
+    service.news.set()
+    # Read after the listing: a launch is recorded before it is submitted, so none of another replica's is missed.
+    for name in sightings.keys() - _open_launches(service, launcher).keys():
+        cluster.remove(name)
+
+
+def launch(service: Service, launcher: Launcher, cluster: Cluster) -> None:
+    while not service.closing.is_set():
+        with service.database.writing() as session:
+            order = launches.order_next(session, service, launcher)
+        if order is None:
+            return
+        try:
+            cluster.submit(order)
+        except ClusterError as error:
+            with service.database.writing() as session:
+                if launch_id := launches.open_launches(session, launcher).get(order.name):
+                    launches.lose(session, launch_id, Loss(f"{launcher.name} refused it: {error}"))
+            raise
+
+
+def launch_until_closed(service: Service, launcher: Launcher, cluster: Cluster) -> None:
+    since_look = _IDLE_TICKS_PER_LOOK
+    while not service.closing.wait(_TICK_SECONDS):
+        since_look += 1
+        try:
+            if since_look >= (_TICKS_PER_LOOK if _open_launches(service, launcher) else _IDLE_TICKS_PER_LOOK):
+                look(service, launcher, cluster)
+                since_look = 0
+            launch(service, launcher, cluster)
+        except Exception as error:
+            logger.warning(
+                "The launcher %s failed: %s", launcher.name, error, exc_info=not isinstance(error, ClusterError)
+            )
+            service.closing.wait(_AFTER_A_FAILURE_SECONDS)

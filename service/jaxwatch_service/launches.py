@@ -1,0 +1,118 @@
+"""The record of launches: one worker, started on a cluster, with a token for one job."""
+
+import secrets
+from collections.abc import Mapping
+from dataclasses import dataclass
+
+from sqlalchemy import func, select
+from sqlalchemy.orm import Session
+
+from jaxwatch_core.fleet import Offer, why_unmet
+from jaxwatch_core.launches import Launcher, Loss, Sighting, loss_of
+from jaxwatch_core.recipe import Accelerator
+from jaxwatch_core.results import Status
+from jaxwatch_core.tasks import Lease, Result
+from jaxwatch_service import queue, scheduling
+from jaxwatch_service.context import Service
+from jaxwatch_service.store.database import now, serialize
+from jaxwatch_service.store.tables import JobRow, LaunchRow
+from jaxwatch_service.tokens import hash_of, new_token
+
+
+@dataclass(frozen=True)
+class Order:
+    """What to ask a cluster for."""
+
+    name: str
+    token: str
+    accelerator: Accelerator
+
+
+def id_for(session: Session, token: str) -> int | None:
+    return session.scalar(select(LaunchRow.id).where(LaunchRow.token_hash == hash_of(token), LaunchRow.state == "open"))
+
+
+def open_launches(session: Session, launcher: Launcher) -> dict[str, int]:
+    rows = select(LaunchRow.name, LaunchRow.id).where(LaunchRow.state == "open", LaunchRow.launcher == launcher.name)
+    return dict(session.execute(rows).all())
+
+
+def order_next(session: Session, service: Service, launcher: Launcher) -> Order | None:
+    """Standing workers come first, since they start at once."""
+    serialize(session, f"launcher {launcher.name}")
+    if len(open_launches(session, launcher)) >= launcher.limit:
+        return None
+    fleet = scheduling.Fleet(session, service)
+    for lane in scheduling.lanes_in_turn(session, service.owner, launcher.accelerator_for):
+        accelerator = launcher.accelerator_for(lane.demand)
+        if not accelerator or any(fleet.could_start(worker, lane.demand) for worker in fleet.ready):
+            continue
+        if job := scheduling.take_first(session, scheduling.jobs_in(lane, service.owner)):
+            order = Order(f"jaxwatch-{job.id}-{secrets.token_hex(4)}", new_token(), accelerator)
+            job.state = "launching"
+            session.add(
+                LaunchRow(
+                    job=job,
+                    launcher=launcher.name,
+                    name=order.name,
+                    token_hash=hash_of(order.token),
+                    created=now(session),
+                )
+            )
+            return order
+    return None
+
+
+def _locked(session: Session, launch_id: int) -> LaunchRow:
+    launch = session.get_one(LaunchRow, launch_id)
+    queue.lock(session, launch.job.run, launch.job, launch)
+    return launch
+
+
+def claim(session: Session, service: Service, launch_id: int, offer: Offer) -> Lease | None:
+    launch = _locked(session, launch_id)
+    if launch.state != "open" or launch.attempt_id or launch.job.state != "launching":
+        raise queue.Fenced("This launch's job has been taken or cancelled.")
+    if reason := why_unmet(scheduling.demand_from(launch.job.demand), [offer]):
+        lose(
+            session,
+            launch_id,
+            Loss(f"{launch.launcher} started a worker that cannot take it. {reason}", is_final=offer.state != "sick"),
+        )
+        return None
+    lease = queue.lease(session, service, queue.announce(session, service, offer.but(launched=True)), launch.job)
+    launch.attempt_id = lease.attempt
+    return lease
+
+
+def lose(session: Session, launch_id: int, loss: Loss) -> None:
+    launch = _locked(session, launch_id)
+    if launch.state != "open":
+        return
+    launch.state, launch.detail, job = "lost", loss.reason, launch.job
+    if launch.attempt:
+        queue.revoke(session, launch.attempt, loss.reason)
+    elif job.state == "launching":
+        losses = session.execute(
+            select(func.count()).where(LaunchRow.job_id == job.id, LaunchRow.state == "lost")
+        ).scalar_one()
+        if loss.is_final or losses >= queue.MOST_ERRORS:
+            status = Status.UNAVAILABLE if loss.is_final else Status.ERROR
+            queue.close_jobs(session, job.run, JobRow.id == job.id, Result(status=status, reason=loss.reason))
+        else:
+            job.state, job.queued = "queued", now(session)
+
+
+def review(session: Session, launcher: Launcher, launch_id: int, sightings: Mapping[str, Sighting]) -> None:
+    launch = _locked(session, launch_id)
+    if launch.state != "open":
+        return
+    if launch.attempt.state != "running" if launch.attempt else launch.job.state != "launching":
+        launch.state = "over"
+        return
+    sighting, age = sightings.get(launch.name), now(session) - launch.created
+    was_seen, has_claimed = launch.detail is not None, launch.attempt_id is not None
+    if loss := loss_of(launcher, sighting, age, was_seen, has_claimed):
+        lose(session, launch_id, loss)
+    elif sighting:
+        launch.detail = sighting.detail

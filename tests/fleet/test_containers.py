@@ -1,0 +1,185 @@
+"""Jobs in a real Docker engine."""
+
+import json
+import os
+import signal
+import socket
+import subprocess
+from pathlib import Path
+
+import httpx
+import pytest
+
+from support.hosts import Host, add_jax
+from support.workspace import GOOD, USES_LIB, GitRepository, eventually, pyproject, releases_blamed
+
+pytestmark = pytest.mark.docker
+ROOT = Path(__file__).parents[2]
+
+
+def docker(*arguments, **options):
+    return subprocess.run(
+        ["docker", *map(str, arguments)], check=True, stdout=subprocess.PIPE, text=True, **options
+    ).stdout.strip()
+
+
+@pytest.fixture
+def contained(jaxwatch):
+    assert os.environ.get("JAXWATCH_IMAGE"), "run this under rigs/docker"
+    jaxwatch.variables |= {name: os.environ[name] for name in ("JAXWATCH_IMAGE", "JAXWATCH_CONTAINER_NETWORK")}
+    jaxwatch.variables |= {"DOCKER_HOST": os.environ["DOCKER_HOST"]}
+    yield jaxwatch
+    assert docker("ps", "--all", "--quiet") == ""
+
+
+def test_a_forks_code_reaches_no_token_no_cache_and_no_network(contained, index):
+    index.add("lib", "1.0", GOOD)
+    listener = socket.create_server(("127.0.0.1", 0))
+    token = contained("token", "create", "me").out.strip()
+    contained.write({"token.txt": token})
+    cache, outside = contained.variables["JAXWATCH_CACHE"], contained.folder / "token.txt"
+    tries = f"""
+        import glob, os, socket, pytest, lib
+
+        def test_it_has_no_privileges():
+            assert os.getuid() != 0
+            assert "CapEff:\\t0000000000000000" in open("/proc/self/status").read()
+
+        def test_it_cannot_read_the_token_or_a_secret():
+            visible = b"".join(open(file, "rb").read() for file in glob.glob("/proc/[0-9]*/environ"))
+            assert b"PATH=" in visible and b"jw_" not in visible and b"API_KEY" not in visible
+            assert not os.path.exists({str(outside)!r})
+
+        def test_it_cannot_write_a_shared_cache():
+            with pytest.raises(OSError):
+                os.makedirs({cache!r} + "/poison")
+            open(lib.__file__, "a").write("def value(): return 2")
+
+        def test_it_cannot_connect():
+            with pytest.raises(OSError):
+                socket.create_connection({listener.getsockname()!r}, timeout=2)
+
+        def test_it_leaves_the_worker_a_link_and_a_pipe_to_read():
+            import jaxwatch_guard
+            os.symlink({str(outside)!r}, jaxwatch_guard.SETTINGS["reports"] + "/a.jsonl")
+            os.mkfifo(jaxwatch_guard.SETTINGS["reports"] + "/b.jsonl")
+    """
+    project = GitRepository(contained.folder / "remote")
+    project.commit("Start", {"test_lib.py": USES_LIB, "pyproject.toml": pyproject(requires=["lib"]), "app.py": ""})
+    project.git("checkout", "--detach")
+    project.git("update-ref", "refs/pull/1/head", project.commit("From a fork", {"test_tries.py": tries}))
+    project.git("checkout", "main")
+    contained.matrix(f"source: {project.folder.as_uri()}\nsecrets: API_KEY")
+    _, url = contained.serve("--no-workers")
+    remote = {"JAXWATCH_SERVER": url, "JAXWATCH_TOKEN": token}
+    contained.start("worker", API_KEY="hunter2222", **remote)
+
+    def cached():
+        return {
+            path: path.stat().st_mtime_ns
+            for path in Path(cache).rglob("*")
+            if path.is_file() and "git" not in path.parts
+        }
+
+    assert contained.run(**remote).code == 0
+    before = cached()
+    fork = contained.run("--ref", "refs/pull/1/head", **remote).json["cells"][0]
+    assert (fork["status"], fork["tests"]["passed"]) == ("passed", 7), contained("log", fork["jobs"][0], **remote).out
+    assert cached() == before
+    assert contained.run("--fresh", **remote).code == 0
+    listener.close()
+
+
+def test_images_limits_secrets_and_devices(contained, index):
+    add_jax(index, "0.8.0")
+    index.add("addon", "1.0", requires=["jax"])
+    index.add("addon", "2.0", requires=["jax<0.9"])
+    site = "/usr/local/lib/python3.11/dist-packages"
+    info = f"{site}/jax-0.9.dev1+own.dist-info"
+    dockerfile = f"FROM jaxwatch-base\nRUN mkdir -p {info} && echo 'OWN = True' > {site}/jax.py && printf 'Name: jax\\nVersion: 0.9.dev1+own\\n' > {info}/METADATA"
+    docker("build", "--quiet", "--network", "none", "--tag", "own-jax", "-", input=dockerfile)
+    setup = "from setuptools import setup; setup(name='app', version='1', py_modules=[])"
+    contained.write(
+        {
+            "app/setup.py": setup,
+            "app/own.py": "import jax, os\ndef test_own():\n    assert jax.OWN and os.environ['API_KEY']\n",
+            "app/greedy.py": "def test_greedy():\n    b'x' * 2**30\n",
+            "app/hangs.py": "import time\ndef test_hang():\n    time.sleep(600)\n",
+            "app/chips.py": "import jax, os\ndef test_chips():\n    assert sorted(os.listdir('/dev/vfio')) == ['10', 'vfio']\n",
+        }
+    )
+    contained.matrix("""
+        suites:
+          own: {pytest: own.py, image: own-jax, requirements: addon, secrets: API_KEY}
+          greedy: {pytest: greedy.py}
+          hangs: {pytest: hangs.py, timeout: 5}
+          chips: {pytest: chips.py, matrix: {accelerator: tpu, packages: {jax: 0.8.0}}}
+          python: {pytest: own.py, image: own-jax, matrix: {python: 3.9}}
+    """)
+    host = Host(contained.folder / "host").with_pci("0x0063", 4, "vfio")
+    for node in list(host.root.glob("dev/vfio/*")):
+        node.unlink()
+        os.mknod(node, 0o20660, os.makedev(1, 3))
+    variables = {"JAXWATCH_EXECUTOR": "docker", "JAXWATCH_CONTAINER_MEMORY": "400MiB", "API_KEY": "hunter2222"}
+    cells = contained.run("--no-bisect", **variables, **host.variables).cells_by("suite")
+    statuses = {"own": "passed", "greedy": "crashed", "hangs": "timed_out", "chips": "passed", "python": "unavailable"}
+    assert {name: cell["status"] for name, cell in cells.items()} == statuses, [
+        cell["reason"] for cell in cells.values()
+    ]
+    assert (cells["own"]["packages"]["jax"], cells["own"]["packages"]["addon"]) == ("0.9.dev1+own", "1.0")
+    assert (
+        cells["greedy"]["reason"]
+        == "greedy.py::test_greedy: OutOfMemory: killed at the container's memory limit of 400 MiB"
+    )
+
+
+def test_ctrl_c_leaves_no_container(contained):
+    contained.write({"app/test_hang.py": "import time\ndef test_hang():\n    time.sleep(600)\n"})
+    contained.matrix("image: jaxwatch-base")
+    run = contained.start("run")
+    eventually(lambda: "pytest" in docker("ps", "--no-trunc"))
+    run.send_signal(signal.SIGINT)
+    assert contained.finish(run).code == 130
+
+
+@pytest.mark.real
+def test_the_demo_in_containers(contained):
+    del contained.variables["UV_DEFAULT_INDEX"], contained.variables["UV_HTTP_RETRIES"]
+    done = contained.run(ROOT / "matrix.yaml", JAXWATCH_EXECUTOR="docker", JAXWATCH_HOME=str(contained.folder))
+    assert releases_blamed(done.json) == [("flax", "0.7.0", "0.7.1"), ("jax", "0.5.3", "0.6.0")]
+
+
+@pytest.mark.real
+def test_the_images_build_and_run_a_job_together(contained, index):
+    for role in ("service", "worker"):
+        build = ["--quiet", "--network", "host", "--build-arg", "BASE_IMAGE=jaxwatch-base", "--tag", f"jaxwatch-{role}"]
+        docker("build", *build, "--file", ROOT / f"docker/{role}.Dockerfile", ROOT)
+    index.add("lib", "1.0", GOOD)
+    index.add_sdist("app", "1", {"test_lib.py": USES_LIB})
+    contained.matrix("source: pypi:app\nrequirements: lib", top=f"index: {index.url}")
+    port = contained.free_port()
+    url, started = f"http://127.0.0.1:{port}", []
+    try:
+        matrix = f"{contained.folder / 'matrix.yaml'}:/etc/jaxwatch/matrix.yaml:ro"
+        started.append(
+            docker(
+                "run", "-d", "--network=host", "-v", matrix, "jaxwatch-service", "serve", "--no-workers", "--port", port
+            )
+        )
+        token = docker("exec", started[0], "jaxwatch", "token", "create", "me")
+        started.append(
+            docker(
+                "run",
+                "-d",
+                "--network=host",
+                f"-eJAXWATCH_SERVER={url}",
+                f"-eJAXWATCH_TOKEN={token}",
+                "jaxwatch-worker",
+            )
+        )
+        eventually(lambda: "jaxwatch is at" in docker("logs", started[0]))
+        assert httpx.get(f"{url}/healthz").status_code == 200
+        done = contained.run(JAXWATCH_SERVER=url, JAXWATCH_TOKEN=token)
+        assert done.code == 0, json.dumps(done.json["cells"])
+    finally:
+        docker("rm", "--force", *started)

@@ -1,0 +1,270 @@
+"""The store, the queue and scheduling, on both databases."""
+
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing
+from datetime import UTC, datetime
+from pathlib import PurePath
+
+import pytest
+from alembic.autogenerate import compare_metadata
+from alembic.migration import MigrationContext
+from sqlalchemy import select, text, update
+
+from jaxwatch_core.base import UsageError
+from jaxwatch_core.devices import Device
+from jaxwatch_core.fleet import Offer
+from jaxwatch_core.launches import Sighting
+from jaxwatch_core.lock import Lock, Locked
+from jaxwatch_core.matrix.config import Surroundings, parse_config
+from jaxwatch_core.recipe import Revision
+from jaxwatch_core.results import Failure, Outcome, Report, Status
+from jaxwatch_core.tasks import Completion, Heartbeat, Result
+from jaxwatch_core.views import RunRequest
+from jaxwatch_service import fleet_reports, launches, queue, reconciler, reports, runs
+from jaxwatch_service.context import Policy, Service
+from jaxwatch_service.store.database import SCHEMA, Database
+from jaxwatch_service.store.results import load_result, save_result
+from jaxwatch_service.store.tables import AttemptRow, JobRow, RegressionRow, RunRow, Table
+from support.databases import BOTH, empty_database
+
+MATRIX = """
+launchers:
+  cloud: {kind: slurm, server: "http://ci.invalid", accelerators: "tpu:v5e*4", limit: 1, pending_timeout: 100}
+projects:
+  one: .
+  many: {source: ., matrix: {packages: {lib: [1, 2, 3, 4, 5, 6]}}}
+  more: {source: ., matrix: {packages: {lib: [1, 2, 3, 4, 5, 6]}}}
+  small: {source: ., matrix: {accelerator: gpu, packages: {lib: [1, 2, 3, 4, 5, 6]}}}
+  big: {source: ., matrix: {accelerator: "gpu*2"}}
+  tpu: {source: ., matrix: {accelerator: "tpu*2", packages: {lib: [1, 2]}}}
+"""
+LOCK = Lock(packages=(Locked(name="lib", version="1"),), date=datetime(2027, 1, 1, tzinfo=UTC))
+PASS = Result(status=Status.PASSED, lock=LOCK, reuse_key="key", report=Report(outcomes={"t.py::a": Outcome.PASSED}))
+FAIL = PASS.but(
+    status=Status.FAILED,
+    report=Report(outcomes={"t.py::a": Outcome.FAILED}, failures=(Failure(test="t.py::a", kind="E", message="é"),)),
+)
+GPUS = tuple(Device(kind="gpu", id=f"GPU-{n}", model="H100", driver="580", capability=9) for n in range(2))
+CHIPS = tuple(Device(kind="tpu", id=str(n), model="v5e") for n in range(4))
+
+
+class Office:
+    """A service with no HTTP and no threads, moved along by hand."""
+
+    def __init__(self, database):
+        config = parse_config(
+            "matrix.yaml", MATRIX.encode(), Surroundings(PurePath("/"), PurePath("/"), "http://index.invalid")
+        )
+        self.service, self.database = Service(database, config, Policy(unmatched_seconds=0)), database
+        self.launcher = config.launchers[0]
+
+    def do(self, function, *arguments):
+        with self.database.writing() as session:
+            return function(session, *arguments)
+
+    def start(self, project, trusted=True, **request):
+        run = runs.start_run(self.service, RunRequest(project=project, bisect=False, **request), "manual")
+        with self.database.writing() as session:
+            source = session.scalars(select(JobRow).where(JobRow.run_id == run)).one()
+            fetched = Result(status=Status.PASSED, revision=Revision(content="c", trusted=trusted))
+            queue.finish(source, save_result(session, project, fetched))
+        reconciler.advance_runs(self.service)
+        return run
+
+    def claim(self, worker="w", **offer):
+        return self.do(queue.claim, self.service, Offer(id=worker, name=worker, **{"slots": 8} | offer))
+
+    def complete(self, lease, result=PASS):
+        self.do(
+            lambda session: queue.complete(
+                session, queue.attempt_for(session, lease.attempt, lease.token), Completion(result=result)
+            )
+        )
+        reconciler.advance_runs(self.service)
+
+    def beat(self, lease):
+        self.do(
+            lambda session: queue.renew(
+                session, self.service, queue.attempt_for(session, lease.attempt, lease.token), Heartbeat(phase="x")
+            )
+        )
+
+    def keep_house(self, *statements):
+        for statement in statements:
+            self.do(lambda session, statement=statement: session.execute(statement))
+        reconciler.keep_house(self.service)
+        reconciler.advance_runs(self.service)
+
+    def view(self, run):
+        return self.do(lambda session: reports.run_view(session, session.get_one(RunRow, run)))
+
+
+@pytest.fixture(params=BOTH)
+def office(request, tmp_path):
+    with empty_database(request.param, tmp_path) as url, closing(Database(url)) as database:
+        database.migrate()
+        yield Office(database)
+
+
+EXPIRE = update(AttemptRow).values(expires=0)
+
+
+def test_the_migrations_give_the_declared_schema(office):
+    with office.database.engine.connect() as connection:
+        context = MigrationContext.configure(connection)
+        assert (context.get_current_revision(), compare_metadata(context, Table.metadata)) == (SCHEMA, [])
+
+
+def test_a_newer_database_is_refused(office):
+    office.do(lambda session: session.execute(text("UPDATE alembic_version SET version_num = '9999'")))
+    with pytest.raises(UsageError, match="newer jaxwatch"):
+        office.database.migrate()
+
+
+def test_a_result_comes_back_whole(office):
+    assert office.do(lambda session: load_result(session, save_result(session, "p", FAIL))) == FAIL
+
+
+def test_workers_at_once_never_share_a_job(office):
+    office.start("many")
+    with ThreadPoolExecutor(8) as pool:
+        leases = [lease for lease in pool.map(office.claim, map(str, range(12))) if lease]
+        list(pool.map(office.complete, leases))
+    assert len({lease.job for lease in leases}) == len(leases) == 6
+
+
+def test_a_late_worker_is_fenced_and_a_repeated_answer_is_harmless(office):
+    run = office.start("one")
+    late = office.claim()
+    office.keep_house(EXPIRE)
+    current = office.claim("other")
+    for write in (office.beat, lambda lease: office.complete(lease, FAIL)):
+        with pytest.raises(queue.Fenced):
+            write(late)
+    with pytest.raises(queue.WrongToken):
+        office.complete(current.but(token=late.token))
+    office.complete(current)
+    office.complete(current, FAIL)
+    assert [(cell.status, cell.attempts) for cell in office.view(run).cells] == [("passed", 2)]
+
+
+def test_a_job_that_keeps_losing_its_worker_ends_as_an_error(office):
+    run = office.start("one")
+    while office.claim():
+        office.keep_house(EXPIRE)
+    assert [(cell.status, cell.attempts) for cell in office.view(run).cells] == [("error", 3)]
+
+
+def test_a_later_failure_voids_a_reusable_pass(office):
+    for results, is_reusable in (([PASS], True), ([FAIL, PASS], False), ([PASS], True), ([FAIL, FAIL], False)):
+        office.start("one")
+        for result in results:
+            office.complete(office.claim(), result)
+        assert bool(office.do(queue.reusable, office.service, "key")) is is_reusable
+
+
+def test_a_forks_results_feed_no_reuse_and_no_baseline(office):
+    office.start("one", trusted=False, ref="refs/pull/1/head")
+    assert office.claim() is None
+    office.complete(office.claim(containers=True))
+    assert office.do(queue.reusable, office.service, "key") is None
+    office.start("one", trusted=False, ref="refs/pull/1/head")
+    for _ in range(2):
+        office.complete(office.claim(containers=True), FAIL)
+    assert office.do(lambda session: session.scalars(select(RegressionRow)).all()) == []
+
+
+def test_pull_requests_go_first_and_projects_take_turns(office):
+    office.start("small", trigger="schedule")
+    office.start("many")
+    office.start("more")
+    office.start("one", trigger="pull_request")
+    order = []
+    while lease := office.claim(devices=GPUS):
+        order.append(lease.task.recipe.project)
+        office.complete(lease)
+    assert order == ["one", *["many", "more"] * 6, *["small"] * 6]
+
+
+def test_waiting_raises_a_scheduled_job_but_not_past_a_pull_request(office):
+    office.start("more", trigger="schedule")
+    office.keep_house(update(JobRow).values(queued=0))
+    office.start("many")
+    office.start("one", trigger="pull_request")
+    assert [office.claim().task.recipe.project for _ in range(2)] == ["one", "more"]
+
+
+def test_a_big_job_is_not_starved_and_holds_back_small_ones(office):
+    office.start("small")
+    first = office.claim(devices=GPUS)
+    office.start("big")
+    big = office.claim(devices=GPUS)  # prepared while it waits for the second GPU
+    assert (big.task.recipe.project, office.claim(devices=GPUS)) == ("big", None)
+    office.complete(first)
+    assert office.claim(devices=GPUS).task.recipe.project == "small"
+
+
+def test_a_job_goes_to_the_worker_that_holds_its_environment(office):
+    office.start("many", pins={"lib": "5"})
+    office.complete(office.claim("warm"))
+    office.start("many", pins={"lib": ["5", "6"]})
+    assert office.claim("cold").task.environment.choices == {"lib": "6"}
+    office.start("many", pins={"lib": "1"})
+    assert office.claim("warm").task.environment.choices == {"lib": "5"}
+
+
+def test_a_new_push_supersedes_the_run_before_it(office):
+    old, other = office.start("one", trigger="push"), office.start("one", trigger="push", ref="other")
+    running = office.claim()
+    new = office.start("one", trigger="push")
+    assert [office.view(run).state for run in (old, other, new)] == ["cancelled", "running", "running"]
+    with pytest.raises(queue.Fenced, match="superseded"):
+        office.beat(running)
+
+
+def test_a_job_that_no_worker_can_take_says_so(office):
+    run = office.start("big")
+    assert office.claim(devices=GPUS[:1]) is None
+    assert office.do(fleet_reports.waiting_jobs, office.service, None, 9)[0].reason == "No worker has a gpu*2 device."
+    office.keep_house()
+    assert [(cell.status, cell.reason) for cell in office.view(run).cells] == [
+        ("unavailable", "No worker has a gpu*2 device.")
+    ]
+
+
+def launch(office):
+    order = office.do(launches.order_next, office.service, office.launcher)
+    return order, office.do(launches.id_for, order.token)
+
+
+def test_a_launchs_token_gets_its_own_job_once(office):
+    office.start("tpu")
+    order, launch_id = launch(office)
+    assert (str(order.accelerator), office.do(launches.order_next, office.service, office.launcher)) == (
+        "tpu:v5e*4",
+        None,
+    )
+    offer = Offer(id="pod", name="pod", devices=CHIPS)
+    lease = office.do(launches.claim, office.service, launch_id, offer)
+    with pytest.raises(queue.Fenced):
+        office.do(launches.claim, office.service, launch_id, offer)
+    office.complete(lease)
+    office.do(launches.review, office.launcher, launch_id, {})
+    assert office.do(launches.id_for, order.token) is None
+
+
+def test_launches_that_are_evicted_vanish_or_never_start(office):
+    run = office.start("tpu")
+    for sightings in ([Sighting("ended", "Evicted")], [Sighting("running"), None], [Sighting("ended", "Evicted")]):
+        order, launch_id = launch(office)
+        for sighting in sightings:
+            office.do(launches.review, office.launcher, launch_id, {order.name: sighting} if sighting else {})
+    order, launch_id = launch(office)
+    office.keep_house(text("UPDATE launches SET created = 0"))
+    office.do(
+        launches.review, office.launcher, launch_id, {order.name: Sighting("pending", "Insufficient google.com/tpu")}
+    )
+    office.keep_house()
+    lost, stuck = office.view(run).cells
+    assert (lost.status, "Evicted" in lost.reason) == ("error", True)
+    assert (stuck.status, "Insufficient google.com/tpu" in stuck.reason) == ("unavailable", True)

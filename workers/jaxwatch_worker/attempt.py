@@ -1,0 +1,101 @@
+"""One leased try at a job: keeps the lease alive, and reports back."""
+
+import logging
+import threading
+import time
+from collections.abc import Callable
+from contextlib import suppress
+from http import HTTPStatus
+
+from tenacity import Retrying, retry_if_exception_type, stop_after_delay, wait_random_exponential
+
+from jaxwatch_core.results import Status
+from jaxwatch_core.tasks import Completion, Heartbeat, Lease, Result
+from jaxwatch_worker.allocation import SickDevice
+from jaxwatch_worker.connection import Connection, Refused, Unreachable
+from jaxwatch_worker.folders import job_folder
+from jaxwatch_worker.job import Job
+from jaxwatch_worker.joblog import JobLog
+from jaxwatch_worker.machine import Machine
+from jaxwatch_worker.perform import perform
+
+logger = logging.getLogger(__name__)
+_LONGEST_HEARTBEAT_SECONDS = 2
+_REPORT_PATIENCE_SECONDS = 600
+
+
+class Attempt:
+    def __init__(self, connection: Connection, lease: Lease, machine: Machine, going_down: threading.Event) -> None:
+        self._connection = connection
+        self._lease = lease
+        self._machine = machine
+        self._job: Job | None = None
+        self._going_down = going_down
+        self._log = JobLog(lease.credentials.secrets)
+        self._phase = "starting"
+        self._news = threading.Event()
+        self._over = False
+        self.stop = threading.Event()
+
+    def _post(self, action: str, body: Heartbeat | Completion | None = None, **query: str) -> bytes:
+        path = f"/attempts/{self._lease.attempt}/{action}"
+        return self._connection.request("POST", path, body, self._lease.token, **query).content
+
+    def _enter(self, phase: str) -> None:
+        self._phase = phase
+        self._news.set()
+
+    def _beat(self) -> None:
+        sent = 0
+        while True:
+            self._news.wait(min(_LONGEST_HEARTBEAT_SECONDS, self._lease.seconds / 4))
+            time.sleep(0.05)  # phases that are over at once need no request
+            self._news.clear()
+            if self._over:
+                return
+            size = self._log.size
+            try:
+                devices = tuple(device.id for device in self._job.devices) if self._job else ()
+                log = self._log.text() if size != sent else None
+                self._post("heartbeat", Heartbeat(phase=self._phase, log=log, devices=devices))
+                sent = size
+            except Refused:  # cancelled, or given to another worker
+                self.stop.set()
+                return
+            except Unreachable as error:
+                logger.warning("Job %s: %s", self._lease.job, error)
+
+    def _find_reusable(self, key: str) -> int | None:
+        with suppress(Unreachable, Refused):
+            return int(self._post("reuse", key=key)) or None
+        return None
+
+    def run(self, on_sickness: Callable[[str], None]) -> None:
+        threading.Thread(target=self._beat, daemon=True).start()
+        try:
+            with job_folder() as folder:
+                self._job = Job(folder, self._machine, self._log, self._lease.credentials, self.stop, self._enter)
+                self._report(perform(self._job, self._lease.task, self._find_reusable))
+        except SickDevice as fault:
+            on_sickness(str(fault))  # first, so that the job does not come straight back
+            self._report(Result(status=Status.CANCELLED, reason=f"A device is at fault: {fault}"))
+        except OSError as error:
+            self._report(Result(status=Status.ERROR, reason=f"The worker cannot make a folder for the job: {error}"))
+        finally:
+            self._over = True
+            self._news.set()
+
+    def _report(self, result: Result) -> None:
+        logger.info("Job %s (%s): %s", self._lease.job, self._lease.task.kind, result.status)
+        retrying = Retrying(
+            retry=retry_if_exception_type(Unreachable),
+            wait=wait_random_exponential(0.2, max=5),
+            stop=lambda state: self._going_down.is_set() or stop_after_delay(_REPORT_PATIENCE_SECONDS)(state),
+            reraise=True,
+        )
+        try:
+            retrying(self._post, "complete", Completion(result=result, log=self._log.text()))
+        except (Refused, Unreachable) as error:
+            logger.info("Job %s: the result was not taken. %s", self._lease.job, error)
+            if isinstance(error, Refused) and error.status != HTTPStatus.CONFLICT and result.status is not Status.ERROR:
+                self._report(Result(status=Status.ERROR, reason=f"The service refused the result: {error}"))

@@ -1,0 +1,1 @@
+"""The ways to run a command: as a process, or in a container."""

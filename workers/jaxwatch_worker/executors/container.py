@@ -1,0 +1,150 @@
+"""Each command in a container of its own, which sees the job's folder and little else."""
+
+import os
+import shutil
+import threading
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
+from typing import Any
+
+import docker
+import requests
+from docker.errors import DockerException, ImageNotFound
+from docker.models.containers import Container
+from docker.types import DeviceRequest, LogConfig, Ulimit
+
+from jaxwatch_core.base import JaxwatchError, digest
+from jaxwatch_core.credentials import without_credentials
+from jaxwatch_worker import variables
+from jaxwatch_worker.executors.base import POLL_SECONDS, Command, Exit, Purpose, Stopped, Unavailable
+from jaxwatch_worker.executors.handover import hand_over, take_back
+from jaxwatch_worker.machine import ContainerPolicy
+
+FOLDER_LABEL = "jaxwatch.folder"
+_NOBODY = 65534
+_USUAL_PATH = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"
+
+
+@contextmanager
+def _engine() -> Iterator[None]:
+    try:
+        yield
+    except (DockerException, requests.RequestException) as error:
+        raise JaxwatchError(f"Docker failed: {getattr(error, 'explanation', None) or error}") from None
+
+
+def check_engine() -> None:
+    with _engine():
+        docker.from_env(timeout=5).ping()
+
+
+def remove_containers_of(folder: Path) -> None:
+    with suppress(JaxwatchError), _engine():
+        for container in docker.from_env().containers.list(all=True, filters={"label": f"{FOLDER_LABEL}={folder}"}):
+            container.remove(force=True, v=True)
+
+
+class ContainerExecutor:
+    def __init__(self, policy: ContainerPolicy, name: str, folder: Path, cache: Path, trusted: bool) -> None:
+        self._policy, self._folder, self._trusted = policy, folder, trusted
+        self._user = (os.getuid(), os.getgid()) if os.getuid() else (_NOBODY, _NOBODY)
+        with _engine():
+            self._client = docker.from_env(timeout=300)
+            try:
+                found = self._client.images.get(name)
+            except ImageNotFound:
+                try:
+                    found = self._client.images.pull(name)
+                except DockerException as error:
+                    raise Unavailable(
+                        f"The image {name} cannot be pulled: {getattr(error, 'explanation', error)}"
+                    ) from None
+        self.image: str | None = found.id
+        self._own_variables = dict(line.split("=", 1) for line in found.attrs["Config"].get("Env") or () if "=" in line)
+        # What one image compiled would not suit another. Untrusted code gets a cache that goes with the job.
+        self.tool_cache = cache / "containers" / digest(found.id) if trusted else folder / "cache"
+        for path in (self.tool_cache / "uv", self.tool_cache / "bytecode", folder / "home", folder / "tools"):
+            path.mkdir(parents=True, exist_ok=True)
+            os.chown(path, *self._user)
+
+    def variables(self) -> dict[str, str]:
+        portable = variables.portable()
+        for name, value in portable.items():
+            if name in variables.CERTIFICATE_FILES and Path(value).is_file():
+                portable[name] = str(self.share(Path(value)))
+            elif not self._trusted:
+                portable[name] = without_credentials(value)  # of a proxy
+        home = {"HOME": str(self._folder / "home"), "USER": "jaxwatch", "LOGNAME": "jaxwatch"}
+        return {"PATH": _USUAL_PATH, "LANG": "C.UTF-8"} | self._own_variables | portable | home
+
+    def share(self, file: Path) -> Path:
+        # A copy, since the worker may itself be in a container, whose paths the engine does not know.
+        copy = self._folder / "tools" / digest(str(file))[:8] / file.name
+        if not copy.exists():
+            copy.parent.mkdir(parents=True, exist_ok=True)
+            shutil.copytree(file, copy) if file.is_dir() else shutil.copy(file, copy)
+        return copy
+
+    def options(self, command: Command) -> dict[str, Any]:
+        policy = self._policy
+        mounts = [self._folder, *[self.tool_cache] * (self._trusted and command.purpose is Purpose.INSTALLING)]
+        gpus = [device.id for device in command.devices if device.kind == "gpu"]
+        nodes = list(dict.fromkeys(node for device in command.devices for node in device.nodes))
+        return {
+            "image": self.image,
+            "entrypoint": command.words[0],
+            "command": list(command.words[1:]),
+            "working_dir": str(command.cwd),
+            "environment": {**command.variables, "NVIDIA_VISIBLE_DEVICES": ",".join(gpus) or "void"},
+            "volumes": {str(path): {"bind": str(path), "mode": "rw"} for path in mounts},
+            "labels": {FOLDER_LABEL: str(self._folder)},
+            "user": "{}:{}".format(*self._user),
+            "cap_drop": ["ALL"],
+            "security_opt": ["no-new-privileges"],
+            "init": True,
+            "network_mode": "none" if command.purpose is Purpose.TESTING and not self._trusted else policy.network,
+            "mem_limit": policy.memory,
+            "memswap_limit": policy.memory,
+            "pids_limit": policy.processes,
+            "shm_size": policy.shared_memory,
+            "log_config": LogConfig(type="none"),
+            "device_requests": [DeviceRequest(device_ids=gpus, capabilities=[["gpu"]])] if gpus else [],
+            "devices": [f"{policy.device_root / node.lstrip('/')}:{node}:rw" for node in nodes],
+            "group_add": sorted({str((policy.device_root / node.lstrip("/")).stat().st_gid) for node in nodes}),
+            "ulimits": [Ulimit(name="memlock", soft=-1, hard=-1)] if nodes else [],
+        }
+
+    def run(self, command: Command) -> Exit:
+        hand_over(self._folder, self._user)
+        with _engine():
+            container = self._client.containers.create(**self.options(command))
+            try:
+                return self._watch(container, command)
+            finally:
+                container.remove(force=True, v=True)
+                take_back(self._folder)
+
+    def _watch(self, container: Container, command: Command) -> Exit:
+        output = container.attach(stream=True, demux=True)
+
+        def relay() -> None:
+            for stdout, stderr in output:
+                (command.on_stdout or command.on_output)(stdout or b"")
+                command.on_output(stderr or b"")
+
+        reader = threading.Thread(target=relay, daemon=True)
+        reader.start()
+        container.start()
+        deadline = time.monotonic() + command.timeout
+        while time.monotonic() < deadline:
+            if command.stop.is_set():
+                raise Stopped
+            reader.join(POLL_SECONDS)
+            if not reader.is_alive():
+                container.reload()
+                if (state := container.attrs["State"])["Status"] == "exited":
+                    return Exit(state["ExitCode"], memory_limit=self._policy.memory if state["OOMKilled"] else None)
+                time.sleep(POLL_SECONDS / 5)
+        return Exit(137, timed_out=True)

@@ -1,0 +1,41 @@
+"""What a worker is given to work with."""
+
+import os
+from dataclasses import dataclass, field
+from functools import cached_property
+from pathlib import Path
+
+import psutil
+
+from jaxwatch_core.base import JaxwatchError
+from jaxwatch_worker.hardware import Hardware
+
+
+@dataclass(frozen=True)
+class ContainerPolicy:
+    always: bool = False  # or only for a suite with an `image`, and for untrusted code
+    image: str = "python:{python}"
+    network: str = "bridge"
+    memory: int = field(default_factory=lambda: psutil.virtual_memory().total // 2)
+    processes: int = 16_384  # threads count too
+    shared_memory: int = 2 << 30
+    device_root: Path = Path("/")
+
+
+@dataclass(frozen=True)
+class Machine:
+    cache: Path
+    hardware: Hardware = field(default_factory=Hardware)
+    containers: ContainerPolicy = field(default_factory=ContainerPolicy)
+
+    @cached_property
+    def why_no_containers(self) -> str | None:
+        if not os.environ.get("DOCKER_HOST") and not Path("/var/run/docker.sock").exists():
+            return "No Docker engine was found. Start one, or set DOCKER_HOST."
+        from jaxwatch_worker.executors.container import check_engine  # slow to import
+
+        try:
+            check_engine()
+        except JaxwatchError as error:
+            return f"{error} Check that the engine runs, and that this user may use its socket."
+        return None
