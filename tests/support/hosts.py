@@ -1,8 +1,11 @@
 """Hosts with accelerators, faked at the driver's library and the device files, and a jax that runs on them."""
 
 import os
+import shutil
 import subprocess
 from pathlib import Path
+
+import pytest
 
 H100, A10, V100 = "9 0 0 0 0 NVIDIA H100 80GB HBM3", "8 6 0 0 0 NVIDIA A10", "7 0 0 0 0 Tesla V100-SXM2-16GB"
 
@@ -49,6 +52,8 @@ class Host:
 
     def with_gpus(self, *gpus, driver="580.65.06"):
         library = self.root / "libnvidia-ml.so.1"
+        if not shutil.which("cc") and not os.environ.get("CI"):
+            pytest.skip("the stand-in for NVIDIA's library needs a C compiler")
         if not library.exists():
             subprocess.run(
                 ["cc", "-shared", "-fPIC", "-w", "-o", library, Path(__file__).with_name("nvml.c")], check=True

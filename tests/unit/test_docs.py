@@ -1,0 +1,38 @@
+"""Keeps the manual true to the code."""
+
+import re
+from datetime import UTC, datetime
+from pathlib import Path
+
+import pytest
+import typer.main
+
+from jaxwatch_cli.main import app
+from jaxwatch_cli.settings import Settings
+from jaxwatch_core.matrix import model
+from jaxwatch_core.matrix.config import Surroundings, parse_config
+from jaxwatch_core.matrix.plan import Planner, Selection
+
+ROOT = Path(__file__).parents[2]
+PAGES = {page: page.read_text() for page in [*ROOT.glob("*.md"), *ROOT.glob("docs/*.md")]}
+MANUAL = "\n".join(PAGES.values())
+
+
+@pytest.mark.parametrize("example", re.findall(r"```yaml\n(.*?projects:.*?)```", MANUAL, re.DOTALL), ids=lambda text: text.split()[0])
+def test_each_example_plans(example):
+    config = parse_config("example", example.encode(), Surroundings(ROOT, ROOT, "http://index.invalid"))
+    planner = Planner(config, lambda name: [], "3.11", datetime.now(UTC))
+    assert all(planner.plan(name, Selection()).cells for name in config.projects)
+
+
+def test_every_key_command_and_variable_is_described():
+    sections = (model.MatrixFile, model.Project, model.Suite, model.Matrix, model.InstallOptions, model.UpstreamOptions, model.LauncherOptions)
+    names = [f"`{key}`" for section in sections for key in section.model_fields]
+    names += [f"`{command}" for command in typer.main.get_command(app).commands]
+    names += [f"JAXWATCH_{name.upper()}" for name in Settings.model_fields]
+    assert [name for name in names if name not in MANUAL] == []
+
+
+def test_links_lead_somewhere():
+    links = [page.parent / target for page, text in PAGES.items() for target in re.findall(r"\]\((?!http)([^)#]+)", text)]
+    assert [link for link in links if not link.exists()] == []
