@@ -52,7 +52,7 @@ def test_a_forks_code_reaches_no_token_no_cache_and_no_network(contained, index)
 
         def test_it_cannot_write_a_shared_cache():
             with pytest.raises(OSError):
-                os.makedirs({cache!r} + "/poison")
+                open({cache!r} + "/uv/poison", "w")
             open(lib.__file__, "a").write("def value(): return 2")
 
         def test_it_cannot_connect():

@@ -7,6 +7,7 @@ import json
 import tarfile
 import threading
 import zipfile
+from contextlib import suppress
 from functools import cache
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from importlib import metadata
@@ -135,7 +136,8 @@ class Index:
                 return body
 
             def do_GET(self):
-                self.wfile.write(self.do_HEAD())
+                with suppress(ConnectionError):  # uv hangs up once it has a wheel's metadata
+                    self.wfile.write(self.do_HEAD())
 
             def log_message(self, *_):
                 pass

@@ -1,6 +1,7 @@
 """Each command in a container of its own, which sees the job's folder and little else."""
 
 import os
+import resource
 import shutil
 import threading
 import time
@@ -92,6 +93,7 @@ class ContainerExecutor:
         mounts = [self._folder, *[self.tool_cache] * (self._trusted and command.purpose is Purpose.INSTALLING)]
         gpus = [device.id for device in command.devices if device.kind == "gpu"]
         nodes = list(dict.fromkeys(node for device in command.devices for node in device.nodes))
+        lockable = resource.getrlimit(resource.RLIMIT_MEMLOCK)[1]  # a TPU pins memory, far past Docker's default
         return {
             "image": self.image,
             "entrypoint": command.words[0],
@@ -113,7 +115,7 @@ class ContainerExecutor:
             "device_requests": [DeviceRequest(device_ids=gpus, capabilities=[["gpu"]])] if gpus else [],
             "devices": [f"{policy.device_root / node.lstrip('/')}:{node}:rw" for node in nodes],
             "group_add": sorted({str((policy.device_root / node.lstrip("/")).stat().st_gid) for node in nodes}),
-            "ulimits": [Ulimit(name="memlock", soft=-1, hard=-1)] if nodes else [],
+            "ulimits": [Ulimit(name="memlock", soft=lockable, hard=lockable)] if nodes else [],
         }
 
     def run(self, command: Command) -> Exit:
