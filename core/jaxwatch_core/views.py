@@ -100,7 +100,9 @@ class FailureView(Failure):
 
 class CellView(PlannedCell):
     id: int
+    run: int
     jobs: tuple[int, ...]
+    job: int | None  # the one to read first: of several shards, the first that is not green
     status: Status | None = None
     phase: str = ""  # while it has no status
     reused: bool = False
@@ -112,6 +114,22 @@ class CellView(PlannedCell):
     failures: tuple[FailureView, ...] = ()
 
 
+class FailurePlace(Model):
+    cell: str  # its title
+    job: int | None
+
+
+class FailureGroup(Model):
+    """The failures of a run or a job that share a signature."""
+
+    signature: str
+    outcome: Outcome  # failed, flaky or known
+    example: FailureView
+    test_count: int
+    tests: tuple[str, ...]  # the first of them
+    places: tuple[FailurePlace, ...]
+
+
 class SearchView(Findings):
     id: int
     run: int
@@ -121,6 +139,7 @@ class RunSummary(Model):
     id: int
     project: str
     trigger: str
+    ref: str  # empty for the project's own
     state: Literal["running", "finished", "cancelled"]
     revision: Revision | None
     started: datetime
@@ -128,13 +147,19 @@ class RunSummary(Model):
     statuses: dict[str, int]
 
 
-class RunView(RunSummary):
+class LinkedRun(RunSummary):
+    commit_url: str | None  # where its source is a hosted repository
+
+
+class RunView(LinkedRun):
     cells: tuple[CellView, ...]
     dropped: tuple[str, ...]
     searches: tuple[SearchView, ...]
     culprits: tuple[Culprit, ...]
     fixed: tuple["RegressionView", ...]
     problem: str = ""  # why a search could not start
+    regressions: tuple[int, ...] = ()  # that showed in this run
+    previous: int | None = None  # the run to compare it with
 
 
 class RegressionView(Model):
@@ -144,12 +169,23 @@ class RegressionView(Model):
     signature: str
     error: str
     tests: tuple[str, ...]
+    ref: str
+    job: int | None  # in which it first showed
+    opened: datetime
     opened_in: int
     closed_in: int | None
     changes: tuple[Change, ...]  # the whole lock, since the last pass
     search: int | None
     stage: str
     culprits: tuple[Culprit, ...]
+
+
+class RegressionDetail(RegressionView):
+    last_seen_in: int
+    failure: FailureView | None  # as it first showed
+    unexplained: tuple[str, ...]  # its tests that no culprit accounts for
+    findings: SearchView | None
+    siblings: tuple[RegressionView, ...]  # that the same search serves
 
 
 class AttemptView(Model):
@@ -172,6 +208,14 @@ class JobSummary(Model):
 
 
 class JobView(JobSummary):
+    project: str
+    cell: PlannedCell | None
+    search: int | None  # that asked for it
+    waiting: str = ""  # why no worker has taken it
+    reason: str
+    notes: tuple[str, ...]
+    tests: Counts
+    reused_from: int | None
     task: Task
     attempts: tuple[AttemptView, ...]
     lock: Lock | None
@@ -194,7 +238,18 @@ class HistoryEntry(Model):
     revision: Revision
     cell: PlannedCell
     outcome: Outcome
+    seconds: float | None = None  # to within 4%
+    reused: bool = False
     error: str = ""
     last_pass: int | None = None  # the job that `changes` start from
     last_pass_revision: Revision | None = None
     changes: tuple[Change, ...] = ()
+
+
+class Problem(Model):
+    status: int
+    message: str
+
+
+class ErrorView(Model):
+    error: Problem

@@ -1,34 +1,41 @@
 """A test's results by environment and commit, each failure with what changed since the last pass."""
 
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
+from statistics import median
 
 from sqlalchemy import select
 from sqlalchemy.orm import Session
 
 from jaxwatch_core.comparison import Finished, Surroundings
+from jaxwatch_core.dashboard_views import TestView
 from jaxwatch_core.known import pattern_of
 from jaxwatch_core.lock import difference
 from jaxwatch_core.results import INSTALL, SUITE, Outcome
+from jaxwatch_core.run_difference import outcome_in
 from jaxwatch_core.views import HistoryEntry
-from jaxwatch_service.regressions import finished, past_of
-from jaxwatch_service.reports import planned
+from jaxwatch_service import reports
+from jaxwatch_service.context import NotFound
+from jaxwatch_service.regressions import past_of
 from jaxwatch_service.store.database import moment
-from jaxwatch_service.store.results import OUTCOME_CODES, outcome_codes, roster_names
-from jaxwatch_service.store.tables import CellRow, ResultRow, RunRow, TestRow
+from jaxwatch_service.store.excerpts import Excerpts
+from jaxwatch_service.store.results import known_test_ids, load_lock
+from jaxwatch_service.store.tables import CellRow, RunRow, TestRow
 
 _MOST_TESTS = 50
-_MOST_CELLS_READ = 5000
+_MOST_RUNS_READ = 1000
+_RUNS_AT_A_TIME = 10
+_MOST_EXPLAINED = 6
 
 
 def matching_tests(session: Session, project: str | None, text: str) -> dict[str, list[str]]:
     """By project: the tests with this id or beneath it, or else those whose id holds the text."""
-    literal = max(re.split(r"[*?]", text), key=len)
-    query = select(TestRow.project, TestRow.name).where(TestRow.name.contains(literal, autoescape=True))
-    rows = session.execute(query.where(TestRow.project == project) if project else query).all()
     if text in (SUITE, INSTALL):
         projects = [project] if project else session.scalars(select(RunRow.project).distinct())
         return {name: [text] for name in projects}
+    literal = max(re.split(r"[*?]", text), key=len)
+    query = select(TestRow.project, TestRow.name).where(TestRow.name.contains(literal, autoescape=True))
+    rows = session.execute(query.where(TestRow.project == project) if project else query).all()
     matches = [row for row in rows if re.fullmatch(pattern_of(text), row.name)]
     matches = matches or [row for row in rows if re.fullmatch(pattern_of(f"*{text}*"), row.name)]
     found: dict[str, list[str]] = {}
@@ -37,45 +44,117 @@ def matching_tests(session: Session, project: str | None, text: str) -> dict[str
     return found
 
 
-def test_history(session: Session, project: str | None, text: str) -> Iterator[HistoryEntry]:
-    """Newest first."""
-    tests = matching_tests(session, project, text)
-    cells = select(CellRow).join(RunRow).join(ResultRow).where(RunRow.project.in_(tests), RunRow.revision.is_not(None))
-    positions: dict[int | None, dict[str, int]] = {None: {}}
-    for row in session.scalars(cells.order_by(CellRow.run_id.desc(), CellRow.id).limit(_MOST_CELLS_READ)):
-        result, wanted = row.result, tests[row.run.project]
-        assert result
-        if result.roster_id and result.roster_id not in positions:
-            positions[result.roster_id] = {
-                name: at for at, name in enumerate(roster_names(session, result.roster_id)) if name in wanted
-            }
-        codes = outcome_codes(result)
-        outcomes = {test: OUTCOME_CODES[codes[at]] for test, at in positions[result.roster_id].items()}
-        cell = None if result.outline.status.is_green else finished(session, row)
-        for test in wanted if row.jobs else ():
-            failure = cell.result.failure_of(test) if cell else None
-            whole = Outcome.PASSED if test in (SUITE, INSTALL) and (cell is None or cell.result.passes(test)) else None
-            if outcome := Outcome.FAILED if failure else outcomes.get(test, whole):
+class _Reader:
+    """Reads some tests of one project out of its cells."""
+
+    def __init__(self, session: Session, project: str, tests: Sequence[str]) -> None:
+        self._session, self._tests = session, tests
+        self._excerpts = Excerpts(session, project, tests)
+        self._finished: dict[int, Finished] = {}
+        self._pasts: dict[int, Surroundings] = {}
+
+    def entries(self, cells: Sequence[CellRow]) -> Iterator[tuple[CellRow, HistoryEntry]]:
+        results = [row.result for row in cells if row.result]
+        durations = {test: self._excerpts.durations(results, test) for test in self._tests}
+        for row in cells:
+            if not (row.result and row.jobs and row.run.revision):
+                continue
+            for test in self._tests:
+                result = self._excerpts.result(row.result, with_errors=test == SUITE)
+                if (outcome := outcome_in(result, test)) is None:
+                    continue
+                failed = outcome is Outcome.FAILED
+                failure = self._excerpts.result(row.result, with_errors=True).failure_of(test) if failed else None
                 entry = HistoryEntry(
                     test=test,
                     run=row.run_id,
-                    job=row.jobs[0].id,
+                    job=reports.telling_job(row),
                     when=moment(row.run.started),
                     revision=row.run.revision,
-                    cell=planned(session, row),
+                    cell=reports.planned(self._session, row),
                     outcome=outcome,
+                    seconds=durations[test].get(row.result.id),
+                    reused=result.reused_from is not None,
                     error=failure.headline if failure else "",
                 )
-                yield _since_last_pass(session, row, cell, entry) if cell and failure else entry
+                yield row, entry
+
+    def _load(self, session: Session, row: CellRow) -> Finished:
+        if row.id not in self._finished:
+            assert row.result and row.run.revision
+            result = self._excerpts.result(row.result, with_errors=SUITE in self._tests)
+            self._finished[row.id] = Finished(
+                row.id,
+                row.cell,
+                row.run.revision,
+                moment(row.run.started),
+                result.but(lock=load_lock(session, row.result)),
+            )
+        return self._finished[row.id]
+
+    def since_last_pass(self, row: CellRow, cells: Sequence[CellRow], entry: HistoryEntry) -> HistoryEntry:
+        """`cells` holds the others of its run."""
+        session = self._session
+        cell = self._load(session, row)
+        if row.id not in self._pasts:
+            beside = [
+                self._load(session, one)
+                for one in cells
+                if one.result and (one.run_id, one.row) == (row.run_id, row.row)
+            ]
+            self._pasts[row.id] = Surroundings(cell, beside, past_of(session, row.run, row.cell, self._load))
+        surroundings = self._pasts[row.id]
+        if (good := surroundings.last_pass(entry.test) or surroundings.later_pass(entry.test)) is None:
+            return entry
+        job = reports.telling_job(session.get_one(CellRow, good.id))
+        return entry.but(last_pass=job, last_pass_revision=good.revision, changes=difference(good.labels, cell.labels))
 
 
-def _since_last_pass(session: Session, row: CellRow, cell: Finished, entry: HistoryEntry) -> HistoryEntry:
-    same_row = select(CellRow).where(
-        CellRow.run_id == row.run_id, CellRow.row == row.row, CellRow.result_id.is_not(None)
+def test_history(session: Session, project: str | None, text: str, before: int | None = None) -> Iterator[HistoryEntry]:
+    """Newest first, from the runs before this one."""
+    readers = {name: _Reader(session, name, tests) for name, tests in matching_tests(session, project, text).items()}
+    for _ in range(_MOST_RUNS_READ // _RUNS_AT_A_TIME):
+        batches = (session.scalars(reports.matrix_runs(name, None, before).limit(_RUNS_AT_A_TIME)) for name in readers)
+        runs = sorted((run for batch in batches for run in batch), key=lambda run: -run.id)[:_RUNS_AT_A_TIME]
+        if not runs:
+            return
+        cells, before = reports.cells_of(session, runs), runs[-1].id
+        found = [
+            (reader, row, entry)
+            for name, reader in readers.items()
+            for row, entry in reader.entries([row for row in cells if row.run.project == name])
+        ]
+        for reader, row, entry in sorted(found, key=lambda one: -one[2].run):
+            yield reader.since_last_pass(row, cells, entry) if entry.outcome is Outcome.FAILED else entry
+
+
+def test_view(session: Session, project: str, test: str, *, ref: str, before: int | None, runs: int) -> TestView:
+    """Only each failing cell's newest result says what changed since its last pass."""
+    if test not in (SUITE, INSTALL) and not known_test_ids(session, project, [test]):
+        raise NotFound(f"Project '{project}' has no test '{test}'.")
+    window = session.scalars(reports.matrix_runs(project, ref, before).limit(runs + 1)).all()
+    cells, reader = reports.cells_of(session, window[:runs]), _Reader(session, project, [test])
+    results, seen, explained = [], set(), 0
+    for row, entry in reader.entries(cells):
+        explains = entry.outcome is Outcome.FAILED and row.key not in seen and explained < _MOST_EXPLAINED
+        results.append(reader.since_last_pass(row, cells, entry) if explains else entry)
+        seen.add(row.key)
+        explained += explains
+    executed = [one for one in results if not one.reused and one.outcome is not Outcome.SKIPPED]
+    passes = [one for one in executed if one.outcome.is_pass]
+    flakes, seconds = (
+        sum(one.outcome is Outcome.FLAKY for one in passes),
+        [one.seconds for one in passes if one.seconds],
     )
-    others = [finished(session, other) for other in session.scalars(same_row).all()]
-    surroundings = Surroundings(cell, others, past_of(session, row.run, row.cell))
-    if (good := surroundings.last_pass(entry.test) or surroundings.later_pass(entry.test)) is None:
-        return entry
-    job = session.get_one(CellRow, good.id).jobs[0].id
-    return entry.but(last_pass=job, last_pass_revision=good.revision, changes=difference(good.labels, cell.labels))
+    return TestView(
+        project=project,
+        test=test,
+        runs=tuple(reports.run_summaries(session, window[:runs])),
+        results=tuple(results),
+        executions=len(executed),
+        failures=len(executed) - len(passes),
+        flakes=flakes,
+        flake_rate=flakes / len(passes) if passes else None,
+        median_seconds=median(seconds) if seconds else None,
+        older=window[runs - 1].id if len(window) > runs else None,
+    )

@@ -1,50 +1,58 @@
-"""Reads the store into the API's documents."""
+"""Reads runs and their cells into the API's documents."""
 
-import json
 from collections.abc import Sequence
 from typing import TypeVar
 
-from sqlalchemy import func, select
-from sqlalchemy.orm import Session, selectinload
+from sqlalchemy import Select, func, select
+from sqlalchemy.orm import Session, joinedload, selectinload
 
-from jaxwatch_core.credentials import redact
-from jaxwatch_core.results import Counts, Status
-from jaxwatch_core.search.merging import merged
+from jaxwatch_core.results import Outcome, Status
+from jaxwatch_core.upstreams import commit_url
 from jaxwatch_core.views import (
-    AttemptView,
     CellView,
+    FailureGroup,
+    FailurePlace,
     FailureView,
-    JobSummary,
-    JobView,
+    LinkedRun,
     PlannedCell,
-    RegressionView,
     RunSummary,
-    RunView,
     SearchView,
 )
 from jaxwatch_service.context import NotFound
-from jaxwatch_service.regressions import culprits_of
 from jaxwatch_service.store.database import moment
-from jaxwatch_service.store.results import load_failures, load_lock, load_result
-from jaxwatch_service.store.tables import (
-    CellRow,
-    JobRow,
-    RegressionRow,
-    ResultRow,
-    RunRow,
-    SearchRow,
-    SightingRow,
-    Table,
-)
+from jaxwatch_service.store.excerpts import judged_failures
+from jaxwatch_service.store.results import load_lock
+from jaxwatch_service.store.tables import CellRow, JobRow, ResultRow, RunRow, SearchRow, Table
 
 Row = TypeVar("Row", bound=Table)
-_MOST_FAILURES_SHOWN = 200
+MOST_FAILURES_SHOWN = 200
+_MOST_TESTS_NAMED = 50
+SEARCH_TRIGGER = "bisect"
 
 
 def find(session: Session, table: type[Row], id: int) -> Row:
     if (row := session.get(table, id)) is None:
         raise NotFound(f"There is no {table.__name__.removesuffix('Row').lower()} {id}.")
     return row
+
+
+def newest_first(table: type[Row], before: int | None, **equal: object) -> Select[Row]:
+    """A value of None takes all."""
+    query = select(table).filter_by(**{name: value for name, value in equal.items() if value is not None})
+    return (query.where(table.id < before) if before else query).order_by(table.id.desc())
+
+
+def matrix_runs(project: str, ref: str | None, before: int | None = None) -> Select[RunRow]:
+    """The runs that have cells."""
+    return newest_first(RunRow, before, project=project, ref=ref).where(RunRow.trigger != SEARCH_TRIGGER)
+
+
+def cells_of(session: Session, runs: Sequence[RunRow], attempts: bool = False) -> Sequence[CellRow]:
+    """With their results and jobs, newest run first."""
+    jobs = selectinload(CellRow.jobs)
+    loaded = (joinedload(CellRow.result), jobs.selectinload(JobRow.attempts) if attempts else jobs)
+    cells = select(CellRow).where(CellRow.run_id.in_([run.id for run in runs])).options(*loaded)
+    return session.scalars(cells.order_by(CellRow.run_id.desc(), CellRow.id)).all()
 
 
 def planned(session: Session, row: CellRow) -> PlannedCell:
@@ -56,6 +64,12 @@ def planned(session: Session, row: CellRow) -> PlannedCell:
     )
 
 
+def telling_job(row: CellRow) -> int | None:
+    if len(row.jobs) > 1 and row.result:
+        return next((job for job in row.jobs if job.result and job.result.status == row.result.status), row.jobs[0]).id
+    return row.jobs[0].id if row.jobs else None
+
+
 def _phase(row: CellRow) -> str:
     running = [job.attempts for job in row.jobs if job.state == "running"]
     if not running:
@@ -64,136 +78,101 @@ def _phase(row: CellRow) -> str:
     return running[0][-1].phase + (" (retry)" if retrying else "")
 
 
-def _cell(session: Session, row: CellRow, brief: bool) -> CellView:
+def cell_view(session: Session, row: CellRow, brief: bool = True) -> CellView:
+    """`brief` leaves out failures and notes."""
     view = CellView(
         **dict(PlannedCell.of(row.cell)),
         id=row.id,
+        run=row.run_id,
         jobs=tuple(job.id for job in row.jobs),
+        job=telling_job(row),
         attempts=max((len(job.attempts) for job in row.jobs), default=0),
     )
     if row.result is None:
         return view.but(phase=_phase(row))
     result = row.result.outline
+    lock = None if brief and result.installed else load_lock(session, row.result)
     view = view.but(
         status=result.status,
         reused=result.reused_from is not None,
         tests=row.result.counts,
         seconds=round(result.report.seconds, 2),
         reason=result.reason,
-        packages=result.installed or view.packages,
+        packages=result.installed or (lock.labels if lock else view.packages),
     )
     if brief:
         return view
-    lock = load_lock(session, row.result)
-    failing = load_result(session, row.result).report.failing if result.status.is_red else []
-    recovered = load_failures(session, row.result, _MOST_FAILURES_SHOWN) if result.status is Status.FLAKY else ()
+    shown = Outcome.FAILED if result.status.is_red else Outcome.FLAKY
+    failures = [failure for failure, outcome in judged_failures(session, row.result) if outcome is shown]
     return view.but(
-        packages=result.installed or (lock.labels if lock else view.packages),
         notes=(*(lock.notes if lock else ()), *result.notes),
-        failures=tuple(map(FailureView.of, (*failing[:_MOST_FAILURES_SHOWN], *recovered))),
+        failures=tuple(map(FailureView.of, failures[:MOST_FAILURES_SHOWN])),
     )
 
 
-def run_summary(session: Session, run: RunRow) -> RunSummary:
-    statuses = (
-        select(ResultRow.status, func.count()).select_from(CellRow).outerjoin(ResultRow).where(CellRow.run_id == run.id)
-    )
-    return RunSummary(
-        id=run.id,
-        project=run.project,
-        trigger=run.trigger,
-        state=run.state,
-        revision=run.revision,
-        started=moment(run.started),
-        finished=moment(run.finished) if run.finished else None,
-        statuses={
-            status or "running": number for status, number in session.execute(statuses.group_by(ResultRow.status))
-        },
-    )
+def run_summaries(session: Session, runs: Sequence[RunRow]) -> list[RunSummary]:
+    statuses: dict[int, dict[str, int]] = {run.id: {} for run in runs}
+    # A subquery, since PostgreSQL would rather read all results than join a few hundred.
+    status = select(ResultRow.status).where(ResultRow.id == CellRow.result_id).scalar_subquery()
+    cells = select(CellRow.run_id, status.label("status")).where(CellRow.run_id.in_(statuses)).subquery()
+    counts = select(cells.c.run_id, cells.c.status, func.count()).group_by(*cells.c)
+    for run_id, name, number in session.execute(counts):
+        statuses[run_id][name or "running"] = number
+    return [
+        RunSummary(
+            id=run.id,
+            project=run.project,
+            trigger=run.trigger,
+            ref=run.ref,
+            state=run.state,
+            revision=run.revision,
+            started=moment(run.started),
+            finished=moment(run.finished) if run.finished else None,
+            statuses=statuses[run.id],
+        )
+        for run in runs
+    ]
 
 
-def run_view(session: Session, run: RunRow, brief: bool = False) -> RunView:
-    """`brief` leaves out failures and notes while the run is going, for those who poll."""
-    brief = brief and run.state == "running"
-    loaded = (selectinload(CellRow.result), selectinload(CellRow.jobs).selectinload(JobRow.attempts))
-    cells = session.scalars(select(CellRow).where(CellRow.run_id == run.id).order_by(CellRow.id).options(*loaded))
-    sightings = session.scalars(select(SightingRow).where(SightingRow.run_id == run.id)).all()
-    own = session.scalars(select(SearchRow).where(SearchRow.run_id == run.id)).all()
-    searches = {one.id: one for one in (*own, *(sighting.search for sighting in sightings)) if one}
-    culprits = [one for sighting in sightings for one in culprits_of(sighting.regression, sighting.search)]
-    culprits += [one for search in own if run.trigger == "bisect" for one in search.findings.culprits]
-    fixed = select(RegressionRow).where(RegressionRow.closed_in == run.id, RegressionRow.state == "fixed")
-    return RunView(
-        **dict(run_summary(session, run)),
-        cells=tuple(_cell(session, row, brief) for row in cells),
-        dropped=tuple(run.dropped),
-        searches=tuple(search_view(one) for one in searches.values()),
-        culprits=merged(culprits),
-        fixed=regression_views(session, session.scalars(fixed).all()),
-        problem=run.problem,
-    )
+def linked_run(session: Session, run: RunRow, cells: Sequence[CellRow]) -> LinkedRun:
+    commit = run.revision.commit if run.revision else None
+    url = commit_url(cells[0].cell.recipe.source.location, commit) if cells and commit else None
+    return LinkedRun(**dict(run_summaries(session, [run])[0]), commit_url=url)
 
 
 def search_view(row: SearchRow) -> SearchView:
     return SearchView(**dict(row.findings), id=row.id, run=row.run_id)
 
 
-def regression_views(session: Session, rows: Sequence[RegressionRow]) -> tuple[RegressionView, ...]:
-    return tuple(
-        RegressionView(
-            id=row.id,
-            cell=planned(session, row.cell),
-            state=row.state,
-            signature=row.signature,
-            error=row.error,
-            tests=tuple(row.tests),
-            opened_in=row.cell.run_id,
-            closed_in=row.closed_in,
-            changes=row.changes,
-            search=row.search_id,
-            stage=row.search.findings.stage if row.search else "",
-            culprits=tuple(culprits),
+def failure_groups(session: Session, results: Sequence[tuple[FailurePlace, ResultRow]]) -> list[FailureGroup]:
+    """Real failures first, and of those the widest."""
+    groups: dict[tuple[str, Outcome], tuple[FailureView, dict[str, None], dict[int, FailurePlace]]] = {}
+    for at, (place, row) in enumerate(results):
+        for failure, outcome in judged_failures(session, row):
+            if (key := (failure.signature, outcome)) not in groups:
+                groups[key] = (FailureView.of(failure), {}, {})
+            _, tests, places = groups[key]
+            tests[failure.test], places[at] = None, place
+    found = (
+        FailureGroup(
+            signature=signature,
+            outcome=outcome,
+            example=example,
+            test_count=len(tests),
+            tests=tuple(tests)[:_MOST_TESTS_NAMED],
+            places=tuple(places.values()),
         )
-        for row in rows
-        if (culprits := culprits_of(row, row.search)) or row.has_passed
+        for (signature, outcome), (example, tests, places) in groups.items()
     )
+    return sorted(found, key=lambda one: (-list(Outcome).index(one.outcome), -one.test_count, -len(one.places)))
 
 
-def job_summary(job: JobRow) -> JobSummary:
-    return JobSummary(
-        id=job.id,
-        run=job.run_id,
-        kind=job.kind,
-        state=job.state,
-        status=job.result.outline.status if job.result else None,
+def run_failures(session: Session, run: RunRow) -> list[FailureGroup]:
+    return failure_groups(
+        session,
+        [
+            (FailurePlace(cell=planned(session, row).title, job=telling_job(row)), row.result)
+            for row in cells_of(session, [run])
+            if row.result and judged_failures(session, row.result)
+        ],
     )
-
-
-def job_view(session: Session, job: JobRow) -> JobView:
-    attempts = (
-        AttemptView(
-            id=one.id,
-            worker=one.worker.offer.name,
-            status=one.result.outline.status if one.result else None,
-            phase=one.phase,
-            reason=one.result.outline.reason if one.result else "",
-            tests=one.result.counts if one.result else Counts(),
-            started=moment(one.started),
-            finished=moment(one.finished) if one.finished else None,
-        )
-        for one in job.attempts
-    )
-    failures = load_failures(session, job.result, _MOST_FAILURES_SHOWN) if job.result else ()
-    return JobView(
-        **dict(job_summary(job)),
-        task=json.loads(redact(job.task.model_dump_json())),
-        attempts=tuple(attempts),
-        lock=load_lock(session, job.result) if job.result else None,
-        failures=tuple(map(FailureView.of, failures)),
-    )
-
-
-def job_log(job: JobRow) -> str:
-    if len(job.attempts) == 1:
-        return job.attempts[0].log
-    return "".join(f"══ attempt {number}\n{one.log}" for number, one in enumerate(job.attempts, 1))

@@ -4,7 +4,7 @@ from pathlib import Path
 
 from jaxwatch_cli.embedding import local_worker, open_database, policy_from
 from jaxwatch_cli.matrix_file import load_config, located
-from jaxwatch_cli.output.console import log_to_stderr, say
+from jaxwatch_cli.output.console import Hints, log_to_stderr, say
 from jaxwatch_cli.settings import load_settings
 from jaxwatch_service.api.access import Access
 from jaxwatch_service.context import Service
@@ -29,4 +29,5 @@ def serve(file: Path | None, host: str, port: int, workers: bool, slots: int | N
         if workers:
             stack.enter_context(local_worker(Connection(local_url(listener), token), settings, slots))
         say(f"jaxwatch is at {local_url(listener)}")
+        say(f"Its buttons need a token. Make one with: {Hints(file, None).command('token', 'create', 'NAME')}")
         threading.Event().wait()

@@ -7,6 +7,7 @@ from typing import Annotated
 from fastapi import Depends, HTTPException, Request
 from fastapi.security import HTTPAuthorizationCredentials, HTTPBearer
 
+from jaxwatch_service.api import read_passes
 from jaxwatch_service.context import Service
 from jaxwatch_service.tokens import hash_of, scope_of
 
@@ -70,5 +71,13 @@ def reader(request: Request, service: TheService, token: Token) -> None:
     access: Access = request.app.state.access
     forwarded = "x-forwarded-for" in request.headers or "forwarded" in request.headers
     is_local = access.on_loopback and request.url.hostname in LOOPBACK_NAMES and not forwarded
-    if access.private or not (access.public or is_local):
+    if access.private or not (access.public or is_local or (not token and _has_a_read_pass(request, service))):
         user(request, service, token)
+
+
+def _has_a_read_pass(request: Request, service: Service) -> bool:
+    with service.database.reading() as session:
+        return read_passes.is_valid(session, request.cookies.get(read_passes.COOKIE, ""))
+
+
+READS, WRITES = [Depends(reader)], [Depends(user)]

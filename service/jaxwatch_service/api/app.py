@@ -1,40 +1,29 @@
-"""The application: routes, guards and one shape for errors."""
+"""The application: its routes and its guards."""
 
-from collections.abc import Mapping
 from importlib.metadata import version
 
-from fastapi import FastAPI, Request
-from fastapi.exceptions import RequestValidationError
-from fastapi.responses import JSONResponse
-from starlette.exceptions import HTTPException
-from starlette.types import ASGIApp, Receive, Scope, Send
+from fastapi import FastAPI, Request, Response
+from starlette.datastructures import MutableHeaders
+from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
-from jaxwatch_core.base import JaxwatchError, UsageError
-from jaxwatch_service.api import user_routes, worker_routes
+from jaxwatch_service.api import errors, job_routes, regression_routes, run_routes, worker_routes
 from jaxwatch_service.api.access import Access, TheService
-from jaxwatch_service.context import NoCells, NotFound, Service
-from jaxwatch_service.queue import Fenced, WrongToken
+from jaxwatch_service.api.errors import error_response
+from jaxwatch_service.context import Service
 from jaxwatch_service.store.database import now
-from jaxwatch_service.web import pages
 
 MAX_REQUEST_BYTES = 1_000_000
 MAX_RESULT_BYTES = 256_000_000
-_STATUSES: dict[type[Exception], int] = {NotFound: 404, Fenced: 409, NoCells: 409, UsageError: 400, JaxwatchError: 503}
-
-
-def _error(status: int, message: str, headers: Mapping[str, str] | None = None) -> JSONResponse:
-    return JSONResponse({"error": {"status": status, "message": message}}, status, headers)
-
-
-def _explain(_: Request, error: Exception) -> JSONResponse:
-    if isinstance(error, HTTPException):
-        return _error(error.status_code, error.detail, error.headers)
-    if isinstance(error, RequestValidationError):
-        problems = (f"{'.'.join(map(str, one['loc'][1:] or one['loc']))}: {one['msg']}" for one in error.errors()[:10])
-        return _error(422, "; ".join(problems).encode(errors="replace").decode())
-    if isinstance(error, WrongToken):
-        return _error(401, "This needs the attempt's own token.", {"WWW-Authenticate": "Bearer"})
-    return _error(next(status for kind, status in _STATUSES.items() if isinstance(error, kind)), str(error))
+_SAFETY_HEADERS = {
+    "X-Content-Type-Options": "nosniff",
+    "Content-Security-Policy": "default-src 'none'; frame-ancestors 'none'",
+    "Referrer-Policy": "same-origin",
+    "Cache-Control": "no-cache, private",
+}
+_DESCRIPTION = (
+    "Lists are newest first, and a `Link` header leads to the next page. Writes need `Authorization: Bearer TOKEN`, "
+    "and so do reads off loopback, unless the server is public."
+)
 
 
 class _Gate:
@@ -46,33 +35,63 @@ class _Gate:
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         refusal = self._refusal(Request(scope)) if scope["type"] == "http" else None
-        await (refusal or self._app)(scope, receive, send)
 
-    def _refusal(self, request: Request) -> JSONResponse | None:
+        async def send_with_headers(message: Message) -> None:
+            if message["type"] == "http.response.start":
+                # No browser may take a log or an export for a page, or run anything in one.
+                for name, value in _SAFETY_HEADERS.items():
+                    MutableHeaders(scope=message).setdefault(name, value)
+            await send(message)
+
+        await (refusal or self._app)(scope, receive, send_with_headers)
+
+    def _refusal(self, request: Request) -> Response | None:
         host = request.headers.get("host", "").lower()
         name = host[1:].partition("]")[0] if host.startswith("[") else host.partition(":")[0]
         if not self._access.admits_host(name):
-            return _error(400, "This server does not answer to that host name. Add it to JAXWATCH_ALLOWED_HOSTS.")
+            return error_response(
+                400, "This server does not answer to that host name. Add it to JAXWATCH_ALLOWED_HOSTS."
+            )
         if "transfer-encoding" in request.headers:
-            return _error(411, "Send the request with a Content-Length.")
+            return error_response(411, "Send the request with a Content-Length.")
         limit = MAX_RESULT_BYTES if request.url.path.startswith("/api/v1/attempts/") else MAX_REQUEST_BYTES
         if int(request.headers.get("content-length", 0)) > limit:
-            return _error(413, f"The request is larger than the limit of {limit:,} bytes.")
+            return error_response(413, f"The request is larger than the limit of {limit:,} bytes.")
         return None
 
 
+def _add_dashboard(app: FastAPI) -> None:
+    # Imported here, so that an embedded service starts without them.
+    from jaxwatch_service.api import dashboard_routes, metrics, session_routes, stream_routes
+    from jaxwatch_service.web import badges, pages
+
+    for router in (dashboard_routes.router, stream_routes.router, session_routes.router):
+        app.include_router(router, prefix="/api/v1")
+    for router in (metrics.router, badges.router, pages.router):
+        app.include_router(router)
+    app.mount("/static", pages.static_files)
+
+
 def create_app(service: Service, access: Access) -> FastAPI:
-    # The interactive API pages would load scripts from a CDN.
-    app = FastAPI(title="jaxwatch", version=version("jaxwatch"), docs_url=None, redoc_url=None)
+    app = FastAPI(
+        title="jaxwatch",
+        version=version("jaxwatch"),
+        description=_DESCRIPTION,
+        responses=errors.DOCUMENTED,
+        generate_unique_id_function=lambda route: route.name,
+        # The interactive API pages would load scripts from a CDN.
+        docs_url=None,
+        redoc_url=None,
+    )
     app.state.service, app.state.access = service, access
     app.add_middleware(_Gate, access=access)
-    for kind in (HTTPException, RequestValidationError, WrongToken, *_STATUSES):
-        app.add_exception_handler(kind, _explain)
-    for router in (user_routes.reads, user_routes.writes, worker_routes.router):
+    errors.explain_errors(app)
+    for router in (run_routes.router, job_routes.router, regression_routes.router, worker_routes.router):
         app.include_router(router, prefix="/api/v1")
-    app.include_router(pages.router)
+    if not access.private:
+        _add_dashboard(app)
 
-    @app.get("/healthz")
+    @app.get("/healthz", tags=["operations"])
     def check_health(service: TheService) -> dict[str, str]:
         with service.database.reading() as session:
             now(session)

@@ -1,0 +1,66 @@
+"""What changed between two runs: which cells answer to each other, and which tests moved."""
+
+from collections.abc import Callable, Sequence
+from itertools import zip_longest
+
+from jaxwatch_core.dashboard_views import Shift, TestChange
+from jaxwatch_core.recipe import Cell
+from jaxwatch_core.results import Outcome, Status
+from jaxwatch_core.tasks import Result
+
+_FAILURES = (Outcome.FAILED, Outcome.KNOWN)
+
+
+def pair_cells(base: Sequence[Cell], head: Sequence[Cell]) -> list[tuple[int | None, int | None]]:
+    """Positions in each. The same cell pairs with itself; a row's one leftover on each side is a bumped pin."""
+    left, right = dict(enumerate(base)), dict(enumerate(head))
+    pairs: list[tuple[int | None, int | None]] = []
+
+    def match(key: Callable[[Cell], str]) -> None:
+        groups: dict[str, tuple[list[int], list[int]]] = {}
+        for side, cells in enumerate((left, right)):
+            for at, cell in cells.items():
+                groups.setdefault(key(cell), ([], []))[side].append(at)
+        for before, after in groups.values():
+            if len(before) == len(after) == 1:
+                pairs.append((before[0], after[0]))
+                del left[before[0]], right[after[0]]
+
+    match(lambda cell: cell.key)
+    match(lambda cell: cell.row)
+    return [*pairs, *zip_longest(left, ()), *zip_longest((), right)]
+
+
+def outcome_in(result: Result, test: str) -> Outcome | None:
+    """A test that an import error kept from running has failed. One that ran on the wrong packages has not run."""
+    if result.report.wrong_environment:
+        return None
+    if test in result.report.outcomes:
+        return result.report.outcomes[test]
+    return Outcome.FAILED if result.failure_of(test) else Outcome.PASSED if result.passes(test) else None
+
+
+def _shift(before: Outcome | None, after: Outcome | None) -> Shift | None:
+    if after in _FAILURES:
+        return "still_failing" if before in (Outcome.FAILED, after) else "broke"
+    ran_before = before not in (None, Outcome.SKIPPED)
+    if after and after.is_pass:
+        return "fixed" if before in _FAILURES else None if ran_before else "new"
+    return "no_longer_run" if ran_before else None
+
+
+def shifted_tests(base: Result, head: Result) -> dict[Shift, list[TestChange]]:
+    earlier, later = base.report.outcomes, head.report.outcomes
+    trusted = not (base.report.wrong_environment or head.report.wrong_environment)
+    tests = {test for test, _ in earlier.items() ^ later.items()} if trusted else earlier.keys() | later.keys()
+    tests |= {failure.test for result in (base, head) for failure in result.failing}
+    if base.status is head.status is Status.UNINSTALLABLE:
+        return {}
+    found: dict[Shift, list[TestChange]] = {}
+    for test in sorted(tests):
+        before, after = outcome_in(base, test), outcome_in(head, test)
+        if shift := _shift(before, after):
+            failure = head.failure_of(test) or (base.failure_of(test) if shift == "fixed" else None)
+            change = TestChange(test=test, before=before, after=after, error=failure.headline if failure else "")
+            found.setdefault(shift, []).append(change)
+    return found

@@ -1,0 +1,102 @@
+"""Projects as configured, and runs: start, list, read, cancel and repeat."""
+
+from typing import Annotated, Literal
+
+from fastapi import APIRouter, Query
+from fastapi.concurrency import run_in_threadpool
+
+from jaxwatch_core.results import Status
+from jaxwatch_core.views import FailureGroup, ProjectView, RunRequest, RunSummary, RunView, SearchRequest
+from jaxwatch_service import reports, reruns, runs
+from jaxwatch_service.api.access import READS, WRITES, TheService
+from jaxwatch_service.api.parameters import NEXT_LINK, Limit, OptionalId, OptionalText, Pager, Reading
+from jaxwatch_service.api.waiting import until
+from jaxwatch_service.api.worker_routes import Id
+from jaxwatch_service.context import Service
+from jaxwatch_service.run_reports import run_view
+from jaxwatch_service.store.tables import RunRow
+
+router = APIRouter(tags=["runs"])
+
+
+def read_run(service: Service, id: int, brief: bool = False) -> RunView:
+    with service.database.reading() as session:
+        return run_view(session, reports.find(session, RunRow, id), brief)
+
+
+def start(service: Service, request: RunRequest) -> RunView:
+    trigger = reports.SEARCH_TRIGGER if isinstance(request, SearchRequest) else "manual"
+    return read_run(service, runs.start_run(service, request, trigger), brief=True)
+
+
+@router.get("/projects", dependencies=READS)
+def list_projects(service: TheService) -> list[ProjectView]:
+    """Those in this server's matrix.yaml."""
+    return [
+        ProjectView(name=name, source=project.source.location, suites=project.tags)
+        for name, project in (service.config.projects if service.config else {}).items()
+    ]
+
+
+@router.post("/runs", status_code=201, dependencies=WRITES)
+def start_a_run(request: RunRequest, service: TheService) -> RunView:
+    return start(service, request)
+
+
+@router.post("/searches", status_code=201, dependencies=WRITES)
+def start_a_search(request: SearchRequest, service: TheService) -> RunView:
+    """The search belongs to a run with no cells: follow that."""
+    return start(service, request)
+
+
+@router.post("/runs/{id}/rerun", status_code=201, dependencies=WRITES)
+def repeat_a_run(id: Id, service: TheService, fresh: bool = False) -> RunView:
+    """Makes the same request of today's source and releases. Only with `fresh` do reusable passes run again."""
+    with service.database.reading() as session:
+        request = reruns.repeat_run(session, reports.find(session, RunRow, id), fresh)
+    return start(service, request)
+
+
+@router.post("/runs/{id}/cancel", dependencies=WRITES)
+def cancel_a_run(id: Id, service: TheService) -> RunView:
+    with service.database.writing() as session:
+        runs.stop_run(session, reports.find(session, RunRow, id), Status.CANCELLED, "The run was cancelled.")
+    service.runs_changed.ring()
+    return read_run(service, id)
+
+
+@router.get("/runs", dependencies=READS, responses=NEXT_LINK)
+def list_runs(
+    session: Reading,
+    pager: Pager,
+    project: OptionalText = None,
+    ref: OptionalText = None,
+    trigger: OptionalText = None,
+    state: Literal["running", "finished", "cancelled"] | None = None,
+    before: OptionalId = None,
+    limit: Limit = 50,
+) -> list[RunSummary]:
+    query = reports.newest_first(RunRow, before, project=project, ref=ref, trigger=trigger, state=state)
+    return reports.run_summaries(session, pager.page(session.scalars(query.limit(limit + 1)).all(), limit))
+
+
+@router.get("/runs/{id}", dependencies=READS)
+async def get_a_run(
+    id: Id, service: TheService, brief: bool = False, wait: Annotated[float, Query(ge=0, le=60)] = 0
+) -> RunView:
+    """With `wait`, an unfinished run is answered after the next change, or that many seconds."""
+
+    def is_running() -> bool:
+        with service.database.reading() as session:
+            return reports.find(session, RunRow, id).state == "running"
+
+    with service.runs_changed.listening() as rung:
+        if wait and await run_in_threadpool(is_running):
+            await until(rung, wait)
+    return await run_in_threadpool(read_run, service, id, brief)
+
+
+@router.get("/runs/{id}/failures", dependencies=READS)
+def group_a_runs_failures(id: Id, session: Reading) -> list[FailureGroup]:
+    """By signature, across its cells."""
+    return reports.run_failures(session, reports.find(session, RunRow, id))

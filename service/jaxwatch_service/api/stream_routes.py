@@ -1,0 +1,129 @@
+"""Answers that come a piece at a time: events, logs as they grow, and JUnit exports."""
+
+import time
+from collections.abc import AsyncIterator, Callable, Iterator
+from typing import Annotated, Any
+
+from fastapi import APIRouter, Query
+from fastapi.concurrency import run_in_threadpool
+from fastapi.responses import StreamingResponse
+from pydantic_core import to_json
+
+from jaxwatch_core.junit_export import junit_xml
+from jaxwatch_core.tasks import Result
+from jaxwatch_core.views import RunSummary
+from jaxwatch_service import job_reports, reports
+from jaxwatch_service.api.access import READS, TheService
+from jaxwatch_service.api.run_routes import read_run
+from jaxwatch_service.api.waiting import until
+from jaxwatch_service.api.worker_routes import Id
+from jaxwatch_service.context import Service
+from jaxwatch_service.store.results import load_result
+from jaxwatch_service.store.tables import JobRow, ResultRow, RunRow
+
+router = APIRouter(tags=["streams"], dependencies=READS)
+Seconds = Annotated[float, Query(ge=0, le=3600, description="When to hang up if it has not ended.")]
+Events = list[tuple[str, Any]]
+_POLL_SECONDS = 1  # for what other replicas and heartbeats change, which rings no bell here
+_END = ("end", None)
+
+
+class EventStream(StreamingResponse):
+    media_type = "text/event-stream"
+
+
+class XmlStream(StreamingResponse):
+    media_type = "application/xml"
+
+
+async def _follow(service: Service, news: Callable[[], Events], seconds: float) -> EventStream:
+    deadline = time.monotonic() + seconds
+
+    async def lines(events: Events) -> AsyncIterator[bytes]:
+        with service.runs_changed.listening() as rung:
+            while True:
+                # A comment, when there is nothing to say, keeps proxies from closing the connection.
+                yield (
+                    b"".join(b"event: %s\ndata: %s\n\n" % (name.encode(), to_json(data)) for name, data in events)
+                    or b":\n\n"
+                )
+                if _END in events or time.monotonic() >= deadline or service.closing.is_set():
+                    return
+                await until(rung, _POLL_SECONDS)
+                events = await run_in_threadpool(news)
+
+    # Read once before answering, so that a wrong id is a 404.
+    return EventStream(lines(await run_in_threadpool(news)), headers={"X-Accel-Buffering": "no"})
+
+
+@router.get("/runs/{id}/events", response_class=EventStream)
+async def follow_a_run(id: Id, service: TheService, seconds: Seconds = 600) -> EventStream:
+    """Server-sent events: `cell` (a CellView), `search` (a SearchView) and `run` (a RunSummary), then `end`.
+
+    Each is sent on connecting and whenever it changes, so a client that reconnects misses nothing.
+    """
+    sent: dict[tuple[str, int], object] = {}
+
+    def news() -> Events:
+        run = read_run(service, id, brief=True)
+        summary = RunSummary(**{name: getattr(run, name) for name in RunSummary.model_fields})
+        events: Events = [
+            *(("cell", cell.but(failures=(), notes=())) for cell in run.cells),
+            *(("search", search) for search in run.searches),
+            ("run", summary),
+        ]
+        changed = [(name, data) for name, data in events if sent.get((name, data.id)) != data]
+        sent.update({(name, data.id): data for name, data in changed})
+        return changed + [_END] * (run.state != "running")
+
+    return await _follow(service, news, seconds)
+
+
+@router.get("/jobs/{id}/log/events", response_class=EventStream)
+async def follow_a_log(id: Id, service: TheService, seconds: Seconds = 600) -> EventStream:
+    """Server-sent events, each with a JSON string: `replace` (the whole log) and `append`, then `end`.
+
+    A log is replaced on connecting, at a retry, and once it is so long that its middle is left out.
+    """
+    sent: str | None = None
+
+    def news() -> Events:
+        nonlocal sent
+        with service.database.reading() as session:
+            job = reports.find(session, JobRow, id)
+            is_done, text = job.state == "done", job_reports.job_log(job)
+        event = ("append", text[len(sent) :]) if sent is not None and text.startswith(sent) else ("replace", text)
+        events: Events = [event] if text != sent else []
+        sent = text
+        return events + [_END] * is_done
+
+    return await _follow(service, news, seconds)
+
+
+def _export(service: Service, name: str, results: list[tuple[str, int | None]]) -> XmlStream:
+    def load(result_id: int, remembered: dict[str, Any]) -> Result:
+        with service.database.reading() as session:
+            session.info["rosters"] = remembered.setdefault("rosters", {})
+            return load_result(session, session.get_one(ResultRow, result_id))
+
+    def loaded() -> Iterator[tuple[str, Result | None]]:
+        remembered: dict[str, Any] = {}  # no connection is held while a slow client reads
+        return ((title, load(id, remembered) if id else None) for title, id in results)
+
+    return XmlStream(junit_xml(loaded()), headers={"Content-Disposition": f'attachment; filename="{name}.xml"'})
+
+
+@router.get("/runs/{id}/junit", response_class=XmlStream)
+def export_a_run(id: Id, service: TheService) -> XmlStream:
+    """JUnit XML, with a suite for each cell. A cell that is unfinished or could not be tested holds an error."""
+    with service.database.reading() as session:
+        cells = reports.cells_of(session, [reports.find(session, RunRow, id)])
+        results = [(reports.planned(session, row).title, row.result_id) for row in cells]
+    return _export(service, f"jaxwatch-run-{id}", results)
+
+
+@router.get("/jobs/{id}/junit", response_class=XmlStream)
+def export_a_job(id: Id, service: TheService) -> XmlStream:
+    with service.database.reading() as session:
+        result_id = reports.find(session, JobRow, id).result_id
+    return _export(service, f"jaxwatch-job-{id}", [(f"job {id}", result_id)])

@@ -1,0 +1,79 @@
+"""Reads regressions into the API's documents."""
+
+from collections.abc import Sequence
+
+from sqlalchemy import Select, func, select
+from sqlalchemy.orm import Session, selectinload
+
+from jaxwatch_core.causes import unexplained_tests
+from jaxwatch_core.views import FailureView, RegressionDetail, RegressionView
+from jaxwatch_service import reports
+from jaxwatch_service.context import NotFound
+from jaxwatch_service.regressions import culprits_of
+from jaxwatch_service.store.database import moment
+from jaxwatch_service.store.tables import CellRow, FailureRow, RegressionRow, SightingRow
+
+_MOST_SIBLINGS = 50
+
+
+def load_regressions(session: Session, query: Select[RegressionRow]) -> Sequence[RegressionRow]:
+    parts = (selectinload(CellRow.run), selectinload(CellRow.result), selectinload(CellRow.jobs))
+    loaded = (selectinload(RegressionRow.search), selectinload(RegressionRow.cell).options(*parts))
+    return session.scalars(query.options(*loaded)).all()
+
+
+def regression_views(session: Session, rows: Sequence[RegressionRow]) -> tuple[RegressionView, ...]:
+    """A failure that was never seen to pass is left out until it has a culprit."""
+    return tuple(
+        RegressionView(
+            id=row.id,
+            cell=reports.planned(session, row.cell),
+            state=row.state,
+            signature=row.signature,
+            error=row.error,
+            tests=tuple(row.tests),
+            ref=row.ref,
+            job=reports.telling_job(row.cell),
+            opened=moment(row.cell.run.started),
+            opened_in=row.cell.run_id,
+            closed_in=row.closed_in,
+            changes=row.changes,
+            search=row.search_id,
+            stage=row.search.findings.stage if row.search else "",
+            culprits=tuple(culprits),
+        )
+        for row in rows
+        if (culprits := culprits_of(row, row.search)) or row.has_passed
+    )
+
+
+def list_regressions(session: Session, before: int | None, limit: int, **equal: object) -> list[RegressionView]:
+    found: list[RegressionView] = []
+    while len(found) < limit:
+        rows = load_regressions(session, reports.newest_first(RegressionRow, before, **equal).limit(limit))
+        found += regression_views(session, rows)
+        if len(rows) < limit:
+            break
+        before = rows[-1].id
+    return found[:limit]
+
+
+def regression_detail(session: Session, id: int) -> RegressionDetail:
+    row = reports.find(session, RegressionRow, id)
+    if not (views := regression_views(session, [row])):
+        raise NotFound(f"There is no regression {id}.")
+    first = select(FailureRow.failure).where(
+        FailureRow.result_id == row.cell.result_id,
+        FailureRow.signature + "" == row.signature,  # keeps SQLite off the index of signatures, which grows with time
+    )
+    failure = session.scalar(first.order_by(FailureRow.id).limit(1))
+    last_seen = session.scalar(select(func.max(SightingRow.run_id)).where(SightingRow.regression_id == id))
+    served = list_regressions(session, None, _MOST_SIBLINGS, search_id=row.search_id) if row.search else []
+    return RegressionDetail(
+        **dict(views[0]),
+        last_seen_in=last_seen or row.cell.run_id,
+        failure=FailureView.of(failure) if failure else None,
+        unexplained=unexplained_tests(views[0]),
+        findings=reports.search_view(row.search) if row.search else None,
+        siblings=tuple(one for one in served if one.id != id),
+    )

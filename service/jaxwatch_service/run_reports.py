@@ -1,0 +1,43 @@
+"""Reads a whole run: its cells, the searches that explain it, and what it fixed."""
+
+from sqlalchemy import select
+from sqlalchemy.orm import Session, selectinload
+
+from jaxwatch_core.search.merging import merged
+from jaxwatch_core.views import RunView
+from jaxwatch_service import reports
+from jaxwatch_service.regression_reports import regression_views
+from jaxwatch_service.regressions import culprits_of
+from jaxwatch_service.store.tables import RegressionRow, RunRow, SearchRow, SightingRow
+
+
+def run_view(session: Session, run: RunRow, brief: bool = False) -> RunView:
+    """`brief` leaves out failures and notes while the run is going, for those who poll."""
+    brief = brief and run.state == "running"
+    seen = select(SightingRow).where(SightingRow.run_id == run.id).order_by(SightingRow.id)
+    sightings = session.scalars(seen.options(selectinload(SightingRow.regression))).all()
+    own = session.scalars(select(SearchRow).where(SearchRow.run_id == run.id).order_by(SearchRow.id)).all()
+    searches = {one.id: one for one in (*own, *(sighting.search for sighting in sightings)) if one}
+    blamed = [(one.regression, culprits_of(one.regression, one.search)) for one in sightings]
+    culprits = [one for _, found in blamed for one in found]
+    is_search = run.trigger == reports.SEARCH_TRIGGER
+    culprits += [one for search in own if is_search for one in search.findings.culprits]
+    closed = session.scalars(select(RegressionRow).where(RegressionRow.closed_in == run.id).order_by(RegressionRow.id))
+    cells = reports.cells_of(session, [run], attempts=True)
+    return RunView(
+        **dict(reports.linked_run(session, run, cells)),
+        cells=tuple(reports.cell_view(session, row, brief) for row in cells),
+        dropped=tuple(run.dropped),
+        searches=tuple(map(reports.search_view, searches.values())),
+        culprits=merged(culprits),
+        fixed=regression_views(session, [row for row in closed if row.state == "fixed"]),
+        problem=run.problem,
+        regressions=tuple(regression.id for regression, found in blamed if found or regression.has_passed),
+        previous=None if is_search else _previous(session, run),
+    )
+
+
+def _previous(session: Session, run: RunRow) -> int | None:
+    """A branch or a pull request is compared with the project's own ref."""
+    earlier = reports.matrix_runs(run.project, "", before=run.id).where(RunRow.state == "finished")
+    return session.scalar(earlier.with_only_columns(RunRow.id).limit(1))

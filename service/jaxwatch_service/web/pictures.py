@@ -1,0 +1,96 @@
+"""Where things go in the pictures. The templates draw them."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from jaxwatch_core.search.question import Mark, Walk
+from jaxwatch_core.views import HistoryEntry
+
+_CHARACTER, _MARGIN, _NARROWEST, _DOT, _MOST_DOTS = 8, 24, 100, 14, 7
+_LONGEST_LABEL = 28
+
+
+@dataclass(frozen=True)
+class Stop:
+    x: int
+    label: str
+    title: str
+    state: str
+    runs: str
+
+
+@dataclass(frozen=True)
+class Gap:
+    """Candidates that were not tried. A long stretch is drawn no longer than a short one."""
+
+    dots: tuple[int, ...]
+    number: int
+
+
+@dataclass(frozen=True)
+class WalkPicture:
+    width: int
+    stops: tuple[Stop, ...]
+    gaps: tuple[Gap, ...]
+    boundary: tuple[int, int] | None  # the centres of its two stops
+    frame: tuple[int, int] | None  # around them and their labels
+
+
+def _state(mark: Mark) -> str:
+    return (
+        "flaky" if mark.passes and mark.fails else "failed" if mark.fails else "passed" if mark.passes else "untestable"
+    )
+
+
+def _runs(mark: Mark) -> str:
+    counts = [f"{number}× {word}" for number, word in ((mark.passes, "pass"), (mark.fails, "fail")) if number]
+    return ", ".join(counts) or "untestable"
+
+
+def walk_picture(walk: Walk) -> WalkPicture:
+    package = walk.title.partition(" ")[0] + " "
+    labels = [mark.label.removeprefix(package) for mark in walk.marks]
+    labels = [label if len(label) <= _LONGEST_LABEL else label[: _LONGEST_LABEL - 1] + "…" for label in labels]
+    stops, gaps, places = [], [], {}
+    x, reached = 0, -1
+
+    def skip_to(position: int) -> int:
+        if (untried := position - reached - 1) <= 0:
+            return 0
+        dots = tuple(x + _DOT * at + _DOT // 2 for at in range(min(untried, _MOST_DOTS)))
+        gaps.append(Gap(dots, untried))
+        return _DOT * len(dots)
+
+    for mark, label in zip(walk.marks, labels, strict=True):
+        x += skip_to(mark.position)
+        room = max(_NARROWEST, _CHARACTER * max(len(label), len(_runs(mark))) + _MARGIN)
+        places[mark.position] = (x + 2, x + room - 2)
+        stops.append(Stop(x + room // 2, label, mark.label, _state(mark), _runs(mark)))
+        x, reached = x + room, mark.position
+    x += skip_to(walk.length)
+    if walk.boundary is None or not places.keys() >= set(walk.boundary):
+        return WalkPicture(x, tuple(stops), tuple(gaps), None, None)
+    good, bad = (places[position] for position in walk.boundary)
+    return WalkPicture(x, tuple(stops), tuple(gaps), (sum(good) // 2, sum(bad) // 2), (good[0], bad[1]))
+
+
+@dataclass(frozen=True)
+class Bar:
+    """In percent of the chart."""
+
+    x: float
+    width: float
+    height: float
+    entry: HistoryEntry
+
+
+def duration_bars(entries: Sequence[HistoryEntry], most: int = 200) -> list[Bar]:
+    """Newest first, like the runs above them. A reused result took no time of its own."""
+    timed = [(one.seconds, one) for one in entries if one.seconds and not one.reused and one.outcome != "skipped"][
+        :most
+    ]
+    longest, step = max((seconds for seconds, _ in timed), default=1), 100 / max(len(timed), 24)
+    return [
+        Bar(round(at * step, 3), round(step * 0.72, 3), round(max(2, 100 * seconds / longest), 1), entry)
+        for at, (seconds, entry) in enumerate(timed)
+    ]

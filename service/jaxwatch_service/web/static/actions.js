@@ -1,0 +1,117 @@
+// The buttons. Writes carry the token in a header, which no other site can make this browser send.
+const TOKEN = "jaxwatch-token";
+const signIn = document.getElementById("sign-in");
+const account = document.getElementById("account");
+const notice = document.getElementById("notice");
+let afterSignIn = null;
+let noticeTimer;
+
+function tell(text) {
+  notice.textContent = text;
+  notice.hidden = false;
+  clearTimeout(noticeTimer);
+  noticeTimer = setTimeout(() => (notice.hidden = true), 2000 + 60 * text.length);
+}
+
+function showAccount() {
+  account.textContent = localStorage.getItem(TOKEN) ? "Sign out" : "Sign in";
+}
+
+async function post(path, token, body) {
+  const headers = { Authorization: `Bearer ${token}`, "Content-Type": "application/json" };
+  const response = await fetch(path, { method: "POST", headers, body });
+  const answer = await response.json().catch(() => ({ error: { message: response.statusText } }));
+  if (!response.ok) throw Object.assign(new Error(answer.error.message), { status: response.status });
+  return answer;
+}
+
+// Every write answers with a run, which is then shown.
+async function write(path, body, complain = tell) {
+  const token = localStorage.getItem(TOKEN);
+  try {
+    if (token) return location.assign(`/runs/${(await post(path, token, body)).id}`);
+  } catch (error) {
+    if (error.status !== 401) return complain(error.message);
+    localStorage.removeItem(TOKEN);
+    showAccount();
+  }
+  afterSignIn = () => write(path, body, complain);
+  signIn.showModal();
+}
+
+async function copy(text) {
+  try {
+    await navigator.clipboard.writeText(text);
+    tell("Copied.");
+  } catch {
+    prompt("Copy this:", text); // pages that are not on HTTPS or loopback have no clipboard
+  }
+}
+
+function searchEnd(text) {
+  const [name, version] = text.trim().split("==");
+  return version ? { pins: { [name]: version } } : name ? { date: name } : undefined;
+}
+
+document.addEventListener("click", async ({ target }) => {
+  const button = target.closest("button");
+  if (!button) return;
+  const { dataset } = button;
+  if ("copy" in dataset) copy(dataset.copy);
+  if ("open" in dataset) document.getElementById(dataset.open).showModal();
+  if ("close" in dataset) button.closest("dialog").close();
+  if ("post" in dataset) {
+    button.disabled = true;
+    await write(dataset.post, dataset.body);
+    button.disabled = false;
+  }
+});
+
+document.querySelector("form[data-search]")?.addEventListener("submit", (event) => {
+  event.preventDefault();
+  const form = event.target;
+  const { suite, good, bad } = Object.fromEntries(new FormData(form));
+  const { search: project, ref } = form.dataset;
+  const request = { project, ref: ref || null, suites: [suite], good: searchEnd(good), bad: searchEnd(bad) };
+  write("/api/v1/searches", JSON.stringify(request), (text) => (form.querySelector(".problem").textContent = text));
+});
+
+signIn.addEventListener("submit", async (event) => {
+  event.preventDefault();
+  const token = event.target.token.value.trim();
+  try {
+    await post("/api/v1/session", token);
+  } catch (error) {
+    const isUnknown = error.status === 401;
+    signIn.querySelector(".problem").textContent = isUnknown ? "This token is unknown or revoked." : error.message;
+    return;
+  }
+  localStorage.setItem(TOKEN, token);
+  showAccount();
+  const next = afterSignIn;
+  signIn.close();
+  if (next) next();
+  else if (document.querySelector("[data-locked]")) location.reload();
+});
+
+signIn.addEventListener("close", () => {
+  afterSignIn = null;
+  signIn.querySelector("form").reset();
+  signIn.querySelector(".problem").textContent = "";
+});
+
+account.addEventListener("click", async () => {
+  if (!localStorage.getItem(TOKEN)) return signIn.showModal();
+  localStorage.removeItem(TOKEN);
+  await fetch("/api/v1/session", { method: "DELETE" });
+  location.reload();
+});
+
+document.getElementById("theme").addEventListener("click", () => {
+  const { dataset } = document.documentElement;
+  const isDark = dataset.theme ? dataset.theme === "dark" : matchMedia("(prefers-color-scheme: dark)").matches;
+  dataset.theme = isDark ? "light" : "dark";
+  localStorage.setItem("jaxwatch-theme", dataset.theme);
+});
+
+showAccount();

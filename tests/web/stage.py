@@ -1,0 +1,184 @@
+"""The real service, store and search, with a worker that makes its results up and so costs nothing."""
+
+from contextlib import contextmanager
+from datetime import UTC, datetime
+from pathlib import PurePath
+
+from fastapi.testclient import TestClient
+from sqlalchemy import update
+
+from jaxwatch_core.fleet import Offer
+from jaxwatch_core.lock import Lock, Locked
+from jaxwatch_core.matrix.config import Surroundings, parse_config
+from jaxwatch_core.recipe import Revision
+from jaxwatch_core.releases import Release, parse_version
+from jaxwatch_core.results import Failure, Frame, Outcome, Report, Status
+from jaxwatch_core.tasks import (
+    Commit,
+    CommitsTask,
+    Completion,
+    Heartbeat,
+    ReleasesTask,
+    ResolveTask,
+    Result,
+    SourceTask,
+    SuiteTask,
+)
+from jaxwatch_core.views import RunRequest
+from jaxwatch_service import queue, reconciler, runs, tokens
+from jaxwatch_service.api.access import Access
+from jaxwatch_service.api.app import create_app
+from jaxwatch_service.context import Policy, Service
+from jaxwatch_service.server import listen, local_url, serving
+from jaxwatch_service.store.database import Database
+from jaxwatch_service.store.tables import RunRow
+
+DAY = datetime(2026, 1, 1, tzinfo=UTC)
+RELEASES = {"jax": [f"0.{minor}.{patch}" for minor in (4, 5, 6) for patch in range(4)], "flax": ["0.9.0", "0.10.0"]}
+SHAS = [f"{number:02x}c0ffee" * 5 for number in range(40)]
+GUILTY_COMMIT = 23
+STEADY, FRAGILE = "tests/test_a.py::test_steady", "tests/test_b.py::test_fragile"
+GONE = Failure(
+    test=FRAGILE,
+    kind="AttributeError",
+    message="module 'jax' has no attribute 'tree_map'",
+    frames=(Frame(path="model.py", line=7, function="apply"),),
+    detail="E   AttributeError: module 'jax' has no attribute 'tree_map'",
+)
+LOOPBACK = Access(on_loopback=True)
+
+
+def report(passed=(), failed=(), flaky=(), known=(), skipped=(), seconds=0.25):
+    """`failed`, `flaky` and `known` hold failures."""
+    outcomes = dict.fromkeys(passed, Outcome.PASSED) | dict.fromkeys(skipped, Outcome.SKIPPED)
+    for failures, outcome in ((failed, Outcome.FAILED), (flaky, Outcome.FLAKY), (known, Outcome.KNOWN)):
+        outcomes |= {failure.test: outcome for failure in failures if failure.test != "(suite)"}
+    made = Report(
+        outcomes=outcomes, failures=(*failed, *flaky, *known), durations=dict.fromkeys(outcomes, seconds), seconds=2
+    )
+    status = Status.FAILED if failed else Status.FLAKY if flaky else Status.PASSED
+    return Result(status=status, report=made, reason=failed[0].headline if failed else "")
+
+
+def has_the_change(lock):
+    jax = lock.by_name["jax"]
+    return SHAS.index(jax.commit) >= GUILTY_COMMIT if jax.commit else parse_version(jax.version) >= parse_version("0.6")
+
+
+def broken_by_jax(task, lock):
+    return report([STEADY], [GONE]) if has_the_change(lock) else report([STEADY, FRAGILE])
+
+
+class Stage:
+    def __init__(self, database_url, matrix, depth="release"):
+        self.database = Database(database_url)
+        self.database.migrate()
+        self.service = Service(self.database, None, Policy(depth=depth))
+        if matrix:
+            self.configure(matrix)
+        self.offer = Offer(id="simulated", name="simulated")
+        self.suite = broken_by_jax
+        self.latest = {"jax": "0.5.3", "flax": "0.9.0"}
+        self.revision = Revision(content="a" * 32, commit="a" * 40)
+        self.subject = "Remove tree_map"
+        self.log = "collected 2 items\n"
+        self.token = self.new_token()
+        self._clients = {}
+
+    def configure(self, matrix):
+        surroundings = Surroundings(PurePath("/projects"), PurePath("/home"), "http://127.0.0.1:9/simple")
+        self.service.config = parse_config("matrix.yaml", matrix.encode(), surroundings)
+
+    def new_token(self, name="maintainer", scope="user"):
+        with self.database.writing() as session:
+            return tokens.create_token(session, name, scope)
+
+    def client(self, access=LOOPBACK, host="localhost"):
+        return TestClient(create_app(self.service, access), base_url=f"http://{host}")
+
+    def get(self, path, status=200, **query):
+        if "reader" not in self._clients:
+            self._clients["reader"] = self.client()
+        response = self._clients["reader"].get(path, params=query or None, headers={"Accept": "text/html"})
+        assert response.status_code == status, response.text
+        return response
+
+    def api(self, path, status=200, **query):
+        return self.get(f"/api/v1{path}", status, **query).json()
+
+    def post(self, path, status=201, **body):
+        self.get("/healthz")
+        headers = {"Authorization": f"Bearer {self.token}"}
+        response = self._clients["reader"].post(f"/api/v1{path}", json=body or None, headers=headers)
+        assert response.status_code == status, response.text
+        return response.json()
+
+    @contextmanager
+    def served(self, access=LOOPBACK):
+        self.service.closing.clear()
+        with listen("127.0.0.1", 0) as listener, serving(self.service, access, listener):
+            yield local_url(listener)
+
+    def start(self, project="app", trigger_name="manual", **request):
+        return runs.start_run(self.service, RunRequest(project=project, **request), trigger_name)
+
+    def run(self, project="app", **request):
+        id = self.start(project, **request)
+        self.work()
+        return id
+
+    def age(self, days):
+        with self.database.writing() as session:
+            shift = days * 86400
+            session.execute(update(RunRow).values(started=RunRow.started - shift, finished=RunRow.finished - shift))
+
+    def claim(self):
+        reconciler.advance_runs(self.service)
+        with self.database.writing() as session:
+            return queue.claim(session, self.service, self.offer)
+
+    def beat(self, lease, log):
+        with self.database.writing() as session:
+            attempt = queue.attempt_for(session, lease.attempt, lease.token)
+            queue.renew(session, self.service, attempt, Heartbeat(phase="testing", log=log))
+
+    def complete(self, lease):
+        completion = Completion(result=self._perform(lease.task), log=self.log)
+        with self.database.writing() as session:
+            queue.complete(session, queue.attempt_for(session, lease.attempt, lease.token), completion)
+        reconciler.advance_runs(self.service)
+
+    def work(self, jobs=1000):
+        for _ in range(jobs):
+            if (lease := self.claim()) is None:
+                return
+            self.complete(lease)
+
+    def _lock(self, wanted):
+        chosen = {name: choice for name, choice in wanted.choices.items() if choice[0].isdigit()}
+        versions = {"numpy": "2.0.0"} | self.latest | wanted.prefer | wanted.hold | chosen
+        packages = tuple(Locked(name=name, version=version) for name, version in sorted(versions.items()))
+        return Lock(packages=packages, date=DAY, pinned=tuple(wanted.choices))
+
+    def _perform(self, task):
+        done = Result(status=Status.PASSED)
+        match task:
+            case SourceTask():
+                return done.but(revision=self.revision)
+            case ReleasesTask():
+                return done.but(releases=tuple(Release(version=one) for one in RELEASES.get(task.package, ())))
+            case ResolveTask():
+                return done.but(lock=self._lock(task.wanted))
+            case CommitsTask():
+                subjects = ("Tidy up", self.subject)
+                return done.but(
+                    commits=tuple(
+                        Commit(sha=sha, subject=subjects[at == GUILTY_COMMIT], date=DAY) for at, sha in enumerate(SHAS)
+                    )
+                )
+            case SuiteTask(environment=environment):
+                lock = environment if isinstance(environment, Lock) else self._lock(environment)
+                result = self.suite(task, lock)
+                is_installed = result.status.is_green or result.status.is_red
+                return result.but(lock=lock, installed=lock.labels) if is_installed else result
+        return done
