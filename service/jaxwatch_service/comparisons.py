@@ -7,7 +7,7 @@ from sqlalchemy.orm import Session
 from jaxwatch_core.dashboard_views import CellComparison, Comparison, Shift
 from jaxwatch_core.lock import difference
 from jaxwatch_core.run_difference import pair_cells, shifted_tests
-from jaxwatch_service import reports
+from jaxwatch_service import reading
 from jaxwatch_service.store.results import load_lock, load_result
 from jaxwatch_service.store.tables import CellRow, ResultRow, RunRow
 
@@ -21,7 +21,7 @@ def _same_passes(base: ResultRow, head: ResultRow) -> bool:
 
 def _compare_cells(session: Session, base: CellRow | None, head: CellRow | None) -> CellComparison:
     both = CellComparison(
-        base=reports.cell_view(session, base) if base else None, head=reports.cell_view(session, head) if head else None
+        base=reading.cell_view(session, base) if base else None, head=reading.cell_view(session, head) if head else None
     )
     if not (base and head and (before := base.result) and (after := head.result)):
         return both
@@ -42,13 +42,13 @@ def _interest(cell: CellComparison) -> tuple[int, int, bool, bool]:
 
 
 def compare_runs(session: Session, base_id: int, head_id: int) -> Comparison:
-    runs = [reports.find(session, RunRow, id) for id in (base_id, head_id)]
-    base, head = (reports.cells_of(session, [run], attempts=True) for run in runs)
+    runs = [reading.find(session, RunRow, id) for id in (base_id, head_id)]
+    base, head = (reading.cells_of(session, [run], attempts=True) for run in runs)
     cells = [
         _compare_cells(session, None if left is None else base[left], None if right is None else head[right])
         for left, right in pair_cells([row.cell for row in base], [row.cell for row in head])
     ]
     cells.sort(key=_interest)
     counts: Counter[Shift] = sum((Counter(one.counts) for one in cells), Counter())
-    base_summary, head_summary = reports.linked_run(session, runs[0], base), reports.linked_run(session, runs[1], head)
+    base_summary, head_summary = reading.linked_run(session, runs[0], base), reading.linked_run(session, runs[1], head)
     return Comparison(base=base_summary, head=head_summary, counts=counts, cells=tuple(cells))

@@ -14,7 +14,7 @@ from jaxwatch_core.lock import difference
 from jaxwatch_core.results import INSTALL, SUITE, Outcome
 from jaxwatch_core.run_difference import outcome_in
 from jaxwatch_core.views import HistoryEntry
-from jaxwatch_service import reports
+from jaxwatch_service import reading
 from jaxwatch_service.context import NotFound
 from jaxwatch_service.regressions import past_of
 from jaxwatch_service.store.database import moment
@@ -68,10 +68,10 @@ class _Reader:
                 entry = HistoryEntry(
                     test=test,
                     run=row.run_id,
-                    job=reports.telling_job(row),
+                    job=reading.telling_job(row),
                     when=moment(row.run.started),
                     revision=row.run.revision,
-                    cell=reports.planned(self._session, row),
+                    cell=reading.planned(self._session, row),
                     outcome=outcome,
                     seconds=durations[test].get(row.result.id),
                     reused=result.reused_from is not None,
@@ -106,7 +106,7 @@ class _Reader:
         surroundings = self._pasts[row.id]
         if (good := surroundings.last_pass(entry.test) or surroundings.later_pass(entry.test)) is None:
             return entry
-        job = reports.telling_job(session.get_one(CellRow, good.id))
+        job = reading.telling_job(session.get_one(CellRow, good.id))
         return entry.but(last_pass=job, last_pass_revision=good.revision, changes=difference(good.labels, cell.labels))
 
 
@@ -114,11 +114,11 @@ def test_history(session: Session, project: str | None, text: str, before: int |
     """Newest first, from the runs before this one."""
     readers = {name: _Reader(session, name, tests) for name, tests in matching_tests(session, project, text).items()}
     for _ in range(_MOST_RUNS_READ // _RUNS_AT_A_TIME):
-        batches = (session.scalars(reports.matrix_runs(name, None, before).limit(_RUNS_AT_A_TIME)) for name in readers)
+        batches = (session.scalars(reading.matrix_runs(name, None, before).limit(_RUNS_AT_A_TIME)) for name in readers)
         runs = sorted((run for batch in batches for run in batch), key=lambda run: -run.id)[:_RUNS_AT_A_TIME]
         if not runs:
             return
-        cells, before = reports.cells_of(session, runs), runs[-1].id
+        cells, before = reading.cells_of(session, runs), runs[-1].id
         found = [
             (reader, row, entry)
             for name, reader in readers.items()
@@ -132,8 +132,8 @@ def test_view(session: Session, project: str, test: str, *, ref: str, before: in
     """Only each failing cell's newest result says what changed since its last pass."""
     if test not in (SUITE, INSTALL) and not known_test_ids(session, project, [test]):
         raise NotFound(f"Project '{project}' has no test '{test}'.")
-    window = session.scalars(reports.matrix_runs(project, ref, before).limit(runs + 1)).all()
-    cells, reader = reports.cells_of(session, window[:runs]), _Reader(session, project, [test])
+    window = session.scalars(reading.matrix_runs(project, ref, before).limit(runs + 1)).all()
+    cells, reader = reading.cells_of(session, window[:runs]), _Reader(session, project, [test])
     results, seen, explained = [], set(), 0
     for row, entry in reader.entries(cells):
         explains = entry.outcome is Outcome.FAILED and row.key not in seen and explained < _MOST_EXPLAINED
@@ -149,7 +149,7 @@ def test_view(session: Session, project: str, test: str, *, ref: str, before: in
     return TestView(
         project=project,
         test=test,
-        runs=tuple(reports.run_summaries(session, window[:runs])),
+        runs=tuple(reading.run_summaries(session, window[:runs])),
         results=tuple(results),
         executions=len(executed),
         failures=len(executed) - len(passes),

@@ -8,7 +8,7 @@ from jaxwatch_core.credentials import redact
 from jaxwatch_core.results import Counts
 from jaxwatch_core.views import AttemptView, FailureGroup, FailurePlace, FailureView, JobSummary, JobView
 from jaxwatch_core.wording import plain
-from jaxwatch_service import fleet_reports, reports
+from jaxwatch_service import fleet_reports, reading
 from jaxwatch_service.context import Service
 from jaxwatch_service.store.database import moment
 from jaxwatch_service.store.results import load_failures, load_lock
@@ -36,14 +36,14 @@ def _attempt_view(attempt: AttemptRow) -> AttemptView:
 
 def job_view(session: Session, service: Service, job: JobRow) -> JobView:
     result = job.result
-    failures = load_failures(session, result, reports.MOST_FAILURES_SHOWN) if result else ()
+    failures = load_failures(session, result, reading.MOST_FAILURES_SHOWN) if result else ()
     waiting = (
         fleet_reports.waiting_jobs(session, service, job.id - 1, 1) if job.state in ("queued", "launching") else []
     )
     return JobView(
         **dict(job_summary(job)),
         project=job.run.project,
-        cell=reports.planned(session, session.get_one(CellRow, job.cell_id)) if job.cell_id else None,
+        cell=reading.planned(session, session.get_one(CellRow, job.cell_id)) if job.cell_id else None,
         search=job.search_id,
         waiting=next((one.reason for one in waiting if one.id == job.id), ""),
         reason=result.outline.reason if result else "",
@@ -58,7 +58,7 @@ def job_view(session: Session, service: Service, job: JobRow) -> JobView:
 
 
 def job_failures(session: Session, job: JobRow) -> list[FailureGroup]:
-    return reports.failure_groups(session, [(FailurePlace(cell="", job=job.id), job.result)] if job.result else [])
+    return reading.failure_groups(session, [(FailurePlace(cell="", job=job.id), job.result)] if job.result else [])
 
 
 def job_log(job: JobRow) -> str:

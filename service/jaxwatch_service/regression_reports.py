@@ -7,7 +7,7 @@ from sqlalchemy.orm import Session, selectinload
 
 from jaxwatch_core.causes import unexplained_tests
 from jaxwatch_core.views import FailureView, RegressionDetail, RegressionView
-from jaxwatch_service import reports
+from jaxwatch_service import reading
 from jaxwatch_service.context import NotFound
 from jaxwatch_service.regressions import culprits_of
 from jaxwatch_service.store.database import moment
@@ -27,13 +27,13 @@ def regression_views(session: Session, rows: Sequence[RegressionRow]) -> tuple[R
     return tuple(
         RegressionView(
             id=row.id,
-            cell=reports.planned(session, row.cell),
+            cell=reading.planned(session, row.cell),
             state=row.state,
             signature=row.signature,
             error=row.error,
             tests=tuple(row.tests),
             ref=row.ref,
-            job=reports.telling_job(row.cell),
+            job=reading.telling_job(row.cell),
             opened=moment(row.cell.run.started),
             opened_in=row.cell.run_id,
             closed_in=row.closed_in,
@@ -50,7 +50,7 @@ def regression_views(session: Session, rows: Sequence[RegressionRow]) -> tuple[R
 def list_regressions(session: Session, before: int | None, limit: int, **equal: object) -> list[RegressionView]:
     found: list[RegressionView] = []
     while len(found) < limit:
-        rows = load_regressions(session, reports.newest_first(RegressionRow, before, **equal).limit(limit))
+        rows = load_regressions(session, reading.newest_first(RegressionRow, before, **equal).limit(limit))
         found += regression_views(session, rows)
         if len(rows) < limit:
             break
@@ -59,7 +59,7 @@ def list_regressions(session: Session, before: int | None, limit: int, **equal: 
 
 
 def regression_detail(session: Session, id: int) -> RegressionDetail:
-    row = reports.find(session, RegressionRow, id)
+    row = reading.find(session, RegressionRow, id)
     if not (views := regression_views(session, [row])):
         raise NotFound(f"There is no regression {id}.")
     first = select(FailureRow.failure).where(
@@ -74,6 +74,6 @@ def regression_detail(session: Session, id: int) -> RegressionDetail:
         last_seen_in=last_seen or row.cell.run_id,
         failure=FailureView.of(failure) if failure else None,
         unexplained=unexplained_tests(views[0]),
-        findings=reports.search_view(row.search) if row.search else None,
+        findings=reading.search_view(row.search) if row.search else None,
         siblings=tuple(one for one in served if one.id != id),
     )

@@ -14,7 +14,7 @@ from jaxwatch_core.grid import in_version_order
 from jaxwatch_core.health import Standing, by_version, health_of, is_stale, standing_cells
 from jaxwatch_core.views import RegressionView
 from jaxwatch_core.wording import suggest
-from jaxwatch_service import reports
+from jaxwatch_service import reading
 from jaxwatch_service.context import NotFound, Service
 from jaxwatch_service.regression_reports import load_regressions, regression_views
 from jaxwatch_service.store.database import moment, now
@@ -46,25 +46,25 @@ def require_project(session: Session, service: Service, name: str) -> None:
 
 
 def _recent_runs(session: Session, project: str, ref: str) -> Sequence[RunRow]:
-    return session.scalars(reports.matrix_runs(project, ref).limit(_RUNS_CONSULTED)).all()
+    return session.scalars(reading.matrix_runs(project, ref).limit(_RUNS_CONSULTED)).all()
 
 
 def _standing(session: Session, recent: Sequence[RunRow]) -> list[Standing]:
     def cells(run: RunRow) -> list[Standing]:
-        rows = reports.cells_of(session, [run], attempts=True)
-        return [Standing(row.cell, reports.cell_view(session, row), moment(run.started)) for row in rows]
+        rows = reading.cells_of(session, [run], attempts=True)
+        return [Standing(row.cell, reading.cell_view(session, row), moment(run.started)) for row in rows]
 
     def runs() -> Iterator[RunRow]:
         yield from recent
         if len(recent) == _RUNS_CONSULTED:
             # However many pushes have come since, last night's cells still count.
             last = recent[-1]
-            older = reports.matrix_runs(last.project, last.ref, before=last.id)
+            older = reading.matrix_runs(last.project, last.ref, before=last.id)
             triggers = _distinct(session, RunRow.trigger, RunRow.project == last.project, RunRow.ref == last.ref)
             newest = (
                 session.scalar(older.where(RunRow.trigger == one, RunRow.state != "cancelled").limit(1))
                 for one in triggers
-                if one != reports.SEARCH_TRIGGER
+                if one != reading.SEARCH_TRIGGER
             )
             yield from sorted(filter(None, newest), key=lambda run: -run.id)
 
@@ -78,10 +78,10 @@ def standing(session: Session, project: str, ref: str = "") -> list[Standing]:
 def _open_regressions(
     session: Session, project: str | None, ref: str
 ) -> tuple[Sequence[RegressionView], tuple[Cause, ...], int]:
-    query = reports.newest_first(RegressionRow, None, state="open", project=project, ref=ref)
+    query = reading.newest_first(RegressionRow, None, state="open", project=project, ref=ref)
     rows = load_regressions(session, query.limit(_MOST_REGRESSIONS))
     views = regression_views(session, rows)
-    searches = {search.id: reports.search_view(search) for search in {row.search for row in rows} if search}
+    searches = {search.id: reading.search_view(search) for search in {row.search for row in rows} if search}
     total = session.scalar(query.with_only_columns(func.count()).select_from(RegressionRow).order_by(None)) or 0
     return views, group_by_cause(views, searches), max(total - _MOST_REGRESSIONS, 0)
 
@@ -109,7 +109,7 @@ def _health(
         statuses=Counter(str(one.view.status or "running") for one in cells),
         open_regressions=len(regressions),
         jax={version: judged(by_jax[version]) for version in in_version_order(by_jax)},
-        runs=tuple(reports.run_summaries(session, recent[:_RUNS_SHOWN])),
+        runs=tuple(reading.run_summaries(session, recent[:_RUNS_SHOWN])),
     )
 
 

@@ -14,7 +14,7 @@ from jaxwatch_core.lock import Change
 from jaxwatch_core.results import Outcome, Status
 from jaxwatch_core.run_difference import outcome_in
 from jaxwatch_core.views import PlannedCell
-from jaxwatch_service import reports
+from jaxwatch_service import reading
 from jaxwatch_service.store.excerpts import Excerpts, tests_with
 from jaxwatch_service.store.results import load_lock, test_names
 from jaxwatch_service.store.tables import CellRow, TestRow
@@ -90,7 +90,7 @@ def _row(excerpts: Excerpts, test: str, columns: Sequence[Sequence[CellRow]]) ->
         silent = (cell.result for cell in own if not outcomes.get(cell))
         return Spot(
             outcome=worst,
-            job=reports.telling_job(its_cell),
+            job=reading.telling_job(its_cell),
             outcomes=Counter(outcome for outcome, _ in ran),
             missed=sum(result is None or Status(result.status).is_red for result in silent),
         )
@@ -110,9 +110,9 @@ def timeline(
     after: str,
 ) -> Timeline:
     # One more than is shown, so that the last column has something to be compared with.
-    runs = session.scalars(reports.matrix_runs(project, ref, before).limit(RUNS + 1)).all()
+    runs = session.scalars(reading.matrix_runs(project, ref, before).limit(RUNS + 1)).all()
     by_run: dict[int, list[CellRow]] = {run.id: [] for run in runs}
-    for cell in reports.cells_of(session, runs):
+    for cell in reading.cells_of(session, runs):
         if wanted == CellFilter() or wanted.takes(PlannedCell.of(cell.cell)):
             by_run[cell.run_id].append(cell)
     columns = list(by_run.values())[:RUNS]
@@ -128,7 +128,7 @@ def timeline(
                 **dict(run) | {"statuses": Counter(one.result.status if one.result else "running" for one in cells)},
                 releases=releases[run.id],
             )
-            for run, cells in zip(reports.run_summaries(session, runs[:RUNS]), columns, strict=True)
+            for run, cells in zip(reading.run_summaries(session, runs[:RUNS]), columns, strict=True)
         ),
         rows=tuple(_row(excerpts, test, columns) for test in tests[:TESTS]),
         older=runs[RUNS - 1].id if len(runs) > RUNS else None,

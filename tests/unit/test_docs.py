@@ -18,7 +18,9 @@ PAGES = {page: page.read_text() for page in [*ROOT.glob("*.md"), *ROOT.glob("doc
 MANUAL = "\n".join(PAGES.values())
 
 
-@pytest.mark.parametrize("example", re.findall(r"```yaml\n(.*?projects:.*?)```", MANUAL, re.DOTALL), ids=lambda text: text.split()[0])
+@pytest.mark.parametrize(
+    "example", re.findall(r"```yaml\n(.*?projects:.*?)```", MANUAL, re.DOTALL), ids=lambda text: text.split()[0]
+)
 def test_each_example_plans(example):
     config = parse_config("example", example.encode(), Surroundings(ROOT, ROOT, "http://index.invalid"))
     planner = Planner(config, lambda name: [], "3.11", datetime.now(UTC))
@@ -26,7 +28,15 @@ def test_each_example_plans(example):
 
 
 def test_every_key_command_and_variable_is_described():
-    sections = (model.MatrixFile, model.Project, model.Suite, model.Matrix, model.InstallOptions, model.UpstreamOptions, model.LauncherOptions)
+    sections = (
+        model.MatrixFile,
+        model.Project,
+        model.Suite,
+        model.Matrix,
+        model.InstallOptions,
+        model.UpstreamOptions,
+        model.LauncherOptions,
+    )
     names = [f"`{key}`" for section in sections for key in section.model_fields]
     names += [f"`{command}" for command in typer.main.get_command(app).commands]
     names += [f"JAXWATCH_{name.upper()}" for name in Settings.model_fields]
@@ -34,5 +44,7 @@ def test_every_key_command_and_variable_is_described():
 
 
 def test_links_lead_somewhere():
-    links = [page.parent / target for page, text in PAGES.items() for target in re.findall(r"\]\((?!http)([^)#]+)", text)]
+    links = [
+        page.parent / target for page, text in PAGES.items() for target in re.findall(r"\]\((?!http)([^)#]+)", text)
+    ]
     assert [link for link in links if not link.exists()] == []

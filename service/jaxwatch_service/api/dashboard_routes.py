@@ -4,7 +4,7 @@ from fastapi import APIRouter
 
 from jaxwatch_core.dashboard_views import Comparison, Grid, Overview, TestView, Timeline
 from jaxwatch_core.grid import lay_out
-from jaxwatch_service import comparisons, history, reports, standings, timelines
+from jaxwatch_service import comparisons, history, reading, standings, timelines
 from jaxwatch_service.api.access import READS, TheService
 from jaxwatch_service.api.parameters import Name, OptionalId, QueryId, Reading, Ref, RunCount, TestId, Text, Wanted
 from jaxwatch_service.context import NotFound
@@ -42,8 +42,8 @@ def get_a_grid(
     standings.require_project(session, service, name)
     if run is None:
         cells = [one.view for one in standings.standing(session, name, ref)]
-    elif (row := reports.find(session, RunRow, run)).project == name:
-        cells = [reports.cell_view(session, cell) for cell in reports.cells_of(session, [row], attempts=True)]
+    elif (row := reading.find(session, RunRow, run)).project == name:
+        cells = [reading.cell_view(session, cell) for cell in reading.cells_of(session, [row], attempts=True)]
     else:
         raise NotFound(f"Project '{name}' has no run {run}.")
     return lay_out(cells, wanted, x, y, problems)

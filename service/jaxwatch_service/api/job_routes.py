@@ -8,7 +8,7 @@ from sqlalchemy.orm import selectinload
 
 from jaxwatch_core.fleet_views import WaitingJob, WorkerView
 from jaxwatch_core.views import FailureGroup, JobSummary, JobView, RunView
-from jaxwatch_service import fleet_reports, job_reports, reports, reruns
+from jaxwatch_service import fleet_reports, job_reports, reading, reruns
 from jaxwatch_service.api import run_routes
 from jaxwatch_service.api.access import READS, WRITES, TheService
 from jaxwatch_service.api.parameters import NEXT_LINK, Limit, OptionalId, Pager, Reading
@@ -28,33 +28,33 @@ def list_jobs(
     before: OptionalId = None,
     limit: Limit = 50,
 ) -> list[JobSummary]:
-    query = reports.newest_first(JobRow, before, run_id=run, search_id=search, state=state)
+    query = reading.newest_first(JobRow, before, run_id=run, search_id=search, state=state)
     jobs = session.scalars(query.options(selectinload(JobRow.result)).limit(limit + 1)).all()
     return [job_reports.job_summary(job) for job in pager.page(jobs, limit)]
 
 
 @router.get("/jobs/{id}", dependencies=READS)
 def get_a_job(id: Id, session: Reading, service: TheService) -> JobView:
-    return job_reports.job_view(session, service, reports.find(session, JobRow, id))
+    return job_reports.job_view(session, service, reading.find(session, JobRow, id))
 
 
 @router.get("/jobs/{id}/failures", dependencies=READS)
 def group_a_jobs_failures(id: Id, session: Reading) -> list[FailureGroup]:
     """By signature."""
-    return job_reports.job_failures(session, reports.find(session, JobRow, id))
+    return job_reports.job_failures(session, reading.find(session, JobRow, id))
 
 
 @router.get("/jobs/{id}/log", dependencies=READS, response_class=PlainTextResponse)
 def get_a_log(id: Id, session: Reading) -> str:
     """Of all its attempts, without escape codes."""
-    return job_reports.job_log(reports.find(session, JobRow, id))
+    return job_reports.job_log(reading.find(session, JobRow, id))
 
 
 @router.post("/jobs/{id}/rerun", status_code=201, dependencies=WRITES)
 def repeat_a_job(id: Id, service: TheService) -> RunView:
     """Starts a fresh run of the job's suite, Python and package choices."""
     with service.database.reading() as session:
-        request = reruns.repeat_job(session, reports.find(session, JobRow, id))
+        request = reruns.repeat_job(session, reading.find(session, JobRow, id))
     return run_routes.start(service, request)
 
 

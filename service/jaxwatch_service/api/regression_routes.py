@@ -6,7 +6,7 @@ from typing import Literal
 from fastapi import APIRouter
 
 from jaxwatch_core.views import HistoryEntry, RegressionDetail, RegressionView, SearchView
-from jaxwatch_service import history, regression_reports, reports
+from jaxwatch_service import history, reading, regression_reports
 from jaxwatch_service.api.access import READS
 from jaxwatch_service.api.parameters import NEXT_LINK, Limit, OptionalId, OptionalText, Pager, Reading, TestId
 from jaxwatch_service.api.worker_routes import Id
@@ -39,13 +39,13 @@ def get_a_regression(id: Id, session: Reading) -> RegressionDetail:
 def list_searches(
     session: Reading, pager: Pager, run: OptionalId = None, before: OptionalId = None, limit: Limit = 20
 ) -> list[SearchView]:
-    rows = session.scalars(reports.newest_first(SearchRow, before, run_id=run).limit(limit + 1)).all()
-    return [reports.search_view(row) for row in pager.page(rows, limit)]
+    rows = session.scalars(reading.newest_first(SearchRow, before, run_id=run).limit(limit + 1)).all()
+    return [reading.search_view(row) for row in pager.page(rows, limit)]
 
 
 @router.get("/searches/{id}")
 def get_a_search(id: Id, session: Reading) -> SearchView:
-    return reports.search_view(reports.find(session, SearchRow, id))
+    return reading.search_view(reading.find(session, SearchRow, id))
 
 
 def _after(entries: Iterable[HistoryEntry], run: int | None, skip: int) -> Iterable[HistoryEntry]:

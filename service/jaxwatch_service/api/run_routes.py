@@ -7,13 +7,13 @@ from fastapi.concurrency import run_in_threadpool
 
 from jaxwatch_core.results import Status
 from jaxwatch_core.views import FailureGroup, ProjectView, RunRequest, RunSummary, RunView, SearchRequest
-from jaxwatch_service import reports, reruns, runs
+from jaxwatch_service import reading, reruns, runs
 from jaxwatch_service.api.access import READS, WRITES, TheService
 from jaxwatch_service.api.parameters import NEXT_LINK, Limit, OptionalId, OptionalText, Pager, Reading
 from jaxwatch_service.api.waiting import until
 from jaxwatch_service.api.worker_routes import Id
 from jaxwatch_service.context import Service
-from jaxwatch_service.run_reports import run_view
+from jaxwatch_service.reports import run_view
 from jaxwatch_service.store.tables import RunRow
 
 router = APIRouter(tags=["runs"])
@@ -21,11 +21,11 @@ router = APIRouter(tags=["runs"])
 
 def read_run(service: Service, id: int, brief: bool = False) -> RunView:
     with service.database.reading() as session:
-        return run_view(session, reports.find(session, RunRow, id), brief)
+        return run_view(session, reading.find(session, RunRow, id), brief)
 
 
 def start(service: Service, request: RunRequest) -> RunView:
-    trigger = reports.SEARCH_TRIGGER if isinstance(request, SearchRequest) else "manual"
+    trigger = reading.SEARCH_TRIGGER if isinstance(request, SearchRequest) else "manual"
     return read_run(service, runs.start_run(service, request, trigger), brief=True)
 
 
@@ -53,14 +53,14 @@ def start_a_search(request: SearchRequest, service: TheService) -> RunView:
 def repeat_a_run(id: Id, service: TheService, fresh: bool = False) -> RunView:
     """Makes the same request of today's source and releases. Only with `fresh` do reusable passes run again."""
     with service.database.reading() as session:
-        request = reruns.repeat_run(session, reports.find(session, RunRow, id), fresh)
+        request = reruns.repeat_run(session, reading.find(session, RunRow, id), fresh)
     return start(service, request)
 
 
 @router.post("/runs/{id}/cancel", dependencies=WRITES)
 def cancel_a_run(id: Id, service: TheService) -> RunView:
     with service.database.writing() as session:
-        runs.stop_run(session, reports.find(session, RunRow, id), Status.CANCELLED, "The run was cancelled.")
+        runs.stop_run(session, reading.find(session, RunRow, id), Status.CANCELLED, "The run was cancelled.")
     service.runs_changed.ring()
     return read_run(service, id)
 
@@ -76,8 +76,8 @@ def list_runs(
     before: OptionalId = None,
     limit: Limit = 50,
 ) -> list[RunSummary]:
-    query = reports.newest_first(RunRow, before, project=project, ref=ref, trigger=trigger, state=state)
-    return reports.run_summaries(session, pager.page(session.scalars(query.limit(limit + 1)).all(), limit))
+    query = reading.newest_first(RunRow, before, project=project, ref=ref, trigger=trigger, state=state)
+    return reading.run_summaries(session, pager.page(session.scalars(query.limit(limit + 1)).all(), limit))
 
 
 @router.get("/runs/{id}", dependencies=READS)
@@ -88,7 +88,7 @@ async def get_a_run(
 
     def is_running() -> bool:
         with service.database.reading() as session:
-            return reports.find(session, RunRow, id).state == "running"
+            return reading.find(session, RunRow, id).state == "running"
 
     with service.runs_changed.listening() as rung:
         if wait and await run_in_threadpool(is_running):
@@ -99,4 +99,4 @@ async def get_a_run(
 @router.get("/runs/{id}/failures", dependencies=READS)
 def group_a_runs_failures(id: Id, session: Reading) -> list[FailureGroup]:
     """By signature, across its cells."""
-    return reports.run_failures(session, reports.find(session, RunRow, id))
+    return reading.run_failures(session, reading.find(session, RunRow, id))

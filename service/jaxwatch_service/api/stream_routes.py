@@ -12,7 +12,7 @@ from pydantic_core import to_json
 from jaxwatch_core.junit_export import junit_xml
 from jaxwatch_core.tasks import Result
 from jaxwatch_core.views import RunSummary
-from jaxwatch_service import job_reports, reports
+from jaxwatch_service import job_reports, reading
 from jaxwatch_service.api.access import READS, TheService
 from jaxwatch_service.api.run_routes import read_run
 from jaxwatch_service.api.waiting import until
@@ -90,7 +90,7 @@ async def follow_a_log(id: Id, service: TheService, seconds: Seconds = 600) -> E
     def news() -> Events:
         nonlocal sent
         with service.database.reading() as session:
-            job = reports.find(session, JobRow, id)
+            job = reading.find(session, JobRow, id)
             is_done, text = job.state == "done", job_reports.job_log(job)
         event = ("append", text[len(sent) :]) if sent is not None and text.startswith(sent) else ("replace", text)
         events: Events = [event] if text != sent else []
@@ -117,13 +117,13 @@ def _export(service: Service, name: str, results: list[tuple[str, int | None]]) 
 def export_a_run(id: Id, service: TheService) -> XmlStream:
     """JUnit XML, with a suite for each cell. A cell that is unfinished or could not be tested holds an error."""
     with service.database.reading() as session:
-        cells = reports.cells_of(session, [reports.find(session, RunRow, id)])
-        results = [(reports.planned(session, row).title, row.result_id) for row in cells]
+        cells = reading.cells_of(session, [reading.find(session, RunRow, id)])
+        results = [(reading.planned(session, row).title, row.result_id) for row in cells]
     return _export(service, f"jaxwatch-run-{id}", results)
 
 
 @router.get("/jobs/{id}/junit", response_class=XmlStream)
 def export_a_job(id: Id, service: TheService) -> XmlStream:
     with service.database.reading() as session:
-        result_id = reports.find(session, JobRow, id).result_id
+        result_id = reading.find(session, JobRow, id).result_id
     return _export(service, f"jaxwatch-job-{id}", [(f"job {id}", result_id)])

@@ -20,12 +20,12 @@ from jaxwatch_core.views import (
     SearchView,
 )
 from jaxwatch_core.wording import clip
-from jaxwatch_service import regression_reports, reports, standings
+from jaxwatch_service import reading, regression_reports, standings
 from jaxwatch_service.api import dashboard_routes, job_routes, regression_routes, run_routes
 from jaxwatch_service.api.access import READS, TheService
 from jaxwatch_service.api.parameters import OptionalId, Pager, Reading, Text
 from jaxwatch_service.api.worker_routes import Id
-from jaxwatch_service.run_reports import run_view
+from jaxwatch_service.reports import run_view
 from jaxwatch_service.store.tables import RunRow
 from jaxwatch_service.web.looks import rank
 from jaxwatch_service.web.rendering import STATIC, render
@@ -111,7 +111,7 @@ def _listing(
 
 @router.get("/runs/{id}")
 def run(request: Request, id: Id, session: Reading, cells: Literal["worst", "all"] = "worst") -> HTMLResponse:
-    row = reports.find(session, RunRow, id)
+    row = reading.find(session, RunRow, id)
     view = run_view(session, row, brief=True)
     worst_first = sorted(view.cells, key=lambda cell: rank(cell.status))
     return render(
@@ -120,7 +120,7 @@ def run(request: Request, id: Id, session: Reading, cells: Literal["worst", "all
         run=view,
         grid=lay_out(view.cells, CellFilter()),
         cells=worst_first if cells == "all" else worst_first[:_MOST_CELLS_LISTED],
-        groups=reports.run_failures(session, row),
+        groups=reading.run_failures(session, row),
     )
 
 
