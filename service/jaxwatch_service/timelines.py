@@ -7,7 +7,7 @@ from typing import Literal
 from sqlalchemy import select
 from sqlalchemy.orm import Session
 
-from jaxwatch_core.choices import is_exact
+from jaxwatch_core.choices import DECLARED, is_exact
 from jaxwatch_core.dashboard_views import CellFilter, Spot, Timeline, TimelineRow, TimelineRun
 from jaxwatch_core.grid import in_version_order
 from jaxwatch_core.lock import Change
@@ -54,7 +54,7 @@ def _upstream_versions(session: Session, cells: Sequence[CellRow]) -> dict[tuple
             lock = None if installed else load_lock(session, row.result)
             for name, version in (lock.labels if lock else installed).items():
                 if name in cell.choices or (name != cell.recipe.project and cell.recipe.upstream(name)):
-                    choice = cell.choices.get(name, "")
+                    choice = cell.choices.get(name, DECLARED)
                     found.setdefault((name, "" if is_exact(choice) else choice), set()).add(version)
     return found
 
