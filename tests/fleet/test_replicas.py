@@ -67,6 +67,7 @@ def test_five_thousand_jobs_survive_killed_workers_and_a_killed_replica(jaxwatch
             assert workers[0].post("/runs", {"project": f"p{number}"}, token).status_code == 201
 
         def count(rows):
+            assert [one.exception() for one in working if one.done() and one.exception()] == []
             return database.execute(f"SELECT count(*) FROM {rows}").fetchone()[0]
 
         with ThreadPoolExecutor(WORKERS) as pool:

@@ -97,6 +97,7 @@ def complete_an_attempt(id: Id, completion: Completion, service: TheService, tok
     with service.database.writing() as session:
         attempt = queue.attempt_for(session, id, token)
         queue.complete(session, attempt, completion)
+        makes_work = attempt.job.state == "queued" or attempt.devices
     service.news.set()
-    if attempt.job.state == "queued" or attempt.devices:
+    if makes_work:
         service.jobs_queued.ring()
