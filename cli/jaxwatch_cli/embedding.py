@@ -10,7 +10,7 @@ from pathlib import Path
 from jaxwatch_cli.settings import Settings
 from jaxwatch_core.matrix.config import Config
 from jaxwatch_service.api.access import Access
-from jaxwatch_service.context import Policy, Service
+from jaxwatch_service.context import GitHubSettings, Policy, Service
 from jaxwatch_service.server import listen, local_url, serving
 from jaxwatch_service.store.database import Database
 from jaxwatch_service.tokens import new_token
@@ -40,7 +40,24 @@ def open_database(settings: Settings, file: Path | None) -> Iterator[Database]:
 
 
 def policy_from(settings: Settings) -> Policy:
-    return Policy(settings.depth or "commit", settings.lease_seconds, settings.reuse_days * 24 * 3600)
+    key = settings.github_private_key
+    github = GitHubSettings(
+        api_url=settings.github_api_url or GitHubSettings.api_url,
+        webhook_secret=settings.github_webhook_secret,
+        token=settings.github_token,
+        app_id=settings.github_app_id,
+        private_key=Path(key).read_text(encoding="ascii")
+        if key and "PRIVATE KEY" not in key and Path(key[:255]).is_file()
+        else key,
+    )
+    return Policy(
+        depth=settings.depth or "commit",
+        lease_seconds=settings.lease_seconds,
+        reuse_seconds=settings.reuse_days * 24 * 3600,
+        poll_seconds=settings.poll_seconds,
+        public_url=settings.url,
+        github=github,
+    )
 
 
 @contextmanager

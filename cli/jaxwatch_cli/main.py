@@ -95,6 +95,9 @@ def run(
     fresh: Fresh = False,
     bisect: Annotated[bool, Option("--bisect/--no-bisect", help="Search for the cause of new failures.")] = True,
     exit_zero: Annotated[bool, Option("--exit-zero", help="Exit 0 whatever the cells' results.")] = False,
+    summary: Annotated[
+        Path | None, Option(metavar="FILE", help="Also add the report to this file, in Markdown.")
+    ] = None,
     project: Projects = None,
     suite: Suites = None,
     tag: Tags = None,
@@ -111,7 +114,7 @@ def run(
     from jaxwatch_cli.commands.run import run
 
     selection = selection_from(suite, tag, trigger, ref, pin, python)
-    code = run(file, tuple(project or ()), selection, options_from(fresh, bisect, depth, budget), slots, json)
+    code = run(file, tuple(project or ()), selection, options_from(fresh, bisect, depth, budget), slots, json, summary)
     raise typer.Exit(0 if exit_zero else code)
 
 

@@ -28,6 +28,13 @@ class Settings(BaseSettings):
     reuse_days: float = Field(7, ge=0)
     allowed_hosts: str = ""
     public: bool = False
+    url: str | None = None
+    poll_seconds: float = Field(300, gt=0)
+    github_api_url: str | None = None
+    github_webhook_secret: str | None = None
+    github_token: str | None = None
+    github_app_id: str | None = None
+    github_private_key: str | None = None
     executor: Literal["process", "docker"] = "process"
     image: str | None = None
     container_network: str | None = None

@@ -12,6 +12,9 @@ class Source(Model):
     kind: Literal["folder", "git", "pypi"]
     location: str  # an absolute folder, a git URL, or a requirement
     ref: str | None = None
+    via: str | None = None  # a ref that leads to the commit `ref`, if no branch or tag does
+    base: str | None = None  # a commit to find the merge base with
+    distrusted: bool = False  # it is to run beside a fork's code
 
 
 class Revision(Model):
@@ -23,6 +26,7 @@ class Revision(Model):
     version: str | None = None  # of an sdist
     trusted: bool = True  # False for a commit that is on none of the repository's own branches and tags
     fetched_as: str | None = None  # the ref of such a commit
+    base: str | None = None  # the merge base that the source asked for
     from_git: bool = False  # checked out from `commit`, not copied from a snapshot
 
     def __str__(self) -> str:
@@ -94,7 +98,9 @@ class Recipe(Model):
     @property
     def context(self) -> str:
         """Results are comparable when this is equal, and differ only by source and lock."""
-        return digest(self.but(upstreams={}, source=self.source.but(ref=None), shards=1))
+        return digest(
+            self.but(upstreams={}, source=Source(kind=self.source.kind, location=self.source.location), shards=1)
+        )
 
 
 class Wanted(Model):

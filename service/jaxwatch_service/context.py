@@ -1,17 +1,20 @@
 """What the parts of one service process share."""
 
 import asyncio
+import logging
 import threading
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
 
-from jaxwatch_core.base import UsageError
+from jaxwatch_core.base import JaxwatchError, UsageError
 from jaxwatch_core.launches import Launcher
 from jaxwatch_core.matrix.config import Config
 from jaxwatch_core.search.notebook import Answer, Trial
 from jaxwatch_core.search.question import Depth
 from jaxwatch_service.store.database import Database
+
+logger = logging.getLogger(__name__)
 
 
 class NotFound(Exception):
@@ -53,11 +56,33 @@ class Bell:
 
 
 @dataclass(frozen=True)
+class GitHubSettings:
+    api_url: str = "https://api.github.com"
+    webhook_secret: str | None = None
+    token: str | None = None
+    app_id: str | None = None
+    private_key: str | None = None
+
+    @property
+    def can_write(self) -> bool:
+        return bool(self.token or self.app_id)
+
+
+@dataclass(frozen=True)
 class Policy:
     depth: Depth = "commit"
     lease_seconds: float = 60
     reuse_seconds: float = 7 * 24 * 3600
     unmatched_seconds: float = 10  # how long a job waits for a fitting worker, while others are there
+    poll_seconds: float = 300  # between looks for new releases
+    public_url: str | None = None
+    github: GitHubSettings = GitHubSettings()
+
+    def run_url(self, run: int) -> str | None:
+        return self.public_url and f"{self.public_url.rstrip('/')}/runs/{run}"
+
+    def regression_url(self, regression: int) -> str | None:
+        return self.public_url and f"{self.public_url.rstrip('/')}/regressions/{regression}"
 
 
 @dataclass
@@ -73,8 +98,18 @@ class Service:
     jobs_queued: Bell = field(default_factory=Bell)
     runs_changed: Bell = field(default_factory=Bell)
     news: threading.Event = field(default_factory=threading.Event)  # for the reconciler
+    deliveries: threading.Event = field(default_factory=threading.Event)
     closing: threading.Event = field(default_factory=threading.Event)
 
     @property
     def launchers(self) -> tuple[Launcher, ...]:
         return self.config.launchers if self.config and not self.owner else ()
+
+    @contextmanager
+    def logging_failure(self, what: str) -> Iterator[None]:
+        """For a chore that will be tried again, and must not stop the others."""
+        try:
+            yield
+        except Exception as error:
+            logger.warning("%s failed: %s", what, error, exc_info=not isinstance(error, JaxwatchError))
+            self.closing.wait(1)

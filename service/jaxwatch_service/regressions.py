@@ -62,14 +62,25 @@ def culprits_of(regression: RegressionRow, search: SearchRow | None) -> list[Cul
     ]
 
 
+def _is_aside(run: RunRow) -> bool:
+    """A run for a pull request, a passing branch or a fork. It may use the project's regressions, but changes none."""
+    return ":" in run.ref or not (run.revision and run.revision.trusted)
+
+
 def compare(session: Session, service: Service, run: RunRow) -> None:
     standing = select(RegressionRow).where(RegressionRow.project == run.project, RegressionRow.state == "open")
-    regressions = {row.open_key: row for row in session.scalars(standing.where(RegressionRow.ref == run.ref))}
+    is_aside = _is_aside(run)
+    if is_aside and not run.request.bisect:
+        return
+    regressions = {
+        row.open_key: row for row in session.scalars(standing.where(RegressionRow.ref == ("" if is_aside else run.ref)))
+    }
     rows = session.scalars(select(CellRow).where(CellRow.run_id == run.id)).all()
     if not regressions and all(row.result and row.result.status in _GREEN for row in rows):
         return
     cells = {row.key: finished(session, row) for row in rows}
-    _close(session, run, list(regressions.values()), cells)
+    if not is_aside:
+        _close(session, run, list(regressions.values()), cells)
     pasts: dict[str, list[Finished]] = {}
 
     def past(cell: Cell) -> list[Finished]:
@@ -95,14 +106,17 @@ def _record(
     session: Session, run: RunRow, regressions: dict[str | None, RegressionRow], suspicion: Suspicion
 ) -> RegressionRow:
     cell, good = suspicion.cell, suspicion.good
-    key = digest(cell.cell.key, run.ref, suspicion.signature)
-    row = regressions.get(key)
-    if row is None or row.state != "open":
+    is_aside = _is_aside(run)
+    key = digest(cell.cell.key, "" if is_aside else run.ref, suspicion.signature)
+    row = standing = regressions.get(key)
+    if row is None or row.state != "open" or is_aside:
         row = RegressionRow(
             project=run.project,
             ref=run.ref,
             signature=suspicion.signature,
-            open_key=key,
+            open_key=None if is_aside else key,
+            state="retired" if is_aside else "open",
+            search=standing.search if standing and is_aside else None,
             has_passed=bool(good or suspicion.later),
             error=suspicion.failures[0].headline,
             changes=difference(good.labels, cell.labels) if good and cell.labels else (),

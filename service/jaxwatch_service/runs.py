@@ -1,5 +1,7 @@
 """A run's life: planned, given its source, run, compared, searched and finished."""
 
+from dataclasses import dataclass
+
 from sqlalchemy import exists, select, true
 from sqlalchemy.orm import Session
 
@@ -24,7 +26,19 @@ _ABANDONED_SECONDS = 60
 _SUPERSEDING = ("push", "pull_request")
 
 
-def start_run(service: Service, request: RunRequest, trigger: str) -> int:
+@dataclass(frozen=True)
+class Order:
+    """A run that is planned, and not yet started."""
+
+    request: RunRequest
+    trigger: str
+    plan: Plan
+    started: float
+    ref: str  # whose history it belongs to
+
+
+def plan_run(service: Service, request: RunRequest, trigger: str) -> Order:
+    """Reads the index, so it belongs outside any transaction."""
     config = service.config
     if config is None or request.project not in config.projects:
         known = suggest(request.project, config.projects) if config else "This server has no matrix.yaml."
@@ -41,31 +55,42 @@ def start_run(service: Service, request: RunRequest, trigger: str) -> int:
         check_ends(request)
         plan = Plan([searched_cell(request, plan.cells, service.constraints)])
     trigger = request.trigger if request.trigger and trigger == "manual" else trigger
-    series = digest(request.project, request.selection) if trigger in _SUPERSEDING else None
+    return Order(request, trigger, plan, started, request.ref or "")
+
+
+def open_run(session: Session, service: Service, order: Order, series: str | None = None) -> RunRow:
+    request, cells = order.request, order.plan.cells
+    run = RunRow(
+        project=request.project,
+        trigger=order.trigger,
+        series=series,
+        ref=order.ref,
+        owner=service.owner,
+        request=request.but(depth=request.depth or service.policy.depth),
+        dropped=order.plan.dropped,
+        started=order.started,
+        tended=now(session),
+    )
+    session.add(run)
+    session.flush()
+    session.add_all(CellRow(run_id=run.id, key=cell.key, row=cell.row, cell=cell) for cell in cells)
+    queue.enqueue(
+        session, run, SourceTask(source=cells[0].recipe.source, indexes=cells[0].recipe.indexes), order.started
+    )
+    return run
+
+
+def start_run(service: Service, request: RunRequest, trigger: str) -> int:
+    order = plan_run(service, request, trigger)
+    series = digest(request.project, request.selection) if order.trigger in _SUPERSEDING else None
     with service.database.writing() as session:
         if series:
             serialize(session, series)
-            outdated = select(RunRow).where(
-                RunRow.state == "running", RunRow.owner == service.owner, RunRow.series == series
-            )
-            for older in session.scalars(outdated).all():
+            for older in session.scalars(
+                select(RunRow).filter_by(state="running", owner=service.owner, series=series)
+            ).all():
                 stop_run(session, older, Status.CANCELLED, "A newer run superseded this one.")
-        run = RunRow(
-            project=request.project,
-            trigger=trigger,
-            series=series,
-            ref=request.ref or "",
-            owner=service.owner,
-            request=request.but(depth=request.depth or service.policy.depth),
-            dropped=plan.dropped,
-            started=started,
-            tended=now(session),
-        )
-        session.add(run)
-        session.flush()
-        session.add_all(CellRow(run_id=run.id, key=cell.key, row=cell.row, cell=cell) for cell in plan.cells)
-        recipe = plan.cells[0].recipe
-        queue.enqueue(session, run, SourceTask(source=recipe.source, indexes=recipe.indexes), started)
+        run = open_run(session, service, order, series)
     service.jobs_queued.ring()
     return run.id
 
@@ -135,9 +160,8 @@ def advance(session: Session, service: Service, run: RunRow) -> None:
     if session.scalar(select(exists().where(CellRow.run_id == run.id, CellRow.result_id.is_(None)))):
         return
     if not run.compared:
-        if run.revision and run.revision.trusted:  # a fork's results are nobody's baseline
-            serialize(session, f"regressions of {run.project}")
-            regressions.compare(session, service, run)
+        serialize(session, f"regressions of {run.project}")
+        regressions.compare(session, service, run)
         run.compared = True
     running = session.scalars(select(SearchRow).where(SearchRow.run_id == run.id, SearchRow.state == "running")).all()
     for search in running:

@@ -36,8 +36,9 @@ def local_url(listener: socket.socket) -> str:
 
 @contextmanager
 def serving(service: Service, access: Access, listener: socket.socket) -> Iterator[None]:
+    app = create_app(service, access)
     config = uvicorn.Config(
-        create_app(service, access),
+        app,
         log_config=None,
         access_log=False,
         lifespan="off",
@@ -55,6 +56,12 @@ def serving(service: Service, access: Access, listener: socket.socket) -> Iterat
         from jaxwatch_service.relay import relay_until_closed  # needs the postgres extra
 
         threads.append(threading.Thread(target=relay_until_closed, args=(service,), daemon=True))
+    if not service.owner:
+        from jaxwatch_service.chores import chores_of
+        from jaxwatch_service.github.deliveries import router
+
+        app.include_router(router)
+        threads += [threading.Thread(target=chore, daemon=True) for chore in chores_of(service)]
     if service.launchers:
         from jaxwatch_service.launchers.loop import cluster_for, launch_until_closed
 

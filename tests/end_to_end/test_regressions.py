@@ -24,7 +24,8 @@ def test_neighbouring_cells_lead_to_a_yanked_release(jaxwatch, index):
     assert all(probe["passed"] + probe["failed"] == 1 for probe in done.json["searches"][0]["probes"])
     assert [jaxwatch("repro", culprit["proof"][side]).code for side in ("good_job", "bad_job")] == [0, 1]
 
-    again = jaxwatch("run", "--exit-zero")
+    again = jaxwatch("run", "--exit-zero", "--summary", "summary.md")
+    assert "- Pin: `lib<1.3`" in (jaxwatch.folder / "summary.md").read_text()
     assert again.code == 0
     assert "Culprit: lib 1.2 → 1.3" in again.out
     assert "searching" not in again.err

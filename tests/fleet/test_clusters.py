@@ -74,7 +74,7 @@ def test_a_slurm_job_gets_its_gpu_and_is_launched_again_if_cancelled(jaxwatch):
     run = jaxwatch.start("run", "--json", **remote)
     eventually(mark.exists)
     job, gres = output("squeue", "--noheader", "--states=RUNNING", "--format=%i %b").split()
-    output("scancel", "--signal=KILL", "--full", job)
+    output("scancel", job)
     cell = jaxwatch.finish(run).json["cells"][0]
     assert (gres.endswith("gpu:h100:1"), cell["status"], cell["attempts"]) == (True, "passed", 2)
     eventually(lambda: not output("squeue", "--noheader"))

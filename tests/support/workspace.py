@@ -5,6 +5,7 @@ import os
 import socket
 import subprocess
 import sys
+import tempfile
 import textwrap
 import time
 from dataclasses import dataclass
@@ -91,7 +92,7 @@ class Done:
 class Workspace:
     def __init__(self, folder, index, cache):
         self.folder, self.index = folder, index
-        self.processes = []
+        self.logs = {}
         inherited = {name: value for name, value in os.environ.items() if not name.startswith(("JAXWATCH_", "PYTEST_"))}
         self.variables = inherited | {
             "JAXWATCH_CACHE": str(cache),
@@ -115,20 +116,25 @@ class Workspace:
         self.write({"matrix.yaml": f"{textwrap.dedent(top)}\nprojects:\n  {name}:\n{source}{keys}\n"})
 
     def start(self, *arguments, **variables):
+        log = tempfile.TemporaryFile("w+")  # noqa: SIM115 - a pipe that nobody reads would fill up
         process = subprocess.Popen(
             [JAXWATCH, *map(str, arguments)],
             cwd=self.folder,
             env=self.variables | variables,
             stdin=subprocess.DEVNULL,
             stdout=subprocess.PIPE,
-            stderr=subprocess.PIPE,
+            stderr=log,
             text=True,
         )
-        self.processes.append(process)
+        self.logs[process] = log
         return process
 
+    def log_of(self, process):
+        self.logs[process].seek(0)
+        return self.logs[process].read()
+
     def finish(self, process):
-        out, err = process.communicate(timeout=900)
+        out, err = process.communicate(timeout=900)[0], self.log_of(process)
         assert "Traceback (most recent call last)" not in err, err
         return Done(process.returncode, out, err)
 
@@ -148,10 +154,15 @@ class Workspace:
     def serve(self, *arguments, port=0, **variables):
         process = self.start("serve", "--port", port, *arguments, **variables)
         line = process.stdout.readline()
-        assert line, process.stderr.read()
+        assert line, self.log_of(process)
         return process, line.split()[-1]
 
     def close(self):
-        for process in self.processes:
+        for process in self.logs:
             process.kill()
             process.communicate()
+        said = "".join(map(self.log_of, self.logs))
+        print(said[-20_000:])
+        for log in self.logs.values():
+            log.close()
+        assert "Traceback (most recent call last)" not in said

@@ -1,6 +1,7 @@
 """Keeps the manual true to the code."""
 
 import re
+import textwrap
 from datetime import UTC, datetime
 from pathlib import Path
 
@@ -22,7 +23,9 @@ MANUAL = "\n".join(PAGES.values())
     "example", re.findall(r"```yaml\n(.*?projects:.*?)```", MANUAL, re.DOTALL), ids=lambda text: text.split()[0]
 )
 def test_each_example_plans(example):
-    config = parse_config("example", example.encode(), Surroundings(ROOT, ROOT, "http://index.invalid"))
+    config = parse_config(
+        "example", textwrap.dedent(example).encode(), Surroundings(ROOT, ROOT, "http://index.invalid")
+    )
     planner = Planner(config, lambda name: [], "3.11", datetime.now(UTC))
     assert all(planner.plan(name, Selection()).cells for name in config.projects)
 

@@ -132,7 +132,7 @@ class Agent:
 
     def _run(self, attempt: Attempt) -> None:
         try:
-            attempt.run(self._fall_sick)
+            attempt.run(self._fall_sick, self._draining)
         finally:
             with self._lock:
                 del self._attempts[attempt]

@@ -1,6 +1,7 @@
 """One leased try at a job: keeps the lease alive, and reports back."""
 
 import logging
+import re
 import threading
 import time
 from collections.abc import Callable
@@ -20,6 +21,8 @@ from jaxwatch_worker.machine import Machine
 from jaxwatch_worker.perform import perform
 
 logger = logging.getLogger(__name__)
+_SIGNALLED = re.compile(r"\(signal (9|15)\)")
+_SIGNAL_LAG_SECONDS = 1
 _LONGEST_HEARTBEAT_SECONDS = 2
 _REPORT_PATIENCE_SECONDS = 600
 
@@ -70,12 +73,17 @@ class Attempt:
             return int(self._post("reuse", key=key)) or None
         return None
 
-    def run(self, on_sickness: Callable[[str], None]) -> None:
+    def run(self, on_sickness: Callable[[str], None], draining: threading.Event) -> None:
         threading.Thread(target=self._beat, daemon=True).start()
         try:
             with job_folder() as folder:
                 self._job = Job(folder, self._machine, self._log, self._lease.credentials, self.stop, self._enter)
-                self._report(perform(self._job, self._lease.task, self._find_reusable))
+                result = perform(self._job, self._lease.task, self._find_reusable)
+                # A cluster that wants its node back signals the tests too, which is no fault of theirs.
+                was_signalled = any(_SIGNALLED.search(one.message) for one in result.failing)
+                if was_signalled and draining.wait(_SIGNAL_LAG_SECONDS):
+                    result = Result(status=Status.CANCELLED, reason="The worker and its tests were told to stop.")
+                self._report(result)
         except SickDevice as fault:
             on_sickness(str(fault))  # first, so that the job does not come straight back
             self._report(Result(status=Status.CANCELLED, reason=f"A device is at fault: {fault}"))

@@ -12,6 +12,7 @@ from jaxwatch_core.upstreams import Upstream
 from jaxwatch_core.verdict import command_failure
 from jaxwatch_worker import variables
 from jaxwatch_worker.distributions import Distribution
+from jaxwatch_worker.executors.handover import take_back
 from jaxwatch_worker.git import Repository
 from jaxwatch_worker.installer import Installer
 from jaxwatch_worker.job import Job
@@ -23,7 +24,7 @@ _PACKAGE_FOLDERS = (".", "src", "python", "lib")
 def _check_out(job: Job, upstream: Upstream, commit: str) -> Path:
     repository = Repository(job, upstream.repo)
     checkout = job.scratch("upstream") / "repository"
-    root = repository.check_out(commit, checkout)
+    root = repository.check_out(commit, checkout, None if job.trusted else commit)
     for patch in upstream.patches:
         if patch.startswith("/") and not Path(patch).is_file():
             raise JaxwatchError(f"This worker has no patch file {patch}.")
@@ -32,6 +33,8 @@ def _check_out(job: Job, upstream: Upstream, commit: str) -> Path:
             repository.git("show", "--binary", "--first-parent", f"--output={file}", patch)
         if repository.ask("apply", file, cwd=checkout) is None:
             job.log.say(f"{patch} does not apply to {commit[:10]}, and is left out")
+    if not job.trusted:
+        take_back(job.folder)
     return root / upstream.subdirectory
 
 

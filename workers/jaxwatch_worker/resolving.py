@@ -115,7 +115,10 @@ class CellResolver:
         upstream = self.recipe.upstream(name)
         if upstream is None:
             raise Uninstallable(f"Add {name}'s `repo` under `upstreams`.")
-        commit = Repository(self.job, upstream.repo).resolve(ref)
+        repository = Repository(self.job, upstream.repo)
+        commit = repository.find_own(ref) or (None if self.job.trusted else repository.fetch_outside(ref))
+        if commit is None:
+            raise repository.no_such(ref)
         wheel = commit_builds.wheel_of(name, commit_builds.wheels(self.installer, name, upstream, commit))
         return Locked(name=name, version=str(parse_wheel_filename(wheel.name)[1]), commit=commit), self.job.share(
             wheel

@@ -23,6 +23,11 @@ from jaxwatch_worker.snapshots import Snapshots
 
 
 def fix_revision(job: Job, source: Source, indexes: Indexes) -> Revision:
+    revision = _revision_of(job, source, indexes)
+    return revision.but(trusted=False) if source.distrusted else revision
+
+
+def _revision_of(job: Job, source: Source, indexes: Indexes) -> Revision:
     if source.kind == "pypi":
         return _unpack_sdist(job, source, Requirement(source.location), indexes)
     if source.kind == "folder" and not Path(source.location).is_dir():
@@ -33,12 +38,14 @@ def fix_revision(job: Job, source: Source, indexes: Indexes) -> Revision:
     commit, outside = repository.find_own(source.ref), None
     if not commit and source.ref:
         job.distrust()
-        repository, outside = Repository(job, source.location), source.ref
-        commit = repository.fetch_outside(outside)
+        repository, outside = Repository(job, source.location), source.via or source.ref
+        tip = repository.fetch_outside(outside)
+        commit = (repository.find(source.ref) or repository.fetch_outside(source.ref)) if source.via else tip
     if not commit:
         raise repository.no_such(source.ref)
     tree = repository.git("rev-parse", f"{commit}^{{tree}}").strip()
-    return revision_at(commit, tree).but(trusted=not outside, fetched_as=outside)
+    base = repository.ask("merge-base", commit, source.base) if source.base else None
+    return revision_at(commit, tree).but(trusted=not outside, fetched_as=outside, base=base)
 
 
 def revision_at(commit: str, tree: str) -> Revision:

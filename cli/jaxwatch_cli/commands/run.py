@@ -9,6 +9,7 @@ from jaxwatch_cli.output.console import Hints, print_json
 from jaxwatch_cli.output.report import run_document, show_runs
 from jaxwatch_cli.settings import load_settings
 from jaxwatch_core.base import UsageError
+from jaxwatch_core.github.messages import run_summary
 from jaxwatch_core.matrix.plan import Selection, matching_projects, selected_projects
 from jaxwatch_core.results import exit_code
 from jaxwatch_core.views import ProjectView, RunOptions, RunRequest, RunView
@@ -37,6 +38,7 @@ def run(
     options: RunOptions,
     slots: int | None,
     as_json: bool,
+    summary: Path | None,
 ) -> int:
     settings = load_settings()
     config = None if settings.server else load_config(file)
@@ -49,6 +51,9 @@ def run(
             print_json(run_document(followed.runs))
         else:
             show_runs(followed.runs, Hints.of(settings, file))
+    if summary:
+        with summary.open("a", encoding="utf-8") as markdown:
+            markdown.write(run_summary(followed.runs))
     if followed.interrupted:
         raise SystemExit(INTERRUPTED)
     return exit_code(cell.status for run in followed.runs for cell in run.cells if not cell.allow_failure)

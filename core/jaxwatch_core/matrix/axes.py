@@ -75,6 +75,10 @@ def suite_matrix(project: Matrix, suite: Matrix, project_at: Location, suite_at:
     return SuiteMatrix(location, axes, [rule for rule, _ in rules("exclude")], list(rules("include")))
 
 
+def is_kind_of(accelerator: str, broader: str) -> bool:
+    return accelerator == broader or accelerator.startswith((f"{broader}:", f"{broader}*"))
+
+
 def _matches(axis: AxisName, wanted: Any, value: Any) -> bool:
     if value is None or wanted is None:
         return wanted is value
@@ -83,7 +87,7 @@ def _matches(axis: AxisName, wanted: Any, value: Any) -> bool:
             return parse_version(wanted) == parse_version(value)
         return is_range(wanted) and not wanted.startswith("last") and SpecifierSet(wanted).contains(value, True)
     if axis == ("accelerator",):
-        return bool(value == wanted or value.startswith((f"{wanted}:", f"{wanted}*")))
+        return is_kind_of(value, wanted)
     if isinstance(wanted, dict) and wanted:
         return bool(wanted.items() <= value.items())
     return bool(wanted == value)

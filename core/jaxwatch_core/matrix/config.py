@@ -11,6 +11,8 @@ from pydantic import ValidationError
 
 from jaxwatch_core.base import UsageError
 from jaxwatch_core.credentials import Credentials, without_credentials
+from jaxwatch_core.github.commands import CommandSettings
+from jaxwatch_core.github.events import repository_of
 from jaxwatch_core.launches import Launcher
 from jaxwatch_core.matrix.axes import SuiteMatrix, suite_matrix
 from jaxwatch_core.matrix.document import Document, LineError, read_document
@@ -63,6 +65,7 @@ class Config:
     document: Document
     indexes: Indexes
     upstreams: dict[str, Upstream]
+    command: CommandSettings
     launchers: tuple[Launcher, ...]
     projects: dict[str, ProjectConfig]
     credentials: Credentials
@@ -106,6 +109,9 @@ def build_config(file: str, document: Document, surroundings: Surroundings) -> C
             find_links=tuple(map(surroundings.locate, parsed.find_links)),
         ),
         upstreams={name: _upstream(name, options, surroundings) for name, options in parsed.upstreams.items()},
+        command=CommandSettings(
+            word=parsed.github.command, tag_groups=parsed.github.tag_groups, defaults=parsed.github.defaults
+        ),
         launchers=tuple(_launcher(name, options, surroundings) for name, options in parsed.launchers.items()),
         projects={name: _project(name, project, surroundings) for name, project in parsed.projects.items()},
         credentials=Credentials.found_in(urls),
@@ -148,6 +154,10 @@ def _source(name: str, project: Project, surroundings: Surroundings) -> Source:
 
 
 def _project(name: str, project: Project, surroundings: Surroundings) -> ProjectConfig:
+    if project.github.issues and not (project.github.repository or repository_of(project.source)):
+        raise Mistake(
+            ("projects", name, "github", "issues"), "`source` names no repository. Add `repository: OWNER/NAME`."
+        )
     suites = {}
     for suite_name, suite in project.suites.items():
         at = ("projects", name, "suites", suite_name)

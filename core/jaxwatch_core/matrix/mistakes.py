@@ -31,6 +31,9 @@ _EXPECTED = {
 _EXAMPLES = {
     "projects": "projects: {my-project: {source: .}}",
     "source": "source: .",
+    "tag": 'tag: "v{version}"',
+    "repository": "repository: OWNER/NAME",
+    "command": "command: /ci",
     "kind": "kind: slurm",
     "server": "server: http://ci.internal:8000",
     "test": "test: tests/test_a.py",
@@ -80,7 +83,7 @@ def _explain(error: ErrorDetails) -> str:
     if kind in ("too_short", "string_too_short"):
         return "This is empty. Fill it in."
     if kind == "string_pattern_mismatch":
-        return 'The pattern must hold {version}, as in "v{version}".'
+        return f"Write it as in `{_EXAMPLES[str(error['loc'][-1])]}`."
     return f"{error['msg']}."
 
 

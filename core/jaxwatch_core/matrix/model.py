@@ -170,6 +170,26 @@ class KnownFailure(Section):
     """The last day on which the failure is excused."""
 
 
+class ProjectOnGitHub(Section):
+    shorthand = "repository"
+
+    repository: Annotated[str, Field(pattern=r"^[\w.-]+/[\w.-]+$")] | None = None
+    """OWNER/NAME. Default: the one in `source`."""
+    allow: Many[v.Text] = ()
+    """Logins that may command without write permission."""
+    issues: bool = False
+    """Open an issue for each upstream cause, and close it when fixed."""
+
+
+class CommentCommand(Section):
+    command: Annotated[str, Field(pattern=r"^[^\s`,]+$")] = "/te-ci"
+    """The word that starts a command in a comment."""
+    tag_groups: dict[v.Name, Many[v.Name]] = {}
+    """Tags that are alternatives to one another. Default: L0, L1 and so on in one group, and the rest in another."""
+    defaults: Many[v.Name] = ()
+    """The tags for the groups that a command leaves out."""
+
+
 class Project(Options):
     shorthand = "source"
 
@@ -178,6 +198,9 @@ class Project(Options):
     ref: v.Ref | None = None
     """The branch, tag or commit to test."""
     schedule: v.Cron | None = None
+    github: ProjectOnGitHub = ProjectOnGitHub()
+    notify: v.Text | None = None
+    """A Slack-style webhook to tell of each upstream cause: its URL, or the variable that holds it."""
     known_failures: Many[KnownFailure] = ()
     suites: Annotated[dict[v.Name, Suite], Field(min_length=1)] = {"tests": Suite()}
 
@@ -242,6 +265,7 @@ class MatrixFile(Section):
     find_links: Many[v.Text] = ()
     """Folders or pages with more distributions."""
     upstreams: dict[v.Package, UpstreamOptions] = {}
+    github: CommentCommand = CommentCommand()
     launchers: dict[v.Name, LauncherOptions] = {}
     """Clusters on which `jaxwatch serve` starts a worker for each job."""
     projects: Annotated[dict[v.Name, Project], Field(min_length=1)]

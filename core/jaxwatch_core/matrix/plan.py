@@ -27,10 +27,11 @@ class Selection(Model):
     ref: v.Ref | None = None
     pins: dict[v.Package, v.Axis[v.Choice]] = {}
     python: tuple[v.Python, ...] = ()
+    accelerators: tuple[v.Device, ...] = ()
 
     @property
     def is_whole(self) -> bool:
-        return self == Selection()
+        return dict(self) == dict(Selection())
 
     def takes(self, suite: str, tags: Collection[str]) -> bool:
         own = {tag.lower() for tag in tags}
@@ -84,6 +85,7 @@ class Planner:
         defaults: Axes = {PYTHON: (self.this_python,), ("accelerator",): ("cpu",)}
         overrides: Axes = {("packages", package): choices for package, choices in selection.pins.items()}
         overrides |= {PYTHON: selection.python} if selection.python else {}
+        overrides |= {("accelerator",): selection.accelerators} if selection.accelerators else {}
         cells: dict[str, Cell] = {}
         dropped: dict[str, None] = {}
         for suite_name, suite in project.suites.items():

@@ -141,7 +141,12 @@ def project_commit(hunt: Hunt, failure: Failure, ends: Pair) -> CommitFinding:
             return ends.good
         if commit.sha == bad.commit and not bad.dirty:
             return ends.bad
-        return variants.like(hunt.notebook, ends.good.lock, commit.revision) if commit.revision else None
+        if commit.revision is None:
+            return None
+        # On the way to a fork's commit lie more of the fork's.
+        return variants.like(
+            hunt.notebook, ends.good.lock, commit.revision.but(trusted=bad.trusted, fetched_as=bad.fetched_as)
+        )
 
     search = CommitSearch(hunt, failure, None)
     if not good.commit or not bad.commit or good.commit == bad.commit:

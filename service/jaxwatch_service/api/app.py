@@ -14,6 +14,7 @@ from jaxwatch_service.store.database import now
 
 MAX_REQUEST_BYTES = 1_000_000
 MAX_RESULT_BYTES = 256_000_000
+_LARGER_BODIES = {"/api/v1/attempts/": MAX_RESULT_BYTES, "/webhooks/": 25 * 2**20}  # GitHub sends no more
 _SAFETY_HEADERS = {
     "X-Content-Type-Options": "nosniff",
     "Content-Security-Policy": "default-src 'none'; frame-ancestors 'none'",
@@ -54,7 +55,8 @@ class _Gate:
             )
         if "transfer-encoding" in request.headers:
             return error_response(411, "Send the request with a Content-Length.")
-        limit = MAX_RESULT_BYTES if request.url.path.startswith("/api/v1/attempts/") else MAX_REQUEST_BYTES
+        larger = (limit for path, limit in _LARGER_BODIES.items() if request.url.path.startswith(path))
+        limit = next(larger, MAX_REQUEST_BYTES)
         if int(request.headers.get("content-length", 0)) > limit:
             return error_response(413, f"The request is larger than the limit of {limit:,} bytes.")
         return None

@@ -20,7 +20,7 @@ from jaxwatch_core.base import JaxwatchError, UsageError
 from jaxwatch_core.credentials import redact
 
 # Known here so that a current database opens without importing Alembic. A test keeps it true.
-SCHEMA = "0002"
+SCHEMA = "0003"
 _BUSY_SECONDS = 120
 
 

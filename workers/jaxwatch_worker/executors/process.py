@@ -8,6 +8,7 @@ import time
 from dataclasses import dataclass
 from pathlib import Path
 
+from jaxwatch_core.base import JaxwatchError
 from jaxwatch_worker import variables
 from jaxwatch_worker.executors.base import INJECTED, POLL_SECONDS, Command, Exit, Stopped
 
@@ -58,4 +59,6 @@ class ProcessExecutor:
                         pipes.unregister(pipe.fileobj)
                 if has_ended and not ready:
                     break  # something that could not be killed still holds the pipe
+        if process.returncode < 0:
+            raise JaxwatchError(f"The command's supervisor was killed by signal {-process.returncode}.")
         return Exit(process.returncode, timed_out)

@@ -1,0 +1,1 @@
+"""What jaxwatch reads from GitHub and says there, with no I/O."""

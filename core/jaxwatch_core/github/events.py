@@ -1,0 +1,114 @@
+"""The parts of GitHub's webhook payloads that jaxwatch uses."""
+
+import re
+from datetime import datetime
+from typing import Annotated, Any
+
+from pydantic import ConfigDict, Field
+
+from jaxwatch_core.base import Model
+
+Sha = Annotated[str, Field(pattern=r"^[0-9a-f]{40}([0-9a-f]{24})?$")]
+
+
+class Payload(Model):
+    model_config = ConfigDict(extra="ignore")
+
+
+class User(Payload):
+    login: str
+    type: str = "User"
+
+    @property
+    def is_bot(self) -> bool:
+        return self.type == "Bot" or self.login.endswith("[bot]")
+
+
+class Repository(Payload):
+    full_name: Annotated[str, Field(pattern=r"^[\w.-]+/[\w.-]+$")]
+    clone_url: str = ""
+    default_branch: str = ""
+    pushed_at: datetime | None = None
+
+    def is_at(self, location: str) -> bool:
+        return location == self.clone_url or (repository_of(location) or "").lower() == self.full_name.lower()
+
+
+def repository_of(location: str) -> str | None:
+    """The owner and name in a git URL."""
+    found = re.fullmatch(r"(?:[a-z+]+://[^/]*/|[\w.-]+@[\w.-]+:)(?:.*/)?([\w.-]+/[\w.-]+?)(?:\.git)?/?", location)
+    return found[1] if found else None
+
+
+class Branch(Payload):
+    sha: Sha
+    ref: str = ""
+    repo: Repository | None = None  # None once a fork is deleted
+
+
+class PullRequest(Payload):
+    number: int
+    state: str = "open"
+    head: Branch
+    base: Branch
+    updated_at: datetime | None = None
+
+    def is_from_a_fork(self, repository: Repository) -> bool:
+        return self.head.repo is None or self.head.repo.full_name.lower() != repository.full_name.lower()
+
+
+class Event(Payload):
+    repository: Repository
+    action: str = ""
+    sender: User = User(login="")
+
+
+class PushEvent(Event):
+    ref: str
+    after: Sha
+    deleted: bool = False
+
+
+class PullRequestEvent(Event):
+    pull_request: PullRequest
+
+
+class Issue(Payload):
+    number: int
+    pull_request: dict[str, Any] | None = None
+
+
+class Comment(Payload):
+    id: int
+    body: str
+    user: User
+    created_at: datetime
+
+
+class CommentEvent(Event):
+    issue: Issue
+    comment: Comment
+
+
+class Check(Payload):
+    head_sha: Sha
+    external_id: str | None = None
+
+
+class CheckEvent(Event):
+    check_run: Check | None = None
+    check_suite: Check | None = None
+
+
+def parse_event(payload: dict[str, Any]) -> Event | None:
+    """By its shape, since the header that names the event is not signed. None for one that starts nothing."""
+    action = payload.get("action")
+    if "issue" in payload and "comment" in payload:
+        wanted = action == "created" and payload["issue"].get("pull_request") is not None
+        return CommentEvent.model_validate(payload) if wanted else None
+    if "pull_request" in payload:
+        wanted = action in ("opened", "reopened", "synchronize", "ready_for_review", "closed")
+        return PullRequestEvent.model_validate(payload) if wanted else None
+    if "check_run" in payload or "check_suite" in payload:
+        return CheckEvent.model_validate(payload) if action in ("rerequested", "requested_action") else None
+    return PushEvent.model_validate(payload) if "ref" in payload and "after" in payload and not action else None

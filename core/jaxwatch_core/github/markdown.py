@@ -1,0 +1,44 @@
+"""Markdown in which whatever came from a test or a person stays text."""
+
+import re
+from collections.abc import Iterable, Sequence
+
+from jaxwatch_core.wording import plain
+
+# GitHub counts some limits in bytes. This leaves room under all of its 65,535s.
+BODY_BYTES = 60_000
+_CUT = "\n\n*The rest is cut to fit GitHub's limit.*"
+
+
+def one_line(text: str, limit: int) -> str:
+    line = " ".join(plain(text).split())
+    return line if len(line) <= limit else line[: limit - 1] + "…"
+
+
+def code(text: object, limit: int = 300) -> str:
+    """A code span, in which nothing is markup, a link or a mention."""
+    # The zero-width space is for mail clients and bots, which read the source.
+    line = one_line(str(text), limit).replace("@", "@\u200b") or " "
+    fence = "`" * (max(map(len, re.findall(r"`+", line)), default=0) + 1)
+    padding = " " * ("`" in line)
+    return f"{fence}{padding}{line}{padding}{fence}"
+
+
+def link(markdown: str, url: str | None) -> str:
+    return f"[{markdown}](<{url}>)" if url and not re.search(r"[\s<>]", url) else markdown
+
+
+def some(items: Sequence[str], most: int) -> str:
+    return ", ".join(items[:most]) + (f" and {len(items) - most:,} more" if len(items) > most else "")
+
+
+def document(lines: Iterable[str], limit: int = BODY_BYTES) -> str:
+    """Cuts between lines, so that no code span is left open."""
+    kept: list[str] = []
+    size = len(_CUT)
+    for line in lines:
+        size += len(line.encode()) + 1
+        if size > limit:
+            return "\n".join(kept) + _CUT
+        kept.append(line)
+    return "\n".join(kept)

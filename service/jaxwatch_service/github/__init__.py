@@ -1,0 +1,1 @@
+"""GitHub: webhooks in, and checks, comments and issues out."""

@@ -1,0 +1,117 @@
+"""GitHub's REST API, as an App or with a token."""
+
+import time
+from collections.abc import Iterator
+from http import HTTPStatus
+from typing import Any
+
+import httpx
+
+from jaxwatch_core.base import JaxwatchError, UsageError
+from jaxwatch_service.context import GitHubSettings
+
+_TOKEN_SECONDS = 50 * 60  # of an installation token's hour
+_MOST_PAGES = 100
+
+
+class GitHubError(JaxwatchError):
+    def __init__(self, message: str, status: int | None = None, wait: float | None = None) -> None:
+        super().__init__(message)
+        self.status = status
+        self.wait = wait  # set for a rate limit
+
+    @property
+    def is_refusal(self) -> bool:
+        """GitHub understood, did nothing, and would say the same again."""
+        return self.wait is None and self.status is not None and HTTPStatus.UNAUTHORIZED != self.status < 500
+
+
+def _wait_after(response: httpx.Response) -> float | None:
+    headers = response.headers
+    if response.status_code not in (HTTPStatus.FORBIDDEN, HTTPStatus.TOO_MANY_REQUESTS):
+        return None
+    if headers.get("retry-after", "").isdigit():
+        return float(headers["retry-after"])
+    if headers.get("x-ratelimit-remaining") == "0" and headers.get("x-ratelimit-reset", "").isdigit():
+        return max(1, float(headers["x-ratelimit-reset"]) - time.time())
+    is_limit = response.status_code == HTTPStatus.TOO_MANY_REQUESTS or "rate limit" in response.text.lower()
+    return 60 if is_limit else None
+
+
+class GitHub:
+    def __init__(self, settings: GitHubSettings) -> None:
+        self._settings = settings
+        self.is_app = bool(settings.app_id)
+        self._tokens: dict[str, tuple[str, float]] = {}
+        self._quiet_until = 0.0
+        headers = {
+            "Accept": "application/vnd.github+json",
+            "X-GitHub-Api-Version": "2022-11-28",
+            "User-Agent": "jaxwatch",
+        }
+        self._client = httpx.Client(base_url=settings.api_url, headers=headers, timeout=30, follow_redirects=True)
+        if self.is_app:
+            self._app_token()  # a bad key is better refused at start
+
+    def _app_token(self) -> str:
+        import jwt  # slow to import
+
+        now = int(time.time())
+        claims = {"iss": self._settings.app_id, "iat": now - 60, "exp": now + 480}
+        try:
+            return jwt.encode(claims, self._settings.private_key or "", algorithm="RS256")
+        except (jwt.PyJWTError, ValueError, TypeError):
+            raise UsageError(
+                "JAXWATCH_GITHUB_PRIVATE_KEY must hold the App's PEM key, or the path of its file."
+            ) from None
+
+    def _token_for(self, repository: str) -> str:
+        if not self.is_app:
+            return self._settings.token or ""
+        if self._tokens.get(repository, ("", 0))[1] < time.time():
+            installation = self._send("GET", f"/repos/{repository}/installation", self._app_token()).json()["id"]
+            narrowed = {"repositories": [repository.partition("/")[2]]}
+            granted = self._send(
+                "POST", f"/app/installations/{installation}/access_tokens", self._app_token(), narrowed
+            )
+            self._tokens[repository] = (granted.json()["token"], time.time() + _TOKEN_SECONDS)
+        return self._tokens[repository][0]
+
+    def _send(self, method: str, url: str, token: str, body: Any = None) -> httpx.Response:
+        if (wait := self._quiet_until - time.monotonic()) > 0:
+            raise GitHubError("GitHub's rate limit has been reached.", HTTPStatus.TOO_MANY_REQUESTS, wait)
+        try:
+            response = self._client.request(
+                method, url, json=body, headers={"Authorization": f"Bearer {token}"} if token else {}
+            )
+        except httpx.HTTPError as error:
+            raise GitHubError(f"Cannot reach GitHub: {error}") from None
+        if not response.is_success:
+            limit = _wait_after(response)
+            self._quiet_until = time.monotonic() + (limit or 0)
+            said = " ".join(response.text.split())[:300]
+            raise GitHubError(
+                f"{method} {response.url.path}: {response.status_code} {said}", response.status_code, limit
+            )
+        return response
+
+    def _request(self, method: str, repository: str, url: str, body: Any = None) -> httpx.Response:
+        try:
+            return self._send(method, url, self._token_for(repository), body)
+        except GitHubError as error:
+            if error.status != HTTPStatus.UNAUTHORIZED or not self._tokens.pop(repository, None):
+                raise
+            return self._send(method, url, self._token_for(repository), body)
+
+    def call(self, method: str, repository: str, path: str, body: Any = None) -> Any:
+        return self._request(method, repository, f"/repos/{repository}{path}", body).json()
+
+    def each(self, repository: str, path: str, key: str | None = None) -> Iterator[Any]:
+        url = f"/repos/{repository}{path}{'&' if '?' in path else '?'}per_page=100"
+        for _ in range(_MOST_PAGES):
+            response = self._request("GET", repository, url)
+            yield from response.json()[key] if key else response.json()
+            if "next" not in response.links:
+                return
+            # Only its path: the token goes to no other host.
+            url = str(self._client.base_url.copy_with(raw_path=httpx.URL(response.links["next"]["url"]).raw_path))

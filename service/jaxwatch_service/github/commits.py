@@ -1,0 +1,130 @@
+"""The commits that jaxwatch reports on, and the runs that belong to each."""
+
+from collections.abc import Iterable, Sequence
+from contextlib import suppress
+from datetime import datetime
+from typing import Any
+
+from sqlalchemy import select
+from sqlalchemy.orm import Session
+
+from jaxwatch_core.github.events import PullRequest, Repository
+from jaxwatch_core.matrix.config import Config, ProjectConfig
+from jaxwatch_core.matrix.plan import Plan
+from jaxwatch_core.recipe import Cell
+from jaxwatch_core.results import Status
+from jaxwatch_core.views import RunRequest
+from jaxwatch_service import runs
+from jaxwatch_service.context import NoCells, Service
+from jaxwatch_service.store.database import now
+from jaxwatch_service.store.github_tables import CommitRow, CommitRunRow, HeadRow
+from jaxwatch_service.store.tables import CellRow
+
+UNPUBLISHED = ""
+
+
+def projects_in(config: Config, repository: Repository) -> dict[str, ProjectConfig]:
+    def belongs(project: ProjectConfig) -> bool:
+        named = project.options.github.repository
+        return named.lower() == repository.full_name.lower() if named else repository.is_at(project.source.location)
+
+    return {name: project for name, project in config.projects.items() if belongs(project)}
+
+
+def cells_for(service: Service, projects: Iterable[str], **selection: Any) -> list[Cell]:
+    cells: list[Cell] = []
+    for project in projects:
+        with suppress(NoCells):
+            cells += runs.plan_run(service, RunRequest(project=project, **selection), "manual").plan.cells
+    return cells
+
+
+def with_source(cells: Iterable[Cell], **changes: Any) -> list[Cell]:
+    return [cell.but(recipe=cell.recipe.but(source=cell.recipe.source.but(**changes))) for cell in cells]
+
+
+def at_pull(cells: Iterable[Cell], pull: PullRequest, sha: str) -> list[Cell]:
+    return with_source(cells, ref=sha, via=f"refs/pull/{pull.number}/head", base=pull.base.sha)
+
+
+def subject_of(number: int) -> str:
+    return f"pr:{number}"
+
+
+def heads_of(session: Session, repository: str, subject: str) -> Sequence[HeadRow]:
+    return session.scalars(select(HeadRow).filter_by(repository=repository, subject=subject).order_by(HeadRow.id)).all()
+
+
+def record_head(
+    session: Session, repository: str, subject: str, sha: str, at: datetime | None, is_first: bool = False
+) -> bool:
+    """Returns whether it is the newest: GitHub does not deliver in order."""
+    latest = max((head.at or 0 for head in heads_of(session, repository, subject)), default=0)
+    session.add(
+        HeadRow(repository=repository, subject=subject, sha=sha, at=at.timestamp() if at else None, is_first=is_first)
+    )
+    return at is None or at.timestamp() >= latest
+
+
+def commits_of(session: Session, repository: str, subject: str) -> Sequence[CommitRow]:
+    return session.scalars(
+        select(CommitRow).filter_by(repository=repository, subject=subject).order_by(CommitRow.id)
+    ).all()
+
+
+def open_commit(session: Session, repository: str, subject: str, sha: str, **first: Any) -> CommitRow:
+    commit = next((one for one in commits_of(session, repository, subject) if one.sha == sha), None)
+    if commit is None:
+        commit = CommitRow(repository=repository, subject=subject, sha=sha, notes=[], **{"required": [], **first})
+    touch(session, commit)
+    session.add(commit)
+    return commit
+
+
+def touch(session: Session, commit: CommitRow) -> None:
+    commit.shown, commit.touched = UNPUBLISHED, now(session)
+
+
+def start_cells(
+    session: Session,
+    service: Service,
+    commit: CommitRow,
+    cells: Sequence[Cell],
+    role: str,
+    trigger: str,
+    ref: str,
+    **options: Any,
+) -> None:
+    for project in dict.fromkeys(cell.recipe.project for cell in cells):
+        own = [cell for cell in cells if cell.recipe.project == project]
+        # Never the whole matrix as far as regressions go, so that none is retired for want of its cell.
+        request = RunRequest(project=project, trigger=trigger, **options)
+        order = runs.Order(request, trigger, Plan(own), now(session), ref)
+        session.add(CommitRunRow(commit=commit, run=runs.open_run(session, service, order), role=role))
+
+
+def latest_cells(session: Session, commit: CommitRow) -> dict[str, tuple[CommitRunRow, CellRow]]:
+    """For each cell of the commit itself, its latest run."""
+    links = {link.run_id: link for link in commit.links if link.role != "base"}
+    rows = session.scalars(select(CellRow).where(CellRow.run_id.in_(links)).order_by(CellRow.id))
+    return {row.key: (links[row.run_id], row) for row in rows}
+
+
+def run_again(
+    session: Session, service: Service, commit: CommitRow, which: Iterable[tuple[CommitRunRow, CellRow]], bisect: bool
+) -> None:
+    """Only cells that have run at this commit before, and so have been approved."""
+    groups: dict[tuple[str, str], list[Cell]] = {}
+    for link, row in which:
+        groups.setdefault((link.role, link.run.ref), []).append(row.cell)
+    for (role, ref), cells in groups.items():
+        trigger = "comment" if commit.number else "push"
+        start_cells(session, service, commit, cells, role, trigger, ref, fresh=not bisect, bisect=bisect or not ref)
+    touch(session, commit)
+
+
+def cancel_runs(session: Session, commits: Iterable[CommitRow], reason: str) -> int:
+    running = [link.run for commit in commits for link in commit.links if link.run.state == "running"]
+    for run in running:
+        runs.stop_run(session, run, Status.CANCELLED, reason)
+    return len(running)

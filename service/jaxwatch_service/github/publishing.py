@@ -1,0 +1,208 @@
+"""Keeps each commit's checks and comment in step with its runs, and runs the base where history lacks it."""
+
+from collections import Counter
+from collections.abc import Sequence
+
+from sqlalchemy import func, select
+from sqlalchemy.orm import Session
+
+from jaxwatch_core.base import digest
+from jaxwatch_core.github.checks import CheckState, cell_check, overall
+from jaxwatch_core.github.messages import commit_report, downstream_report
+from jaxwatch_core.github.triage import Checked, triage
+from jaxwatch_core.results import Status
+from jaxwatch_core.search.question import Culprit
+from jaxwatch_service.context import Service
+from jaxwatch_service.github import commits, outbox
+from jaxwatch_service.reading import planned
+from jaxwatch_service.regressions import culprits_of, finished
+from jaxwatch_service.store.database import serialize
+from jaxwatch_service.store.github_tables import CommitRow, CommitRunRow
+from jaxwatch_service.store.results import load_lock, load_result
+from jaxwatch_service.store.tables import CellRow, RegressionRow, RunRow, SightingRow
+
+CHECK_NAME = "jaxwatch"
+_HISTORY_READ = 50
+
+
+def publish_commits(service: Service) -> None:
+    with service.database.reading() as session:
+        open_commits = session.scalars(select(CommitRow).where(CommitRow.shown.is_not(None)))
+        changed = [(one.id, one.repository) for one in open_commits.all() if _progress(session, one) != one.shown]
+    for commit_id, repository in changed:
+        with service.logging_failure(f"Reporting on a commit of {repository}"), service.database.writing() as session:
+            serialize(session, f"commits of {repository}")
+            commit = session.get_one(CommitRow, commit_id)
+            if commit.number and not commit.upstream:
+                _start_bases(session, service, commit)
+            # Read first: whatever happens from here on then counts as a change.
+            progress, is_over = _progress(session, commit), all(_is_settled(link) for link in commit.links)
+            _publish(session, service, commit)
+            commit.shown = None if is_over else progress
+        service.jobs_queued.ring()
+
+
+def _is_settled(link: CommitRunRow) -> bool:
+    needs_a_base = link.commit.number and not link.commit.upstream and link.role != "base" and not link.has_base
+    return link.run.state != "running" and not needs_a_base
+
+
+def _progress(session: Session, commit: CommitRow) -> str:
+    runs = select(RunRow.id, RunRow.state).join(CommitRunRow).where(CommitRunRow.commit_id == commit.id)
+    states = sorted(map(tuple, session.execute(runs)))
+    done = select(func.count()).where(CellRow.run_id.in_([run for run, _ in states]), CellRow.result_id.is_not(None))
+    return digest(states, session.scalar(done))
+
+
+def _base_in_history(session: Session, row: CellRow) -> CellRow | None:
+    """The same cell at the merge base, on the same packages."""
+    revision, lock = row.run.revision, load_lock(session, row.result) if row.result else None
+    earlier = select(CellRow).where(CellRow.key == row.key, CellRow.result_id.is_not(None)).order_by(CellRow.id.desc())
+    for other in session.scalars(earlier.limit(_HISTORY_READ)) if revision and revision.base and lock else ():
+        theirs = other.run.revision
+        if (
+            revision
+            and theirs
+            and theirs.commit == revision.base
+            and theirs.trusted
+            and not theirs.dirty
+            and other.result
+        ):
+            status, other_lock = Status(other.result.status), load_lock(session, other.result)
+            same = (
+                lock
+                and other_lock
+                and other_lock.identity == lock.identity
+                and other.cell.recipe.context == row.cell.recipe.context
+            )
+            if same and (status.is_green or status.is_red):
+                return other
+    return None
+
+
+def _start_bases(session: Session, service: Service, commit: CommitRow) -> None:
+    """For the cells that fail, and those that the pull request may have fixed."""
+    for link in list(commit.links):
+        run = link.run
+        if link.role == "base" or link.has_base or run.state == "running":
+            continue
+        link.has_base = True
+        if run.state == "cancelled" or not (run.revision and run.revision.base):
+            continue
+        standing = select(CellRow.key).join(RegressionRow).filter_by(project=run.project, state="open", ref="")
+        broken, known = set(session.scalars(standing)), _base_runs(session, commit)
+        lacking = [
+            row.cell
+            for row in session.scalars(select(CellRow).where(CellRow.run_id == run.id)).all()
+            if (finished(session, row).result.failing or row.key in broken)
+            and not _base_in_history(session, row)
+            and not (row.key in known and known[row.key].result_id is None)
+        ]
+        cells = commits.with_source(lacking, ref=run.revision.base, via=None, base=None)
+        commits.start_cells(session, service, commit, cells, "base", "pull_request", f"base:{commit.number}")
+    session.flush()
+
+
+def _match(commit: CommitRow, row: CellRow) -> str:
+    """For an upstream, the head's cell and the base's differ in that package's choice."""
+    cell = row.cell
+    return cell.but(choices=cell.choices | {commit.upstream: ""}).key if commit.upstream else row.key
+
+
+def _base_runs(session: Session, commit: CommitRow) -> dict[str, CellRow]:
+    runs = [link.run_id for link in commit.links if link.role == "base"]
+    return {
+        _match(commit, row): row
+        for row in session.scalars(select(CellRow).where(CellRow.run_id.in_(runs)).order_by(CellRow.id))
+    }
+
+
+def _culprits(session: Session, rows: Sequence[CellRow | None]) -> list[Culprit]:
+    return [
+        culprit
+        for row in filter(None, rows)
+        for sighting in session.scalars(select(SightingRow).where(SightingRow.run_id == row.run_id))
+        if sighting.regression.cell.key == row.key
+        for culprit in culprits_of(sighting.regression, sighting.search)
+    ]
+
+
+def _checked(session: Session, commit: CommitRow) -> list[Checked]:
+    bases = _base_runs(session, commit)
+    own_runs = [link.run_id for link in commit.links if link.role != "base"]
+    times_run = Counter(session.scalars(select(CellRow.key).where(CellRow.run_id.in_(own_runs))))
+    cells = []
+    for key, (link, row) in commits.latest_cells(session, commit).items():
+        base = _base_in_history(session, row) or bases.get(_match(commit, row))
+        base_is_due = base is None and bool(commit.number) and not _is_settled(link)
+        checked = Checked(
+            key=key,
+            id=row.id,
+            run=row.run_id,
+            cell=planned(session, row),
+            result=load_result(session, row.result) if row.result else None,
+            counts_for_the_check=link.role == "head",
+            base=load_result(session, base.result) if base and base.result else None,
+            base_is_running=base_is_due or (base is not None and base.result is None),
+            culprits=_culprits(session, [row, base]),
+            was_run_before=times_run[key] > 1,
+        )
+        cells.append(checked)
+    return cells
+
+
+def _publish(session: Session, service: Service, commit: CommitRow) -> None:
+    cells, repository, run_url = _checked(session, commit), commit.repository, service.policy.run_url
+    if commit.upstream:
+        _comment(session, commit, downstream_report(cells, commit.sha, commit.notes, run_url))
+        return
+    word = service.config.command.word if service.config else ""
+    conclusion, title = overall(cells, commit.required, word)
+    body = commit_report(
+        cells, commit.sha, title.replace(word, f"`{word}`"), commit.notes, run_url, is_pull=bool(commit.number)
+    )
+    # A push may run fewer suites than a pull request at the same commit, so it must not answer for one.
+    name = CHECK_NAME if commit.number else f"{CHECK_NAME} (push)"
+    newest = max((one.run for one in cells if one.counts_for_the_check), default=0)
+    state = CheckState(
+        sha=commit.sha,
+        name=name,
+        conclusion=conclusion,
+        title=title,
+        summary=body,
+        external_id=f"{commit.id}:",
+        generation=newest,
+        url=run_url(newest) if newest else None,
+    )
+    outbox.want(session, f"check {commit.id}", "check", repository, state.model_dump(mode="json"))
+    for one in cells:
+        if one.result or one.was_run_before:  # GitHub's limits leave no room to announce each cell
+            check = cell_check(one, commit.sha, name, f"{commit.id}:{one.key}", run_url(one.run))
+            outbox.want(
+                session,
+                f"check {commit.id} {one.key}",
+                "check",
+                repository,
+                check.model_dump(mode="json"),
+                outbox.LATER,
+            )
+    found = triage(cells)
+    if commit.number and (
+        commit.commanded or found.failures or found.fixes or outbox.is_wanted(session, _comment_key(commit))
+    ):
+        _comment(session, commit, body)
+
+
+def _comment_key(commit: CommitRow) -> str:
+    return f"comment {commit.repository} {commit.number}"
+
+
+def _comment(session: Session, commit: CommitRow, body: str) -> None:
+    """One comment on a pull request, about the commit that was last pushed or commanded."""
+    if (
+        max(commits.commits_of(session, commit.repository, commit.subject), key=lambda one: (one.touched, one.id))
+        is commit
+    ):
+        outbox.want(
+            session, _comment_key(commit), "comment", commit.repository, {"number": commit.number, "body": body}
+        )
