@@ -1,5 +1,6 @@
 """Opens and closes regressions when a run's cells are in, and starts their searches."""
 
+import re
 from collections.abc import Callable, Sequence
 
 from sqlalchemy import select
@@ -35,11 +36,12 @@ def past_of(
     session: Session, run: RunRow, cell: Cell, load: Callable[[Session, CellRow], Finished] = finished
 ) -> list[Finished]:
     """Recent results of the cell and of its row, and its last green one however old. Newest first."""
+    refs = {run.ref, re.sub("^pr:", "base:", run.ref), ""}  # a pull request's past includes its merge base
     earlier = (
         select(CellRow)
         .join(RunRow)
         .join(ResultRow)
-        .where(CellRow.run_id < run.id, RunRow.ref.in_({run.ref, ""}), ResultRow.lock_id.is_not(None))
+        .where(CellRow.run_id < run.id, RunRow.ref.in_(refs), ResultRow.lock_id.is_not(None))
         .order_by(CellRow.id.desc())
     )
     own = earlier.where(CellRow.key == cell.key)
