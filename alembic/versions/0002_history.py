@@ -10,8 +10,11 @@ ID = sa.BigInteger().with_variant(sa.Integer(), "sqlite")
 INDEXES = (
     ("runs", "project", "ref", "id"),
     ("runs", "project", "ref", "trigger", "id"),
+    ("runs", "project", "state", "id"),
     ("runs", "state", "id"),
+    ("runs", "trigger", "id"),
     ("jobs", "state", "id"),
+    ("regressions", "project", "id"),
     ("regressions", "state", "id"),
     ("regressions", "search_id"),
     ("sightings", "regression_id", "run_id"),

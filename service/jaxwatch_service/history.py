@@ -23,8 +23,7 @@ from jaxwatch_service.store.results import known_test_ids, load_lock
 from jaxwatch_service.store.tables import CellRow, RunRow, TestRow
 
 _MOST_TESTS = 50
-_MOST_RUNS_READ = 1000
-_RUNS_AT_A_TIME = 10
+_RUNS_AT_A_TIME = (6, 6, 12, 25, 50, *[100] * 9)  # and no further, for a test that has not run in so long
 _MOST_EXPLAINED = 6
 
 
@@ -113,9 +112,9 @@ class _Reader:
 def test_history(session: Session, project: str | None, text: str, before: int | None = None) -> Iterator[HistoryEntry]:
     """Newest first, from the runs before this one."""
     readers = {name: _Reader(session, name, tests) for name, tests in matching_tests(session, project, text).items()}
-    for _ in range(_MOST_RUNS_READ // _RUNS_AT_A_TIME):
-        batches = (session.scalars(reading.matrix_runs(name, None, before).limit(_RUNS_AT_A_TIME)) for name in readers)
-        runs = sorted((run for batch in batches for run in batch), key=lambda run: -run.id)[:_RUNS_AT_A_TIME]
+    for size in _RUNS_AT_A_TIME:
+        batches = (session.scalars(reading.matrix_runs(name, None, before).limit(size)) for name in readers)
+        runs = sorted((run for batch in batches for run in batch), key=lambda run: -run.id)[:size]
         if not runs:
             return
         cells, before = reading.cells_of(session, runs), runs[-1].id

@@ -2,6 +2,8 @@
 
 from contextlib import contextmanager
 from datetime import UTC, datetime
+from functools import cache
+from html.parser import HTMLParser
 from pathlib import PurePath
 
 from fastapi.testclient import TestClient
@@ -45,6 +47,9 @@ GONE = Failure(
     frames=(Frame(path="model.py", line=7, function="apply"),),
     detail="E   AttributeError: module 'jax' has no attribute 'tree_map'",
 )
+SHOWN = """</pre>"'><marquee onclick=alert(1)><img src=x onerror=alert(1)>&amp;{{7*7}}red"""
+HOSTILE = SHOWN.replace("red", "\x1b[31mred\x1b[0m\x1b]0;title\x07\u202e")
+HOSTILE_TEST = f"tests/test_b.py::test[{HOSTILE}]"
 LOOPBACK = Access(on_loopback=True)
 
 
@@ -69,6 +74,29 @@ def broken_by_jax(task, lock):
     return report([STEADY], [GONE]) if has_the_change(lock) else report([STEADY, FRAGILE])
 
 
+@cache
+def _shared_client():
+    """Building an application takes longer than most tests."""
+    return TestClient(create_app(None, LOOPBACK), base_url="http://localhost")
+
+
+class _Text(HTMLParser):
+    def __init__(self, html):
+        super().__init__()
+        self.words, self.tags, self.links = [], set(), set()
+        self.feed(html)
+
+    def handle_starttag(self, tag, attributes):
+        self.tags |= {tag, *(f"@{name}" for name, _ in attributes)}
+        self.links |= {value for name, value in attributes if name in ("href", "src")}
+
+    def handle_data(self, data):
+        self.words.append(data)
+
+    def __contains__(self, text):
+        return text in " ".join("".join(self.words).split())
+
+
 class Stage:
     def __init__(self, database_url, matrix, depth="release"):
         self.database = Database(database_url)
@@ -80,13 +108,13 @@ class Stage:
         self.suite = broken_by_jax
         self.latest = {"jax": "0.5.3", "flax": "0.9.0"}
         self.revision = Revision(content="a" * 32, commit="a" * 40)
+        self.companions = ()
         self.subject = "Remove tree_map"
         self.log = "collected 2 items\n"
         self.token = self.new_token()
-        self._clients = {}
 
-    def configure(self, matrix):
-        surroundings = Surroundings(PurePath("/projects"), PurePath("/home"), "http://127.0.0.1:9/simple")
+    def configure(self, matrix, index="file:///no-index"):
+        surroundings = Surroundings(PurePath("/projects"), PurePath("/home"), index)
         self.service.config = parse_config("matrix.yaml", matrix.encode(), surroundings)
 
     def new_token(self, name="maintainer", scope="user"):
@@ -96,20 +124,25 @@ class Stage:
     def client(self, access=LOOPBACK, host="localhost"):
         return TestClient(create_app(self.service, access), base_url=f"http://{host}")
 
+    @property
+    def local(self):
+        _shared_client().app.state.service = self.service
+        return _shared_client()
+
     def get(self, path, status=200, **query):
-        if "reader" not in self._clients:
-            self._clients["reader"] = self.client()
-        response = self._clients["reader"].get(path, params=query or None, headers={"Accept": "text/html"})
+        response = self.local.get(path, params=query or None, headers={"Accept": "text/html"})
         assert response.status_code == status, response.text
         return response
+
+    def page(self, path, status=200, **query):
+        return _Text(self.get(path, status, **query).text)
 
     def api(self, path, status=200, **query):
         return self.get(f"/api/v1{path}", status, **query).json()
 
     def post(self, path, status=201, **body):
-        self.get("/healthz")
         headers = {"Authorization": f"Bearer {self.token}"}
-        response = self._clients["reader"].post(f"/api/v1{path}", json=body or None, headers=headers)
+        response = self.local.post(f"/api/v1{path}", json=body or None, headers=headers)
         assert response.status_code == status, response.text
         return response.json()
 
@@ -126,6 +159,13 @@ class Stage:
         id = self.start(project, **request)
         self.work()
         return id
+
+    def break_it(self, project="app"):
+        """A passing run, and then one that a release of jax breaks."""
+        self.latest["jax"] = "0.5.0"
+        self.run(project)
+        self.latest["jax"] = "0.6.2"
+        return self.run(project)
 
     def age(self, days):
         with self.database.writing() as session:
@@ -158,6 +198,7 @@ class Stage:
         chosen = {name: choice for name, choice in wanted.choices.items() if choice[0].isdigit()}
         versions = {"numpy": "2.0.0"} | self.latest | wanted.prefer | wanted.hold | chosen
         packages = tuple(Locked(name=name, version=version) for name, version in sorted(versions.items()))
+        packages += tuple(one for one in self.companions if one.name not in versions)
         return Lock(packages=packages, date=DAY, pinned=tuple(wanted.choices))
 
     def _perform(self, task):
@@ -182,3 +223,13 @@ class Stage:
                 is_installed = result.status.is_green or result.status.is_red
                 return result.but(lock=lock, installed=lock.labels) if is_installed else result
         return done
+
+
+def play_hostile(stage):
+    """A breakage whose test name, message, log, commit subject and worker are all markup and escape codes."""
+    failure = Failure(test=HOSTILE_TEST, kind="ValueError", message=HOSTILE, detail=HOSTILE)
+    stage.suite = lambda task, lock: report([STEADY], [failure]) if has_the_change(lock) else report([failure.test])
+    stage.subject = stage.log = HOSTILE
+    stage.offer = stage.offer.but(name=HOSTILE)
+    stage.service.policy = Policy(depth="commit")
+    stage.break_it()

@@ -11,7 +11,6 @@ from jaxwatch_service.context import NotFound
 from jaxwatch_service.store.tables import RunRow
 
 router = APIRouter(tags=["dashboard"], dependencies=READS)
-TEST_RUNS = 20
 
 
 @router.get("/overview")
@@ -68,7 +67,7 @@ def get_a_timeline(
 
 @router.get("/projects/{name}/test")
 def get_a_test(
-    name: Name, id: TestId, session: Reading, ref: Ref = "", before: OptionalId = None, runs: RunCount = TEST_RUNS
+    name: Name, id: TestId, session: Reading, ref: Ref = "", before: OptionalId = None, runs: RunCount = timelines.RUNS
 ) -> TestView:
     """One test's results, flake rate and duration."""
     return history.test_view(session, name, id, ref=ref, before=before, runs=runs)

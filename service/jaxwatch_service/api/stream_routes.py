@@ -36,6 +36,22 @@ class XmlStream(StreamingResponse):
     media_type = "application/xml"
 
 
+def _documented(**events: str | None) -> dict[int | str, dict[str, Any]]:
+    """For each event, the name of its data's schema, or None for a string."""
+
+    def event(name: str, data: dict[str, str]) -> dict[str, Any]:
+        text = {"type": "string", "contentMediaType": "application/json", "contentSchema": data}
+        return {"type": "object", "required": ["event", "data"], "properties": {"event": {"const": name}, "data": text}}
+
+    shapes = {
+        name: {"$ref": f"#/components/schemas/{one}"} if one else {"type": "string"} for name, one in events.items()
+    }
+    kinds = [event(name, shape) for name, shape in (shapes | {"end": {"type": "null"}}).items()]
+    return {
+        200: {"description": "Server-sent events.", "content": {EventStream.media_type: {"schema": {"oneOf": kinds}}}}
+    }
+
+
 async def _follow(service: Service, news: Callable[[], Events], seconds: float) -> EventStream:
     deadline = time.monotonic() + seconds
 
@@ -56,9 +72,13 @@ async def _follow(service: Service, news: Callable[[], Events], seconds: float) 
     return EventStream(lines(await run_in_threadpool(news)), headers={"X-Accel-Buffering": "no"})
 
 
-@router.get("/runs/{id}/events", response_class=EventStream)
+@router.get(
+    "/runs/{id}/events",
+    response_class=StreamingResponse,
+    responses=_documented(cell="CellView", search="SearchView", run="RunSummary"),
+)
 async def follow_a_run(id: Id, service: TheService, seconds: Seconds = 600) -> EventStream:
-    """Server-sent events: `cell` (a CellView), `search` (a SearchView) and `run` (a RunSummary), then `end`.
+    """The events `cell`, `search` and `run`, then `end`.
 
     Each is sent on connecting and whenever it changes, so a client that reconnects misses nothing.
     """
@@ -79,9 +99,9 @@ async def follow_a_run(id: Id, service: TheService, seconds: Seconds = 600) -> E
     return await _follow(service, news, seconds)
 
 
-@router.get("/jobs/{id}/log/events", response_class=EventStream)
+@router.get("/jobs/{id}/log/events", response_class=StreamingResponse, responses=_documented(replace=None, append=None))
 async def follow_a_log(id: Id, service: TheService, seconds: Seconds = 600) -> EventStream:
-    """Server-sent events, each with a JSON string: `replace` (the whole log) and `append`, then `end`.
+    """The events `replace` (the whole log) and `append`, then `end`.
 
     A log is replaced on connecting, at a retry, and once it is so long that its middle is left out.
     """

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Iterable, Sequence
+from itertools import compress, count, islice
 
 from sqlalchemy import select
 from sqlalchemy.orm import Session
@@ -14,7 +15,6 @@ from jaxwatch_service.store.tables import ResultRow, RosterRow, TestRow
 
 _MOST_FAILURES_READ = 500
 _MOST_TESTS_INSIDE = 500
-_FASTER_BY_SCANNING = 4
 
 
 def roster_ids(session: Session, roster_id: int) -> list[int]:
@@ -68,11 +68,8 @@ class Excerpts:
             return {}
         if roster_id not in self._positions:
             roster, names = roster_ids(self._session, roster_id), {id: name for name, id in self._ids.items()}
-            self._positions[roster_id] = (
-                {name: roster.index(id) for id, name in names.items() if id in roster}
-                if len(names) <= _FASTER_BY_SCANNING
-                else {names[id]: at for at, id in enumerate(roster) if id in names}
-            )
+            positions = compress(count(), map(names.__contains__, roster))  # a loop over 50,000 ids that stays in C
+            self._positions[roster_id] = {names[roster[at]]: at for at in islice(positions, len(names))}
         return self._positions[roster_id]
 
     def result(self, row: ResultRow, with_errors: bool = False) -> Result:

@@ -15,8 +15,11 @@ class DurationsRow(Table):
 
 Index(None, RunRow.project, RunRow.ref, RunRow.id)
 Index(None, RunRow.project, RunRow.ref, RunRow.trigger, RunRow.id)
+Index(None, RunRow.project, RunRow.state, RunRow.id)
 Index(None, RunRow.state, RunRow.id)
+Index(None, RunRow.trigger, RunRow.id)
 Index(None, JobRow.state, JobRow.id)
+Index(None, RegressionRow.project, RegressionRow.id)
 Index(None, RegressionRow.state, RegressionRow.id)
 Index(None, RegressionRow.search_id)
 Index(None, SightingRow.regression_id, SightingRow.run_id)

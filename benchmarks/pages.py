@@ -1,0 +1,99 @@
+"""Times every page and list call with 1 million stored results and with 10 million, and weighs a stored pass.
+
+    python benchmarks/pages.py [--postgres URL]
+    rigs/postgres python benchmarks/pages.py --postgres
+
+Four fifths of the results belong to a suite of 50,000 tests in 2 cells, and the rest to one of 100 tests in 4 cells.
+Each project's last two runs go through the real queue, break, and are searched. Exits 1 if a call takes more than twice
+as long with ten times the results, or a result of the large suite costs more than 20 bytes.
+"""
+
+import argparse
+import os
+import sys
+import tempfile
+import time
+from contextlib import ExitStack, closing
+from pathlib import Path
+
+sys.path.insert(0, str(Path(__file__).parents[1] / "tests"))
+
+from sqlalchemy import text
+
+from support.databases import empty_database
+from web.bulk import MATRIX, Project, calls, fill, repeat_regressions
+from web.stage import Stage
+
+MOST_GROWTH, MOST_BYTES = 2, 20
+SIZES = (1_000_000, 10_000_000)
+LARGE, SMALL = Project("large", tests=50_000, cells=2), Project("small", tests=100, cells=4)
+
+
+def weigh(stage):
+    with stage.database.engine.connect() as connection:
+        if stage.database.is_sqlite:
+            return connection.scalar(text("SELECT page_count * page_size FROM pragma_page_count, pragma_page_size"))
+        return connection.scalar(text("SELECT pg_database_size(current_database())"))
+
+
+def build(url, results):
+    """The stage, and the bytes for each result: of the large suite, and of the whole database."""
+    stage = Stage(url, MATRIX)
+    empty = weigh(stage)
+    fill(stage, LARGE, results * 4 // 5)
+    large = (weigh(stage) - empty) / (results * 4 // 5)
+    fill(stage, SMALL, results // 5)
+    repeat_regressions(stage)
+    if not stage.database.is_sqlite:
+        with stage.database.engine.begin() as connection:
+            connection.execute(text("ANALYZE"))  # as autovacuum would have by now
+    stage.start("small")  # so that the queue is not empty
+    return stage, large, (weigh(stage) - empty) / results
+
+
+def milliseconds(client, path):
+    began = time.perf_counter()
+    client.get(path).raise_for_status()
+    return 1000 * (time.perf_counter() - began)
+
+
+def measure(stages, repeats):
+    """The fastest of several calls, taken in turns, so that other work on the machine falls on both alike."""
+    with ExitStack() as stack:
+        clients = [stack.enter_context(stage.client()) for stage in stages]
+        paths = [calls(stage, (LARGE, SMALL)) for stage in stages]
+        for name in paths[0]:
+            rounds = [
+                [milliseconds(client, own[name]) for client, own in zip(clients, paths, strict=True)]
+                for _ in range(repeats)
+            ]
+            yield name, *map(min, zip(*rounds, strict=True))
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+    parser.add_argument("--postgres", nargs="?", const=os.environ.get("JAXWATCH_TEST_POSTGRES", ""), metavar="URL")
+    parser.add_argument("--repeats", type=int, default=15)
+    options = parser.parse_args()
+    if options.postgres == "":
+        parser.error("give --postgres a URL, or run this under rigs/postgres")
+    os.environ["JAXWATCH_TEST_POSTGRES"] = options.postgres or ""
+    with ExitStack() as stack:
+        stages, holds = [], True
+        for size in SIZES:
+            folder = Path(stack.enter_context(tempfile.TemporaryDirectory()))
+            url = stack.enter_context(empty_database("postgres" if options.postgres else "sqlite", folder))
+            stage, large, whole = build(url, size)
+            stack.enter_context(closing(stage.database))
+            print(f"{size:,} results: {large:.1f} bytes each in the large suite, {whole:.1f} overall", flush=True)
+            stages.append(stage)
+            holds &= large <= MOST_BYTES
+        print("\n| Call | 1 million, ms | 10 million, ms | Ratio |\n|---|---|---|---|")
+        for name, fewer, more in measure(stages, options.repeats):
+            print(f"| `{name}` | {fewer:.1f} | {more:.1f} | {more / fewer:.2f} |", flush=True)
+            holds &= more <= MOST_GROWTH * fewer
+    return 0 if holds else 1
+
+
+if __name__ == "__main__":
+    sys.exit(main())
