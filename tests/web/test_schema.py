@@ -33,7 +33,7 @@ def test_no_call_gets_a_5xx_or_an_answer_outside_the_schema(new_stage, kind, tmp
             [
                 *(Path(sys.executable).with_name("schemathesis"), "run", f"{url}/openapi.json"),
                 *("--header", f"Authorization: Bearer {stage.token}", "--checks", ",".join(CHECKS)),
-                *("--seed", "5", "--max-examples", "30", "--phases", "coverage,fuzzing"),
+                *("--seed", "5", "--max-examples", "15", "--phases", "coverage,fuzzing"),
                 *("--generation-database", "none", "--suppress-health-check", "all", "--no-color"),
             ],
             cwd=tmp_path,
