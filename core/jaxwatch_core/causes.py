@@ -78,7 +78,7 @@ def _in_one_project(project: str, shares: Sequence[_Share]) -> Affected:
 
 
 def group_by_cause(regressions: Sequence[RegressionView], searches: Mapping[int, SearchView]) -> tuple[Cause, ...]:
-    """Those that reach most projects come first, then the newest."""
+    """Those that reach most projects come first, then those with a culprit to act on, then the newest."""
     blamed: dict[object, list[_Share]] = {}
     unknown: dict[str, list[_Share]] = {}
     for regression in sorted(regressions, key=lambda one: one.id):
@@ -95,5 +95,6 @@ def group_by_cause(regressions: Sequence[RegressionView], searches: Mapping[int,
     return tuple(sorted(causes, key=_urgency))
 
 
-def _urgency(cause: Cause) -> tuple[int, float]:
-    return -sum(not one.allowed for one in cause.affected), -min(one.since for one in cause.affected).timestamp()
+def _urgency(cause: Cause) -> tuple[int, bool, float]:
+    projects = sum(not one.allowed for one in cause.affected)
+    return -projects, cause.change is None, -min(one.since for one in cause.affected).timestamp()

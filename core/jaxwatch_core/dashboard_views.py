@@ -69,6 +69,7 @@ class Overview(Model):
     causes: tuple[Cause, ...]
     left_out: int  # open regressions beyond those that `causes` covers
     projects: tuple[ProjectHealth, ...]
+    searches: tuple[RunSummary, ...] = ()  # the latest that someone started, for the overview of all projects
 
 
 class CellFilter(Model):

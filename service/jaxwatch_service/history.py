@@ -30,7 +30,7 @@ _MOST_EXPLAINED = 6
 def matching_tests(session: Session, project: str | None, text: str) -> dict[str, list[str]]:
     """By project: the tests with this id or beneath it, or else those whose id holds the text."""
     if text in (SUITE, INSTALL):
-        projects = [project] if project else session.scalars(select(RunRow.project).distinct())
+        projects = [project] if project else reading.distinct(session, RunRow.project)
         return {name: [text] for name in projects}
     literal = max(re.split(r"[*?]", text), key=len)
     query = select(TestRow.project, TestRow.name).where(TestRow.name.contains(literal, autoescape=True))
@@ -91,22 +91,27 @@ class _Reader:
             )
         return self._finished[row.id]
 
-    def since_last_pass(self, row: CellRow, cells: Sequence[CellRow], entry: HistoryEntry) -> HistoryEntry:
-        """`cells` holds the others of its run."""
+    def _last_pass(self, row: CellRow, cells: Sequence[CellRow], test: str) -> Finished | None:
         session = self._session
-        cell = self._load(session, row)
+        # It is usually among the runs already read, which saves loading the cell's whole recent past.
+        at_hand = (one for one in cells if one.key == row.key and one.run_id < row.run_id and not one.run.ref)
+        for one in () if row.run.ref else at_hand:
+            if one.result and one.result.lock_id and (earlier := self._load(session, one)).clears(test):
+                return earlier
         if row.id not in self._pasts:
-            beside = [
-                self._load(session, one)
-                for one in cells
-                if one.result and (one.run_id, one.row) == (row.run_id, row.row)
-            ]
-            self._pasts[row.id] = Surroundings(cell, beside, past_of(session, row.run, row.cell, self._load))
-        surroundings = self._pasts[row.id]
-        if (good := surroundings.last_pass(entry.test) or surroundings.later_pass(entry.test)) is None:
+            same_row = (one for one in cells if one.result and (one.run_id, one.row) == (row.run_id, row.row))
+            beside = [self._load(session, one) for one in same_row]
+            past = past_of(session, row.run, row.cell, self._load)
+            self._pasts[row.id] = Surroundings(self._load(session, row), beside, past)
+        return self._pasts[row.id].last_pass(test) or self._pasts[row.id].later_pass(test)
+
+    def since_last_pass(self, row: CellRow, cells: Sequence[CellRow], entry: HistoryEntry) -> HistoryEntry:
+        """`cells` holds those of its run and of the runs just before it, newest first."""
+        if (good := self._last_pass(row, cells, entry.test)) is None:
             return entry
-        job = reading.telling_job(session.get_one(CellRow, good.id))
-        return entry.but(last_pass=job, last_pass_revision=good.revision, changes=difference(good.labels, cell.labels))
+        changes = difference(good.labels, self._load(self._session, row).labels)
+        job = reading.telling_job(self._session.get_one(CellRow, good.id))
+        return entry.but(last_pass=job, last_pass_revision=good.revision, changes=changes)
 
 
 def test_history(session: Session, project: str | None, text: str, before: int | None = None) -> Iterator[HistoryEntry]:

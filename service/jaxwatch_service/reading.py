@@ -1,10 +1,10 @@
 """What all reports read from the store: rows by id, runs, cells and failures."""
 
-from collections.abc import Sequence
-from typing import TypeVar
+from collections.abc import Iterator, Sequence
+from typing import Any, TypeVar
 
 from sqlalchemy import Select, func, select
-from sqlalchemy.orm import Session, joinedload, selectinload
+from sqlalchemy.orm import InstrumentedAttribute, Session, joinedload, selectinload
 
 from jaxwatch_core.results import Outcome, Status
 from jaxwatch_core.upstreams import commit_url
@@ -40,6 +40,13 @@ def newest_first(table: type[Row], before: int | None, **equal: object) -> Selec
     """A value of None takes all."""
     query = select(table).filter_by(**{name: value for name, value in equal.items() if value is not None})
     return (query.where(table.id < before) if before else query).order_by(table.id.desc())
+
+
+def distinct(session: Session, column: InstrumentedAttribute[str], *where: Any) -> Iterator[str]:
+    """One step along an index for each value, where DISTINCT would read every row."""
+    value = ""
+    while value := session.scalar(select(column).where(column > value, *where).order_by(column).limit(1)) or "":
+        yield value
 
 
 def matrix_runs(project: str, ref: str | None, before: int | None = None) -> Select[RunRow]:

@@ -3,10 +3,10 @@
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from functools import partial
-from typing import Any, get_args
+from typing import get_args
 
 from sqlalchemy import func, select
-from sqlalchemy.orm import InstrumentedAttribute, Session
+from sqlalchemy.orm import Session
 
 from jaxwatch_core.causes import group_by_cause
 from jaxwatch_core.dashboard_views import Cause, Health, Overview, ProjectHealth
@@ -22,20 +22,16 @@ from jaxwatch_service.store.tables import RegressionRow, RunRow
 
 _RUNS_CONSULTED = 30
 _RUNS_SHOWN = 10
+_SEARCHES_SHOWN = 5
 _MOST_REGRESSIONS = 1000
-
-
-def _distinct(session: Session, column: InstrumentedAttribute[str], *where: Any) -> Iterator[str]:
-    """One step along an index for each value, where DISTINCT would read every row."""
-    value = ""
-    while value := session.scalar(select(column).where(column > value, *where).order_by(column).limit(1)) or "":
-        yield value
 
 
 def project_names(session: Session, service: Service) -> list[str]:
     """Those in matrix.yaml, and those that only have stored runs."""
     return list(
-        dict.fromkeys([*(service.config.projects if service.config else ()), *_distinct(session, RunRow.project)])
+        dict.fromkeys(
+            [*(service.config.projects if service.config else ()), *reading.distinct(session, RunRow.project)]
+        )
     )
 
 
@@ -60,7 +56,7 @@ def _standing(session: Session, recent: Sequence[RunRow]) -> list[Standing]:
             # However many pushes have come since, last night's cells still count.
             last = recent[-1]
             older = reading.matrix_runs(last.project, last.ref, before=last.id)
-            triggers = _distinct(session, RunRow.trigger, RunRow.project == last.project, RunRow.ref == last.ref)
+            triggers = reading.distinct(session, RunRow.trigger, RunRow.project == last.project, RunRow.ref == last.ref)
             newest = (
                 session.scalar(older.where(RunRow.trigger == one, RunRow.state != "cancelled").limit(1))
                 for one in triggers
@@ -124,4 +120,6 @@ def overview(session: Session, service: Service, project: str | None = None, ref
     ]
     shown = (one for one in projects if project or one.source or one.runs)
     worst_first = sorted(shown, key=lambda one: (get_args(Health).index(one.health), one.name))
-    return Overview(causes=causes, left_out=left_out, projects=tuple(worst_first))
+    by_hand = reading.newest_first(RunRow, None, trigger=reading.SEARCH_TRIGGER).limit(_SEARCHES_SHOWN)
+    searches = [] if project else reading.run_summaries(session, session.scalars(by_hand).all())
+    return Overview(causes=causes, left_out=left_out, projects=tuple(worst_first), searches=tuple(searches))

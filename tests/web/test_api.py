@@ -90,6 +90,7 @@ def test_a_search_can_be_started_and_repeated(stage):
     assert [stage.api(f"/runs/{one}")["culprits"][0]["first_bad"] for one in (run, again)] == ["0.6.0", "0.6.0"]
     assert "first bad" in stage.page(f"/runs/{run}")
     assert stage.api("/projects/app")["projects"][0]["health"] == "never_run"
+    assert f"/runs/{run}" in stage.page("/").links
 
 
 def test_a_run_and_a_log_can_be_followed_to_their_end(new_stage, monkeypatch):

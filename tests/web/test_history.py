@@ -140,3 +140,15 @@ def test_failures_are_grouped_by_signature_with_flaky_and_known_ones_apart(stage
     groups = [(one["outcome"], one["test_count"]) for one in stage.api(f"/runs/{run}/failures")]
     assert groups == [("failed", 250), ("failed", 1), ("flaky", 1), ("known", 1)]
     assert "and 200 more" in stage.page(f"/runs/{run}")
+
+
+def test_a_failure_is_set_against_its_last_pass_however_far_back(new_stage):
+    stage = new_stage()
+    stage.run()
+    stage.latest["flax"] = "0.10.0"
+    passing_job = stage.api(f"/runs/{stage.run()}")["cells"][0]["job"]
+    stage.latest["jax"] = "0.6.2"
+    stage.run(bisect=False)
+    for runs in (1, 3):
+        newest = stage.api("/projects/app/test", id=FRAGILE, runs=runs)["results"][0]
+        assert (newest["last_pass"], [one["package"] for one in newest["changes"]]) == (passing_job, ["jax"])
