@@ -147,6 +147,7 @@ def test_flags_are_words_added_to_the_users_own_and_never_empty():
         ("matrix:\n  include:\n    - {pyton: 3.12}", 6, "Did you mean 'python'?"),
         ("ref: a\nref: b", 5, "already set on line 4"),
         ("matrix:\n\tpython: 3.11", 5, "tabs"),
+        ("matrix:\xa0{python: 3.11}", 4, "no-break space"),
         ("timeout: soon", 4, "90s, 10m or 2h"),
         ("schedule: daily", 4, "cron"),
         ("workdir: ../up", 4, "outside the project"),

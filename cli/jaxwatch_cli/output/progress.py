@@ -71,7 +71,8 @@ class _Board:
             return "", verdict(cell), styled(cell.title)
         if cell.phase == "waiting":
             return "", styled("  waiting", "dim"), styled(cell.title, "dim")
-        seconds = time.monotonic() - self._since.setdefault(cell.id, time.monotonic())
+        since = self._since.setdefault(cell.id, time.monotonic())
+        seconds = time.monotonic() - since
         return self._spinner, styled(f"  {cell.phase} {seconds:.0f}s", "cyan"), styled(cell.title)
 
     def render(self, runs: Sequence[RunView]) -> RenderableType:

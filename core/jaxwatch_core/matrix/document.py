@@ -77,8 +77,12 @@ def _entries(mapping: Node, seen: dict[int, _Entries]) -> _Entries:
     return merged
 
 
-def _hint(error: MarkedYAMLError) -> str:
+def _hint(error: MarkedYAMLError, content: bytes) -> str:
     problem = f"{error.context or ''} {error.problem}"
+    if "\xa0".encode() in content:
+        return "The file holds a no-break space, as pasted text often does. Replace it with a plain one."
+    if "'`'" in problem and b"```" in content:
+        return "Remove the ``` lines around it."
     if "\\t" in problem:
         return "Indent with spaces: YAML does not allow tabs."
     if any(sign in problem for sign in ("block scalar", "'>'", "alias", "tag", "cannot start any token")):
@@ -93,7 +97,7 @@ def read_document(content: bytes) -> Document:
         root = YAML(typ="safe", pure=True).compose(content)
     except MarkedYAMLError as error:
         mark = error.problem_mark or error.context_mark
-        raise LineError(mark.line + 1, f"This is not valid YAML: {error.problem}. {_hint(error)}") from None
+        raise LineError(mark.line + 1, f"This is not valid YAML: {error.problem}. {_hint(error, content)}") from None
     except ReaderError as error:
         line = content[: error.position].count(b"\n") + 1
         raise LineError(line, f"This is not text that YAML allows ({error.reason}). Save the file as UTF-8.") from None
