@@ -109,7 +109,14 @@ def step(session: Session, service: Service, search: SearchRow) -> None:
         queue.enqueue(session, search.run, task, time, search_id=search.id, key=task_key(task))
     if not tasks:
         search.state = "done"
-        del service.search_memory[search.id]
+
+
+def forget_ended(session: Session, service: Service) -> None:
+    """Whichever replica ended them."""
+    if service.search_memory:
+        ended = select(SearchRow.id).where(SearchRow.id.in_(service.search_memory), SearchRow.state != "running")
+        for search_id in session.scalars(ended).all():
+            del service.search_memory[search_id]
 
 
 def abandon(search: SearchRow, reason: str) -> None:
