@@ -1,6 +1,6 @@
 """Compares a run's cells with their past and with each other, to say which failures to search, and from where."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from datetime import datetime
 
@@ -47,9 +47,11 @@ class Finished:
 
     def clears(self, test: str) -> bool:
         """Whether this is a pass to compare a failure of `test` with."""
+        if test != SUITE:
+            return self.result.passes(test)
         ran_to_the_end = all(failure.test != SUITE for failure in self.result.failing)
         some_pass = any(outcome.is_pass for outcome in self.result.report.outcomes.values())
-        return self.result.passes(test) or (test == SUITE and ran_to_the_end and some_pass)
+        return self.result.passes(test) or (ran_to_the_end and some_pass)
 
 
 @dataclass(eq=False)
@@ -70,6 +72,7 @@ class Suspicion:
     failures: list[Failure]
     good: Finished | None
     later: Finished | None
+    regression: int | None  # that already holds them
 
     @property
     def signature(self) -> str:
@@ -125,23 +128,32 @@ class Surroundings:
         return next((other for other in ran if other.revision.content != self._cell.revision.content), None)
 
 
-def suspicions(cells: Sequence[Finished], past: Callable[[Cell], Sequence[Finished]]) -> list[Suspicion]:
-    """`past` gives the earlier results of a cell's row. Lower versions come first in the answer."""
+def suspicions(
+    cells: Sequence[Finished], past: Callable[[Cell], Sequence[Finished]], standing: Mapping[tuple[str, str, str], int]
+) -> list[Suspicion]:
+    """Lower versions come first in the answer.
+
+    `past` gives the earlier results of a cell's row, and `standing` the open regression for a cell, signature and test.
+    """
     rows: dict[str, list[Finished]] = {}
     for cell in cells:
         rows.setdefault(cell.cell.row, []).append(cell)
-    found = []
+    found: list[Suspicion] = []
     failing = [cell for cell in cells if cell.result.failing and not cell.result.report.wrong_environment]
     for cell in sorted(failing, key=lambda cell: [cell.version(name) for name in cell.cell.choices]):
         surroundings = Surroundings(cell, rows[cell.cell.row], past(cell.cell))
-        by_signature: dict[str, list[Failure]] = {}
+        # One signature can have several causes, so tests with different pasts stay apart.
+        groups: dict[object, Suspicion] = {}
         for failure in cell.result.failing:
-            by_signature.setdefault(failure.signature, []).append(failure)
-        for failures in by_signature.values():
-            test = failures[0].test
-            good = surroundings.last_pass(test) or surroundings.before_it_existed(test)
+            test, regression = failure.test, standing.get((cell.cell.key, failure.signature, failure.test))
+            good, later = (
+                surroundings.last_pass(test) or surroundings.before_it_existed(test),
+                surroundings.later_pass(test),
+            )
             if good or test != INSTALL:
-                found.append(Suspicion(cell, failures, good, surroundings.later_pass(test)))
+                key = regression or (failure.signature, good, later)
+                groups.setdefault(key, Suspicion(cell, [], good, later, regression)).failures.append(failure)
+        found += groups.values()
     return found
 
 

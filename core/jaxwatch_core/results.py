@@ -123,6 +123,11 @@ class Failure(Model):
         frame = self.project_frame
         return (frame.path, frame.function) if frame else None
 
+    def is_in_an_import(self, package: str | None = None) -> bool:
+        """Whether it was raised while this package, or any but the project, was being imported."""
+        imports = {frame.package for frame in self.frames if frame.package and frame.function == "<module>"}
+        return package in imports if package else bool(imports)
+
     @cached_property
     def symptom(self) -> str:
         """The error without its volatile parts: the same in any project that meets it."""

@@ -75,7 +75,7 @@ def compare(session: Session, service: Service, run: RunRow) -> None:
     if is_aside and not run.request.bisect:
         return
     regressions = {
-        row.open_key: row for row in session.scalars(standing.where(RegressionRow.ref == ("" if is_aside else run.ref)))
+        row.id: row for row in session.scalars(standing.where(RegressionRow.ref == ("" if is_aside else run.ref)))
     }
     rows = session.scalars(select(CellRow).where(CellRow.run_id == run.id)).all()
     if not regressions and all(row.result and row.result.status in _GREEN for row in rows):
@@ -89,7 +89,14 @@ def compare(session: Session, service: Service, run: RunRow) -> None:
         pasts[cell.key] = past_of(session, run, cell)
         return pasts[cell.key]
 
-    seen = [(one, _record(session, run, regressions, one)) for one in suspicions(list(cells.values()), past)]
+    holding = {
+        (row.cell.key, row.signature, test): row.id
+        for row in regressions.values()
+        if row.state == "open"
+        for test in row.tests
+    }
+    found = suspicions(list(cells.values()), past, holding)
+    seen = [(one, _record(session, run, regressions.get(one.regression or 0), one)) for one in found]
     answered = {shared_key(one): row.search for one, row in seen if row.search and _stands(service, run, row, one)}
     unanswered = []
     for suspicion, row in seen:
@@ -104,14 +111,12 @@ def compare(session: Session, service: Service, run: RunRow) -> None:
     session.add_all(SightingRow(run_id=run.id, regression=row, search=row.search) for _, row in seen)
 
 
-def _record(
-    session: Session, run: RunRow, regressions: dict[str | None, RegressionRow], suspicion: Suspicion
-) -> RegressionRow:
+def _record(session: Session, run: RunRow, standing: RegressionRow | None, suspicion: Suspicion) -> RegressionRow:
     cell, good = suspicion.cell, suspicion.good
     is_aside = _is_aside(run)
-    key = digest(cell.cell.key, "" if is_aside else run.ref, suspicion.signature)
-    row = standing = regressions.get(key)
-    if row is None or row.state != "open" or is_aside:
+    row = standing
+    if row is None or is_aside:
+        key = digest(cell.cell.key, run.ref, suspicion.signature, min(failure.test for failure in suspicion.failures))
         row = RegressionRow(
             project=run.project,
             ref=run.ref,
@@ -124,7 +129,7 @@ def _record(
             changes=difference(good.labels, cell.labels) if good and cell.labels else (),
             cell_id=cell.id,
         )
-    row.tests = [failure.test for failure in suspicion.failures]
+    row.tests = sorted({*(row.tests or ()), *(failure.test for failure in suspicion.failures)})
     session.add(row)
     return row
 

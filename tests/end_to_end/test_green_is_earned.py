@@ -3,6 +3,7 @@
 import json
 
 import pytest
+from uv import find_uv_bin
 
 from support.workspace import is_alive
 
@@ -133,6 +134,29 @@ SUITES = {
         },
         "failed",
         "another Python environment",
+    ),
+    "own venv out of sight": (
+        {
+            "run": "python -m venv --without-pip ../own\nPYTHONPATH=shadow ../own/bin/python -c 'import jax'",
+            "report": "exit-code",
+        },
+        "failed",
+        "made another Python environment",
+    ),
+    "own venv by uv": (
+        {"run": f"{find_uv_bin()} venv -q own; pytest fine.py"},
+        "failed",
+        "made another Python environment, own",
+    ),
+    "junit from another pytest": (
+        {"run": "sed 's/name=.s./name=\"pytest\"/' green.txt > out.xml", "junit": "out.xml"},
+        "failed",
+        "did not run in this environment",
+    ),
+    "setup swaps jax": (
+        {"setup": "pip install -q jax==0.5.0", "pytest": "fine.py"},
+        "failed",
+        "jax was 0.5.0, not 0.6.0",
     ),
     "gpu": ({"pytest": "fine.py", "matrix": {"accelerator": "gpu"}}, "unavailable", "No worker has a gpu device"),
     "tpu": ({"pytest": "fine.py", "matrix": {"accelerator": "tpu:v5e*4"}}, "unavailable", "tpu:v5e*4"),

@@ -31,6 +31,10 @@ class Distribution:
     def python_files(self) -> list[str]:
         return [file for file in self.files if file.endswith(".py")]
 
+    def remember(self) -> list[str]:
+        """Reads its list of files now, before a script can uninstall it."""
+        return self.files
+
     @property
     def top_level(self) -> list[str]:
         return sorted({file.partition("/")[0] for file in self.python_files})

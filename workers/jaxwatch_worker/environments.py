@@ -100,5 +100,7 @@ def build_environment(installer: Installer, recipe: Recipe, lock: Lock) -> Envir
     after = installed_in(python)
     if replaced := [name for name, one in before.items() if name in lock.by_name and after.get(name) != one]:
         raise Uninstallable(f"Installing the project replaced {', '.join(replaced)} in the environment.")
+    for distribution in after.values():
+        distribution.remember()
     project = next((one for name, one in after.items() if name not in before), None)
     return Environment(python, installer.root, after, {name: one.version for name, one in after.items()}, project)

@@ -29,9 +29,10 @@ def read_reports(root: Path, patterns: Sequence[str], known: Sequence[str], obse
             continue
         try:
             for suite in JUnitXml.fromfile(str(file)):
-                # pytest has reported by itself, with better ids.
-                if not (suite.name == "pytest" and observed.sessions):
+                if suite.name != "pytest":
                     _read_suite(suite, known, observed)
+                elif not observed.sessions:  # or else it has reported by itself, with better ids
+                    observed.mismatches.append(f"{name} comes from a pytest that did not run in this environment")
         except (ParseError, JUnitXmlError, ValueError, LookupError) as error:
             observed.complaints.append(f"{name} is not complete JUnit XML ({error})")
 

@@ -85,11 +85,8 @@ class Reporting:
 
     @cached_property
     def _owners(self) -> dict[str, str]:
-        owners: dict[str, str] = {}
-        for name, distribution in self._environment.distributions.items():
-            with suppress(FileNotFoundError):  # a script uninstalled it
-                owners |= dict.fromkeys([*distribution.top_level, *distribution.python_files], name)
-        return owners
+        distributions = self._environment.distributions.items()
+        return {path: name for name, one in distributions for path in (*one.top_level, *one.python_files)}
 
     def _locate(self, path: str, line: int, function: str) -> Frame | None:
         project = self._environment.project

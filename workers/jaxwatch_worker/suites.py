@@ -157,6 +157,7 @@ class SuiteRun:
         recipe, root = self.recipe, self.environment.root
         for stale in junit.matching_files(root, recipe.junit):
             stale.unlink()
+        environments = self._environments_in_the_project()
         reporting = Reporting(self.job, self.task, self.lock, self.environment)
         self.job.enter("testing")
         ending = self.job.bash(self.command, reporting.enabled_in(given), self.workdir, Purpose.TESTING)
@@ -166,6 +167,12 @@ class SuiteRun:
         for name, locked in reporting.watched.items():
             if (version := installed[name].version if name in installed else "removed") != locked:
                 observed.mismatches.append(f"{name} was {version}, not {locked}")
+        for made in sorted(self._environments_in_the_project() - environments):
+            observed.mismatches.append(f"the script made another Python environment, {made.parent.relative_to(root)}")
         if not verified and ending.code == 0:
             observed.mismatches.append(f"jax could not start on the {recipe.accelerator}")
         return judge(observed, ending, needs_tests=not recipe.exit_code_only, known_exit=bool(recipe.junit))
+
+    def _environments_in_the_project(self) -> set[Path]:
+        """What runs in one of a script's own may be out of the plugin's sight."""
+        return set(self.environment.root.rglob("pyvenv.cfg")) if self.recipe.run else set()

@@ -4,6 +4,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 from jaxwatch_core.lock import Locked
+from jaxwatch_core.recipe import Revision
 from jaxwatch_core.releases import find
 from jaxwatch_core.results import Failure, Status
 from jaxwatch_core.search import variants
@@ -109,7 +110,7 @@ def upstream_commit(hunt: Hunt, failure: Failure, package: str, releases: Pair) 
         found = result.failure_of(hunt.test)
         if found is None:
             return Side.GOOD if result.passes(hunt.test) else None
-        same_place = (found.kind, found.place) == (failure.kind, failure.place) and not _at_import(found, package)
+        same_place = (found.kind, found.place) == (failure.kind, failure.place) and not found.is_in_an_import(package)
         return Side.BAD if found.symptom == failure.symptom or same_place else None
 
     def landmark(locked: Locked) -> Landmark:
@@ -129,8 +130,10 @@ def upstream_commit(hunt: Hunt, failure: Failure, package: str, releases: Pair) 
     return search.find(Pair(finding.pair.good, releases.bad), rest, over(releases.bad))
 
 
-def _at_import(failure: Failure, package: str) -> bool:
-    return any(frame.package == package and frame.function == "<module>" for frame in failure.frames)
+def revision_of(commit: Commit, tip: Revision) -> Revision:
+    """On the way to a fork's commit lie more of the fork's."""
+    assert commit.revision
+    return commit.revision.but(trusted=tip.trusted, fetched_as=tip.fetched_as)
 
 
 def project_commit(hunt: Hunt, failure: Failure, ends: Pair) -> CommitFinding:
@@ -141,12 +144,7 @@ def project_commit(hunt: Hunt, failure: Failure, ends: Pair) -> CommitFinding:
             return ends.good
         if commit.sha == bad.commit and not bad.dirty:
             return ends.bad
-        if commit.revision is None:
-            return None
-        # On the way to a fork's commit lie more of the fork's.
-        return variants.like(
-            hunt.notebook, ends.good.lock, commit.revision.but(trusted=bad.trusted, fetched_as=bad.fetched_as)
-        )
+        return variants.like(hunt.notebook, ends.good.lock, revision_of(commit, bad))
 
     search = CommitSearch(hunt, failure, None)
     if not good.commit or not bad.commit or good.commit == bad.commit:

@@ -55,7 +55,7 @@ def with_commit(culprit: Culprit, hunt: Hunt, finding: CommitFinding, repo: str)
             sha=commit.sha, subject=commit.subject, date=commit.date, url=commit_url(repo, commit.sha)
         )
         return culprit.but(commit=named, commit_proof=hunt.proof(finding.pair))
-    return noted(culprit, f"No commit is named. {_why_no_commit(culprit, finding)}")
+    return culprit.but(notes=(*culprit.notes, f"No commit is named. {_why_no_commit(culprit, finding)}"))
 
 
 def _why_no_commit(culprit: Culprit, finding: CommitFinding) -> str:
@@ -76,7 +76,3 @@ def _why_no_commit(culprit: Culprit, finding: CommitFinding) -> str:
     if failing:
         return f"{failing}, where the releases' histories meet, already fails."
     return "Every commit's Python files pass, so the change is in compiled code or in the packaging."
-
-
-def noted(culprit: Culprit, note: str) -> Culprit:
-    return culprit.but(notes=(*culprit.notes, note))

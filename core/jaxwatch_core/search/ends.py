@@ -1,22 +1,17 @@
 """Establishes where a search starts: a bad point, a good one, and the least that shows the difference."""
 
-from collections.abc import Iterator, Sequence
-from datetime import timedelta
+from collections.abc import Sequence
 
-from jaxwatch_core.choices import GIT, LATEST, NIGHTLY
 from jaxwatch_core.lock import Locked
-from jaxwatch_core.recipe import Wanted
 from jaxwatch_core.releases import offered, parse_version
 from jaxwatch_core.results import INSTALL, SUITE, Failure, Status, file_of
-from jaxwatch_core.search import variants
 from jaxwatch_core.search.hunt import Hunt, Judge, Pair, Side
-from jaxwatch_core.search.notebook import Notebook, Point, Stop, Trial, together
+from jaxwatch_core.search.notebook import Abandon, Notebook, Point, Stop, Trial, together
 from jaxwatch_core.search.question import Conclusion, End
 from jaxwatch_core.tasks import Breadth, Only
 from jaxwatch_core.wording import count
 
 TRIES = 3
-_DAYS_BACK = (7, 30, 90, 180, 365, 730, 1095, 1825)
 _WHOLE_SELECTION_UP_TO = 24
 _SAMPLE_PER_SYMPTOM = 3
 
@@ -37,7 +32,7 @@ def point_of(notebook: Notebook, end: End, name: str) -> Point:
         )
         notebook.journal.labels.setdefault(point.key, f"{name} end ({pins or f'{lock.date:%Y-%m-%d}'})")
         return point
-    raise Stop(f"The {name} end cannot be installed: {result and result.reason}")
+    raise Abandon(f"The {name} end cannot be installed: {result and result.reason}")
 
 
 def unresolvable_end(notebook: Notebook, good: Point) -> Point:
@@ -110,27 +105,11 @@ def why_not_good(notebook: Notebook, failing: Failing, good: Point) -> str:
     return f"{subject} does not run on the good end, so there is nothing to compare with."
 
 
-def earlier_points(notebook: Notebook, bad: Point) -> Iterator[tuple[Point, Wanted]]:
-    """The cell as it would have been at ever earlier dates, each run once."""
-    question = notebook.question
-    wanted = question.bad.wanted
-    movable = {
-        name: LATEST if choice == NIGHTLY or choice.startswith(GIT) else choice
-        for name, choice in wanted.choices.items()
-        if name not in question.held
-    }
-    seen = {bad.key}
-    for days in _DAYS_BACK:
-        date = bad.lock.date - timedelta(days=days)
-        notebook.journal.stage = f"stepping back to {date:%Y-%m-%d}"
-        earlier = wanted.but(choices=wanted.choices | variants.pins_at(notebook, movable, date), as_of=date)
-        point = notebook.resolve(bad.revision, earlier)
-        if point and point.key not in seen:
-            seen.add(point.key)
-            notebook.journal.labels.setdefault(point.key, f"as of {date:%Y-%m-%d}")
-            if not whole_runs(notebook, point):
-                raise notebook.run([(point, Only())])
-            yield point, earlier
+def hidden_tests(notebook: Notebook, pair: Pair) -> set[str]:
+    """Tests that pass at the good end, and that the bad end never got to."""
+    good, bad = ([trial.result for trial in whole_runs(notebook, point)] for point in (pair.good, pair.bad))
+    passing = {test for result in good for test in result.report.outcomes if result.passes(test)}
+    return {test for test in passing if not any(test in one.report.outcomes or one.failure_of(test) for one in bad)}
 
 
 def sample(failing: Failing) -> tuple[str, ...]:

@@ -15,8 +15,10 @@ from jaxwatch_core.search.hunt import Hunt, Pair, Side
 from jaxwatch_core.search.notebook import Need, Point, Stop
 from jaxwatch_core.search.variants import moved
 from jaxwatch_core.tasks import Clue, EvidenceTask
+from jaxwatch_core.upstreams import unit_of
 
 _MOST_FAILURES_READ = 3
+_FEW_CHANGES = 3
 _PASSES_TO_TRUST = {False: 2, True: 6}  # by whether the test is noisy
 
 
@@ -41,7 +43,9 @@ class EnvironmentSearch:
 
     def blame(self, ends: Pair) -> Blame:
         pair, anchor = self.through_time(ends)
-        return self.isolate(pair, anchor, origin=pair.good if self._differing_pins == [anchor] else ends.good)
+        # A pin's release among the companions of a far earlier one mostly fails for reasons of its own.
+        is_far = self._differing_pins == [anchor] and len(moved(ends.good.lock, pair.good.lock)) > _FEW_CHANGES
+        return self.isolate(pair, anchor, origin=pair.good if is_far else ends.good)
 
     def isolate(self, pair: Pair, suspect: str | None, origin: Point) -> Blame:
         package, pair = self._narrow(pair, suspect)
@@ -144,8 +148,20 @@ class EnvironmentSearch:
             if name not in moved(isolated.good.lock, isolated.bad.lock):
                 return name, isolated
             if name == suspect and _same_versions(name, pair, isolated):
-                return name, replace(isolated, untestable=pair.untestable)
+                if (companion := self._guilty_companion(name, isolated)) is None:
+                    return name, replace(isolated, untestable=pair.untestable)
+                name, isolated = companion
             pair, suspect = self.through_releases(isolated, name), name
+
+    def _guilty_companion(self, leader: str, pair: Pair) -> tuple[str, Pair] | None:
+        """A package that `leader` forces or brings in is the culprit itself, if a release that it allows passes."""
+        good, bad = pair.good.lock.labels, pair.bad.lock.releases
+        for name in bad if leader in bad else ():
+            if unit_of(name) != unit_of(leader) and good.get(name) != bad[name]:
+                milder = variants.with_mildest(self.notebook, pair.good, pair.bad, leader, name)
+                if milder and self._passes(milder, f"{leader} with {name} {milder.lock.labels.get(name)}"):
+                    return name, Pair(milder, pair.bad)
+        return None
 
     def _through_packages(self, pair: Pair, suspect: str | None) -> tuple[str, Pair]:
         """Moves packages over from the good lock to the bad one, until what is left cannot be moved apart."""
@@ -201,7 +217,11 @@ class EnvironmentSearch:
         taken, bad = [package], pair.bad
         while package in moved(origin.lock, bad.lock) and set(moved(origin.lock, bad.lock)) - set(taken):
             alone = variants.mixed(self.notebook, origin, bad, taken)
-            if alone is None or not moved(alone.lock, bad.lock) or not self._passes(alone, " + ".join(taken)):
+            if (
+                alone is None
+                or not moved(alone.lock, bad.lock)
+                or not self._passes(alone, f"{' + '.join(taken)} alone")
+            ):
                 break
             partner, needed = self._narrow(Pair(alone, bad), None)
             if partner in taken or partner not in needed.bad.lock.by_name:
@@ -211,8 +231,8 @@ class EnvironmentSearch:
         return given
 
     def _passes(self, point: Point, label: str) -> bool:
-        self.notebook.journal.stage = f"trying {label} alone"
-        self.notebook.journal.labels.setdefault(point.key, f"{label} alone")
+        self.notebook.journal.stage = f"trying {label}"
+        self.notebook.journal.labels.setdefault(point.key, label)
         tally = self.hunt.tally(point)
         if tally.fails > tally.passes or self.hunt.is_untestable(point):
             return False

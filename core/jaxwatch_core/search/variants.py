@@ -3,10 +3,10 @@
 from collections.abc import Collection
 from datetime import datetime
 
-from jaxwatch_core.choices import DECLARED, GIT, is_exact
+from jaxwatch_core.choices import DECLARED, FLOOR, GIT, LATEST, is_exact
 from jaxwatch_core.lock import Lock, Locked
 from jaxwatch_core.recipe import Revision, Wanted
-from jaxwatch_core.releases import newest_at, offered, parse_version, window_end
+from jaxwatch_core.releases import find, newest_at, offered, parse_version, window_end
 from jaxwatch_core.search.notebook import Notebook, Point, together
 from jaxwatch_core.upstreams import unit_of
 
@@ -43,24 +43,53 @@ def _choices(notebook: Notebook, packages: dict[str, Locked]) -> dict[str, str]:
     return choices
 
 
+def wanted_like(notebook: Notebook, lock: Lock) -> Wanted:
+    choices = _choices(notebook, lock.by_name)
+    return Wanted(now=notebook.question.now, choices=choices, as_of=lock.date, prefer=lock.releases)
+
+
 def like(notebook: Notebook, lock: Lock, revision: Revision) -> Point | None:
     """A lock's packages, as far as another revision of the project allows them."""
-    choices = _choices(notebook, lock.by_name)
-    wanted = Wanted(now=notebook.question.now, choices=choices, as_of=lock.date, prefer=lock.releases)
-    return notebook.resolve(revision, wanted)
+    return notebook.resolve(revision, wanted_like(notebook, lock))
 
 
 def with_release(notebook: Notebook, base: Point, name: str, version: str) -> Point | None:
     """`base` with one release swapped in. Whatever that forces moves to a release of its time."""
-    now = notebook.question.now
+    question = notebook.question
     wanted = Wanted(
-        now=now,
+        now=question.now,
         choices=_choices(notebook, base.lock.by_name | {name: Locked(name=name, version=version)}),
-        as_of=window_end(notebook.releases(name), version, now),
+        as_of=window_end(notebook.releases(name), version, question.now),
         hold={name: version},
         prefer={other: kept for other, kept in base.lock.releases.items() if unit_of(other) != name},
     )
-    return notebook.resolve(base.revision, wanted)
+    # Another pin may be forced too, if the ends themselves differ in it.
+    good, bad = question.good.wanted.choices if question.good else {}, question.bad.wanted.choices
+    free = {
+        other: DECLARED
+        for other in wanted.choices
+        if other != name and other not in question.held and (good.get(other) != bad.get(other) or not good)
+    }
+    point = notebook.resolve(base.revision, wanted)
+    return point or notebook.resolve(base.revision, wanted.but(choices=wanted.choices | free))
+
+
+def with_mildest(notebook: Notebook, good: Point, bad: Point, leader: str, name: str) -> Point | None:
+    """`bad` with a package that `leader` forces or brings in taken no further than it must be."""
+    now, version = notebook.question.now, bad.lock.releases[name]
+    if name in good.lock.releases:
+        choice = FLOOR if parse_version(version) > parse_version(good.lock.releases[name]) else LATEST
+    else:
+        # An old enough release of a new dependency passes for no good reason, so it goes back only to the leader's day.
+        own = find(notebook.releases(leader), bad.lock.by_name[leader].version)
+        then = newest_at(offered(notebook.releases(name)), own.uploaded) if own and own.uploaded else None
+        if then is None or then.number >= parse_version(version):
+            return None
+        choice = then.version
+    hold = {other: kept for other, kept in bad.lock.releases.items() if unit_of(other) != name}
+    choices = _choices(notebook, bad.lock.by_name) | {name: choice}
+    point = notebook.resolve(bad.revision, Wanted(now=now, choices=choices, as_of=now, hold=hold))
+    return point if point and point.key != bad.key else None
 
 
 def mixed(notebook: Notebook, good: Point, bad: Point, names: Collection[str]) -> Point | None:

@@ -246,7 +246,7 @@ class RegressionRow(Table):
     project: Mapped[str]
     ref: Mapped[str]
     signature: Mapped[str]
-    open_key: Mapped[str | None] = mapped_column(unique=True)  # of the cell, the ref and the signature, while open
+    open_key: Mapped[str | None] = mapped_column(unique=True)  # of the cell, ref, signature and first test
     state: Mapped[str] = mapped_column(default="open")
     has_passed: Mapped[bool]  # without a known pass, it is a regression only once it has a culprit
     error: Mapped[str]

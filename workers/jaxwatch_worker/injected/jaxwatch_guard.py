@@ -73,6 +73,12 @@ def problems() -> list[str]:
 def check_at_exit() -> None:
     """For runners other than pytest."""
     found = problems() if imported() or "jax" in sys.modules else []
+    started_as = getattr(getattr(sys.modules.get("__main__"), "__spec__", None), "name", "")
+    if (
+        started_as in ("venv.__main__", "virtualenv.__main__")
+        or Path(sys.argv[0] if sys.argv else "").name == "virtualenv"
+    ):
+        found.append("the script made another Python environment")
     if found:
         stream = Stream()
         for problem in found:

@@ -33,7 +33,7 @@ def relative(path: object) -> str:
 
 
 def id_of(node: Any) -> str:
-    inside = node.nodeid.partition("::")[2]
+    inside = re.sub(r"0x[0-9a-fA-F]{6,}", "0x", node.nodeid.partition("::")[2])  # an address is new in every run
     path = relative(getattr(node, "path", None) or node.fspath)
     return f"{path}::{inside}" if inside else "" if path == "." else path
 

@@ -1,0 +1,76 @@
+"""The culprits found so far, and the tests that each explains."""
+
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, field, replace
+
+from jaxwatch_core.results import INSTALL, SUITE, Failure
+from jaxwatch_core.search.ends import Failing, sample
+from jaxwatch_core.search.hunt import Hunt, Pair, by_outcome
+from jaxwatch_core.search.notebook import Abandon, Notebook, Stop
+from jaxwatch_core.search.question import Culprit
+from jaxwatch_core.search.rehearsal import Rehearsal
+from jaxwatch_core.tasks import Breadth, Only
+
+_MOST_GIVEN_UP_SINGLY = 24
+
+
+@dataclass
+class Case:
+    culprit: Culprit
+    hunt: Hunt
+    pair: Pair
+    failure: Failure
+    rehearsal: Rehearsal | None = None
+
+    def note(self, text: str) -> None:
+        self.culprit = self.culprit.but(notes=(*self.culprit.notes, text))
+
+
+@dataclass
+class Casebook:
+    notebook: Notebook
+    cases: list[Case] = field(default_factory=list)
+    stops: list[Stop] = field(default_factory=list)
+
+    def explain_each(self, failing: Failing, follow: Callable[[tuple[str, ...], Failing], list[str]]) -> None:
+        """`follow` searches for the first of some tests, and returns all that its answer explains."""
+        while failing:
+            tests = sample(failing)
+            done = {tests[0]}
+            with unless_stopped(self.stops.append):
+                done = set(follow(tests, failing))
+            if len(self.stops) > _MOST_GIVEN_UP_SINGLY:
+                # One signature can have several causes, but by now that is not worth another search for each test.
+                done |= {test for test, one in failing.items() if one.signature == failing[tests[0]].signature}
+            failing = {test: failure for test, failure in failing.items() if test not in done}
+
+
+@contextmanager
+def unless_stopped(on_stop: Callable[[Stop], object] = lambda stop: None) -> Iterator[None]:
+    """For a step that may come to nothing without ending the search."""
+    try:
+        yield
+    except Abandon:
+        raise
+    except Stop as stop:
+        on_stop(stop)
+
+
+def explained_by(hunt: Hunt, pair: Pair, failure: Failure, failing: Failing, absent_is_good: bool = False) -> list[str]:
+    """The tests that turn bad on the same pair in the same way. Each of the others gets a search of its own."""
+    others = [test for test in failing if test not in (hunt.test, SUITE, INSTALL)]
+    points = (pair.good, pair.bad)
+    if unrun := [point for point in points if not all(replace(hunt, test=test).trials(point) for test in others)]:
+        hunt.notebook.journal.stage = "running every failing test on the pair"
+        only = Only(tests=tuple(sorted(others)), breadth=hunt.only.breadth)
+        raise hunt.notebook.run([(point, Only() if only.breadth is Breadth.SUITE else only) for point in unrun])
+    explained = [hunt.test]
+    for test in others:
+        other = replace(hunt, test=test, judge=by_outcome(test))
+        before, after, found = other.tally(pair.good), other.tally(pair.bad), other.failure(pair.bad)
+        if found and not before.fails and not after.passes and (before.passes or absent_is_good):
+            as_followed = found.symptom == failure.symptom and failing[test].symptom == failing[hunt.test].symptom
+            if as_followed or (found.symptom == failing[test].symptom and before.runs + after.runs > 4):
+                explained.append(test)
+    return explained

@@ -1,0 +1,148 @@
+"""Blames upstream changes: the first that breaks each test, any later one, the fix, and the commit."""
+
+from dataclasses import dataclass, replace
+
+from jaxwatch_core.recipe import Wanted
+from jaxwatch_core.results import Failure
+from jaxwatch_core.search import culprits, ends, variants
+from jaxwatch_core.search.cases import Case, Casebook, explained_by, unless_stopped
+from jaxwatch_core.search.commits import upstream_commit
+from jaxwatch_core.search.ends import Failing
+from jaxwatch_core.search.environment import Blame, EnvironmentSearch
+from jaxwatch_core.search.hunt import Judge, Pair, Side, by_outcome
+from jaxwatch_core.search.notebook import Stop
+from jaxwatch_core.search.question import Conclusion
+from jaxwatch_core.search.rehearsal import rehearse
+from jaxwatch_core.tasks import Only, Result
+
+
+def _judge(test: str, final: Failure) -> Judge:
+    def judge(result: Result) -> Side | None:
+        # A package that refuses to import, on a bad day or beside the wrong jaxlib, says nothing about the test.
+        found = result.failure_of(test)
+        return None if found and found.is_in_an_import() and not final.is_in_an_import() else by_outcome(test)(result)
+
+    return judge
+
+
+def blame_environment(book: Casebook, pair: Pair, failing: Failing, wanted: Wanted) -> None:
+    if failing and pair.good.key == pair.bad.key:
+        same = "on the same source and packages: it is flaky, or depends on something outside them"
+        book.stops.append(Stop(f"{next(iter(failing))} both passed and failed {same}.", Conclusion.FLAKY))
+        return
+
+    def follow(tests: tuple[str, ...], failing: Failing) -> list[str]:
+        hunt = ends.reproducing(book.notebook, tests, _judge(tests[0], failing[tests[0]]), pair)
+        return _Follower(book, EnvironmentSearch(hunt, failing[hunt.test], wanted), pair, failing).follow()
+
+    known = len(book.cases)
+    book.explain_each(failing, follow)
+    _look_behind(book, pair, book.cases[known:], wanted)
+
+
+def _look_behind(book: Casebook, pair: Pair, found: list[Case], wanted: Wanted) -> None:
+    """A crash or an early stop hides the tests after it, and those may have broken earlier."""
+    notebook = book.notebook
+    hidden = ends.hidden_tests(notebook, pair)
+    for point in {case.pair.good.key: case.pair.good for case in found if hidden}.values():
+        if point.key != pair.good.key:
+            notebook.journal.stage = "running the tests that the failure cut off"
+            if not (trials := ends.whole_runs(notebook, point)):
+                raise notebook.run([(point, Only())])
+            failing = {failure.test: failure for trial in trials for failure in trial.result.failing}
+            behind = {
+                test: one for test, one in ends.regressed(notebook, failing, pair.good, point).items() if test in hidden
+            }
+            blame_environment(book, Pair(pair.good, point), behind, wanted)
+            hidden -= behind.keys()
+
+
+@dataclass
+class _Follower:
+    book: Casebook
+    search: EnvironmentSearch
+    ends: Pair
+    failing: Failing
+
+    def follow(self) -> list[str]:
+        """Finds where one test first fails, and goes on if that is not yet the failure of the bad end."""
+        final, notebook = self.search.failure, self.book.notebook
+        rehearsal = rehearse(self.search, self.ends)
+        first = case = self._open(self.search, rehearsal.on_device if rehearsal else self.search.blame(self.ends))
+        first.rehearsal = rehearsal
+        if first.failure.symptom != final.symptom and first.pair.bad.key != self.ends.bad.key:
+            with unless_stopped(lambda _: first.note(f"At the bad end it fails differently: {final.headline}")):
+                case = self._go_on(first)
+        if (later := notebook.question.later) and not case.culprit.fixed_in:
+            self._find_fix(case, Pair(self.ends.bad, ends.point_of(notebook, later, "later")))
+        return list(first.culprit.tests)
+
+    def _open(self, search: EnvironmentSearch, blame: Blame) -> Case:
+        hunt = search.hunt
+        failure = hunt.failure(blame.pair.bad) or search.failure
+        tests = explained_by(hunt, blame.pair, failure, self.failing)
+        culprit = culprits.describe(hunt, blame.package, blame.pair, failure, tests).but(given=blame.given)
+        self.book.cases.append(Case(culprit.but(pin=culprits.pin_for(culprit, ())), hunt, blame.pair, failure))
+        return self.book.cases[-1]
+
+    def _go_on(self, first: Case) -> Case:
+        search, hunt, final = self.search, self.search.hunt, self.search.failure
+
+        def judge(result: Result) -> Side | None:
+            side, failure = hunt.judge(result), result.failure_of(hunt.test)
+            return Side.GOOD if side and failure and failure.symptom != final.symptom else side
+
+        onward, afresh = replace(search, hunt=hunt.judged_by(judge)), replace(search, hunt=hunt.judged_by(hunt.judge))
+        pair, changed = onward.through_time(Pair(first.pair.bad, self.ends.bad))
+        if changed is None:
+            blame = onward.isolate(pair, None, origin=pair.good)
+            pair, changed = blame.pair, blame.package
+        if hunt.tally(pair.good).passes:
+            self._find_fix(first, Pair(first.pair.bad, pair.good))
+            return self._open(afresh, afresh.isolate(pair, changed, origin=pair.good))
+        if changed != first.culprit.package and (apart := self._without(first, pair)):
+            return self._open(afresh, afresh.isolate(apart, changed, origin=apart.good))
+        first.note(f"From {changed} {pair.bad.lock.labels.get(changed)} it fails differently: {final.headline}")
+        return first
+
+    def _without(self, first: Case, pair: Pair) -> Pair | None:
+        """The same two points with the first culprit taken back out, if they then pass and fail."""
+        hunt, name = self.search.hunt, first.culprit.package
+        good, bad = (variants.mixed(hunt.notebook, point, first.pair.good, [name]) for point in (pair.good, pair.bad))
+        if not good or not bad or good.key == bad.key:
+            return None
+        if unrun := [point for point in (good, bad) if not hunt.trials(point)]:
+            raise hunt.run(*unrun)
+        return Pair(good, bad) if hunt.tally(good).passes and hunt.tally(bad).fails else None
+
+    def _find_fix(self, case: Case, span: Pair) -> None:
+        """`span` runs from a point that fails to a later one that passes, so good and bad trade places."""
+        name, hunt = case.culprit.package, self.search.hunt
+        if name not in variants.moved(span.good.lock, span.bad.lock):
+            return
+        if not hunt.trials(span.bad):
+            raise hunt.run(span.bad)
+        if not hunt.tally(span.bad).passes:
+            return  # the project was fixed, and not the package
+        swapped = {Side.GOOD: Side.BAD, Side.BAD: Side.GOOD, None: None}
+        backwards = replace(self.search, hunt=hunt.judged_by(lambda result: swapped[hunt.judge(result)]))
+        with unless_stopped():
+            if backwards.releases_between(span, name):
+                span = backwards.through_releases(span, name, hinted=False)
+            culprit = case.culprit.but(fixed_in=span.bad.lock.labels[name])
+            case.culprit = culprit.but(pin=culprits.pin_for(culprit, hunt.notebook.releases(name)))
+
+
+def name_commit(case: Case) -> None:
+    name = case.culprit.package
+    if case.culprit.kind != "package" or name not in variants.moved(case.pair.good.lock, case.pair.bad.lock):
+        return
+    if (upstream := case.hunt.notebook.question.recipe.upstream(name)) is None:
+        case.note(f"To go on to the commit, add {name}'s `repo` under `upstreams`.")
+        return
+    try:
+        finding = case.rehearsal.commit(case.hunt, case.failure) if case.rehearsal else None
+        finding = finding or upstream_commit(case.hunt, case.failure, name, case.pair)
+        case.culprit = culprits.with_commit(case.culprit, case.hunt, finding, upstream.repo)
+    except Stop as stop:
+        case.note(f"No commit is named. {stop}")
