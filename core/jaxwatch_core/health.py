@@ -32,10 +32,11 @@ def _is_triggered_by(cell: Cell, trigger: str | None) -> bool:
     return cell.triggers is None or trigger in cell.triggers
 
 
-def standing_cells(runs: Iterable[tuple[Selection, Callable[[], Sequence[Standing]]]]) -> list[Standing]:
+def standing_cells(runs: Iterable[tuple[Selection | None, Callable[[], Sequence[Standing]]]]) -> list[Standing]:
     """Each cell's newest result, from runs given newest first.
 
-    A complete run retires the older cells that it would have run if they still existed.
+    A complete run retires the older cells that it would have run if they still existed. A run without a selection
+    repeats some cells of another, and retires none.
     """
     found: dict[str, Standing] = {}
     complete: list[Selection] = []
@@ -49,7 +50,7 @@ def standing_cells(runs: Iterable[tuple[Selection, Callable[[], Sequence[Standin
             retired = newer is None and any(_is_triggered_by(one.cell, trigger) for trigger in triggers)
             if not retired and (newer is None or (one.is_settled and not newer.is_settled)):
                 found[one.cell.key] = one
-        if all(one.is_settled for one in cells):
+        if selection is not None and all(one.is_settled for one in cells):
             if selection.is_whole:
                 break
             complete.append(selection)

@@ -1,28 +1,74 @@
-"""Turns a stored run or job back into a request."""
+"""Runs a stored run, or one of its cells, again."""
 
-from sqlalchemy import select
+from collections.abc import Sequence
+
+from sqlalchemy import func, select
 from sqlalchemy.orm import Session
 
-from jaxwatch_core.views import RunRequest
-from jaxwatch_service.context import NoCells
+from jaxwatch_core.views import RunRequest, SearchRequest
+from jaxwatch_service import reading, runs
+from jaxwatch_service.context import NoCells, Service
+from jaxwatch_service.store.database import serialize
+from jaxwatch_service.store.github_tables import CommitRunRow
 from jaxwatch_service.store.tables import CellRow, JobRow, RunRow, SearchRow
 
 
-def repeat_run(session: Session, run: RunRow, fresh: bool) -> RunRequest:
+def start(service: Service, request: RunRequest) -> int:
+    return runs.start_run(service, request, reading.SEARCH_TRIGGER if isinstance(request, SearchRequest) else "manual")
+
+
+def _is_bound_to_a_commit(run: RunRow) -> bool:
+    """As for a pull request. Its request names no ref, so making it again would test the project's own instead."""
+    return run.ref != (run.request.ref or "")
+
+
+def _repeat_at_its_commit(service: Service, run_id: int, cell_ids: Sequence[int], fresh: bool) -> int:
+    from jaxwatch_service.github import commits  # an embedded service has no use for it
+
+    with service.database.writing() as session:
+        link = session.scalars(select(CommitRunRow).where(CommitRunRow.run_id == run_id)).one()
+        serialize(session, f"commits of {link.commit.repository}")
+        cells = [(link, session.get_one(CellRow, id)) for id in cell_ids]
+        commits.run_again(session, service, link.commit, cells, bisect=not fresh)
+        newest = select(func.max(CommitRunRow.run_id)).where(CommitRunRow.commit_id == link.commit_id)
+        started: int = session.execute(newest).scalar_one()
+    service.jobs_queued.ring()
+    return started
+
+
+def _has_constraints(session: Session, run: RunRow) -> bool:
     questions = session.scalars(select(SearchRow.question).where(SearchRow.run_id == run.id))
-    if any(question.recipe.constraints for question in questions):
-        raise NoCells("This search had `--with` constraints, which no request can set. Repeat its `jaxwatch bisect`.")
-    return run.request.but(fresh=fresh)
+    return run.trigger == reading.SEARCH_TRIGGER and any(question.recipe.constraints for question in questions)
 
 
-def repeat_job(session: Session, job: JobRow) -> RunRequest:
-    """A request cannot choose accelerators or variables, so the cell's siblings along those axes run too."""
-    if job.cell_id is None:
-        raise NoCells(f"Job {job.id} is not a cell's own. Re-run its run, or use `jaxwatch repro {job.id}`.")
-    cell = session.get_one(CellRow, job.cell_id).cell
-    return job.run.request.but(
-        suites=(cell.recipe.suite,),
-        python=(cell.recipe.python,),
-        pins={name: (choice,) for name, choice in cell.choices.items()},
+def repeat_run(service: Service, id: int, fresh: bool) -> int:
+    with service.database.reading() as session:
+        run = reading.find(session, RunRow, id)
+        if _has_constraints(session, run):
+            raise NoCells(
+                "This search had `--with` constraints, which no request can set. Repeat its `jaxwatch bisect`."
+            )
+        cell_ids = session.scalars(select(CellRow.id).where(CellRow.run_id == id).order_by(CellRow.id)).all()
+    if _is_bound_to_a_commit(run):
+        return _repeat_at_its_commit(service, id, cell_ids, fresh)
+    return start(service, run.request.but(fresh=fresh))
+
+
+def repeat_job(service: Service, id: int) -> int:
+    """A request cannot choose variables or dates, so the cell's siblings along those axes run too."""
+    with service.database.reading() as session:
+        job = reading.find(session, JobRow, id)
+        if job.cell_id is None:
+            raise NoCells(f"Job {id} is not a cell's own. Re-run its run, or use `jaxwatch repro {id}`.")
+        run, row = job.run, session.get_one(CellRow, job.cell_id)
+    if _is_bound_to_a_commit(run):
+        return _repeat_at_its_commit(service, run.id, [row.id], fresh=True)
+    recipe = row.cell.recipe
+    request = run.request.but(
+        suites=(recipe.suite,),
+        python=() if recipe.any_python else (recipe.python,),
+        accelerators=(str(recipe.accelerator),),
+        pins={name: (choice,) for name, choice in row.cell.choices.items()},
         fresh=True,
     )
+    return start(service, request)

@@ -52,10 +52,8 @@ def get_a_log(id: Id, session: Reading) -> str:
 
 @router.post("/jobs/{id}/rerun", status_code=201, dependencies=WRITES)
 def repeat_a_job(id: Id, service: TheService) -> RunView:
-    """Starts a fresh run of the job's suite, Python and package choices."""
-    with service.database.reading() as session:
-        request = reruns.repeat_job(session, reading.find(session, JobRow, id))
-    return run_routes.start(service, request)
+    """Starts a fresh run of the job's suite, Python, accelerator and package choices."""
+    return run_routes.read_run(service, reruns.repeat_job(service, id), brief=True)
 
 
 @router.get("/workers", dependencies=READS)

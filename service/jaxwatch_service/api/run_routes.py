@@ -24,11 +24,6 @@ def read_run(service: Service, id: int, brief: bool = False) -> RunView:
         return run_view(session, reading.find(session, RunRow, id), brief)
 
 
-def start(service: Service, request: RunRequest) -> RunView:
-    trigger = reading.SEARCH_TRIGGER if isinstance(request, SearchRequest) else "manual"
-    return read_run(service, runs.start_run(service, request, trigger), brief=True)
-
-
 @router.get("/projects", dependencies=READS)
 def list_projects(service: TheService) -> list[ProjectView]:
     """Those in this server's matrix.yaml."""
@@ -40,21 +35,22 @@ def list_projects(service: TheService) -> list[ProjectView]:
 
 @router.post("/runs", status_code=201, dependencies=WRITES)
 def start_a_run(request: RunRequest, service: TheService) -> RunView:
-    return start(service, request)
+    return read_run(service, reruns.start(service, request), brief=True)
 
 
 @router.post("/searches", status_code=201, dependencies=WRITES)
 def start_a_search(request: SearchRequest, service: TheService) -> RunView:
     """The search belongs to a run with no cells: follow that."""
-    return start(service, request)
+    return read_run(service, reruns.start(service, request), brief=True)
 
 
 @router.post("/runs/{id}/rerun", status_code=201, dependencies=WRITES)
 def repeat_a_run(id: Id, service: TheService, fresh: bool = False) -> RunView:
-    """Makes the same request of today's source and releases. Only with `fresh` do reusable passes run again."""
-    with service.database.reading() as session:
-        request = reruns.repeat_run(session, reading.find(session, RunRow, id), fresh)
-    return start(service, request)
+    """Makes the same request of today's source and releases, or repeats a pull request's cells at the same commit.
+
+    Only with `fresh` do reusable passes run again.
+    """
+    return read_run(service, reruns.repeat_run(service, id, fresh), brief=True)
 
 
 @router.post("/runs/{id}/cancel", dependencies=WRITES)
