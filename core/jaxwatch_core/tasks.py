@@ -52,6 +52,7 @@ class Landmark(Model):
 
     version: str = ""
     commit: str | None = None
+    fetched_as: str | None = None  # for a commit of a fork
     uploaded: datetime | None = None
 
 

@@ -7,7 +7,16 @@ from sqlalchemy import select
 from sqlalchemy.orm import Session
 
 from jaxwatch_core.base import digest
-from jaxwatch_core.comparison import Finished, Lead, Suspicion, leads_for, shared_key, still_applies, suspicions
+from jaxwatch_core.comparison import (
+    Finished,
+    Lead,
+    Surroundings,
+    Suspicion,
+    leads_for,
+    shared_key,
+    still_applies,
+    suspicions,
+)
 from jaxwatch_core.lock import difference
 from jaxwatch_core.recipe import Cell
 from jaxwatch_core.results import SUITE, Outcome, Status, containers
@@ -175,7 +184,12 @@ def _close(session: Session, run: RunRow, regressions: Sequence[RegressionRow], 
         cell = cells.get(row.cell.key)
         if row.cell.run_id > run.id:
             continue  # a newer run has overtaken this one
-        if cell is None and run.request.selection.is_whole:
+        has_left = cell is None and run.request.selection.would_take(row.cell.cell)
+        if has_left:
+            # A range moves on to the next release, which may be the one with the fix.
+            same_row = [other for other in cells.values() if other.cell.row == row.cell.row]
+            cell = Surroundings(finished(session, row.cell), same_row, ()).later_pass(row.tests[0])
+        if has_left and not (cell and all(map(cell.result.passes, row.tests))):
             row.state, row.open_key, row.closed_in = "retired", None, run.id
         elif cell and (cell.result.status.is_green or all(map(cell.result.passes, row.tests))):
             row.state, row.open_key, row.closed_in = "fixed", None, run.id

@@ -5,6 +5,7 @@ from contextlib import suppress
 from sqlalchemy import select
 from sqlalchemy.orm import Session
 
+from jaxwatch_core.matrix.values import TRIGGERS
 from jaxwatch_core.views import RunRequest
 from jaxwatch_core.watching import Watch, is_due
 from jaxwatch_service import runs
@@ -13,7 +14,7 @@ from jaxwatch_service.store.database import moment, now
 from jaxwatch_service.store.marks import take_mark
 from jaxwatch_service.store.tables import CellRow, LockRow, ResultRow, RunRow
 
-_RUNS_READ = 10
+_RUNS_READ = 3
 
 
 def _planned(service: Service, project: str, trigger: str) -> runs.Order | None:
@@ -41,10 +42,13 @@ def keep_schedules(service: Service) -> None:
 
 def locked_packages(session: Session, project: str) -> tuple[set[str], float]:
     """The packages in the locks of the project's own recent runs, and when the last of those started."""
-    recent = select(RunRow.id, RunRow.started).where(
-        RunRow.project == project, RunRow.ref == "", RunRow.trigger != "bisect"
-    )
-    started = dict(session.execute(recent.order_by(RunRow.id.desc()).limit(_RUNS_READ)).all())
+    own = select(RunRow.id, RunRow.started).filter_by(project=project, ref="").order_by(RunRow.id.desc())
+    # Of each trigger, since some suites run for only one.
+    started = {
+        run: time
+        for trigger in ("manual", *TRIGGERS)
+        for run, time in session.execute(own.filter_by(trigger=trigger).limit(_RUNS_READ))
+    }
     used = select(ResultRow.lock_id).join(CellRow).where(CellRow.run_id.in_(started))
     locks = session.scalars(select(LockRow.lock).where(LockRow.id.in_(used)))
     return {name for lock in locks for name in lock.releases}, max(started.values(), default=0)

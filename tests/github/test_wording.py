@@ -65,6 +65,8 @@ def test_alternatives_within_a_group_and_an_intersection_between(body, suites):
         "please /te-ci",
         "/te-cix",
         "- /te-ci",
+        "<blockquote>\n\n/te-ci\n\n</blockquote>",
+        "Type <code>\n/te-ci\n</code>",
     ],
 )
 def test_what_is_no_command(body):

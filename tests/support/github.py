@@ -142,7 +142,7 @@ class FakeGitHub:
 
     def click_rerun(self, check):
         return self._event(
-            True, action="rerequested", check_run={key: check[key] for key in ("id", "head_sha", "external_id")}
+            True, action="rerequested", check_run={key: check[key] for key in ("id", "name", "head_sha", "external_id")}
         )
 
     # What people see.

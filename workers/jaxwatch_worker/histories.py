@@ -37,7 +37,7 @@ def _entries(printed: str) -> list[_Entry]:
 
 def _locate(repository: Repository, upstream: Upstream | None, name: str, landmark: Landmark, lag: timedelta) -> str:
     if landmark.commit or upstream is None:
-        repository.require(landmark.commit or "")
+        repository.require(landmark.commit or "", landmark.fetched_as)
         return landmark.commit or ""
     tags = upstream.tags(name, landmark.version)
     for _ in range(2):
@@ -83,6 +83,8 @@ def _undone_by(entries: list[_Entry]) -> dict[str, list[str]]:
 def commits_between(job: Job, task: CommitsTask) -> tuple[Commit, ...]:
     name = task.package or task.recipe.project
     job.enter(f"reading the history of {name}")
+    if task.bad.fetched_as:
+        job.distrust()
     upstream = task.recipe.upstream(task.package) if task.package else None
     repository = Repository(job, upstream.repo if upstream else task.recipe.source.location)
     good = _locate(repository, upstream, name, task.good, _NIGHTLY_LAG)

@@ -21,8 +21,14 @@ def approved_commit(pull: PullRequest, heads: Sequence[Head], commented: datetim
 
     GitHub's times are whole seconds, so one equal to the comment's counts as after it.
     """
-    if earlier := [head for head in heads if head.is_first or (head.at and head.at < commented)]:
-        return max(reversed(earlier), key=lambda head: (not head.is_first, head.at.timestamp() if head.at else 0)).sha
-    # For a pull request older than the webhook: its present head will do if the fork has had no push since.
     last_push = pull.head.repo.pushed_at if pull.head.repo else None
-    return pull.head.sha if not heads and last_push and last_push < commented else None
+    is_unchanged = last_push is not None and last_push < commented
+    if not heads:  # the pull request is older than the webhook
+        return pull.head.sha if is_unchanged else None
+    earlier = [head for head in heads if head.is_first or (head.at and head.at < commented)]
+    if not earlier:
+        return None
+    latest = max(reversed(earlier), key=lambda head: (not head.is_first, head.at.timestamp() if head.at else 0))
+    # A lost webhook leaves a head of unknown time, and what was recorded before it may have been withdrawn.
+    has_gap = any(not (head.at or head.is_first) for head in heads[heads.index(latest) :])
+    return latest.sha if latest.sha == pull.head.sha or not (has_gap or is_unchanged) else None

@@ -45,9 +45,11 @@ def overall(cells: Sequence[Checked], required: Collection[str], command: str) -
     bad = {status for status in statuses if status and not status.is_green}
     if bad:
         return "cancelled" if bad == {Status.CANCELLED} else "failure", said
-    if missing := len(set(required) - {one.key for one in cells}):
+    if missing := len(set(required) - {one.key for one in cells if one.counts_for_the_check}):
         return "action_required", f"{count(missing, 'cell')} will run once a maintainer comments {command}"
-    return ("success", said) if counted else ("neutral", "No cell must pass")
+    if not any(one.counts_for_the_check for one in cells):
+        return "action_required", "No cell of the matrix has run"
+    return "success", said or "No cell must pass"
 
 
 def cell_check(checked: Checked, sha: str, prefix: str, external_id: str, url: str | None) -> CheckState:

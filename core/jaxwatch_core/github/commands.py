@@ -13,6 +13,7 @@ from jaxwatch_core.wording import nearest
 
 VERBS = ("retry", "bisect", "cancel", "help")
 _MOST_WORDS = 40
+_HTML_QUOTES = re.compile(r"(?<!`)<(blockquote|code|pre|q|kbd|samp|tt)\b.*?(</\1>|\Z)", re.DOTALL | re.IGNORECASE)
 
 
 class CommandSettings(Model):
@@ -57,7 +58,7 @@ def _lines(body: str) -> Iterator[str]:
     """The lines that a person says in their own voice: not quoted, not code, and not hidden in HTML."""
     from markdown_it import MarkdownIt  # slow to import
 
-    tokens = MarkdownIt().parse(body)
+    tokens = MarkdownIt().parse(_HTML_QUOTES.sub("<!-- -->", body))
     for opening, token in pairwise(tokens):
         if opening.type == "paragraph_open" and opening.level == 0:
             pieces = []
@@ -120,6 +121,8 @@ def parse_command(
                 ) from None
     if command.verb != "run" and (command.pins or command.accelerators):
         raise CommandMistake(command.verb, "takes no pins or accelerators")
+    if command.verb == "cancel" and command.groups:
+        raise CommandMistake(command.verb, "stops everything, and takes no other words")
     return command
 
 

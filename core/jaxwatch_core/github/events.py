@@ -31,7 +31,8 @@ class Repository(Payload):
     pushed_at: datetime | None = None
 
     def is_at(self, location: str) -> bool:
-        return location == self.clone_url or (repository_of(location) or "").lower() == self.full_name.lower()
+        url = f"file://{location}" if location.startswith("/") else location
+        return self.clone_url in (location, url) or (repository_of(url) or "").lower() == self.full_name.lower()
 
 
 def repository_of(location: str) -> str | None:
@@ -63,13 +64,24 @@ class Event(Payload):
     sender: User = User(login="")
 
 
+class PushedCommit(Payload):
+    id: Sha
+
+
 class PushEvent(Event):
     ref: str
     after: Sha
     deleted: bool = False
+    head_commit: PushedCommit | None = None
+
+    @property
+    def sha(self) -> str:
+        """For an annotated tag, `after` is the tag object."""
+        return self.head_commit.id if self.head_commit and self.ref.startswith("refs/tags/") else self.after
 
 
 class PullRequestEvent(Event):
+    before: Sha | None = None
     pull_request: PullRequest
 
 
@@ -92,6 +104,7 @@ class CommentEvent(Event):
 
 class Check(Payload):
     head_sha: Sha
+    name: str = ""
     external_id: str | None = None
 
 

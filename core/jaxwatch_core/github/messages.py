@@ -16,6 +16,7 @@ _HEADINGS = {
     Fault.PULL_REQUEST: "Caused by this pull request",
     Fault.UPSTREAM: "Caused by an upstream release",
     Fault.BASE: "Already failing on the base",
+    Fault.DIFFERENT: "Failing on the base too, but differently",
     Fault.FLAKY: "Flaky",
     Fault.UNKNOWN: "Not compared with the base",
 }
@@ -56,7 +57,7 @@ def commit_report(
     found = triage(cells)
     lines = [f"### jaxwatch at {sha[:10]}: {headline}", *(line for note in notes for line in ("", note))]
     faults = {one.fault for one in found.failures}
-    if is_pull and faults - {Fault.FLAKY} and not faults & {Fault.PULL_REQUEST, Fault.UNKNOWN}:
+    if is_pull and faults - {Fault.FLAKY} and not faults & {Fault.PULL_REQUEST, Fault.DIFFERENT, Fault.UNKNOWN}:
         lines += ["", "**No failure is this pull request's own.**"]
     for fault, heading in _HEADINGS.items():
         if failures := [one for one in found.failures if one.fault is fault]:
@@ -67,6 +68,8 @@ def commit_report(
         one.cause: one for cell in cells for one in cell.culprits if not is_pull or one.kind == "project"
     }.values():
         lines += ["", f"#### Culprit: {code(_change(culprit))}", *culprit_lines(culprit)]
+    for note in list(dict.fromkeys(note for cell in cells for note in cell.notes))[:_MOST_TESTS]:
+        lines += ["", f"No culprit: {code(note)}"]
     if found.fixes:
         lines += ["", "#### Fixed by this pull request", _listed(test for test, _ in found.fixes)]
     worst_first = sorted(cells, key=lambda one: bool(one.result and one.result.status.is_green))
@@ -92,8 +95,8 @@ def downstream_report(cells: Sequence[Checked], sha: str, notes: Sequence[str], 
             sections["Would break"] += [name, *(f"  {line}" for line in _failure_lines(broken))]
         elif any(one.result is None or one.base_is_running for one in own):
             sections["Still running"].append(name)
-        elif untested or blocked or any(one.fault is Fault.UNKNOWN for one in found.failures):
-            reasons = [one.reason for one in (*untested, *blocked)] or ["its base could not be tested"]
+        elif untested or blocked or any(one.fault in (Fault.UNKNOWN, Fault.DIFFERENT) for one in found.failures):
+            reasons = [one.reason for one in (*untested, *blocked)] or ["it does not pass on the base either"]
             sections["Could not be compared"].append(f"{name}: {code(reasons[0])}")
         else:
             failing = sum(one.fault is not Fault.FLAKY for one in found.failures)

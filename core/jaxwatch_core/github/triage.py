@@ -14,6 +14,7 @@ class Fault(Enum):
     PULL_REQUEST = auto()
     UPSTREAM = auto()
     BASE = auto()
+    DIFFERENT = auto()  # it fails on the base too, but in another way
     FLAKY = auto()
     UNKNOWN = auto()  # the base has not run, or could not
 
@@ -31,7 +32,8 @@ class Checked:
     base: Result | None = None
     base_is_running: bool = False
     culprits: Sequence[Culprit] = ()  # of its own failures, or the base's
-    was_run_before: bool = False
+    earlier: Sequence[Result | None] = ()  # at the same commit
+    notes: Sequence[str] = ()  # from searches that found no culprit
 
 
 @dataclass(frozen=True)
@@ -64,6 +66,8 @@ def _sort(failure: Failure, checked: Checked) -> Sorted:
         if failure.test != SUITE
         else next((one for one in base.failing if one.test == SUITE), None)
     )
+    if on_base and on_base.symptom != failure.symptom:
+        return Sorted(Fault.DIFFERENT, failure, checked)
     if on_base:
         culprit = next((one for one in checked.culprits if _explains(one, failure.test)), None)
         return Sorted(Fault.UPSTREAM if culprit else Fault.BASE, failure, checked, culprit)
@@ -93,6 +97,10 @@ def triage(cells: Sequence[Checked]) -> Triage:
             for one in recovered.values()
             if result.report.outcomes.get(one.test) is not Outcome.KNOWN
         ]
+        retried = {
+            one.test: one for before in checked.earlier if before for one in before.failing if result.passes(one.test)
+        }
+        found.failures += [Sorted(Fault.FLAKY, one, checked) for one in retried.values()]
         found.fixes += [
             (one.test, checked) for one in (checked.base.failing if checked.base else ()) if result.passes(one.test)
         ]

@@ -29,9 +29,12 @@ class Selection(Model):
     python: tuple[v.Python, ...] = ()
     accelerators: tuple[v.Device, ...] = ()
 
-    @property
-    def is_whole(self) -> bool:
-        return dict(self) == dict(Selection())
+    def is_triggered(self, cell: Cell) -> bool:
+        return not self.trigger or cell.triggers is None or self.trigger in cell.triggers
+
+    def would_take(self, cell: Cell) -> bool:
+        """Whether it is sure to select this cell, for as long as the matrix has it."""
+        return dict(self) == dict(Selection(trigger=self.trigger)) and self.is_triggered(cell)
 
     def takes(self, suite: str, tags: Collection[str]) -> bool:
         own = {tag.lower() for tag in tags}
@@ -109,7 +112,7 @@ class Planner:
                 for package, choice in cell.choices.items():
                     if choice.startswith(GIT) and not base.upstream(package):
                         raise Mistake((*at, "packages", package), f"Add {package}'s `repo` under `upstreams`.")
-                if not selection.trigger or cell.triggers is None or selection.trigger in cell.triggers:
+                if selection.is_triggered(cell):
                     cells.setdefault(_identity(cell), cell)
                 if len(cells) > MAX_CELLS:
                     raise Mistake(at, f"The project has more than {MAX_CELLS:,} cells. Narrow an axis.")

@@ -150,4 +150,8 @@ def project_commit(hunt: Hunt, failure: Failure, ends: Pair) -> CommitFinding:
     if not good.commit or not bad.commit or good.commit == bad.commit:
         pair = hunt.walk("the project's edits", ends, [str(good), str(bad)], [1], lambda *_: None)
         return CommitFinding(None, pair, None, None)
-    return search.find(ends, search.history(Landmark(commit=good.commit), Landmark(commit=bad.commit)), point_of)
+    return search.find(
+        ends,
+        search.history(Landmark(commit=good.commit), Landmark(commit=bad.commit, fetched_as=bad.fetched_as)),
+        point_of,
+    )

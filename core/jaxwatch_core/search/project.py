@@ -60,7 +60,7 @@ def blame_requirements(book: Casebook, good: Point) -> None:
     commits: Sequence[Commit] = ()
     if good.revision.commit and bad.commit and good.revision.commit != bad.commit:
         commits = CommitSearch(hunt, failure, None).history(
-            Landmark(commit=good.revision.commit), Landmark(commit=bad.commit)
+            Landmark(commit=good.revision.commit), Landmark(commit=bad.commit, fetched_as=bad.fetched_as)
         )
     revisions = [good.revision, *(revision_of(commit, bad) for commit in commits), bad]
     low, high = 0, len(revisions) - 1

@@ -8,26 +8,21 @@ from urllib.parse import quote
 from sqlalchemy.orm import Session
 
 from jaxwatch_core.base import UsageError
-from jaxwatch_core.choices import GIT, is_exact
+from jaxwatch_core.choices import GIT
 from jaxwatch_core.github.approval import Head, approved_commit
 from jaxwatch_core.github.commands import Command, CommandMistake, command_words, parse_command
 from jaxwatch_core.github.events import CommentEvent, PullRequest, Repository, User
 from jaxwatch_core.github.markdown import code
 from jaxwatch_core.github.messages import help_reply, mistake_reply
-from jaxwatch_core.matrix.axes import is_kind_of
 from jaxwatch_core.matrix.config import Config, ProjectConfig
 from jaxwatch_core.recipe import Cell
-from jaxwatch_core.releases import find
 from jaxwatch_core.results import Status
-from jaxwatch_core.wording import nearest
 from jaxwatch_service.context import Service
-from jaxwatch_service.github import commits, outbox
+from jaxwatch_service.github import choosing, commits, outbox
 from jaxwatch_service.github.client import GitHub, GitHubError
 from jaxwatch_service.github.senders import MARKER
-from jaxwatch_service.planning import planner_for
 from jaxwatch_service.store.database import moment
 from jaxwatch_service.store.github_tables import CommitRow
-from jaxwatch_service.watching import locked_packages
 
 Effect = Callable[[Session], None]
 
@@ -52,17 +47,6 @@ def may_command(github: GitHub, repository: Repository, user: User, projects: It
     return found.get("permission") in ("admin", "maintain", "write")
 
 
-def required_cells(service: Service, config: Config, projects: Iterable[str]) -> list[Cell]:
-    """What a pull request starts by itself, or else what a bare command does."""
-    if automatic := commits.cells_for(service, projects, trigger="pull_request"):
-        return automatic
-    return [
-        cell
-        for cell in commits.cells_for(service, projects, trigger="comment")
-        if Command().takes(cell, config.command)
-    ]
-
-
 @dataclass
 class Conversation:
     service: Service
@@ -77,7 +61,7 @@ class Conversation:
         upstreams = (
             name for name, upstream in self.config.upstreams.items() if self.event.repository.is_at(upstream.repo)
         )
-        self._upstream = None if self._own else next(upstreams, None)
+        self._upstream = next(upstreams, None)
         self._projects = self.config.projects if self._upstream else self._own
 
     def effect(self) -> Effect:
@@ -140,8 +124,6 @@ class Conversation:
         )
         if command.verb != "run":
             return lambda session: self._again(session, command, sha)
-        if self._upstream:
-            return self._run_downstream(command, pull, sha, self._upstream, notes)
         return self._run(command, pull, sha, notes)
 
     def _commit_meant(self, command: Command, pull: PullRequest) -> str | None:
@@ -156,129 +138,84 @@ class Conversation:
 
     def _cancel(self, session: Session) -> None:
         commits.cancel_runs(
-            session, commits.commits_of(session, self._repository, self._subject), "A comment cancelled this run."
+            session,
+            commits.commits_of_pull(session, self._repository, self.event.issue.number),
+            "A comment cancelled this run.",
         )
         self._react(session, "+1")
 
     def _again(self, session: Session, command: Command, sha: str) -> None:
-        commit = next(
-            (one for one in commits.commits_of(session, self._repository, self._subject) if one.sha == sha), None
-        )
-        is_bisect, chosen = command.verb == "bisect", []
-        for link, row in commits.latest_cells(session, commit).values() if commit else ():
-            status = Status(row.result.status) if row.result else Status.PASSED
-            if (status.is_red if is_bisect else not status.is_green) and command.takes(
-                row.cell, self._settings.but(defaults=())
-            ):
-                chosen.append((link, row))
-        if not commit or not chosen:
+        is_bisect, settings, started = command.verb == "bisect", self._settings.but(defaults=()), False
+        for commit in commits.commits_of_pull(session, self._repository, self.event.issue.number):
+            chosen = []
+            for link, row in commits.latest_cells(session, commit).values() if commit.sha == sha else ():
+                status = Status(row.result.status) if row.result else Status.PASSED
+                if (status.is_red if is_bisect else not status.is_green) and command.takes(row.cell, settings):
+                    chosen.append((link, row))
+            if chosen:
+                commit.commanded = started = True
+                commits.run_again(session, self.service, commit, chosen, is_bisect)
+        if started:
+            self._react(session, "rocket")
+        else:
             self._reply(f"Nothing was started: no cell has failed at {sha[:10]}.", "confused")(session)
-            return
-        commit.commanded = True
-        commits.run_again(session, self.service, commit, chosen, is_bisect)
-        self._react(session, "rocket")
-
-    def _check_pins(self, command: Command) -> None:
-        """A comment may choose among a project's own packages, and never bring in another."""
-        with self.service.database.reading() as session:
-            known = {name for project in self._projects for name in locked_packages(session, project)[0]}
-        known |= (
-            {name for cell in commits.cells_for(self.service, self._projects) for name in cell.choices}
-            if command.pins
-            else set()
-        )
-        listing = planner_for(self.config, self.event.comment.created_at).listing
-        for name, choices in command.pins.items():
-            if name not in known:
-                raise CommandMistake(name, "is not in this project's lock", nearest(name, known))
-            for version in filter(is_exact, choices):
-                if not find(listing(name), version):
-                    meant = nearest(version, [release.version for release in listing(name)])
-                    raise CommandMistake(f"{name}=={version}", "is not on the index", meant and f"{name}=={meant}")
-
-    def _cells(self, command: Command) -> list[Cell]:
-        self._check_pins(command)
-
-        def planned(**selection: object) -> list[Cell]:
-            cells = commits.cells_for(self.service, self._projects, trigger="comment", pins=command.pins, **selection)
-            return [cell for cell in cells if command.takes(cell, self._settings)]
-
-        cells = planned()
-        if command.accelerators:
-            # The matrix's own cells for an accelerator if it has any, and otherwise the same suites on it.
-            own = {
-                one: [cell for cell in cells if is_kind_of(str(cell.recipe.accelerator), one)]
-                for one in command.accelerators
-            }
-            cells = [cell for one, found in own.items() for cell in found or planned(accelerators=[one])]
-        if not cells and not (command.is_bare and self._own):
-            words = sorted(word for words in command.groups.values() for word in words)
-            raise CommandMistake(" ".join(words) or self._settings.word, "matches no suite that a comment may start")
-        return cells
-
-    def _open(self, session: Session, sha: str, notes: list[str], **first: object) -> CommitRow:
-        commit = commits.open_commit(
-            session, self._repository, self._subject, sha, number=self.event.issue.number, **first
-        )
-        commit.commanded, commit.notes = True, notes
-        self._react(session, "rocket")
-        return commit
 
     def _run(self, command: Command, pull: PullRequest, sha: str, notes: list[str]) -> Effect:
-        required = required_cells(self.service, self.config, self._projects)
-        cells = list({cell.key: cell for cell in (*self._cells(command), *required * command.is_bare)}.values())
-        if not cells:
-            raise CommandMistake(self._settings.word, "matches no suite that a comment may start")
-        in_the_matrix = {cell.key for cell in commits.cells_for(self.service, self._projects)}
+        """A repository may be a project, an upstream of others, or both."""
+        choosing.check_pins(self.service, self.config, self._projects, command, self.event.comment.created_at)
+        parts = [self._own_part(command, pull, sha), self._downstream_part(command, pull, sha)]
+        if not any(parts):
+            words = sorted(word for words in command.groups.values() for word in words)
+            raise CommandMistake(" ".join(words) or self._settings.word, "matches no suite that a comment may start")
 
         def act(session: Session) -> None:
-            commit = self._open(session, sha, notes, required=[cell.key for cell in required])
-            running = {key for key, (_, row) in commits.latest_cells(session, commit).items() if row.result_id is None}
+            for part in filter(None, parts):
+                commit = part(session)
+                commit.commanded, commit.notes = True, notes
+            self._react(session, "rocket")
+
+        return act
+
+    def _own_part(self, command: Command, pull: PullRequest, sha: str) -> Callable[[Session], CommitRow] | None:
+        service, subject = self.service, self._subject
+        required = choosing.required_cells(service, self.config, self._own)
+        matrix = {cell.key: cell for cell in commits.cells_for(service, self._own)}
+        asked = [*choosing.cells_asked(service, self.config, self._own, command), *required * command.is_bare]
+        cells = {cell.key: matrix.get(cell.key, cell) for cell in asked}.values()
+
+        def start(session: Session) -> CommitRow:
+            commit = commits.open_commit(session, self._repository, subject, sha, number=pull.number)
+            if command.is_bare or not commit.required:  # a range may have moved on since the push
+                commit.required = [cell.key for cell in required]
+            idle = commits.at_pull(commits.without_running(session, commit, cells), pull, sha)
             for role in ("head", "extra"):
-                own = [
-                    cell
-                    for cell in cells
-                    if (cell.key in in_the_matrix) == (role == "head") and cell.key not in running
-                ]
-                commits.start_cells(
-                    session,
-                    self.service,
-                    commit,
-                    commits.at_pull(own, pull, sha),
-                    role,
-                    "comment",
-                    self._subject,
-                    bisect=False,
-                )
+                own = [cell for cell in idle if (cell.key in matrix) == (role == "head")]
+                commits.start_cells(session, service, commit, own, role, "comment", subject, bisect=False)
+            return commit
 
-        return act
+        return start if cells else None
 
-    def _run_downstream(self, command: Command, pull: PullRequest, sha: str, package: str, notes: list[str]) -> Effect:
-        base = self.github.call("GET", self._repository, f"/compare/{pull.base.sha}...{sha}")["merge_base_commit"][
-            "sha"
-        ]
-        with self.service.database.reading() as session:
-            locked = {name: locked_packages(session, name)[0] for name in self._projects}
-        # One cell of each suite, on today's packages: the matrix's old pins would seldom install beside a new commit.
-        suites: dict[tuple[str, str], Cell] = {}
-        for cell in self._cells(command):
-            if package in locked[cell.recipe.project] or not locked[cell.recipe.project]:
-                kept = {name: choice for name, choice in cell.choices.items() if name in command.pins}
-                suites.setdefault(
-                    (cell.recipe.project, cell.recipe.suite), cell.but(choices=kept, as_of=None, allow_failure=False)
-                )
-        if not suites:
-            raise CommandMistake(package, "is in no project's lock")
+    def _downstream_part(self, command: Command, pull: PullRequest, sha: str) -> Callable[[Session], CommitRow] | None:
+        service, package, others = (
+            self.service,
+            self._upstream,
+            [name for name in self._projects if name not in self._own],
+        )
+        if not package or not (cells := choosing.downstream_cells(service, self.config, others, command, package)):
+            return None
+        compared = self.github.call("GET", self._repository, f"/compare/{pull.base.sha}...{sha}")
+        subject, is_fork = commits.downstream_of(pull.number), pull.is_from_a_fork(self.event.repository)
 
-        def act(session: Session) -> None:
-            commit = self._open(session, sha, notes, upstream=package)
-            for role, commit_sha in (("head", sha), ("base", base)):
-                cells = [cell.but(choices=cell.choices | {package: f"{GIT}{commit_sha}"}) for cell in suites.values()]
-                cells = commits.with_source(
-                    cells, distrusted=role == "head" and pull.is_from_a_fork(self.event.repository)
-                )
-                commits.start_cells(
-                    session, self.service, commit, cells, role, "comment", f"{package}:{pull.number}", bisect=False
-                )
+        def against(commit_sha: str) -> list[Cell]:
+            return [cell.but(choices=cell.choices | {package: f"{GIT}{commit_sha}"}) for cell in cells]
 
-        return act
+        def start(session: Session) -> CommitRow:
+            commit = commits.open_commit(session, self._repository, subject, sha, number=pull.number, upstream=package)
+            if head := commits.with_source(commits.without_running(session, commit, against(sha)), distrusted=is_fork):
+                for role, own in (("head", head), ("base", against(compared["merge_base_commit"]["sha"]))):
+                    commits.start_cells(
+                        session, service, commit, own, role, "comment", f"{package}:{pull.number}", bisect=False
+                    )
+            return commit
+
+        return start

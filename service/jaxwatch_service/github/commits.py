@@ -51,6 +51,17 @@ def subject_of(number: int) -> str:
     return f"pr:{number}"
 
 
+def downstream_of(number: int) -> str:
+    return f"downstream:{number}"
+
+
+def commits_of_pull(session: Session, repository: str, number: int) -> list[CommitRow]:
+    return [
+        *commits_of(session, repository, subject_of(number)),
+        *commits_of(session, repository, downstream_of(number)),
+    ]
+
+
 def heads_of(session: Session, repository: str, subject: str) -> Sequence[HeadRow]:
     return session.scalars(select(HeadRow).filter_by(repository=repository, subject=subject).order_by(HeadRow.id)).all()
 
@@ -97,7 +108,6 @@ def start_cells(
 ) -> None:
     for project in dict.fromkeys(cell.recipe.project for cell in cells):
         own = [cell for cell in cells if cell.recipe.project == project]
-        # Never the whole matrix as far as regressions go, so that none is retired for want of its cell.
         request = RunRequest(project=project, trigger=trigger, **options)
         order = runs.Order(request, trigger, Plan(own), now(session), ref)
         session.add(CommitRunRow(commit=commit, run=runs.open_run(session, service, order), role=role))
@@ -110,6 +120,11 @@ def latest_cells(session: Session, commit: CommitRow) -> dict[str, tuple[CommitR
     return {row.key: (links[row.run_id], row) for row in rows}
 
 
+def without_running(session: Session, commit: CommitRow, cells: Iterable[Cell]) -> list[Cell]:
+    running = {key for key, (_, row) in latest_cells(session, commit).items() if row.result_id is None}
+    return [cell for cell in cells if cell.key not in running]
+
+
 def run_again(
     session: Session, service: Service, commit: CommitRow, which: Iterable[tuple[CommitRunRow, CellRow]], bisect: bool
 ) -> None:
@@ -117,9 +132,27 @@ def run_again(
     groups: dict[tuple[str, str], list[Cell]] = {}
     for link, row in which:
         groups.setdefault((link.role, link.run.ref), []).append(row.cell)
+    heads = heads_of(session, commit.repository, commit.subject)
+    is_old = bool(heads) and max(reversed(heads), key=lambda head: head.at or 0).sha != commit.sha
     for (role, ref), cells in groups.items():
+        # What an old commit does now says nothing of the branch's regressions.
+        ref = ref or (f"push:{commit.sha[:10]}" if is_old else "")
+        suites = tuple(
+            dict.fromkeys(cell.recipe.suite for cell in cells)
+        )  # so that it is not taken for the whole matrix
         trigger = "comment" if commit.number else "push"
-        start_cells(session, service, commit, cells, role, trigger, ref, fresh=not bisect, bisect=bisect or not ref)
+        start_cells(
+            session,
+            service,
+            commit,
+            cells,
+            role,
+            trigger,
+            ref,
+            suites=suites,
+            fresh=not bisect,
+            bisect=bisect or not ref,
+        )
     touch(session, commit)
 
 

@@ -10,6 +10,7 @@ from fastapi import APIRouter, HTTPException, Request
 from fastapi.concurrency import run_in_threadpool
 from pydantic import ValidationError
 from sqlalchemy import select, update
+from sqlalchemy.orm import Session
 
 from jaxwatch_core.base import JaxwatchError
 from jaxwatch_core.github.events import Event, parse_event
@@ -23,6 +24,7 @@ from jaxwatch_service.store.github_tables import DeliveryRow
 logger = logging.getLogger(__name__)
 router = APIRouter(include_in_schema=False)
 _MOST_TRIES = 12
+_MOST_LOOKED_AT = 1000
 
 
 def _event_in(body: bytes) -> Event | None:
@@ -64,26 +66,37 @@ async def take_a_delivery(request: Request, service: TheService) -> dict[str, st
     return {"status": await run_in_threadpool(store)}
 
 
+def _next_due(session: Session) -> tuple[int, Event | None] | None:
+    """One that waits for another try holds back those of its own pull request: a cancel must not overtake it."""
+    pending = select(DeliveryRow.id, DeliveryRow.payload, DeliveryRow.not_before).where(DeliveryRow.state == "pending")
+    time, held = now(session), set()
+    for delivery_id, payload, not_before in session.execute(pending.order_by(DeliveryRow.id).limit(_MOST_LOOKED_AT)):
+        number = (payload.get("issue") or payload.get("pull_request") or {}).get("number")
+        subject = (payload["repository"]["full_name"], number or f"delivery {delivery_id}")
+        if not_before <= time and subject not in held:
+            return delivery_id, parse_event(payload)
+        held.add(subject)
+    return None
+
+
 def handle_next(service: Service, github: GitHub) -> bool:
     with service.database.reading() as session:
-        pending = select(DeliveryRow.id, DeliveryRow.payload).where(
-            DeliveryRow.state == "pending", DeliveryRow.not_before <= now(session)
-        )
-        if not (found := session.execute(pending.order_by(DeliveryRow.id).limit(1)).first()):
+        if not (due := _next_due(session)):
             return False
+    delivery_id, event = due
     try:
-        effect = effect_of(service, github, parse_event(found.payload))  # only reads, so it may be repeated
+        effect = effect_of(service, github, event)  # only reads, so it may be repeated
         with service.database.writing() as session:
-            if (row := session.get_one(DeliveryRow, found.id, with_for_update=True)).state == "pending":
+            if (row := session.get_one(DeliveryRow, delivery_id, with_for_update=True)).state == "pending":
                 effect(session)
                 row.state, row.problem = "done", ""
     except Exception as error:
         logger.warning(
-            "Delivery %s was not handled: %s", found.id, error, exc_info=not isinstance(error, JaxwatchError)
+            "Delivery %s was not handled: %s", delivery_id, error, exc_info=not isinstance(error, JaxwatchError)
         )
         wait = error.wait if isinstance(error, GitHubError) else None
         with service.database.writing() as session:
-            if (row := session.get_one(DeliveryRow, found.id, with_for_update=True)).state == "pending":
+            if (row := session.get_one(DeliveryRow, delivery_id, with_for_update=True)).state == "pending":
                 row.tries, row.problem = row.tries + (wait is None), str(error)
                 row.not_before = now(session) + (wait or 2 ** (row.tries - 1))
                 row.state = "failed" if row.tries >= _MOST_TRIES else "pending"

@@ -16,7 +16,7 @@ from jaxwatch_service.store.github_tables import OutboxRow
 from jaxwatch_service.store.marks import take_mark
 
 logger = logging.getLogger(__name__)
-_MOST_REFUSALS = 6
+_MOST_REFUSALS = 100  # about a day, in which a permission may yet be granted
 _LONGEST_PAUSE_SECONDS = 900
 # GitHub allows 80 creations in any minute. A minute's worth may go out at once, so the steady pace is half of that.
 _WRITES_PER_MINUTE = 35

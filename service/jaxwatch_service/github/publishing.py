@@ -1,6 +1,5 @@
 """Keeps each commit's checks and comment in step with its runs, and runs the base where history lacks it."""
 
-from collections import Counter
 from collections.abc import Sequence
 
 from sqlalchemy import func, select
@@ -11,7 +10,6 @@ from jaxwatch_core.github.checks import CheckState, cell_check, overall
 from jaxwatch_core.github.messages import commit_report, downstream_report
 from jaxwatch_core.github.triage import Checked, triage
 from jaxwatch_core.results import Status
-from jaxwatch_core.search.question import Culprit
 from jaxwatch_service.context import Service
 from jaxwatch_service.github import commits, outbox
 from jaxwatch_service.reading import planned
@@ -33,12 +31,13 @@ def publish_commits(service: Service) -> None:
         with service.logging_failure(f"Reporting on a commit of {repository}"), service.database.writing() as session:
             serialize(session, f"commits of {repository}")
             commit = session.get_one(CommitRow, commit_id)
+            progress = _progress(session, commit)  # first: whatever happens from here on then counts as a change
             if commit.number and not commit.upstream:
                 _start_bases(session, service, commit)
-            # Read first: whatever happens from here on then counts as a change.
-            progress, is_over = _progress(session, commit), all(_is_settled(link) for link in commit.links)
-            _publish(session, service, commit)
-            commit.shown = None if is_over else progress
+            cells = _checked(session, commit)
+            _publish(session, service, commit, cells)
+            is_over = all(map(_is_settled, commit.links)) and not any(one.base_is_running for one in cells)
+            commit.shown = None if is_over and _progress(session, commit) == progress else progress
         service.jobs_queued.ring()
 
 
@@ -51,7 +50,10 @@ def _progress(session: Session, commit: CommitRow) -> str:
     runs = select(RunRow.id, RunRow.state).join(CommitRunRow).where(CommitRunRow.commit_id == commit.id)
     states = sorted(map(tuple, session.execute(runs)))
     done = select(func.count()).where(CellRow.run_id.in_([run for run, _ in states]), CellRow.result_id.is_not(None))
-    return digest(states, session.scalar(done))
+    # A base taken from history may still be under search, in a run of the project's own.
+    projects = {link.run.project for link in commit.links}
+    others = select(func.count()).where(RunRow.state == "running", RunRow.project.in_(projects), RunRow.ref == "")
+    return digest(states, session.scalar(done), session.scalar(others))
 
 
 def _base_in_history(session: Session, row: CellRow) -> CellRow | None:
@@ -117,24 +119,22 @@ def _base_runs(session: Session, commit: CommitRow) -> dict[str, CellRow]:
     }
 
 
-def _culprits(session: Session, rows: Sequence[CellRow | None]) -> list[Culprit]:
-    return [
-        culprit
-        for row in filter(None, rows)
-        for sighting in session.scalars(select(SightingRow).where(SightingRow.run_id == row.run_id))
-        if sighting.regression.cell.key == row.key
-        for culprit in culprits_of(sighting.regression, sighting.search)
-    ]
+def _sightings(session: Session, row: CellRow | None) -> list[SightingRow]:
+    found = session.scalars(select(SightingRow).where(SightingRow.run_id == row.run_id)) if row else ()
+    return [sighting for sighting in found if row and sighting.regression.cell.key == row.key]
 
 
 def _checked(session: Session, commit: CommitRow) -> list[Checked]:
     bases = _base_runs(session, commit)
     own_runs = [link.run_id for link in commit.links if link.role != "base"]
-    times_run = Counter(session.scalars(select(CellRow.key).where(CellRow.run_id.in_(own_runs))))
+    every_row = session.scalars(select(CellRow).where(CellRow.run_id.in_(own_runs))).all()
     cells = []
     for key, (link, row) in commits.latest_cells(session, commit).items():
         base = _base_in_history(session, row) or bases.get(_match(commit, row))
         base_is_due = base is None and bool(commit.number) and not _is_settled(link)
+        own, on_base = _sightings(session, row), _sightings(session, base)
+        is_searching = any(one.search and one.search.state == "running" for one in on_base)
+        before = [other.result for other in every_row if other.key == key and other.id < row.id]
         checked = Checked(
             key=key,
             id=row.id,
@@ -143,44 +143,55 @@ def _checked(session: Session, commit: CommitRow) -> list[Checked]:
             result=load_result(session, row.result) if row.result else None,
             counts_for_the_check=link.role == "head",
             base=load_result(session, base.result) if base and base.result else None,
-            base_is_running=base_is_due or (base is not None and base.result is None),
-            culprits=_culprits(session, [row, base]),
-            was_run_before=times_run[key] > 1,
+            base_is_running=base_is_due or is_searching or (base is not None and base.run.state == "running"),
+            culprits=[culprit for one in (*own, *on_base) for culprit in culprits_of(one.regression, one.search)],
+            earlier=[load_result(session, result) if result else None for result in before],
+            notes=[note for one in own if one.search for note in one.search.findings.notes],
         )
         cells.append(checked)
     return cells
 
 
-def _publish(session: Session, service: Service, commit: CommitRow) -> None:
-    cells, repository, run_url = _checked(session, commit), commit.repository, service.policy.run_url
+def _with_other_subjects(session: Session, commit: CommitRow, cells: Sequence[Checked]) -> list[Checked]:
+    """GitHub has one check of a name on a commit, however many pull requests or branches end in it."""
+    same_sha = select(CommitRow).filter_by(repository=commit.repository, sha=commit.sha, upstream=None)
+    others = [one for one in session.scalars(same_sha) if one is not commit and bool(one.number) == bool(commit.number)]
+    theirs = (checked for other in others for checked in _checked(session, other))
+    standing = [one for one in theirs if not one.result or one.result.status is not Status.CANCELLED]
+    return list({one.key: one for one in sorted([*standing, *cells], key=lambda one: one.id)}.values())
+
+
+def _publish(session: Session, service: Service, commit: CommitRow, cells: Sequence[Checked]) -> None:
+    repository, run_url = commit.repository, service.policy.run_url
     if commit.upstream:
         _comment(session, commit, downstream_report(cells, commit.sha, commit.notes, run_url))
         return
     word = service.config.command.word if service.config else ""
-    conclusion, title = overall(cells, commit.required, word)
+    at_the_commit = _with_other_subjects(session, commit, cells)
+    conclusion, title = overall(at_the_commit, commit.required, word)
     body = commit_report(
         cells, commit.sha, title.replace(word, f"`{word}`"), commit.notes, run_url, is_pull=bool(commit.number)
     )
     # A push may run fewer suites than a pull request at the same commit, so it must not answer for one.
     name = CHECK_NAME if commit.number else f"{CHECK_NAME} (push)"
-    newest = max((one.run for one in cells if one.counts_for_the_check), default=0)
+    newest = max((one.run for one in at_the_commit if one.counts_for_the_check), default=0)
     state = CheckState(
         sha=commit.sha,
         name=name,
         conclusion=conclusion,
         title=title,
         summary=body,
-        external_id=f"{commit.id}:",
+        external_id="",
         generation=newest,
         url=run_url(newest) if newest else None,
     )
-    outbox.want(session, f"check {commit.id}", "check", repository, state.model_dump(mode="json"))
+    outbox.want(session, f"check {repository} {commit.sha} {name}", "check", repository, state.model_dump(mode="json"))
     for one in cells:
-        if one.result or one.was_run_before:  # GitHub's limits leave no room to announce each cell
-            check = cell_check(one, commit.sha, name, f"{commit.id}:{one.key}", run_url(one.run))
+        if one.result or one.earlier:  # GitHub's limits leave no room to announce each cell
+            check = cell_check(one, commit.sha, name, one.key, run_url(one.run))
             outbox.want(
                 session,
-                f"check {commit.id} {one.key}",
+                f"check {repository} {commit.sha} {name} {one.key}",
                 "check",
                 repository,
                 check.model_dump(mode="json"),
@@ -194,7 +205,7 @@ def _publish(session: Session, service: Service, commit: CommitRow) -> None:
 
 
 def _comment_key(commit: CommitRow) -> str:
-    return f"comment {commit.repository} {commit.number}"
+    return f"comment {commit.repository} {commit.subject}"
 
 
 def _comment(session: Session, commit: CommitRow, body: str) -> None:

@@ -17,7 +17,6 @@ from jaxwatch_service.github.outbox import Letter
 MARKER = "<!-- jaxwatch"
 _STATUS_STATES = {
     "success": "success",
-    "neutral": "success",
     "action_required": "pending",
     None: "pending",
     "cancelled": "error",
@@ -80,16 +79,19 @@ class Senders:
     def _check_run(self, letter: Letter) -> int:
         state, github = CheckState(**letter.wanted), self._github
         external_id = f"{state.external_id}:{state.generation}"
-        is_same = letter.sent is not None and letter.sent["generation"] == state.generation
-        was_completed = is_same and letter.sent and letter.sent["conclusion"]
-        remote_id = letter.remote_id if is_same and not (was_completed and state.conclusion is None) else None
-        has_annotations = bool(was_completed)
+        sent = CheckState(**letter.sent) if letter.sent else None
+        # An unfinished check run is carried on. A finished one is only ever corrected.
+        has_annotations = bool(sent and sent.conclusion and state.conclusion and sent.generation == state.generation)
+        remote_id = letter.remote_id if sent and (has_annotations or not sent.conclusion) else None
         if letter.in_doubt:
-            runs = github.each(
-                letter.target, f"/commits/{state.sha}/check-runs?check_name={quote(state.name)}", "check_runs"
-            )
-            if found := next((one for one in runs if one.get("external_id") == external_id), None):
-                remote_id, has_annotations = found["id"], bool(found.get("output", {}).get("annotations_count"))
+            listing = f"/commits/{state.sha}/check-runs?check_name={quote(state.name)}"
+            for one in github.each(letter.target, listing, "check_runs"):
+                is_open = one["status"] != "completed" and (one.get("external_id") or "").startswith(
+                    f"{state.external_id}:"
+                )
+                if is_open or (one.get("external_id") == external_id and state.conclusion):
+                    remote_id, has_annotations = one["id"], bool(one.get("output", {}).get("annotations_count"))
+                    break
         # GitHub adds annotations to those that it has.
         output = {
             "title": state.title,
