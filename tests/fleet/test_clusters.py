@@ -97,6 +97,7 @@ def kubernetes_launcher(jaxwatch, *shared, **more):
                 "name": "worker",
                 "volumeMounts": [{"name": name, "mountPath": path} for name, (_, path) in mounts.items()],
                 "imagePullPolicy": "Never",
+                "resources": {"requests": {"cpu": 0.1}},
             }
         ],
     }

@@ -29,12 +29,16 @@ class Selection(Model):
     python: tuple[v.Python, ...] = ()
     accelerators: tuple[v.Device, ...] = ()
 
+    @property
+    def is_whole(self) -> bool:
+        return dict(self) == dict(Selection())
+
     def is_triggered(self, cell: Cell) -> bool:
         return not self.trigger or cell.triggers is None or self.trigger in cell.triggers
 
     def would_take(self, cell: Cell) -> bool:
         """Whether it is sure to select this cell, for as long as the matrix has it."""
-        return dict(self) == dict(Selection(trigger=self.trigger)) and self.is_triggered(cell)
+        return self.but(trigger=None).is_whole and self.is_triggered(cell)
 
     def takes(self, suite: str, tags: Collection[str]) -> bool:
         own = {tag.lower() for tag in tags}

@@ -9,6 +9,7 @@ from typing import Any
 
 import kubernetes
 import urllib3
+from pydantic import ValidationError
 from ruamel.yaml import YAML
 from ruamel.yaml.error import YAMLError
 
@@ -66,6 +67,10 @@ def job_manifest(launcher: Launcher, order: Order, base_pod: Manifest) -> Manife
         container.setdefault("resources", {}).setdefault("limits", {})[_RESOURCES[accelerator.kind]] = accelerator.count
         if launcher.gke:
             pod["nodeSelector"] = _gke_selectors(accelerator) | pod.get("nodeSelector", {})
+    # kubectl takes `cpu: 2`, but the client takes quantities as text only.
+    for one in (*pod["containers"], *pod.get("initContainers", ())):
+        for kind in {"limits", "requests"} & set(one.get("resources", ())):
+            one["resources"][kind] = {name: str(amount) for name, amount in one["resources"][kind].items()}
     labels = {_LABEL: mark_of(launcher), "app.kubernetes.io/name": "jaxwatch-worker"}
     return {
         "apiVersion": "batch/v1",
@@ -133,6 +138,10 @@ class Kubernetes:
             raise ClusterError(f"{error.status} {error.reason}: {error.body}") from None
         except urllib3.exceptions.HTTPError as error:
             raise ClusterError(str(error)) from None
+        except ValidationError as error:
+            # Without the values: the manifest holds a token.
+            faults = (f"{'.'.join(map(str, one['loc']))}: {one['msg']}" for one in error.errors())
+            raise ClusterError("; ".join(faults)) from None
 
     def submit(self, order: Order) -> None:
         manifest: Any = job_manifest(self._launcher, order, self._base_pod)  # the client takes plain values too
