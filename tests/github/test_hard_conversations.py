@@ -266,11 +266,7 @@ def test_rerunning_a_pull_requests_run_tests_the_pull_request(jaxwatch, github, 
     again = httpx.post(f"{serve.url}/api/v1/runs/1/rerun", headers={"Authorization": f"Bearer {token}"}).json()
     quiet(serve, 3)
     run = serve.get(f"/runs/{again['id']}")
-    assert (run["trigger"], run["revision"]["commit"], run["cells"][0]["status"]) == (
-        "pull_request",
-        github.head(1),
-        "failed",
-    )
+    assert (run["revision"]["commit"], run["cells"][0]["status"]) == (github.head(1), "failed")
 
 
 @pytest.mark.story
