@@ -18,5 +18,5 @@ def initial_variables(encoder, width):
 
 
 def trainable(variables):
-    others, params = variables.pop("params")
+    others, params = variables.pop("params")  # a FrozenDict returns the rest as well
     return params, others
