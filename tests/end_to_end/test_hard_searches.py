@@ -54,6 +54,15 @@ def test_a_release_that_refuses_to_import_is_untestable(jaxwatch, index):
     assert blamed(jaxwatch.bisect(*ENDS)) == [("lib", "1.2", "1.4")]
 
 
+def test_a_culprit_that_its_old_companions_refuse_to_import_with(jaxwatch, index):
+    versions = [f"N = {number}\n{GOOD if number < 5 else BAD}" for number in range(8)]
+    index.add_series("lib", versions)
+    index.add_series("mate", [f"import lib\nassert lib.N <= {max(number, 4)}" for number in range(8)])
+    index.add_series("other", [""] * 8)
+    jaxwatch.write({"app/test_lib.py": "import mate\n" + USES_LIB})
+    assert blamed(jaxwatch.bisect(*ENDS, "--with", "mate", "--with", "other")) == [REAL]
+
+
 def test_a_bad_day_that_healed_is_no_culprit(jaxwatch, index):
     index.add_series("dep", [""] * 2 + ["raise OSError('bad day')"] * 3 + [""] * 3)
     index.add_series("lib", ["import dep\n" + GOOD] * 6 + ["import dep\n" + BAD] * 2, requires=["dep"])

@@ -72,6 +72,12 @@ def test_the_origin_story_with_real_flax(jaxwatch, index, github, serve):
     def upto(version):
         return lambda name, found: name != "flax" or found.release <= version
 
+    def release():
+        # Its upload time is long past, so it is news only to a poll that has seen the listing without it.
+        mirror(index, upto((0, 7, 0)))
+        eventually(lambda: "flax" in set(index.listings))
+        mirror(index, upto((0, 7, 1)))
+
     example = Path(__file__).parents[2] / "examples/frozen-encoder"
     files = {
         name: (example / name).read_text() for name in ("pyproject.toml", "frozen_encoder.py", "tests/test_encoder.py")
@@ -89,11 +95,11 @@ def test_the_origin_story_with_real_flax(jaxwatch, index, github, serve):
     tell_the_origin_story(
         github,
         serve,
-        lambda: mirror(index, upto((0, 7, 1))),
+        release,
         "flax 0.7.0 → 0.7.1",
         "flax<0.7.1",
         {"frozen_encoder.py": fix},
-        300,
+        120,
     )
 
 

@@ -170,7 +170,10 @@ class EnvironmentSearch:
             first = next((name for name in order if self._splits(pair, name)), None)
             if first is None:
                 return self._leader(order, suspect), pair
-            order.sort(key=lambda name: name != first)
+            # Where its old companions refuse to work with it, it moves after them instead.
+            alone = variants.mixed(self.notebook, pair.good, pair.bad, [first])
+            goes_last = bool(alone and self.hunt.is_untestable(alone))
+            order.sort(key=lambda name: (name == first) == goes_last)
             narrowed = self._walk_packages(pair, order, suspect)
             if (narrowed.good.key, narrowed.bad.key) == (pair.good.key, pair.bad.key):
                 raise Stop(f"The cause is among {', '.join(order)}, but no mixture of them could be tested.")
