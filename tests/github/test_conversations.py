@@ -70,7 +70,7 @@ def test_a_release_breaks_the_project_and_a_pull_request_mends_it(jaxwatch, inde
 @pytest.mark.story
 def test_the_origin_story_with_real_flax(jaxwatch, index, github, serve):
     def upto(version):
-        return lambda name, found: name != "flax" or found.release <= version
+        return lambda name, found, day: found.release <= version if name == "flax" else day < "2023-11-20"
 
     def release():
         # Its upload time is long past, so it is news only to a poll that has seen the listing without it.
@@ -84,7 +84,7 @@ def test_the_origin_story_with_real_flax(jaxwatch, index, github, serve):
     }
     github.git.commit("Start", files)
     mirror(index, upto((0, 7, 0)))
-    keys = "matrix: {python: '3.11', packages: {jax: 0.4.20}}\ngithub: {issues: true}"
+    keys = "matrix: {python: '3.11'}\ngithub: {issues: true}"
     jaxwatch.matrix(f"source: {github.clone_url}\n{keys}\nnotify: {github.origin}/slack")
     serve(JAXWATCH_POLL_SECONDS="5", UV_HTTP_RETRIES="3")
     fix = (
@@ -99,7 +99,7 @@ def test_the_origin_story_with_real_flax(jaxwatch, index, github, serve):
         "flax 0.7.0 → 0.7.1",
         "flax<0.7.1",
         {"frozen_encoder.py": fix},
-        120,
+        90,
     )
 
 

@@ -25,7 +25,7 @@ class _Listings(dict):
             }
             for version, files in self._catalogue.files(name).items()
             for file in files
-            if self._is_out(name, version)
+            if self._is_out(name, version, file.upload_time.isoformat())
         ]
         return self[name]
 
