@@ -13,6 +13,7 @@ from jaxwatch_core.base import UsageError
 MAX_BYTES = 1_000_000
 MAX_VALUES = 200_000
 MAX_DEPTH = 30
+NO_BREAK_SPACE = "The file holds a no-break space, as pasted text often does. Replace it with a plain one."
 
 Location = tuple[str | int, ...]
 
@@ -80,7 +81,7 @@ def _entries(mapping: Node, seen: dict[int, _Entries]) -> _Entries:
 def _hint(error: MarkedYAMLError, content: bytes) -> str:
     problem = f"{error.context or ''} {error.problem}"
     if "\xa0".encode() in content:
-        return "The file holds a no-break space, as pasted text often does. Replace it with a plain one."
+        return NO_BREAK_SPACE
     if "'`'" in problem and b"```" in content:
         return "Remove the ``` lines around it."
     if "\\t" in problem:

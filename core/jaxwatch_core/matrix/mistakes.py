@@ -8,7 +8,7 @@ from pydantic_core import ErrorDetails
 
 from jaxwatch_core.base import UsageError
 from jaxwatch_core.matrix import model
-from jaxwatch_core.matrix.document import Document, Location
+from jaxwatch_core.matrix.document import NO_BREAK_SPACE, Document, Location
 from jaxwatch_core.wording import nearest, plain, suggest
 
 _MOST_SHOWN = 10
@@ -109,6 +109,8 @@ def _unknown_key(location: Location) -> str:
                 next(steps)  # a name of the user's, which may look like a key
             section = next(_sections_in(section.model_fields[str(step)].annotation))
     key = str(location[-1])
+    if "\xa0" in key:
+        return NO_BREAK_SPACE
     if home := next((place for place, other in _HOMES.items() if key in other.model_fields), None):
         return f"This key belongs {home}."
     hint = suggest(key, section.model_fields)
