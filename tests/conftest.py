@@ -3,6 +3,7 @@ from contextlib import closing, contextmanager
 import pytest
 from hypothesis import settings
 
+from support.databases import empty_database
 from support.index import Index
 from support.workspace import Workspace
 
@@ -28,6 +29,15 @@ def new_workspace(tmp_path_factory):
 def jaxwatch(new_workspace):
     with new_workspace() as workspace:
         yield workspace
+
+
+@pytest.fixture
+def on_postgres(jaxwatch):
+    """Gives the workspace a database of its own, which is dropped only once its servers have stopped."""
+    with empty_database("postgres", jaxwatch.folder) as url:
+        jaxwatch.variables["JAXWATCH_DATABASE_URL"] = url
+        yield url
+        jaxwatch.stop_all()
 
 
 @pytest.fixture

@@ -55,11 +55,11 @@ class SimulatedWorker:
                         assert self.report(lease) == 204
 
 
-def test_five_thousand_jobs_survive_killed_workers_and_a_killed_replica(jaxwatch, tmp_path):
+def test_five_thousand_jobs_survive_killed_workers_and_a_killed_replica(jaxwatch, on_postgres):
     matrix = f"{{source: ., matrix: {{env: {{N: {list(range(CELLS))}}}}}}}"
     jaxwatch.write({"matrix.yaml": "projects:\n" + "".join(f"  p{number}: {matrix}\n" for number in range(PROJECTS))})
-    with empty_database("postgres", tmp_path) as url, psycopg.connect(url, autocommit=True) as database:
-        jaxwatch.variables |= {"JAXWATCH_DATABASE_URL": url, "JAXWATCH_LEASE_SECONDS": str(LEASE_SECONDS)}
+    with psycopg.connect(on_postgres, autocommit=True) as database:
+        jaxwatch.variables["JAXWATCH_LEASE_SECONDS"] = str(LEASE_SECONDS)
         (doomed, first), (_, second) = jaxwatch.serve("--no-workers"), jaxwatch.serve("--no-workers")
         token, done = jaxwatch("token", "create", "all").out.strip(), threading.Event()
         workers = [SimulatedWorker(number, [first, second], token, done) for number in range(WORKERS)]

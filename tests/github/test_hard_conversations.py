@@ -7,7 +7,6 @@ from datetime import UTC, datetime
 import httpx
 import pytest
 
-from support.databases import empty_database
 from support.github import Refusal
 from support.workspace import BAD, GOOD, USES_LIB, eventually, pyproject
 
@@ -217,42 +216,35 @@ def test_an_annotated_tag_reports_on_its_commit(jaxwatch, github, serve):
 
 
 @pytest.mark.postgres
-def test_two_replicas_that_get_every_delivery_say_each_thing_once(jaxwatch, index, github, serve):
+def test_two_replicas_that_get_every_delivery_say_each_thing_once(jaxwatch, index, github, serve, on_postgres):
     index.add("lib", "1.0", GOOD)
     github.git.commit("Start", {"test_lib.py": USES_LIB})
     jaxwatch.matrix(
         f"source: {github.clone_url}\nrequirements: lib\ngithub: {{issues: true}}\nnotify: {github.origin}/slack"
     )
-    with empty_database("postgres", jaxwatch.folder) as url:
-        hooks, processes = [], []
-        for arguments in (["--no-workers"], []):
-            serve(*arguments, JAXWATCH_DATABASE_URL=url, JAXWATCH_POLL_SECONDS="1")
-            hooks.append(github.hook), processes.append(serve.process)
+    hooks = []
+    for arguments in (["--no-workers"], []):
+        serve(*arguments, JAXWATCH_POLL_SECONDS="1")
+        hooks.append(github.hook)
 
-        def to_both(payload):
-            for github.hook in hooks:
-                assert github.deliver(payload).status_code == 202
+    def to_both(payload):
+        for github.hook in hooks:
+            assert github.deliver(payload).status_code == 202
 
-        try:
-            to_both(github.announce_push())
-            quiet(serve, 1)
-            index.add("lib", "1.1", BAD, uploaded=today())
-            eventually(lambda: github.issues)
-            to_both(github.push_to_pull(1, {"a": "1"}, send=False))
-            github.wait_for_answer(1, "Caused by an upstream release")
-            to_both(github.push_to_pull(2, {"test_lib.py": "import lib\ndef test_value(): pass"}, send=False))
-            to_both(github.say(2, "/te-ci", send=False))
-            github.wait_for_answer(2, "Fixed by")
-            github.close_pull(2, merge=True)
-            eventually(lambda: github.issues[0]["state"] == "closed" and len(github.slack) == 2)
-            triggers = [one["trigger"] for one in serve.get("/runs")]
-            assert (len(github.issues), len(github.answers(1)), len(github.answers(2)), len(github.reactions)) == (
-                1,
-            ) * 4
-            assert (triggers.count("release"), triggers.count("push")) == (1, 2)
-        finally:
-            for process in processes:
-                process.kill(), process.wait()
+    to_both(github.announce_push())
+    quiet(serve, 1)
+    index.add("lib", "1.1", BAD, uploaded=today())
+    eventually(lambda: github.issues)
+    to_both(github.push_to_pull(1, {"a": "1"}, send=False))
+    github.wait_for_answer(1, "Caused by an upstream release")
+    to_both(github.push_to_pull(2, {"test_lib.py": "import lib\ndef test_value(): pass"}, send=False))
+    to_both(github.say(2, "/te-ci", send=False))
+    github.wait_for_answer(2, "Fixed by")
+    github.close_pull(2, merge=True)
+    eventually(lambda: github.issues[0]["state"] == "closed" and len(github.slack) == 2)
+    triggers = [one["trigger"] for one in serve.get("/runs")]
+    assert [len(one) for one in (github.issues, github.answers(1), github.answers(2), github.reactions)] == [1] * 4
+    assert (triggers.count("release"), triggers.count("push")) == (1, 2)
 
 
 @pytest.mark.story

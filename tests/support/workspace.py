@@ -157,9 +157,14 @@ class Workspace:
         assert line, self.log_of(process)
         return process, line.split()[-1]
 
-    def close(self):
+    def stop_all(self):
         for process in self.logs:
             process.kill()
+            process.wait()
+
+    def close(self):
+        self.stop_all()
+        for process in self.logs:
             process.communicate()
         said = "".join(map(self.log_of, self.logs))
         print(said[-20_000:])
