@@ -15,6 +15,7 @@ from jaxwatch_core.views import CellView
 
 _FRESH_WITHOUT_A_SCHEDULE = timedelta(days=7)
 _LONGEST_GRACE = timedelta(days=1)
+_SCHEDULED = Selection(trigger="schedule")
 
 
 @dataclass(frozen=True)
@@ -28,10 +29,6 @@ class Standing:
         return self.view.status not in (None, Status.CANCELLED)
 
 
-def _is_triggered_by(cell: Cell, trigger: str | None) -> bool:
-    return cell.triggers is None or trigger in cell.triggers
-
-
 def standing_cells(runs: Iterable[tuple[Selection | None, Callable[[], Sequence[Standing]]]]) -> list[Standing]:
     """Each cell's newest result, from runs given newest first.
 
@@ -43,11 +40,11 @@ def standing_cells(runs: Iterable[tuple[Selection | None, Callable[[], Sequence[
     for selection, load in runs:
         if selection in complete:
             continue
-        triggers = [one.trigger for one in complete if one.but(trigger=None).is_whole]
+        by_trigger = [one for one in complete if one.but(trigger=None).is_whole]
         cells = load()
         for one in cells:
             newer = found.get(one.cell.key)
-            retired = newer is None and any(_is_triggered_by(one.cell, trigger) for trigger in triggers)
+            retired = newer is None and any(whole.is_triggered(one.cell) for whole in by_trigger)
             if not retired and (newer is None or (one.is_settled and not newer.is_settled)):
                 found[one.cell.key] = one
         if selection is not None and all(one.is_settled for one in cells):
@@ -62,7 +59,7 @@ def is_stale(cells: Sequence[Standing], schedule: str | None, now: datetime) -> 
     settled = [one for one in cells if one.is_settled]
     if not settled:
         return False
-    regular = [one.started for one in settled if _is_triggered_by(one.cell, "schedule")]
+    regular = [one.started for one in settled if _SCHEDULED.is_triggered(one.cell)]
     tested = min(regular, default=max(one.started for one in settled))
     ticks = list(islice(CronSim(schedule, tested), 2)) if schedule else []
     return now > (min(ticks[-1], ticks[0] + _LONGEST_GRACE) if ticks else tested + _FRESH_WITHOUT_A_SCHEDULE)

@@ -38,13 +38,13 @@ def _repeat_at_its_commit(service: Service, run_id: int, cell_ids: Sequence[int]
 
 def _has_constraints(session: Session, run: RunRow) -> bool:
     questions = session.scalars(select(SearchRow.question).where(SearchRow.run_id == run.id))
-    return run.trigger == reading.SEARCH_TRIGGER and any(question.recipe.constraints for question in questions)
+    return any(question.recipe.constraints for question in questions)
 
 
 def repeat_run(service: Service, id: int, fresh: bool) -> int:
     with service.database.reading() as session:
         run = reading.find(session, RunRow, id)
-        if _has_constraints(session, run):
+        if run.trigger == reading.SEARCH_TRIGGER and _has_constraints(session, run):
             raise NoCells(
                 "This search had `--with` constraints, which no request can set. Repeat its `jaxwatch bisect`."
             )

@@ -47,7 +47,7 @@ def _recent_runs(session: Session, project: str, ref: str) -> Sequence[RunRow]:
 
 
 def _repeats(session: Session, runs: Sequence[RunRow]) -> set[int]:
-    """The runs that a re-run button on GitHub started. Their requests read like whole pushes, but they are not."""
+    """The runs that a re-run button on GitHub started. Their requests read like whole suites, but they are not."""
     earlier = aliased(CommitRunRow)
     project = select(RunRow.project).where(RunRow.id == earlier.run_id).scalar_subquery()
     has_run = exists().where(
