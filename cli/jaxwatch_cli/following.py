@@ -15,6 +15,7 @@ from jaxwatch_worker.connection import Unreachable
 
 INTERRUPTED = 130
 _REFRESH_SECONDS = 0.4
+_LONGEST_WAIT_SECONDS = 3
 _OUTAGE_SECONDS = 120
 
 
@@ -39,14 +40,15 @@ def follow(client: Client, start: Callable[[], Iterator[RunView]]) -> Followed:
             runs.append(run)
         with progress_display() as show:
             show(runs)
+            wait = _REFRESH_SECONDS
             while going := [position for position, run in enumerate(runs) if run.state == "running"]:
-                began = time.process_time()
+                due = time.monotonic() + wait
                 for position in going:
-                    wait = _REFRESH_SECONDS if position == going[0] else 0
-                    runs[position] = patiently(client.get, RunView, f"/runs/{runs[position].id}", brief=True, wait=wait)
+                    path, left = f"/runs/{runs[position].id}", max(0, due - time.monotonic())
+                    runs[position] = patiently(client.get, RunView, path, brief=True, wait=left, for_end=True)
                 show(runs)
-                if any(run.state == "running" for run in runs):
-                    time.sleep(min(2, 4 * (time.process_time() - began)))  # watching must not slow the tests
+                # Watching must not slow the tests.
+                wait = min(_LONGEST_WAIT_SECONDS, max(_REFRESH_SECONDS, 10 * (time.monotonic() - due)))
     except KeyboardInterrupt:
         followed.interrupted = True
     finally:

@@ -10,6 +10,8 @@ import typer
 from typer import Argument, Option
 from typer.core import TyperCommand
 
+from jaxwatch_cli.collector import spare_the_collector
+
 app = typer.Typer(
     help="Runs a JAX project's tests across package versions, and names the upstream change that broke them.",
     no_args_is_help=True,
@@ -281,6 +283,7 @@ def revoke_token(name: str, file: FileOption = None) -> None:
 
 
 def main() -> NoReturn:
+    spare_the_collector()
     for number in (signal.SIGINT, signal.SIGTERM):
         signal.signal(number, signal.default_int_handler)
     try:

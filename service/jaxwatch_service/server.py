@@ -43,15 +43,14 @@ def serving(service: Service, access: Access, listener: socket.socket) -> Iterat
         access_log=False,
         lifespan="off",
         ws="none",
+        http="h11" if access.private else "auto",  # which looks for others first
         proxy_headers=False,
         timeout_keep_alive=60,
         timeout_graceful_shutdown=5,
     )
     server = uvicorn.Server(config)
-    threads = [
-        threading.Thread(target=server.run, args=([listener],), daemon=True),
-        threading.Thread(target=reconcile_until_closed, args=(service,), daemon=True),
-    ]
+    answering = threading.Thread(target=server.run, args=([listener.dup()],), daemon=True)
+    threads = [threading.Thread(target=reconcile_until_closed, args=(service,), daemon=True)]
     if not service.database.is_sqlite:
         from jaxwatch_service.relay import relay_until_closed  # needs the postgres extra
 
@@ -68,7 +67,7 @@ def serving(service: Service, access: Access, listener: socket.socket) -> Iterat
         for launcher in service.launchers:
             arguments = (service, launcher, cluster_for(launcher))
             threads.append(threading.Thread(target=launch_until_closed, args=arguments, daemon=True))
-    for thread in threads:
+    for thread in (answering, *threads):
         thread.start()
     try:
         yield
@@ -80,3 +79,5 @@ def serving(service: Service, access: Access, listener: socket.socket) -> Iterat
         server.should_exit = True
         for thread in threads:
             thread.join()
+        if not access.private:  # whose clients have all finished, while uvicorn takes 0.2 s to make sure
+            answering.join()

@@ -24,6 +24,7 @@ logger = logging.getLogger(__name__)
 _SIGNALLED = re.compile(r"\(signal (9|15)\)")
 _SIGNAL_LAG_SECONDS = 1
 _LONGEST_HEARTBEAT_SECONDS = 2
+_BRIEF_PHASE_SECONDS = 0.2  # one that is over so soon needs no request
 _REPORT_PATIENCE_SECONDS = 600
 
 
@@ -52,7 +53,7 @@ class Attempt:
         sent = 0
         while True:
             self._news.wait(min(_LONGEST_HEARTBEAT_SECONDS, self._lease.seconds / 4))
-            time.sleep(0.05)  # phases that are over at once need no request
+            time.sleep(_BRIEF_PHASE_SECONDS)
             self._news.clear()
             if self._over:
                 return

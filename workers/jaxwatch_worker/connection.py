@@ -1,16 +1,22 @@
 """HTTP to the service, for workers and the CLI."""
 
 import ipaddress
+import os
 from contextlib import suppress
+from http import HTTPStatus
 from typing import Any
+from urllib.parse import urlsplit
 
-import httpx
+import requests
 from pydantic import BaseModel
+from requests.adapters import HTTPAdapter
+from urllib3.exceptions import HTTPError
 
 from jaxwatch_core.base import JaxwatchError, UsageError
 from jaxwatch_core.credentials import redact
 
-_TIMEOUT = httpx.Timeout(120, connect=10)
+_TIMEOUT = (10, 120)  # to connect, and to hear back
+_KEPT_CONNECTIONS = 1000  # one for each job's heartbeat
 
 
 class Unreachable(JaxwatchError):
@@ -29,40 +35,56 @@ def _is_loopback(host: str) -> bool:
     return host == "localhost"
 
 
+def _root_of(error: BaseException) -> BaseException:
+    """What went wrong, without the layers that wrap it."""
+    return _root_of(error.__context__) if isinstance(error.__context__, OSError | HTTPError) else error
+
+
 class Connection:
     def __init__(self, url: str, token: str | None) -> None:
         if not url.startswith(("http://", "https://")):
             raise UsageError(f"'{url}' is not the URL of a jaxwatch server. Write one such as http://localhost:8000.")
         self.url = url.rstrip("/")
         self._token = token
-        self._client = httpx.Client(
-            base_url=f"{self.url}/api/v1",
-            timeout=_TIMEOUT,
-            verify=url.startswith("https"),  # loading certificates is slow
-            trust_env=not _is_loopback(httpx.URL(url).host),  # a proxy cannot reach this machine's loopback
-        )
+        # Not httpx, which takes three times as long to import, at the start of every command.
+        self._session = requests.Session()
+        self._session.mount(self.url, HTTPAdapter(pool_maxsize=_KEPT_CONNECTIONS))
+        self._session.auth = lambda request: request  # or an entry in .netrc would replace the token
+        # A proxy cannot reach this machine's loopback.
+        self._session.trust_env = not _is_loopback(urlsplit(url).hostname or "")
+        named = (os.environ.get(name) for name in ("SSL_CERT_FILE", "SSL_CERT_DIR"))
+        self._certificates = next(filter(None, named), True)
 
     def request(
         self, method: str, path: str, body: BaseModel | None = None, token: str | None = None, **query: Any
-    ) -> httpx.Response:
+    ) -> requests.Response:
         headers = {"Content-Type": "application/json"}
         if token := token or self._token:
             headers["Authorization"] = f"Bearer {token}"
-        params = {name: value for name, value in query.items() if value is not None}
         try:
-            response = self._client.request(
-                method, path, content=body.model_dump_json() if body else None, headers=headers, params=params
+            response = self._session.request(
+                method,
+                f"{self.url}/api/v1{path}",
+                params=query,
+                data=body.model_dump_json().encode() if body else None,
+                headers=headers,
+                timeout=_TIMEOUT,
+                allow_redirects=False,
+                verify=self._certificates,
             )
-        except httpx.TransportError as error:
-            raise Unreachable(redact(f"Cannot reach the server at {self.url}: {error}")) from None
-        if response.is_success:
+        except OSError as error:
+            raise Unreachable(redact(f"Cannot reach the server at {self.url}: {_root_of(error)}")) from None
+        if response.status_code < HTTPStatus.MULTIPLE_CHOICES:
             return response
-        message = f"{self.url} answered {response.status_code} {response.reason_phrase}."
+        message = f"{self.url} answered {response.status_code} {response.reason}."
         with suppress(ValueError, LookupError, TypeError):
             message = response.json()["error"]["message"]
-        if response.is_server_error or response.status_code == httpx.codes.TOO_MANY_REQUESTS:
+        if (
+            response.status_code >= HTTPStatus.INTERNAL_SERVER_ERROR
+            or response.status_code == HTTPStatus.TOO_MANY_REQUESTS
+        ):
             raise Unreachable(message)
         raise Refused(response.status_code, message)
 
     def close(self) -> None:
-        self._client.close()
+        self._session.close()

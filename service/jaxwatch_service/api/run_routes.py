@@ -1,5 +1,6 @@
 """Projects as configured, and runs: start, list, read, cancel and repeat."""
 
+import time
 from typing import Annotated, Literal
 
 from fastapi import APIRouter, Query
@@ -78,17 +79,27 @@ def list_runs(
 
 @router.get("/runs/{id}", dependencies=READS)
 async def get_a_run(
-    id: Id, service: TheService, brief: bool = False, wait: Annotated[float, Query(ge=0, le=60)] = 0
+    id: Id,
+    service: TheService,
+    brief: bool = False,
+    wait: Annotated[float, Query(ge=0, le=60)] = 0,
+    for_end: bool = False,
 ) -> RunView:
-    """With `wait`, an unfinished run is answered after the next change, or that many seconds."""
+    """With `wait`, an unfinished run is answered after the next change, or that many seconds.
+
+    With `for_end` too, no change but its end cuts the wait short.
+    """
 
     def is_running() -> bool:
         with service.database.reading() as session:
             return reading.find(session, RunRow, id).state == "running"
 
+    deadline = time.monotonic() + wait
     with service.runs_changed.listening() as rung:
-        if wait and await run_in_threadpool(is_running):
-            await until(rung, wait)
+        while time.monotonic() < deadline and not service.closing.is_set() and await run_in_threadpool(is_running):
+            await until(rung, deadline - time.monotonic())
+            if not for_end:
+                break
     return await run_in_threadpool(read_run, service, id, brief)
 
 
