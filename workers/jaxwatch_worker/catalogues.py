@@ -3,18 +3,23 @@
 import threading
 from collections import OrderedDict
 from datetime import datetime
+from typing import TYPE_CHECKING
 
 from jaxwatch_core.base import digest
 from jaxwatch_core.recipe import Indexes
-from jaxwatch_index.catalogue import Catalogue
 from jaxwatch_worker.job import Job
 
+if TYPE_CHECKING:
+    from jaxwatch_index.catalogue import Catalogue
+
 _KEPT = 4
-_recent: OrderedDict[str, Catalogue] = OrderedDict()
+_recent: OrderedDict[str, "Catalogue"] = OrderedDict()
 _lock = threading.Lock()
 
 
-def catalogue_for(job: Job, indexes: Indexes, run_started: datetime) -> Catalogue:
+def catalogue_for(job: Job, indexes: Indexes, run_started: datetime) -> "Catalogue":
+    from jaxwatch_index.catalogue import Catalogue  # slow to import, and a cached lock needs none
+
     key = digest(indexes, job.credentials, run_started)
     with _lock:
         if key not in _recent:

@@ -5,8 +5,7 @@ import zipfile
 from collections.abc import Sequence
 from functools import cache
 from pathlib import Path
-
-from pypi_simple import DistributionPackage
+from typing import TYPE_CHECKING
 
 from jaxwatch_core.releases import parse_version
 from jaxwatch_core.tasks import Clue, EvidenceTask
@@ -14,10 +13,13 @@ from jaxwatch_worker.catalogues import catalogue_for
 from jaxwatch_worker.executors.base import Stopped
 from jaxwatch_worker.job import Job
 
+if TYPE_CHECKING:
+    from pypi_simple import DistributionPackage
+
 _LARGEST_WHEEL = 60_000_000
 
 
-def _pick(files: Sequence[DistributionPackage]) -> DistributionPackage | None:
+def _pick(files: Sequence["DistributionPackage"]) -> "DistributionPackage | None":
     wheels = [file for file in files if file.package_type == "wheel" and (file.size or 0) <= _LARGEST_WHEEL]
     return min(wheels, key=lambda file: file.size or 0, default=None)
 

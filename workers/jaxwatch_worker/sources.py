@@ -14,7 +14,6 @@ from packaging.utils import canonicalize_name
 from jaxwatch_core.base import JaxwatchError
 from jaxwatch_core.recipe import Indexes, Revision, Source
 from jaxwatch_core.requirements import Uninstallable
-from jaxwatch_index.catalogue import Catalogue
 from jaxwatch_worker import snapshots
 from jaxwatch_worker.executors.base import Unavailable
 from jaxwatch_worker.git import Repository
@@ -98,6 +97,8 @@ def _snapshot_folder(job: Job, source: Source) -> Revision:
 
 
 def _unpack_sdist(job: Job, source: Source, requirement: Requirement, indexes: Indexes) -> Revision:
+    from jaxwatch_index.catalogue import Catalogue  # slow to import
+
     catalogue = Catalogue(indexes, job.credentials)
     exact = any(bound.operator == "==" and "*" not in bound.version for bound in requirement.specifier)
     sdists = {

@@ -29,12 +29,13 @@ class Access:
         return host in self.allowed_hosts or not (self.on_loopback or self.allowed_hosts)
 
 
-def _service(request: Request) -> Service:
+# Async, since FastAPI would hand a plain function to a thread.
+async def _service(request: Request) -> Service:
     service: Service = request.app.state.service
     return service
 
 
-def _token(credentials: Annotated[HTTPAuthorizationCredentials | None, Depends(_bearer)]) -> str:
+async def _token(credentials: Annotated[HTTPAuthorizationCredentials | None, Depends(_bearer)]) -> str:
     return credentials.credentials if credentials else ""
 
 
