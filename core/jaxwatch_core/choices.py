@@ -6,7 +6,7 @@ from datetime import UTC, date, datetime, time
 
 from packaging.specifiers import InvalidSpecifier, SpecifierSet
 from packaging.utils import InvalidName, canonicalize_name
-from packaging.version import InvalidVersion, Version
+from packaging.version import Version
 
 from jaxwatch_core.base import UsageError
 from jaxwatch_core.releases import Listing, obstacle, offered
@@ -15,7 +15,8 @@ from jaxwatch_core.wording import suggest
 DECLARED, FLOOR, LATEST, NIGHTLY = WORDS = ("declared", "floor", "latest", "nightly")
 GIT = "git:"
 TODAY = "today"
-_LAST = re.compile(r"last\s*([1-9]\d*)", re.IGNORECASE)
+_LAST = re.compile(r"last\s*([1-9]\d{0,99})", re.IGNORECASE)
+_SERIES = re.compile(r"v?([0-9.]+)\.[*x]", re.IGNORECASE)
 
 
 def package_name(text: str) -> str:
@@ -35,17 +36,17 @@ def normal_choice(text: str) -> str:
         return GIT + git_ref(text[len(GIT) :])
     if last := _LAST.fullmatch(text):
         return f"last {last[1]}"
-    with suppress(InvalidVersion):
-        return str(Version(text.removeprefix("==")))
+    with suppress(ValueError):
+        return str(Version(re.sub("^==?", "", text)))
     with suppress(InvalidSpecifier):
-        if bounds := SpecifierSet(f"=={text}" if re.fullmatch(r"[\d.]+\.\*", text) else text):
+        if bounds := SpecifierSet(f"=={series[1]}.*" if (series := _SERIES.fullmatch(text)) else text):
             return str(bounds)
     hint = suggest(text, WORDS) if text.isalpha() else 'Write a release (0.6.2), a range (">=0.5,<0.7") or `last 3`.'
     raise ValueError(f"'{text}' is not a package choice. {hint}")
 
 
 def git_ref(text: str) -> str:
-    if not re.fullmatch(r"[^\s~^:?*\[\\-][^\s~^:?*\[\\]*", text.strip()) or ".." in text:
+    if not re.fullmatch(r"(?!-)[^\x00\s~^:?*\[\\]+", text.strip()) or ".." in text:
         raise ValueError(f"'{text}' is not a branch, tag or commit.")
     return text.strip()
 
@@ -73,7 +74,11 @@ def normal_date(text: str) -> str:
     if text.strip().lower() == TODAY:
         return TODAY
     with suppress(ValueError):
+        if year_first := re.fullmatch(r"([0-9]{4})[-/.]([0-9]{1,2})[-/.]([0-9]{1,2})", text.strip()):
+            return date(*map(int, year_first.groups())).isoformat()
         return date.fromisoformat(text.strip()).isoformat()
+    if re.fullmatch(r"([0-9]{1,2}[-/.]){2}[0-9]{2,4}", text.strip()):
+        raise ValueError(f"'{text}' is ambiguous: some write the day first, and some the month. Write YYYY-MM-DD.")
     raise ValueError(f"'{text}' is not a date. Write it as YYYY-MM-DD, or `today`.")
 
 

@@ -50,5 +50,5 @@ class Credentials(Model):
 
     @property
     def secrets(self) -> set[str]:
-        passwords = {userinfo.rpartition(":")[2] for userinfo in self.by_url.values()}
+        passwords = {userinfo.partition(":")[2] or userinfo.rstrip(":") for userinfo in self.by_url.values()}
         return passwords | {unquote(password) for password in passwords}

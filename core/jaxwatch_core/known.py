@@ -6,7 +6,10 @@ from collections.abc import Iterable
 
 def pattern_of(glob: str) -> str:
     """Only * and ? are wildcards, since ids are full of brackets. A file, class or function covers what it holds."""
-    return re.escape(glob).replace(r"\*", ".*").replace(r"\?", ".") + r"(?:(?:::|/|\[).*)?"
+    first, *rest = (re.escape(piece).replace(r"\?", ".") for piece in re.split(r"\*+", glob))
+    # Each piece between stars is taken where it first fits, and never again: backtracking would be exponential.
+    middle = "".join(f"(?=(?P<g{at}>.*?{piece}))(?P=g{at})" for at, piece in enumerate(rest[:-1]))
+    return first + middle + (f".*{rest[-1]}" if rest else "") + r"(?:(?:::|/|\[).*)?"
 
 
 def is_known(test: str, globs: Iterable[str]) -> bool:

@@ -145,6 +145,18 @@ def test_flags_are_words_added_to_the_users_own_and_never_empty():
         ("matrix:\n  as_of: 01/02/2025", 5, "YYYY-MM-DD"),
         ("matrix:\n  packages: {jax: 1}\n  exclude:\n    - {jaks: 1}", 7, "no such axis"),
         ("matrix:\n  include:\n    - {pyton: 3.12}", 6, "Did you mean 'python'?"),
+        ("matrix:\n  as_of: 01.02.2025", 5, "ambiguous"),
+        ("matrix:\n  packages: {jax: 0.5.0, JAX: 0.6.0}", 5, "'jax' and 'JAX' are the same key"),
+        ("ref: a\nRef: b", 2, "'ref' and 'Ref' are the same key"),
+        ("Matrix:\n  Python: 2.7", 5, "not a Python version"),
+        ("suites:\n  a:\n    run: ! grep TODO app.py", 6, "YAML drops the !"),
+        ("matrix:\n  packages:\n    jax: !=0.5.1", 6, "Put quotes around"),
+        ("suites:\n  a: {run: ' ', report: exit-code}", 5, "This is empty"),
+        ("suites:\n  a: {run: x, junit: '**.xml'}", 5, "not a pattern for files"),
+        ("suites:\n  a:\n    pytest: -k “not slow”", 6, "curly quote"),
+        ("timeout: 500ms", 4, "not a duration"),
+        ("timeout: 1h30", 4, "a unit on each number"),
+        ('ref: "a\\0"', 4, "NUL"),
         ("ref: a\nref: b", 5, "already set on line 4"),
         ("matrix:\n\tpython: 3.11", 5, "tabs"),
         ("matrix:\xa0{python: 3.11}", 4, "no-break space"),
@@ -155,7 +167,7 @@ def test_flags_are_words_added_to_the_users_own_and_never_empty():
         ("suites:\n  a:\n    junit: x.xml", 6, "goes with `run`"),
         ("suites:\n  matrix:\n    pytst: x", 6, "Did you mean 'pytest'?"),
         ("requirements: [numpy 2]", 4, "not a requirement"),
-        (f"matrix:\n  env: {json.dumps({f'V{n}': [1, 2] for n in range(40)})}", 4, "past the limit of 10,000"),
+        (f"matrix:\n  env: {json.dumps({f'V{n}': [1, 2] for n in range(40)})}", 4, "past the limit of 10,000 cells"),
     ],
 )
 def test_a_mistake_gets_its_line_and_a_suggestion(keys, line, words):
@@ -169,6 +181,30 @@ def test_a_mistake_gets_its_line_and_a_suggestion(keys, line, words):
 def test_a_file_as_windows_saves_it(encoding):
     clean = (ROOT / "matrix.yaml").read_text()
     assert plan_file(clean.replace("\n", "\r\n").encode(encoding)) == plan_file(clean.encode())
+
+
+@pytest.mark.parametrize(
+    ("typed", "clean"),
+    [
+        ("Matrix: {PYTHON: Python3.10, Accelerator: GPU}", "matrix: {python: '3.10', accelerator: gpu}"),
+        ("extras: {CPU: tests}", "extras: {cpu: [tests]}"),
+        ("suites: {a: {run: x, report: Exit-Code}}", "suites: {a: {run: x, report: exit-code}}"),
+        ("matrix: {packages: {jax: [V0.6.0, '== 0.6.0', =0.6.0]}}", "matrix: {packages: {jax: 0.6.0}}"),
+        ("matrix: {packages: {jax: 0.5.x}}", "matrix: {packages: {jax: 0.5.0}}"),
+        ("matrix: {as_of: 2025/6/1}", "matrix: {as_of: 2025-06-01}"),
+        ("matrix: {env: {X: [True, no]}, exclude: {X: true}}", "matrix: {env: {X: no}}"),
+        ("timeout: 1 Day 30 min", "timeout: 88200"),
+        ("suites: {cafe\u0301: {tags: हिन्दी}}", "suites: {café: {tags: [हिन्दी]}}"),
+        ("ref: !!str 1.10", "ref: '1.10'"),
+    ],
+)
+def test_a_value_as_people_type_it(typed, clean):
+    assert plan(typed) == plan(clean)
+
+
+def test_a_url_in_capitals_is_still_a_url_and_keeps_its_password_apart():
+    config = parse_config("matrix.yaml", b"projects: {app: 'HTTPS://me:hunter2@git.test/a/b'}", HERE)
+    assert (config.projects["app"].source.location, config.credentials.secrets) == ("https://git.test/a/b", {"hunter2"})
 
 
 def test_anchors_merge_and_cannot_explode():

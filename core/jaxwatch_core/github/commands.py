@@ -81,7 +81,7 @@ def command_words(body: str, settings: CommandSettings) -> list[str] | None:
     if settings.word.lower() not in body.lower():
         return None
     for line in _lines(body):
-        first, *rest = re.sub(r"\s*==\s*", "==", line).replace(",", " ").split() or [""]
+        first, *rest = "==".join(part.strip() for part in line.split("==")).replace(",", " ").split() or [""]
         if first.lower() == settings.word.lower():
             return rest
     return None

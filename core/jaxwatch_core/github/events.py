@@ -113,8 +113,10 @@ class CheckEvent(Event):
     check_suite: Check | None = None
 
 
-def parse_event(payload: dict[str, Any]) -> Event | None:
+def parse_event(payload: object) -> Event | None:
     """By its shape, since the header that names the event is not signed. None for one that starts nothing."""
+    if not isinstance(payload, dict) or not isinstance(payload.get("issue", {}), dict):
+        raise ValueError("This is not a webhook payload.")
     action = payload.get("action")
     if "issue" in payload and "comment" in payload:
         wanted = action == "created" and payload["issue"].get("pull_request") is not None

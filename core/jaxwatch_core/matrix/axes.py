@@ -17,6 +17,8 @@ from jaxwatch_core.releases import parse_version
 from jaxwatch_core.wording import nearest, suggest
 
 MAX_CELLS = 10_000
+MAX_COMBINATIONS = 50_000
+MAX_RULE_CHECKS = 2_000_000
 PLAIN_AXES = ("python", "accelerator", "xla_flags", "libtpu_flags", "as_of")
 
 AxisName = tuple[str, ...]  # ("python",), ("packages", "jax") or ("env", "JAX_ENABLE_X64")
@@ -33,6 +35,26 @@ class SuiteMatrix:
     axes: Axes
     exclude: list[Axes]
     include: list[tuple[Axes, Inclusion]]
+
+
+@dataclass
+class Effort:
+    """Counts what one plan tries, since a short file can ask for endless cells that it then excludes or repeats."""
+
+    combinations: int = 0
+    rule_checks: int = 0
+
+    def spend(self, size: int, checks_each: int, location: Location) -> None:
+        if size > MAX_CELLS:
+            raise Mistake(location, f"This matrix is past the limit of {MAX_CELLS:,} cells. Narrow an axis.")
+        self.combinations += max(size, 1)
+        self.rule_checks += size * checks_each
+        if self.combinations > MAX_COMBINATIONS:
+            limit = f"{MAX_COMBINATIONS:,} cells, counting those that are excluded or repeated"
+            raise Mistake(location, f"The plan has more than {limit}. Narrow an axis, or choose fewer projects.")
+        if self.rule_checks > MAX_RULE_CHECKS:
+            limit = f"{MAX_RULE_CHECKS:,} checks of a cell against a value in `exclude`"
+            raise Mistake(location, f"The plan needs more than {limit}. Narrow an axis instead.")
 
 
 def _axes_of(section: Matrix | Rule) -> Axes:
@@ -90,12 +112,16 @@ def _matches(axis: AxisName, wanted: Any, value: Any) -> bool:
         return is_kind_of(value, wanted)
     if isinstance(wanted, dict) and wanted:
         return bool(wanted.items() <= value.items())
+    if axis[0] == "env" and wanted.lower() in ("true", "false"):
+        return bool(wanted.lower() == value.lower())  # to YAML, True is true
     return bool(wanted == value)
 
 
-def _product(axes: Axes, expand: RangeExpander, location: Location) -> Iterator[tuple[Combination, Combination]]:
+def _product(
+    axes: Axes, expand: RangeExpander, spend: Callable[[int], None]
+) -> Iterator[tuple[Combination, Combination]]:
     """Each combination, with its ranges expanded and as it was written."""
-    for python in axes[PYTHON]:
+    for python in dict.fromkeys(axes[PYTHON]):
         pairs = {
             axis: [
                 (release, value)
@@ -106,18 +132,18 @@ def _product(axes: Axes, expand: RangeExpander, location: Location) -> Iterator[
             ]
             for axis, values in (axes | {PYTHON: (python,)}).items()
         }
-        if (size := math.prod(map(len, pairs.values()))) > MAX_CELLS:
-            raise Mistake(location, f"This matrix has {size:,} cells, past the limit of {MAX_CELLS:,}. Narrow an axis.")
+        spend(math.prod(map(len, pairs.values())))
         for picked in itertools.product(*pairs.values()):
             expanded, written = zip(*picked, strict=True)
             yield dict(zip(pairs, expanded, strict=True)), dict(zip(pairs, written, strict=True))
 
 
 def combinations(
-    matrix: SuiteMatrix, defaults: Axes, overrides: Axes, expand: RangeExpander
+    matrix: SuiteMatrix, defaults: Axes, overrides: Axes, expand: RangeExpander, effort: Effort
 ) -> Iterator[tuple[Combination, Inclusion | None]]:
     axes = defaults | matrix.axes | overrides
-    for combination, written in _product(axes, expand, matrix.location):
+    checks = sum(len(values) for rule in matrix.exclude for values in rule.values())
+    for combination, written in _product(axes, expand, lambda size: effort.spend(size, checks, matrix.location)):
         excluded = any(
             all(
                 any(_matches(axis, wanted, form.get(axis)) for wanted in values for form in (combination, written))
@@ -130,7 +156,7 @@ def combinations(
     for rule, inclusion in matrix.include:
         taken: Axes = {axis: values[:1] for axis, values in axes.items()} | rule | overrides
         firsts: Combination = {}
-        for combination, _ in _product(taken, expand, matrix.location):
+        for combination, _ in _product(taken, expand, lambda size: effort.spend(size, 0, matrix.location)):
             # A range that comes first on an axis stands for its first release only.
             others = {axis: value for axis, value in combination.items() if axis not in rule and axis not in overrides}
             if firsts.setdefault((combination[PYTHON],), others) == others:

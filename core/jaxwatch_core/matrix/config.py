@@ -23,8 +23,12 @@ from jaxwatch_core.recipe import Indexes, Source
 from jaxwatch_core.upstreams import BUILT_IN, Upstream
 from jaxwatch_core.wording import suggest
 
-_REMOTE = re.compile(r"[a-z][a-z+]*://|[\w.-]+@[\w.-]+:")
+_REMOTE = re.compile(r"[a-z][a-z+]*://|[\w.-]+@[\w.-]+:", re.IGNORECASE)
 _COMMIT = re.compile(r"[0-9a-f]{7,40}")
+
+
+def _with_lower_scheme(text: str) -> str:
+    return re.sub(r"^[A-Za-z+]+://", lambda scheme: scheme[0].lower(), text)
 
 
 @dataclass(frozen=True)
@@ -37,7 +41,7 @@ class Surroundings:
 
     def locate(self, text: str) -> str:
         if _REMOTE.match(text):
-            return without_credentials(text)
+            return without_credentials(_with_lower_scheme(text))
         path = self.user_home / text[2:] if text.startswith("~/") else self.folder / text
         return posixpath.normpath(path)
 
@@ -114,7 +118,7 @@ def build_config(file: str, document: Document, surroundings: Surroundings) -> C
         ),
         launchers=tuple(_launcher(name, options, surroundings) for name, options in parsed.launchers.items()),
         projects={name: _project(name, project, surroundings) for name, project in parsed.projects.items()},
-        credentials=Credentials.found_in(urls),
+        credentials=Credentials.found_in(map(_with_lower_scheme, urls)),
     )
 
 

@@ -9,9 +9,11 @@ from pydantic_core import ErrorDetails
 from jaxwatch_core.base import UsageError
 from jaxwatch_core.matrix import model
 from jaxwatch_core.matrix.document import NO_BREAK_SPACE, Document, Location
-from jaxwatch_core.wording import nearest, plain, suggest
+from jaxwatch_core.wording import clip, nearest, plain, suggest
 
 _MOST_SHOWN = 10
+_MOST_EXPLAINED = 200
+_LONGEST_LINE = 1000
 _HOMES: dict[str, type[BaseModel]] = {
     "in a project": model.Project,
     "under `matrix`": model.Matrix,
@@ -53,7 +55,7 @@ def report(file: str, document: Document, mistakes: Iterable[Mistake]) -> UsageE
     for mistake in sorted(mistakes, key=lambda mistake: document.line_of(mistake.location))[:_MOST_SHOWN]:
         keys = ".".join(step for step in mistake.location if isinstance(step, str) and step != "[key]")
         place = f"{file}:{document.line_of(mistake.location)}: {keys + ': ' if keys else ''}"
-        lines.append(f"{place if file else ''}{mistake}")  # options have no file
+        lines.append(clip(f"{place if file else ''}{mistake}", _LONGEST_LINE))  # options have no file
     return UsageError(plain("\n".join(dict.fromkeys(lines))))
 
 
@@ -62,7 +64,7 @@ def from_validation(errors: list[ErrorDetails], prefix: Location = ()) -> list[M
     misspelt_in = {error["loc"][:-1] for error in errors if error["type"] == "extra_forbidden"}
     return [
         Mistake((*prefix, *error["loc"]), _explain(error))
-        for error in errors
+        for error in errors[:_MOST_EXPLAINED]
         if error["type"] != "missing" or error["loc"][:-1] not in misspelt_in
     ]
 

@@ -17,10 +17,9 @@ from jaxwatch_core.matrix import values as v
 from jaxwatch_core.matrix.values import Axis, Many
 
 Flags = dict[v.Flag, v.Text | None]
-Kind = Literal["cpu", "gpu", "tpu"]
 _NAMES = {"anyOf": [{"type": "string"}, {"type": "array", "items": {"type": "string"}}]}
 Extras = Annotated[
-    dict[Kind, Many[v.Name]],
+    v.ByKind[Many[v.Name]],
     BeforeValidator(lambda value: value if isinstance(value, dict) else dict.fromkeys(("cpu", "gpu", "tpu"), value)),
     WithJsonSchema({"anyOf": [*_NAMES["anyOf"], {"type": "object", "additionalProperties": _NAMES}]}),
 ]
@@ -30,12 +29,20 @@ class Section(Model):
     model_config = ConfigDict(use_attribute_docstrings=True)
     shorthand: ClassVar[str | None] = None  # the key that a bare value stands for
 
+    @classmethod
+    def _spelling(cls, key: str) -> str:
+        """Keys may be in any letter case, but in a rule one in capitals is a variable."""
+        is_a_variable = cls.model_config.get("extra") == "allow" and key.isupper()
+        return key.lower() if key.lower() in cls.model_fields and not is_a_variable else key
+
     @model_validator(mode="before")
     @classmethod
     def _as_people_type_it(cls, value: Any) -> Any:
         if isinstance(value, str) and cls.shorthand:
             return {cls.shorthand: value}
         if isinstance(value, dict):
+            v.without_repeats(value, cls._spelling)
+            value = {cls._spelling(key): item for key, item in value.items()}
             # A key with nothing after it is as good as absent, and x- keys hold anchors.
             return {
                 key: item
@@ -52,7 +59,7 @@ class Rule(Section):
 
     python: Axis[v.Python] | None = None
     accelerator: Axis[v.Device] | None = None
-    packages: dict[v.Package, Axis[v.Choice]] = {}
+    packages: v.ByPackage[Axis[v.Choice]] = {}
     env: dict[v.Variable, Axis[v.Text | None]] = {}
     xla_flags: Axis[Flags] | None = None
     libtpu_flags: Axis[Flags] | None = None
@@ -72,7 +79,7 @@ class Matrix(Section):
     """Python versions. Default: the one that runs jaxwatch."""
     accelerator: Axis[v.Device] | None = None
     """cpu, gpu or tpu, with an optional model and count, as in gpu:h100*8."""
-    packages: dict[v.Package, Axis[v.Choice]] = {}
+    packages: v.ByPackage[Axis[v.Choice]] = {}
     """For each package: releases, ranges, `last N`, declared, floor, latest, nightly or git:REF."""
     env: dict[v.Variable, Axis[v.Text | None]] = {}
     """For each variable, its values. null leaves it unset."""
@@ -135,11 +142,11 @@ class Options(Section):
 class Suite(Options):
     pytest: v.Arguments = ""
     """Arguments for pytest."""
-    run: v.Text | None = None
+    run: v.Filled | None = None
     """A bash script to run instead. Any pytest that it starts reports by itself."""
-    junit: Many[v.ProjectPath] = ()
+    junit: Many[v.FilePattern] = ()
     """JUnit XML files that `run` writes, for runners other than pytest."""
-    report: Literal["tests", "exit-code"] = "tests"
+    report: Annotated[Literal["tests", "exit-code"], BeforeValidator(v.lowered)] = "tests"
     """exit-code is for a `run` with no tests, such as an import check."""
     tags: Many[v.Name] = ()
     triggers: Many[v.Trigger] | None = None
@@ -163,7 +170,7 @@ class Suite(Options):
 class KnownFailure(Section):
     shorthand = "test"
 
-    test: v.Text
+    test: v.Filled
     """A test id, in which * and ? are wildcards."""
     reason: v.Text = ""
     until: v.Day | None = None
@@ -193,7 +200,7 @@ class CommentCommand(Section):
 class Project(Options):
     shorthand = "source"
 
-    source: Annotated[v.Text, Field(min_length=1)]
+    source: v.Filled
     """A git URL, a folder, or pypi:NAME==VERSION for that release's sdist."""
     ref: v.Ref | None = None
     """The branch, tag or commit to test."""
@@ -202,7 +209,7 @@ class Project(Options):
     notify: v.Text | None = None
     """A Slack-style webhook to tell of each upstream cause: its URL, or the variable that holds it."""
     known_failures: Many[KnownFailure] = ()
-    suites: Annotated[dict[v.Name, Suite], Field(min_length=1)] = {"tests": Suite()}
+    suites: Annotated[dict[v.Name, Suite], Field(min_length=1), v.EACH_NAME_ONCE] = {"tests": Suite()}
 
 
 class UpstreamOptions(Section):
@@ -220,7 +227,7 @@ class UpstreamOptions(Section):
 
 
 class LauncherOptions(Section):
-    kind: Literal["kubernetes", "slurm"]
+    kind: Annotated[Literal["kubernetes", "slurm"], BeforeValidator(v.lowered)]
     server: v.Url
     """This service, as the cluster reaches it."""
     accelerators: Axis[v.Device] = ("cpu",)
@@ -264,8 +271,8 @@ class MatrixFile(Section):
     """The index for `nightly`. Default: the development builds on `index`."""
     find_links: Many[v.Text] = ()
     """Folders or pages with more distributions."""
-    upstreams: dict[v.Package, UpstreamOptions] = {}
+    upstreams: v.ByPackage[UpstreamOptions] = {}
     github: CommentCommand = CommentCommand()
-    launchers: dict[v.Name, LauncherOptions] = {}
+    launchers: Annotated[dict[v.Name, LauncherOptions], v.EACH_NAME_ONCE] = {}
     """Clusters on which `jaxwatch serve` starts a worker for each job."""
-    projects: Annotated[dict[v.Name, Project], Field(min_length=1)]
+    projects: Annotated[dict[v.Name, Project], Field(min_length=1), v.EACH_NAME_ONCE]

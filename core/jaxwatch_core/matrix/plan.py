@@ -9,13 +9,17 @@ from jaxwatch_core.choices import GIT, end_of_day, is_exact, releases_in_range
 from jaxwatch_core.credentials import without_credentials
 from jaxwatch_core.flags import FLAG_VARIABLES, join_flags, render_flags
 from jaxwatch_core.matrix import values as v
-from jaxwatch_core.matrix.axes import MAX_CELLS, PYTHON, Axes, Combination, combinations
+from jaxwatch_core.matrix.axes import MAX_CELLS, PYTHON, Axes, Combination, Effort, combinations
 from jaxwatch_core.matrix.config import Config
+from jaxwatch_core.matrix.document import Location
 from jaxwatch_core.matrix.mistakes import Mistake
 from jaxwatch_core.matrix.model import Inclusion, Suite
 from jaxwatch_core.recipe import Cell, Install, Recipe
 from jaxwatch_core.releases import Listing, parse_version
 from jaxwatch_core.wording import suggest
+
+MAX_JOBS = 50_000
+MAX_RUN_CHARACTERS = 200_000_000
 
 
 class Selection(Model):
@@ -78,6 +82,7 @@ class Planner:
     listing: Listing
     this_python: str
     now: datetime
+    effort: Effort = field(default_factory=Effort)
 
     def plan(self, name: str, selection: Selection) -> Plan:
         try:
@@ -95,12 +100,13 @@ class Planner:
         overrides |= {("accelerator",): selection.accelerators} if selection.accelerators else {}
         cells: dict[str, Cell] = {}
         dropped: dict[str, None] = {}
+        jobs = stored = 0
         for suite_name, suite in project.suites.items():
             if not selection.takes(suite_name, suite.options.tags):
                 continue
             at = suite.matrix.location
 
-            def expand(package: str, choice: str, python: str, at: tuple[str | int, ...] = at) -> list[str]:
+            def expand(package: str, choice: str, python: str, at: Location = at) -> list[str]:
                 versions, reasons = releases_in_range(package, choice, python, self.listing)
                 if not versions and not reasons:
                     raise Mistake((*at, "packages", package), self._nothing_in_range(package, choice))
@@ -111,15 +117,18 @@ class Planner:
                 PYTHON in axes for axes in (overrides, suite.matrix.axes, *(one for one, _ in suite.matrix.include))
             )
             base = self._recipe(name, suite_name, suite.options, selection.ref).but(any_python=not names_python)
-            for combination, inclusion in combinations(suite.matrix, defaults, overrides, expand):
+            size = len(base.model_dump_json())
+            for combination, inclusion in combinations(suite.matrix, defaults, overrides, expand, self.effort):
                 cell = _cell(base, suite.options, combination, inclusion)
                 for package, choice in cell.choices.items():
                     if choice.startswith(GIT) and not base.upstream(package):
                         raise Mistake((*at, "packages", package), f"Add {package}'s `repo` under `upstreams`.")
-                if selection.is_triggered(cell):
-                    cells.setdefault(_identity(cell), cell)
-                if len(cells) > MAX_CELLS:
-                    raise Mistake(at, f"The project has more than {MAX_CELLS:,} cells. Narrow an axis.")
+                if selection.is_triggered(cell) and cells.setdefault(_identity(cell), cell) is cell:
+                    jobs += base.shards
+                stored += base.shards * (
+                    size + sum(len(name) + len(text or "") for name, text in cell.recipe.env.items())
+                )
+                _check_size(at, len(cells), jobs, stored)
         return Plan(list(cells.values()), list(dropped))
 
     def _nothing_in_range(self, package: str, choice: str) -> str:
@@ -150,6 +159,16 @@ class Planner:
                 for key in "groups setup cuda image secrets runs_on workdir timeout shards pytest run junit".split()  # noqa: SIM905
             },
         )
+
+
+def _check_size(at: Location, cells: int, jobs: int, characters: int) -> None:
+    if cells > MAX_CELLS:
+        raise Mistake(at, f"The project has more than {MAX_CELLS:,} cells. Narrow an axis.")
+    if jobs > MAX_JOBS:
+        raise Mistake(at, f"The project's shards make more than {MAX_JOBS:,} jobs. Lower `shards`, or narrow an axis.")
+    if characters > MAX_RUN_CHARACTERS:
+        limit = f"{MAX_RUN_CHARACTERS:,} characters of commands and variables"
+        raise Mistake(at, f"The project's jobs hold more than {limit} in all. Move long scripts into files.")
 
 
 def _identity(cell: Cell) -> str:

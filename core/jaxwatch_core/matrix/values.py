@@ -2,28 +2,42 @@
 
 import re
 import shlex
-from collections.abc import Callable
+import unicodedata
+from collections.abc import Callable, Iterable
+from contextlib import suppress
 from datetime import UTC, datetime
 from pathlib import PurePosixPath
 from typing import Annotated, Any, Literal, TypeVar
+from urllib.parse import urlsplit
 
 from cronsim import CronSim, CronSimError
 from packaging.requirements import InvalidRequirement, Requirement
-from pydantic import AfterValidator, BeforeValidator, GetJsonSchemaHandler, WithJsonSchema
+from pydantic import (
+    AfterValidator,
+    BeforeValidator,
+    GetJsonSchemaHandler,
+    ValidatorFunctionWrapHandler,
+    WithJsonSchema,
+    WrapValidator,
+)
 from pydantic.json_schema import JsonSchemaValue
 from pydantic_core import CoreSchema
 
 from jaxwatch_core.choices import git_ref, normal_choice, normal_date, package_name
+from jaxwatch_core.credentials import redact
 from jaxwatch_core.recipe import Accelerator
 from jaxwatch_core.wording import suggest
 
 T = TypeVar("T")
 TRIGGERS = ("push", "pull_request", "comment", "schedule", "release")
-_SECONDS = {"": 1, "s": 1, "m": 60, "h": 3600}
+_SECONDS = {"s": 1, "m": 60, "h": 3600, "d": 86400}
+_LONGEST_DAYS = 365
+_SPAN = re.compile(r"([0-9]{1,12}(?:\.[0-9]{1,12})?)\s*(s|secs?|seconds?|m|mins?|minutes?|h|hrs?|hours?|d|days?)(?![a-z])\s*")
+_PASTED = {"\xa0": "no-break space", "“": "curly quote", "”": "curly quote"}
 
 
 def python_version(text: str) -> str:
-    version = re.fullmatch(r"(?:python|py)?\s*(3\.(\d+)(?:\.\d+)?)", text.strip().lower())
+    version = re.fullmatch(r"(?:python|py)?\s*(3\.([0-9]{1,3})(?:\.[0-9]{1,3})?)", text.strip().lower())
     if not version:
         raise ValueError(f"'{text}' is not a Python version. Write one such as 3.11.")
     if int(version[2]) < 8:
@@ -39,13 +53,15 @@ def parse_accelerator(text: str) -> Accelerator:
 
 
 def parse_duration(text: object) -> float:
-    unit = r"(\d+(?:\.\d+)?)\s*(?:([smh])(?:ec|econd|in|inute|r|our)?s?)?\s*"
     written = str(text).strip().lower()
-    if re.fullmatch(f"(?:{unit}){{1,3}}", written) and (
-        seconds := sum(float(number) * _SECONDS[letter] for number, letter in re.findall(unit, written))
-    ):
-        return seconds
-    raise ValueError(f"'{text}' is not a duration. Write one such as 90s, 10m or 2h.")
+    # Only a number by itself may lack its unit: 1h30 does not mean thirty seconds more.
+    written += "s" * bool(re.fullmatch(r"[0-9.]+", written))
+    seconds = sum(float(number) * _SECONDS[unit[0]] for number, unit in _SPAN.findall(written))
+    if not seconds or _SPAN.sub("", written):
+        raise ValueError(f"'{text}' is not a duration. Write one such as 90s, 10m or 2h, with a unit on each number.")
+    if seconds > _LONGEST_DAYS * _SECONDS["d"]:
+        raise ValueError(f"'{text}' is longer than the limit of {_LONGEST_DAYS} days.")
+    return seconds
 
 
 def _matching(pattern: str, expected: str) -> Callable[[str], str]:
@@ -55,6 +71,49 @@ def _matching(pattern: str, expected: str) -> Callable[[str], str]:
         return text
 
     return check
+
+
+def _name(text: str) -> str:
+    name = unicodedata.normalize("NFC", text)
+    # Many scripts write their vowels as marks, which \w leaves out.
+    letters = "".join(one for one in name if not unicodedata.category(one).startswith("M"))
+    if len(name) > 100 or not re.fullmatch(r"\w[\w.+ -]*", letters):
+        raise ValueError(f"'{text}' is not a name: use up to 100 letters, digits, spaces and . _ + -.")
+    return name
+
+
+def _url(text: str) -> str:
+    with suppress(ValueError):
+        if re.fullmatch(r"(?i:https?|file)://\S+", text) and (parts := urlsplit(text)).port != 0:
+            return parts.scheme + text[len(parts.scheme) :]
+    raise ValueError(f"'{redact(text)}' is not a URL that starts with https://.")
+
+
+def _not_blank(text: str) -> str:
+    if not text.strip():
+        raise ValueError("This is empty. Fill it in.")
+    return text
+
+
+def lowered(value: object) -> object:
+    return value.lower() if isinstance(value, str) else value
+
+
+def without_repeats(keys: Iterable[str], spelling: Callable[[str], object]) -> None:
+    """Of two keys that mean the same, a mapping would silently keep the last."""
+    seen: dict[object, str] = {}
+    for key in keys:
+        if (first := seen.setdefault(spelling(key), key)) != key:
+            raise ValueError(f"'{first}' and '{key}' are the same key. Keep one of them.")
+
+
+def _keyed_by(spelling: Callable[[str], object]) -> WrapValidator:
+    def check(value: Any, validate: ValidatorFunctionWrapHandler) -> Any:
+        validated = validate(value)
+        without_repeats(value, spelling)
+        return validated
+
+    return WrapValidator(check)
 
 
 def _trigger(text: object) -> str:
@@ -84,6 +143,12 @@ def _inside_project(text: str) -> str:
     return str(path)
 
 
+def _file_pattern(text: str) -> str:
+    if text == "." or any("**" in part and part != "**" for part in text.split("/")):
+        raise ValueError(f"'{text}' is not a pattern for files. Write one such as logs/*.xml or **/junit.xml.")
+    return text
+
+
 def requirement_line(text: str) -> str:
     if not re.match(r"-[rce]|--(requirement|constraint|editable)\b|[./]|(git\+|https?:|file:)", text.strip()):
         try:
@@ -102,6 +167,9 @@ def _arguments(value: object) -> object:
             shlex.split(value)
         except ValueError:
             raise ValueError("A quote in these arguments is never closed.") from None
+        unquoted = re.sub(r"'[^']*'|\"[^\"]*\"", "", value)
+        if pasted := next((name for sign, name in _PASTED.items() if sign in unquoted), None):
+            raise ValueError(f"These arguments hold a {pasted}, as pasted text often does. Type a plain one.")
         return " ".join(value.replace("\\\n", " ").splitlines()).strip()
     return value
 
@@ -128,13 +196,14 @@ _SCALAR = WithJsonSchema({"type": ["string", "number", "boolean"]})
 Many = Annotated[tuple[T, ...], BeforeValidator(_listed), _OrJustOne()]
 Axis = Annotated[Many[T], AfterValidator(_filled)]
 Text = Annotated[str, AfterValidator(_matching(r"[^\x00]*", "text: it holds a NUL character")), _SCALAR]
-Name = Annotated[
-    str, AfterValidator(_matching(r"\w[\w.+ -]{0,99}", "a name: use letters, digits, spaces and . _ + -")), _SCALAR
-]
+Filled = Annotated[Text, AfterValidator(_not_blank)]
+Name = Annotated[str, AfterValidator(_name), _SCALAR]
+EACH_NAME_ONCE = _keyed_by(_name)
 Variable = Annotated[str, AfterValidator(_matching(r"[A-Za-z_]\w*", "the name of an environment variable"))]
 Flag = Annotated[str, AfterValidator(_matching(r"(--)?\w[\w.-]*", "the name of a flag. Write {name: value}"))]
-Url = Annotated[str, AfterValidator(_matching(r"(https?|file)://\S+", "a URL that starts with https://"))]
+Url = Annotated[str, AfterValidator(_url)]
 Package = Annotated[str, AfterValidator(package_name)]
+ByPackage = Annotated[dict[Package, T], _keyed_by(package_name)]
 Choice = Annotated[str, AfterValidator(normal_choice), _SCALAR]
 Python = Annotated[str, AfterValidator(python_version), _SCALAR]
 Device = Annotated[str, AfterValidator(lambda text: str(parse_accelerator(text)))]
@@ -143,7 +212,10 @@ Duration = Annotated[float, BeforeValidator(parse_duration), _SCALAR]
 Ref = Annotated[str, AfterValidator(git_ref), _SCALAR]
 Cron = Annotated[str, AfterValidator(_cron)]
 ProjectPath = Annotated[str, AfterValidator(_inside_project)]
+FilePattern = Annotated[ProjectPath, AfterValidator(_file_pattern)]
 RequirementLine = Annotated[str, AfterValidator(requirement_line)]
 Arguments = Annotated[Text, BeforeValidator(_arguments), WithJsonSchema({"type": ["string", "array", "null"]})]
+Kind = Annotated[Literal["cpu", "gpu", "tpu"], BeforeValidator(lowered)]
+ByKind = Annotated[dict[Kind, T], _keyed_by(lowered)]
 Trigger = Annotated[Literal["push", "pull_request", "comment", "schedule", "release"], BeforeValidator(_trigger)]
 Cuda = Annotated[int, BeforeValidator(_cuda), WithJsonSchema({"enum": ["cuda12", "cuda13", 12, 13]})]

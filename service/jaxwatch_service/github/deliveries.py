@@ -33,7 +33,7 @@ def _event_in(body: bytes) -> Event | None:
         return parse_event(payload)
     except ValidationError as error:
         raise HTTPException(400, f"The payload lacks a valid {'.'.join(map(str, error.errors()[0]['loc']))}.") from None
-    except (ValueError, KeyError, AttributeError, RecursionError):
+    except (ValueError, KeyError, RecursionError):
         raise HTTPException(400, "The body is not a webhook payload.") from None
 
 
