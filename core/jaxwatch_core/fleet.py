@@ -11,9 +11,9 @@ from jaxwatch_core.base import Model, digest
 from jaxwatch_core.devices import Device, cuda_in, groups_for
 from jaxwatch_core.lock import Lock
 from jaxwatch_core.recipe import Accelerator
-from jaxwatch_core.tasks import AnyTask, ResolveTask, SuiteTask
+from jaxwatch_core.tasks import AnyTask, ProjectTask, SuiteTask
 
-PROTOCOL = 1
+PROTOCOL = 2
 # Lower goes first. Within each class, jobs that run no tests come one step earlier, since others wait on them.
 _PULL_REQUEST, _ASKED_FOR, _UNATTENDED, _BACKGROUND_PROBE = 1, 3, 5, 7
 _CLASSES = {"pull_request": _PULL_REQUEST, "comment": _PULL_REQUEST, "schedule": _UNATTENDED, "release": _UNATTENDED}
@@ -42,10 +42,11 @@ class Demand(Model):
     holds_devices: bool = False  # resolving needs only to know the driver
     labels: tuple[str, ...] = ()
     container: bool = False
+    alone: bool = False  # it measures time, so its worker takes nothing else meanwhile
 
     @classmethod
     def of(cls, task: AnyTask) -> "Demand":
-        if not isinstance(task, SuiteTask | ResolveTask):
+        if not isinstance(task, ProjectTask):
             return cls()
         recipe = task.recipe
         lock = task.environment if isinstance(task, SuiteTask) else None
@@ -56,6 +57,7 @@ class Demand(Model):
             holds_devices=isinstance(task, SuiteTask) and recipe.accelerator.kind != "cpu",
             labels=recipe.runs_on,
             container=bool(recipe.image) or not task.revision.trusted,
+            alone=isinstance(task, SuiteTask) and task.against is not None,
         )
 
     def lacking_in(self, offer: Offer) -> list[str]:

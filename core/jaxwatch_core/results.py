@@ -1,12 +1,13 @@
 """What became of a test, an attempt and a cell."""
 
-import re
 from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping
 from enum import StrEnum
 from functools import cached_property
 
 from jaxwatch_core.base import Model, digest
+from jaxwatch_core.remarks import Frame, Metrics, Remarks
+from jaxwatch_core.wording import steady
 
 # Ids for what fails outside any test. SUITE also stands for every test that such a failure kept from starting.
 SUITE, INSTALL = "(suite)", "(install)"
@@ -80,24 +81,6 @@ class Counts(Model):
         return cls(**found)
 
 
-class Frame(Model):
-    path: str  # from the project's root, or from site-packages
-    line: int
-    function: str
-    package: str | None = None  # None for the project's own code
-
-    def __str__(self) -> str:
-        return f"{self.path}:{self.line}"
-
-
-_VOLATILE = re.compile(
-    r"(?<![\w.])(?:/[\w.@+-]+){2,}"  # paths
-    r"|\b0x[0-9a-f]+|\b(?=[0-9a-f-]*\d)[0-9a-f][0-9a-f-]{6,}\b"  # addresses and ids
-    r"|(?<![\w.])[-+]?\d+(?:\.\d*)*(?:e[-+]?\d+)?\w*",  # numbers, but not the 32 of float32
-    re.IGNORECASE,
-)
-
-
 class Failure(Model):
     test: str
     kind: str  # the exception's type, or a word such as Crash
@@ -131,7 +114,7 @@ class Failure(Model):
     @cached_property
     def symptom(self) -> str:
         """The error without its volatile parts: the same in any project that meets it."""
-        return re.sub(r"#(?:[\s,]+#)+", "#", " ".join(_VOLATILE.sub("#", self.headline).split()))
+        return steady(self.headline)
 
     @cached_property
     def signature(self) -> str:
@@ -160,6 +143,8 @@ class Report(Model):
     durations: dict[str, float] = {}  # seconds, with set-up and tear-down, for the tests that were timed
     seconds: float = 0
     wrong_environment: bool = False  # the tests did not run on the lock, so they say nothing about it
+    remarks: Remarks = Remarks()
+    metrics: Metrics = {}
 
     @cached_property
     def _by_test(self) -> dict[str, Failure]:

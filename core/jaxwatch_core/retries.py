@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 
+from jaxwatch_core.remarks import Remarks
 from jaxwatch_core.results import NO_PASSES, SUITE, Outcome, Report, Status, worst
 from jaxwatch_core.tasks import Breadth, Only, Result
 from jaxwatch_core.verdict import no_passes, summary
@@ -71,6 +72,8 @@ def merge_shards(shards: Sequence[Result]) -> Result:
         durations={test: seconds for shard in shards for test, seconds in shard.report.durations.items()},
         seconds=sum(shard.report.seconds for shard in shards),
         wrong_environment=any(shard.report.wrong_environment for shard in shards),
+        remarks=Remarks.of_all(shard.report.remarks for shard in shards),
+        metrics={test: own for shard in shards for test, own in shard.report.metrics.items()},
     )
     reused = lead.reused_from if all(shard.reused_from for shard in shards) else None
     return lead.but(report=report, reason=summary(report) if lead.status.is_red else lead.reason, reused_from=reused)

@@ -2,16 +2,14 @@
 
 import math
 import re
-from collections.abc import Callable, Iterable
+from collections.abc import Iterable
 from dataclasses import dataclass, field
-from typing import Any
 
-from jaxwatch_core.results import SUITE, Failure, Frame, Outcome
+from jaxwatch_core.noticing import Event, Locator
+from jaxwatch_core.remarks import Metrics, Remarks
+from jaxwatch_core.results import SUITE, Failure, Outcome
 from jaxwatch_core.wording import plain
 
-Event = dict[str, Any]
-# From an absolute path, line and function to a frame, or None for one that belongs to pytest or Python.
-Locator = Callable[[str, int, str], Frame | None]
 _OK, _NO_TESTS = 0, 5
 _FATAL = re.compile(r"^F\d{4} |\] F |: F |fatal|check failed|unknown flag|terminate called|what\(\)|\baborting\b", re.I)
 _LOG_PREFIX = re.compile(r"^.*?\b\w+\.(?:cc|h|cpp):\d+\]\s*")
@@ -41,6 +39,8 @@ class Observed:
     never_ran: list[str] = field(default_factory=list)
     complaints: list[str] = field(default_factory=list)  # why a pytest that failed no test was not content
     mismatches: list[str] = field(default_factory=list)  # how the environment differed from the lock
+    remarks: Remarks = field(default_factory=Remarks)
+    metrics: Metrics = field(default_factory=dict)
 
     def time(self, test: str, seconds: float) -> None:
         """A test that ran twice keeps its longer time."""

@@ -11,6 +11,7 @@ from jaxwatch_core.credentials import Credentials
 from jaxwatch_core.lock import Lock
 from jaxwatch_core.recipe import Indexes, Recipe, Revision, Source, Wanted
 from jaxwatch_core.releases import Release
+from jaxwatch_core.remarks import Metrics
 from jaxwatch_core.results import INSTALL, SUITE, Failure, Report, Status, containers, file_of
 
 
@@ -79,6 +80,19 @@ class ResolveTask(Model):
     wanted: Wanted
 
 
+class Reference(Model):
+    """What a timed job runs by turns with its own environment."""
+
+    revision: Revision
+    lock: Lock
+    turns: int
+
+
+class Turn(Model):
+    reference: Metrics
+    own: Metrics
+
+
 class SuiteTask(Model):
     kind: Literal["test"] = "test"
     recipe: Recipe
@@ -88,6 +102,33 @@ class SuiteTask(Model):
     shard: int | None = None
     may_reuse: bool = False
     repeat: int = 0  # tells apart probes that are otherwise the same
+    against: Reference | None = None
+
+
+class InspectTask(Model):
+    kind: Literal["inspect"] = "inspect"
+    recipe: Recipe
+    revision: Revision
+    lock: Lock
+    names: tuple[str, ...] = ()  # dotted, such as jax.tree_map
+    variables: tuple[str, ...] = ()
+    xla_flags: tuple[str, ...] = ()
+
+
+class Inspection(Model):
+    holds: dict[str, bool] = {}  # whether each name exists, variable is read and flag is taken, if that can be told
+
+
+class DeclarationsTask(Model):
+    kind: Literal["declarations"] = "declarations"
+    recipe: Recipe
+    revision: Revision
+    wanted: Wanted
+
+
+class Declarations(Model):
+    bounds: dict[str, str] = {}  # on each package that every user of the project gets
+    files: dict[str, str] = {}  # in which they may be written, likeliest first
 
 
 class ReleasesTask(Model):
@@ -116,7 +157,8 @@ class CommitsTask(Model):
     paths: tuple[str, ...] = ()  # of the traceback
 
 
-AnyTask = SourceTask | ResolveTask | SuiteTask | ReleasesTask | EvidenceTask | CommitsTask
+ProjectTask = ResolveTask | SuiteTask | InspectTask | DeclarationsTask  # these may run the project's code
+AnyTask = SourceTask | ProjectTask | ReleasesTask | EvidenceTask | CommitsTask
 Task = Annotated[AnyTask, Field(discriminator="kind")]
 
 
@@ -135,6 +177,9 @@ class Result(Model):
     releases: tuple[Release, ...] = ()
     suspects: tuple[tuple[Clue, str], ...] = ()  # each clue that came or went, with the version in which it did
     commits: tuple[Commit, ...] = ()  # oldest first, from the merge base
+    turns: tuple[Turn, ...] = ()
+    inspection: Inspection | None = None
+    declarations: Declarations | None = None
 
     @property
     def failing(self) -> list[Failure]:

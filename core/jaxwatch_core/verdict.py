@@ -96,6 +96,8 @@ def judge(observed: Observed, ending: Ending, *, needs_tests: bool, known_exit: 
         durations=observed.durations,
         seconds=ending.seconds,
         wrong_environment=bool(observed.mismatches),
+        remarks=observed.remarks,
+        metrics=observed.metrics,
     )
     return Result(status=status, report=report, reason=summary(report) if status.is_red else "")
 

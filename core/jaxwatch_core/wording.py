@@ -8,9 +8,22 @@ _ESCAPES = re.compile(r"\x1b\[[0-?]*[ -/]*[@-~]|\x1b\][^\x07\x1b\n]*(?:\x07|\x1b
 _CONTROLS = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\ud800-\udfff\u202a-\u202e\u2066-\u2069]")
 
 
+_VOLATILE = re.compile(
+    r"(?<![\w.])(?:/[\w.@+-]+){2,}"  # paths
+    r"|\b0x[0-9a-f]+|\b(?=[0-9a-f-]*\d)[0-9a-f][0-9a-f-]{6,}\b"  # addresses and ids
+    r"|(?<![\w.])[-+]?\d+(?:\.\d*)*(?:e[-+]?\d+)?\w*",  # numbers, but not the 32 of float32
+    re.IGNORECASE,
+)
+
+
 def plain(text: str) -> str:
     """Text from a test or a repository, without anything that a terminal would obey."""
     return _CONTROLS.sub("", _ESCAPES.sub("", text))
+
+
+def steady(text: str) -> str:
+    """A message without the parts that change from one run to the next."""
+    return re.sub(r"#(?:[\s,]+#)+", "#", " ".join(_VOLATILE.sub("#", text).split()))
 
 
 def nearest(word: str, known: Iterable[str], closeness: float = 0.6) -> str | None:

@@ -120,8 +120,10 @@ class Fleet:
 
         That job then gets the devices as they come free, so small jobs cannot keep a big one waiting for ever.
         """
-        if not demand.is_met_by(worker.offer):
+        if not demand.is_met_by(worker.offer) or any(one.alone for one in self._running.get(worker.id, ())):
             return False
+        if demand.alone and worker.id in self._running:
+            return all(other.id in self._running or not demand.is_met_by(other.offer) for other in self.ready)
         if not demand.holds_devices or (spare := self.spare_devices(worker, demand)) >= demand.accelerator.count:
             return True
         return spare >= 0 and not any(self.could_start(other, demand) for other in self.ready)

@@ -15,7 +15,8 @@ from jaxwatch_core.github.triage import Checked
 from jaxwatch_core.matrix.config import Surroundings, parse_config
 from jaxwatch_core.matrix.plan import Planner, Selection
 from jaxwatch_core.releases import Release
-from jaxwatch_core.results import Failure, Frame, Outcome, Report, Status
+from jaxwatch_core.remarks import Frame
+from jaxwatch_core.results import Failure, Outcome, Report, Status
 from jaxwatch_core.tasks import Result
 from jaxwatch_core.views import PlannedCell
 from jaxwatch_core.watching import Watch

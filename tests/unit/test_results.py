@@ -2,7 +2,8 @@ import pytest
 
 from jaxwatch_core.credentials import Credentials, redact
 from jaxwatch_core.known import is_known
-from jaxwatch_core.results import Failure, Frame, Outcome, Report, Status, containers, exit_code
+from jaxwatch_core.remarks import Frame
+from jaxwatch_core.results import Failure, Outcome, Report, Status, containers, exit_code
 from jaxwatch_core.retries import merge_shards, next_try, settle
 from jaxwatch_core.tasks import Breadth, Only, Result
 from jaxwatch_core.verdict import no_passes

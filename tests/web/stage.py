@@ -14,7 +14,8 @@ from jaxwatch_core.lock import Lock, Locked
 from jaxwatch_core.matrix.config import Surroundings, parse_config
 from jaxwatch_core.recipe import Revision
 from jaxwatch_core.releases import Release, parse_version
-from jaxwatch_core.results import Failure, Frame, Outcome, Report, Status
+from jaxwatch_core.remarks import Frame
+from jaxwatch_core.results import Failure, Outcome, Report, Status
 from jaxwatch_core.tasks import (
     Commit,
     CommitsTask,

@@ -1,6 +1,7 @@
 """Gives a job devices of its own, through locks that every jaxwatch on the host respects."""
 
 import fcntl
+import itertools
 import json
 import os
 import re
@@ -26,7 +27,7 @@ class SickDevice(Exception):
     """The job is another worker's to run, and this one is out of service."""
 
 
-def _try_lock(hardware: Hardware, name: str, held: ExitStack) -> bool:
+def _try_lock(hardware: Hardware, name: str, held: ExitStack, mode: int = fcntl.LOCK_EX) -> bool:
     # Not under TMPDIR, which differs between users and between Slurm jobs.
     folder = hardware.root / "tmp" / "jaxwatch-devices"
     with suppress(FileExistsError):
@@ -37,10 +38,33 @@ def _try_lock(hardware: Hardware, name: str, held: ExitStack) -> bool:
     with suppress(PermissionError):
         os.fchmod(descriptor, 0o644)
     try:
-        fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        fcntl.flock(descriptor, mode | fcntl.LOCK_NB)
     except BlockingIOError:
         return False
     return True
+
+
+@contextmanager
+def having_the_host(job: Job, alone: bool) -> Iterator[None]:
+    """Jobs share the host, but for one that measures time. While that waits at the turnstile, no other gets in."""
+
+    def wait_for(name: str, held: ExitStack) -> None:
+        for tries in itertools.count():
+            with ExitStack() as attempt:
+                if _try_lock(job.machine.hardware, name, attempt, fcntl.LOCK_EX if alone else fcntl.LOCK_SH):
+                    held.push(attempt.pop_all())
+                    return
+            if not tries:
+                job.enter("waiting for the host's other jobs" if alone else "waiting for a timing on this host")
+            if job.stop.wait(POLL_SECONDS):
+                raise Stopped
+
+    with ExitStack() as held:
+        # Where no lock can be made, no timing can take one either.
+        with ExitStack() as turnstile, suppress(*[OSError] * (not alone)):
+            wait_for("host-turnstile", turnstile)
+            wait_for("host", held)
+        yield
 
 
 def _take(hardware: Hardware, group: Sequence[Device], count: int, held: ExitStack) -> list[Device]:

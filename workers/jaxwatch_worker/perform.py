@@ -5,42 +5,54 @@ from typing import Any
 
 from jaxwatch_core.base import JaxwatchError
 from jaxwatch_core.credentials import redact
+from jaxwatch_core.fleet import Demand
+from jaxwatch_core.remarks import Remarks
 from jaxwatch_core.requirements import Uninstallable
 from jaxwatch_core.results import Failure, Status, worst
 from jaxwatch_core.tasks import (
     AnyTask,
     CommitsTask,
+    DeclarationsTask,
     EvidenceTask,
+    InspectTask,
     ReleasesTask,
     ResolveTask,
     Result,
     SourceTask,
     SuiteTask,
+    Turn,
 )
 from jaxwatch_core.wording import plain
-from jaxwatch_worker.allocation import SickDevice
+from jaxwatch_worker.allocation import SickDevice, having_the_host
 from jaxwatch_worker.catalogues import catalogue_for
+from jaxwatch_worker.declarations import declarations
 from jaxwatch_worker.evidence import suspect_releases
 from jaxwatch_worker.executors.base import Stopped, Unavailable
 from jaxwatch_worker.git import GitError
 from jaxwatch_worker.histories import commits_between
+from jaxwatch_worker.inspecting import inspect
 from jaxwatch_worker.job import Job
 from jaxwatch_worker.resolving import CellResolver
 from jaxwatch_worker.sources import fix_revision
 from jaxwatch_worker.suites import FindReusable, installer_for, run_suite
+from jaxwatch_worker.timing import time_by_turns
 
 
 def _dispatch(job: Job, task: AnyTask, find_reusable: FindReusable) -> Result:
     done = Result(status=Status.PASSED)
     match task:
         case SuiteTask():
-            return run_suite(job, task, find_reusable)
+            return time_by_turns(job, task) if task.against else run_suite(job, task, find_reusable)
         case SourceTask():
             job.enter("fetching")
             return done.but(revision=fix_revision(job, task.source, task.indexes))
         case ResolveTask():
             installer = installer_for(job, task.recipe, task.revision)
             return done.but(lock=CellResolver(installer, task.recipe, task.revision, task.wanted).lock())
+        case InspectTask():
+            return done.but(inspection=inspect(job, task))
+        case DeclarationsTask():
+            return done.but(declarations=declarations(job, task))
         case ReleasesTask():
             return done.but(releases=tuple(catalogue_for(job, task.indexes, task.now).releases(task.package)))
         case EvidenceTask():
@@ -54,7 +66,8 @@ def _dispatch(job: Job, task: AnyTask, find_reusable: FindReusable) -> Result:
 
 def perform(job: Job, task: AnyTask, find_reusable: FindReusable = lambda key: None) -> Result:
     try:
-        result = _dispatch(job, task, find_reusable)
+        with having_the_host(job, alone=Demand.of(task).alone):
+            result = _dispatch(job, task, find_reusable)
     except SickDevice:
         raise
     except Stopped:
@@ -79,7 +92,7 @@ def _fit_to_keep(result: Result, job: Job) -> Result:
         if isinstance(value, str):
             return plain(redact(value, job.log.secrets)).replace(f"{job.folder}/", "")
         if isinstance(value, dict):
-            return {key: clean(item) for key, item in value.items()}
+            return {clean(key): clean(item) for key, item in value.items()}
         return [clean(item) for item in value] if isinstance(value, tuple) else value
 
     report = result.report
@@ -87,5 +100,7 @@ def _fit_to_keep(result: Result, job: Job) -> Result:
     outcomes = worst((names[test], outcome) for test, outcome in report.outcomes.items())
     durations = {names[test]: seconds for test, seconds in report.durations.items() if test in names}
     failures = tuple(Failure(**clean(failure.model_dump())) for failure in report.failures)
-    report = report.but(outcomes=outcomes, durations=durations, failures=failures)
-    return result.but(reason=clean(result.reason), report=report)
+    remarks, metrics = Remarks(**clean(report.remarks.model_dump())), clean(report.metrics)
+    report = report.but(outcomes=outcomes, durations=durations, failures=failures, remarks=remarks, metrics=metrics)
+    turns = tuple(Turn(**clean(turn.model_dump())) for turn in result.turns)
+    return result.but(reason=clean(result.reason), report=report, turns=turns)

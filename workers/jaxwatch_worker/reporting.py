@@ -8,7 +8,8 @@ from functools import cached_property
 
 from jaxwatch_core.known import pattern_of
 from jaxwatch_core.lock import Lock
-from jaxwatch_core.results import Frame
+from jaxwatch_core.noticing import metrics_in, remarks_in
+from jaxwatch_core.remarks import Frame
 from jaxwatch_core.streams import Observed, Stream, observe
 from jaxwatch_core.tasks import SuiteTask
 from jaxwatch_core.upstreams import unit_of
@@ -17,6 +18,7 @@ from jaxwatch_worker.distributions import site_of
 from jaxwatch_worker.environments import Environment
 from jaxwatch_worker.executors.base import INJECTED
 from jaxwatch_worker.job import Job
+from jaxwatch_worker.unread import unread_variables
 
 PLUGIN = "jaxwatch_pytest"
 _STDERR_KEPT = 20_000
@@ -29,6 +31,7 @@ class Reporting:
         self._site = site_of(environment.python)
         self._plugin, self._reports = job.scratch("plugin"), job.scratch("reports")
         recipe = task.recipe
+        self._variables = [name for name, value in recipe.env.items() if value is not None]
         # The packages that the cell is about. A script may install or change any others.
         self.watched = {
             name: version
@@ -54,7 +57,7 @@ class Reporting:
             "known_failures": [pattern_of(glob) for glob in recipe.known_failures],
         }
         (self._plugin / "settings.json").write_text(json.dumps(settings), encoding="utf-8")
-        for module in (PLUGIN, "jaxwatch_guard", *["sitecustomize"] * bool(recipe.run)):
+        for module in (PLUGIN, "jaxwatch_guard", "jaxwatch_remarks", *["sitecustomize"] * bool(recipe.run)):
             shutil.copy(INJECTED / f"{module}.py", self._plugin)
         # As an entry point, it loads even where a script has cleared the variables.
         info = self._plugin / f"{PLUGIN}-1.dist-info"
@@ -69,7 +72,25 @@ class Reporting:
         return variables.prepend(found, "PYTHONPATH", self._plugin) | {"PYTEST_PLUGINS": plugins}
 
     def collect(self) -> Observed:
-        return observe(self._streams(), self._locate)
+        streams, project = list(self._streams()), self._environment.project
+        events = [event for stream in streams for event in stream.events]
+        modules = {
+            top.removesuffix(".py"): name
+            for name, one in self._environment.distributions.items()
+            for top in one.top_level
+            if one is not project and name not in _RUNNERS
+        }
+        observed = observe(streams, self._locate)
+        observed.metrics = metrics_in(events)
+        observed.remarks = remarks_in(events, self._locate, modules, self.watched, self._source_of).but(
+            unread=unread_variables(self._variables, self.watched, self._environment.distributions)
+        )
+        return observed
+
+    def _source_of(self, file: str) -> str:
+        path = self._environment.root / file
+        is_inside = path.resolve().is_relative_to(self._environment.root.resolve()) and path.is_file()
+        return path.read_text(encoding="utf-8-sig", errors="replace") if is_inside else ""
 
     def _streams(self) -> Iterator[Stream]:
         for file in sorted(self._reports.glob("*.jsonl"), key=lambda file: file.stat().st_mtime_ns):

@@ -55,12 +55,15 @@ class CellResolver:
         self._devices = [device for group in groups_for(accelerator, devices, self.recipe.cuda) for device in group]
 
     def lock(self) -> Lock:
+        return self._lock_for(self.recipe, self.metadata())
+
+    def metadata(self) -> Metadata | None:
         def prepare(python: Path) -> None:
             bare = self._lock_for(self.recipe.but(extras=()), None)
             install_lock(self.installer, self.recipe, bare, python)
 
         key = (self.revision.content, None if self.recipe.install.isolated else self.wanted)
-        return self._lock_for(self.recipe, metadata_of(self.files, self.installer, self.recipe, key, prepare))
+        return metadata_of(self.files, self.installer, self.recipe, key, prepare)
 
     def _lock_for(self, recipe: Recipe, metadata: Metadata | None) -> Lock:
         needs = self.files.needs(recipe, metadata, self.installer.interpreter.markers)

@@ -58,7 +58,7 @@ def _this_machine() -> str:
     return digest(platform.platform(), model, [file.read_text("utf-8") for file in sorted(INJECTED.glob("*.py"))])
 
 
-def _device_groups(job: Job, recipe: Recipe, lock: Lock) -> list[list[Device]]:
+def device_groups(job: Job, recipe: Recipe, lock: Lock) -> list[list[Device]]:
     if recipe.accelerator.kind == "cpu":
         return []
     groups = groups_for(recipe.accelerator, job.machine.hardware.survey().devices, cuda_in(lock.by_name))
@@ -73,7 +73,7 @@ def run_suite(job: Job, task: SuiteTask, find_reusable: FindReusable) -> Result:
     lock = task.environment
     if not isinstance(lock, Lock):
         lock = CellResolver(installer, task.recipe, task.revision, lock, use_cache=task.may_reuse).lock()
-    groups = _device_groups(job, task.recipe, lock)
+    groups = device_groups(job, task.recipe, lock)
     devices = sorted({(device.model, device.driver) for group in groups for device in group})
     given = variables.for_suite(task.recipe, job.executor.variables(), job.trusted)
     given = {name: value.replace(str(job.folder), "") for name, value in given.items()}

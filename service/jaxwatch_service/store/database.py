@@ -20,7 +20,7 @@ from jaxwatch_core.base import JaxwatchError, UsageError
 from jaxwatch_core.credentials import redact
 
 # Known here so that a current database opens without importing Alembic. A test keeps it true.
-SCHEMA = "0003"
+SCHEMA = "0004"
 _BUSY_SECONDS = 120
 
 

@@ -10,8 +10,10 @@ from sqlalchemy.orm import Session
 
 from jaxwatch_core.base import digest
 from jaxwatch_core.lock import Lock
+from jaxwatch_core.remarks import Remarks
 from jaxwatch_core.results import Counts, Failure, Outcome
 from jaxwatch_core.tasks import Result
+from jaxwatch_service.store.advice_tables import ObservationRow, RemarksRow
 from jaxwatch_service.store.database import insert_if_absent
 from jaxwatch_service.store.durations import load_durations, save_durations
 from jaxwatch_service.store.tables import FailureRow, LockRow, ResultRow, RosterRow, TestRow
@@ -29,7 +31,7 @@ def _batches(items: Sequence[T]) -> Iterator[Sequence[T]]:
 
 
 def _interned(
-    session: Session, table: type[LockRow | RosterRow], key: str, content: Callable[[], dict[str, object]]
+    session: Session, table: type[LockRow | RosterRow | RemarksRow], key: str, content: Callable[[], dict[str, object]]
 ) -> int:
     existing = select(table.id).where(table.digest == key)
     if found := session.scalar(existing):
@@ -79,7 +81,9 @@ def save_result(session: Session, project: str, result: Result) -> ResultRow:
         )
     row = ResultRow(
         status=result.status,
-        outline=result.but(lock=None, report=report.but(outcomes={}, durations={}, failures=())),
+        outline=result.but(
+            lock=None, report=report.but(outcomes={}, durations={}, failures=(), remarks=Remarks(), metrics={})
+        ),
         counts=Counts.of(report.outcomes),
         lock_id=lock_id,
         roster_id=roster_id,
@@ -88,6 +92,10 @@ def save_result(session: Session, project: str, result: Result) -> ResultRow:
     session.add(row)
     session.flush()
     save_durations(session, row.id, names, report.durations)
+    if report.metrics or report.remarks != Remarks():
+        remarks_id = _interned(session, RemarksRow, digest(report.remarks), lambda: {"remarks": report.remarks})
+        observed = {"result_id": row.id, "remarks_id": remarks_id, "metrics": report.metrics or None}
+        session.execute(insert(ObservationRow).values(observed))
     if report.failures:
         kept = (one if at < _MOST_DETAILED_FAILURES else one.but(detail="") for at, one in enumerate(report.failures))
         session.execute(
@@ -121,9 +129,18 @@ def load_lock(session: Session, row: ResultRow) -> Lock | None:
     return locks.get(row.lock_id or 0)
 
 
+def load_remarks(session: Session, remarks_id: int) -> Remarks:
+    remarks: dict[int, Remarks] = session.info.setdefault("remarks", {})
+    if remarks_id not in remarks:
+        remarks[remarks_id] = session.get_one(RemarksRow, remarks_id).remarks
+    return remarks[remarks_id]
+
+
 def load_result(session: Session, row: ResultRow) -> Result:
     names = roster_names(session, row.roster_id) if row.roster_id else []
     outcomes = {name: OUTCOME_CODES[code] for name, code in zip(names, outcome_codes(row), strict=True)}
     durations = load_durations(session, row.id, names)
     report = row.outline.report.but(outcomes=outcomes, durations=durations, failures=load_failures(session, row))
+    if observed := session.scalar(select(ObservationRow).where(ObservationRow.result_id == row.id)):
+        report = report.but(remarks=load_remarks(session, observed.remarks_id), metrics=observed.metrics or {})
     return row.outline.but(lock=load_lock(session, row), report=report)

@@ -14,6 +14,7 @@ from typing import Any
 
 import jaxwatch_guard as guard
 import pytest
+from jaxwatch_remarks import Remarker
 
 SETTINGS = guard.SETTINGS
 Wrapper = Any  # a generator that is sent pluggy's result
@@ -251,6 +252,7 @@ def pytest_load_initial_conftests(early_config: Any) -> Wrapper:
     reporter = Reporter(session_id, is_main=role == "main")
     early_config.add_cleanup(reporter.end)
     early_config.pluginmanager.register(reporter, "jaxwatch-reporter")
+    early_config.pluginmanager.register(Remarker(reporter.stream, id_of), "jaxwatch-remarker")
     if SETTINGS["only"] is not None or SETTINGS["shard"]:
         early_config.pluginmanager.register(Selector(), "jaxwatch-selector")
     keep_captured_stderr(reporter.stream.path.with_suffix(".stderr"))

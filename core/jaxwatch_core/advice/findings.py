@@ -1,0 +1,69 @@
+"""The advice that the CLI, the API, the project page and comments all show."""
+
+from collections.abc import Iterable
+from typing import Literal, get_args
+
+from jaxwatch_core.base import Model
+from jaxwatch_core.recipe import Revision
+
+Severity = Literal["problem", "warning", "note"]  # wrong now; going to be, or hiding something; worth knowing
+Kind = Literal[
+    "failing_floor",
+    "missing_cap",
+    "missing_exclusion",
+    "needless_cap",
+    "bounds",
+    "workaround",
+    "slowdown",
+    "deprecation",
+    "dead_variable",
+    "rejected_flag",
+    "stopped_tests",
+    "never_collected",
+    "known_failure",
+    "flaky_test",
+]
+MOST_TESTS = 50
+MOST_EVIDENCE = 12
+
+
+class Evidence(Model):
+    job: int
+    shows: str
+
+
+class Finding(Model):
+    kind: Kind
+    severity: Severity
+    subject: str  # with the kind, the same in every run that finds it
+    title: str
+    details: tuple[str, ...] = ()
+    package: str | None = None
+    since: str | None = None  # the first release that warns, rejects or ignores
+    removed_in: str | None = None
+    line: str | None = None  # path:number
+    owner: str | None = None  # of that line: `project`, or a third package
+    tests: tuple[str, ...] = ()  # the first of them
+    not_run: tuple[str, ...] = ()  # releases within advised bounds
+    evidence: tuple[Evidence, ...] = ()
+
+
+class Advice(Model):
+    project: str
+    run: int
+    revision: Revision | None
+    requirements: dict[str, str] = {}
+    diff: str = ""  # that writes them into the project's files
+    findings: tuple[Finding, ...] = ()
+    searched_in: int | None = None  # the run whose searches gave the bounds and first releases
+    is_outdated: bool = False  # the source has changed since that run
+
+
+def in_order(findings: Iterable[Finding]) -> tuple[Finding, ...]:
+    return tuple(
+        sorted(findings, key=lambda one: (get_args(Severity).index(one.severity), get_args(Kind).index(one.kind)))
+    )
+
+
+def cited(evidence: Iterable[Evidence]) -> tuple[Evidence, ...]:
+    return tuple(dict.fromkeys(evidence))[:MOST_EVIDENCE]

@@ -1,0 +1,36 @@
+"""Reads the bounds that a project declares, and the files in which they may be written."""
+
+import re
+from contextlib import suppress
+
+from jaxwatch_core.credentials import redact
+from jaxwatch_core.tasks import Declarations, DeclarationsTask
+from jaxwatch_worker.job import Job
+from jaxwatch_worker.resolving import CellResolver
+from jaxwatch_worker.suites import installer_for
+
+_PACKAGING = ("pyproject.toml", "setup.cfg", "setup.py")
+_REQUIREMENTS = ("requirements*.txt", "requirements*.in", "requirements/*.txt", "requirements/*.in")
+_LARGEST_FILE = 200_000
+_MOST_FILES = 30
+
+
+def declarations(job: Job, task: DeclarationsTask) -> Declarations:
+    installer = installer_for(job, task.recipe, task.revision)
+    resolver = CellResolver(installer, task.recipe, task.revision, task.wanted)
+    needs = resolver.files.needs(task.recipe, resolver.metadata(), installer.interpreter.markers)
+    root = installer.root
+    named = [
+        found[1] for line in task.recipe.requirements if (found := re.match(r"(?:-r|--requirement)[\s=]*(.+)", line))
+    ]
+    # The shortest name first: requirements.txt before requirements-test.txt.
+    others = sorted((path for glob in _REQUIREMENTS for path in root.glob(glob)), key=lambda one: (len(str(one)), one))
+    files = {}
+    for path in [*(root / name for name in (*_PACKAGING, *named * (not resolver.files.is_package))), *others][
+        :_MOST_FILES
+    ]:
+        with suppress(OSError, ValueError):
+            if path.resolve().is_relative_to(root.resolve()) and path.stat().st_size <= _LARGEST_FILE:
+                files[path.relative_to(root).as_posix()] = redact(path.read_bytes().decode(), job.log.secrets)
+    bounds = {one.name: str(needs.bounds(one.name, declared_only=True)) for one in needs.declared if not one.url}
+    return Declarations(bounds=bounds, files=files)
