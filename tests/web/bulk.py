@@ -116,6 +116,14 @@ def _repeat_run(session, run, copies):
     _copy(session, attempt, _each(job_id=jobs, result_id=[link["result_id"] for _, link in order]))
 
 
+def repeat_queued_run(stage, run_id, copies):
+    with stage.database.writing() as session:
+        cells = session.scalars(select(CellRow).where(CellRow.run_id == run_id)).all()
+        for run in _copy(session, session.get_one(RunRow, run_id), [{}] * copies):
+            ids = _copy(session, cells[0], [{"run_id": run, "key": cell.key} for cell in cells])
+            _copy(session, cells[0].jobs[0], [{"run_id": run, "cell_id": id} for id in ids])
+
+
 def fill(stage, project, results):
     """One real run and its copies, then two real runs that a release of jax has broken."""
     stage.suite, stage.latest["jax"], stage.companions = _suite(project), "0.5.3", COMPANIONS

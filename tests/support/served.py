@@ -1,0 +1,45 @@
+"""A real `jaxwatch serve`, and calls to it as a user or a worker would make them."""
+
+import httpx
+
+PASSED = {"status": "passed", "revision": {"content": "c"}, "report": {"outcomes": {"t.py::a": "passed"}}}
+
+
+class Served:
+    def __init__(self, workspace, **variables):
+        self.workspace, self.variables = workspace, variables
+        self.port = workspace.free_port()
+        self.start()
+        self.token = workspace("token", "create", "all").out.strip()
+        self.client = httpx.Client(base_url=self.url, timeout=300, verify=False, trust_env=False)
+
+    def start(self):
+        self.process, self.url = self.workspace.serve("--no-workers", port=self.port, **self.variables)
+
+    def start_worker(self, *arguments, **variables):
+        variables = self.variables | {"JAXWATCH_TOKEN": self.token} | variables
+        worker = self.workspace.start("worker", "--server", self.url, *arguments, **variables)
+        assert worker.stdout.readline(), self.workspace.log_of(worker)
+        return worker
+
+    def get(self, path, **query):
+        return self.client.get(f"/api/v1{path}", params=query).raise_for_status().json()
+
+    def post(self, path, body, token=None):
+        headers = {"Authorization": f"Bearer {token or self.token}"}
+        return self.client.post(f"/api/v1{path}", json=body, headers=headers).raise_for_status()
+
+    def start_run(self, project, **request):
+        return self.post("/runs", {"project": project, **request}).json()["id"]
+
+    def finished(self, run):
+        while (view := self.get(f"/runs/{run}", brief=True, wait=30, for_end=True))["state"] == "running":
+            pass
+        return view
+
+    def claim(self, name="simulated", wait=10):
+        response = self.post("/claims", {"id": name, "name": name, "wait": wait})
+        return response.json() if response.content else None
+
+    def complete(self, lease, result=PASSED):
+        self.post(f"/attempts/{lease['attempt']}/complete", {"result": result}, lease["token"])
