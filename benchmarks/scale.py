@@ -176,7 +176,6 @@ def idle_workers(bench, workers):
         await asyncio.sleep(10 * number / workers)
         async with httpx.AsyncClient(base_url=served.url, headers=headers, timeout=60, verify=False) as client:
             while True:
-                (await client.post("/api/v1/offers", json=offer)).raise_for_status()
                 if lease := (await client.post("/api/v1/claims", json=offer | {"wait": 10})).raise_for_status().content:
                     await asyncio.to_thread(served.complete, json.loads(lease))
 

@@ -28,13 +28,23 @@ class Order:
     accelerator: Accelerator
 
 
+@dataclass(frozen=True)
+class Known:
+    """A launch as it stood at one moment."""
+
+    id: int
+    age: float
+    was_seen: bool
+
+
 def id_for(session: Session, token: str) -> int | None:
     return session.scalar(select(LaunchRow.id).where(LaunchRow.token_hash == hash_of(token), LaunchRow.state == "open"))
 
 
-def open_launches(session: Session, launcher: Launcher) -> dict[str, int]:
-    rows = select(LaunchRow.name, LaunchRow.id).where(LaunchRow.state == "open", LaunchRow.launcher == launcher.name)
-    return dict(session.execute(rows).all())
+def open_launches(session: Session, launcher: Launcher) -> dict[str, Known]:
+    rows = select(LaunchRow).where(LaunchRow.state == "open", LaunchRow.launcher == launcher.name)
+    time = now(session)
+    return {row.name: Known(row.id, time - row.created, row.detail is not None) for row in session.scalars(rows)}
 
 
 def order_next(session: Session, service: Service, launcher: Launcher) -> Order | None:
@@ -45,7 +55,7 @@ def order_next(session: Session, service: Service, launcher: Launcher) -> Order 
     fleet = scheduling.Fleet(session, service)
     for lane in scheduling.lanes_in_turn(session, service.owner, launcher.accelerator_for):
         accelerator = launcher.accelerator_for(lane.demand)
-        if not accelerator or any(fleet.could_start(worker, lane.demand) for worker in fleet.ready):
+        if not accelerator or fleet.anyone_could_start(lane.demand):
             continue
         if job := scheduling.take_first(session, scheduling.jobs_in(lane, service.owner)):
             order = Order(f"jaxwatch-{job.id}-{secrets.token_hex(4)}", new_token(), accelerator)
@@ -103,16 +113,16 @@ def lose(session: Session, launch_id: int, loss: Loss) -> None:
             job.state, job.queued = "queued", now(session)
 
 
-def review(session: Session, launcher: Launcher, launch_id: int, sightings: Mapping[str, Sighting]) -> None:
-    launch = _locked(session, launch_id)
+def review(session: Session, launcher: Launcher, before: Known, sightings: Mapping[str, Sighting]) -> None:
+    """`before` is from before the listing: what another replica has seen since may be newer than the listing is."""
+    launch = _locked(session, before.id)
     if launch.state != "open":
         return
     if launch.attempt.state != "running" if launch.attempt else launch.job.state != "launching":
         launch.state = "over"
         return
-    sighting, age = sightings.get(launch.name), now(session) - launch.created
-    was_seen, has_claimed = launch.detail is not None, launch.attempt_id is not None
-    if loss := loss_of(launcher, sighting, age, was_seen, has_claimed):
-        lose(session, launch_id, loss)
+    sighting = sightings.get(launch.name)
+    if loss := loss_of(launcher, sighting, before.age, before.was_seen, has_claimed=launch.attempt_id is not None):
+        lose(session, before.id, loss)
     elif sighting:
         launch.detail = sighting.detail

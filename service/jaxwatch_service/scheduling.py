@@ -1,7 +1,7 @@
 """Chooses the next job for a worker."""
 
 from collections import Counter
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
 from functools import cached_property, lru_cache
 
 from sqlalchemy import Select, bindparam, func, select
@@ -80,16 +80,13 @@ def known_offers(session: Session, service: Service) -> list[Offer]:
     return offers if any(offer.state != "gone" for offer in offers) else []
 
 
-def has_work_for(session: Session, service: Service, offer: Offer) -> bool:
-    return any(lane.demand.is_met_by(offer) for lane in lanes(session, service.owner))
-
-
 class Fleet:
     """The standing workers, and what each is busy with."""
 
     def __init__(self, session: Session, service: Service) -> None:
         self._session = session
         self._service = service
+        self._startable: dict[Demand, bool] = {}
 
     @cached_property
     def ready(self) -> list[WorkerRow]:
@@ -115,6 +112,11 @@ class Fleet:
             and (not demand.holds_devices or self.spare_devices(worker, demand) >= demand.accelerator.count)
         )
 
+    def anyone_could_start(self, demand: Demand) -> bool:
+        if demand not in self._startable:
+            self._startable[demand] = any(self.could_start(worker, demand) for worker in self.ready)
+        return self._startable[demand]
+
     def should_take(self, worker: WorkerRow, demand: Demand) -> bool:
         """A host whose devices are busy may take one job more, and prepare it meanwhile.
 
@@ -126,7 +128,7 @@ class Fleet:
             return all(other.id in self._running or not demand.is_met_by(other.offer) for other in self.ready)
         if not demand.holds_devices or (spare := self.spare_devices(worker, demand)) >= demand.accelerator.count:
             return True
-        return spare >= 0 and not any(self.could_start(other, demand) for other in self.ready)
+        return spare >= 0 and not self.anyone_could_start(demand)
 
 
 def idle_slots(session: Session, service: Service) -> int:
@@ -137,6 +139,35 @@ def idle_slots(session: Session, service: Service) -> int:
     return slots + sum(launcher.limit for launcher in service.launchers) - session.execute(unfinished).scalar_one()
 
 
+def _builders(session: Session, jobs: Sequence[JobRow], time: float) -> set[tuple[str | None, int]]:
+    """The environments of these jobs, with the workers that have built them lately."""
+    builders = (
+        select(JobRow.environment, AttemptRow.worker_id)
+        .join(AttemptRow)
+        .where(JobRow.environment.in_({job.environment for job in jobs}), AttemptRow.state == "done")
+        .where(AttemptRow.started > time - _WARM_SECONDS)
+    )
+    return {(one, builder) for one, builder in session.execute(builders.distinct())}
+
+
+def worth_waking(session: Session, service: Service, waiting: Collection[str]) -> set[str]:
+    """Of the keys of waiting workers, about one for each job that they could take, with warm workers first."""
+    queued = lanes(session, service.owner)
+    if not queued:
+        return set()
+    fleet, chosen = Fleet(session, service), set[str]()
+    idle = [one for one in _workers_since(session, service, _RESTART_SECONDS) if one.key in waiting]
+    idle = [one for one in idle if one.offer.state == "ready"]
+    for lane in queued:
+        takers = [one for one in idle if one.key not in chosen and fleet.should_take(one, lane.demand)]
+        if len(takers) > 1:
+            jobs = session.scalars(jobs_in(lane, service.owner).limit(_LOOK_AHEAD)).all()
+            warm = {builder for _, builder in _builders(session, jobs, now(session))}
+            takers = sorted(takers, key=lambda one: one.id not in warm)[: len(jobs)]
+        chosen.update(one.key for one in takers)
+    return chosen
+
+
 def _by_preference(
     session: Session, fleet: Fleet, worker: WorkerRow, lane: Lane, jobs: Sequence[JobRow]
 ) -> Iterator[JobRow]:
@@ -144,13 +175,7 @@ def _by_preference(
     if not jobs or jobs[0].environment is None or jobs[0].passed_over >= _MOST_PASSED_OVER:
         yield from jobs
         return
-    builders = (
-        select(JobRow.environment, AttemptRow.worker_id)
-        .join(AttemptRow)
-        .where(JobRow.environment.in_({job.environment for job in jobs}), AttemptRow.state == "done")
-        .where(AttemptRow.started > worker.last_seen - _WARM_SECONDS)
-    )
-    warm = {(one, builder) for one, builder in session.execute(builders.distinct())}
+    warm = _builders(session, jobs, worker.last_seen)
     for job in sorted(jobs, key=lambda job: (job.environment, worker.id) not in warm):
         elsewhere = {builder for one, builder in warm if one == job.environment}
         is_new = worker.last_seen - job.queued < _KEPT_FOR_A_WARM_WORKER_SECONDS

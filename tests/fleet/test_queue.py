@@ -20,7 +20,7 @@ from jaxwatch_core.recipe import Revision
 from jaxwatch_core.results import Failure, Outcome, Report, Status
 from jaxwatch_core.tasks import Completion, Heartbeat, Result
 from jaxwatch_core.views import RunRequest
-from jaxwatch_service import fleet_reports, launches, queue, reconciler, reports, runs
+from jaxwatch_service import fleet_reports, launches, queue, reconciler, reports, runs, scheduling
 from jaxwatch_service.context import Policy, Service
 from jaxwatch_service.store.database import SCHEMA, Database
 from jaxwatch_service.store.results import load_result, save_result
@@ -213,6 +213,22 @@ def test_a_job_goes_to_the_worker_that_holds_its_environment(office):
     assert office.claim("warm").task.environment.choices == {"lib": "5"}
 
 
+def test_only_the_workers_that_a_job_needs_are_woken(office):
+    def woken():
+        return office.do(scheduling.worth_waking, office.service, {"a", "b", "warm", "gpu"})
+
+    office.start("many", pins={"lib": "5"})
+    office.complete(office.claim("warm"))
+    idle = [office.claim("a"), office.claim("b"), office.claim("elsewhere"), office.claim("gpu", devices=GPUS)]
+    assert (idle, woken()) == ([None] * 4, set())
+    office.start("many", pins={"lib": "5"})
+    assert woken() == {"warm"}
+    office.start("big")
+    assert woken() == {"warm", "gpu"}
+    office.start("more")
+    assert woken() == {"a", "b", "warm", "gpu"}
+
+
 def test_a_new_push_supersedes_the_run_before_it(office):
     old, other = office.start("one", trigger="push"), office.start("one", trigger="push", ref="other")
     running = office.claim()
@@ -237,6 +253,22 @@ def launch(office):
     return order, office.do(launches.id_for, order.token)
 
 
+def review(office, sightings):
+    for known in office.do(launches.open_launches, office.launcher).values():
+        office.do(launches.review, office.launcher, known, sightings)
+
+
+def test_a_listing_older_than_another_replicas_does_not_lose_a_launch(office):
+    office.start("tpu")
+    order, launch_id = launch(office)
+    before_it_was_listed = office.do(launches.open_launches, office.launcher)[order.name]
+    review(office, {order.name: Sighting("running")})
+    office.do(launches.review, office.launcher, before_it_was_listed, {})
+    assert office.do(launches.id_for, order.token) == launch_id
+    review(office, {})
+    assert office.do(launches.id_for, order.token) is None
+
+
 def test_a_launchs_token_gets_its_own_job_once(office):
     office.start("tpu")
     order, launch_id = launch(office)
@@ -249,21 +281,19 @@ def test_a_launchs_token_gets_its_own_job_once(office):
     with pytest.raises(queue.Fenced):
         office.do(launches.claim, office.service, launch_id, offer)
     office.complete(lease)
-    office.do(launches.review, office.launcher, launch_id, {})
+    review(office, {})
     assert office.do(launches.id_for, order.token) is None
 
 
 def test_launches_that_are_evicted_vanish_or_never_start(office):
     run = office.start("tpu")
     for sightings in ([Sighting("ended", "Evicted")], [Sighting("running"), None], [Sighting("ended", "Evicted")]):
-        order, launch_id = launch(office)
+        order, _ = launch(office)
         for sighting in sightings:
-            office.do(launches.review, office.launcher, launch_id, {order.name: sighting} if sighting else {})
-    order, launch_id = launch(office)
+            review(office, {order.name: sighting} if sighting else {})
+    order, _ = launch(office)
     office.keep_house(text("UPDATE launches SET created = 0"))
-    office.do(
-        launches.review, office.launcher, launch_id, {order.name: Sighting("pending", "Insufficient google.com/tpu")}
-    )
+    review(office, {order.name: Sighting("pending", "Insufficient google.com/tpu")})
     office.keep_house()
     lost, stuck = office.view(run).cells
     assert (lost.status, "Evicted" in lost.reason) == ("error", True)

@@ -54,6 +54,7 @@ class Agent:
         self._free = threading.Semaphore(slots)
         self._draining, self._going_down, self._changed = threading.Event(), threading.Event(), threading.Event()
         self._quarantine = (0.0, "")
+        self._asking_as: Offer | None = None
         self._attempts: dict[Attempt, threading.Thread] = {}
         self._lock = threading.Lock()
         self._examine()
@@ -82,7 +83,8 @@ class Agent:
             self._changed.clear()
             if not self._going_down.is_set():
                 self._examine()
-                self._announce()
+                if self._described() != self._asking_as:  # a request for work describes it too
+                    self._announce()
 
     def _fall_sick(self, fault: str) -> None:
         self._quarantine = (time.monotonic() + _QUARANTINE_SECONDS, fault)
@@ -114,7 +116,8 @@ class Agent:
         pause = 0.0
         while not self._draining.wait(pause):
             try:
-                response = self._connection.request("POST", "/claims", self._described().but(wait=_CLAIM_WAIT_SECONDS))
+                offer = self._asking_as = self._described()
+                response = self._connection.request("POST", "/claims", offer.but(wait=_CLAIM_WAIT_SECONDS))
             except Unreachable as error:
                 if not pause and not self._draining.is_set():
                     logger.warning("%s. Trying again.", error)
@@ -125,6 +128,8 @@ class Agent:
                     raise
                 logger.info("%s", refusal)  # it was launched for a job that no longer needs it
                 return None
+            finally:
+                self._asking_as = None
             pause = 0
             if response.status_code != HTTPStatus.NO_CONTENT:
                 return Lease.model_validate_json(response.content)

@@ -32,7 +32,9 @@ T = TypeVar("T")
 TRIGGERS = ("push", "pull_request", "comment", "schedule", "release")
 _SECONDS = {"s": 1, "m": 60, "h": 3600, "d": 86400}
 _LONGEST_DAYS = 365
-_SPAN = re.compile(r"([0-9]{1,12}(?:\.[0-9]{1,12})?)\s*(s|secs?|seconds?|m|mins?|minutes?|h|hrs?|hours?|d|days?)(?![a-z])\s*")
+_SPAN = re.compile(
+    r"([0-9]{1,12}(?:\.[0-9]{1,12})?)\s*(s|secs?|seconds?|m|mins?|minutes?|h|hrs?|hours?|d|days?)(?![a-z])\s*"
+)
 _PASTED = {"\xa0": "no-break space", "“": "curly quote", "”": "curly quote"}
 
 

@@ -9,6 +9,7 @@ from starlette.types import ASGIApp, Message, Receive, Scope, Send
 from jaxwatch_service.api import errors, job_routes, regression_routes, run_routes, worker_routes
 from jaxwatch_service.api.access import Access, TheService
 from jaxwatch_service.api.errors import error_response
+from jaxwatch_service.api.lobby import Lobby
 from jaxwatch_service.context import Service
 from jaxwatch_service.store.database import now
 
@@ -85,7 +86,7 @@ def create_app(service: Service, access: Access) -> FastAPI:
         docs_url=None,
         redoc_url=None,
     )
-    app.state.service, app.state.access = service, access
+    app.state.service, app.state.access, app.state.lobby = service, access, Lobby()
     app.add_middleware(_Gate, access=access)
     errors.explain_errors(app)
     for router in (run_routes.router, job_routes.router, regression_routes.router, worker_routes.router):

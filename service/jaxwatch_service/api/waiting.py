@@ -4,7 +4,10 @@ import asyncio
 from contextlib import suppress
 
 
-async def until(rung: asyncio.Event, seconds: float) -> None:
+async def until(rung: asyncio.Event, seconds: float) -> bool:
+    """Whether it rang."""
     with suppress(TimeoutError):
         await asyncio.wait_for(rung.wait(), max(seconds, 0))
+    has_rung = rung.is_set()
     rung.clear()
+    return has_rung

@@ -1,6 +1,5 @@
 """The routes that workers use. A claim needs a worker's or a user's token, and the rest that attempt's own."""
 
-import time
 from typing import Annotated
 
 from fastapi import APIRouter, Depends, HTTPException, Path, Request, Response
@@ -8,18 +7,13 @@ from fastapi.concurrency import run_in_threadpool
 
 from jaxwatch_core.fleet import PROTOCOL, Offer
 from jaxwatch_core.tasks import Completion, Heartbeat, Lease
-from jaxwatch_service import launches, queue, scheduling
+from jaxwatch_service import launches, queue
 from jaxwatch_service.api import access
 from jaxwatch_service.api.access import TheService, Token
-from jaxwatch_service.api.waiting import until
+from jaxwatch_service.api.lobby import Lobby, Outdated
 
 router = APIRouter(tags=["workers"])
 Id = Annotated[int, Path(ge=1, lt=2**53)]
-_POLL_SECONDS = 1
-
-
-class _Outdated(Exception):
-    """The worker has described itself anew since it asked for work."""
 
 
 def _launch_of(request: Request, service: TheService, token: Token) -> int | None:
@@ -31,7 +25,13 @@ def _launch_of(request: Request, service: TheService, token: Token) -> int | Non
     return launch
 
 
+async def _lobby(request: Request) -> Lobby:
+    lobby: Lobby = request.app.state.lobby
+    return lobby
+
+
 Launch = Annotated[int | None, Depends(_launch_of)]
+TheLobby = Annotated[Lobby, Depends(_lobby)]
 
 
 def _check_protocol(offer: Offer) -> None:
@@ -41,39 +41,37 @@ def _check_protocol(offer: Offer) -> None:
 
 
 @router.post("/offers", status_code=204)
-def describe_a_worker(offer: Offer, service: TheService, launch: Launch) -> None:
+async def describe_a_worker(offer: Offer, service: TheService, launch: Launch, lobby: TheLobby) -> None:
     _check_protocol(offer)
-    if launch is None:  # a launched worker is no part of the standing fleet
+
+    def announce() -> None:
         with service.database.writing() as session:
             queue.announce(session, service, offer)
-        if offer.state != "ready":
-            service.jobs_queued.ring_here()
+
+    if launch is None:  # a launched worker is no part of the standing fleet
+        await run_in_threadpool(announce)
+        lobby.tell_of(offer)
 
 
 @router.post("/claims", response_model=Lease, responses={204: {}})
-async def claim_a_job(offer: Offer, service: TheService, launch: Launch, request: Request) -> Lease | Response:
+async def claim_a_job(
+    offer: Offer, service: TheService, launch: Launch, lobby: TheLobby, request: Request
+) -> Lease | Response:
     _check_protocol(offer)
 
-    def claim(announce: bool) -> Lease | None:
-        with service.database.reading() as session:
-            if not announce and not queue.is_still_ready(session, offer):
-                raise _Outdated
-            if not announce and not scheduling.has_work_for(session, service, offer):
-                return None
+    def claim(has_waited: bool) -> Lease | None:
         with service.database.writing() as session:
+            if has_waited and not queue.is_still_ready(session, offer):
+                raise Outdated
             return launches.claim(session, service, launch, offer) if launch else queue.claim(session, service, offer)
 
-    deadline = time.monotonic() + offer.wait
-    with service.jobs_queued.listening() as rung:
-        lease = await run_in_threadpool(claim, True)
-        while lease is None and (left := deadline - time.monotonic()) > 0:
-            await until(rung, min(left, _POLL_SECONDS))
-            if service.closing.is_set() or await request.is_disconnected():
-                break
-            try:
-                lease = await run_in_threadpool(claim, False)
-            except _Outdated:
-                break
+    async def claim_if_still_there(has_waited: bool) -> Lease | None:
+        if has_waited and await request.is_disconnected():
+            raise Outdated
+        return await run_in_threadpool(claim, has_waited)
+
+    # A launch has one job, which is there now or never.
+    lease = await (claim_if_still_there(False) if launch else lobby.serve(service, offer, claim_if_still_there))
     return lease or Response(status_code=204)
 
 

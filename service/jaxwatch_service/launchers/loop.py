@@ -28,7 +28,7 @@ def cluster_for(launcher: Launcher) -> Cluster:
     return Kubernetes(launcher)
 
 
-def _open_launches(service: Service, launcher: Launcher) -> dict[str, int]:
+def _open_launches(service: Service, launcher: Launcher) -> dict[str, launches.Known]:
     with service.database.reading() as session:
         return launches.open_launches(session, launcher)
 
@@ -37,9 +37,9 @@ def look(service: Service, launcher: Launcher, cluster: Cluster) -> None:
     """Notices the launches that are stuck or lost, and removes those that no job waits on."""
     expected = _open_launches(service, launcher)
     sightings = cluster.sightings()
-    for launch_id in expected.values():
+    for known in expected.values():
         with service.database.writing() as session:
-            launches.review(session, launcher, launch_id, sightings)
+            launches.review(session, launcher, known, sightings)
     service.news.set()
     # Read after the listing: a launch is recorded before it is submitted, so none of another replica's is missed.
     for name in sightings.keys() - _open_launches(service, launcher).keys():
@@ -56,8 +56,8 @@ def launch(service: Service, launcher: Launcher, cluster: Cluster) -> None:
             cluster.submit(order)
         except ClusterError as error:
             with service.database.writing() as session:
-                if launch_id := launches.open_launches(session, launcher).get(order.name):
-                    launches.lose(session, launch_id, Loss(f"{launcher.name} refused it: {error}"))
+                if known := launches.open_launches(session, launcher).get(order.name):
+                    launches.lose(session, known.id, Loss(f"{launcher.name} refused it: {error}"))
             raise
 
 
