@@ -5,10 +5,11 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any, TypeVar
 
-from pydantic import TypeAdapter
+from pydantic import TypeAdapter, ValidationError
 
 from jaxwatch_cli.settings import Settings
 from jaxwatch_core.base import Model, UsageError
+from jaxwatch_core.credentials import redact
 from jaxwatch_core.matrix.config import Config
 from jaxwatch_worker.connection import Connection
 
@@ -19,11 +20,20 @@ class Client:
     def __init__(self, connection: Connection) -> None:
         self._connection = connection
 
+    def _read(self, shape: type[T], answer: bytes) -> T:
+        try:
+            return TypeAdapter(shape).validate_json(answer)
+        except ValidationError:
+            advice = "Check the URL, and install the same jaxwatch here as on the server."
+            raise UsageError(
+                redact(f"The answer from {self._connection.url} is not one that this jaxwatch reads. {advice}")
+            ) from None
+
     def get(self, shape: type[T], path: str, **query: Any) -> T:
-        return TypeAdapter(shape).validate_json(self._connection.request("GET", path, **query).content)
+        return self._read(shape, self._connection.request("GET", path, **query).content)
 
     def post(self, shape: type[T], path: str, body: Model | None = None) -> T:
-        return TypeAdapter(shape).validate_json(self._connection.request("POST", path, body).content)
+        return self._read(shape, self._connection.request("POST", path, body).content)
 
     def text(self, path: str) -> str:
         return self._connection.request("GET", path).text
@@ -42,14 +52,7 @@ def connect(
         return
     from jaxwatch_cli.embedding import embedded  # the whole service: slow to import
 
-    home = settings.home_for(file)
-    if config is None and not settings.database_url and not (home / "jaxwatch.db").exists():
-        raise NothingStored(
-            f"Nothing is stored in {home} yet. Start with `jaxwatch run`, or name the matrix with --file."
-        )
+    if config is None:
+        settings.require_stored(file)
     with embedded(settings, file, config, slots, constraints) as connection:
         yield Client(connection)
-
-
-class NothingStored(UsageError):
-    pass

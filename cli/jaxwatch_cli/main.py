@@ -246,6 +246,34 @@ def worker(
 
 
 @app.command()
+def backup(target: Annotated[Path, Argument(help="The file to write.")], file: FileOption = None) -> None:
+    """Copy the database to one file. The service may go on running."""
+    from jaxwatch_cli.commands import upkeep
+
+    upkeep.back_up(file, target)
+
+
+@app.command()
+def restore(source: Annotated[Path, Argument(exists=True, dir_okay=False)], file: FileOption = None) -> None:
+    """Fill an empty database, of either kind, from a backup."""
+    from jaxwatch_cli.commands import upkeep
+
+    upkeep.restore(file, source)
+
+
+@app.command()
+def prune(
+    days: Annotated[float | None, Option(help="Keep the runs of this many days. [default: JAXWATCH_KEEP_DAYS]")] = None,
+    dry_run: Annotated[bool, Option("--dry-run", help="Count, and delete nothing.")] = False,
+    file: FileOption = None,
+) -> None:
+    """Delete older runs, except those that are still needed."""
+    from jaxwatch_cli.commands import upkeep
+
+    upkeep.prune(file, days, dry_run)
+
+
+@app.command()
 def schema() -> None:
     """Print the JSON Schema of matrix.yaml, for editors."""
     from jaxwatch_cli.output.console import print_json
@@ -267,16 +295,16 @@ def create_token(
 
 
 @token_app.command("list")
-def list_tokens(file: FileOption = None) -> None:
+def list_tokens(file: FileOption = None, json: Json = False) -> None:
     """List the tokens in force."""
     from jaxwatch_cli.commands import tokens
 
-    tokens.show(file)
+    tokens.show(file, json)
 
 
 @token_app.command("revoke")
 def revoke_token(name: str, file: FileOption = None) -> None:
-    """Revoke the tokens with this name."""
+    """Revoke the tokens with this name, or the one with this #ID."""
     from jaxwatch_cli.commands import tokens
 
     tokens.revoke(file, name)

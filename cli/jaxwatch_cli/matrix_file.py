@@ -22,16 +22,22 @@ def surroundings_of(folder: Path) -> Surroundings:
     return Surroundings(folder.resolve(), Path.home(), default_index())
 
 
-def load_config(file: Path | None) -> Config:
-    file = located(file)
+def read_content(file: Path) -> bytes:
     try:
         with file.open("rb") as opened:
-            content = opened.read(MAX_BYTES + 1)
+            return opened.read(MAX_BYTES + 1)
     except OSError as error:
         similar = nearest(file.name, [path.name for path in file.parent.glob("*.y*ml")], closeness=0.8)
         hint = f"Did you mean {file.with_name(similar)}?" if similar else "`jaxwatch init` writes one for a project."
         raise UsageError(f"{file}: {error.strerror}. {hint}") from None
+
+
+def config_from(file: Path, content: bytes) -> Config:
     return parse_config(str(file), content, surroundings_of(file.parent))
+
+
+def load_config(file: Path | None) -> Config:
+    return config_from(located(file), read_content(located(file)))
 
 
 def check_folders(config: Config, projects: Iterable[str]) -> None:

@@ -15,6 +15,10 @@ if TYPE_CHECKING:
     from jaxwatch_worker.machine import Machine
 
 
+class NothingStored(UsageError):
+    pass
+
+
 class Settings(BaseSettings):
     model_config = SettingsConfigDict(env_prefix="JAXWATCH_", env_ignore_empty=True, str_strip_whitespace=True)
 
@@ -26,6 +30,8 @@ class Settings(BaseSettings):
     depth: Annotated[Depth | None, BeforeValidator(lambda value: value and value.lower())] = None
     lease_seconds: float = Field(60, ge=1)
     reuse_days: float = Field(7, ge=0)
+    keep_days: float | None = Field(None, gt=0, allow_inf_nan=False)
+    log_format: Annotated[Literal["text", "json"], BeforeValidator(str.lower)] = "text"
     allowed_hosts: str = ""
     public: bool = False
     url: str | None = None
@@ -58,6 +64,12 @@ class Settings(BaseSettings):
 
     def home_for(self, file: Path | None) -> Path:
         return (self.home.expanduser() if self.home else located(file).parent / ".jaxwatch").resolve()
+
+    def require_stored(self, file: Path | None) -> None:
+        if not self.database_url and not ((home := self.home_for(file)) / "jaxwatch.db").exists():
+            raise NothingStored(
+                f"Nothing is stored in {home} yet. Start with `jaxwatch run`, or name the matrix with --file."
+            )
 
 
 def load_settings() -> Settings:

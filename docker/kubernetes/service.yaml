@@ -4,6 +4,7 @@ kind: Deployment
 metadata: {name: jaxwatch, namespace: jaxwatch}
 spec:
   replicas: 2
+  strategy: {type: Recreate} # two versions cannot share a database
   selector:
     matchLabels: {app.kubernetes.io/name: jaxwatch}
   template:

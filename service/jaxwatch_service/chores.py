@@ -10,6 +10,7 @@ from jaxwatch_service.github.announcing import announce_causes
 from jaxwatch_service.github.client import GitHub
 from jaxwatch_service.github.publishing import publish_commits
 from jaxwatch_service.github.senders import Senders
+from jaxwatch_service.retention.pruning import prune_when_due
 
 _TICK_SECONDS = 0.5
 
@@ -45,4 +46,5 @@ def chores_of(service: Service) -> list[Callable[[], None]]:
         _repeating(service, "Reporting", report, closing),
         _repeating(service, "Writing to GitHub", lambda: outbox.send_next(service, senders), closing),
         _repeating(service, "Watching", watch, closing),
+        _repeating(service, "Pruning", lambda: prune_when_due(service), closing),
     ]

@@ -73,6 +73,7 @@ class Policy:
     depth: Depth = "commit"
     lease_seconds: float = 60
     reuse_seconds: float = 7 * 24 * 3600
+    keep_days: float | None = None  # None: nothing is ever deleted
     unmatched_seconds: float = 10  # how long a job waits for a fitting worker, while others are there
     poll_seconds: float = 300  # between looks for new releases
     public_url: str | None = None
@@ -92,6 +93,7 @@ class Service:
     policy: Policy = Policy()
     # An embedded service tends only the runs that it started. Servers share the empty name.
     owner: str = ""
+    has_refused_an_edit: bool = False  # so `config` is not what the file now says
     constraints: tuple[str, ...] = ()  # from `bisect --with`: no request can set these
     # Stored results, already decoded, of the searches under way.
     search_memory: dict[int, tuple[list[Answer], list[Trial]]] = field(default_factory=dict)
@@ -111,5 +113,6 @@ class Service:
         try:
             yield
         except Exception as error:
-            logger.warning("%s failed: %s", what, error, exc_info=not isinstance(error, JaxwatchError))
+            fields = {"action": "chore.failed", "chore": what}
+            logger.warning("%s failed: %s", what, error, exc_info=not isinstance(error, JaxwatchError), extra=fields)
             self.closing.wait(1)

@@ -26,10 +26,13 @@ def advance_runs(service: Service) -> None:
                 free = select(RunRow).where(RunRow.id == run_id, RunRow.state == "running")
                 if run := session.scalar(free.with_for_update(key_share=True, skip_locked=True)):
                     runs.advance(session, service, run)
+            if run and run.state != "running":
+                fields = {"action": "run.finished", "run": run_id, "project": run.project, "trigger": run.trigger}
+                logger.info("Run %s of %s has finished", run_id, run.project, extra=fields)
         except (OperationalError, InterfaceError, TimeoutError):
             raise  # the database is in trouble, not the run
         except Exception as error:
-            logger.exception("Run %s cannot go on", run_id)
+            logger.exception("Run %s cannot go on", run_id, extra={"action": "run.failed", "run": run_id})
             with service.database.writing() as session:
                 reason = f"A fault in jaxwatch: {type(error).__name__}. The service's log has the traceback."
                 runs.stop_run(session, session.get_one(RunRow, run_id), Status.ERROR, reason)
@@ -59,5 +62,7 @@ def reconcile_until_closed(service: Service) -> None:
                 keep_house(service, expire=last_tick - started > service.policy.lease_seconds)
             advance_runs(service)
         except Exception:
-            logger.exception("The reconciler failed, and will try again")
+            logger.exception(
+                "The reconciler failed, and will try again", extra={"action": "chore.failed", "chore": "Reconciling"}
+            )
         service.news.wait(_TICK_SECONDS)

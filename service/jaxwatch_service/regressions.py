@@ -184,7 +184,7 @@ def _close(session: Session, run: RunRow, regressions: Sequence[RegressionRow], 
         cell = cells.get(row.cell.key)
         if row.cell.run_id > run.id:
             continue  # a newer run has overtaken this one
-        has_left = cell is None and run.request.selection.would_take(row.cell.cell)
+        has_left = cell is None and run.selection and run.selection.would_take(row.cell.cell)
         if has_left:
             # A range moves on to the next release, which may be the one with the fix.
             same_row = [other for other in cells.values() if other.cell.row == row.cell.row]

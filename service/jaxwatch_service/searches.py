@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from sqlalchemy import exists, func, select
 from sqlalchemy.orm import Session
 
+from jaxwatch_core.recipe import Revision
 from jaxwatch_core.results import Status
 from jaxwatch_core.search.notebook import Answer, Notebook, Point, Trial, task_key
 from jaxwatch_core.search.question import Conclusion, Precedent, Question
@@ -60,11 +61,16 @@ def _lineage(session: Session, search: SearchRow) -> Iterator[int]:
         yield from _lineage(session, session.get_one(SearchRow, search.continues_id))
 
 
-def _history(session: Session, search: SearchRow, lineage: list[int]) -> list[Trial]:
+def contexts_of(search: SearchRow) -> dict[str, Revision]:
+    """Those of the jobs that are its history."""
     question = search.question
-    revisions = {
+    return {
         queue.context_of(question.recipe, end.revision): end.revision for end in (question.good, question.bad) if end
     }
+
+
+def _history(session: Session, search: SearchRow, lineage: list[int]) -> list[Trial]:
+    revisions = contexts_of(search)
     attempts = session.scalars(
         select(AttemptRow)
         .join(JobRow)

@@ -62,11 +62,9 @@ def serving(service: Service, access: Access, listener: socket.socket) -> Iterat
         app.include_router(router)
         threads += [threading.Thread(target=chore, daemon=True) for chore in chores_of(service)]
     if service.launchers:
-        from jaxwatch_service.launchers.loop import cluster_for, launch_until_closed
+        from jaxwatch_service.launchers.loop import launching_threads
 
-        for launcher in service.launchers:
-            arguments = (service, launcher, cluster_for(launcher))
-            threads.append(threading.Thread(target=launch_until_closed, args=arguments, daemon=True))
+        threads += launching_threads(service, service.launchers)
     for thread in (answering, *threads):
         thread.start()
     try:

@@ -5,8 +5,8 @@ from collections.abc import Iterator, Sequence
 from functools import partial
 from typing import get_args
 
-from sqlalchemy import exists, func, select
-from sqlalchemy.orm import Session, aliased
+from sqlalchemy import func, select
+from sqlalchemy.orm import Session
 
 from jaxwatch_core.causes import group_by_cause
 from jaxwatch_core.dashboard_views import Cause, Health, Overview, ProjectHealth
@@ -18,7 +18,6 @@ from jaxwatch_service import reading
 from jaxwatch_service.context import NotFound, Service
 from jaxwatch_service.regression_reports import load_regressions, regression_views
 from jaxwatch_service.store.database import moment, now
-from jaxwatch_service.store.github_tables import CommitRunRow
 from jaxwatch_service.store.tables import RegressionRow, RunRow
 
 _RUNS_CONSULTED = 30
@@ -46,16 +45,23 @@ def _recent_runs(session: Session, project: str, ref: str) -> Sequence[RunRow]:
     return session.scalars(reading.matrix_runs(project, ref).limit(_RUNS_CONSULTED)).all()
 
 
-def _repeats(session: Session, runs: Sequence[RunRow]) -> set[int]:
-    """The runs that a re-run button on GitHub started. Their requests read like whole suites, but they are not."""
-    earlier = aliased(CommitRunRow)
-    project = select(RunRow.project).where(RunRow.id == earlier.run_id).scalar_subquery()
-    has_run = exists().where(
-        earlier.commit_id == CommitRunRow.commit_id, earlier.run_id < CommitRunRow.run_id, project == runs[0].project
-    )
-    return set(
-        session.scalars(select(CommitRunRow.run_id).where(CommitRunRow.run_id.in_(run.id for run in runs), has_run))
-    )
+def _with_older(session: Session, recent: Sequence[RunRow]) -> Iterator[RunRow]:
+    yield from recent
+    if len(recent) == _RUNS_CONSULTED:
+        # However many pushes have come since, last night's cells still count.
+        last = recent[-1]
+        older = reading.matrix_runs(last.project, last.ref, before=last.id)
+        triggers = reading.distinct(session, RunRow.trigger, RunRow.project == last.project, RunRow.ref == last.ref)
+        newest = (
+            session.scalar(older.where(RunRow.trigger == one, RunRow.state != "cancelled").limit(1))
+            for one in triggers
+            if one != reading.SEARCH_TRIGGER
+        )
+        yield from sorted(filter(None, newest), key=lambda run: -run.id)
+
+
+def runs_behind_health(session: Session, project: str) -> list[RunRow]:
+    return list(_with_older(session, _recent_runs(session, project, "")))
 
 
 def _standing(session: Session, recent: Sequence[RunRow]) -> list[Standing]:
@@ -63,28 +69,13 @@ def _standing(session: Session, recent: Sequence[RunRow]) -> list[Standing]:
         rows = reading.cells_of(session, [run], attempts=True)
         return [Standing(row.cell, reading.cell_view(session, row), moment(run.started)) for row in rows]
 
-    def runs() -> Iterator[RunRow]:
-        yield from recent
-        if len(recent) == _RUNS_CONSULTED:
-            # However many pushes have come since, last night's cells still count.
-            last = recent[-1]
-            older = reading.matrix_runs(last.project, last.ref, before=last.id)
-            triggers = reading.distinct(session, RunRow.trigger, RunRow.project == last.project, RunRow.ref == last.ref)
-            newest = (
-                session.scalar(older.where(RunRow.trigger == one, RunRow.state != "cancelled").limit(1))
-                for one in triggers
-                if one != reading.SEARCH_TRIGGER
-            )
-            yield from sorted(filter(None, newest), key=lambda run: -run.id)
-
-    consulted = list(runs())
-    repeats = _repeats(session, consulted) if consulted else set()
-    head = next((run.revision for run in consulted if run.revision and run.id not in repeats), None)
+    consulted = list(_with_older(session, recent))
+    head = next((run.revision for run in consulted if run.revision and not run.is_repeat), None)
     return standing_cells(
-        (None if run.id in repeats else run.request.selection, partial(cells, run))
+        (run.selection, partial(cells, run))
         for run in consulted
         # An older commit that is run again is no news of the newest.
-        if run.id not in repeats or head is None or (run.revision and run.revision.content == head.content)
+        if not run.is_repeat or head is None or (run.revision and run.revision.content == head.content)
     )
 
 

@@ -12,6 +12,7 @@ from jaxwatch_service.store.database import now
 from jaxwatch_service.store.tables import TokenRow
 
 Scope = Literal["user", "worker"]
+_LONGEST_NAME = 100
 
 
 def new_token() -> str:
@@ -27,18 +28,21 @@ def active_tokens(session: Session) -> list[TokenRow]:
 
 
 def create_token(session: Session, name: str, scope: Scope) -> str:
+    if not name.strip() or not name.isprintable() or len(name) > _LONGEST_NAME:
+        raise UsageError(f"A token needs a name of up to {_LONGEST_NAME} printable characters, such as its holder's.")
     token = new_token()
     session.add(TokenRow(name=name, scope=scope, hash=hash_of(token), created=now(session)))
     return token
 
 
 def revoke_tokens(session: Session, name: str) -> int:
-    if not (rows := [row for row in active_tokens(session) if row.name == name]):
+    """By their name, or one by its `#ID`: a token and its replacement may share a name."""
+    if not (rows := [row for row in active_tokens(session) if name in (row.name, f"#{row.id}")]):
         raise UsageError(f"There is no token '{name}'. `jaxwatch token list` shows them.")
     for row in rows:
         row.revoked = now(session)
     return len(rows)
 
 
-def scope_of(session: Session, token: str) -> str | None:
-    return session.scalar(select(TokenRow.scope).where(TokenRow.hash == hash_of(token), TokenRow.revoked.is_(None)))
+def holder_of(session: Session, token: str) -> TokenRow | None:
+    return session.scalar(select(TokenRow).where(TokenRow.hash == hash_of(token), TokenRow.revoked.is_(None)))

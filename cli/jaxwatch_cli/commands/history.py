@@ -1,11 +1,11 @@
 import sys
 from pathlib import Path
 
-from jaxwatch_cli.client import Client, NothingStored, connect
+from jaxwatch_cli.client import Client, connect
 from jaxwatch_cli.output.console import Hints, print_json, say
 from jaxwatch_cli.output.history import show_overview, show_test_history
 from jaxwatch_cli.output.report import findings_of, run_document, show_runs, show_search
-from jaxwatch_cli.settings import load_settings
+from jaxwatch_cli.settings import NothingStored, load_settings
 from jaxwatch_core.views import HistoryEntry, RegressionView, RunSummary, RunView
 from jaxwatch_core.wording import plain
 

@@ -1,33 +1,56 @@
-import threading
+import time
 from contextlib import ExitStack, suppress
 from pathlib import Path
+from urllib.parse import urlsplit
 
 from jaxwatch_cli.embedding import local_worker, open_database, policy_from
-from jaxwatch_cli.matrix_file import load_config, located
-from jaxwatch_cli.output.console import Hints, log_to_stderr, say
-from jaxwatch_cli.settings import load_settings
+from jaxwatch_cli.matrix_file import config_from, located, read_content
+from jaxwatch_cli.output.console import Hints, say
+from jaxwatch_cli.output.logs import log_to_stderr
+from jaxwatch_cli.reloading import Reloader
+from jaxwatch_cli.settings import Settings, load_settings
 from jaxwatch_service.api.access import Access
 from jaxwatch_service.context import Service
 from jaxwatch_service.server import is_loopback, listen, local_url, serving
+from jaxwatch_service.store.database import refuse_newer
 from jaxwatch_service.tokens import new_token
 from jaxwatch_worker.connection import Connection
 
+_LOOK_SECONDS = 1
+
+
+def _access(settings: Settings, on_loopback: bool, token: str) -> Access:
+    hosts = settings.allowed_hosts.lower().replace(",", " ").split()
+    # Off loopback, an empty list admits every name.
+    if (own := urlsplit(settings.url or "").hostname) and (hosts or on_loopback):
+        hosts.append(own)
+    return Access(on_loopback, tuple(hosts), settings.public, token)
+
+
+def _keep_current(service: Service, reloader: Reloader) -> None:
+    """Ends once a newer jaxwatch has migrated the database, whose rows this one would misread."""
+    while True:
+        time.sleep(_LOOK_SECONDS)
+        schema = None
+        with service.logging_failure("Looking for edits and upgrades"):
+            reloader.look()
+            schema = service.database.schema()
+        refuse_newer(schema)
+
 
 def serve(file: Path | None, host: str, port: int, workers: bool, slots: int | None) -> None:
-    settings = load_settings()
+    settings, path = load_settings(), located(file)
     # What `bisect` stored can be shown without any matrix file.
-    only_showing = (
-        file is None and not located(file).exists() and (settings.database_url or settings.home_for(file).exists())
-    )
-    config = None if only_showing else load_config(file)
-    log_to_stderr()
+    only_showing = file is None and not path.exists() and (settings.database_url or settings.home_for(file).exists())
+    content = None if only_showing else read_content(path)
+    config = None if content is None else config_from(path, content)
+    log_to_stderr(settings.log_format)
     with suppress(KeyboardInterrupt), ExitStack() as stack:
         listener, token = stack.enter_context(listen(host, port)), new_token()
         service = Service(stack.enter_context(open_database(settings, file)), config, policy_from(settings))
-        hosts = tuple(settings.allowed_hosts.lower().replace(",", " ").split())
-        stack.enter_context(serving(service, Access(is_loopback(listener), hosts, settings.public, token), listener))
+        stack.enter_context(serving(service, _access(settings, is_loopback(listener), token), listener))
         if workers:
             stack.enter_context(local_worker(Connection(local_url(listener), token), settings, slots))
         say(f"jaxwatch is at {local_url(listener)}")
         say(f"Its buttons need a token. Make one with: {Hints(file, None).command('token', 'create', 'NAME')}")
-        threading.Event().wait()
+        _keep_current(service, Reloader(service, path, content))

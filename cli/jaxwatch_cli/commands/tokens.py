@@ -3,11 +3,13 @@
 from pathlib import Path
 
 from jaxwatch_cli.embedding import open_database
-from jaxwatch_cli.output.console import say, show_table
+from jaxwatch_cli.output.console import print_json, say, show_table
 from jaxwatch_cli.settings import load_settings
 from jaxwatch_core.wording import count
 from jaxwatch_service import tokens
 from jaxwatch_service.store.database import moment
+
+_COLUMNS = ("id", "name", "scope", "created")
 
 
 def create(file: Path | None, name: str, scope: tokens.Scope) -> None:
@@ -16,13 +18,18 @@ def create(file: Path | None, name: str, scope: tokens.Scope) -> None:
     print(token)
 
 
-def show(file: Path | None) -> None:
-    with open_database(load_settings(), file) as database, database.reading() as session:
-        rows = [(row.name, row.scope, f"{moment(row.created):%Y-%m-%d}") for row in tokens.active_tokens(session)]
-    show_table(("name", "scope", "created"), rows)
+def show(file: Path | None, as_json: bool) -> None:
+    (settings := load_settings()).require_stored(file)
+    with open_database(settings, file) as database, database.reading() as session:
+        rows = [(row.id, row.name, row.scope, moment(row.created)) for row in tokens.active_tokens(session)]
+    if as_json:
+        print_json({"tokens": [dict(zip(_COLUMNS, row, strict=True)) for row in rows]})
+    else:
+        show_table(_COLUMNS, [(f"#{id}", name, scope, f"{created:%Y-%m-%d}") for id, name, scope, created in rows])
 
 
 def revoke(file: Path | None, name: str) -> None:
-    with open_database(load_settings(), file) as database, database.writing() as session:
+    (settings := load_settings()).require_stored(file)
+    with open_database(settings, file) as database, database.writing() as session:
         revoked = tokens.revoke_tokens(session, name)
     say(f"Revoked {count(revoked, 'token')}.")

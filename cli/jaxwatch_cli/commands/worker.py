@@ -1,7 +1,8 @@
 import signal
 from contextlib import suppress
 
-from jaxwatch_cli.output.console import log_to_stderr, say
+from jaxwatch_cli.output.console import say
+from jaxwatch_cli.output.logs import log_to_stderr
 from jaxwatch_cli.settings import load_settings
 from jaxwatch_core.wording import count
 from jaxwatch_worker.agent import Agent, usable_cores
@@ -12,7 +13,7 @@ def work(server: str, once: bool, labels: list[str], name: str, slots: int | Non
     settings = load_settings()
     slots = 1 if once else slots or usable_cores()
     agent = Agent(Connection(server, settings.token), settings.machine(), slots, labels, name)
-    log_to_stderr()
+    log_to_stderr(settings.log_format)
     say(f"Taking up to {count(slots, 'job')} at a time.")
 
     def drain(*_: object) -> None:

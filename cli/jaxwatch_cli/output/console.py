@@ -1,6 +1,5 @@
 """Printing. Whatever came from a test or a repository is shown as text, never as markup or escape codes."""
 
-import logging
 import shlex
 import shutil
 import sys
@@ -45,12 +44,6 @@ def say(text: str) -> None:
 
 def print_json(document: object) -> None:
     print(to_json(document, indent=2, ensure_ascii=True).decode(), flush=True)
-
-
-def log_to_stderr() -> None:
-    logging.basicConfig(format="%(asctime)s %(levelname)s %(message)s")
-    for package in ("jaxwatch_service", "jaxwatch_worker"):
-        logging.getLogger(package).setLevel(logging.INFO)
 
 
 def show_table(headings: Sequence[str], rows: Iterable[Sequence[Piece]]) -> None:

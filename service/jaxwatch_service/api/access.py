@@ -1,6 +1,7 @@
 """Who may do what. Loopback is not authentication: any page in a local browser can send requests there."""
 
 import hmac
+import logging
 from dataclasses import dataclass
 from typing import Annotated
 
@@ -8,9 +9,12 @@ from fastapi import Depends, HTTPException, Request
 from fastapi.security import HTTPAuthorizationCredentials, HTTPBearer
 
 from jaxwatch_service.api import read_passes
+from jaxwatch_service.api.rates import address_of
 from jaxwatch_service.context import Service
-from jaxwatch_service.tokens import hash_of, scope_of
+from jaxwatch_service.tokens import Scope, hash_of, holder_of
 
+logger = logging.getLogger(__name__)
+_PROXY_HEADERS = ("forwarded", "x-forwarded-", "x-real-ip", "via")
 LOOPBACK_NAMES = ("localhost", "127.0.0.1", "::1")
 _bearer = HTTPBearer(auto_error=False)
 
@@ -47,32 +51,46 @@ def unauthorized(message: str) -> HTTPException:
     return HTTPException(401, message, headers={"WWW-Authenticate": "Bearer"})
 
 
-def _scope(request: Request, service: Service, token: str) -> str:
+def _admit(request: Request, service: Service, token: str, role: Scope) -> None:
     access: Access = request.app.state.access
     if access.own_token and hmac.compare_digest(hash_of(token), hash_of(access.own_token)):
-        return "user"
+        return
     with service.database.reading() as session:
-        scope = None if access.private else scope_of(session, token)
-    if scope is None:
+        holder = None if access.private else holder_of(session, token)
+    if holder is None:
         problem = "The token is unknown or revoked" if token else "This needs a token"
         raise unauthorized(f"{problem}. Make one with `jaxwatch token create NAME`, and set JAXWATCH_TOKEN.")
-    return scope
+    if role == "user" and holder.scope != "user":
+        raise HTTPException(403, "A worker's token can only take jobs.")
+    request.app.state.rates.count(role, holder.hash)
+    if role == "user" and request.method != "GET":
+        call = f"{request.method} {request.url.path}"
+        logger.info(
+            "%s asked for %s", holder.name, call, extra={"action": "api.write", "token": holder.name, "call": call}
+        )
 
 
 def worker(request: Request, service: TheService, token: Token) -> None:
-    _scope(request, service, token)
+    _admit(request, service, token, "worker")
 
 
 def user(request: Request, service: TheService, token: Token) -> None:
-    if _scope(request, service, token) != "user":
-        raise HTTPException(403, "A worker's token can only take jobs.")
+    _admit(request, service, token, "user")
+
+
+def _is_local(request: Request, access: Access) -> bool:
+    # Left as it comes, nginx adds no header, and names the loopback as the host. But it speaks HTTP/1.0.
+    proxied = request.scope["http_version"] == "1.0" or any(name.startswith(_PROXY_HEADERS) for name in request.headers)
+    return access.on_loopback and request.url.hostname in LOOPBACK_NAMES and not proxied
 
 
 def reader(request: Request, service: TheService, token: Token) -> None:
     access: Access = request.app.state.access
-    forwarded = "x-forwarded-for" in request.headers or "forwarded" in request.headers
-    is_local = access.on_loopback and request.url.hostname in LOOPBACK_NAMES and not forwarded
-    if access.private or not (access.public or is_local or (not token and _has_a_read_pass(request, service))):
+    if _is_local(request, access) and not access.private:
+        return
+    if not access.private and (access.public or (not token and _has_a_read_pass(request, service))):
+        request.app.state.rates.count("reader", address_of(request))
+    else:
         user(request, service, token)
 
 

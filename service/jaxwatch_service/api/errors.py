@@ -17,6 +17,7 @@ from jaxwatch_service.queue import Fenced, WrongToken
 from jaxwatch_service.web.rendering import error_page
 
 _STATUSES: dict[type[Exception], int] = {NotFound: 404, Fenced: 409, NoCells: 409, UsageError: 400, JaxwatchError: 503}
+WRONG_TOKEN = (401, "This needs the attempt's own token.", {"WWW-Authenticate": "Bearer"})
 DOCUMENTED: dict[int | str, dict[str, Any]] = {
     status: {
         "description": description,
@@ -40,7 +41,7 @@ def _described(error: Exception) -> tuple[int, str, Mapping[str, str] | None]:
         problems = (f"{'.'.join(map(str, one['loc'][1:] or one['loc']))}: {one['msg']}" for one in error.errors()[:10])
         return 422, "; ".join(problems), None
     if isinstance(error, WrongToken):
-        return 401, "This needs the attempt's own token.", {"WWW-Authenticate": "Bearer"}
+        return WRONG_TOKEN
     if status := next((status for kind, status in _STATUSES.items() if isinstance(error, kind)), None):
         return status, str(error), None
     if isinstance(error, OperationalError):

@@ -1,4 +1,4 @@
-"""Prometheus metrics. All are read from the database, so every replica gives the same answer."""
+"""Prometheus metrics. All but the last are read from the database, so every replica gives the same answer."""
 
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
@@ -38,6 +38,8 @@ class _Snapshot(Collector):
         yield from self._projects()
         yield from self._queue()
         yield from self._workers()
+        refused: list[tuple[list[str], bool]] = [([], self._service.has_refused_an_edit)]
+        yield _gauge("matrix_refused", "1 while this replica refuses an edit of matrix.yaml.", [], refused)
 
     def _projects(self) -> Iterator[Metric]:
         projects = standings.overview(self._session, self._service).projects

@@ -1,5 +1,7 @@
 """The routes that workers use. A claim needs a worker's or a user's token, and the rest that attempt's own."""
 
+import logging
+from contextlib import suppress
 from typing import Annotated
 
 from fastapi import APIRouter, Depends, HTTPException, Path, Request, Response
@@ -12,6 +14,7 @@ from jaxwatch_service.api import access
 from jaxwatch_service.api.access import TheService, Token
 from jaxwatch_service.api.lobby import Lobby, Outdated
 
+logger = logging.getLogger(__name__)
 router = APIRouter(tags=["workers"])
 Id = Annotated[int, Path(ge=1, lt=2**53)]
 
@@ -34,16 +37,16 @@ Launch = Annotated[int | None, Depends(_launch_of)]
 TheLobby = Annotated[Lobby, Depends(_lobby)]
 
 
-def _check_protocol(offer: Offer) -> None:
-    if offer.protocol != PROTOCOL:
-        versions = f"The worker speaks protocol {offer.protocol}, and the service {PROTOCOL}."
-        raise HTTPException(426, f"{versions} Install the same jaxwatch on both.")
+async def _check_protocol(request: Request, _: Launch) -> None:
+    """Before the offer is validated, since another version's may have fields that this one lacks."""
+    with suppress(ValueError, LookupError, TypeError):
+        if isinstance(spoken := (await request.json())["protocol"], int) and spoken != PROTOCOL:
+            versions = f"The worker speaks protocol {spoken}, and the service {PROTOCOL}."
+            raise HTTPException(426, f"{versions} Install the same jaxwatch on both.")
 
 
-@router.post("/offers", status_code=204)
+@router.post("/offers", status_code=204, dependencies=[Depends(_check_protocol)])
 async def describe_a_worker(offer: Offer, service: TheService, launch: Launch, lobby: TheLobby) -> None:
-    _check_protocol(offer)
-
     def announce() -> None:
         with service.database.writing() as session:
             queue.announce(session, service, offer)
@@ -53,12 +56,10 @@ async def describe_a_worker(offer: Offer, service: TheService, launch: Launch, l
         lobby.tell_of(offer)
 
 
-@router.post("/claims", response_model=Lease, responses={204: {}})
+@router.post("/claims", response_model=Lease, responses={204: {}}, dependencies=[Depends(_check_protocol)])
 async def claim_a_job(
     offer: Offer, service: TheService, launch: Launch, lobby: TheLobby, request: Request
 ) -> Lease | Response:
-    _check_protocol(offer)
-
     def claim(has_waited: bool) -> Lease | None:
         with service.database.writing() as session:
             if has_waited and not queue.is_still_ready(session, offer):
@@ -95,7 +96,10 @@ def complete_an_attempt(id: Id, completion: Completion, service: TheService, tok
     with service.database.writing() as session:
         attempt = queue.attempt_for(session, id, token)
         queue.complete(session, attempt, completion)
+        status = completion.result.status
+        fields = {"action": "attempt.completed", "run": attempt.job.run_id, "job": attempt.job_id, "status": status}
         makes_work = attempt.job.state == "queued" or attempt.devices
+    logger.info("Job %s was reported: %s", fields["job"], status, extra=fields)
     service.news.set()
     if makes_work:
         service.jobs_queued.ring()

@@ -15,9 +15,11 @@ from jaxwatch_service.context import Service
 from jaxwatch_service.github import outbox
 from jaxwatch_service.reading import planned
 from jaxwatch_service.regressions import culprits_of
+from jaxwatch_service.store.github_tables import MarkRow
 from jaxwatch_service.store.marks import take_mark
 from jaxwatch_service.store.tables import RegressionRow, RunRow
 
+_MARK = "announcements of "
 Sighted = list[tuple[RegressionRow, Culprit]]
 
 
@@ -31,6 +33,12 @@ def announce_causes(service: Service) -> None:
                 _announce(session, service, name, project)
 
 
+def announced_regressions(session: Session) -> set[int]:
+    """Those that closing an issue will need."""
+    details = session.scalars(select(MarkRow.detail).where(MarkRow.name.startswith(_MARK)))
+    return {id for detail in details for ids in json.loads(detail or "{}").values() for id in ids}
+
+
 def _by_cause(rows: list[RegressionRow]) -> dict[str, Sighted]:
     causes: dict[str, Sighted] = {}
     for row in rows:
@@ -41,7 +49,7 @@ def _by_cause(rows: list[RegressionRow]) -> dict[str, Sighted]:
 
 
 def _announce(session: Session, service: Service, name: str, project: ProjectConfig) -> None:
-    mark = take_mark(session, f"announcements of {name}")
+    mark = take_mark(session, f"{_MARK}{name}")
     last_end = session.scalar(select(func.max(RunRow.finished)).where(RunRow.project == name, RunRow.ref == "")) or 0
     if last_end == mark.at:
         return

@@ -104,13 +104,16 @@ def start_cells(
     role: str,
     trigger: str,
     ref: str,
+    is_repeat: bool = False,
     **options: Any,
 ) -> None:
     for project in dict.fromkeys(cell.recipe.project for cell in cells):
         own = [cell for cell in cells if cell.recipe.project == project]
         request = RunRequest(project=project, trigger=trigger, **options)
         order = runs.Order(request, trigger, Plan(own), now(session), ref)
-        session.add(CommitRunRow(commit=commit, run=runs.open_run(session, service, order), role=role))
+        run = runs.open_run(session, service, order)
+        run.is_repeat = is_repeat
+        session.add(CommitRunRow(commit=commit, run=run, role=role))
 
 
 def latest_cells(session: Session, commit: CommitRow) -> dict[str, tuple[CommitRunRow, CellRow]]:
@@ -137,9 +140,6 @@ def run_again(
     for (role, ref), cells in groups.items():
         # What an old commit does now says nothing of the branch's regressions.
         ref = ref or (f"push:{commit.sha[:10]}" if is_old else "")
-        suites = tuple(
-            dict.fromkeys(cell.recipe.suite for cell in cells)
-        )  # so that it is not taken for the whole matrix
         trigger = "comment" if commit.number else "push"
         start_cells(
             session,
@@ -149,7 +149,7 @@ def run_again(
             role,
             trigger,
             ref,
-            suites=suites,
+            is_repeat=True,
             fresh=not bisect,
             bisect=bisect or not ref,
         )

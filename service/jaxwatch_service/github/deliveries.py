@@ -92,7 +92,11 @@ def handle_next(service: Service, github: GitHub) -> bool:
                 row.state, row.problem = "done", ""
     except Exception as error:
         logger.warning(
-            "Delivery %s was not handled: %s", delivery_id, error, exc_info=not isinstance(error, JaxwatchError)
+            "Delivery %s was not handled: %s",
+            delivery_id,
+            error,
+            exc_info=not isinstance(error, JaxwatchError),
+            extra={"action": "delivery.failed", "delivery": delivery_id},
         )
         wait = error.wait if isinstance(error, GitHubError) else None
         with service.database.writing() as session:

@@ -82,7 +82,8 @@ def send_next(service: Service, senders: dict[str, Callable[[Letter], int | None
             row.remote_id, row.sent, row.in_doubt, row.tries, row.problem = remote_id, letter.wanted, False, 0, ""
             row.due = None if row.wanted == letter.wanted else 0
             return True
-        logger.warning("A %s for %s was not written: %s", letter.kind, letter.target, failure)
+        fields = {"action": "outbox.failed", "kind": letter.kind, "target": letter.target}
+        logger.warning("A %s for %s was not written: %s", letter.kind, letter.target, failure, extra=fields)
         row.tries, row.problem = row.tries + (failure.wait is None), str(failure)
         row.due = time + (failure.wait or min(2 ** (row.tries - 1), _LONGEST_PAUSE_SECONDS))
         if failure.wait:

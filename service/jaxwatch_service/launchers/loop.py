@@ -1,6 +1,8 @@
 """Keeps one cluster in step with the queue. Every replica may run this at once."""
 
 import logging
+from collections.abc import Iterable
+from threading import Thread
 
 from jaxwatch_core.base import UsageError
 from jaxwatch_core.launches import Launcher, Loss
@@ -62,16 +64,29 @@ def launch(service: Service, launcher: Launcher, cluster: Cluster) -> None:
 
 
 def launch_until_closed(service: Service, launcher: Launcher, cluster: Cluster) -> None:
+    """A launcher that an edit has removed starts no more, but sees its launches to their end."""
     since_look = _IDLE_TICKS_PER_LOOK
     while not service.closing.wait(_TICK_SECONDS):
         since_look += 1
+        current = next((one for one in service.launchers if one.name == launcher.name), None)
+        if current not in (None, launcher):
+            return  # its edited form has taken over
         try:
-            if since_look >= (_TICKS_PER_LOOK if _open_launches(service, launcher) else _IDLE_TICKS_PER_LOOK):
+            is_busy = bool(_open_launches(service, launcher))
+            if since_look >= (_TICKS_PER_LOOK if is_busy else _IDLE_TICKS_PER_LOOK):
                 look(service, launcher, cluster)
                 since_look = 0
-            launch(service, launcher, cluster)
+            if current:
+                launch(service, launcher, cluster)
+            elif not is_busy:
+                return
         except Exception as error:
-            logger.warning(
-                "The launcher %s failed: %s", launcher.name, error, exc_info=not isinstance(error, ClusterError)
-            )
+            fields = {"action": "launcher.failed", "launcher": launcher.name}
+            is_ours = not isinstance(error, ClusterError)
+            logger.warning("The launcher %s failed: %s", launcher.name, error, exc_info=is_ours, extra=fields)
             service.closing.wait(_AFTER_A_FAILURE_SECONDS)
+
+
+def launching_threads(service: Service, launchers: Iterable[Launcher]) -> list[Thread]:
+    """Not yet started, so that a launcher that cannot be set up stops them all."""
+    return [Thread(target=launch_until_closed, args=(service, one, cluster_for(one)), daemon=True) for one in launchers]

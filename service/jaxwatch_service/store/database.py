@@ -20,7 +20,7 @@ from jaxwatch_core.base import JaxwatchError, UsageError
 from jaxwatch_core.credentials import redact
 
 # Known here so that a current database opens without importing Alembic. A test keeps it true.
-SCHEMA = "0004"
+SCHEMA = "0005"
 _BUSY_SECONDS = 120
 
 
@@ -106,18 +106,27 @@ class Database:
         with Session(self._writer, expire_on_commit=False) as session, session.begin():
             yield session
 
+    @contextmanager
+    def explaining(self, doing: str) -> Iterator[None]:
+        try:
+            yield
+        except (DBAPIError, sqlite3.Error, OSError) as error:
+            raise JaxwatchError(f"Cannot {doing} the database {self.url}: {getattr(error, 'orig', error)}") from None
+
+    def schema(self) -> str | None:
+        """None for a database that jaxwatch has never written to."""
+        with self.explaining("open"), self.engine.connect() as connection:
+            if not inspect(connection).has_table("alembic_version"):
+                return None
+            return connection.execute(text("SELECT version_num FROM alembic_version")).scalar()
+
     def migrate(self) -> None:
         file = Path(self.url.database or "")
-        try:
+        with self.explaining("open"):
             if self.is_sqlite:
                 file.parent.mkdir(parents=True, exist_ok=True)
             with filelock.FileLock(f"{file}.lock") if self.is_sqlite else nullcontext():
-                with self.engine.connect() as connection:
-                    found = _schema_of(connection)
-                if found and found > SCHEMA:
-                    raise UsageError(
-                        f"The database was written by a newer jaxwatch (schema {found}). Upgrade jaxwatch."
-                    )
+                refuse_newer(found := self.schema())
                 if found and found != SCHEMA and self.is_sqlite:
                     with (
                         closing(sqlite3.connect(file)) as source,
@@ -125,11 +134,9 @@ class Database:
                     ):
                         source.backup(backup)
                 if found != SCHEMA:
-                    self._upgrade()
-        except (DBAPIError, sqlite3.Error, OSError) as error:
-            raise JaxwatchError(f"Cannot open the database {self.url}: {getattr(error, 'orig', error)}") from None
+                    self.upgrade("head")
 
-    def _upgrade(self) -> None:
+    def upgrade(self, schema: str) -> None:
         from alembic import command
         from alembic.config import Config
 
@@ -139,16 +146,18 @@ class Database:
         with self.writing() as session:
             serialize(session, "migrations")
             config.attributes["connection"] = session.connection()
-            command.upgrade(config, "head")
+            command.upgrade(config, schema)
 
     def close(self) -> None:
         self.engine.dispose()
 
 
-def _schema_of(connection: Connection) -> str | None:
-    if not inspect(connection).has_table("alembic_version"):
-        return None
-    return connection.execute(text("SELECT version_num FROM alembic_version")).scalar()
+def refuse_newer(schema: str | None) -> None:
+    if schema and schema > SCHEMA:
+        raise UsageError(
+            f"The database was written by a newer jaxwatch (schema {schema}; this one knows {SCHEMA}). "
+            "Upgrade jaxwatch, or restore a backup from before."
+        )
 
 
 def _configure_sqlite(connection: sqlite3.Connection, _: object) -> None:

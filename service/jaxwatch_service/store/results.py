@@ -26,7 +26,7 @@ _MOST_DETAILED_FAILURES = 200
 _BATCH = 10_000
 
 
-def _batches(items: Sequence[T]) -> Iterator[Sequence[T]]:
+def batches(items: Sequence[T]) -> Iterator[Sequence[T]]:
     return (items[start : start + _BATCH] for start in range(0, len(items), _BATCH))
 
 
@@ -49,14 +49,14 @@ def known_test_ids(session: Session, project: str, names: Iterable[str]) -> dict
     query = select(TestRow.digest, TestRow.id).where(TestRow.project == project)
     return {
         by_digest[key]: id
-        for batch in _batches(list(by_digest))
+        for batch in batches(list(by_digest))
         for key, id in session.execute(query.where(TestRow.digest.in_(batch)))
     }
 
 
 def test_names(session: Session, ids: Sequence[int]) -> dict[int, str]:
     query = select(TestRow.id, TestRow.name)
-    return {id: name for batch in _batches(ids) for id, name in session.execute(query.where(TestRow.id.in_(batch)))}
+    return {id: name for batch in batches(ids) for id, name in session.execute(query.where(TestRow.id.in_(batch)))}
 
 
 def _test_ids(session: Session, project: str, names: Sequence[str]) -> list[int]:

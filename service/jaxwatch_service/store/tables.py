@@ -5,13 +5,14 @@ from functools import cache
 from typing import Any
 
 from pydantic import TypeAdapter
-from sqlalchemy import BigInteger, Double, ForeignKey, Index, Integer, LargeBinary, MetaData, Text, TypeDecorator
+from sqlalchemy import BigInteger, Double, ForeignKey, Index, Integer, LargeBinary, MetaData, Text, TypeDecorator, false
 from sqlalchemy import UniqueConstraint as Unique
 from sqlalchemy.engine import Dialect
 from sqlalchemy.orm import DeclarativeBase, Mapped, mapped_column, relationship
 
 from jaxwatch_core.fleet import Offer
 from jaxwatch_core.lock import Change, Lock
+from jaxwatch_core.matrix.plan import Selection
 from jaxwatch_core.recipe import Cell, Revision
 from jaxwatch_core.results import Counts, Failure
 from jaxwatch_core.search.question import Findings, Question
@@ -134,9 +135,15 @@ class RunRow(Table):
     problem: Mapped[str] = mapped_column(default="")
     has_news: Mapped[bool] = mapped_column(default=False)  # a job has ended since the reconciler last looked
     compared: Mapped[bool] = mapped_column(default=False)
+    is_repeat: Mapped[bool] = mapped_column(default=False, server_default=false())  # of some cells of a commit
     started: Mapped[float]
     tended: Mapped[float]
     finished: Mapped[float | None]
+
+    @property
+    def selection(self) -> Selection | None:
+        """None for a repeat, whose request does not say which cells it has."""
+        return None if self.is_repeat else self.request.selection
 
 
 class CellRow(Table):

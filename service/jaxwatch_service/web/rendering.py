@@ -87,6 +87,7 @@ def render(request: Request, template: str, status: int = 200, **values: Any) ->
         given = {name: value for name, value in {**request.query_params, **changes}.items() if value}
         return f"?{urlencode(given)}"
 
+    values["has_refused_an_edit"] = request.app.state.service.has_refused_an_edit
     page = templates().get_template(template)
     text = page.render(
         path=request.url.path, query=request.query_params, origin=origin_of(request), here=here, **values

@@ -1,0 +1,42 @@
+"""The log of a service or a worker: one line for each event, as text or as JSON."""
+
+import json
+import logging
+from datetime import UTC, datetime
+from typing import Literal
+
+from jaxwatch_core.credentials import redact
+from jaxwatch_core.wording import plain
+
+LogFormat = Literal["text", "json"]
+# The rest of a record's attributes came from `extra`.
+_USUAL = {*vars(logging.makeLogRecord({})), "message", "asctime", "color_message"}
+
+
+class _Text(logging.Formatter):
+    def format(self, record: logging.LogRecord) -> str:
+        # Indented, so that no message can pass for another event.
+        return redact(plain(super().format(record))).replace("\n", "\n    ")
+
+
+class _Json(logging.Formatter):
+    def format(self, record: logging.LogRecord) -> str:
+        event = {
+            "time": datetime.fromtimestamp(record.created, UTC).isoformat(timespec="milliseconds"),
+            "level": record.levelname.lower(),
+            "logger": record.name,
+            "message": redact(record.getMessage()),
+            **{name: value for name, value in vars(record).items() if name not in _USUAL},
+        }
+        if record.exc_info:
+            event["traceback"] = redact(self.formatException(record.exc_info))
+        return json.dumps(event, default=str)
+
+
+def log_to_stderr(form: LogFormat) -> None:
+    handler = logging.StreamHandler()
+    handler.setFormatter(_Json() if form == "json" else _Text("%(asctime)s %(levelname)s %(message)s"))
+    logging.basicConfig(handlers=[handler])
+    logging.captureWarnings(True)
+    for package in ("jaxwatch_cli", "jaxwatch_service", "jaxwatch_worker"):
+        logging.getLogger(package).setLevel(logging.INFO)

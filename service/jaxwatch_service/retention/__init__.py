@@ -1,0 +1,1 @@
+"""Deletes old runs, but none that something still depends on."""

@@ -1,0 +1,136 @@
+"""Deletes what has expired, a run at a time, so that no transaction holds up the queue for long."""
+
+import logging
+from collections.abc import Iterable
+from threading import Event
+from typing import Any
+
+from sqlalchemy import ColumnElement, delete, exists, or_, select, update
+from sqlalchemy.orm import Session
+
+from jaxwatch_core.wording import count
+from jaxwatch_service.context import Policy, Service
+from jaxwatch_service.retention.needs import Expired, find_expired
+from jaxwatch_service.store.advice_tables import AdviceRow, ObservationRow, RemarksRow
+from jaxwatch_service.store.database import Database, now
+from jaxwatch_service.store.github_tables import CommitRow, CommitRunRow, DeliveryRow, HeadRow, MarkRow, OutboxRow
+from jaxwatch_service.store.history_tables import DurationsRow
+from jaxwatch_service.store.marks import take_mark
+from jaxwatch_service.store.results import batches
+from jaxwatch_service.store.tables import (
+    AttemptRow,
+    CellRow,
+    FailureRow,
+    JobRow,
+    LaunchRow,
+    LockRow,
+    RegressionRow,
+    ResultRow,
+    RosterRow,
+    RunRow,
+    SearchRow,
+    SightingRow,
+    Table,
+    TestRow,
+    TokenRow,
+    WorkerRow,
+)
+
+logger = logging.getLogger(__name__)
+DAY = 24 * 3600
+_SECONDS_BETWEEN = 3600
+# Small rows that are never deleted. A test holds every other table to shrinking.
+LASTING = {
+    TokenRow: "a revoked one must stay refused, and its name explains the log",
+    TestRow: "each name is stored once, and rosters hold its id where SQL cannot see it",
+    DeliveryRow: "its digest is what refuses a replay",
+    HeadRow: "approving a fork's commit depends on every head that it has had",
+    CommitRow: "it says which cells a check requires",
+    OutboxRow: "it knows which comment, issue or check to edit",
+    MarkRow: "there are a few for each project",
+}
+
+
+def expired(database: Database, policy: Policy, days: float) -> Expired:
+    with database.reading() as session:
+        time = now(session)
+        return find_expired(session, time - days * DAY, time - policy.reuse_seconds)
+
+
+def _delete(session: Session, table: type[Table], *where: ColumnElement[bool], giving: Any = None) -> set[int]:
+    """Returns the ids that the deleted rows held in the column `giving`."""
+    statement = delete(table).where(*where).execution_options(synchronize_session=False)
+    return set(filter(None, session.scalars(statement.returning(table.id if giving is None else giving))))
+
+
+def _delete_unused(session: Session, table: type[Table], ids: Iterable[int]) -> None:
+    keys = (key for other in Table.metadata.sorted_tables for key in other.foreign_keys)
+    unused = [~exists().where(key.parent == table.id) for key in keys if key.column.table is table.__table__]
+    for batch in batches(sorted(ids)):
+        _delete(session, table, table.id.in_(batch), *unused)
+
+
+def _delete_results(session: Session, ids: Iterable[int]) -> None:
+    held = (exists().where(table.result_id == ResultRow.id) for table in (CellRow, JobRow, AttemptRow))
+    unheld = select(ResultRow.id, ResultRow.lock_id, ResultRow.roster_id).where(~or_(*held))
+    for batch in batches(sorted(ids)):
+        rows = session.execute(unheld.where(ResultRow.id.in_(batch))).all()
+        going = [row.id for row in rows]
+        remarks = _delete(
+            session, ObservationRow, ObservationRow.result_id.in_(going), giving=ObservationRow.remarks_id
+        )
+        _delete(session, FailureRow, FailureRow.result_id.in_(going))
+        _delete(session, DurationsRow, DurationsRow.result_id.in_(going))
+        _delete(session, ResultRow, ResultRow.id.in_(going))
+        _delete_unused(session, RemarksRow, remarks)
+        _delete_unused(session, LockRow, {row.lock_id for row in rows if row.lock_id})
+        _delete_unused(session, RosterRow, {row.roster_id for row in rows if row.roster_id})
+
+
+def _delete_run(session: Session, run: int) -> None:
+    jobs = select(JobRow.id).where(JobRow.run_id == run)
+    _delete(session, LaunchRow, LaunchRow.job_id.in_(jobs))
+    _delete(session, SightingRow, SightingRow.run_id == run)
+    _delete(session, AdviceRow, AdviceRow.run_id == run)
+    results = _delete(session, AttemptRow, AttemptRow.job_id.in_(jobs), giving=AttemptRow.result_id)
+    results |= _delete(session, JobRow, JobRow.run_id == run, giving=JobRow.result_id)
+    results |= _delete(session, CellRow, CellRow.run_id == run, giving=CellRow.result_id)
+    _delete(session, SearchRow, SearchRow.run_id == run)
+    _delete(session, RunRow, RunRow.id == run)
+    _delete_results(session, results)
+
+
+def prune(database: Database, going: Expired, stop: Event | None = None) -> None:
+    """It may stop at any point: what is left is sound, and goes next time."""
+    with database.writing() as session:
+        for batch in batches(going.regressions):
+            _delete(session, SightingRow, SightingRow.regression_id.in_(batch))
+            _delete(session, RegressionRow, RegressionRow.id.in_(batch))
+        for batch in batches(going.runs):
+            _delete(session, CommitRunRow, CommitRunRow.run_id.in_(batch))
+        # Otherwise a longer JAXWATCH_REUSE_DAYS could revive a pass whose later failure has been deleted.
+        stale = (AttemptRow.reuse_key.is_not(None), AttemptRow.finished < min(going.before, going.reusable_since))
+        session.execute(update(AttemptRow).where(*stale).values(reuse_key=None))
+    for run in going.runs:
+        if stop and stop.is_set():
+            return
+        with database.writing() as session:
+            _delete_run(session, run)
+    with database.writing() as session:
+        silent = select(WorkerRow.id).where(WorkerRow.last_seen < min(going.before, now(session) - DAY))
+        _delete_unused(session, WorkerRow, session.scalars(silent).all())
+
+
+def prune_when_due(service: Service) -> None:
+    if (days := service.policy.keep_days) is None:
+        return
+    with service.database.writing() as session:
+        time, turn = now(session), take_mark(session, "retention")
+        if turn.at > time - _SECONDS_BETWEEN:
+            return
+        turn.at = time
+    going = expired(service.database, service.policy, days)
+    prune(service.database, going, service.closing)
+    if going.runs:
+        fields = {"action": "retention.pruned", "runs": len(going.runs), "spared": going.spared}
+        logger.info("Pruned %s older than %g days", count(len(going.runs), "run"), days, extra=fields)
