@@ -122,20 +122,26 @@ def first_test(bench, cells):
         time.sleep(3)  # for the worker to hear of it
 
 
-def results(bench, tests):
+def _large_suite(bench, tests):
     suite = f"{{run: TESTS={tests} python write.py, junit: report.xml}}"
     bench.app(f"suites: {{large: {suite}}}", {"write.py": WRITE_JUNIT})
     served = bench.serve(worker=True)
+    return served, lambda: served.finished(served.start_run("app", fresh=True, bisect=False))
 
-    def run():
-        return served.finished(served.start_run("app", fresh=True, bisect=False))
 
-    good = bench.time("Run that reports new tests", run)
-    assert bench.time("The same again", run)["cells"][0]["tests"]["passed"] == tests
+def results(bench, tests):
+    _, run = _large_suite(bench, tests)
+    bench.time("Run that reports new tests", run)
+    assert bench.time("Run that reports them again", run)["cells"][0]["tests"]["passed"] == tests
+
+
+def failures(bench, tests):
+    served, run = _large_suite(bench, tests)
+    good = run()
     bench.jaxwatch.write({"app/broken": ""})
-    bad = bench.time("The same, all failing twice", run)
+    bad = bench.time("Run in which all fail, twice", run)
     assert bench.time("Reading that run", lambda: served.get(f"/runs/{bad['id']}"), 3)["cells"][0]["failures"]
-    compared = bench.time("Comparing the two", lambda: served.get("/comparison", base=good["id"], head=bad["id"]), 3)
+    compared = bench.time("Comparing it", lambda: served.get("/comparison", base=good["id"], head=bad["id"]), 3)
     assert compared["counts"] == {"broke": tests}
 
 
@@ -200,6 +206,7 @@ CASES = (
     (history, 200_000, "results"),
     (first_test, 100, "cells"),
     (results, 10_000, "tests"),
+    (failures, 5000, "tests"),
     (log, 10, "MB"),
     (long_queue, 10_000, "queued jobs"),
     (idle_workers, 50, "workers"),

@@ -48,8 +48,8 @@ def settle(tries: Sequence[Try]) -> Result:
         outcomes = last.report.outcomes | {test: Outcome.FLAKY for test in recovered if test in last.report.outcomes}
         report = last.report.but(outcomes=outcomes, failures=first.report.failures)
         return last.but(status=Status.FLAKY, report=report, reason=f"Passed on a retry. {first.reason}", reuse_key=None)
-    if len(recovered) == len(first.failing):
-        return first  # no attempt was green, though no test failed twice
+    if len(recovered) in (0, len(first.failing)):
+        return first  # nothing was flaky, or no attempt was green though no test failed twice
     flaky = {test: Outcome.FLAKY for test in recovered if test in first.report.outcomes}
     report = first.report.but(outcomes=first.report.outcomes | flaky)
     return first.but(report=report, reason=summary(report))

@@ -4,10 +4,12 @@ import math
 import re
 from collections.abc import Iterable
 from dataclasses import dataclass, field
+from functools import cache
 
 from jaxwatch_core.noticing import Event, Locator
 from jaxwatch_core.remarks import Metrics, Remarks
 from jaxwatch_core.results import SUITE, Failure, Outcome
+from jaxwatch_core.thinning import thinned
 from jaxwatch_core.wording import plain
 
 _OK, _NO_TESTS = 0, 5
@@ -42,6 +44,9 @@ class Observed:
     remarks: Remarks = field(default_factory=Remarks)
     metrics: Metrics = field(default_factory=dict)
 
+    def add(self, failure: Failure) -> None:
+        self.failures.append(thinned(failure, len(self.failures)))
+
     def time(self, test: str, seconds: float) -> None:
         """A test that ran twice keeps its longer time."""
         if math.isfinite(seconds):
@@ -56,7 +61,7 @@ def native_message(stderr: str) -> str:
 
 
 def observe(streams: Iterable[Stream], locate: Locator) -> Observed:
-    observed = Observed()
+    observed, locate = Observed(), cache(locate)  # many failures share their frames
     sessions: dict[str, list[Stream]] = {}
     for stream in streams:
         observed.mismatches += [event["problem"] for event in stream.events if event["event"] == "mismatch"]
@@ -90,7 +95,7 @@ def _observe_session(processes: list[Stream], locate: Locator, observed: Observe
                     busy_with = SUITE
                 case {"event": "failure", "test": test, "excused": excused}:
                     failed |= not excused
-                    observed.failures.append(_failure(test or SUITE, event, locate))
+                    observed.add(_failure(test or SUITE, event, locate))
                 case {"event": "end", "exit": status}:
                     ended = True
                     exit_status = status if stream.events[0]["main"] else exit_status

@@ -1,6 +1,7 @@
 """What all reports read from the store: rows by id, runs, cells and failures."""
 
 from collections.abc import Iterator, Sequence
+from itertools import islice
 from typing import Any, TypeVar
 
 from sqlalchemy import Select, func, select
@@ -110,10 +111,10 @@ def cell_view(session: Session, row: CellRow, brief: bool = True) -> CellView:
     if brief:
         return view
     shown = Outcome.FAILED if result.status.is_red else Outcome.FLAKY
-    failures = [failure for failure, outcome in judged_failures(session, row.result) if outcome is shown]
+    failures = (failure for failure, outcome in judged_failures(session, row.result) if outcome is shown)
     return view.but(
         notes=(*(lock.notes if lock else ()), *result.notes),
-        failures=tuple(map(FailureView.of, failures[:MOST_FAILURES_SHOWN])),
+        failures=tuple(map(FailureView.of, islice(failures, MOST_FAILURES_SHOWN))),
     )
 
 
@@ -180,6 +181,6 @@ def run_failures(session: Session, run: RunRow) -> list[FailureGroup]:
         [
             (FailurePlace(cell=planned(session, row).title, job=telling_job(row)), row.result)
             for row in cells_of(session, [run])
-            if row.result and judged_failures(session, row.result)
+            if row.result and any(judged_failures(session, row.result))
         ],
     )

@@ -108,7 +108,7 @@ class _Reader:
         elif suite.claims_problems and (suite.problem or self._failures == suite.failures_before):
             self._failures += 1
             message = plain(f"the suite {name[:200]} reports errors outside its test cases")
-            observed.failures.append(Failure(test=SUITE, kind="JUnitError", message=message))
+            observed.add(Failure(test=SUITE, kind="JUnitError", message=message))
 
     def _end_case(self, case: _Element) -> None:
         observed, suites, attributes = self._observed, self._suite_names(), case.attributes
@@ -125,7 +125,7 @@ class _Reader:
             outcome = Outcome.SKIPPED if case.marks & _SKIPPED else Outcome.FLAKY if case.problem else Outcome.PASSED
         observed.outcomes.append((test, outcome))
         if outcome not in (Outcome.PASSED, Outcome.SKIPPED):
-            observed.failures.append(_failure(test, case.problem or _Element("failure", {}, 0)))
+            observed.add(_failure(test, case.problem or _Element("failure", {}, 0)))
 
 
 def _failure(test: str, problem: _Element) -> Failure:

@@ -1,6 +1,7 @@
 """Does any task, and turns whatever goes wrong into a result."""
 
 import traceback
+from functools import lru_cache
 from typing import Any
 
 from jaxwatch_core.base import JaxwatchError
@@ -88,18 +89,26 @@ def perform(job: Job, task: AnyTask, find_reusable: FindReusable = lambda key: N
 def _fit_to_keep(result: Result, job: Job) -> Result:
     """No secret, escape code or path of this attempt in anything that a test or a tool said."""
 
+    @lru_cache(1024)
+    def clean_text(text: str) -> str:
+        return plain(redact(text, job.log.secrets)).replace(f"{job.folder}/", "")
+
+    def clean_failure(failure: Failure) -> Failure:
+        cleaned = clean(fields := failure.model_dump())
+        return failure if cleaned == fields else Failure(**cleaned)
+
     def clean(value: Any) -> Any:
         if isinstance(value, str):
-            return plain(redact(value, job.log.secrets)).replace(f"{job.folder}/", "")
+            return clean_text(value)
         if isinstance(value, dict):
             return {clean(key): clean(item) for key, item in value.items()}
-        return [clean(item) for item in value] if isinstance(value, tuple) else value
+        return tuple(map(clean, value)) if isinstance(value, tuple) else value
 
     report = result.report
     names = {test: clean(test) for test in report.outcomes}
     outcomes = worst((names[test], outcome) for test, outcome in report.outcomes.items())
     durations = {names[test]: seconds for test, seconds in report.durations.items() if test in names}
-    failures = tuple(Failure(**clean(failure.model_dump())) for failure in report.failures)
+    failures = tuple(map(clean_failure, report.failures))
     remarks, metrics = Remarks(**clean(report.remarks.model_dump())), clean(report.metrics)
     report = report.but(outcomes=outcomes, durations=durations, failures=failures, remarks=remarks, metrics=metrics)
     turns = tuple(Turn(**clean(turn.model_dump())) for turn in result.turns)

@@ -43,12 +43,14 @@ def cells_asked(service: Service, config: Config, projects: Collection[str], com
         cells = cells_for(service, projects, trigger="comment", pins=command.pins, **selection)
         return [cell for cell in cells if command.takes(cell, config.command)]
 
+    asked = planned()
+
     def on(accelerator: str) -> list[Cell]:
         """The matrix's own cells for an accelerator if it has any, and otherwise the same suites on it."""
-        own = [cell for cell in planned() if is_kind_of(str(cell.recipe.accelerator), accelerator)]
+        own = [cell for cell in asked if is_kind_of(str(cell.recipe.accelerator), accelerator)]
         return own or planned(accelerators=[accelerator])
 
-    return [cell for one in command.accelerators for cell in on(one)] if command.accelerators else planned()
+    return [cell for one in command.accelerators for cell in on(one)] if command.accelerators else asked
 
 
 def downstream_cells(

@@ -1,7 +1,7 @@
 """Reads a few tests out of many results, without the names of all the others."""
 
 import re
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from itertools import compress, count, islice
 
 from sqlalchemy import select
@@ -11,7 +11,7 @@ from jaxwatch_core.results import Failure, Outcome, containers
 from jaxwatch_core.tasks import Result
 from jaxwatch_service.store.durations import durations_at
 from jaxwatch_service.store.results import OUTCOME_CODES, known_test_ids, load_failures, outcome_codes, test_names
-from jaxwatch_service.store.tables import ResultRow, RosterRow, TestRow
+from jaxwatch_service.store.tables import FailureRow, ResultRow, RosterRow, TestRow
 
 _MOST_FAILURES_READ = 500
 _MOST_TESTS_INSIDE = 500
@@ -31,21 +31,27 @@ def tests_with(session: Session, row: ResultRow, outcomes: Iterable[Outcome]) ->
         yield roster_ids(session, row.roster_id or 0)[found.start()], OUTCOME_CODES[found[0][0]]
 
 
-def judged_failures(session: Session, row: ResultRow) -> list[tuple[Failure, Outcome]]:
+def _failures(session: Session, row: ResultRow) -> Iterator[Failure]:
+    query = select(FailureRow.id, FailureRow.failure).where(FailureRow.result_id == row.id).order_by(FailureRow.id)
+    after, is_last = 0, False
+    while not is_last:
+        page = session.execute(query.where(FailureRow.id > after).limit(_MOST_FAILURES_READ)).all()
+        yield from (failure for _, failure in page)
+        after, is_last = page[-1].id if page else 0, len(page) < _MOST_FAILURES_READ
+
+
+def judged_failures(session: Session, row: ResultRow) -> Iterator[tuple[Failure, Outcome]]:
     """One failure for each id, with what became of it: it failed, passed on a retry, or is known."""
-    judged: dict[int, list[tuple[Failure, Outcome]]] = session.info.setdefault("judged", {})
-    if row.id not in judged:
-        result, counts = row.outline, row.counts
-        first = (
-            {one.test: one for one in reversed(load_failures(session, row))}
-            if result.status != "passed" or counts.known
-            else {}
-        )
-        excused = dict(tests_with(session, row, (Outcome.FLAKY, Outcome.KNOWN))) if counts.flaky or counts.known else {}
-        outcomes = {name: excused[id] for id, name in test_names(session, list(excused)).items()}
-        usual = Outcome.FLAKY if result.status.is_green else Outcome.FAILED
-        judged[row.id] = [(one, outcomes.get(one.test, usual)) for one in reversed(first.values())]
-    return judged[row.id]
+    result, counts = row.outline, row.counts
+    if result.status == "passed" and not counts.known:
+        return
+    excused = dict(tests_with(session, row, (Outcome.FLAKY, Outcome.KNOWN))) if counts.flaky or counts.known else {}
+    outcomes = {name: excused[id] for id, name in test_names(session, list(excused)).items()}
+    usual, seen = Outcome.FLAKY if result.status.is_green else Outcome.FAILED, set()
+    for failure in _failures(session, row):
+        if failure.test not in seen:
+            seen.add(failure.test)
+            yield failure, outcomes.get(failure.test, usual)
 
 
 class Excerpts:
