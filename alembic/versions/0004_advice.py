@@ -34,8 +34,14 @@ def upgrade() -> None:
         "advice",
         sa.Column("id", ID, nullable=False),
         sa.Column("run_id", ID, nullable=False),
+        sa.Column("project", sa.Text(), nullable=False),
+        sa.Column("ref", sa.Text(), nullable=False),
+        sa.Column("is_searched", sa.Boolean(), nullable=False),
         sa.Column("advice", sa.LargeBinary(), nullable=False),
         sa.ForeignKeyConstraint(["run_id"], ["runs.id"], name=op.f("fk_advice_run_id")),
         sa.PrimaryKeyConstraint("id", name=op.f("pk_advice")),
         sa.UniqueConstraint("run_id", name=op.f("uq_advice_run_id")),
+    )
+    op.create_index(
+        op.f("ix_advice_project_ref_is_searched_run_id"), "advice", ["project", "ref", "is_searched", "run_id"]
     )

@@ -120,6 +120,41 @@ def run(
     raise typer.Exit(0 if exit_zero else code)
 
 
+@app.command()
+def advise(
+    file: File = None,
+    json: Json = False,
+    diff: Annotated[bool, Option("--diff", help="Print only the change to the project's requirements.")] = False,
+    stored: Annotated[bool, Option("--stored", help="Run nothing, and show the advice from earlier runs.")] = False,
+    check: Annotated[bool, Option("--check", help="Exit 1 if there is a problem or a warning.")] = False,
+    project: Projects = None,
+    suite: Suites = None,
+    tag: Tags = None,
+    ref: Ref = None,
+    python: Pythons = None,
+    fresh: Fresh = False,
+    depth: Annotated[
+        Depth, Option(help="How far the search for a culprit goes.", case_sensitive=False)
+    ] = Depth.RELEASE,
+    budget: Budget = None,
+    slots: Slots = None,
+) -> None:
+    """Run the matrix, find the tested bounds, and say what to change and what is about to break."""
+    from jaxwatch_cli.arguments import options_from, selection_from
+    from jaxwatch_cli.commands.advise import advise
+
+    if json and diff:
+        raise typer.BadParameter("The JSON holds the diff. Give --json or --diff.")
+    if stored and (suite or tag or ref or python or fresh):
+        raise typer.BadParameter("--stored runs nothing, so only --project can narrow it.")
+    options = None if stored else options_from(fresh, True, depth, budget).but(advise=True)
+    selection, form = (
+        selection_from(suite, tag, None, ref, None, python),
+        "json" if json else "diff" if diff else "text",
+    )
+    raise typer.Exit(advise(file, tuple(project or ()), selection, options, slots, form, check))
+
+
 class _WithPytestArguments(TyperCommand):
     """Keeps what follows `--` apart, so that it is never taken for SOURCE."""
 

@@ -1,7 +1,7 @@
 """Compares a run's cells with their past and with each other, to say which failures to search, and from where."""
 
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from datetime import datetime
 
 from packaging.version import Version
@@ -10,6 +10,7 @@ from jaxwatch_core.choices import end_of_day, is_exact
 from jaxwatch_core.lock import difference
 from jaxwatch_core.recipe import Cell, Revision, Wanted
 from jaxwatch_core.releases import parse_version
+from jaxwatch_core.renumbering import numbered_like
 from jaxwatch_core.results import INSTALL, NO_PASSES, SUITE, Failure
 from jaxwatch_core.search.question import Culprit, End
 from jaxwatch_core.tasks import Result
@@ -109,6 +110,12 @@ class Surroundings:
 
     def __init__(self, cell: Finished, row: Sequence[Finished], past: Sequence[Finished]) -> None:
         self._cell = cell
+        past = [
+            replace(other, result=own)
+            if (own := numbered_like(other.result, cell.result)) is not other.result
+            else other
+            for other in past
+        ]
         self._own_past = [other for other in past if other.cell.key == cell.cell.key]
         # A release that cannot be resolved at all is untestable, not broken.
         row, past = (row, past) if cell.result.lock else ([], [])
@@ -116,6 +123,11 @@ class Surroundings:
         gone = [other for other in past if other.cell.key not in current]  # a pin was bumped
         self._lower = [*_neighbours(cell, row, -1), *_neighbours(cell, gone, -1)]
         self._higher = _neighbours(cell, row, 1)
+
+    @property
+    def earlier(self) -> tuple[Sequence[Finished], Sequence[Finished]]:
+        """In time, and in versions."""
+        return self._own_past, self._lower
 
     def last_pass(self, test: str) -> Finished | None:
         return next((other for other in (*self._own_past, *self._lower) if other.clears(test)), None)

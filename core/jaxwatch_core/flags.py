@@ -1,5 +1,6 @@
 """XLA and libtpu flags as the variables that carry them."""
 
+import re
 from collections.abc import Mapping
 
 FLAG_VARIABLES = {"xla_flags": "XLA_FLAGS", "libtpu_flags": "LIBTPU_INIT_ARGS"}
@@ -19,3 +20,7 @@ def render_flags(flags: Mapping[str, str | None]) -> str:
 def join_flags(*parts: str | None) -> str:
     """The last duplicate of a flag wins, so later parts override earlier ones."""
     return " ".join(part.strip() for part in parts if part and part.strip())
+
+
+def split_flags(variable: str) -> list[str]:
+    return re.findall(r"""--(?:[^\s"']|"[^"]*"|'[^']*')+""", variable)

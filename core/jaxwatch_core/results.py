@@ -11,7 +11,7 @@ from jaxwatch_core.wording import steady
 
 # Ids for what fails outside any test. SUITE also stands for every test that such a failure kept from starting.
 SUITE, INSTALL = "(suite)", "(install)"
-NO_PASSES = "NoTestPassed"
+NO_PASSES, SLOWDOWN = "NoTestPassed", "Slowdown"
 SIGNATURE_VERSION = 1
 
 

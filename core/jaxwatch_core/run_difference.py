@@ -5,6 +5,7 @@ from itertools import zip_longest
 
 from jaxwatch_core.dashboard_views import Shift, TestChange
 from jaxwatch_core.recipe import Cell
+from jaxwatch_core.renumbering import numbered_like
 from jaxwatch_core.results import Outcome, Status
 from jaxwatch_core.tasks import Result
 
@@ -50,6 +51,7 @@ def _shift(before: Outcome | None, after: Outcome | None) -> Shift | None:
 
 
 def shifted_tests(base: Result, head: Result) -> dict[Shift, list[TestChange]]:
+    base = numbered_like(base, head)
     earlier, later = base.report.outcomes, head.report.outcomes
     trusted = not (base.report.wrong_environment or head.report.wrong_environment)
     tests = {test for test, _ in earlier.items() ^ later.items()} if trusted else earlier.keys() | later.keys()

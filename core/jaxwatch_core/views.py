@@ -5,6 +5,7 @@ from typing import Annotated, Literal
 
 from pydantic import Field
 
+from jaxwatch_core.advice.findings import Advice
 from jaxwatch_core.base import Model
 from jaxwatch_core.credentials import redact
 from jaxwatch_core.lock import Change, Lock
@@ -19,6 +20,7 @@ from jaxwatch_core.tasks import Task
 class RunOptions(Model):
     fresh: bool = False
     bisect: bool = True
+    advise: bool = False  # also search for bounds and first releases
     depth: Depth | None = None  # None: the service's
     budget: Annotated[int, Field(ge=1, le=10_000)] = DEFAULT_BUDGET
 
@@ -160,6 +162,7 @@ class RunView(LinkedRun):
     problem: str = ""  # why a search could not start
     regressions: tuple[int, ...] = ()  # that showed in this run
     previous: int | None = None  # the run to compare it with
+    advice: Advice | None = None  # once it has finished
 
 
 class RegressionView(Model):
@@ -239,6 +242,7 @@ class HistoryEntry(Model):
     cell: PlannedCell
     outcome: Outcome
     seconds: float | None = None  # to within 4%
+    metrics: dict[str, float] = {}
     reused: bool = False
     error: str = ""
     last_pass: int | None = None  # the job that `changes` start from

@@ -19,6 +19,7 @@ from jaxwatch_service.context import NotFound
 from jaxwatch_service.regressions import past_of
 from jaxwatch_service.store.database import moment
 from jaxwatch_service.store.excerpts import Excerpts
+from jaxwatch_service.store.overviews import metrics_of
 from jaxwatch_service.store.results import known_test_ids, load_lock
 from jaxwatch_service.store.tables import CellRow, RunRow, TestRow
 
@@ -55,6 +56,7 @@ class _Reader:
     def entries(self, cells: Sequence[CellRow]) -> Iterator[tuple[CellRow, HistoryEntry]]:
         results = [row.result for row in cells if row.result]
         durations = {test: self._excerpts.durations(results, test) for test in self._tests}
+        metrics = metrics_of(self._session, [result.id for result in results])
         for row in cells:
             if not (row.result and row.jobs and row.run.revision):
                 continue
@@ -73,6 +75,7 @@ class _Reader:
                     cell=reading.planned(self._session, row),
                     outcome=outcome,
                     seconds=durations[test].get(row.result.id),
+                    metrics=metrics.get(row.result.id, {}).get(test, {}),
                     reused=result.reused_from is not None,
                     error=failure.headline if failure else "",
                 )

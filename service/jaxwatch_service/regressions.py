@@ -6,6 +6,7 @@ from collections.abc import Callable, Sequence
 from sqlalchemy import select
 from sqlalchemy.orm import Session
 
+from jaxwatch_core import slowing
 from jaxwatch_core.base import digest
 from jaxwatch_core.comparison import (
     Finished,
@@ -19,6 +20,7 @@ from jaxwatch_core.comparison import (
 )
 from jaxwatch_core.lock import difference
 from jaxwatch_core.recipe import Cell
+from jaxwatch_core.renumbering import renumbered
 from jaxwatch_core.results import SUITE, Outcome, Status, containers
 from jaxwatch_core.search.question import Culprit, Question
 from jaxwatch_service import searches
@@ -41,16 +43,19 @@ def finished(session: Session, row: CellRow) -> Finished:
     return loaded[row.id]
 
 
+def refs_behind(run: RunRow) -> set[str]:
+    return {run.ref, re.sub("^pr:", "base:", run.ref), ""}  # a pull request's past includes its merge base
+
+
 def past_of(
     session: Session, run: RunRow, cell: Cell, load: Callable[[Session, CellRow], Finished] = finished
 ) -> list[Finished]:
     """Recent results of the cell and of its row, and its last green one however old. Newest first."""
-    refs = {run.ref, re.sub("^pr:", "base:", run.ref), ""}  # a pull request's past includes its merge base
     earlier = (
         select(CellRow)
         .join(RunRow)
         .join(ResultRow)
-        .where(CellRow.run_id < run.id, RunRow.ref.in_(refs), ResultRow.lock_id.is_not(None))
+        .where(CellRow.run_id < run.id, RunRow.ref.in_(refs_behind(run)), ResultRow.lock_id.is_not(None))
         .order_by(CellRow.id.desc())
     )
     own = earlier.where(CellRow.key == cell.key)
@@ -73,24 +78,25 @@ def culprits_of(regression: RegressionRow, search: SearchRow | None) -> list[Cul
     ]
 
 
-def _is_aside(run: RunRow) -> bool:
+def is_aside(run: RunRow) -> bool:
     """A run for a pull request, a passing branch or a fork. It may use the project's regressions, but changes none."""
     return ":" in run.ref or not (run.revision and run.revision.trusted)
 
 
 def compare(session: Session, service: Service, run: RunRow) -> None:
     standing = select(RegressionRow).where(RegressionRow.project == run.project, RegressionRow.state == "open")
-    is_aside = _is_aside(run)
-    if is_aside and not run.request.bisect:
+    standing = standing.where(~RegressionRow.signature.startswith(slowing.SIGNATURE))
+    aside = is_aside(run)
+    if aside and not run.request.bisect:
         return
     regressions = {
-        row.id: row for row in session.scalars(standing.where(RegressionRow.ref == ("" if is_aside else run.ref)))
+        row.id: row for row in session.scalars(standing.where(RegressionRow.ref == ("" if aside else run.ref)))
     }
     rows = session.scalars(select(CellRow).where(CellRow.run_id == run.id)).all()
     if not regressions and all(row.result and row.result.status in _GREEN for row in rows):
         return
     cells = {row.key: finished(session, row) for row in rows}
-    if not is_aside:
+    if not aside:
         _close(session, run, list(regressions.values()), cells)
     pasts: dict[str, list[Finished]] = {}
 
@@ -122,17 +128,17 @@ def compare(session: Session, service: Service, run: RunRow) -> None:
 
 def _record(session: Session, run: RunRow, standing: RegressionRow | None, suspicion: Suspicion) -> RegressionRow:
     cell, good = suspicion.cell, suspicion.good
-    is_aside = _is_aside(run)
+    aside = is_aside(run)
     row = standing
-    if row is None or is_aside:
+    if row is None or aside:
         key = digest(cell.cell.key, run.ref, suspicion.signature, min(failure.test for failure in suspicion.failures))
         row = RegressionRow(
             project=run.project,
             ref=run.ref,
             signature=suspicion.signature,
-            open_key=None if is_aside else key,
-            state="retired" if is_aside else "open",
-            search=standing.search if standing and is_aside else None,
+            open_key=None if aside else key,
+            state="retired" if aside else "open",
+            search=standing.search if standing and aside else None,
             has_passed=bool(good or suspicion.later),
             error=suspicion.failures[0].headline,
             changes=difference(good.labels, cell.labels) if good and cell.labels else (),
@@ -189,7 +195,9 @@ def _close(session: Session, run: RunRow, regressions: Sequence[RegressionRow], 
             # A range moves on to the next release, which may be the one with the fix.
             same_row = [other for other in cells.values() if other.cell.row == row.cell.row]
             cell = Surroundings(finished(session, row.cell), same_row, ()).later_pass(row.tests[0])
-        if has_left and not (cell and all(map(cell.result.passes, row.tests))):
+        if (has_left and not (cell and all(map(cell.result.passes, row.tests)))) or _fails_under_new_ids(
+            session, row, cell
+        ):
             row.state, row.open_key, row.closed_in = "retired", None, run.id
         elif cell and (cell.result.status.is_green or all(map(cell.result.passes, row.tests))):
             row.state, row.open_key, row.closed_in = "fixed", None, run.id
@@ -200,6 +208,14 @@ def _close(session: Session, run: RunRow, regressions: Sequence[RegressionRow], 
                     continued[search.id] = searches.open_search(session, run, question, continues=search)
                 row.search = continued[search.id]
     session.flush()
+
+
+def _fails_under_new_ids(session: Session, row: RegressionRow, cell: Finished | None) -> bool:
+    """Its cases have only shifted, so their old ids pass. A new regression takes over."""
+    if not (cell and cell.result.report.remarks.cases):
+        return False
+    moves = renumbered(finished(session, row.cell).result.report, cell.result.report)
+    return any(cell.result.failure_of(moves[test]) for test in row.tests if test in moves)
 
 
 def _moved_on(culprits: Sequence[Culprit], search: SearchRow, cell: Finished) -> bool:

@@ -6,6 +6,7 @@ from sqlalchemy.orm import Session, selectinload
 from jaxwatch_core.search.merging import merged
 from jaxwatch_core.views import RunView
 from jaxwatch_service import reading
+from jaxwatch_service.advice_reports import advice_of_run
 from jaxwatch_service.regression_reports import regression_views
 from jaxwatch_service.regressions import culprits_of
 from jaxwatch_service.store.tables import RegressionRow, RunRow, SearchRow, SightingRow
@@ -33,6 +34,7 @@ def run_view(session: Session, run: RunRow, brief: bool = False) -> RunView:
         fixed=regression_views(session, [row for row in closed if row.state == "fixed"]),
         problem=run.problem,
         regressions=tuple(regression.id for regression, found in blamed if found or regression.has_passed),
+        advice=advice_of_run(session, run.id) if run.finished else None,
         previous=None if is_search else _previous(session, run),
     )
 

@@ -1,5 +1,6 @@
 """A run's life: planned, given its source, run, compared, searched and finished."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 from sqlalchemy import exists, select, true
@@ -15,7 +16,7 @@ from jaxwatch_core.search.request import check_ends, question_for, searched_cell
 from jaxwatch_core.tasks import Result, SourceTask, SuiteTask
 from jaxwatch_core.views import RunRequest, SearchRequest
 from jaxwatch_core.wording import suggest
-from jaxwatch_service import queue, regressions, searches
+from jaxwatch_service import advising, queue, regressions, searches, slowdowns
 from jaxwatch_service.context import NoCells, NotFound, Service
 from jaxwatch_service.planning import planner_for
 from jaxwatch_service.store.database import moment, now, serialize
@@ -23,6 +24,7 @@ from jaxwatch_service.store.results import load_result, save_result
 from jaxwatch_service.store.tables import CellRow, JobRow, RunRow, SearchRow
 
 _ABANDONED_SECONDS = 60
+_UNATTENDED = ("schedule", "release")
 _SUPERSEDING = ("push", "pull_request")
 
 
@@ -55,6 +57,8 @@ def plan_run(service: Service, request: RunRequest, trigger: str) -> Order:
         check_ends(request)
         plan = Plan([searched_cell(request, plan.cells, service.constraints)])
     trigger = request.trigger if request.trigger and trigger == "manual" else trigger
+    if trigger in _UNATTENDED and config.projects[request.project].options.advise:
+        request = request.but(advise=True)
     return Order(request, trigger, plan, started, request.ref or "")
 
 
@@ -162,12 +166,21 @@ def advance(session: Session, service: Service, run: RunRow) -> None:
     if not run.compared:
         serialize(session, f"regressions of {run.project}")
         regressions.compare(session, service, run)
+        slowdowns.compare(session, run)
         run.compared = True
     running = session.scalars(select(SearchRow).where(SearchRow.run_id == run.id, SearchRow.state == "running")).all()
+    if _step(session, service, running) and _step(session, service, advising.open_inquiries(session, run)):
+        if not isinstance(run.request, SearchRequest):
+            slowdowns.settle(session, run)
+            advising.record_advice(session, service, run)
+        run.state, run.finished = "finished", now(session)
+
+
+def _step(session: Session, service: Service, running: Sequence[SearchRow]) -> bool:
+    """Whether they are all over."""
     for search in running:
         searches.step(session, service, search)
-    if all(search.state != "running" for search in running):
-        run.state, run.finished = "finished", now(session)
+    return all(search.state != "running" for search in running)
 
 
 def stop_run(session: Session, run: RunRow, status: Status, reason: str) -> None:

@@ -94,7 +94,9 @@ def _history(session: Session, search: SearchRow, lineage: list[int]) -> list[Tr
 
 
 def step(session: Session, service: Service, search: SearchRow) -> None:
-    from jaxwatch_core.search.investigate import search as think  # imports NumPy, which a green run never needs
+    # These import NumPy, which a green run never needs.
+    from jaxwatch_core.advice.inquiry import inquire
+    from jaxwatch_core.search.investigate import search as investigate
 
     if session.scalar(select(exists().where(JobRow.search_id == search.id, JobRow.state != "done"))):
         return
@@ -109,6 +111,7 @@ def step(session: Session, service: Service, search: SearchRow) -> None:
         if job.result
     ]
     width = max(1, scheduling.idle_slots(session, service))
+    think = inquire if search.question.inquiry else investigate
     search.findings, tasks = think(Notebook(search.question, answers, history, width))
     time = now(session)
     for task in tasks:

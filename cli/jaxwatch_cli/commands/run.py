@@ -3,11 +3,11 @@ from http import HTTPStatus
 from pathlib import Path
 
 from jaxwatch_cli.client import Client, connect
-from jaxwatch_cli.following import INTERRUPTED, follow
+from jaxwatch_cli.following import INTERRUPTED, Followed, follow
 from jaxwatch_cli.matrix_file import check_folders, load_config
 from jaxwatch_cli.output.console import Hints, print_json
 from jaxwatch_cli.output.report import run_document, show_runs
-from jaxwatch_cli.settings import load_settings
+from jaxwatch_cli.settings import Settings, load_settings
 from jaxwatch_core.base import UsageError
 from jaxwatch_core.github.messages import run_summary
 from jaxwatch_core.matrix.plan import Selection, matching_projects, selected_projects
@@ -31,6 +31,22 @@ def _start(client: Client, projects: tuple[str, ...], selection: Selection, opti
         raise UsageError("\n".join(empty) or "There are no cells to run.")
 
 
+def following_runs(
+    settings: Settings,
+    file: Path | None,
+    projects: tuple[str, ...],
+    selection: Selection,
+    options: RunOptions,
+    slots: int | None,
+) -> Followed:
+    config = None if settings.server else load_config(file)
+    if config:
+        check_folders(config, selected_projects(config, projects, selection))
+    options = options.but(depth=options.depth or settings.depth)
+    with connect(settings, file, config, slots) as client:
+        return follow(client, lambda: _start(client, projects, selection, options))
+
+
 def run(
     file: Path | None,
     projects: tuple[str, ...],
@@ -41,16 +57,11 @@ def run(
     summary: Path | None,
 ) -> int:
     settings = load_settings()
-    config = None if settings.server else load_config(file)
-    if config:
-        check_folders(config, selected_projects(config, projects, selection))
-    options = options.but(depth=options.depth or settings.depth)
-    with connect(settings, file, config, slots) as client:
-        followed = follow(client, lambda: _start(client, projects, selection, options))
-        if as_json:
-            print_json(run_document(followed.runs))
-        else:
-            show_runs(followed.runs, Hints.of(settings, file))
+    followed = following_runs(settings, file, projects, selection, options, slots)
+    if as_json:
+        print_json(run_document(followed.runs))
+    else:
+        show_runs(followed.runs, Hints.of(settings, file))
     if summary:
         with summary.open("a", encoding="utf-8") as markdown:
             markdown.write(run_summary(followed.runs))

@@ -7,6 +7,7 @@ from jaxwatch_core.lock import Change
 from jaxwatch_core.results import SUITE
 from jaxwatch_core.search.question import Culprit
 from jaxwatch_core.views import CellView, FailureView
+from jaxwatch_core.wording import count
 
 _MOST_LISTED = 4
 
@@ -24,7 +25,7 @@ def listed(changes: Sequence[Change]) -> str:
     return ", ".join(map(str, changes)) or "no package changed"
 
 
-def _filled(rows: Sequence[tuple[str, Piece | None]]) -> list[tuple[str, Piece]]:
+def filled(rows: Sequence[tuple[str, Piece | None]]) -> list[tuple[str, Piece]]:
     return [(label, value) for label, value in rows if value]
 
 
@@ -48,9 +49,13 @@ def show_culprit(culprit: Culprit, hints: Hints) -> None:
         for job, does in ((culprit.proof.bad_job, "fails"), (culprit.proof.good_job, "passes"))
         if job
     ]
+    if culprit.verb != "broke":
+        repros = [f"{hints.command('repro', culprit.slowdowns[0].job)}  # times both by turns"]
+    way = culprit.workaround
+    rest = f", but for {count(len(way.still_failing), 'test')}" if way and way.still_failing else ""
     rows: list[tuple[str, Piece | None]] = [
         (
-            "Broke",
+            culprit.verb.capitalize(),
             f"{culprit.project}/{culprit.suite}" + (", by a change of its own" if culprit.kind == "project" else ""),
         ),
         *_commit_rows(culprit),
@@ -62,10 +67,11 @@ def show_culprit(culprit: Culprit, hints: Hints) -> None:
         ("Locks differ", listed(culprit.changes)),
         ("Fixed in", culprit.fixed_in and styled(f"{culprit.package} {culprit.fixed_in}", "green")),
         ("Pin", culprit.pin and styled(culprit.pin, "bold green")),
+        ("Workaround", styled(f"{way}  # passes in job {way.job}{rest}", "bold green") if way else None),
         *(("Note", note) for note in culprit.notes),
         ("Reproduce", styled("\n".join(repros), "cyan")),
     ]
-    show_card(f"Culprit: {change}" + (f", given {given}" if given else ""), _filled(rows), "red")
+    show_card(f"Culprit: {change}" + (f", given {given}" if given else ""), filled(rows), "red")
 
 
 def show_failures(group: Sequence[tuple[CellView, FailureView]], hints: Hints) -> None:
@@ -80,6 +86,6 @@ def show_failures(group: Sequence[tuple[CellView, FailureView]], hints: Hints) -
     ]
     show_card(
         f"{'Passed on a retry' if is_flaky else 'Failure'}: {failure.kind}",
-        _filled(rows),
+        filled(rows),
         "yellow" if is_flaky else "dim",
     )

@@ -3,6 +3,7 @@
 from collections import Counter
 from collections.abc import Sequence
 
+from jaxwatch_cli.output.advice import show_in_brief
 from jaxwatch_cli.output.cards import show_culprit, show_failures, some
 from jaxwatch_cli.output.console import Hints, show_table, styled, write
 from jaxwatch_cli.output.grid import show_grid
@@ -21,6 +22,7 @@ def run_document(runs: Sequence[RunView]) -> dict[str, object]:
         "culprits": [culprit for run in runs for culprit in run.culprits],
         "searches": [search for run in runs for search in run.searches],
         "fixed": [regression for run in runs for regression in run.fixed],
+        "findings": [finding for run in runs if run.advice for finding in run.advice.findings],
         "dropped": [reason for run in runs for reason in run.dropped],
         "runs": [run.model_dump(include=set(RunSummary.model_fields)) for run in runs],
     }
@@ -88,10 +90,12 @@ def show_runs(runs: Sequence[RunView], hints: Hints) -> None:
             write(
                 "\n",
                 styled("Fixed: ", "green"),
-                f"what {culprit.package} {culprit.first_bad} broke in {run.project}{by}",
+                f"what {culprit.package} {culprit.first_bad} {culprit.verb} in {run.project}{by}",
             )
         for error in dict.fromkeys(regression.error for regression in run.fixed if not regression.culprits):
             write("\n", styled("Fixed: ", "green"), error)
+    for advice in filter(None, (run.advice for run in runs)):
+        show_in_brief(advice, hints)
     statuses = Counter(cell.status or "running" for run in runs for cell in run.cells)
     culprits = sum(len(run.culprits) for run in runs)
     totals = [piece for status, number in statuses.items() for piece in (badge(status, f"{number:,} "), "  ")]

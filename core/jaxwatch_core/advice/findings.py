@@ -55,6 +55,8 @@ class Advice(Model):
     requirements: dict[str, str] = {}
     diff: str = ""  # that writes them into the project's files
     findings: tuple[Finding, ...] = ()
+    gaps: tuple[str, ...] = ()  # why some search did not finish
+    measured: tuple[str, ...] = ()  # the first of the tests that have metrics
     searched_in: int | None = None  # the run whose searches gave the bounds and first releases
     is_outdated: bool = False  # the source has changed since that run
 

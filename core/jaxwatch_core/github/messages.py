@@ -2,6 +2,8 @@
 
 from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 
+from jaxwatch_core.advice.combining import CommitAdvice
+from jaxwatch_core.advice.findings import Finding
 from jaxwatch_core.github.commands import CommandMistake, CommandSettings
 from jaxwatch_core.github.markdown import code, document, link, one_line, some
 from jaxwatch_core.github.triage import Checked, Fault, Sorted, triage
@@ -45,14 +47,39 @@ def _failure_lines(failures: Sequence[Sorted]) -> Iterator[str]:
         yield f"- {code(first.failure.headline)}"
         if culprit := first.culprit:
             yield f"  - Culprit: **{code(_change(culprit))}**" + (f". Pin {code(culprit.pin)}" if culprit.pin else "")
+            yield from [f"  - Confirmed workaround: {code(culprit.workaround)}"] * bool(culprit.workaround)
         yield f"  - Tests: {_listed((one.failure.test for one in group), _MOST_TESTS)}"
         yield f"  - Cells: {_listed((one.checked.cell.title for one in group), 3)}"
     if len(groups) > _MOST_GROUPS:
         yield f"- And {count(len(groups) - _MOST_GROUPS, 'more cause')}."
 
 
+def _advice_lines(findings: Sequence[Finding]) -> Iterator[str]:
+    for one in findings[:_MOST_GROUPS]:
+        jobs = ", ".join(str(job) for job in dict.fromkeys(proof.job for proof in one.evidence[:_MOST_TESTS]))
+        yield f"- {code(one.title)}" + (f" at {code(one.line)}" if one.line else "") + f" (jobs {jobs})" * bool(jobs)
+        if one.kind == "stopped_tests":
+            yield f"  - {_listed(one.tests, _MOST_TESTS)}"
+    if len(findings) > _MOST_GROUPS:
+        yield f"- And {len(findings) - _MOST_GROUPS:,} more."
+
+
+def _advice_sections(advice: Sequence[CommitAdvice]) -> Iterator[str]:
+    for heading, findings in (
+        ("New warnings", [finding for one in advice for finding in one.new]),
+        ("Standing advice", [finding for one in advice for finding in one.standing]),
+    ):
+        yield from ["", f"#### {heading}", *_advice_lines(findings)] * bool(findings)
+
+
 def commit_report(
-    cells: Sequence[Checked], sha: str, headline: str, notes: Sequence[str], run_url: RunUrl, is_pull: bool
+    cells: Sequence[Checked],
+    sha: str,
+    headline: str,
+    notes: Sequence[str],
+    run_url: RunUrl,
+    is_pull: bool,
+    advice: Sequence[CommitAdvice] = (),
 ) -> str:
     found = triage(cells)
     lines = [f"### jaxwatch at {sha[:10]}: {headline}", *(line for note in notes for line in ("", note))]
@@ -72,6 +99,7 @@ def commit_report(
         lines += ["", f"No culprit: {code(note)}"]
     if found.fixes:
         lines += ["", "#### Fixed by this pull request", _listed(test for test, _ in found.fixes)]
+    lines += _advice_sections(advice)
     worst_first = sorted(cells, key=lambda one: bool(one.result and one.result.status.is_green))
     lines += ["", "#### Cells"] * bool(cells)
     for one in worst_first[:_MOST_CELLS]:
@@ -113,6 +141,7 @@ def culprit_lines(culprit: Culprit) -> list[str]:
     commit, proof = culprit.commit, culprit.proof
     rows = {
         "Pin": culprit.pin and code(culprit.pin),
+        "Confirmed workaround": code(culprit.workaround) if culprit.workaround else None,
         "Fixed in": culprit.fixed_in and code(f"{culprit.package} {culprit.fixed_in}"),
         "Commit": f"{link(code(commit.sha[:10]), commit.url)} {code(commit.subject)}" if commit else None,
         "Given": ", ".join(code(f"{name} {version}") for name, version in culprit.given.items()),
@@ -121,7 +150,9 @@ def culprit_lines(culprit: Culprit) -> list[str]:
         "Line": culprit.called_from and f"{code(culprit.called_from)}, in {code(culprit.called_by)}",
         "Tests": _listed(culprit.tests),
         "The two locks differ in": _listed(culprit.changes),
-        "Reproduce": f"`jaxwatch repro {proof.bad_job}` fails, and `jaxwatch repro {proof.good_job}` passes",
+        "Reproduce": f"`jaxwatch repro {proof.bad_job}` fails, and `jaxwatch repro {proof.good_job}` passes"
+        if culprit.verb == "broke"
+        else f"`jaxwatch repro {culprit.slowdowns[0].job}` times both by turns",
     }
     return [f"- {label}: {value}" for label, value in rows.items() if value] + [
         f"- {code(note)}" for note in culprit.notes
@@ -129,13 +160,16 @@ def culprit_lines(culprit: Culprit) -> list[str]:
 
 
 def issue_title(culprit: Culprit) -> str:
-    return one_line(f"{culprit.package} {culprit.first_bad} breaks {culprit.project}", 200)
+    return one_line(
+        f"{culprit.package} {culprit.first_bad} {'breaks' if culprit.verb == 'broke' else 'slows'} {culprit.project}",
+        200,
+    )
 
 
 def issue_body(culprit: Culprit, cells: Sequence[str], ending: str | None, url: str | None) -> str:
     lines = [f"**{ending}**", ""] if ending else []
     lines += [
-        f"{link(code(_change(culprit)), url)} broke {count(len(culprit.tests), 'test')}.",
+        f"{link(code(_change(culprit)), url)} {culprit.verb} {count(len(culprit.tests), 'test')}.",
         "",
         *culprit_lines(culprit),
     ]
@@ -145,7 +179,7 @@ def issue_body(culprit: Culprit, cells: Sequence[str], ending: str | None, url: 
 def notification(culprit: Culprit, ending: str | None, url: str | None) -> str:
     """In Slack's markup, where only these three characters can make a mention or a link."""
     advice = ending or f"{one_line(culprit.error, 300)}" + (f"\nPin {culprit.pin}" if culprit.pin else "")
-    text = f"{_change(culprit)} broke {count(len(culprit.tests), 'test')} in {culprit.project}.\n{advice}"
+    text = f"{_change(culprit)} {culprit.verb} {count(len(culprit.tests), 'test')} in {culprit.project}.\n{advice}"
     return text.replace("&", "&amp;").replace("<", "&lt;").replace(">", "&gt;").replace("@", "@\u200b") + (
         f"\n{url}" if url else ""
     )
@@ -179,7 +213,11 @@ def run_summary(runs: Sequence[RunView]) -> str:
     lines = ["## jaxwatch"]
     for run in runs:
         for culprit in run.culprits:
-            lines += ["", f"### Culprit: {code(_change(culprit))} broke {code(run.project)}", *culprit_lines(culprit)]
+            lines += [
+                "",
+                f"### Culprit: {code(_change(culprit))} {culprit.verb} {code(run.project)}",
+                *culprit_lines(culprit),
+            ]
     for run in runs:
         lines += ["", f"### {code(run.project)} at {code(run.revision or 'no revision')}"]
         lines += [_cell_line(cell.title, cell.status, cell.reason, None) for cell in run.cells]
@@ -191,4 +229,6 @@ def run_summary(runs: Sequence[RunView]) -> str:
         lines += [
             line for error in dict.fromkeys(one.error for one in run.fixed) for line in ("", f"Fixed: {code(error)}")
         ]
+        if due := [one for one in run.advice.findings if one.severity != "note"] if run.advice else []:
+            lines += ["", "Advice:", "", *_advice_lines(due)]
     return document(lines, limit=1_000_000) + "\n"

@@ -205,6 +205,8 @@ class Project(Options):
     ref: v.Ref | None = None
     """The branch, tag or commit to test."""
     schedule: v.Cron | None = None
+    advise: bool = False
+    """Whether runs for the schedule and for new releases also make the searches of `jaxwatch advise`."""
     github: ProjectOnGitHub = ProjectOnGitHub()
     notify: v.Text | None = None
     """A Slack-style webhook to tell of each upstream cause: its URL, or the variable that holds it."""

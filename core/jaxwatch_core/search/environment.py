@@ -19,7 +19,6 @@ from jaxwatch_core.upstreams import unit_of
 
 _MOST_FAILURES_READ = 3
 _FEW_CHANGES = 3
-_PASSES_TO_TRUST = {False: 2, True: 6}  # by whether the test is noisy
 
 
 @dataclass(frozen=True)
@@ -236,12 +235,7 @@ class EnvironmentSearch:
     def _passes(self, point: Point, label: str) -> bool:
         self.notebook.journal.stage = f"trying {label}"
         self.notebook.journal.labels.setdefault(point.key, label)
-        tally = self.hunt.tally(point)
-        if tally.fails > tally.passes or self.hunt.is_untestable(point):
-            return False
-        if tally.passes - tally.fails < _PASSES_TO_TRUST[self.hunt.is_noisy]:
-            raise self.hunt.run(point)
-        return True
+        return self.hunt.passes(point, self.hunt.passes_to_trust)
 
 
 def _same_versions(name: str, one: Pair, other: Pair) -> bool:

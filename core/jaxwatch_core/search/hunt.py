@@ -15,6 +15,7 @@ from jaxwatch_core.tasks import Only, Result
 _MOST_FROM_HISTORY = 3
 _MOST_RUNS_ON_A_LINE = 70
 _FLAKINESS_RUNS = 10
+_PASSES_TO_TRUST = {False: 2, True: 6}  # by whether the test is noisy
 
 
 class Side(Enum):
@@ -88,8 +89,17 @@ class Hunt:
         return self.notebook.run([(point, self.only) for point in points])
 
     @property
-    def is_noisy(self) -> bool:
-        return bool(self._elsewhere(Side.GOOD, ()).fails or self._elsewhere(Side.BAD, ()).passes)
+    def passes_to_trust(self) -> int:
+        return _PASSES_TO_TRUST[bool(self._elsewhere(Side.GOOD, ()).fails or self._elsewhere(Side.BAD, ()).passes)]
+
+    def passes(self, point: Point, times: int) -> bool:
+        """Runs a point off any line, until it has passed this many times more than it has failed."""
+        tally = self.tally(point)
+        if tally.fails > tally.passes or self.is_untestable(point):
+            return False
+        if tally.passes - tally.fails < times:
+            raise self.run(point)
+        return True
 
     def _elsewhere(self, side: Side, on_the_line: Collection[tuple[str, str]]) -> Tally:
         points = [point for key, (placed, point) in self.placed.items() if placed is side and key not in on_the_line]

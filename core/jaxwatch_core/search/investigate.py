@@ -1,17 +1,22 @@
 """The whole search: from the ends to a culprit for every test that regressed between them."""
 
+from itertools import product
+
+from jaxwatch_core.pace import Metric, ratios
 from jaxwatch_core.recipe import Wanted
 from jaxwatch_core.results import INSTALL, Counts
 from jaxwatch_core.search import ends, variants
-from jaxwatch_core.search.cases import Casebook, unless_stopped
+from jaxwatch_core.search.cases import Case, Casebook, unless_stopped
 from jaxwatch_core.search.hunt import Pair
 from jaxwatch_core.search.merging import merged
-from jaxwatch_core.search.notebook import Abandon, Need, Notebook, Point, Stop, task_key, together
+from jaxwatch_core.search.notebook import Abandon, Need, Notebook, Point, Stop, Trial, distinct, together
 from jaxwatch_core.search.project import blame_project, blame_requirements
 from jaxwatch_core.search.question import Conclusion, Findings, Probe
+from jaxwatch_core.search.slowdown import blame_slowdown, timing_of
 from jaxwatch_core.search.stepping import earlier_points
 from jaxwatch_core.search.upstream import blame_environment, name_commit
-from jaxwatch_core.tasks import AnyTask, Only, Result
+from jaxwatch_core.search.workaround import find_workaround
+from jaxwatch_core.tasks import AnyTask, Only
 
 
 def search(notebook: Notebook) -> tuple[Findings, list[AnyTask]]:
@@ -21,32 +26,39 @@ def search(notebook: Notebook) -> tuple[Findings, list[AnyTask]]:
     try:
         _conduct(book)
     except Need as need:
-        tasks = list({task_key(task): task for task in need.tasks}.values())
+        tasks = distinct(need.tasks)
     except Stop as stop:
         book.stops.append(stop)
     found, stops = merged([case.culprit for case in book.cases]), book.stops
     conclusions = {stop.conclusion for stop in stops}
     verdict = Conclusion.FOUND if found else conclusions.pop() if len(conclusions) == 1 else Conclusion.INCONCLUSIVE
-    findings = Findings(
-        verdict=None if tasks else verdict,
-        stage=notebook.journal.stage if tasks else "",
+    findings = progress_of(notebook).but(
         culprits=found,
         notes=tuple(dict.fromkeys(map(str, stops))),
-        environments=len({probe.point.key for probe in notebook.all_probes}),
-        executions=len(notebook.all_probes),
-        probes=tuple(_probe(notebook, trial.job, trial.point, trial.result) for trial in notebook.all_probes),
-        walks=tuple(notebook.journal.walks),
         worth_repeating=any(isinstance(stop, Abandon) for stop in stops),
     )
-    return findings, tasks
+    return findings if tasks else findings.but(verdict=verdict, stage=""), tasks
 
 
-def _probe(notebook: Notebook, job: int, point: Point, result: Result) -> Probe:
-    counts = Counts.of(result.report.outcomes)
-    error = result.failing[0].headline if result.failing else result.reason
-    label = notebook.journal.labels.get(point.key, "a mixed environment")
-    label += " (on the CPU)" * all(job != own.job for own in notebook.probes)
-    return Probe(job=job, label=label, status=result.status, passed=counts.passed, failed=counts.failed, error=error)
+def progress_of(notebook: Notebook) -> Findings:
+    return Findings(
+        stage=notebook.journal.stage,
+        environments=len({probe.point.key for probe in notebook.all_probes}),
+        executions=len(notebook.all_probes),
+        probes=tuple(_probe(notebook, trial) for trial in notebook.all_probes),
+        walks=tuple(notebook.journal.walks),
+    )
+
+
+def _probe(notebook: Notebook, trial: Trial) -> Probe:
+    result, counts = trial.result, Counts.of(trial.result.report.outcomes)
+    error = result.failing[0].headline if result.failing else result.reason or timing_of(result)
+    label = notebook.journal.labels.get(trial.point.key, "a mixed environment") + f" ({trial.aside})" * bool(
+        trial.aside
+    )
+    return Probe(
+        job=trial.job, label=label, status=result.status, passed=counts.passed, failed=counts.failed, error=error
+    )
 
 
 def _conduct(book: Casebook) -> None:
@@ -64,9 +76,32 @@ def _conduct(book: Casebook) -> None:
         else:
             named = [(question.good, "good"), (question.bad, "bad")]
             good, bad = together(lambda end: ends.point_of(notebook, *end), named)
-            _compare(book, good, bad, question.good.wanted)
-    if question.depth == "commit":
-        together(name_commit, book.cases)
+            if question.metrics:
+                blame_slowdown(book, Pair(good, bad), [Metric(*one) for one in question.metrics], question.good.wanted)
+            else:
+                _compare_or_time(book, good, bad, question.good.wanted)
+    steps = (_work_around, name_commit) if question.depth == "commit" else (_work_around,)
+    together(lambda task: task[0](task[1]), product(steps, book.cases))
+
+
+def _work_around(case: Case) -> None:
+    if case.culprit.kind == "package":
+        case.culprit = case.culprit.but(
+            workaround=find_workaround(case.hunt, case.pair, case.failure, case.culprit.tests)
+        )
+
+
+def _compare_or_time(book: Casebook, good: Point, bad: Point, wanted: Wanted) -> None:
+    """Where a person asks about ends that both pass, the metrics may be what they mean."""
+    try:
+        _compare(book, good, bad, wanted)
+    except Stop as stop:
+        if stop.conclusion is not Conclusion.NOT_REPRODUCED or book.notebook.question.tests is not None:
+            raise
+        before, after = (ends.whole_runs(book.notebook, point)[-1].result.report.metrics for point in (good, bad))
+        if not (metrics := list(ratios(before, after))):
+            raise
+        blame_slowdown(book, Pair(good, bad), metrics, wanted)
 
 
 def _step_back(book: Casebook, bad: Point) -> None:

@@ -18,7 +18,12 @@ def merged(culprits: Sequence[Culprit]) -> tuple[Culprit, ...]:
         key = same_release[0] if same_release and not culprit.commit else (culprit.project, culprit.cause)
         first = by_cause.setdefault(key, culprit)
         tests, notes = sorted({*first.tests, *culprit.tests}), dict.fromkeys((*first.notes, *culprit.notes))
-        by_cause[key] = first.but(tests=tuple(tests), notes=tuple(notes))
+        by_cause[key] = first.but(
+            tests=tuple(tests),
+            notes=tuple(notes),
+            workaround=first.workaround or culprit.workaround,
+            slowdowns=tuple({(one.test, one.name): one for one in (*culprit.slowdowns, *first.slowdowns)}.values()),
+        )
     return tuple(sorted(by_cause.values(), key=_reading_order))
 
 

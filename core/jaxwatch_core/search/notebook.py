@@ -8,11 +8,11 @@ from typing import TypeVar
 
 from jaxwatch_core.base import digest
 from jaxwatch_core.lock import Lock
-from jaxwatch_core.recipe import Revision, Wanted
+from jaxwatch_core.recipe import Recipe, Revision, Wanted
 from jaxwatch_core.releases import Release
 from jaxwatch_core.results import Status
 from jaxwatch_core.search.question import Conclusion, Question, Walk
-from jaxwatch_core.tasks import AnyTask, Only, ReleasesTask, ResolveTask, Result, SuiteTask
+from jaxwatch_core.tasks import AnyTask, Only, ProjectTask, Reference, ReleasesTask, ResolveTask, Result, SuiteTask
 
 T = TypeVar("T")
 R = TypeVar("R")
@@ -56,6 +56,10 @@ class Answer:
     task: AnyTask
     result: Result
 
+    @cached_property
+    def key(self) -> str:
+        return task_key(self.task)
+
 
 @dataclass(frozen=True)
 class Trial:
@@ -64,12 +68,17 @@ class Trial:
     only: Only
     result: Result
     fresh: bool = False  # run for this search, not taken from history
+    aside: str = ""  # how it was run, if not as the question's suite is
 
 
 def task_key(task: AnyTask) -> str:
-    """Unique among one search's tasks, whose recipes differ at most in their accelerator."""
-    kind = task.recipe.accelerator.kind if isinstance(task, SuiteTask | ResolveTask) else None
-    return digest(kind, task.model_dump(exclude={"recipe", "indexes"}))
+    """Unique among one search's tasks, whose recipes differ at most in their accelerator and variables."""
+    setting = (task.recipe.accelerator.kind, task.recipe.env) if isinstance(task, ProjectTask) else None
+    return digest(setting, task.model_dump(exclude={"recipe", "indexes"}))
+
+
+def distinct(tasks: Iterable[AnyTask]) -> list[AnyTask]:
+    return list({task_key(task): task for task in tasks}.values())
 
 
 def together(function: Callable[[T], R], items: Iterable[T]) -> list[R]:
@@ -102,40 +111,69 @@ class Notebook:
     history: Sequence[Trial] = ()
     width: int = 1  # how many tasks the workers could take now
     journal: Journal = field(default_factory=Journal)
+    against: Reference | None = None  # with which its probes are timed
+    reading: Callable[[Result], Result] | None = None  # makes a timing a pass or a failure
 
     def __post_init__(self) -> None:
-        self._results: dict[str, Result] = {}
+        self._answers: dict[str, Answer] = {}
         self._resolved: dict[tuple[str, str], Result] = {}
-        self.probes: list[Trial] = []  # on this notebook's accelerator
+        self.probes: list[Trial] = []  # that were run as this notebook runs them
         self.all_probes: list[Trial] = []
         accelerator = self.question.recipe.accelerator
         for answer in self.answers:
             task = answer.task
             if isinstance(task, SuiteTask) and isinstance(task.environment, Lock):
-                trial = Trial(answer.job, Point(task.revision, task.environment), task.only, answer.result, fresh=True)
-                self.all_probes.append(trial)
-                self.probes += [trial] * (task.recipe.accelerator == accelerator)
+                point, aside = Point(task.revision, task.environment), self._aside(task)
+                result = self.reading(answer.result) if self.reading and not aside else answer.result
+                self.all_probes.append(Trial(answer.job, point, task.only, result, fresh=True, aside=aside))
+                self.probes += self.all_probes[-1:] * (not aside)
             elif not isinstance(task, ResolveTask):
-                self._results[task_key(task)] = answer.result
+                self._answers[answer.key] = answer
             elif task.recipe.accelerator == accelerator:
                 self._resolved[task.revision.content, _wanted_key(task.wanted)] = answer.result
         self._trials: dict[tuple[str, str], list[Trial]] = defaultdict(list)
         for trial in (*self.history, *self.probes):
             self._trials[trial.point.key].append(trial)
 
+    def _aside(self, task: SuiteTask) -> str:
+        own, theirs = self.question.recipe, task.recipe
+        differences = [
+            *[f"on the {theirs.accelerator.kind.upper()}"] * (theirs.accelerator != own.accelerator),
+            *(
+                f"{name}={theirs.env.get(name)}"
+                for name in own.env | theirs.env
+                if own.env.get(name) != theirs.env.get(name)
+            ),
+            *["timed"] * (task.against != self.against),
+        ]
+        return ", ".join(differences)
+
+    def _running(self, recipe: Recipe) -> "Notebook":
+        return replace(self, question=self.question.but(recipe=recipe), history=())
+
     @cached_property
     def on_cpu(self) -> "Notebook":
-        question = self.question.but(recipe=self.question.recipe.on_cpu())
-        return replace(self, question=question, history=())
+        return self._running(self.question.recipe.on_cpu())
+
+    def with_variables(self, variables: dict[str, str]) -> "Notebook":
+        recipe = self.question.recipe
+        return self._running(recipe.but(env=recipe.env | variables))
+
+    def _answer(self, task: AnyTask) -> Answer:
+        if (answer := self._answers.get(task_key(task))) is None:
+            raise Need([task])
+        return answer
 
     def ask(self, task: AnyTask) -> Result:
-        if (result := self._results.get(task_key(task))) is None:
-            raise Need([task])
-        return result
+        return self._answer(task).result
+
+    def sound_answer(self, task: AnyTask) -> Answer:
+        _sound((answer := self._answer(task)).result)
+        return answer
 
     def releases(self, package: str) -> Sequence[Release]:
         task = ReleasesTask(indexes=self.question.recipe.indexes, package=package, now=self.question.now)
-        return _sound(self.ask(task)).releases
+        return self.sound_answer(task).result.releases
 
     def resolution(self, revision: Revision, wanted: Wanted) -> Result:
         if (result := self._resolved.get((revision.content, _wanted_key(wanted)))) is None:
@@ -149,9 +187,12 @@ class Notebook:
     def trials(self, point: Point) -> list[Trial]:
         return self._trials.get(point.key, [])
 
-    def run(self, runs: Sequence[tuple[Point, Only]]) -> Need:
+    def require_sound_probes(self) -> None:
         for probe in self.probes:
             _sound(probe.result)
+
+    def run(self, runs: Sequence[tuple[Point, Only]]) -> Need:
+        self.require_sound_probes()
         if len(self.all_probes) >= self.question.budget:
             raise Abandon(
                 f"The search used its budget of {self.question.budget} executions while {self.journal.stage}."
@@ -159,10 +200,8 @@ class Notebook:
         repeats = {point.key: sum(trial.fresh for trial in self.trials(point)) for point, _ in runs}
         tasks = []
         for point, only in runs:
-            recipe, repeat = self.question.recipe, repeats[point.key]
-            tasks.append(
-                SuiteTask(recipe=recipe, revision=point.revision, environment=point.lock, only=only, repeat=repeat)
-            )
+            task = SuiteTask(recipe=self.question.recipe, revision=point.revision, environment=point.lock, only=only)
+            tasks.append(task.but(repeat=repeats[point.key], against=self.against))
             repeats[point.key] += 1
         return Need(tasks[: self.question.budget - len(self.all_probes)])
 

@@ -25,7 +25,7 @@ def _judge(test: str) -> Judge:
     return judge
 
 
-def _case(hunt: Hunt, finding: CommitFinding, failure: Failure, tests: list[str]) -> Case:
+def project_case(hunt: Hunt, finding: CommitFinding, failure: Failure, tests: list[str]) -> Case:
     recipe, pair = hunt.notebook.question.recipe, finding.pair
     culprit = culprits.describe(hunt, recipe.project, pair, failure, tests)
     culprit = culprit.but(kind="project", last_good=str(pair.good.revision), first_bad=str(pair.bad.revision))
@@ -38,7 +38,7 @@ def blame_project(book: Casebook, pair: Pair, failing: Failing) -> None:
         finding = project_commit(hunt, failing[hunt.test], pair)
         failure = hunt.failure(finding.pair.bad) or failing[hunt.test]
         explained = explained_by(hunt, finding.pair, failure, failing, absent_is_good=True)
-        book.cases.append(_case(hunt, finding, failure, explained))
+        book.cases.append(project_case(hunt, finding, failure, explained))
         return explained
 
     book.explain_each(failing, follow)
@@ -70,4 +70,4 @@ def blame_requirements(book: Casebook, good: Point) -> None:
     after, before = (commits[at - 1] if 0 < at <= len(commits) else None for at in (low, high))
     pair = Pair(replace(good, revision=revisions[low]), replace(good, revision=revisions[high]))
     finding = CommitFinding(before if after else None, pair, after, before)
-    book.cases.append(_case(hunt, finding, failure_at(revisions[high]) or failure, [INSTALL]))
+    book.cases.append(project_case(hunt, finding, failure_at(revisions[high]) or failure, [INSTALL]))

@@ -1,12 +1,15 @@
 """What a search is asked, and what it answers."""
 
+import shlex
 from datetime import datetime
 from enum import StrEnum
 from typing import Literal
 
+from jaxwatch_core.advice.learned import Inquiry, Learned
 from jaxwatch_core.base import Model
 from jaxwatch_core.lock import Change, Lock
 from jaxwatch_core.recipe import Recipe, Revision, Wanted
+from jaxwatch_core.results import SLOWDOWN
 
 Depth = Literal["release", "commit"]
 DEFAULT_BUDGET = 150
@@ -39,6 +42,8 @@ class Question(Model):
     budget: int = DEFAULT_BUDGET  # executions
     precedents: tuple[Precedent, ...] = ()
     flakiness: dict[str, tuple[int, int]] = {}  # for a test: its earlier green runs, and how many needed a retry
+    metrics: tuple[tuple[str, str], ...] = ()  # each test and name that seems worse, if that is the regression
+    inquiry: Inquiry | None = None  # if it is asked for advice, and not for a culprit
 
 
 class CulpritCommit(Model):
@@ -53,6 +58,31 @@ class Proof(Model):
 
     good_job: int | None
     bad_job: int | None
+
+
+class Workaround(Model):
+    """Variables with which the bad side passes."""
+
+    variables: dict[str, str]
+    job: int
+    still_failing: tuple[str, ...] = ()
+
+    def __str__(self) -> str:
+        return " ".join(f"{name}={shlex.quote(value)}" for name, value in self.variables.items())
+
+
+class Slowdown(Model):
+    """Medians over turns in which both sides were timed."""
+
+    test: str
+    name: str
+    ratio: float
+    before: float
+    after: float
+    job: int
+
+    def __str__(self) -> str:
+        return f"{self.name} is {self.ratio:.2f}× worse ({self.before:.3g} → {self.after:.3g})"
 
 
 class Culprit(Model):
@@ -73,10 +103,16 @@ class Culprit(Model):
     range: tuple[str, ...] = ()
     fixed_in: str | None = None
     pin: str | None = None
+    workaround: Workaround | None = None
+    slowdowns: tuple[Slowdown, ...] = ()  # if it broke no test
     changes: tuple[Change, ...] = ()  # between the two locks of the proof
     proof: Proof
     commit_proof: Proof | None = None
     notes: tuple[str, ...] = ()
+
+    @property
+    def verb(self) -> str:
+        return "slowed" if self.error.startswith(SLOWDOWN) else "broke"
 
     @property
     def cause(self) -> tuple[str, str | None, str | None]:
@@ -115,6 +151,7 @@ class Conclusion(StrEnum):
     FLAKY = "flaky"
     NOT_REPRODUCED = "not_reproduced"
     INCONCLUSIVE = "inconclusive"
+    SURVEYED = "surveyed"  # an inquiry's
 
 
 class Findings(Model):
@@ -129,3 +166,4 @@ class Findings(Model):
     probes: tuple[Probe, ...] = ()
     walks: tuple[Walk, ...] = ()
     worth_repeating: bool = False  # cut short by something that may be different next time
+    learned: Learned | None = None

@@ -4,7 +4,7 @@ from importlib.metadata import version
 
 from fastapi import FastAPI
 
-from jaxwatch_service.api import errors, job_routes, regression_routes, run_routes, worker_routes
+from jaxwatch_service.api import advice_routes, errors, job_routes, regression_routes, run_routes, worker_routes
 from jaxwatch_service.api.access import Access, TheService
 from jaxwatch_service.api.gate import Gate
 from jaxwatch_service.api.lobby import Lobby
@@ -45,8 +45,8 @@ def create_app(service: Service, access: Access) -> FastAPI:
     app.state.rates = Rates()
     app.add_middleware(Gate, access=access)
     errors.explain_errors(app)
-    for router in (run_routes.router, job_routes.router, regression_routes.router, worker_routes.router):
-        app.include_router(router, prefix="/api/v1")
+    for routes in (run_routes, job_routes, regression_routes, advice_routes, worker_routes):
+        app.include_router(routes.router, prefix="/api/v1")
     if not access.private:
         _add_dashboard(app)
 

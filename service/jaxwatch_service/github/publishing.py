@@ -1,15 +1,19 @@
 """Keeps each commit's checks and comment in step with its runs, and runs the base where history lacks it."""
 
+from collections import Counter
 from collections.abc import Sequence
 
 from sqlalchemy import func, select
 from sqlalchemy.orm import Session
 
+from jaxwatch_core.advice.combining import CommitAdvice, beside_the_projects
 from jaxwatch_core.base import digest
 from jaxwatch_core.github.checks import CheckState, cell_check, overall
 from jaxwatch_core.github.messages import commit_report, downstream_report
 from jaxwatch_core.github.triage import Checked, triage
+from jaxwatch_core.renumbering import numbered_like
 from jaxwatch_core.results import Status
+from jaxwatch_service.advice_reports import advice_of_project, advice_of_run
 from jaxwatch_service.context import Service
 from jaxwatch_service.github import commits, outbox
 from jaxwatch_service.reading import planned
@@ -135,17 +139,18 @@ def _checked(session: Session, commit: CommitRow) -> list[Checked]:
         own, on_base = _sightings(session, row), _sightings(session, base)
         is_searching = any(one.search and one.search.state == "running" for one in on_base)
         before = [other.result for other in every_row if other.key == key and other.id < row.id]
+        result, on_the_base = (load_result(session, one.result) if one and one.result else None for one in (row, base))
         checked = Checked(
             key=key,
             id=row.id,
             run=row.run_id,
             cell=planned(session, row),
-            result=load_result(session, row.result) if row.result else None,
+            result=result,
             counts_for_the_check=link.role == "head",
-            base=load_result(session, base.result) if base and base.result else None,
+            base=numbered_like(on_the_base, result) if on_the_base and result else on_the_base,
             base_is_running=base_is_due or is_searching or (base is not None and base.run.state == "running"),
             culprits=[culprit for one in (*own, *on_base) for culprit in culprits_of(one.regression, one.search)],
-            earlier=[load_result(session, result) if result else None for result in before],
+            earlier=[load_result(session, one) if one else None for one in before],
             notes=[note for one in own if one.search for note in one.search.findings.notes],
         )
         cells.append(checked)
@@ -161,6 +166,13 @@ def _with_other_subjects(session: Session, commit: CommitRow, cells: Sequence[Ch
     return list({one.key: one for one in sorted([*standing, *cells], key=lambda one: one.id)}.values())
 
 
+def _advice(session: Session, cells: Sequence[Checked]) -> list[CommitAdvice]:
+    """For each project, that of the run with most of the cells."""
+    runs = Counter((one.cell.project, one.run) for one in cells)
+    found = (advice_of_run(session, run) for run in dict(key for key, _ in reversed(runs.most_common())).values())
+    return [beside_the_projects(one, advice_of_project(session, one.project)) for one in found if one]
+
+
 def _publish(session: Session, service: Service, commit: CommitRow, cells: Sequence[Checked]) -> None:
     repository, run_url = commit.repository, service.policy.run_url
     if commit.upstream:
@@ -169,8 +181,15 @@ def _publish(session: Session, service: Service, commit: CommitRow, cells: Seque
     word = service.config.command.word if service.config else ""
     at_the_commit = _with_other_subjects(session, commit, cells)
     conclusion, title = overall(at_the_commit, commit.required, word)
+    advice = _advice(session, cells)
     body = commit_report(
-        cells, commit.sha, title.replace(word, f"`{word}`"), commit.notes, run_url, is_pull=bool(commit.number)
+        cells,
+        commit.sha,
+        title.replace(word, f"`{word}`"),
+        commit.notes,
+        run_url,
+        is_pull=bool(commit.number),
+        advice=advice,
     )
     # A push may run fewer suites than a pull request at the same commit, so it must not answer for one.
     name = CHECK_NAME if commit.number else f"{CHECK_NAME} (push)"
@@ -198,9 +217,8 @@ def _publish(session: Session, service: Service, commit: CommitRow, cells: Seque
                 outbox.LATER,
             )
     found = triage(cells)
-    if commit.number and (
-        commit.commanded or found.failures or found.fixes or outbox.is_wanted(session, _comment_key(commit))
-    ):
+    has_news = found.failures or found.fixes or any(one.new for one in advice)
+    if commit.number and (commit.commanded or has_news or outbox.is_wanted(session, _comment_key(commit))):
         _comment(session, commit, body)
 
 

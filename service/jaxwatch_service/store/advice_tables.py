@@ -1,6 +1,6 @@
 """What advice is made from, and the advice itself."""
 
-from sqlalchemy import ForeignKey
+from sqlalchemy import ForeignKey, Index
 from sqlalchemy.orm import Mapped, mapped_column
 
 from jaxwatch_core.advice.findings import Advice
@@ -27,5 +27,9 @@ class ObservationRow(Table):
 
 class AdviceRow(Table):
     __tablename__ = "advice"
+    __table_args__ = (Index(None, "project", "ref", "is_searched", "run_id"),)
     run_id: Mapped[int] = mapped_column(ForeignKey("runs.id"), unique=True)
+    project: Mapped[str]
+    ref: Mapped[str]
+    is_searched: Mapped[bool]
     advice: Mapped[Advice] = mapped_column(Packed(Advice))

@@ -11,7 +11,7 @@ from sqlalchemy.orm import Session
 from jaxwatch_core.base import digest
 from jaxwatch_core.lock import Lock
 from jaxwatch_core.remarks import Remarks
-from jaxwatch_core.results import Counts, Failure, Outcome
+from jaxwatch_core.results import Counts, Failure, Outcome, Report
 from jaxwatch_core.tasks import Result
 from jaxwatch_service.store.advice_tables import ObservationRow, RemarksRow
 from jaxwatch_service.store.database import insert_if_absent
@@ -129,18 +129,27 @@ def load_lock(session: Session, row: ResultRow) -> Lock | None:
     return locks.get(row.lock_id or 0)
 
 
-def load_remarks(session: Session, remarks_id: int) -> Remarks:
+def _load_remarks(session: Session, remarks_id: int) -> Remarks:
     remarks: dict[int, Remarks] = session.info.setdefault("remarks", {})
     if remarks_id not in remarks:
         remarks[remarks_id] = session.get_one(RemarksRow, remarks_id).remarks
     return remarks[remarks_id]
 
 
-def load_result(session: Session, row: ResultRow) -> Result:
+def load_outcomes(session: Session, row: ResultRow) -> dict[str, Outcome]:
     names = roster_names(session, row.roster_id) if row.roster_id else []
-    outcomes = {name: OUTCOME_CODES[code] for name, code in zip(names, outcome_codes(row), strict=True)}
-    durations = load_durations(session, row.id, names)
+    return {name: OUTCOME_CODES[code] for name, code in zip(names, outcome_codes(row), strict=True)}
+
+
+def with_observation(session: Session, report: Report, observed: ObservationRow | None) -> Report:
+    if observed is None:
+        return report
+    return report.but(remarks=_load_remarks(session, observed.remarks_id), metrics=observed.metrics or {})
+
+
+def load_result(session: Session, row: ResultRow) -> Result:
+    outcomes = load_outcomes(session, row)
+    durations = load_durations(session, row.id, list(outcomes))
     report = row.outline.report.but(outcomes=outcomes, durations=durations, failures=load_failures(session, row))
-    if observed := session.scalar(select(ObservationRow).where(ObservationRow.result_id == row.id)):
-        report = report.but(remarks=load_remarks(session, observed.remarks_id), metrics=observed.metrics or {})
-    return row.outline.but(lock=load_lock(session, row), report=report)
+    observed = session.scalar(select(ObservationRow).where(ObservationRow.result_id == row.id))
+    return row.outline.but(lock=load_lock(session, row), report=with_observation(session, report, observed))

@@ -20,10 +20,10 @@ from jaxwatch_core.views import (
     SearchView,
 )
 from jaxwatch_core.wording import clip
-from jaxwatch_service import reading, regression_reports, standings
+from jaxwatch_service import advice_reports, reading, regression_reports, standings
 from jaxwatch_service.api import dashboard_routes, job_routes, regression_routes, run_routes
 from jaxwatch_service.api.access import READS, TheService
-from jaxwatch_service.api.parameters import OptionalId, Pager, Reading, Text
+from jaxwatch_service.api.parameters import OptionalId, Pager, Reading, Ref, Text
 from jaxwatch_service.api.worker_routes import Id
 from jaxwatch_service.reports import run_view
 from jaxwatch_service.store.tables import RunRow
@@ -45,12 +45,21 @@ def home(request: Request, overview: Annotated[Overview, Depends(dashboard_route
 @router.get("/projects/{name}")
 def project(
     request: Request,
+    session: Reading,
     overview: Annotated[Overview, Depends(dashboard_routes.get_a_project)],
     grid: Annotated[Grid, Depends(dashboard_routes.get_a_grid)],
     timeline: Annotated[Timeline, Depends(dashboard_routes.get_a_timeline)],
+    ref: Ref = "",
 ) -> HTMLResponse:
+    advice = advice_reports.advice_of_project(session, overview.projects[0].name, ref)
     return render(
-        request, "project.html", overview=overview, project=overview.projects[0], grid=grid, timeline=timeline
+        request,
+        "project.html",
+        overview=overview,
+        project=overview.projects[0],
+        grid=grid,
+        timeline=timeline,
+        advice=advice,
     )
 
 

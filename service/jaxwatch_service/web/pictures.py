@@ -3,11 +3,13 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 
+from jaxwatch_core.pace import direction
 from jaxwatch_core.search.question import Mark, Walk
 from jaxwatch_core.views import HistoryEntry
 
 _CHARACTER, _MARGIN, _NARROWEST, _DOT, _MOST_DOTS = 8, 24, 100, 14, 7
 _LONGEST_LABEL = 28
+_MOST_BARS = 200
 
 
 @dataclass(frozen=True)
@@ -81,16 +83,37 @@ class Bar:
     x: float
     width: float
     height: float
+    value: float
     entry: HistoryEntry
 
 
-def duration_bars(entries: Sequence[HistoryEntry], most: int = 200) -> list[Bar]:
-    """Newest first, like the runs above them. A reused result took no time of its own."""
-    timed = [(one.seconds, one) for one in entries if one.seconds and not one.reused and one.outcome != "skipped"][
-        :most
-    ]
-    longest, step = max((seconds for seconds, _ in timed), default=1), 100 / max(len(timed), 24)
+def _bars(values: Sequence[tuple[float, HistoryEntry]]) -> list[Bar]:
+    """Newest first, like the runs above them."""
+    shown = values[:_MOST_BARS]
+    top, step = max((abs(value) for value, _ in shown), default=0) or 1, 100 / max(len(shown), 24)
     return [
-        Bar(round(at * step, 3), round(step * 0.72, 3), round(max(2, 100 * seconds / longest), 1), entry)
-        for at, (seconds, entry) in enumerate(timed)
+        Bar(round(at * step, 3), round(step * 0.72, 3), round(max(2, 100 * abs(value) / top), 1), value, entry)
+        for at, (value, entry) in enumerate(shown)
     ]
+
+
+def duration_bars(entries: Sequence[HistoryEntry]) -> list[Bar]:
+    """A reused result took no time of its own."""
+    return _bars([(one.seconds, one) for one in entries if one.seconds and not one.reused and one.outcome != "skipped"])
+
+
+@dataclass(frozen=True)
+class Plot:
+    name: str
+    is_less_better: bool | None
+    bars: list[Bar]
+
+
+def metric_plots(entries: Sequence[HistoryEntry]) -> list[Plot]:
+    """One for each metric of a test. Within a run, cells are in the order of the matrix, so a step shows."""
+    plots = []
+    for name in dict.fromkeys(name for one in entries for name in one.metrics):
+        bars = _bars([(one.metrics[name], one) for one in entries if name in one.metrics and not one.reused])
+        if bars:
+            plots.append(Plot(name, {1: True, -1: False}.get(direction(name)), bars))
+    return plots

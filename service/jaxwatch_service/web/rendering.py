@@ -73,11 +73,17 @@ def templates() -> "jinja2.Environment":
     )
     assets = hashlib.sha256(b"".join(file.read_bytes() for file in sorted(STATIC.iterdir()))).hexdigest()[:10]
     helpers = (
-        *(link, count, progress_of, pictures.walk_picture, pictures.duration_bars),
+        *(link, count, progress_of, pictures.walk_picture, pictures.duration_bars, pictures.metric_plots),
         *(looks.look, looks.worst_first, looks.state_of, looks.states_in),
     )
     environment.globals |= {helper.__name__: helper for helper in helpers} | {"assets": assets}
-    environment.filters |= {"ago": ago, "shell_quoted": shlex.quote, "duration": duration, "number": "{:,}".format}
+    environment.filters |= {
+        "ago": ago,
+        "shell_quoted": shlex.quote,
+        "duration": duration,
+        "number": "{:,}".format,
+        "figure": "{:.4g}".format,
+    }
     return environment
 
 

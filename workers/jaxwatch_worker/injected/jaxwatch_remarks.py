@@ -43,14 +43,14 @@ def issuer_of(frame: FrameType, text: str) -> str:
 
 
 def options() -> dict[str, str]:
-    """Of the watched packages that are loaded, as the variables that would set them."""
+    """Of the watched packages that are loaded, as the variables that would set them, and that are not set."""
     found = {}
     for module in guard.SETTINGS["modules"]:
         with contextlib.suppress(Exception):
             config = vars(sys.modules[module])["config"]
             for name, value in dict(getattr(config, "values", None) or config._values).items():
                 value = value.value if isinstance(value, enum.Enum) else value
-                if isinstance(value, (int, float, str)) and "/" not in str(value):
+                if isinstance(value, (int, float, str)) and "/" not in str(value) and name.upper() not in os.environ:
                     found[name.upper()] = str(int(value) if isinstance(value, bool) else value)
     return found
 

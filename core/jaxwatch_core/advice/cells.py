@@ -1,0 +1,29 @@
+"""A run's results, as advice reads them."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cached_property
+
+from jaxwatch_core.advice.findings import Evidence
+from jaxwatch_core.comparison import Finished
+from jaxwatch_core.remarks import Remarks
+from jaxwatch_core.views import PlannedCell
+
+
+@dataclass(frozen=True, eq=False)
+class Cited(Finished):
+    job: int
+    is_ancestor: bool = True  # of an earlier result: its source led to this run's, so its tests should still exist
+    past: Sequence["Cited"] = ()  # of the same cell, newest first, leaving out those with the same outcomes
+
+    @property
+    def remarks(self) -> Remarks:
+        return self.result.report.remarks
+
+    @cached_property
+    def title(self) -> str:
+        planned = PlannedCell.of(self.cell)
+        return planned.but(packages=planned.packages | self.labels).title.partition("/")[2]
+
+    def evidence(self, verb: str) -> Evidence:
+        return Evidence(job=self.job, shows=f"{verb} in {self.title}")

@@ -1,0 +1,59 @@
+"""What an inquiry is asked, and what its probes show."""
+
+from typing import Literal
+
+from jaxwatch_core.advice.findings import Evidence
+from jaxwatch_core.base import Model
+from jaxwatch_core.remarks import Deprecation
+
+
+class Inquiry(Model):
+    """About one row of cells: a suite on one Python and accelerator, with one set of variables."""
+
+    title: str
+    bounds: bool = False
+    deprecations: tuple[Deprecation, ...] = ()
+    variables: tuple[str, ...] = ()
+    xla_flags: tuple[str, ...] = ()
+    has_nightly: bool = False
+
+
+class Tried(Model):
+    version: str
+    passes: bool
+    job: int
+    error: str = ""
+    tests: tuple[str, ...] = ()
+    line: str | None = None
+    workaround: Evidence | None = None  # shows the variables
+
+
+class Survey(Model):
+    """The releases of one package on which a suite was run."""
+
+    package: str
+    row: str
+    releases: tuple[str, ...] = ()  # all that there are, in order
+    tried: tuple[Tried, ...] = ()  # in order
+    untestable: tuple[str, ...] = ()  # of those within reach
+    always_failing: tuple[str, ...] = ()  # tests that pass nowhere, and so count against no release
+    problem: str = ""  # why nothing can be concluded
+
+
+class Onset(Model):
+    """The first release in which something is so."""
+
+    what: Literal["warns", "removed", "unread", "rejected"]
+    subject: str  # a deprecation's topic, a variable or a flag
+    package: str
+    release: str
+    last_without: str | None  # None: no release was found in which it is not so
+    is_exact: bool  # no release lies between the two
+    newest: str  # the label of the newest build in which it was seen
+    evidence: tuple[Evidence, ...]
+
+
+class Learned(Model):
+    surveys: tuple[Survey, ...] = ()
+    onsets: tuple[Onset, ...] = ()
+    problems: tuple[str, ...] = ()

@@ -1,0 +1,208 @@
+"""Finds the releases of one package on which a suite passes.
+
+A release is good if the suite passes on it in any company. Next to a good one, a release is bad only if the suite
+fails twice on the good lock with that release swapped in, so that no companion's fault and no flake sets a bound.
+"""
+
+from collections.abc import Callable, Iterator
+from contextlib import suppress
+from dataclasses import dataclass
+from functools import cached_property, partial
+from itertools import pairwise
+
+from packaging.specifiers import SpecifierSet
+
+from jaxwatch_core.advice.findings import MOST_TESTS, Evidence
+from jaxwatch_core.advice.learned import Survey, Tried
+from jaxwatch_core.advice.shelf import Shelf
+from jaxwatch_core.choices import FLOOR, LATEST
+from jaxwatch_core.releases import parse_version
+from jaxwatch_core.results import SUITE, Failure, Status
+from jaxwatch_core.search import variants
+from jaxwatch_core.search.ends import sample, whole_runs
+from jaxwatch_core.search.hunt import Hunt, Pair, by_outcome
+from jaxwatch_core.search.notebook import Need, Point, Stop, Trial, together
+from jaxwatch_core.search.workaround import find_workaround
+from jaxwatch_core.tasks import Breadth, Only
+
+_LOOK_PAST_A_CAP, _LOOK_PAST_A_FLOOR = 2, 1  # a bad release is often fixed by the next
+_WIDEST_HOLE_RUN_WHOLE = 6
+_MOST_TRIED_BLIND = 7
+_WORTH_SCREENING_SECONDS = 20
+
+
+@dataclass(frozen=True)
+class _Mark:
+    trial: Trial
+    broken: dict[str, Failure]  # empty for a pass
+
+
+@dataclass
+class Surveyor:
+    shelf: Shelf
+    declared: SpecifierSet
+
+    def __post_init__(self) -> None:
+        self.notebook, self.package = self.shelf.notebook, self.shelf.package
+        self._line: list[str] = []
+        self._marks: dict[int, _Mark] = {}
+        self._untestable: set[int] = set()
+        self._is_dating_unsafe = False  # the companions of some good release's time fail
+
+    @cached_property
+    def _always_failing(self) -> set[str]:
+        trials = (*self.notebook.history, *self.notebook.probes)
+        whole = [trial.result for trial in trials if trial.only.breadth is Breadth.SUITE]
+        best = max(
+            whole, key=lambda one: (one.status.is_green, sum(map(one.passes, one.report.outcomes))), default=None
+        )
+        failing = {one.test for one in best.failing} - {SUITE} if best and best.status is Status.FAILED else set()
+        return {test for test in failing if not any(trial.result.passes(test) for trial in trials)}
+
+    def _judge(self, point: Point) -> _Mark | None:
+        """None if it has not run, or its runs say nothing about the project."""
+        trials = [one for one in self.notebook.trials(point) if one.result.status.is_green or one.result.status.is_red]
+        whole = [trial for trial in trials if trial.only.breadth is Breadth.SUITE]
+        for trial in whole:
+            if trial.result.status.is_green:
+                return _Mark(trial, {})
+        for trial in (*reversed(whole), *trials):
+            result = trial.result
+            if result.report.wrong_environment or any(one.is_in_an_import(self.package) for one in result.failing):
+                continue
+            broken = {
+                failure.test: failure
+                for failure in result.failing
+                if failure.test not in self._always_failing
+                and not any(one.result.passes(failure.test) for one in whole)
+            }
+            if broken or (
+                trial in whole and result.status is Status.FAILED and any(map(result.passes, result.report.outcomes))
+            ):
+                return _Mark(trial, broken)
+        return None
+
+    def _look(self, position: int) -> None:
+        """Takes in what is known of a release, and asks for nothing."""
+        version = self._line[position]
+        marks = [self._judge(trial.point) for trial in self.shelf.whole_runs.get(version, ())]
+        good, dated = next((mark for mark in marks if mark and not mark.broken), None), None
+        with suppress(Need):
+            point = self.shelf.at(version)
+            if not (dated := point and self._judge(point)) and not good and (not point or self._has_run(point)):
+                self._untestable.add(position)
+        self._is_dating_unsafe |= bool(good and dated and dated.broken)
+        if mark := good or dated:
+            self._marks[position] = mark
+
+    def _has_run(self, point: Point) -> bool:
+        return any(trial.fresh and trial.only.breadth is Breadth.SUITE for trial in self.notebook.trials(point))
+
+    def _try(self, position: int) -> None:
+        """Where the suite is slow, the tests that broke nearby go first."""
+        point = self.shelf.at(self._line[position])
+        assert point
+        bad = [at for at, mark in self._marks.items() if mark.broken]
+        seconds = max((mark.trial.result.report.seconds for mark in self._marks.values()), default=0)
+        if bad and seconds > _WORTH_SCREENING_SECONDS and not self.notebook.trials(point):
+            tests = sample(self._marks[min(bad, key=lambda at: abs(at - position))].broken)
+            if SUITE not in tests and not self.notebook.question.recipe.junit:
+                raise self.notebook.run([(point, Only(tests=tests, breadth=Breadth.TESTS))])
+        raise self.notebook.run([(point, Only())])
+
+    def _swap_in(self, good: int, bad: int, runs: int) -> None:
+        swapped = variants.with_release(self.notebook, self._marks[good].trial.point, self.package, self._line[bad])
+        point = self.shelf.labelled(swapped or self._marks[bad].trial.point)
+        if self._has_run(point) and not self._judge(point):
+            point = self._marks[bad].trial.point  # the two cannot be mixed
+        if sum(trial.fresh for trial in whole_runs(self.notebook, point)) < runs:
+            raise self.notebook.run([(point, Only())])
+        self._marks[bad] = self._judge(point) or self._marks[bad]
+
+    def _unknown(self, positions: range) -> list[int]:
+        return [at for at in positions if at not in self._marks and at not in self._untestable]
+
+    def _opening(self) -> Iterator[int]:
+        """The ends, the releases on which a cell failed, and then anything until something passes."""
+        every = range(len(self._line))
+        testable = [at for at in every if at not in self._untestable]
+        ends = [at for at in (*testable[:1], *testable[-1:]) if len(self._untestable) < _MOST_TRIED_BLIND]
+        wanted = [at for at in self._unknown(every) if at in ends or self._line[at] in self.shelf.whole_runs]
+        yield from wanted
+        is_green = any(mark.trial.result.status.is_green for mark in self._marks.values())
+        if not wanted and not is_green and len(self._marks) < _MOST_TRIED_BLIND:
+            edges = sorted({-1, len(self._line), *self._marks})
+            widest = max((self._unknown(range(low + 1, high)) for low, high in pairwise(edges)), key=len)
+            yield from widest[len(widest) // 2 :][:1]
+
+    def _steps(self) -> Iterator[Callable[[], None]]:
+        good = [at for at, mark in self._marks.items() if not mark.broken]
+        for low, high in pairwise(sorted(self._marks) if good else ()):
+            inside = self._unknown(range(low + 1, high))
+            if (low in good) != (high in good):
+                yield partial(self._close_in, *((low, high) if low in good else (high, low)), inside)
+            elif low not in good and min(good) < low < max(good) and len(inside) < _WIDEST_HOLE_RUN_WHOLE:
+                yield from (partial(self._try, at) for at in inside)
+
+    def _close_in(self, good: int, bad: int, inside: list[int]) -> None:
+        if self._is_dating_unsafe or not inside:
+            self._swap_in(good, bad, runs=1 if inside else 2)
+        if inside:
+            self._try(inside[len(inside) // 2])
+
+    def _just_past_the_bounds(self) -> list[int]:
+        good = [at for at, mark in self._marks.items() if not mark.broken]
+        if not good:
+            return []
+        above, below = range(max(good) + 1, len(self._line)), range(min(good) - 1, -1, -1)
+        return [
+            at
+            for side, reach in ((above, _LOOK_PAST_A_CAP), (below, _LOOK_PAST_A_FLOOR))
+            for at in [at for at in side if at not in self._untestable][1 : 1 + reach]
+            if at not in self._marks
+        ]
+
+    def _lay_out_the_line(self) -> None:
+        ends = [self.shelf.version_in(point) for point in together(self.shelf.at, (FLOOR, LATEST))]
+        if not (known := [version for version in ends if version] or list(self.shelf.whole_runs)):
+            raise Stop(f"No release of {self.package} can be installed with the project.")
+        low = min(known if ends[0] else [*known, *self.shelf.whole_runs], key=parse_version)
+        high = max([*known, *self.shelf.whole_runs], key=parse_version)
+        excluded = SpecifierSet(",".join(str(one) for one in self.declared if one.operator == "!="))
+        allowed = excluded & SpecifierSet(f">={low},<={high}")
+        self._line = list(allowed.filter(self.shelf.versions, prereleases=True))
+
+    def survey(self, row: str) -> Survey:
+        self.notebook.journal.stage = f"finding the bounds of {self.package}"
+        self.notebook.require_sound_probes()
+        self._lay_out_the_line()
+        for position in range(len(self._line)):
+            self._look(position)
+        together(self._try, list(self._opening()))
+        together(lambda step: step(), list(self._steps()))
+        together(self._try, self._just_past_the_bounds())
+        tried = together(self._tried, sorted(self._marks))
+        return Survey(
+            package=self.package,
+            row=row,
+            releases=tuple(release.version for release in self.shelf.releases),
+            tried=tuple(tried),
+            untestable=tuple(self._line[at] for at in sorted(self._untestable)),
+            always_failing=tuple(sorted(self._always_failing))[:MOST_TESTS],
+        )
+
+    def _tried(self, position: int) -> Tried:
+        mark = self._marks[position]
+        tried = Tried(version=self._line[position], passes=not mark.broken, job=mark.trial.job)
+        if not mark.broken:
+            return tried
+        failure = mark.broken[sample(mark.broken)[0]]
+        line = str(failure.project_frame) if failure.project_frame else None
+        tried = tried.but(error=failure.headline, tests=tuple(mark.broken)[:MOST_TESTS], line=line)
+        below = self._marks.get(max((at for at in self._marks if at < position), default=-1))
+        if below and not below.broken:
+            hunt = Hunt(self.notebook, failure.test, Only(), by_outcome(failure.test))
+            way = find_workaround(hunt, Pair(below.trial.point, mark.trial.point), failure, list(mark.broken))
+            if way and not way.still_failing:
+                return tried.but(workaround=Evidence(job=way.job, shows=str(way)))
+        return tried

@@ -1,0 +1,117 @@
+"""Opens a run's inquiries, and makes its advice as it ends."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+from sqlalchemy import select
+from sqlalchemy.orm import Session, joinedload
+
+from jaxwatch_core.advice.advising import Grounds, advise, questions_about
+from jaxwatch_core.advice.cells import Cited
+from jaxwatch_core.advice.findings import Advice
+from jaxwatch_core.advice.upkeep import Flakes
+from jaxwatch_core.results import Outcome, Status
+from jaxwatch_core.search.merging import merged
+from jaxwatch_service import reading, searches
+from jaxwatch_service.context import Service
+from jaxwatch_service.regressions import culprits_of, refs_behind
+from jaxwatch_service.store.advice_tables import AdviceRow
+from jaxwatch_service.store.database import moment
+from jaxwatch_service.store.excerpts import tests_with
+from jaxwatch_service.store.overviews import overviews, shared_outcomes
+from jaxwatch_service.store.results import test_names
+from jaxwatch_service.store.tables import CellRow, JobRow, ResultRow, RunRow, SearchRow, SightingRow
+
+_RUNS_READ = 20
+_RAN = [status for status in Status if status.is_green or status.is_red]
+
+
+def _cited(session: Session, rows: Sequence[CellRow]) -> list[Cited]:
+    results = overviews(session, [row.result for row in rows if row.result])
+    return [
+        Cited(row.id, row.cell, revision, moment(row.run.started), result, job)
+        for row in rows
+        if (revision := row.run.revision) and (job := reading.telling_job(row)) and row.result_id
+        if (result := results[row.result_id]).status in (*_RAN, Status.UNINSTALLABLE)
+        and not result.report.wrong_environment
+    ]
+
+
+def _recent_runs(session: Session, run: RunRow) -> dict[int, RunRow]:
+    own = reading.matrix_runs(run.project, None, before=run.id).where(RunRow.ref.in_(refs_behind(run)))
+    return {one.id: one for one in session.scalars(own.limit(_RUNS_READ)) if one.revision and one.revision.trusted}
+
+
+def _with_pasts(session: Session, run: RunRow, rows: Sequence[CellRow], recent: dict[int, RunRow]) -> list[Cited]:
+    """Nearly all earlier results have the same outcomes as today's, and those are never decoded."""
+    seen = {(row.key, row.result.roster_id, row.result.outcomes) for row in rows if row.result}
+    keys, differing = {row.key for row in rows}, []
+    earlier = select(CellRow.id, CellRow.key, ResultRow.roster_id, ResultRow.outcomes).join(ResultRow)
+    for id, key, roster, outcomes in session.execute(
+        earlier.where(CellRow.run_id.in_(recent)).order_by(CellRow.id.desc())
+    ):
+        if key in keys and roster and (key, roster, outcomes) not in seen:
+            seen.add((key, roster, outcomes))
+            differing.append(id)
+    loaded = select(CellRow).where(CellRow.id.in_(differing)).options(joinedload(CellRow.result))
+    past_rows = {row.id: row for row in session.scalars(loaded.order_by(CellRow.id.desc()))} if differing else {}
+    pasts: dict[str, list[Cited]] = {}
+    base = run.revision.base if run.revision else None
+    for one in _cited(session, list(past_rows.values())):
+        # Another branch may have tests that this one never had.
+        is_ancestor = one.revision.commit == base if base else past_rows[one.id].run.ref == run.ref
+        pasts.setdefault(one.cell.key, []).append(replace(one, is_ancestor=is_ancestor))
+    return [replace(cell, past=pasts.get(cell.cell.key, ())) for cell in _cited(session, rows)]
+
+
+def _flakes(session: Session, run_ids: Sequence[int]) -> dict[str, Flakes]:
+    cells = select(CellRow).join(ResultRow).where(CellRow.run_id.in_(run_ids)).options(joinedload(CellRow.result))
+    jobs: dict[int, list[int]] = {}
+    for row in session.scalars(
+        cells.where(ResultRow.status.in_((Status.FLAKY, Status.FAILED))).order_by(CellRow.id.desc())
+    ):
+        for id, _ in tests_with(session, row.result, [Outcome.FLAKY]) if row.result else ():
+            jobs.setdefault(id, []).append(reading.telling_job(row) or 0)
+    flakes = {name: Flakes(0, jobs[id]) for id, name in test_names(session, list(jobs)).items()}
+    for row in session.scalars(cells) if flakes else ():
+        if row.result and not row.result.outline.reused_from:
+            outcomes = shared_outcomes(session, row.result)
+            for test in flakes.keys() & outcomes.keys():
+                flakes[test].passes += outcomes[test].is_pass
+    return flakes
+
+
+def _own_searches(session: Session, run: RunRow) -> Sequence[SearchRow]:
+    return session.scalars(select(SearchRow).where(SearchRow.run_id == run.id).order_by(SearchRow.id)).all()
+
+
+def open_inquiries(session: Session, run: RunRow) -> list[SearchRow]:
+    """Once the run's own searches are over, so that their probes count as history."""
+    if not run.request.advise or any(one.question.inquiry for one in _own_searches(session, run)):
+        return []
+    questions = questions_about(_cited(session, reading.cells_of(session, [run])), moment(run.started))
+    return [searches.open_search(session, run, question) for question in questions]
+
+
+def record_advice(session: Session, service: Service, run: RunRow) -> None:
+    rows, recent = reading.cells_of(session, [run]), _recent_runs(session, run)
+    if not (cells := _with_pasts(session, run, rows, recent)):
+        return
+    project = service.config.projects.get(run.project) if service.config else None
+    sightings = session.scalars(select(SightingRow).where(SightingRow.run_id == run.id))
+    grounds = Grounds(
+        cells=cells,
+        is_whole=run.request.selection.is_whole and len(cells) == len(rows) and ":" not in run.ref,
+        now=moment(run.started),
+        known_failures=project.options.known_failures if project else (),
+        flakes=_flakes(session, [run.id, *recent]),
+        culprits=merged([culprit for one in sightings for culprit in culprits_of(one.regression, one.search)]),
+    )
+    if run.request.advise:
+        read = select(ResultRow.outline).join(JobRow).where(JobRow.run_id == run.id, JobRow.kind == "declarations")
+        declarations = next(filter(None, (one.declarations for one in session.scalars(read.order_by(JobRow.id)))), None)
+        learned = [one.findings.learned for one in _own_searches(session, run) if one.findings.learned]
+        grounds = replace(grounds, learned=learned, declarations=declarations)
+    advice = advise(Advice(project=run.project, run=run.id, revision=run.revision), grounds)
+    is_searched = run.request.advise and run.request.selection.but(trigger=None, ref=None).is_whole
+    session.add(AdviceRow(run_id=run.id, project=run.project, ref=run.ref, is_searched=is_searched, advice=advice))

@@ -1,0 +1,108 @@
+"""Slowdowns as regressions. One shows only once a search has confirmed it, and closes once one has cleared it."""
+
+from collections.abc import Sequence
+
+from sqlalchemy import select
+from sqlalchemy.orm import Session
+
+from jaxwatch_core.comparison import Finished, still_applies
+from jaxwatch_core.lock import difference
+from jaxwatch_core.pace import Metric
+from jaxwatch_core.results import SLOWDOWN
+from jaxwatch_core.search.question import Conclusion, Question
+from jaxwatch_core.slowing import SIGNATURE, Hunch, hunches, looks_recovered, point_of
+from jaxwatch_service import searches
+from jaxwatch_service.regressions import culprits_of, finished, is_aside, past_of
+from jaxwatch_service.store.advice_tables import ObservationRow
+from jaxwatch_service.store.database import moment
+from jaxwatch_service.store.tables import CellRow, RegressionRow, RunRow, SightingRow
+
+
+def compare(session: Session, run: RunRow) -> None:
+    own = select(CellRow).where(CellRow.run_id == run.id)
+    measured = own.join(ObservationRow, ObservationRow.result_id == CellRow.result_id).where(
+        ObservationRow.metrics.is_not(None)
+    )
+    cells = {row.key: finished(session, row) for row in session.scalars(measured)}
+    slowdowns = select(RegressionRow).where(
+        RegressionRow.project == run.project, RegressionRow.signature.startswith(SIGNATURE)
+    )
+    standing = [] if is_aside(run) else session.scalars(slowdowns.filter_by(state="open", ref=run.ref)).all()
+    keys = set(session.scalars(own.with_only_columns(CellRow.key))) if standing else set()
+    explained = {
+        (row.cell.key, metric)
+        for row in standing
+        for metric in _follow_up(session, run, row, cells.get(row.cell.key), row.cell.key in keys)
+    }
+    if not run.request.bisect:
+        return
+    for hunch in hunches(list(cells.values()), lambda cell: past_of(session, run, cell), run.request.advise):
+        metrics = [one for one in hunch.metrics if (hunch.bad.cell.key, one) not in explained]
+        earlier = session.scalars(slowdowns.filter_by(signature=hunch.signature, ref=run.ref)).all()
+        answered = any(
+            row.state == "open" or (row.search and not row.search.findings.worth_repeating and not run.request.fresh)
+            for row in earlier
+        )
+        if metrics and not answered:
+            _open(session, run, hunch, metrics)
+
+
+def _open(session: Session, run: RunRow, hunch: Hunch, metrics: Sequence[Metric]) -> None:
+    good, bad = hunch.good, hunch.bad
+    question = Question(
+        recipe=bad.cell.recipe, now=moment(run.started), good=good.end, bad=bad.end, metrics=tuple(metrics)
+    )
+    row = RegressionRow(
+        project=run.project,
+        ref=run.ref,
+        signature=hunch.signature,
+        state="retired" if is_aside(run) else "open",
+        search=searches.open_search(session, run, question),
+        has_passed=False,
+        error=f"{SLOWDOWN}: {metrics[0].name} got worse",
+        tests=sorted({one.test for one in metrics}),
+        changes=difference(good.labels, bad.labels),
+        cell_id=bad.id,
+    )
+    session.add(SightingRow(run_id=run.id, regression=row, search=row.search))
+
+
+def _follow_up(session: Session, run: RunRow, row: RegressionRow, cell: Finished | None, has_run: bool) -> list[Metric]:
+    """Returns the metrics that the regression still accounts for."""
+    search, culprits = row.search, culprits_of(row, row.search)
+    assert search
+    if search.state == "running" or row.cell.run_id > run.id:
+        return [Metric(*one) for one in search.question.metrics]
+    if not culprits or (not has_run and run.request.selection.would_take(row.cell.cell)):
+        row.state, row.closed_in = "retired", run.id if culprits else None
+    elif cell and not any(still_applies(one, cell) for one in culprits):
+        row.state, row.closed_in = "fixed", run.id
+    elif cell:
+        slowdowns, bad = [one for culprit in culprits for one in culprit.slowdowns], search.question.bad
+        has_moved = point_of(cell) != (bad.revision.content, bad.lock and bad.lock.identity)
+        if run.request.bisect and has_moved and looks_recovered(slowdowns, cell):
+            search = searches.open_search(session, run, search.question.but(bad=cell.end, now=moment(run.started)))
+        session.add(SightingRow(run_id=run.id, regression=row, search=search))
+        return [Metric(one.test, one.name) for one in slowdowns]
+    return []
+
+
+def settle(session: Session, run: RunRow) -> None:
+    """Once the run's searches are over."""
+    seen = (
+        select(SightingRow)
+        .join(RegressionRow)
+        .where(SightingRow.run_id == run.id, RegressionRow.signature.startswith(SIGNATURE))
+    )
+    for sighting in session.scalars(seen).all():
+        row, search = sighting.regression, sighting.search
+        if not search or search.run_id != run.id:
+            continue
+        if found := culprits_of(row, search):
+            row.search, row.tests = search, sorted({test for one in found for test in one.tests})
+            row.error = found[0].error
+        elif row.search is search:
+            row.state = "retired"
+        elif search.findings.verdict is Conclusion.NOT_REPRODUCED:
+            row.state, row.closed_in = "fixed", run.id
+            session.delete(sighting)
