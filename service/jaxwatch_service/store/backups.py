@@ -66,10 +66,10 @@ def restore(database: Database, file: Path) -> None:
         with database.explaining("restore"):
             backup.upgrade(SCHEMA)
             with database.writing() as session:
-                _replace_rows(backup, session.connection())
+                replace_rows(backup, session.connection())
 
 
-def _replace_rows(backup: Database, target: Connection) -> None:
+def replace_rows(backup: Database, target: Connection) -> None:
     tables = [table for table in _tables(target) if table.name in Declared.metadata.tables]
     if any(target.scalar(select(table.c.id).limit(1)) for table in tables if table.name in _SIGNS_OF_USE):
         raise UsageError(
