@@ -3,7 +3,7 @@
 import math
 import re
 from collections.abc import Sequence
-from statistics import median
+from statistics import median, quantiles
 from typing import NamedTuple
 
 from jaxwatch_core.remarks import Metrics
@@ -60,3 +60,14 @@ def is_slower(turns: Sequence[float]) -> bool | None:
     if sum(math.comb(size, fewer) for fewer in range(past + 1)) / 2**size < 0.2 or size >= _MOST_TURNS:
         return False
     return None
+
+
+def noise_of(turns: Sequence[float]) -> float:
+    """The standard deviation of the ratio's logarithm, as the middle half of the turns shows it."""
+    low, _, high = quantiles(map(math.log, turns))
+    return (high - low) / 1.35
+
+
+def turns_to_place(ratio: float, noise: float) -> int:
+    """Enough for their median to fall, nine times in ten, on the right side of half a slowdown."""
+    return min(max(3, math.ceil((3.3 * noise / math.log(ratio)) ** 2)), _MOST_TURNS // 2)

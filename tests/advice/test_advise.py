@@ -40,7 +40,7 @@ def test_bounds_are_found_by_search_and_the_diff_applies(jaxwatch, index):
     assert [one["title"] for one in advice["findings"] if one["severity"] == "problem"] == [
         "The declared floor lib>=1.0 fails: the true floor is 1.2",
         "lib 1.10 fails, and no cap keeps it out: cap it at <1.10",
-        "lib 1.5 fails between releases that pass: exclude it",
+        "Exclude lib 1.5: the releases on both sides pass",
     ]
     assert all(one["evidence"] for one in advice["findings"])
     [bounds] = of_kind(advice, "bounds")
@@ -179,3 +179,23 @@ def test_a_slowdown_is_a_regression_that_is_pinned_and_later_closed(jaxwatch, in
     index.add("lib", "1.5", "cost = 1", uploaded="2021-01-01")
     mended = jaxwatch.run().json
     assert not mended["culprits"] and len(mended["fixed"]) == 1
+
+
+def test_watching_for_warnings_changes_nothing_that_a_test_can_see(jaxwatch):
+    tests = """
+        import sys, warnings, pytest
+        def old(level): warnings.warn("old", DeprecationWarning, stacklevel=level)
+        @pytest.mark.parametrize("level", [0, 1, 2])
+        def test_attribution(level):
+            with pytest.warns(DeprecationWarning) as caught:
+                old(level); here = sys._getframe().f_lineno
+            assert (caught[0].filename, caught[0].lineno) == (__file__, here if level == 2 else old.__code__.co_firstlineno)
+        @pytest.mark.filterwarnings("error")
+        def test_errors():
+            with pytest.raises(FutureWarning):
+                warnings.warn(message=FutureWarning("soon"), source=None)
+        """
+    jaxwatch.write({"app/test_app.py": tests})
+    jaxwatch.matrix("")
+    done = jaxwatch.run().json
+    assert (done["cells"][0]["tests"]["passed"], done["cells"][0]["status"], done["findings"]) == (4, "passed", [])

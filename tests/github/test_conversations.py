@@ -203,3 +203,17 @@ def test_retry_and_bisect(jaxwatch, github, serve):
     github.say(1, "/te-ci bisect")
     assert f"Commit: `{guilty[:10]}`" in github.wait_for_answer(1, "#### Culprit")
     assert serve.get("/regressions?state=open") == []
+
+
+def test_a_green_pull_request_is_told_of_a_test_that_it_switched_off(jaxwatch, github, serve):
+    tests = "def test_kept(): pass\ndef test_lost(): pass\n"
+    github.git.commit("Start", {"test_app.py": tests})
+    jaxwatch.matrix(f"source: {github.clone_url}")
+    serve()
+    github.announce_push()
+    eventually(lambda: github.verdict(github.git.git("rev-parse", "main"), "jaxwatch (push)") == "success")
+
+    github.push_to_pull(1, {"test_app.py": tests.replace("test_lost", "atest_lost")})
+    warnings = section(github.wait_for_answer(1, "New warnings"), "New warnings")
+    assert "`test_app.py::test_lost`" in warnings and "atest_lost looks like a test" in warnings
+    assert eventually(lambda: github.verdict(github.head(1))) == "success"

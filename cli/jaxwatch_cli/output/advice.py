@@ -10,7 +10,7 @@ from jaxwatch_core.wording import count
 
 _COLOURS = {"problem": "red", "warning": "yellow", "note": "dim"}
 _DIFF_COLOURS = {"+": "green", "-": "red", "@": "cyan"}
-_MOST_IN_BRIEF = 5
+_MOST_IN_BRIEF, _MOST_CITED = 5, 6
 
 
 def _command(hints: Hints, *options: str) -> str:
@@ -24,7 +24,7 @@ def _show_finding(finding: Finding) -> None:
         ("Details", "\n".join(finding.details)),
         ("Line", None if is_told else finding.line),
         ("Tests", some(finding.tests)),
-        ("Evidence", styled(some([f"job {one.job}: {one.shows}" for one in finding.evidence]), "cyan")),
+        ("Evidence", styled(some([f"job {one.job}: {one.shows}" for one in finding.evidence], _MOST_CITED), "cyan")),
     ]
     heading = f"{finding.severity.capitalize()}: {finding.kind.replace('_', ' ')}"
     show_card(heading, filled(rows), _COLOURS[finding.severity])

@@ -12,13 +12,8 @@ from jaxwatch_core.wording import count
 _MOST_LISTED = 4
 
 
-def some(items: Sequence[str]) -> str:
-    shown = (
-        items
-        if len(items) <= _MOST_LISTED
-        else [*items[: _MOST_LISTED - 1], f"and {len(items) - _MOST_LISTED + 1:,} more"]
-    )
-    return "\n".join(shown)
+def some(items: Sequence[str], most: int = _MOST_LISTED) -> str:
+    return "\n".join(items if len(items) <= most else [*items[: most - 1], f"and {len(items) - most + 1:,} more"])
 
 
 def listed(changes: Sequence[Change]) -> str:

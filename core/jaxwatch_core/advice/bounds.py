@@ -3,6 +3,7 @@
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
+from itertools import groupby
 
 from packaging.specifiers import Specifier, SpecifierSet
 
@@ -10,8 +11,6 @@ from jaxwatch_core.advice.findings import Evidence, Finding, Kind, Severity, cit
 from jaxwatch_core.advice.learned import Survey, Tried
 from jaxwatch_core.releases import parse_version
 from jaxwatch_core.wording import count
-
-_MOST_NAMED = 12
 
 
 def _refuses(survey: Survey, version: str) -> bool:
@@ -38,12 +37,10 @@ def _allowed(clauses: Sequence[str], versions: Sequence[str]) -> list[str]:
     return list(SpecifierSet(",".join(clauses)).filter(versions, prereleases=True))
 
 
-def _named(versions: Sequence[str]) -> str:
-    return (
-        ", ".join(versions)
-        if len(versions) <= _MOST_NAMED
-        else f"{len(versions)} releases from {versions[0]} to {versions[-1]}"
-    )
+def _named(versions: Sequence[str], among: Sequence[str]) -> str:
+    """Three or more in a row are a stretch."""
+    stretches = [list(run) for is_named, run in groupby(among, versions.__contains__) if is_named]
+    return ", ".join(f"{one[0]} to {one[-1]}" if len(one) > 2 else ", ".join(one) for one in stretches)
 
 
 @dataclass
@@ -155,10 +152,8 @@ class Bounds:
             )
         if holes := [one for one in self._holes if one in self._before]:
             around = [self._releases[self._releases.index(one) + step] for one in holes for step in (-1, 0, 1)]
-            title = f"{name} {_named(holes)} {'fails' if len(holes) == 1 else 'fail'} between releases that pass"
-            yield self._finding(
-                "missing_exclusion", "problem", f"{title}: exclude {'it' if len(holes) == 1 else 'them'}", *around
-            )
+            title = f"Exclude {name} {_named(holes, self._releases)}: the releases on both sides pass"
+            yield self._finding("missing_exclusion", "problem", title, *around)
         if last not in _allowed(self._own_cap, [last]):
             way = f"be raised to {','.join(self._cap)}" if self._cap else "go"
             yield self._finding(
@@ -169,12 +164,15 @@ class Bounds:
     def _summary(self) -> Finding:
         passed = [one for one in self._passed if one in self._after]
         not_run = [one for one in self._after if one not in self._tried]
+        unfit = [one for one in not_run if all(one in survey.untestable for survey in self.surveys)]
         untested = [one for one in self._holes if one not in self._tried]
         ignored = sorted({test for survey in self.surveys for test in survey.always_failing})
         details = [
-            f"Passed: {_named(passed)}.",
-            f"Not run: {_named(not_run)}." if not_run else "Every release inside was run.",
-            *[f"Excluded without a result, for lying next to a failure: {_named(untested)}."] * bool(untested),
+            f"Passed: {_named(passed, self._releases)}.",
+            f"Not run: {_named(not_run, self._releases)}." if not_run else "Every release inside was run.",
+            *[f"Of those, these cannot be installed here: {_named(unfit, self._releases)}."] * bool(unfit),
+            *[f"Excluded without a result, for lying next to a failure: {_named(untested, self._releases)}."]
+            * bool(untested),
             *[f"Not counted, since they pass on no release: {count(len(ignored), 'test')}."] * bool(ignored),
             f"Run as: {'; '.join(survey.row for survey in self.surveys)}.",
         ]

@@ -35,7 +35,7 @@ class Survey(Model):
     row: str
     releases: tuple[str, ...] = ()  # all that there are, in order
     tried: tuple[Tried, ...] = ()  # in order
-    untestable: tuple[str, ...] = ()  # of those within reach
+    untestable: tuple[str, ...] = ()
     always_failing: tuple[str, ...] = ()  # tests that pass nowhere, and so count against no release
     problem: str = ""  # why nothing can be concluded
 

@@ -182,12 +182,13 @@ class Surveyor:
         together(lambda step: step(), list(self._steps()))
         together(self._try, self._just_past_the_bounds())
         tried = together(self._tried, sorted(self._marks))
+        testable = {one for at, one in enumerate(self._line) if at not in self._untestable}
         return Survey(
             package=self.package,
             row=row,
             releases=tuple(release.version for release in self.shelf.releases),
             tried=tuple(tried),
-            untestable=tuple(self._line[at] for at in sorted(self._untestable)),
+            untestable=tuple(one.version for one in self.shelf.releases if one.version not in testable),
             always_failing=tuple(sorted(self._always_failing))[:MOST_TESTS],
         )
 

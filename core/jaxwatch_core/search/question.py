@@ -77,6 +77,7 @@ class Slowdown(Model):
     test: str
     name: str
     ratio: float
+    noise: float  # of one turn's ratio, as a share of it
     before: float
     after: float
     job: int

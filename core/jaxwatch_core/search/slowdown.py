@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from statistics import median
 
-from jaxwatch_core.pace import SMALLEST_SLOWDOWN, Metric, is_slower, ratios
+from jaxwatch_core.pace import SMALLEST_SLOWDOWN, Metric, is_slower, noise_of, ratios, turns_to_place
 from jaxwatch_core.recipe import Wanted
 from jaxwatch_core.results import SLOWDOWN, Failure, Outcome, Status
 from jaxwatch_core.search import culprits, variants
@@ -18,7 +18,7 @@ from jaxwatch_core.search.question import Conclusion, Slowdown
 from jaxwatch_core.tasks import Breadth, Only, Reference, Result, Turn
 
 MOST_METRICS = 24
-_TURNS_TO_MEASURE, _TURNS_TO_PROBE = 6, 3
+_TURNS_TO_MEASURE = 6
 
 
 def _against(notebook: Notebook, good: Point, turns: int) -> Notebook:
@@ -52,7 +52,9 @@ def _verdict(metric: Metric, trials: Sequence[Trial]) -> Slowdown | bool | None:
         if slower:
             sides = zip(*((turn.reference, turn.own) for turn in turns), strict=True)
             before, after = (median(filter(None, map(metric.value, side))) for side in sides)
-            return Slowdown(**metric._asdict(), ratio=median(each), before=before, after=after, job=trial.job)
+            return Slowdown(
+                **metric._asdict(), ratio=median(each), noise=noise_of(each), before=before, after=after, job=trial.job
+            )
     return None
 
 
@@ -90,7 +92,8 @@ class _Limit:
 
 def _locate(notebook: Notebook, ends: Pair, worst: Slowdown, wanted: Wanted) -> Case:
     limit = _Limit(Metric(worst.test, worst.name), worst.ratio**0.5)
-    timed = replace(_against(notebook, ends.good, _TURNS_TO_PROBE), reading=limit)
+    # An odd number, so that no probe is taken for one of the measurements that confirm a culprit.
+    timed = replace(_against(notebook, ends.good, turns_to_place(worst.ratio, worst.noise) | 1), reading=limit)
     hunt = Hunt(timed, worst.test, _only([limit.metric]), by_outcome(worst.test))
     if ends.good.revision.content != ends.bad.revision.content:
         return project_case(hunt, project_commit(hunt, limit.failure, ends), limit.failure, [worst.test])

@@ -1,0 +1,164 @@
+"""The searches for bounds and for slowdowns, against made-up releases."""
+
+import random
+
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+from packaging.specifiers import SpecifierSet
+
+from benchmarks.simulate import FAIL, NOW, PASS, RECIPE, REVISION, TEST, lock_of
+from jaxwatch_core.advice.bounds import Bounds
+from jaxwatch_core.advice.inquiry import inquire
+from jaxwatch_core.advice.learned import Inquiry
+from jaxwatch_core.advice.onsets import Seen, first_so
+from jaxwatch_core.pace import direction
+from jaxwatch_core.recipe import Wanted
+from jaxwatch_core.releases import Release
+from jaxwatch_core.results import Status
+from jaxwatch_core.search.investigate import search
+from jaxwatch_core.search.notebook import Answer, Notebook
+from jaxwatch_core.search.question import End, Question
+from jaxwatch_core.tasks import Declarations, DeclarationsTask, ReleasesTask, ResolveTask, Result, SuiteTask, Turn
+
+DONE = Result(status=Status.PASSED)
+
+
+def end(choice):
+    return End(revision=REVISION, wanted=Wanted(now=NOW, choices={"lib": choice}))
+
+
+def play(think, question, releases, run, declared=""):
+    def perform(task):
+        match task:
+            case ReleasesTask():
+                return DONE.but(releases=tuple(Release(version=one, has_sdist=True) for one in releases))
+            case DeclarationsTask():
+                return DONE.but(declarations=Declarations(bounds={"lib": declared}))
+            case ResolveTask(wanted=wanted):
+                words = {"floor": next(SpecifierSet(declared).filter(releases)), "latest": releases[-1]}
+                choice = (wanted.choices | wanted.hold)["lib"]
+                return DONE.but(lock=lock_of({"lib": words.get(choice, choice)}))
+            case SuiteTask():
+                return run(task)
+        return DONE
+
+    answers = []
+    while True:
+        findings, tasks = think(Notebook(question, answers))
+        if not tasks:
+            return findings
+        answers += [Answer(len(answers) + at, task, perform(task)) for at, task in enumerate(tasks)]
+
+
+def bounds_of(fates, declared=""):
+    """Release n has the nth fate: it passes, fails, cannot be installed, meets an error, or fails only once."""
+    results = {"+": PASS, "-": FAIL, "u": Result(status=Status.UNINSTALLABLE), "e": Result(status=Status.ERROR)}
+
+    def run(task):
+        fate = fates[int(task.environment.releases["lib"]) - 1]
+        return (PASS if task.repeat else FAIL) if fate == "f" else results[fate]
+
+    question = Question(recipe=RECIPE, now=NOW, bad=end("declared"), inquiry=Inquiry(title="row", bounds=True))
+    releases = [str(at + 1) for at in range(len(fates))]
+    (survey,) = play(inquire, question, releases, run, declared).learned.surveys
+    return None if survey.problem else Bounds([survey], declared)
+
+
+@pytest.mark.parametrize(
+    ("fates", "declared", "requirement", "kinds"),
+    [
+        ("+++++", ">=2", ">=2", []),
+        ("+++++", "", ">=1", []),
+        ("--+++", ">=1", ">=3", ["failing_floor"]),
+        ("--+++", "", ">=3", ["failing_floor"]),
+        ("+++--", ">=1", ">=1,<4", ["missing_cap"]),
+        ("+++--", ">=1,<=3", ">=1,<=3", []),
+        ("+++--", ">=1,<5", ">=1,<4", ["missing_cap"]),
+        ("+++++", ">=1,<3", ">=1", ["needless_cap"]),
+        ("++++-", ">=1,<3", ">=1,<5", ["needless_cap"]),
+        ("+++++", ">=1,<9", ">=1,<9", []),
+        ("+++++", "~=2.0", ">=2.0", ["needless_cap"]),
+        ("++-++", ">=1,!=3", ">=1,!=3", []),
+        ("+++++", ">=1,!=3", ">=1,!=3", []),
+        ("++-+-", ">=1", ">=1,!=3,<5", ["missing_cap", "missing_exclusion"]),
+        ("++u--", ">=1", ">=1,<=2", ["missing_cap"]),
+        ("uu+++", ">=1", ">=1", []),
+        ("-u+++", ">=1", ">=3", ["failing_floor"]),
+        ("f+++f", ">=1", ">=1", []),
+        ("---+---", ">=1", ">=4,<5", ["failing_floor", "missing_cap"]),
+        ("-----", ">=1", None, []),
+    ],
+)
+def test_bounds(fates, declared, requirement, kinds):
+    bounds = bounds_of(fates, declared)
+    assert (bounds.requirement, [one.kind for one in bounds.findings()]) == (requirement, [*kinds, "bounds"])
+
+
+def test_a_fault_of_ours_sets_no_bound():
+    assert bounds_of("+++ee") is None
+
+
+@settings(max_examples=40)
+@given(st.text("+-uf", min_size=1, max_size=14))
+def test_every_release_that_is_allowed_passed_or_is_said_not_to_have_run(fates):
+    bounds = bounds_of(fates)
+    *_, summary = bounds.findings()
+    allowed = SpecifierSet(bounds.requirement or "<0").filter(str(at + 1) for at in range(len(fates)))
+    assert all(fates[int(one) - 1] in "+f" or one in summary.not_run for one in allowed)
+
+
+@pytest.mark.parametrize(
+    ("fates", "ends"),
+    [("nnnyyy", (2, 3)), ("yynnnnnnyy", (7, 8)), ("nnn?yy", (2, 4)), ("yyy", (-1, 0)), ("?" * 60 + "yyy", (-1, 60))],
+)
+def test_the_first_release_is_sought_back_from_the_newest(fates, ends):
+    asked = []
+
+    def ask(position):
+        asked.append(position)
+        return None if fates[position] == "?" else Seen(fates[position] == "y", 0, "")
+
+    assert first_so(range(len(fates)), ask, ()) == ends and len(asked) < 9
+
+
+def slowdowns_in(costs, seed, noise):
+    chance = random.Random(seed)
+
+    def measure(lock):
+        hiccup = 2 if chance.random() < 0.05 else 1
+        return {TEST: {"seconds": costs[int(lock.releases["lib"]) - 1] * chance.lognormvariate(0, noise) * hiccup}}
+
+    def run(task):
+        turns = range(task.against.turns if task.against else 0)
+        timed = tuple(Turn(reference=measure(task.against.lock), own=measure(task.environment)) for _ in turns)
+        return PASS.but(turns=timed, report=PASS.report.but(metrics=measure(task.environment)))
+
+    releases = [str(at + 1) for at in range(len(costs))]
+    question = Question(recipe=RECIPE, now=NOW, good=end("1"), bad=end(releases[-1]), depth="release")
+    return [one.first_bad for one in play(search, question, releases, run).culprits]
+
+
+def test_a_slowdown_is_pinned_through_noise():
+    assert [slowdowns_in([1] * 5 + [1.3] * 7, seed, 0.05) for seed in range(8)] == [["6"]] * 8
+
+
+def test_two_steps_are_two_culprits_and_a_slope_is_none():
+    assert slowdowns_in([1, 1, 1.4, 1.4, 2, 2], 0, 0.01) == ["3", "5"]
+    assert slowdowns_in([1.03**step for step in range(12)], 0, 0.005) == []
+
+
+def test_noise_alone_names_no_culprit():
+    assert [found for seed in range(100) if (found := slowdowns_in([1] * 8, seed, 0.2))] == []
+
+
+@pytest.mark.parametrize(
+    ("way", "names"),
+    [
+        (1, "benchmark_seconds step_time compileTime latency_p99 peak_bytes duration_ms wall_s"),
+        (-1, "tokens_per_second steps/s throughput TFLOPS mfu examples_per_sec"),
+        (0, "seed loss accuracy devices timestamp start_time"),
+    ],
+)
+def test_a_metrics_name_says_which_way_is_worse(way, names):
+    assert {name: direction(name) for name in names.split()} == dict.fromkeys(names.split(), way)
