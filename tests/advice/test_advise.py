@@ -5,6 +5,7 @@ import subprocess
 import httpx
 import pytest
 
+from jaxwatch_index.default import default_index
 from support.workspace import BAD, GOOD, USES_LIB, pyproject, releases_blamed
 
 CONFIG = """
@@ -199,3 +200,24 @@ def test_watching_for_warnings_changes_nothing_that_a_test_can_see(jaxwatch):
     jaxwatch.matrix("")
     done = jaxwatch.run().json
     assert (done["cells"][0]["tests"]["passed"], done["cells"][0]["status"], done["findings"]) == (4, "passed", [])
+
+
+@pytest.mark.real
+@pytest.mark.story
+def test_real_absl_ids_and_pytest_benchmark(jaxwatch):
+    tests = """
+        from absl.testing import parameterized
+        class ShapeTest(parameterized.TestCase):
+            @parameterized.parameters(%s)
+            def test_size(self, size):
+                if size == 7: self.skipTest("odd")
+        def test_sum(benchmark):
+            benchmark.pedantic(sum, (range(100),), rounds=3)
+        """
+    jaxwatch.matrix("requirements: [absl-py, pytest-benchmark]", top=f"index: {default_index()}")
+    found = []
+    for cases in ("1, 7, 2", "0, 1, 7, 2", "0, 7, 2"):
+        jaxwatch.write({"app/test_app.py": tests % cases})
+        found.append([one["tests"] for one in jaxwatch.run("--no-bisect").json["findings"]])
+    assert found == [[], [], [["test_app.py::ShapeTest::test_size1(1)"]]]
+    assert 0 < jaxwatch("history", "test_sum", "--json").json["results"][0]["metrics"]["benchmark_seconds"] < 1
