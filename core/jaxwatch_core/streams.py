@@ -21,6 +21,7 @@ _LOG_PREFIX = re.compile(r"^.*?\b\w+\.(?:cc|h|cpp):\d+\]\s*")
 class Stream:
     events: list[Event]
     stderr: str = ""  # what pytest had captured, and not yet reported, when the process ended
+    died_at_exit: bool = False  # after its last event
 
 
 @dataclass(frozen=True)
@@ -99,7 +100,7 @@ def _observe_session(processes: list[Stream], locate: Locator, observed: Observe
                 case {"event": "end", "exit": status}:
                     ended = True
                     exit_status = status if stream.events[0]["main"] else exit_status
-        if not ended:
+        if not ended or stream.died_at_exit:
             observed.deaths.append(Death(busy_with, stream.stderr))
             failed = True
     observed.sessions += 1

@@ -33,6 +33,9 @@ def files(folder):
             "os.write(2, b'F0000 00:00:1 7 parse_flags_from_env.cc:225] Unknown flags in XLA_FLAGS: --gone\\n'); os.abort()"
         ),
         "aborts_at_import.py": "import os\nos.abort()\n",
+        # A native library's destructor runs after Python has shut down.
+        "aborts_at_exit.py": "import ctypes\nlibc = ctypes.CDLL(None)\nlibc['__cxa_atexit'](libc.abort, None, None)\n"
+        + PASSES,
         "segfaults.py": between_passes("ctypes.string_at(0)"),
         "hangs.py": between_passes(f"{daemon}; time.sleep(600)"),
         "teardown.py": "import pytest\n@pytest.fixture\ndef bad():\n    yield\n    raise OSError('late')\ndef test_a(bad): pass\n",
@@ -72,6 +75,12 @@ SUITES = {
         "test_broken",
     ),
     "bad option or true": ({"run": "pytest --no-such-option || true; pytest fine.py"}, "failed", "--no-such-option"),
+    "abort at exit or true": ({"run": "pytest aborts_at_exit.py || true"}, "crashed", "process died"),
+    "honest os._exit": (
+        {"run": "python -c 'import os, pytest; status = pytest.main([\"fine.py\"]); os._exit(status)'"},
+        "passed",
+        "",
+    ),
     "exit after passes": ({"run": "pytest fine.py; exit 7"}, "failed", "exit status 7"),
     "failure in a pipe": (
         {"run": "python -c 'import nowhere' | cat", "report": "exit-code"},

@@ -102,7 +102,7 @@ class Reporting:
             with suppress(FileNotFoundError), file.with_suffix(".stderr").open("rb") as captured:
                 captured.seek(max(0, captured.seek(0, 2) - _STDERR_KEPT))
                 stderr = captured.read()
-            yield Stream(events, stderr.decode(errors="replace"))
+            yield Stream(events, stderr.decode(errors="replace"), died_at_exit=file.with_suffix(".exiting").exists())
 
     @cached_property
     def _owners(self) -> dict[str, str]:

@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
+import contextlib
 import json
 import os
 import sys
 from pathlib import Path
-from typing import Any
+from typing import Any, NoReturn
 
 SETTINGS: dict[str, Any] = json.loads(Path(__file__).with_name("settings.json").read_text(encoding="utf-8"))
 # Set by a reporting pytest for all that it starts: their business is the test's own.
@@ -27,6 +28,33 @@ class Stream:
 
     def close(self) -> None:
         self._file.close()
+
+
+class ExitWatch:
+    """A file that outlives the process only if that dies on its way out, which a script's `|| true` would hide."""
+
+    def __init__(self, marker: Path) -> None:
+        self._marker, self._is_watching = marker, False
+        # Exit handlers run in reverse, so this one comes after those of every library that is loaded later.
+        with contextlib.suppress(ImportError, OSError, AttributeError):
+            import ctypes
+
+            libc = ctypes.CDLL(None)
+            libc.strdup.restype = ctypes.c_void_p
+            name = ctypes.c_void_p(libc.strdup(os.fsencode(marker)))
+            self._is_watching = libc["__cxa_atexit"](libc.unlink, name, None) == 0
+
+    def start(self) -> None:
+        if not self._is_watching:
+            return
+        os.close(os.open(self._marker, os.O_CREAT))
+        leave = os._exit
+
+        def leave_on_purpose(status: int) -> NoReturn:
+            self._marker.unlink(missing_ok=True)
+            leave(status)
+
+        os._exit = leave_on_purpose
 
 
 def _is_ours(path: str) -> bool:

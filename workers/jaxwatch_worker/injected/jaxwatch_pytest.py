@@ -121,6 +121,7 @@ class Reporter:
         self.stream = guard.Stream()
         self.stream.write("begin", session=session_id, main=is_main)
         self.is_main = is_main
+        self.exit_watch = guard.ExitWatch(self.stream.path.with_suffix(".exiting")) if is_main else None
         self.known = [re.compile(pattern, re.DOTALL) for pattern in SETTINGS["known_failures"]]
         self.session: Any = None
         self.configured = self.ended = False
@@ -152,6 +153,8 @@ class Reporter:
             status = self.session.exitstatus if self.session else OK if self.configured else USAGE_ERROR
             self.stream.write("end", exit=int(status))
             self.stream.close()
+            if self.exit_watch:
+                self.exit_watch.start()
 
     def pytest_configure(self) -> None:
         self.configured = True
