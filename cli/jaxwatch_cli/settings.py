@@ -24,6 +24,7 @@ class Settings(BaseSettings):
 
     home: Path | None = None
     cache: Path = Field(default_factory=lambda: platformdirs.user_cache_path("jaxwatch"))
+    cache_size: ByteSize | None = None
     database_url: str | None = None
     server: str | None = None
     token: str | None = None
@@ -60,7 +61,8 @@ class Settings(BaseSettings):
             device_root=self.device_root,
             **{name: value for name, value in given.items() if value},
         )
-        return Machine(self.cache.expanduser().resolve(), Hardware(self.device_root), policy)
+        limit = Machine.cache_limit if self.cache_size is None else self.cache_size
+        return Machine(self.cache.expanduser().resolve(), Hardware(self.device_root), policy, limit)
 
     def home_for(self, file: Path | None) -> Path:
         return (self.home.expanduser() if self.home else located(file).parent / ".jaxwatch").resolve()

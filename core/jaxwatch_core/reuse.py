@@ -1,10 +1,17 @@
-"""When one result may stand in for another."""
+"""When one result, or one compiled program, may stand in for another."""
 
 from collections.abc import Mapping
 
 from jaxwatch_core.base import digest
 from jaxwatch_core.lock import Lock
+from jaxwatch_core.recipe import Recipe
+from jaxwatch_core.releases import parse_version
 from jaxwatch_core.tasks import SuiteTask
+from jaxwatch_core.upstreams import unit_of
+
+_FIRST_TO_CACHE = parse_version("0.4.30")
+# Settings of the user's own, and ways to watch the compiler or to record how long it takes.
+_NOTICING = (b"compilation_cache", b"persistent_cache", b"xla_dump", b"log_compiles", b"pgle", b"record_property")
 
 
 def reuse_key(task: SuiteTask, lock: Lock, variables: Mapping[str, str], machine: object) -> str | None:
@@ -19,3 +26,26 @@ def reuse_key(task: SuiteTask, lock: Lock, variables: Mapping[str, str], machine
     built = {one.name: task.recipe.upstream(one.name) for one in lock.packages if one.commit}
     shard = (task.shard, task.recipe.shards)
     return digest(task.recipe.context, task.revision.content, sorted(packages), built, shard, variables, machine)
+
+
+def may_share_compilations(task: SuiteTask, lock: Lock) -> bool:
+    """Never for a retry, a probe, a timing or `--fresh`, none of which may reuse anything."""
+    jaxlib = lock.by_name.get("jaxlib")
+    is_known = jaxlib and jaxlib.version and not jaxlib.url and parse_version(jaxlib.version) >= _FIRST_TO_CACHE
+    return bool(task.may_reuse and task.revision.trusted and is_known) and "pytest-benchmark" not in lock.by_name
+
+
+def could_notice_a_compilation_cache(text: bytes) -> bool:
+    lowered = text.lower()
+    return any(word in lowered for word in _NOTICING)
+
+
+def compilation_key(recipe: Recipe, lock: Lock, machine: object) -> str:
+    """All that can change the code for one program. JAX's own key tells the programs apart."""
+    compilers = [
+        (one.name, one.version, one.hashes, one.url, one.commit, one.commit and recipe.upstream(one.name))
+        for one in lock.packages
+        if unit_of(one.name) == "jax" or one.name.startswith(("nvidia-", "libtpu"))
+    ]
+    suite = (recipe.source.location, recipe.project, recipe.suite, recipe.accelerator, recipe.env, recipe.setup)
+    return digest(suite, sorted(compilers, key=lambda one: one[0]), machine)

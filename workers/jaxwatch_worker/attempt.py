@@ -5,7 +5,7 @@ import re
 import threading
 import time
 from collections.abc import Callable
-from contextlib import suppress
+from contextlib import closing, suppress
 from http import HTTPStatus
 
 from tenacity import Retrying, retry_if_exception_type, stop_after_delay, wait_random_exponential
@@ -79,7 +79,8 @@ class Attempt:
         try:
             with job_folder() as folder:
                 self._job = Job(folder, self._machine, self._log, self._lease.credentials, self.stop, self._enter)
-                result = perform(self._job, self._lease.task, self._find_reusable)
+                with closing(self._job):
+                    result = perform(self._job, self._lease.task, self._find_reusable)
                 # A cluster that wants its node back signals the tests too, which is no fault of theirs.
                 was_signalled = any(_SIGNALLED.search(one.message) for one in result.failing)
                 if was_signalled and draining.wait(_SIGNAL_LAG_SECONDS):

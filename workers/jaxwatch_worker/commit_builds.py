@@ -11,13 +11,16 @@ from jaxwatch_core.requirements import Uninstallable
 from jaxwatch_core.upstreams import Upstream
 from jaxwatch_core.verdict import command_failure
 from jaxwatch_worker import variables
+from jaxwatch_worker.cache import read_sealed, throw_away, write_sealed
 from jaxwatch_worker.distributions import Distribution
 from jaxwatch_worker.executors.handover import take_back
 from jaxwatch_worker.git import Repository
 from jaxwatch_worker.installer import Installer
 from jaxwatch_worker.job import Job
+from jaxwatch_worker.snapshots import content_of
 
 _GENERATED = re.compile(r"(.*/)?(_+version_*|version|.*_pb2(_grpc)?)\.py")
+_SEAL = "seal"
 _PACKAGE_FOLDERS = (".", "src", "python", "lib")
 
 
@@ -43,21 +46,27 @@ def wheels(installer: Installer, name: str, upstream: Upstream, commit: str) -> 
     patches = [Path(patch).read_bytes().hex() if Path(patch).is_file() else patch for patch in upstream.patches]
     store = job.cached("commits", digest(upstream, patches, commit, installer.interpreter))
     with job.holding(store):
-        if not store.exists():
+        if not store.exists() or read_sealed(store / _SEAL) != _contents(store):
+            throw_away(job.cache, store)
             job.enter(f"building {name} {commit[:10]}")
             root, built = _check_out(job, upstream, commit), job.scratch("wheels")
             if upstream.build:
                 _run_build(installer, upstream.build, root, built)
             else:
                 installer.uv("build", "--wheel", "--python", installer.interpreter.executable, "--out-dir", built, root)
-            partial = store.with_suffix(".partial")
+            partial = job.cached("commits", f"{store.name}.partial")
             shutil.rmtree(partial, ignore_errors=True)
             partial.mkdir()
             for wheel in [*built.glob("*.whl")] or root.glob("dist/*.whl"):
                 shutil.copy(wheel, partial)
             wheel_of(name, list(partial.iterdir()))
+            write_sealed(partial / _SEAL, _contents(partial))
             partial.rename(store)
-    return sorted(store.iterdir())
+    return sorted(store.glob("*.whl"))
+
+
+def _contents(store: Path) -> bytes:
+    return content_of(store, ignored=[_SEAL]).encode()
 
 
 def _run_build(installer: Installer, script: str, root: Path, built: Path) -> None:

@@ -5,15 +5,17 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 from jaxwatch_core.base import JaxwatchError, digest
-from jaxwatch_core.lock import Lock
+from jaxwatch_core.lock import Lock, Locked
 from jaxwatch_core.recipe import Recipe
 from jaxwatch_core.releases import parse_version
 from jaxwatch_core.requirements import Uninstallable
 from jaxwatch_worker import commit_builds
+from jaxwatch_worker.builds import ProjectBuild
 from jaxwatch_worker.distributions import Distribution, installed_in, site_of
 from jaxwatch_worker.executors.base import INJECTED, Purpose
 from jaxwatch_worker.installer import Installer
 from jaxwatch_worker.projects import ProjectFiles
+from jaxwatch_worker.spares import Spares
 
 
 @dataclass(frozen=True)
@@ -38,8 +40,7 @@ def install_lock(installer: Installer, recipe: Recipe, lock: Lock, python: Path)
     from_index = [
         one for one in lock.packages if not (one.commit or one.provided) or (one.name in overlays and one.hashes)
     ]
-    if from_index:
-        installer.install_locked(python, from_index)
+    _install_releases(installer, from_index, python)
     unshared: list[str] = []
     for name, upstream in upstreams.items():
         package = lock.by_name[name]
@@ -52,21 +53,38 @@ def install_lock(installer: Installer, recipe: Recipe, lock: Lock, python: Path)
             wheels = built if package.overlaid else [commit_builds.wheel_of(name, built)]
             installer.install(python, "--no-deps", "--no-cache", "--reinstall", *map(installer.job.share, wheels))
             unshared += installed_in(python)[name].python_files
-    _provide_bytecode(installer, lock, python, unshared)
+    _provide_bytecode(installer, python, {}, unshared)
 
 
-def _provide_bytecode(installer: Installer, lock: Lock, python: Path, unshared: list[str]) -> None:
-    """Not only for speed: under `filterwarnings = error`, compiling an old dependency at import can fail."""
-    job, shared = installer.job, {}
-    for name, distribution in installed_in(python).items():
-        package = lock.by_name.get(name)
-        if package and not package.commit:
+def _install_releases(installer: Installer, packages: list[Locked], python: Path) -> None:
+    spares = Spares(installer.job, python.parents[1])
+    keys = {
+        one.name: digest(one.name, one.version, one.hashes, installer.indexes, installer.interpreter)
+        for one in packages
+        if one.is_release and one.hashes
+    }
+    taken = spares.take(keys)
+    if not (lacking := [package for package in packages if package.name not in taken]):
+        return
+    installer.install_locked(python, lacking)
+    installed, shared, unshared = installed_in(python), {}, []
+    for package in lacking:
+        if not package.commit and (distribution := installed.get(package.name)):
             sources = [file for file in distribution.python_files if "/tests/" not in file]
             if package.is_release and package.version == distribution.version:
                 key = digest(package.name, package.version, package.hashes, installer.interpreter.build)
-                shared[str(job.executor.tool_cache / "bytecode" / key)] = sources
+                shared[str(installer.job.executor.tool_cache / "bytecode" / f"{key}.zip")] = sources
             else:
-                unshared = unshared + sources
+                unshared += sources
+    _provide_bytecode(installer, python, shared, unshared)
+    spares.adopt(keys, installed)
+
+
+def _provide_bytecode(installer: Installer, python: Path, shared: dict[str, list[str]], unshared: list[str]) -> None:
+    """Not only for speed: under `filterwarnings = error`, compiling an old dependency at import can fail."""
+    if not shared and not unshared:
+        return
+    job = installer.job
     request = job.scratch("bytecode") / "request.json"
     request.write_text(json.dumps({"site": str(site_of(python)), "shared": shared, "unshared": unshared}), "utf-8")
     ending = job.run(
@@ -79,7 +97,7 @@ def _provide_bytecode(installer: Installer, lock: Lock, python: Path, unshared: 
         raise JaxwatchError(f"Compiling bytecode failed: {ending.output[-500:] or ending}")
 
 
-def build_environment(installer: Installer, recipe: Recipe, lock: Lock) -> Environment:
+def build_environment(installer: Installer, recipe: Recipe, lock: Lock, rebuild: bool = False) -> Environment:
     job = installer.job
     job.enter("installing")
     job.log.say(" ".join(f"{name}=={label}" for name, label in lock.labels.items()))
@@ -89,14 +107,7 @@ def build_environment(installer: Installer, recipe: Recipe, lock: Lock) -> Envir
         installer.add_pip(python)
     before = installed_in(python)
     if ProjectFiles(installer.root, job.trusted).is_package:
-        job.enter("building the project")
-        options = recipe.install
-        arguments = [
-            *options.uv_args,
-            *["--no-build-isolation"] * (not options.isolated),
-            *["--editable"] * options.editable,
-        ]
-        installer.install(python, "--no-deps", *arguments, ".", extra_variables=options.env)
+        ProjectBuild(installer, recipe, rebuild).install(python)
     after = installed_in(python)
     if replaced := [name for name, one in before.items() if name in lock.by_name and after.get(name) != one]:
         raise Uninstallable(f"Installing the project replaced {', '.join(replaced)} in the environment.")

@@ -7,6 +7,7 @@ from urllib.parse import urlsplit
 
 from jaxwatch_core.base import JaxwatchError, digest
 from jaxwatch_worker import variables
+from jaxwatch_worker.cache import throw_away
 from jaxwatch_worker.executors.base import Unavailable
 from jaxwatch_worker.job import Job
 
@@ -17,6 +18,10 @@ _STALLED = {"http.lowSpeedLimit": "1000", "http.lowSpeedTime": "20"}
 
 
 class GitError(JaxwatchError):
+    pass
+
+
+class _Damaged(GitError):
     pass
 
 
@@ -49,6 +54,16 @@ class Repository:
         return found
 
     def git(self, *arguments: str | Path, cwd: Path | None = None) -> str:
+        try:
+            return self._run(*arguments, cwd=cwd)
+        except GitError as error:
+            if self.is_local or self.ask("--git-dir", self.folder, "fsck", cwd=self.job.folder.parent) is not None:
+                raise
+            throw_away(self.job.cache, self.folder)
+            self._fetched = False
+            raise _Damaged(f"{error} The cached clone was damaged, and is dropped.") from None
+
+    def _run(self, *arguments: str | Path, cwd: Path | None = None) -> str:
         ending, printed = self.job.read(["git", "-C", cwd or self.folder, *arguments], self._variables(), on_host=True)
         if ending.code:
             said = " ".join(ending.output.split()) or str(ending)
@@ -58,7 +73,7 @@ class Repository:
     def ask(self, *arguments: str | Path, cwd: Path | None = None) -> str | None:
         """For questions to which failure means no."""
         try:
-            return self.git(*arguments, cwd=cwd).rstrip("\n")
+            return self._run(*arguments, cwd=cwd).rstrip("\n")
         except GitError:
             return None
 
@@ -66,14 +81,20 @@ class Repository:
         """Takes branches and tags only, so that no pull request's code gets in."""
         if self._fetched:
             return
+        refs = ["+refs/heads/*:refs/heads/*", "+refs/tags/*:refs/tags/*"]
+        if self._run("ls-remote", "--", self.location, "HEAD", cwd=self.job.folder.parent):
+            refs.append(f"+HEAD:{_DEFAULT_BRANCH}")
         with self.job.holding(self.folder):
-            self.folder.mkdir(exist_ok=True)
-            self.git("init", "--quiet", "--bare")
-            refs = ["+refs/heads/*:refs/heads/*", "+refs/tags/*:refs/tags/*"]
-            if self.git("ls-remote", "--", self.location, "HEAD"):
-                refs.append(f"+HEAD:{_DEFAULT_BRANCH}")
-            self.git("fetch", "--quiet", "--prune", "--no-auto-gc", "--", self.location, *refs)
+            try:
+                self._update(refs)
+            except _Damaged:
+                self._update(refs)
         self._fetched = True
+
+    def _update(self, refs: list[str]) -> None:
+        self.folder.mkdir(exist_ok=True)
+        self.git("init", "--quiet", "--bare")
+        self.git("fetch", "--quiet", "--prune", "--no-auto-gc", "--", self.location, *refs)
 
     def find(self, name: str) -> str | None:
         if not self.folder.exists():

@@ -1,24 +1,29 @@
 """uv, as resolver and installer. It tells a requirement that cannot be met from an index that cannot be reached."""
 
 import json
+import os
 import re
+import shutil
 import tempfile
-from collections.abc import Collection, Iterable, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
 
 from packaging.utils import canonicalize_name
 from uv import find_uv_bin
 
-from jaxwatch_core.base import JaxwatchError
+from jaxwatch_core.base import JaxwatchError, digest
 from jaxwatch_core.credentials import without_credentials
 from jaxwatch_core.dating import Query, Solution
 from jaxwatch_core.lock import Locked
-from jaxwatch_core.recipe import Indexes
+from jaxwatch_core.recipe import Indexes, Revision
 from jaxwatch_core.requirements import Uninstallable
 from jaxwatch_core.verdict import command_failure
 from jaxwatch_core.wording import clip
 from jaxwatch_worker import variables
+from jaxwatch_worker.cache import throw_away
+from jaxwatch_worker.distributions import damage_in, infos_in
 from jaxwatch_worker.executors.base import Purpose
 from jaxwatch_worker.interpreters import Interpreter
 from jaxwatch_worker.job import Job
@@ -26,12 +31,24 @@ from jaxwatch_worker.job import Job
 _NOT_THE_PROJECTS_FAULT = re.compile(
     r"error sending request|Request failed after|HTTP status (server|client) error|could not be queried"
     r"|operation timed out|network timeout|error decoding response|Hash mismatch|network was disabled"
-    r"|No space left on device|Disk quota exceeded|Too many open files|Cannot allocate memory"
-    r"|Failed to (write to|read from|initialize) (the )?(distribution |client )?cache",
+    r"|No space left on device|Disk quota exceeded|Too many open files|Cannot allocate memory",
     re.IGNORECASE,
 )
+_CACHE_FAILED = re.compile(r"Failed to (write to|read from|initialize) (the )?(distribution |client )?cache", re.I)
 _BUILD_FAILED = re.compile(r"Failed to build `([^` =]+)")
 _ENTRY = re.compile(r"(?P<name>[\w.-]+)(?:==(?P<version>[^\s;\\]+)| @ (?P<url>\S+))")
+
+
+class _Unexplained(Uninstallable):
+    """A damaged cache could be the cause."""
+
+
+class _CacheFailed(JaxwatchError):
+    pass
+
+
+class _NoBetter(Exception):
+    """The cache was not at fault."""
 
 
 @dataclass
@@ -40,10 +57,31 @@ class Installer:
     indexes: Indexes
     interpreter: Interpreter
     root: Path  # the project's, where relative requirements start
+    revision: Revision
     nightlies: Collection[str] = ()
     more_links: Sequence[str] = ()
 
     def uv(self, *arguments: str | Path, extra_variables: Mapping[str, str] = {}, quiet: bool = False) -> None:
+        self._despite_damage(
+            lambda *more: self.uv_once(*more, *arguments, extra_variables=extra_variables, quiet=quiet)
+        )
+
+    def _despite_damage(self, attempt: Callable[..., None]) -> None:
+        """uv trusts its cache. A failure that is not a conflict counts only if it also happens without that."""
+        try:
+            return attempt()
+        except (_Unexplained, _CacheFailed):
+            if not self.job.trusted or os.environ.get("UV_OFFLINE"):
+                raise
+        self.job.log.say("Trying again without uv's cache")
+        attempt("--no-cache")
+        cache = self.job.executor.tool_cache / "uv"
+        with self.job.holding(cache, "use"):
+            for bucket in cache.glob("*-v*"):
+                throw_away(self.job.cache, bucket)
+        return None
+
+    def uv_once(self, *arguments: str | Path, extra_variables: Mapping[str, str] = {}, quiet: bool = False) -> None:
         # A nightly's own page serves as a find-links page, so no other package can come from that index.
         nightly = self.indexes.nightly
         pages = [f"{nightly.rstrip('/')}/{name}/" for name in self.nightlies] if nightly else []
@@ -75,13 +113,16 @@ class Installer:
         said = ending.output[max(ending.output.find("error:"), 0) :].replace(self.root.as_uri(), ".").strip()
         if ending.timed_out or ending.killed_by or ending.memory_limit:
             raise JaxwatchError(command_failure("uv", ending).message)
+        if _CACHE_FAILED.search(said):
+            raise _CacheFailed(clip(" ".join(said.split()), 1000))
         if _NOT_THE_PROJECTS_FAULT.search(said):
             raise JaxwatchError(clip(" ".join(said.split()), 1000))
         if build := _BUILD_FAILED.search(said):
             cause = command_failure("the build", replace(ending, output=re.sub(r"(?m)^\s+", "", said))).headline
-            raise Uninstallable(f"{'The project' if build[1][0] in './' else build[1]} does not build: {cause}")
+            raise _Unexplained(f"{'The project' if build[1][0] in './' else build[1]} does not build: {cause}")
+        kind = Uninstallable if "No solution found" in said else _Unexplained
         said = re.sub(r"error: No solution found[^\n]*\s*cause:", "", said)
-        raise Uninstallable(clip(" ".join(said.split()), 1500))
+        raise kind(clip(" ".join(said.split()), 1500))
 
     def _signed(self, text: str) -> str:
         """An untrusted build could read whatever uv is given."""
@@ -121,13 +162,31 @@ class Installer:
         return self if self.indexes.find_links else replace(self, more_links=[*self.more_links, *pages])
 
     def create_venv(self, folder: Path) -> Path:
-        self.uv("venv", "--quiet", "--no-project", "--python", self.interpreter.executable, folder)
+        # Its scripts then name no path, and work in whichever environment they are moved to.
+        self.uv("venv", "--quiet", "--no-project", "--relocatable", "--python", self.interpreter.executable, folder)
         return folder / "bin" / "python"
 
     def install(self, python: Path, *arguments: str | Path, extra_variables: Mapping[str, str] = {}) -> None:
         # Copies, since an edit to a linked file would reach the cache, and every later job.
         options = ["--quiet", "--link-mode", "copy", "--no-sources"]
-        self.uv("pip", "install", "--python", python, *options, *arguments, extra_variables=extra_variables)
+        command, before = ["pip", "install", "--python", str(python), *options, *arguments], infos_in(python)
+
+        def attempt(*without_cache: str) -> None:
+            for info in infos_in(python) - before:
+                shutil.rmtree(info)  # of the first attempt, whose files uv then writes over
+            self.uv_once(*without_cache, *command, extra_variables=extra_variables)
+            if self.job.trusted and (damage := damage_in(infos_in(python) - before)):
+                quirk = self.job.cached("quirks", digest(damage))
+                if without_cache or os.environ.get("UV_OFFLINE"):
+                    quirk.touch()  # the wheel itself has a wrong RECORD
+                    raise _NoBetter
+                if not quirk.exists():
+                    raise _Unexplained(f"{next(iter(damage))} is damaged in uv's cache.")
+
+        if "--no-cache" in arguments:
+            return self.uv_once(*command, extra_variables=extra_variables)
+        with suppress(_NoBetter):
+            return self._despite_damage(attempt)
 
     def install_locked(self, python: Path, packages: Sequence[Locked]) -> None:
         lines = [

@@ -5,16 +5,15 @@ import tempfile
 import threading
 import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import contextmanager, suppress
+from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, field
 from pathlib import Path
-
-import filelock
 
 from jaxwatch_core.credentials import Credentials
 from jaxwatch_core.devices import Device
 from jaxwatch_core.verdict import Ending
-from jaxwatch_worker.executors.base import POLL_SECONDS, Command, Executor, Purpose, Stopped, Unavailable
+from jaxwatch_worker.cache import lock_of, locked, touch
+from jaxwatch_worker.executors.base import Command, Executor, Purpose, Stopped, Unavailable
 from jaxwatch_worker.executors.process import ProcessExecutor
 from jaxwatch_worker.joblog import JobLog
 from jaxwatch_worker.machine import Machine
@@ -39,6 +38,12 @@ class Job:
         self.cache = self.machine.cache
         self.host: Executor = ProcessExecutor(self.cache)
         self.executor: Executor = self.host
+        self.held = ExitStack()
+        self._used: set[Path] = set()
+
+    def close(self) -> None:
+        """Lets go of what it took from the cache. Its environment is of no use after this."""
+        self.held.close()
 
     def distrust(self) -> None:
         """From here on, nothing is read from or written to the machine's caches."""
@@ -64,23 +69,23 @@ class Job:
         return self.executor.share(file)
 
     def cached(self, *parts: str) -> Path:
+        """An entry of the cache, which may not exist yet. The size limit leaves it alone until this job closes."""
         path = self.cache.joinpath(*parts)
-        path.parent.mkdir(parents=True, exist_ok=True)
+        if path not in self._used:
+            self._used.add(path)
+            self.held.enter_context(self.holding(path, "use", shared=True))
+            self.held.callback(touch, path)
+            path.parent.mkdir(parents=True, exist_ok=True)
         return path
 
     @contextmanager
-    def holding(self, path: Path) -> Iterator[None]:
+    def holding(self, path: Path, purpose: str = "write", shared: bool = False) -> Iterator[None]:
         """A lock on a cache entry, among all the jobs and processes of this machine."""
-        lock = filelock.FileLock(f"{path}.lock")
-        while not lock.is_locked:
-            if self.stop.is_set():
+        lock = lock_of(self.cache, path, purpose)
+        with locked(lock, shared=shared, keep_waiting=lambda: not self.stop.is_set()) as is_held:
+            if not is_held:
                 raise Stopped
-            with suppress(filelock.Timeout):
-                lock.acquire(timeout=POLL_SECONDS)
-        try:
             yield
-        finally:
-            lock.release()
 
     def run(
         self,
@@ -112,7 +117,10 @@ class Job:
             purpose,
             self.devices,
         )
-        left = (self.host if on_host else self.executor).run(command)
+        with ExitStack() as stack:
+            if purpose is Purpose.INSTALLING and self.trusted:
+                stack.enter_context(self.holding(self.executor.tool_cache / "uv", "use", shared=True))
+            left = (self.host if on_host else self.executor).run(command)
         seconds = self.timeout if left.timed_out else time.monotonic() - started
         return Ending(left.code, output.decode(errors="replace"), seconds, left.timed_out, left.memory_limit)
 

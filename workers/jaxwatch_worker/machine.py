@@ -27,6 +27,7 @@ class Machine:
     cache: Path
     hardware: Hardware = field(default_factory=Hardware)
     containers: ContainerPolicy = field(default_factory=ContainerPolicy)
+    cache_limit: int = 20 * 10**9
 
     @cached_property
     def why_no_containers(self) -> str | None:

@@ -1,9 +1,11 @@
 """What a project's files say that it needs."""
 
 import configparser
+import re
 import shutil
 import tomllib
 import warnings
+import zipfile
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from functools import cached_property
@@ -21,6 +23,8 @@ from jaxwatch_core.recipe import Recipe
 from jaxwatch_core.requirements import Metadata, Needs, Uninstallable
 from jaxwatch_core.verdict import command_failure
 from jaxwatch_worker import variables
+from jaxwatch_worker.builds import ProjectBuild
+from jaxwatch_worker.cache import read_sealed, write_sealed
 from jaxwatch_worker.executors.base import Stopped
 from jaxwatch_worker.installer import Installer
 
@@ -124,20 +128,25 @@ def metadata_of(
     if files.static_metadata or not files.is_package:
         return files.static_metadata
     job = installer.job
-    cached = job.cached("metadata", f"{digest(key, recipe.install, installer.interpreter)}.json")
+    cached = job.cached("metadata", digest(key, recipe.install, installer.interpreter))
     with job.holding(cached):
-        if not cached.exists():
+        if stored := read_sealed(cached):
+            return Metadata.model_validate_json(stored)
+        if wheel := ProjectBuild(installer, recipe).wheel():
+            with zipfile.ZipFile(wheel) as archive:
+                name = next(name for name in archive.namelist() if re.fullmatch(r"[^/]+\.dist-info/METADATA", name))
+                metadata = _parsed(archive.read(name))
+        else:
             job.enter("reading the project's metadata")
             python = installer.create_venv(job.scratch("build") / "env")
             if not recipe.install.isolated:
                 prepare(python)
-            partial = cached.with_suffix(".partial")
-            partial.write_text(_ask_backend(files, installer, recipe, python).model_dump_json(), encoding="utf-8")
-            partial.rename(cached)
-        return Metadata.model_validate_json(cached.read_bytes())
+            metadata = _parsed(_ask_backend(files, installer, recipe, python))
+        write_sealed(cached, metadata.model_dump_json().encode())
+        return metadata
 
 
-def _ask_backend(files: ProjectFiles, installer: Installer, recipe: Recipe, python: Path) -> Metadata:
+def _ask_backend(files: ProjectFiles, installer: Installer, recipe: Recipe, python: Path) -> str:
     import build  # slow to import, and only projects with computed metadata need it
 
     job = installer.job
@@ -166,13 +175,17 @@ def _ask_backend(files: ProjectFiles, installer: Installer, recipe: Recipe, pyth
             if more := builder.get_requires_for_build("wheel"):
                 installer.install(python, *more)
         written = Path(builder.metadata_path(job.scratch("metadata")), "METADATA").resolve()
-        fields, _ = parse_email(ProjectFiles(job.folder, job.trusted).read(str(written)))
+        return ProjectFiles(job.folder, job.trusted).read(str(written))
     except build.BuildBackendException as error:
         if isinstance(error.exception, JaxwatchError | Stopped):
             raise error.exception from None
         raise Uninstallable(f"The project does not build: {error}") from None
     except (build.BuildException, build.BuildSystemTableValidationError) as error:
         raise Uninstallable(f"The project does not build: {error}") from None
+
+
+def _parsed(text: str | bytes) -> Metadata:
+    fields, _ = parse_email(text)
     return Metadata(
         name=fields["name"],
         requires=tuple(fields.get("requires_dist", ())),

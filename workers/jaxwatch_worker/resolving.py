@@ -1,6 +1,5 @@
 """Resolves a cell on this machine, and remembers the answers that time cannot change."""
 
-import time
 from dataclasses import dataclass, replace
 from pathlib import Path
 
@@ -16,6 +15,7 @@ from jaxwatch_core.releases import parse_version
 from jaxwatch_core.requirements import Metadata, Needs, Uninstallable
 from jaxwatch_core.resolution import Resolver
 from jaxwatch_worker import commit_builds
+from jaxwatch_worker.cache import read_sealed, write_sealed
 from jaxwatch_worker.catalogues import catalogue_for
 from jaxwatch_worker.environments import install_lock
 from jaxwatch_worker.git import Repository
@@ -79,15 +79,13 @@ class CellResolver:
             (wanted.choices, wanted.as_of, wanted.hold, wanted.prefer),
             (recipe.constraints, recipe.accelerator.kind, recipe.indexes, self.installer.interpreter),
         )
-        cached = self.job.cached("locks", f"{key}.json")
+        cached = self.job.cached("locks", key)
         with self.job.holding(cached):
-            if self.use_cache and cached.exists() and time.time() - cached.stat().st_mtime < _CACHE_SECONDS:
-                return Lock.model_validate_json(cached.read_bytes())
+            if self.use_cache and (stored := read_sealed(cached, _CACHE_SECONDS)):
+                return Lock.model_validate_json(stored)
             lock = self._resolve(needs)
             if lock.date < wanted.now and not any("no upload time" in note for note in lock.notes):
-                partial = cached.with_suffix(".partial")
-                partial.write_text(lock.model_dump_json(), encoding="utf-8")
-                partial.rename(cached)
+                write_sealed(cached, lock.model_dump_json().encode())
             return lock
 
     def _resolve(self, needs: Needs) -> Lock:

@@ -9,6 +9,7 @@ from contextlib import suppress
 from pathlib import Path
 
 from jaxwatch_core.base import digest
+from jaxwatch_worker.cache import read_sealed, throw_away, touch, write_sealed
 
 STATE_MARKER = ".jaxwatch-state"
 _KEPT_PER_SOURCE = 30
@@ -71,20 +72,32 @@ class Snapshots:
     """The stored snapshots of one source."""
 
     def __init__(self, cache: Path, location: str) -> None:
+        self._cache = cache
         self.folder = cache / "sources" / digest(location)
         self.folder.mkdir(parents=True, exist_ok=True)
 
     def find(self, content: str) -> Path | None:
+        """One that is damaged is dropped."""
+        snapshot = self.folder / content
         with suppress(FileNotFoundError):
-            os.utime(self.folder / content)
-            return self.folder / content
+            os.utime(snapshot)
+            touch(self._seal(content))
+            if content_of(snapshot.resolve()).encode() == (read_sealed(self._seal(content)) or content.encode()):
+                return snapshot
+            throw_away(self._cache, snapshot)
         return None
+
+    def _seal(self, content: str) -> Path:
+        """For a snapshot that is named after its archive, and not by `content_of`."""
+        return self.folder / f"{content}.seal"
 
     def keep(self, tree: Path, content: str) -> None:
         """`tree` must be in `folder`, so that it appears whole or not at all."""
-        if not self.find(content):
-            with suppress(OSError):  # another job was first
-                tree.rename(self.folder / content)
+        if (found := content_of(tree.resolve())) != content:
+            write_sealed(self._seal(content), found.encode())
+        with suppress(OSError):  # another job was first
+            tree.rename(self.folder / content)
+        touch(self.folder / content)
         with suppress(FileNotFoundError):
-            for old in sorted(self.folder.iterdir(), key=lambda path: path.stat().st_mtime)[:-_KEPT_PER_SOURCE]:
-                shutil.rmtree(old.rename(old.with_name(f"{old.name}.old")), ignore_errors=True)
+            for old in sorted(self.folder.glob("*/"), key=lambda path: path.stat().st_mtime)[:-_KEPT_PER_SOURCE]:
+                throw_away(self._cache, old)

@@ -55,12 +55,13 @@ def lay_out(job: Job, source: Source, indexes: Indexes, revision: Revision) -> P
     """The project's root, in a copy that is the job's own."""
     target = job.scratch("source") / "project"
     store = Snapshots(job.cache, source.location)
-    if not revision.from_git and not store.find(revision.content):
+    snapshot = None if revision.from_git else store.find(revision.content)
+    if not revision.from_git and not snapshot:
         if source.kind == "pypi":
             _unpack_sdist(job, source, Requirement(f"{Requirement(source.location).name}=={revision.version}"), indexes)
         else:
             fix_revision(job, source.but(ref=None), indexes)
-    snapshot = None if revision.from_git else store.find(revision.content)
+        snapshot = store.find(revision.content)
     if snapshot is None:
         if not revision.commit or revision.dirty:
             raise Unavailable(f"{source.location} has changed, and this worker has no copy of it as {revision}.")

@@ -8,6 +8,7 @@ from pathlib import Path
 
 from jaxwatch_core.base import digest
 from jaxwatch_core.devices import Device, cuda_in, device_variables, groups_for
+from jaxwatch_core.flags import FLAG_VARIABLES
 from jaxwatch_core.lock import Lock, difference
 from jaxwatch_core.recipe import Recipe, Revision
 from jaxwatch_core.requirements import Uninstallable
@@ -17,7 +18,8 @@ from jaxwatch_core.tasks import Result, SuiteTask
 from jaxwatch_core.verdict import command_failure, judge, status_of_command, summary
 from jaxwatch_worker import junit, variables
 from jaxwatch_worker.allocation import blame_hardware, holding_devices, verify_devices
-from jaxwatch_worker.distributions import installed_in
+from jaxwatch_worker.compilation import CompilationCache
+from jaxwatch_worker.distributions import Distribution, installed_in
 from jaxwatch_worker.environments import Environment, build_environment
 from jaxwatch_worker.executors.base import INJECTED, Purpose, Unavailable
 from jaxwatch_worker.executors.handover import take_back
@@ -46,7 +48,7 @@ def installer_for(job: Job, recipe: Recipe, revision: Revision) -> Installer:
     root = lay_out(job, recipe.source, recipe.indexes, revision)
     if not revision.trusted:
         take_back(job.folder)
-    return Installer(job, recipe.indexes, interpreter, root)
+    return Installer(job, recipe.indexes, interpreter, root, revision)
 
 
 @cache
@@ -54,7 +56,7 @@ def _this_machine() -> str:
     """A result holds for one kind of processor, and for one version of the code that judged it."""
     cpuinfo = Path("/proc/cpuinfo")
     lines = cpuinfo.read_text(encoding="utf-8").splitlines() if cpuinfo.exists() else []
-    model = sorted({line for line in lines if line.startswith(("model name", "CPU part"))})
+    model = sorted({line for line in lines if line.startswith(("model name", "CPU part", "flags", "Features"))})
     return digest(platform.platform(), model, [file.read_text("utf-8") for file in sorted(INJECTED.glob("*.py"))])
 
 
@@ -71,21 +73,25 @@ def device_groups(job: Job, recipe: Recipe, lock: Lock) -> list[list[Device]]:
 def run_suite(job: Job, task: SuiteTask, find_reusable: FindReusable) -> Result:
     installer = installer_for(job, task.recipe, task.revision)
     lock = task.environment
+    is_fresh = not task.may_reuse and not isinstance(lock, Lock)  # a retry or a probe has its lock
     if not isinstance(lock, Lock):
         lock = CellResolver(installer, task.recipe, task.revision, lock, use_cache=task.may_reuse).lock()
     groups = device_groups(job, task.recipe, lock)
     devices = sorted({(device.model, device.driver) for group in groups for device in group})
     given = variables.for_suite(task.recipe, job.executor.variables(), job.trusted)
     given = {name: value.replace(str(job.folder), "") for name, value in given.items()}
-    key = reuse_key(task, lock, given, (_this_machine(), installer.interpreter, devices))
+    machine = (_this_machine(), installer.interpreter, devices)
+    key = reuse_key(task, lock, given, machine)
     if key and task.may_reuse and (earlier := find_reusable(key)):
         job.log.say(f"Nothing has changed since job {earlier} passed, so its result stands.")
         return Result(status=Status.PASSED, lock=lock, reuse_key=key, reused_from=earlier)
     try:
-        environment = build_environment(installer, task.recipe, lock)
+        environment = build_environment(installer, task.recipe, lock, rebuild=is_fresh)
     except Uninstallable as error:
         return Result(status=Status.UNINSTALLABLE, reason=str(error), lock=lock)
-    result = SuiteRun(job, task, lock, environment).run(groups)
+    flags = [given.get(name) for name in FLAG_VARIABLES.values()]
+    compilations = CompilationCache(job, task, lock, environment.root, (machine, flags))
+    result = SuiteRun(job, task, lock, environment, compilations).run(groups)
     installed = {name: one.version for name, one in installed_in(environment.python).items()}
     drift = [f"The suite itself changed the environment: {one}" for one in difference(environment.versions, installed)]
     installed = {one.name: one.version for one in lock.packages if one.provided} | installed
@@ -101,6 +107,7 @@ class SuiteRun:
     task: SuiteTask
     lock: Lock
     environment: Environment
+    compilations: CompilationCache | None = None
 
     def __post_init__(self) -> None:
         recipe = self.recipe = self.task.recipe
@@ -159,6 +166,7 @@ class SuiteRun:
             stale.unlink()
         environments = self._environments_in_the_project()
         reporting = Reporting(self.job, self.task, self.lock, self.environment)
+        given = {**given, **(self.compilations.open(given) if self.compilations else {})}
         self.job.enter("testing")
         ending = self.job.bash(self.command, reporting.enabled_in(given), self.workdir, Purpose.TESTING)
         observed = reporting.collect()
@@ -171,7 +179,13 @@ class SuiteRun:
             observed.mismatches.append(f"the script made another Python environment, {made.parent.relative_to(root)}")
         if not verified and ending.code == 0:
             observed.mismatches.append(f"jax could not start on the {recipe.accelerator}")
-        return judge(observed, ending, needs_tests=not recipe.exit_code_only, known_exit=bool(recipe.junit))
+        result = judge(observed, ending, needs_tests=not recipe.exit_code_only, known_exit=bool(recipe.junit))
+        if self.compilations:
+            self.compilations.close(result, ending.output, is_intact=not self._has_changed(installed))
+        return result
+
+    def _has_changed(self, installed: Mapping[str, Distribution]) -> bool:
+        return self.environment.versions != {name: one.version for name, one in installed.items()}
 
     def _environments_in_the_project(self) -> set[Path]:
         """What runs in one of a script's own may be out of the plugin's sight."""

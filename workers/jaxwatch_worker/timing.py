@@ -1,5 +1,6 @@
 """Runs the same tests in two environments by turns, so that whatever disturbs one also disturbs the other."""
 
+from contextlib import closing
 from dataclasses import replace
 
 from jaxwatch_core.lock import Lock
@@ -24,10 +25,10 @@ def time_by_turns(job: Job, task: SuiteTask) -> Result:
     against = task.against
     assert against
     task = task.but(recipe=task.recipe.but(env=task.recipe.env | _NO_COMPILATION_CACHE), may_reuse=False)
-    with job_folder() as folder:
+    with job_folder() as folder, closing(replace(job, folder=folder)) as other_job:
         # Both are run alike, in a container or outside one.
         revision = against.revision.but(trusted=against.revision.trusted and task.revision.trusted)
-        reference = _prepared(replace(job, folder=folder), task.but(revision=revision, environment=against.lock))
+        reference = _prepared(other_job, task.but(revision=revision, environment=against.lock))
         own = _prepared(job, task)
         turns: list[Turn] = []
         for turn in range(against.turns):

@@ -3,6 +3,7 @@ import shlex
 import signal
 import subprocess
 import sys
+from contextlib import closing
 from pathlib import Path
 
 from jaxwatch_cli.client import connect
@@ -49,8 +50,7 @@ def repro(file: Path | None, job_id: int, shell: bool, show: bool) -> int:
         sys.stdout.flush()
 
     log = JobLog(credentials.secrets, echo)
-    with job_folder() as folder:
-        job = Job(folder, settings.machine(), log, credentials)
+    with job_folder() as folder, closing(Job(folder, settings.machine(), log, credentials)) as job:
         if shell and isinstance(lock, Lock):
             return _open_shell(job, task, lock)
         try:
