@@ -16,9 +16,9 @@ class Served:
     def start(self):
         self.process, self.url = self.workspace.serve("--no-workers", port=self.port, **self.variables)
 
-    def start_worker(self, *arguments, **variables):
+    def start_worker(self, *arguments, url=None, **variables):
         variables = self.variables | {"JAXWATCH_TOKEN": self.token} | variables
-        worker = self.workspace.start("worker", "--server", self.url, *arguments, **variables)
+        worker = self.workspace.start("worker", "--server", url or self.url, *arguments, **variables)
         assert worker.stdout.readline(), self.workspace.log_of(worker)
         return worker
 
