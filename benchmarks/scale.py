@@ -29,7 +29,7 @@ import psutil
 from support.databases import empty_database
 from support.index import Index
 from support.served import Served
-from support.workspace import GOOD, USES_LIB, Workspace, eventually
+from support.workspace import BAD, GOOD, USES_LIB, Workspace, eventually, pyproject
 from web import bulk
 from web.stage import Stage
 
@@ -100,6 +100,17 @@ def reused_run(bench, cells):
     bench.jaxwatch.write({"app/test_a.py": USES_LIB})
     bench.jaxwatch.matrix(f"matrix: {{packages: {{lib: {[f'1.{minor}' for minor in range(cells)]}}}}}")
     assert all(cell["reused"] for cell in bench.command("`run`, all reused", "run", "--json").json["cells"])
+
+
+def advise(bench, releases):
+    bench.jaxwatch.index.add_series("lib", [BAD, *[GOOD] * (releases - 2), BAD], year=2010)
+    bench.jaxwatch.write(
+        {"app/pyproject.toml": pyproject(requires=["lib"]), "app/app.py": "", "app/test_a.py": USES_LIB}
+    )
+    bench.jaxwatch.matrix("matrix: {packages: {lib: [1.1]}}")
+    advice = bench.time("`advise`, the first time", lambda: bench.jaxwatch("advise", "--json")).json["projects"][0]
+    assert advice["requirements"] == {"lib": f">=1.1,<1.{releases - 1}"}
+    bench.command("`advise --stored`", "advise", "--stored")
 
 
 def history(bench, results):
@@ -203,6 +214,7 @@ def idle_workers(bench, workers):
 CASES = (
     (help_and_plan, 100, "cells"),
     (reused_run, 4, "cells"),
+    (advise, 10, "releases"),
     (history, 200_000, "results"),
     (first_test, 100, "cells"),
     (results, 10_000, "tests"),

@@ -1,5 +1,6 @@
 """What changed between two runs: which cells answer to each other, and which tests moved."""
 
+from collections import Counter
 from collections.abc import Callable, Sequence
 from itertools import zip_longest
 
@@ -50,19 +51,24 @@ def _shift(before: Outcome | None, after: Outcome | None) -> Shift | None:
     return "no_longer_run" if ran_before else None
 
 
-def shifted_tests(base: Result, head: Result) -> dict[Shift, list[TestChange]]:
+def shifted_tests(base: Result, head: Result, most: int) -> tuple[Counter[Shift], dict[Shift, list[TestChange]]]:
+    """How many tests moved in each way, and the first of them."""
     base = numbered_like(base, head)
     earlier, later = base.report.outcomes, head.report.outcomes
     trusted = not (base.report.wrong_environment or head.report.wrong_environment)
     tests = {test for test, _ in earlier.items() ^ later.items()} if trusted else earlier.keys() | later.keys()
     tests |= {failure.test for result in (base, head) for failure in result.failing}
     if base.status is head.status is Status.UNINSTALLABLE:
-        return {}
+        return Counter(), {}
+    counts: Counter[Shift] = Counter()
     found: dict[Shift, list[TestChange]] = {}
     for test in sorted(tests):
         before, after = outcome_in(base, test), outcome_in(head, test)
-        if shift := _shift(before, after):
+        if not (shift := _shift(before, after)):
+            continue
+        counts[shift] += 1
+        if counts[shift] <= most:
             failure = head.failure_of(test) or (base.failure_of(test) if shift == "fixed" else None)
             change = TestChange(test=test, before=before, after=after, error=failure.headline if failure else "")
             found.setdefault(shift, []).append(change)
-    return found
+    return counts, found

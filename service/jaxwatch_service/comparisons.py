@@ -26,14 +26,11 @@ def _compare_cells(session: Session, base: CellRow | None, head: CellRow | None)
     if not (base and head and (before := base.result) and (after := head.result)):
         return both
     locks = [lock.labels for row in (before, after) if (lock := load_lock(session, row))]
-    shifted = (
-        {} if _same_passes(before, after) else shifted_tests(load_result(session, before), load_result(session, after))
-    )
-    return both.but(
-        changes=difference(*locks) if len(locks) == 2 else (),
-        counts={shift: len(tests) for shift, tests in shifted.items()},
-        tests={shift: tuple(tests[:_MOST_TESTS_NAMED]) for shift, tests in shifted.items()},
-    )
+    both = both.but(changes=difference(*locks) if len(locks) == 2 else ())
+    if _same_passes(before, after):
+        return both
+    counts, named = shifted_tests(load_result(session, before), load_result(session, after), _MOST_TESTS_NAMED)
+    return both.but(counts=dict(counts), tests={shift: tuple(tests) for shift, tests in named.items()})
 
 
 def _interest(cell: CellComparison) -> tuple[int, int, bool, bool]:

@@ -123,7 +123,7 @@ def test_positional_ids_that_only_shifted_are_no_change():
     before = positional(a="passed", b="skipped", c="failed")
     after = positional(new="passed", a="passed", b="skipped", c="failed")
     assert stopped(before, after) == []
-    assert {shift: [one.test for one in tests] for shift, tests in shifted_tests(before, after).items()} == {
+    assert {shift: [one.test for one in tests] for shift, tests in shifted_tests(before, after, 9)[1].items()} == {
         "new": ["t.py::T::test_p0"],
         "still_failing": ["t.py::T::test_p3"],
     }

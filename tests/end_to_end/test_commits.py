@@ -96,3 +96,4 @@ def test_an_unreachable_repository_leaves_the_release_and_the_reason(jaxwatch, i
     culprit = done.json["culprits"][0]
     assert (done.code, culprit["first_bad"], culprit["commit"]) == (0, "1.1", None)
     assert "no-such-repository.git" in culprit["notes"][0]
+    assert done.json["worth_repeating"], "a later run must try for the commit again"

@@ -2,8 +2,6 @@
 
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
-from datetime import UTC, datetime
-from pathlib import PurePath
 
 import pytest
 from alembic.autogenerate import compare_metadata
@@ -11,92 +9,14 @@ from alembic.migration import MigrationContext
 from sqlalchemy import select, text, update
 
 from jaxwatch_core.base import UsageError
-from jaxwatch_core.devices import Device
 from jaxwatch_core.fleet import Offer
 from jaxwatch_core.launches import Sighting
-from jaxwatch_core.lock import Lock, Locked
-from jaxwatch_core.matrix.config import Surroundings, parse_config
-from jaxwatch_core.recipe import Revision
-from jaxwatch_core.results import Failure, Outcome, Report, Status
-from jaxwatch_core.tasks import Completion, Heartbeat, Result
-from jaxwatch_core.views import RunRequest
-from jaxwatch_service import fleet_reports, launches, queue, reconciler, reports, runs, scheduling
-from jaxwatch_service.context import Policy, Service
+from jaxwatch_service import fleet_reports, launches, queue, scheduling
 from jaxwatch_service.store.database import SCHEMA, Database
 from jaxwatch_service.store.results import load_result, save_result
-from jaxwatch_service.store.tables import AttemptRow, JobRow, RegressionRow, RunRow, Table
+from jaxwatch_service.store.tables import AttemptRow, JobRow, RegressionRow, Table
 from support.databases import BOTH, empty_database
-
-MATRIX = """
-launchers:
-  cloud: {kind: slurm, server: "http://ci.invalid", accelerators: "tpu:v5e*4", limit: 1, pending_timeout: 100}
-projects:
-  one: .
-  many: {source: ., matrix: {packages: {lib: [1, 2, 3, 4, 5, 6]}}}
-  more: {source: ., matrix: {packages: {lib: [1, 2, 3, 4, 5, 6]}}}
-  small: {source: ., matrix: {accelerator: gpu, packages: {lib: [1, 2, 3, 4, 5, 6]}}}
-  big: {source: ., matrix: {accelerator: "gpu*2"}}
-  tpu: {source: ., matrix: {accelerator: "tpu*2", packages: {lib: [1, 2]}}}
-"""
-LOCK = Lock(packages=(Locked(name="lib", version="1"),), date=datetime(2027, 1, 1, tzinfo=UTC))
-PASS = Result(status=Status.PASSED, lock=LOCK, reuse_key="key", report=Report(outcomes={"t.py::a": Outcome.PASSED}))
-FAIL = PASS.but(
-    status=Status.FAILED,
-    report=Report(outcomes={"t.py::a": Outcome.FAILED}, failures=(Failure(test="t.py::a", kind="E", message="é"),)),
-)
-GPUS = tuple(Device(kind="gpu", id=f"GPU-{n}", model="H100", driver="580", capability=9) for n in range(2))
-CHIPS = tuple(Device(kind="tpu", id=str(n), model="v5e") for n in range(4))
-
-
-class Office:
-    """A service with no HTTP and no threads, moved along by hand."""
-
-    def __init__(self, database):
-        config = parse_config(
-            "matrix.yaml", MATRIX.encode(), Surroundings(PurePath("/"), PurePath("/"), "http://index.invalid")
-        )
-        self.service, self.database = Service(database, config, Policy(unmatched_seconds=0)), database
-        self.launcher = config.launchers[0]
-
-    def do(self, function, *arguments):
-        with self.database.writing() as session:
-            return function(session, *arguments)
-
-    def start(self, project, trusted=True, **request):
-        run = runs.start_run(self.service, RunRequest(project=project, bisect=False, **request), "manual")
-        with self.database.writing() as session:
-            source = session.scalars(select(JobRow).where(JobRow.run_id == run)).one()
-            fetched = Result(status=Status.PASSED, revision=Revision(content="c", trusted=trusted))
-            queue.finish(source, save_result(session, project, fetched))
-        reconciler.advance_runs(self.service)
-        return run
-
-    def claim(self, worker="w", **offer):
-        return self.do(queue.claim, self.service, Offer(id=worker, name=worker, **{"slots": 8} | offer))
-
-    def complete(self, lease, result=PASS):
-        self.do(
-            lambda session: queue.complete(
-                session, queue.attempt_for(session, lease.attempt, lease.token), Completion(result=result)
-            )
-        )
-        reconciler.advance_runs(self.service)
-
-    def beat(self, lease):
-        self.do(
-            lambda session: queue.renew(
-                session, self.service, queue.attempt_for(session, lease.attempt, lease.token), Heartbeat(phase="x")
-            )
-        )
-
-    def keep_house(self, *statements):
-        for statement in statements:
-            self.do(lambda session, statement=statement: session.execute(statement))
-        reconciler.keep_house(self.service)
-        reconciler.advance_runs(self.service)
-
-    def view(self, run):
-        return self.do(lambda session: reports.run_view(session, session.get_one(RunRow, run)))
+from support.office import CHIPS, FAIL, GPUS, PASS, Office
 
 
 @pytest.fixture(params=BOTH)

@@ -47,6 +47,7 @@ class CommitSearch:
         )
         result = notebook.ask(task)
         if result.status is not Status.PASSED:
+            notebook.journal.cut_short = True
             raise Stop(result.reason)
         return result.commits
 

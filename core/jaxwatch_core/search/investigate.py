@@ -35,7 +35,7 @@ def search(notebook: Notebook) -> tuple[Findings, list[AnyTask]]:
     findings = progress_of(notebook).but(
         culprits=found,
         notes=tuple(dict.fromkeys(map(str, stops))),
-        worth_repeating=any(isinstance(stop, Abandon) for stop in stops),
+        worth_repeating=notebook.journal.cut_short or any(isinstance(stop, Abandon) for stop in stops),
     )
     return findings if tasks else findings.but(verdict=verdict, stage=""), tasks
 

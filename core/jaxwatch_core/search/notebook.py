@@ -102,6 +102,7 @@ class Journal:
     stage: str = ""
     walks: list[Walk] = field(default_factory=list)
     labels: dict[tuple[str, str], str] = field(default_factory=dict)
+    cut_short: bool = False  # a step on the way to a commit met something that may be different next time
 
 
 @dataclass

@@ -10,7 +10,7 @@ from jaxwatch_core.search.commits import upstream_commit
 from jaxwatch_core.search.ends import Failing
 from jaxwatch_core.search.environment import Blame, EnvironmentSearch
 from jaxwatch_core.search.hunt import Judge, Pair, Side, by_outcome
-from jaxwatch_core.search.notebook import Stop
+from jaxwatch_core.search.notebook import Abandon, Stop
 from jaxwatch_core.search.question import Conclusion
 from jaxwatch_core.search.rehearsal import rehearse
 from jaxwatch_core.tasks import Only, Result
@@ -146,3 +146,4 @@ def name_commit(case: Case) -> None:
         case.culprit = culprits.with_commit(case.culprit, case.hunt, finding, upstream.repo)
     except Stop as stop:
         case.note(f"No commit is named. {stop}")
+        case.hunt.notebook.journal.cut_short |= isinstance(stop, Abandon)
