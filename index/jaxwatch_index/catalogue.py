@@ -1,14 +1,17 @@
 """The releases that a set of indexes offers. Each listing is fetched once, so one catalogue gives one view."""
 
+import os
 import shutil
 import threading
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, suppress
-from datetime import UTC
+from dataclasses import replace
+from datetime import UTC, datetime
+from http import HTTPStatus
 from pathlib import Path
-from urllib.parse import urlsplit
+from urllib.parse import unquote, urlsplit
 from urllib.request import url2pathname
 
 import pypi_simple
@@ -43,6 +46,8 @@ class Catalogue:
         self._indexes = indexes
         self._credentials = credentials
         self._session = requests.Session()
+        # The variable that uv reads. Without this, only the listings would distrust a company's own certificate.
+        self._session.verify = os.environ.get("SSL_CERT_FILE") or True
         retries = Retry(total=3, backoff_factor=0.3, status_forcelist=(429, 500, 502, 503, 504))
         for scheme in ("http://", "https://"):
             self._session.mount(scheme, HTTPAdapter(max_retries=retries, pool_maxsize=_PARALLEL_FETCHES))
@@ -77,19 +82,31 @@ class Catalogue:
                 client = PyPISimple(session=self._session)
                 client.download_package(file, target, verify=bool(file.digests), timeout=_TIMEOUT)
 
+    def _get(self, url: str, accept: str) -> requests.Response:
+        return self._session.get(self._credentials.restore(url), timeout=_TIMEOUT, headers={"Accept": accept})
+
     def _listed(self, index: str, name: str) -> list[DistributionPackage]:
-        with self._reaching(index), suppress(pypi_simple.NoSuchProjectError):
+        with self._reaching(index):
             if folder := _local_path(index):
                 page = folder / name / "index.html"
-                return ProjectPage.from_html(name, page.read_bytes(), page.as_uri()).packages if page.exists() else []
-            client = PyPISimple(self._credentials.restore(index), session=self._session)
-            return client.get_project_page(name, timeout=_TIMEOUT).packages
-        return []
+                return (
+                    _packages(RepositoryPage.from_html(page.read_bytes(), page.as_uri()).links, name)
+                    if page.exists()
+                    else []
+                )
+            response = self._get(f"{index.rstrip('/')}/{canonicalize_name(name)}/", pypi_simple.ACCEPT_JSON_PREFERRED)
+            if response.status_code == HTTPStatus.NOT_FOUND:
+                return []
+            response.raise_for_status()
+            if "html" in response.headers.get("content-type", "html"):
+                return _packages(RepositoryPage.from_html(response.content, response.url).links, name)
+            return ProjectPage.from_response(response, name).packages
 
     def _found_in_links(self, name: str) -> list[DistributionPackage]:
         if self._linked is None:
+            # uv takes no dates from these pages, so neither may a window.
             links = [link for location in self._indexes.find_links for link in self._links(location)]
-            self._linked = [DistributionPackage.from_link(link) for link in links]
+            self._linked = [replace(file, upload_time=None) for file in _packages(links)]
         return [file for file in self._linked if file.project and canonicalize_name(file.project) == name]
 
     def _links(self, location: str) -> list[Link]:
@@ -98,12 +115,10 @@ class Catalogue:
             if path and path.is_dir():
                 return [Link(file.name, file.as_uri(), {}) for file in path.iterdir()]
             if path:
-                page = RepositoryPage.from_html(path.read_bytes(), path.as_uri())
-            else:
-                response = self._session.get(self._credentials.restore(location), timeout=_TIMEOUT)
-                response.raise_for_status()
-                page = RepositoryPage.from_html(response.content, response.url)
-            return [Link(link.text.rpartition("/")[2], link.url, link.attrs) for link in page.links]
+                return RepositoryPage.from_html(path.read_bytes(), path.as_uri()).links
+            response = self._get(location, "text/html")
+            response.raise_for_status()
+            return RepositoryPage.from_html(response.content, response.url).links
 
     @contextmanager
     def _reaching(self, url: str) -> Iterator[None]:
@@ -112,6 +127,18 @@ class Catalogue:
         except (OSError, ValueError, pypi_simple.UnsupportedRepoVersionError) as error:
             message = f"Cannot read the package index at {url}: {error}"
             raise IndexUnreachable(redact(message, self._credentials.secrets)) from None
+
+
+def _packages(links: Iterable[Link], project: str | None = None) -> list[DistributionPackage]:
+    """As uv reads a page: a file's name is in its address, not in the link's text, and `data-upload-time` counts."""
+    files = []
+    for link in links:
+        filename = unquote(urlsplit(link.url).path.rpartition("/")[2])
+        files.append(file := DistributionPackage.from_link(Link(filename, link.url, link.attrs), project))
+        with suppress(ValueError):
+            uploaded = datetime.fromisoformat(link.get_str_attrib("data-upload-time") or "")
+            file.upload_time = uploaded if uploaded.tzinfo else uploaded.replace(tzinfo=UTC)
+    return files
 
 
 def _by_version(files: list[DistributionPackage]) -> _Files:

@@ -1,0 +1,65 @@
+"""jaxwatch and uv must mean the same index, and read it alike."""
+
+import subprocess
+from datetime import UTC, datetime
+
+import pytest
+from uv import find_uv_bin
+
+from jaxwatch_core.credentials import Credentials
+from jaxwatch_core.recipe import Indexes
+from jaxwatch_index.catalogue import Catalogue
+from jaxwatch_index.default import default_index
+from support.index import make_wheel
+
+
+@pytest.fixture
+def folder(tmp_path, monkeypatch):
+    """An index in HTML whose links say something other than their files' names."""
+    for name in ("UV_DEFAULT_INDEX", "UV_INDEX_URL", "UV_CONFIG_FILE"):
+        monkeypatch.delenv(name, raising=False)
+    monkeypatch.setenv("XDG_CONFIG_HOME", str(tmp_path / "user"))
+    (page := tmp_path / "simple/lib/index.html").parent.mkdir(parents=True)
+    links = []
+    for version, year in (("1.0", 2020), ("2.0+cpu", 2022)):
+        filename, content = make_wheel("lib", version, {})
+        page.with_name(filename).write_bytes(content)
+        links.append(f'<a href="{filename.replace("+", "%2B")}" data-upload-time="{year}-01-01T00:00:00Z">Download</a>')
+    page.write_text("\n".join(links))
+    return tmp_path
+
+
+def uv_picks(folder, *options):
+    command = [
+        find_uv_bin(),
+        "pip",
+        "compile",
+        "-",
+        "--offline",
+        "--no-cache",
+        "--no-header",
+        "--no-annotate",
+        *options,
+    ]
+    return subprocess.run(command, input="lib", cwd=folder, text=True, capture_output=True, check=True).stdout.strip()
+
+
+@pytest.mark.parametrize("way", ["a named variable", "the system's file"])
+def test_the_default_index_and_its_dates_are_uvs(folder, monkeypatch, way):
+    if way == "a named variable":
+        monkeypatch.setenv("UV_DEFAULT_INDEX", f"mine={(folder / 'simple').as_uri()}")
+    else:
+        (folder / "system/uv").mkdir(parents=True)
+        (folder / "system/uv/uv.toml").write_text('[[index]]\nurl = "../../simple"\ndefault = true\n')
+        monkeypatch.setenv("XDG_CONFIG_DIRS", f"{folder / 'none'}:{folder / 'system'}")
+    releases = Catalogue(Indexes(url=default_index()), Credentials()).releases("lib")
+    dated = [(one.version, one.uploaded) for one in releases]
+    assert dated == [("1.0", datetime(2020, 1, 1, tzinfo=UTC)), ("2.0+cpu", datetime(2022, 1, 1, tzinfo=UTC))]
+    assert (uv_picks(folder), uv_picks(folder, "--exclude-newer=2021-01-01")) == ("lib==2.0+cpu", "lib==1.0")
+
+
+def test_a_named_index_gets_its_password_from_uvs_variables(monkeypatch):
+    monkeypatch.setenv("UV_DEFAULT_INDEX", "our-proxy=https://index.test/simple?a=b")
+    monkeypatch.setenv("UV_INDEX_OUR_PROXY_USERNAME", "me")
+    monkeypatch.setenv("UV_INDEX_OUR_PROXY_PASSWORD", "p@/ss")
+    assert default_index() == "https://me:p%40%2Fss@index.test/simple?a=b"
