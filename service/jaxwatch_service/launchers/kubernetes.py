@@ -54,15 +54,22 @@ def _gke_selectors(accelerator: Accelerator) -> dict[str, str]:
     }
 
 
+def _literal(text: str) -> str:
+    """Kubernetes expands $(NAME) in commands and variables, and takes $$ for $."""
+    return text.replace("$", "$$")
+
+
 def job_manifest(launcher: Launcher, order: Order, base_pod: Manifest) -> Manifest:
     pod, accelerator = {"automountServiceAccountToken": False, **copy.deepcopy(base_pod)}, order.accelerator
     pod["restartPolicy"] = "Never"
     container = pod.setdefault("containers", [{"name": "worker"}])[0]
-    container |= {"image": launcher.image, "command": worker_command(launcher, order)}
+    container |= {"image": launcher.image, "command": list(map(_literal, worker_command(launcher, order)))}
     # CUDA images show a pod every GPU of its node, whatever it was given.
     hidden = {} if accelerator.kind == "gpu" else {"NVIDIA_VISIBLE_DEVICES": "void"}
     variables = launcher.env | hidden | {"JAXWATCH_TOKEN": order.token}
-    container.setdefault("env", []).extend({"name": name, "value": value} for name, value in variables.items())
+    container.setdefault("env", []).extend(
+        {"name": name, "value": _literal(value)} for name, value in variables.items()
+    )
     if accelerator.kind != "cpu":
         container.setdefault("resources", {}).setdefault("limits", {})[_RESOURCES[accelerator.kind]] = accelerator.count
         if launcher.gke:

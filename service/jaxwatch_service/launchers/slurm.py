@@ -9,8 +9,9 @@ from jaxwatch_service.launchers.cluster import ClusterError, mark_of, worker_com
 from jaxwatch_service.launches import Order
 
 _TIMEOUT_SECONDS = 60
-_PENDING = ("PENDING", "CONFIGURING", "REQUEUED", "REQUEUE_HOLD")
-_RUNNING = ("RUNNING", "SUSPENDED", "RESIZING", "COMPLETING")
+# squeue shows a flag such as SIGNALING in place of the state, and releases add flags. So only the ends are listed.
+_ENDED = "BOOT_FAIL CANCELLED COMPLETED DEADLINE FAILED NODE_FAIL OUT_OF_MEMORY PREEMPTED REVOKED TIMEOUT".split()  # noqa: SIM905
+_RUNNING = ("RUNNING", "SUSPENDED", "STOPPED", "SIGNALING", "RESIZING", "COMPLETING", "STAGE_OUT")
 
 
 def _call(*command: str, script: str = "") -> str:
@@ -55,12 +56,15 @@ class Slurm:
         _call("sbatch", *options, script=script)
 
     def sightings(self) -> dict[str, Sighting]:
-        listing = _call("squeue", "--noheader", "--states=all", f"--user={os.getuid()}", "--format=%k|%j|%T|%r")
+        # Without --all, a job in a hidden partition would seem to have vanished.
+        listing = _call(
+            "squeue", "--noheader", "--all", "--states=all", f"--user={os.getuid()}", "--format=%k|%j|%T|%r"
+        )
         found = {}
         for line in listing.splitlines():
             mark, name, state, reason = [*line.split("|", 3), "", "", ""][:4]
             if mark == mark_of(self._launcher):
-                phase: Phase = "pending" if state in _PENDING else "running" if state in _RUNNING else "ended"
+                phase: Phase = "ended" if state in _ENDED else "running" if state in _RUNNING else "pending"
                 found[name] = Sighting(phase, state if reason == "None" else f"{state} ({reason})")
         self._finished = {name for name, sighting in found.items() if sighting.phase == "ended"}
         return found

@@ -100,6 +100,7 @@ class ContainerExecutor:
             "command": list(command.words[1:]),
             "working_dir": str(command.cwd),
             "environment": {**command.variables, "NVIDIA_VISIBLE_DEVICES": ",".join(gpus) or "void"},
+            "use_config_proxy": self._trusted,  # the proxies in Docker's own configuration may have passwords
             "volumes": {str(path): {"bind": str(path), "mode": "rw"} for path in mounts},
             "labels": {FOLDER_LABEL: str(self._folder)},
             "user": "{}:{}".format(*self._user),

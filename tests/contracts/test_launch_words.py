@@ -1,0 +1,36 @@
+"""What the clusters' documentation allows, and a one-node rig never shows."""
+
+from pathlib import PurePath
+
+from jaxwatch_core.matrix.config import Surroundings, parse_config
+from jaxwatch_core.recipe import Accelerator
+from jaxwatch_service.launchers.cluster import mark_of
+from jaxwatch_service.launchers.slurm import Slurm
+from jaxwatch_service.launches import Order
+
+
+def launcher(keys):
+    matrix = f"launchers: {{one: {{server: 'http://ci.invalid', {keys}}}}}\nprojects: {{app: .}}"
+    return parse_config(
+        "matrix.yaml", matrix.encode(), Surroundings(PurePath("/"), PurePath("/"), "file:///")
+    ).launchers[0]
+
+
+def test_a_slurm_job_has_ended_only_in_a_final_state_and_is_seen_in_a_hidden_partition(tmp_path, monkeypatch):
+    slurm = launcher("kind: slurm")
+    phases = {"SIGNALING": "running", "RESV_DEL_HOLD": "pending", "POWER_UP_NODE": "pending", "OUT_OF_MEMORY": "ended"}
+    lines = "\n".join(f"{mark_of(slurm)}|{state}|{state}|None" for state in phases)
+    (tmp_path / "squeue").write_text(f"#!/bin/sh\ncase \"$*\" in *' --all '*) echo '{lines}';; esac\n")
+    (tmp_path / "squeue").chmod(0o755)
+    monkeypatch.setenv("PATH", str(tmp_path))
+    assert {name: seen.phase for name, seen in Slurm(slurm).sightings().items()} == phases
+
+
+def test_kubernetes_is_given_nothing_to_expand():
+    from jaxwatch_service.launchers.kubernetes import job_manifest  # slow to import
+
+    pods = launcher("kind: kubernetes, image: worker, env: {WORD: 'a$$b$(HOME)'}")
+    (container,) = job_manifest(pods, Order("name", "token", Accelerator()), {})["spec"]["template"]["spec"][
+        "containers"
+    ]
+    assert {"name": "WORD", "value": "a$$$$b$$(HOME)"} in container["env"]
