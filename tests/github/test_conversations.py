@@ -117,6 +117,7 @@ def test_each_failure_is_sorted_and_the_buttons_work(jaxwatch, github, serve):
     event = github.push_to_pull(1, {"app.py": "VALUE = 2"}, send=False)
     # The base has been mended since the branch left it, which is not for this pull request to answer for.
     event["pull_request"]["base"]["sha"] = github.git.commit("Mend", {"test_old.py": None})
+    event["pull_request"]["title"] = "Größer ✅"
     github.deliver(event, form=True)
 
     comment = github.wait_for_answer(1, "Already failing on the base")

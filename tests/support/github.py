@@ -53,6 +53,7 @@ class FakeGitHub:
         )
         self.tokens, self.faults, self.refused, self.writes = {TOKEN}, [], [], []
         self.hook = None
+        self.is_private = {}  # for the other repositories that a token can see
         self._ids, self._clock, self._lock = itertools.count(1000), datetime(2027, 1, 1, tzinfo=UTC), threading.Lock()
         self._key = rsa.generate_private_key(65537, 2048)
         self._server = ThreadingHTTPServer(("127.0.0.1", 0), self._handler())
@@ -94,7 +95,9 @@ class FakeGitHub:
         return payload
 
     def deliver(self, payload, secret=SECRET, form=False):
-        body = (urlencode({"payload": json.dumps(payload)}) if form else json.dumps(payload)).encode()
+        body = (
+            urlencode({"payload": json.dumps(payload, ensure_ascii=False)}) if form else json.dumps(payload)
+        ).encode()
         signature = hmac.new(secret.encode(), body, hashlib.sha256).hexdigest()
         return httpx.post(
             self.hook,
@@ -186,6 +189,8 @@ class FakeGitHub:
             self.writes.append(time.monotonic())
             require(sum(when > time.monotonic() - 60 for when in self.writes) <= 80, "secondary rate limit")
             require(len(body.get("body", "")) <= 65_536 and len(body.get("title", "")) <= 256, "too long")
+        if (other := path.removeprefix("/repos/")) in self.is_private:
+            return {"private": self.is_private[other]}
         match method, *path.removeprefix(f"/repos/{self.name}/").split("/"):
             case "GET", "collaborators", login, "permission":
                 return {"permission": "write" if login in self.writers else "read"}

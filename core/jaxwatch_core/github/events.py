@@ -3,6 +3,7 @@
 import re
 from datetime import datetime
 from typing import Annotated, Any
+from urllib.parse import urlsplit
 
 from pydantic import ConfigDict, Field
 
@@ -28,11 +29,16 @@ class Repository(Payload):
     full_name: Annotated[str, Field(pattern=r"^[\w.-]+/[\w.-]+$")]
     clone_url: str = ""
     default_branch: str = ""
+    private: bool = False
     pushed_at: datetime | None = None
 
     def is_at(self, location: str) -> bool:
         url = f"file://{location}" if location.startswith("/") else location
         return self.clone_url in (location, url) or (repository_of(url) or "").lower() == self.full_name.lower()
+
+    def shares_a_host_with(self, location: str) -> bool:
+        host = re.escape(urlsplit(self.clone_url).netloc)
+        return bool(re.match(rf"([a-z+]+://)?([^/@]+@)?{host}[:/]", location, re.IGNORECASE))
 
 
 def repository_of(location: str) -> str | None:

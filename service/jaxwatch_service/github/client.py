@@ -12,6 +12,7 @@ from jaxwatch_service.context import GitHubSettings
 
 _TOKEN_SECONDS = 50 * 60  # of an installation token's hour
 _MOST_PAGES = 100
+_LONGEST_GUESS_SECONDS = 3600  # where GitHub does not say how long to wait, it asks for a pause that grows
 
 
 class GitHubError(JaxwatchError):
@@ -26,7 +27,7 @@ class GitHubError(JaxwatchError):
         return self.wait is None and self.status is not None and HTTPStatus.UNAUTHORIZED != self.status < 500
 
 
-def _wait_after(response: httpx.Response) -> float | None:
+def _wait_after(response: httpx.Response, earlier_limits: int) -> float | None:
     headers = response.headers
     if response.status_code not in (HTTPStatus.FORBIDDEN, HTTPStatus.TOO_MANY_REQUESTS):
         return None
@@ -35,7 +36,7 @@ def _wait_after(response: httpx.Response) -> float | None:
     if headers.get("x-ratelimit-remaining") == "0" and headers.get("x-ratelimit-reset", "").isdigit():
         return max(1, float(headers["x-ratelimit-reset"]) - time.time())
     is_limit = response.status_code == HTTPStatus.TOO_MANY_REQUESTS or "rate limit" in response.text.lower()
-    return 60 if is_limit else None
+    return min(60 << min(earlier_limits, 10), _LONGEST_GUESS_SECONDS) if is_limit else None
 
 
 class GitHub:
@@ -44,6 +45,7 @@ class GitHub:
         self.is_app = bool(settings.app_id)
         self._tokens: dict[str, tuple[str, float]] = {}
         self._quiet_until = 0.0
+        self._limits_met = 0  # since a write last went through
         headers = {
             "Accept": "application/vnd.github+json",
             "X-GitHub-Api-Version": "2022-11-28",
@@ -87,12 +89,15 @@ class GitHub:
         except httpx.HTTPError as error:
             raise GitHubError(f"Cannot reach GitHub: {error}") from None
         if not response.is_success:
-            limit = _wait_after(response)
+            limit = _wait_after(response, self._limits_met)
+            self._limits_met += limit is not None
             self._quiet_until = time.monotonic() + (limit or 0)
             said = " ".join(response.text.split())[:300]
             raise GitHubError(
                 f"{method} {response.url.path}: {response.status_code} {said}", response.status_code, limit
             )
+        if method != "GET":
+            self._limits_met = 0
         return response
 
     def _request(self, method: str, repository: str, url: str, body: Any = None) -> httpx.Response:
@@ -105,6 +110,15 @@ class GitHub:
 
     def call(self, method: str, repository: str, path: str, body: Any = None) -> Any:
         return self._request(method, repository, f"/repos/{repository}{path}", body).json()
+
+    def is_public(self, other: str, asking_as: str) -> bool:
+        """Any token can see a public repository, so the App need not be installed on it."""
+        try:
+            return self._request("GET", asking_as, f"/repos/{other}").json().get("private") is False
+        except GitHubError as error:
+            if not error.is_refusal:
+                raise
+            return False
 
     def each(self, repository: str, path: str, key: str | None = None) -> Iterator[Any]:
         url = f"/repos/{repository}{path}{'&' if '?' in path else '?'}per_page=100"

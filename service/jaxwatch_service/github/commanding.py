@@ -11,7 +11,7 @@ from jaxwatch_core.base import UsageError
 from jaxwatch_core.choices import GIT
 from jaxwatch_core.github.approval import Head, approved_commit
 from jaxwatch_core.github.commands import Command, CommandMistake, command_words, parse_command
-from jaxwatch_core.github.events import CommentEvent, PullRequest, Repository, User
+from jaxwatch_core.github.events import CommentEvent, PullRequest, Repository, User, repository_of
 from jaxwatch_core.github.markdown import code
 from jaxwatch_core.github.messages import help_reply, mistake_reply
 from jaxwatch_core.matrix.config import Config, ProjectConfig
@@ -195,11 +195,21 @@ class Conversation:
 
         return start if cells else None
 
+    def _may_be_shown(self, project: str) -> bool:
+        """A public pull request would show a private project's tests and errors, and a fork's build could read it."""
+        source, repository = self.config.projects[project].source, self.event.repository
+        if repository.private or source.kind != "git":
+            return True
+        if repository.shares_a_host_with(source.location) and (name := repository_of(source.location)):
+            return self.github.is_public(name, asking_as=self._repository)
+        is_over_ssh = not source.location.startswith(("http://", "https://", "git://", "file://"))
+        return not (is_over_ssh or self.config.credentials.needed_by(source.location).by_url)
+
     def _downstream_part(self, command: Command, pull: PullRequest, sha: str) -> Callable[[Session], CommitRow] | None:
         service, package, others = (
             self.service,
             self._upstream,
-            [name for name in self._projects if name not in self._own],
+            [name for name in self._projects if name not in self._own and self._may_be_shown(name)],
         )
         if not package or not (cells := choosing.downstream_cells(service, self.config, others, command, package)):
             return None

@@ -29,7 +29,7 @@ _MOST_LOOKED_AT = 1000
 
 def _event_in(body: bytes) -> Event | None:
     try:
-        payload = json.loads(parse_qs(body)[b"payload"][0] if body.startswith(b"payload=") else body)
+        payload = json.loads(parse_qs(body.decode())["payload"][0] if body.startswith(b"payload=") else body)
         return parse_event(payload)
     except ValidationError as error:
         raise HTTPException(400, f"The payload lacks a valid {'.'.join(map(str, error.errors()[0]['loc']))}.") from None

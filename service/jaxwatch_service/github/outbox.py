@@ -18,9 +18,13 @@ from jaxwatch_service.store.marks import take_mark
 logger = logging.getLogger(__name__)
 _MOST_REFUSALS = 100  # about a day, in which a permission may yet be granted
 _LONGEST_PAUSE_SECONDS = 900
+_MOST_LOOKED_AT = 50
 # GitHub allows 80 creations in any minute. A minute's worth may go out at once, so the steady pace is half of that.
 _WRITES_PER_MINUTE = 35
 URGENT, LATER = 0, 1
+# It also allows 500 in any hour: a steady pace, and a burst. Part of the burst is kept for what people wait on.
+_CREATIONS_PER_HOUR = 300
+_BURST = {URGENT: 190, LATER: 140}
 
 
 @dataclass(frozen=True)
@@ -48,6 +52,21 @@ def is_wanted(session: Session, key: str) -> bool:
     return session.scalar(select(OutboxRow.id).where(OutboxRow.key == key)) is not None
 
 
+def _is_free(row: OutboxRow) -> bool:
+    """An edit creates nothing, and a notification does not go to GitHub."""
+    return row.remote_id is not None or row.kind == "notification"
+
+
+def _pay_for_creating(session: Session, row: OutboxRow, time: float) -> bool:
+    """Each owner has an installation, and so a limit, of its own. If it cannot be paid for yet, the row is put off."""
+    paid, cost = take_mark(session, f"creations for {row.target.partition('/')[0]}"), 3600 / _CREATIONS_PER_HOUR
+    if (soonest := paid.at - _BURST[row.rank] * cost) > time:
+        row.due = soonest
+        return False
+    paid.at = max(paid.at, time) + cost
+    return True
+
+
 def _take(session: Session, service: Service, kinds: list[str]) -> tuple[int, Letter] | None:
     time = now(session)
     due = (
@@ -57,7 +76,12 @@ def _take(session: Session, service: Service, kinds: list[str]) -> tuple[int, Le
         return None
     # The mark is the time by which the writes so far are paid for. It is shared by replicas, and outlives restarts.
     pace = take_mark(session, "outbox")
-    if pace.at > time + 60 or not (row := session.scalar(due.limit(1).with_for_update(skip_locked=True))):
+    rows = (
+        ()
+        if pace.at > time + 60
+        else session.scalars(due.limit(_MOST_LOOKED_AT).with_for_update(skip_locked=True)).all()
+    )
+    if not (row := next((row for row in rows if _is_free(row) or _pay_for_creating(session, row, time)), None)):
         return None
     pace.at = max(pace.at, time) + 60 / _WRITES_PER_MINUTE
     letter = Letter(row.kind, row.target, row.nonce, row.wanted, row.sent, row.remote_id, row.in_doubt)
