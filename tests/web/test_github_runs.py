@@ -41,6 +41,15 @@ def test_a_pull_request_is_run_again_at_its_own_commit(stage):
     assert "Run now" not in stage.page("/projects/app", ref="pr:7")
 
 
+def test_a_branch_that_is_pushed_back_to_an_earlier_commit_stands_by_that_commit(stage):
+    stage.configure(MATRIX)
+    failing, passing = "b" * 40, "c" * 40
+    stage.suite = lambda task, lock: report([STEADY, FRAGILE], [GONE] * (task.revision.commit == failing))
+    for sha in (failing, passing, failing):
+        start_at(stage, sha, "refs/heads/main", "push", "")
+    assert stage.api("/projects/app")["projects"][0]["statuses"] == {"failed": 2}
+
+
 def test_a_re_run_of_one_cell_or_of_an_old_commit_hides_no_failure(stage):
     stage.configure(MATRIX)
     old, new = "b" * 40, "c" * 40

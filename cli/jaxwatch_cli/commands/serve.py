@@ -20,11 +20,12 @@ _LOOK_SECONDS = 1
 
 
 def _access(settings: Settings, on_loopback: bool, token: str) -> Access:
+    url = urlsplit(settings.url or "")
     hosts = settings.allowed_hosts.lower().replace(",", " ").split()
     # Off loopback, an empty list admits every name.
-    if (own := urlsplit(settings.url or "").hostname) and (hosts or on_loopback):
-        hosts.append(own)
-    return Access(on_loopback, tuple(hosts), settings.public, token)
+    if url.hostname and (hosts or on_loopback):
+        hosts.append(url.hostname)
+    return Access(on_loopback, tuple(hosts), settings.public, token, root=url.path.rstrip("/"))
 
 
 def _keep_current(service: Service, reloader: Reloader) -> None:

@@ -26,6 +26,7 @@ class Access:
     public: bool = False
     own_token: str | None = None  # for this process's own workers and commands; never stored
     private: bool = False  # answers to nobody else
+    root: str = ""  # the path under which a proxy shows it, such as /ci
 
     def admits_host(self, host: str | None) -> bool:
         if self.on_loopback and host in LOOPBACK_NAMES:

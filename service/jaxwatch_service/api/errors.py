@@ -14,7 +14,7 @@ from jaxwatch_core.views import ErrorView, Problem
 from jaxwatch_core.wording import plain
 from jaxwatch_service.context import NoCells, NotFound
 from jaxwatch_service.queue import Fenced, WrongToken
-from jaxwatch_service.web.rendering import error_page
+from jaxwatch_service.web.rendering import error_page, path_of
 
 _STATUSES: dict[type[Exception], int] = {NotFound: 404, Fenced: 409, NoCells: 409, UsageError: 400, JaxwatchError: 503}
 WRONG_TOKEN = (401, "This needs the attempt's own token.", {"WWW-Authenticate": "Bearer"})
@@ -50,7 +50,7 @@ def _described(error: Exception) -> tuple[int, str, Mapping[str, str] | None]:
 
 
 def _explain(request: Request, error: Exception) -> Response:
-    wants_a_page = "text/html" in request.headers.get("accept", "") and not request.url.path.startswith("/api/")
+    wants_a_page = "text/html" in request.headers.get("accept", "") and not path_of(request).startswith("/api/")
     return error_page(request, *_described(error)) if wants_a_page else error_response(*_described(error))
 
 

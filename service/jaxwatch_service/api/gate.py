@@ -13,6 +13,7 @@ from jaxwatch_service import queue
 from jaxwatch_service.api.access import Access
 from jaxwatch_service.api.errors import WRONG_TOKEN, error_response
 from jaxwatch_service.context import Service
+from jaxwatch_service.web.rendering import path_of
 
 
 @dataclass(frozen=True)
@@ -41,6 +42,14 @@ def _limit_for(path: str) -> BodyLimit:
     return WEBHOOKS if path.startswith("/webhooks/") else OTHERS
 
 
+def _under(root: str, scope: Scope) -> Scope:
+    """Some proxies strip the path under which they show the service, and some do not."""
+    if not root:
+        return scope
+    has_it = f"{scope['path']}/".startswith(f"{root}/")
+    return {**scope, "root_path": root, "path": root + (scope["path"].removeprefix(root if has_it else "") or "/")}
+
+
 def _check_attempt(service: Service, id: int, request: Request) -> None:
     with service.database.reading() as session:
         queue.attempt_for(session, id, request.headers.get("authorization", "").partition(" ")[2])
@@ -55,7 +64,9 @@ class Gate:
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         if scope["type"] != "http":
             return await self._app(scope, receive, send)
-        request, limit, held = Request(scope), _limit_for(scope["path"]), 0
+        scope = _under(self._access.root, scope)
+        request, held = Request(scope), 0
+        limit = _limit_for(path_of(request))
         size = int(request.headers.get("content-length", 0))
 
         async def receive_counting() -> Message:
@@ -92,7 +103,7 @@ class Gate:
             return error_response(411, "Send the request with a Content-Length.")
         if size > limit.each:
             return error_response(413, f"The request is larger than the limit of {limit.each:,} bytes.")
-        if size > _SMALL_BYTES and (attempt := _ATTEMPT.fullmatch(request.scope["path"])):
+        if size > _SMALL_BYTES and (attempt := _ATTEMPT.fullmatch(path_of(request))):
             # The route asks for the token only after the whole body has been parsed.
             try:
                 await run_in_threadpool(_check_attempt, request.app.state.service, int(attempt[1]), request)

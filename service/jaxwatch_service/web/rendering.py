@@ -3,6 +3,7 @@
 import hashlib
 import shlex
 from collections.abc import Mapping
+from contextvars import ContextVar
 from datetime import UTC, datetime
 from functools import cache
 from http import HTTPStatus
@@ -24,6 +25,7 @@ _POLICY = (
     "form-action 'self'; base-uri 'none'; frame-ancestors 'none'"
 )
 _AGES = (("day", 86400), ("hour", 3600), ("minute", 60))
+_root = ContextVar("root", default="")  # macros cannot see a page's values
 
 
 def origin_of(request: Request) -> str:
@@ -31,10 +33,22 @@ def origin_of(request: Request) -> str:
     return f"{'https' if is_secure else 'http'}://{request.url.netloc}"
 
 
+def root() -> str:
+    """The path under which a proxy shows this server, or nothing."""
+    return _root.get()
+
+
+def path_of(request: Request) -> str:
+    """As the routes see it."""
+    return request.url.path.removeprefix(request.scope.get("root_path", ""))
+
+
 def link(*parts: object, **query: object) -> str:
     """A path of this server. Empty values are left out of its query."""
     given = {name: value for name, value in query.items() if value}
-    return "/" + "/".join(quote(str(part), safe="") for part in parts) + (f"?{urlencode(given)}" if given else "")
+    return (
+        f"{root()}/" + "/".join(quote(str(part), safe="") for part in parts) + (f"?{urlencode(given)}" if given else "")
+    )
 
 
 def ago(moment: datetime) -> str:
@@ -73,7 +87,7 @@ def templates() -> "jinja2.Environment":
     )
     assets = hashlib.sha256(b"".join(file.read_bytes() for file in sorted(STATIC.iterdir()))).hexdigest()[:10]
     helpers = (
-        *(link, count, progress_of, pictures.walk_picture, pictures.duration_bars, pictures.metric_plots),
+        *(root, link, count, progress_of, pictures.walk_picture, pictures.duration_bars, pictures.metric_plots),
         *(looks.look, looks.worst_first, looks.state_of, looks.states_in),
     )
     environment.globals |= {helper.__name__: helper for helper in helpers} | {"assets": assets}
@@ -94,9 +108,11 @@ def render(request: Request, template: str, status: int = 200, **values: Any) ->
         return f"?{urlencode(given)}"
 
     values["has_refused_an_edit"] = request.app.state.service.has_refused_an_edit
+    site = origin_of(request)
+    _root.set(request.scope.get("root_path", ""))
     page = templates().get_template(template)
     text = page.render(
-        path=request.url.path, query=request.query_params, origin=origin_of(request), here=here, **values
+        path=path_of(request), query=request.query_params, site=site, origin=site + root(), here=here, **values
     )
     return HTMLResponse(text, status, {"Content-Security-Policy": _POLICY})
 

@@ -1,5 +1,6 @@
 // The buttons. Writes carry the token in a header, which no other site can make this browser send.
 const TOKEN = "jaxwatch-token";
+const ROOT = document.body.dataset.root;
 const signIn = document.getElementById("sign-in");
 const account = document.getElementById("account");
 const notice = document.getElementById("notice");
@@ -29,7 +30,7 @@ async function post(path, token, body) {
 async function write(path, body, complain = tell) {
   const token = localStorage.getItem(TOKEN);
   try {
-    if (token) return location.assign(`/runs/${(await post(path, token, body)).id}`);
+    if (token) return location.assign(`${ROOT}/runs/${(await post(path, token, body)).id}`);
   } catch (error) {
     if (error.status !== 401) return complain(error.message);
     localStorage.removeItem(TOKEN);
@@ -73,14 +74,14 @@ document.querySelector("form[data-search]")?.addEventListener("submit", (event) 
   const { suite, good, bad } = Object.fromEntries(new FormData(form));
   const { search: project, ref } = form.dataset;
   const request = { project, ref: ref || null, suites: [suite], good: searchEnd(good), bad: searchEnd(bad) };
-  write("/api/v1/searches", JSON.stringify(request), (text) => (form.querySelector(".problem").textContent = text));
+  write(`${ROOT}/api/v1/searches`, JSON.stringify(request), (text) => (form.querySelector(".problem").textContent = text));
 });
 
 signIn.addEventListener("submit", async (event) => {
   event.preventDefault();
   const token = event.target.token.value.trim();
   try {
-    await post("/api/v1/session", token);
+    await post(`${ROOT}/api/v1/session`, token);
   } catch (error) {
     const isUnknown = error.status === 401;
     signIn.querySelector(".problem").textContent = isUnknown ? "This token is unknown or revoked." : error.message;
@@ -103,7 +104,7 @@ signIn.addEventListener("close", () => {
 account.addEventListener("click", async () => {
   if (!localStorage.getItem(TOKEN)) return signIn.showModal();
   localStorage.removeItem(TOKEN);
-  await fetch("/api/v1/session", { method: "DELETE" });
+  await fetch(`${ROOT}/api/v1/session`, { method: "DELETE" });
   location.reload();
 });
 
