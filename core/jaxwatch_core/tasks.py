@@ -211,12 +211,15 @@ class Lease(Model):
     credentials: Credentials = Credentials()
 
 
+Log = Annotated[str, Field(max_length=4_000_000)]  # twice what a worker keeps
+
+
 class Heartbeat(Model):
     phase: Annotated[str, Field(max_length=200, pattern=r"^[^\x00]*$")]
-    log: str | None = None
+    log: Log | None = None
     devices: tuple[str, ...] = ()  # that the job holds
 
 
 class Completion(Model):
     result: Result
-    log: str = ""
+    log: Log = ""

@@ -3,13 +3,11 @@
 import pytest
 from sqlalchemy import func, select, update
 
-from jaxwatch_core.advice.findings import Advice
 from jaxwatch_core.remarks import Remarks
 from jaxwatch_service import queue, standings
 from jaxwatch_service.context import Policy
 from jaxwatch_service.github.announcing import announce_causes
 from jaxwatch_service.retention import pruning
-from jaxwatch_service.store.advice_tables import AdviceRow
 from jaxwatch_service.store.github_tables import CommitRow
 from jaxwatch_service.store.tables import AttemptRow, RunRow, Table, WorkerRow
 from operating.history import MATRIX, repeat_the_commit, run_at_a_commit, run_through_a_launcher
@@ -55,16 +53,12 @@ def test_every_table_shrinks_or_is_known_to_last(stage):
     stage.break_it()
     stage.suite = lambda task, lock: report([STEADY, FRAGILE])
     fixed = stage.run(bisect=False)
-    with stage.database.writing() as session:
-        session.add_all(
-            AdviceRow(run_id=run, advice=Advice(project="app", run=run, revision=None)) for run in (1, fixed)
-        )
     stage.suite, stage.latest["flax"] = broken_by_jax, "0.10.0"
     stage.latest["jax"] = "0.5.1"
     age(stage, 40)
     stage.break_it()
     before = sizes(stage)
-    assert prune(stage) == [fixed, fixed + 1, fixed + 2]
+    assert prune(stage) == [fixed + 1, fixed + 2]
     assert {table for table, size in sizes(stage).items() if size >= before[table]} == set(pruning.LASTING)
 
 

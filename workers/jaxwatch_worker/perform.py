@@ -9,7 +9,7 @@ from jaxwatch_core.credentials import redact
 from jaxwatch_core.fleet import Demand
 from jaxwatch_core.remarks import Remarks
 from jaxwatch_core.requirements import Uninstallable
-from jaxwatch_core.results import Failure, Status, worst
+from jaxwatch_core.results import Failure, Status, abridged, worst
 from jaxwatch_core.tasks import (
     AnyTask,
     CommitsTask,
@@ -108,7 +108,7 @@ def _fit_to_keep(result: Result, job: Job) -> Result:
     names = {test: clean(test) for test in report.outcomes}
     outcomes = worst((names[test], outcome) for test, outcome in report.outcomes.items())
     durations = {names[test]: seconds for test, seconds in report.durations.items() if test in names}
-    failures = tuple(map(clean_failure, report.failures))
+    failures = tuple(map(clean_failure, abridged(report.failures)))
     remarks, metrics = Remarks(**clean(report.remarks.model_dump())), clean(report.metrics)
     report = report.but(outcomes=outcomes, durations=durations, failures=failures, remarks=remarks, metrics=metrics)
     turns = tuple(Turn(**clean(turn.model_dump())) for turn in result.turns)

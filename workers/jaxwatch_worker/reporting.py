@@ -30,6 +30,7 @@ class Reporting:
         self._environment = environment
         self._site = site_of(environment.python)
         self._plugin, self._reports = job.scratch("plugin"), job.scratch("reports")
+        self._temporary = job.scratch("absl")
         recipe = task.recipe
         self._variables = [name for name, value in recipe.env.items() if value is not None]
         # The packages that the cell is about. A script may install or change any others.
@@ -69,7 +70,9 @@ class Reporting:
     def enabled_in(self, found: Mapping[str, str]) -> dict[str, str]:
         """Through variables, it also loads in an environment of a script's own, and reports that."""
         plugins = ",".join(filter(None, [PLUGIN, found.get("PYTEST_PLUGINS")]))
-        return variables.prepend(found, "PYTHONPATH", self._plugin) | {"PYTEST_PLUGINS": plugins}
+        # absltest's own folder is one for the whole machine, in which cells would delete each other's files.
+        own = {"TEST_TMPDIR": str(self._temporary)}
+        return own | variables.prepend(found, "PYTHONPATH", self._plugin) | {"PYTEST_PLUGINS": plugins}
 
     def collect(self) -> Observed:
         streams, project = list(self._streams()), self._environment.project

@@ -65,7 +65,9 @@ def _queries_for_needed_runs(before: float, reusable_since: float) -> Iterator[S
     # The next failure of a cell is searched from its last pass, however old.
     own_cells = select(func.max(CellRow.run_id)).join(RunRow).where(RunRow.ref == "").group_by(CellRow.key)
     yield own_cells.join(ResultRow).where(ResultRow.status.in_([one for one in Status if one.is_green]))
-    yield select(func.max(AdviceRow.run_id)).join(RunRow).group_by(RunRow.project)
+    yield (
+        select(func.max(AdviceRow.run_id)).where(AdviceRow.ref == "").group_by(AdviceRow.project, AdviceRow.is_searched)
+    )
     yield (
         select(CommitRunRow.run_id)
         .join(CommitRow)

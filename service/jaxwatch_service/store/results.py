@@ -11,7 +11,7 @@ from sqlalchemy.orm import Session
 from jaxwatch_core.base import digest
 from jaxwatch_core.lock import Lock
 from jaxwatch_core.remarks import Remarks
-from jaxwatch_core.results import Counts, Failure, Outcome, Report
+from jaxwatch_core.results import Counts, Failure, Outcome, Report, abridged
 from jaxwatch_core.tasks import Result
 from jaxwatch_service.store.advice_tables import ObservationRow, RemarksRow
 from jaxwatch_service.store.database import insert_if_absent
@@ -22,7 +22,6 @@ T = TypeVar("T")
 # Positions in this tuple are stored: only ever add to its end.
 OUTCOME_CODES = (Outcome.PASSED, Outcome.FAILED, Outcome.SKIPPED, Outcome.FLAKY, Outcome.KNOWN)
 _CODE_OF = {outcome: code for code, outcome in enumerate(OUTCOME_CODES)}
-_MOST_DETAILED_FAILURES = 200
 _BATCH = 10_000
 
 
@@ -97,7 +96,7 @@ def save_result(session: Session, project: str, result: Result) -> ResultRow:
         observed = {"result_id": row.id, "remarks_id": remarks_id, "metrics": report.metrics or None}
         session.execute(insert(ObservationRow).values(observed))
     if report.failures:
-        kept = (one if at < _MOST_DETAILED_FAILURES else one.but(detail="") for at, one in enumerate(report.failures))
+        kept = abridged(report.failures)
         session.execute(
             insert(FailureRow), [{"result_id": row.id, "signature": one.signature, "failure": one} for one in kept]
         )

@@ -8,6 +8,7 @@ from __future__ import annotations
 import contextlib
 import os
 import re
+import sys
 import traceback
 from pathlib import Path
 from typing import Any
@@ -187,6 +188,10 @@ class Reporter:
             self.stream.write("result", test=test, outcome="skipped")
 
     def pytest_collection_finish(self, session: Any) -> None:
+        # absltest.main() would have parsed them. Until then, even `self.create_tempdir()` raises.
+        absl_flags = getattr(sys.modules.get("absl.flags"), "FLAGS", None)
+        if absl_flags is not None:
+            absl_flags.mark_as_parsed()
         only_lists = any(getattr(session.config.option, option, False) for option in LISTING_OPTIONS)
         self.stream.write("collected", tests=[] if only_lists else [id_of(item) for item in session.items])
 
