@@ -47,7 +47,8 @@ class Catalogue:
         self._credentials = credentials
         self._session = requests.Session()
         # The variable that uv reads. Without this, only the listings would distrust a company's own certificate.
-        self._session.verify = os.environ.get("SSL_CERT_FILE") or True
+        if Path(certificates := os.environ.get("SSL_CERT_FILE", "")).is_file():
+            self._session.verify = certificates
         retries = Retry(total=3, backoff_factor=0.3, status_forcelist=(429, 500, 502, 503, 504))
         for scheme in ("http://", "https://"):
             self._session.mount(scheme, HTTPAdapter(max_retries=retries, pool_maxsize=_PARALLEL_FETCHES))

@@ -1,9 +1,15 @@
 """jaxwatch and uv must mean the same index, and read it alike."""
 
+import ssl
 import subprocess
 from datetime import UTC, datetime
+from ipaddress import ip_address
 
 import pytest
+from cryptography import x509
+from cryptography.hazmat.primitives import hashes
+from cryptography.hazmat.primitives.asymmetric import ec
+from cryptography.hazmat.primitives.serialization import Encoding, NoEncryption, PrivateFormat
 from uv import find_uv_bin
 
 from jaxwatch_core.credentials import Credentials
@@ -63,3 +69,21 @@ def test_a_named_index_gets_its_password_from_uvs_variables(monkeypatch):
     monkeypatch.setenv("UV_INDEX_OUR_PROXY_USERNAME", "me")
     monkeypatch.setenv("UV_INDEX_OUR_PROXY_PASSWORD", "p@/ss")
     assert default_index() == "https://me:p%40%2Fss@index.test/simple?a=b"
+
+
+def test_an_index_is_trusted_through_the_certificate_that_uv_is_given(index, tmp_path, monkeypatch):
+    key, name = ec.generate_private_key(ec.SECP256R1()), x509.Name.from_rfc4514_string("CN=index")
+    lasting = (datetime(2020, 1, 1, tzinfo=UTC), datetime(2120, 1, 1, tzinfo=UTC))
+    certificate = (
+        x509.CertificateBuilder(name, name, key.public_key(), 1, *lasting)
+        .add_extension(x509.SubjectAlternativeName([x509.IPAddress(ip_address("127.0.0.1"))]), critical=False)
+        .sign(key, hashes.SHA256())
+    )
+    private = key.private_bytes(Encoding.PEM, PrivateFormat.PKCS8, NoEncryption())
+    (pem := tmp_path / "index.pem").write_bytes(private + certificate.public_bytes(Encoding.PEM))
+    (context := ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)).load_cert_chain(pem)
+    index._server.socket = context.wrap_socket(index._server.socket, server_side=True)
+    for variable in ("REQUESTS_CA_BUNDLE", "CURL_CA_BUNDLE"):
+        monkeypatch.delenv(variable, raising=False)
+    monkeypatch.setenv("SSL_CERT_FILE", str(pem))
+    assert Catalogue(Indexes(url=index.url.replace("http", "https")), Credentials()).releases("pytest")

@@ -3,6 +3,7 @@
 import logging
 from collections.abc import Iterable
 from threading import Event
+from time import monotonic
 from typing import Any
 
 from sqlalchemy import ColumnElement, delete, exists, or_, select, update
@@ -111,11 +112,14 @@ def prune(database: Database, going: Expired, stop: Event | None = None) -> None
         # Otherwise a longer JAXWATCH_REUSE_DAYS could revive a pass whose later failure has been deleted.
         stale = (AttemptRow.reuse_key.is_not(None), AttemptRow.finished < min(going.before, going.reusable_since))
         session.execute(update(AttemptRow).where(*stale).values(reuse_key=None))
+    stop = stop or Event()
     for run in going.runs:
-        if stop and stop.is_set():
-            return
+        began = monotonic()
         with database.writing() as session:
             _delete_run(session, run)
+        # SQLite's writers take no turns, so one that never paused would starve the workers' heartbeats.
+        if stop.wait((monotonic() - began) * database.is_sqlite):
+            return
     with database.writing() as session:
         silent = select(WorkerRow.id).where(WorkerRow.last_seen < min(going.before, now(session) - DAY))
         _delete_unused(session, WorkerRow, session.scalars(silent).all())
