@@ -12,14 +12,14 @@ from jaxwatch_core.matrix.config import Config
 from jaxwatch_service.api.access import Access
 from jaxwatch_service.context import GitHubSettings, Policy, Service
 from jaxwatch_service.server import listen, local_url, serving
-from jaxwatch_service.store.database import Database
+from jaxwatch_service.store.database import Database, url_of
 from jaxwatch_service.tokens import new_token
 from jaxwatch_worker.connection import Connection
 from jaxwatch_worker.snapshots import STATE_MARKER
 
 
 def database_url(settings: Settings, file: Path | None) -> str:
-    return settings.database_url or f"sqlite:///{settings.home_for(file) / 'jaxwatch.db'}"
+    return settings.database_url or url_of(settings.home_for(file) / "jaxwatch.db")
 
 
 @contextmanager

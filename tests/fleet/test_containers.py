@@ -48,6 +48,7 @@ def test_a_forks_code_reaches_no_token_no_cache_and_no_network(contained, index)
         def test_it_cannot_read_the_token_or_a_secret():
             visible = b"".join(open(file, "rb").read() for file in glob.glob("/proc/[0-9]*/environ"))
             assert b"PATH=" in visible and b"jw_" not in visible and b"API_KEY" not in visible
+            assert b"ftp_proxy" not in visible
             assert not os.path.exists({str(outside)!r})
 
         def test_it_cannot_write_a_shared_cache():
@@ -72,7 +73,9 @@ def test_a_forks_code_reaches_no_token_no_cache_and_no_network(contained, index)
     contained.matrix(f"source: {project.folder.as_uri()}\nsecrets: API_KEY")
     _, url = contained.serve("--no-workers")
     remote = {"JAXWATCH_SERVER": url, "JAXWATCH_TOKEN": token}
-    contained.start("worker", API_KEY="hunter2222", **remote)
+    proxies = {"proxies": {"default": {"ftpProxy": "http://me:hunter2222@proxy.invalid"}}}
+    contained.write({"docker/config.json": json.dumps(proxies)})
+    contained.start("worker", API_KEY="hunter2222", DOCKER_CONFIG=str(contained.folder / "docker"), **remote)
 
     def cached():
         return {

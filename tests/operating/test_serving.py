@@ -36,8 +36,9 @@ def test_edits_tokens_backups_and_an_upgrade_by_another_replica(jaxwatch):
     assert (start(old), start(new)) == (401, 201)
     assert jaxwatch("prune", "--days", "1").out.startswith("Deleted 0 runs")
 
-    assert jaxwatch("backup", "backup.db").code == jaxwatch("restore", "backup.db", JAXWATCH_HOME="other").code == 0
-    assert [one["id"] for one in jaxwatch("token", "list", "--json", JAXWATCH_HOME="other").json["tokens"]] == [2]
+    other = "a%20b?c"
+    assert jaxwatch("backup", "backup.db").code == jaxwatch("restore", "backup.db", JAXWATCH_HOME=other).code == 0
+    assert [one["id"] for one in jaxwatch("token", "list", "--json", JAXWATCH_HOME=other).json["tokens"]] == [2]
 
     with closing(sqlite3.connect(jaxwatch.folder / ".jaxwatch/jaxwatch.db")) as database, database:
         database.execute("UPDATE alembic_version SET version_num = '9999'")

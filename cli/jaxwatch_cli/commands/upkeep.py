@@ -27,7 +27,7 @@ def back_up(file: Path | None, target: Path) -> None:
 def restore(file: Path | None, source: Path) -> None:
     with open_database(load_settings(), file) as database:
         backups.restore(database, source)
-        say(f"Restored {source} into {database.url}.")
+        say(f"Restored {source} into {database}.")
 
 
 def prune(file: Path | None, days: float | None, dry_run: bool) -> None:

@@ -5,10 +5,10 @@ import tempfile
 from contextlib import closing, suppress
 from pathlib import Path
 
-from sqlalchemy import URL, Connection, MetaData, Table, func, select
+from sqlalchemy import Connection, MetaData, Table, func, select
 
 from jaxwatch_core.base import JaxwatchError, UsageError
-from jaxwatch_service.store.database import SCHEMA, Database, refuse_newer
+from jaxwatch_service.store.database import SCHEMA, Database, refuse_newer, url_of
 from jaxwatch_service.store.tables import Table as Declared
 
 _ROWS_AT_A_TIME = 200  # a row may hold a log
@@ -33,7 +33,7 @@ def _copy(source: Database, target: Connection, tables: list[Table]) -> None:
 
 
 def _at(file: Path) -> closing[Database]:
-    return closing(Database(URL.create("sqlite", database=str(file)).render_as_string()))
+    return closing(Database(url_of(file)))
 
 
 def back_up(database: Database, file: Path) -> None:
@@ -42,7 +42,7 @@ def back_up(database: Database, file: Path) -> None:
         raise UsageError(f"{file} exists already. Choose another name, or remove it.")
     refuse_newer(schema := database.schema())
     if schema is None:
-        raise UsageError(f"jaxwatch has stored nothing in {database.url}.")
+        raise UsageError(f"jaxwatch has stored nothing in {database}.")
     # Under another name until it is whole.
     with tempfile.TemporaryDirectory(dir=file.parent, prefix=".jaxwatch-backup-") as folder:
         partial = Path(folder, "backup.db")

@@ -67,6 +67,11 @@ def serialize(session: Session, name: str) -> None:
         session.execute(select(func.pg_advisory_xact_lock(func.hashtext(name))))
 
 
+def url_of(file: Path) -> str:
+    """A path may hold ? and %, which mean something else in a URL."""
+    return URL.create("sqlite", database=str(file)).render_as_string()
+
+
 def _parse(text: str) -> URL:
     try:
         url = make_url(text)
@@ -96,6 +101,9 @@ class Database:
                 raise UsageError("PostgreSQL needs a driver: install jaxwatch with its `postgres` extra.") from None
         self._writer = self.engine.execution_options(writes=True)
 
+    def __str__(self) -> str:
+        return str(self.url.database if self.is_sqlite else self.url.set(query={}))  # a query may hold a password
+
     @contextmanager
     def reading(self) -> Iterator[Session]:
         with Session(self.engine) as session:
@@ -111,7 +119,7 @@ class Database:
         try:
             yield
         except (DBAPIError, sqlite3.Error, OSError) as error:
-            raise JaxwatchError(f"Cannot {doing} the database {self.url}: {getattr(error, 'orig', error)}") from None
+            raise JaxwatchError(f"Cannot {doing} the database {self}: {getattr(error, 'orig', error)}") from None
 
     def schema(self) -> str | None:
         """None for a database that jaxwatch has never written to."""
