@@ -24,7 +24,7 @@ def reuse_key(task: SuiteTask, lock: Lock, variables: Mapping[str, str], machine
         return None
     packages = [(one.name, one.version, one.hashes, one.url, one.commit) for one in lock.packages]
     built = {one.name: task.recipe.upstream(one.name) for one in lock.packages if one.commit}
-    shard = (task.shard, task.recipe.shards)
+    shard = (task.shard, task.recipe.shards, task.placement)
     return digest(task.recipe.context, task.revision.content, sorted(packages), built, shard, variables, machine)
 
 

@@ -100,6 +100,7 @@ class SuiteTask(Model):
     environment: Lock | Wanted
     only: Only = Only()
     shard: int | None = None
+    placement: dict[str, int] = {}  # the shard of each long test, the same in all of a cell's tasks
     may_reuse: bool = False
     repeat: int = 0  # tells apart probes that are otherwise the same
     against: Reference | None = None

@@ -18,6 +18,7 @@ from jaxwatch_core.views import RunRequest, SearchRequest
 from jaxwatch_core.wording import suggest
 from jaxwatch_service import advising, queue, regressions, searches, slowdowns
 from jaxwatch_service.context import NoCells, NotFound, Service
+from jaxwatch_service.forecasts import Forecast
 from jaxwatch_service.planning import planner_for
 from jaxwatch_service.store.database import moment, now, serialize
 from jaxwatch_service.store.results import load_result, save_result
@@ -125,15 +126,17 @@ def _take_source(session: Session, run: RunRow, source: Result) -> None:
         searches.open_search(session, run, question)
         run.compared = True
         return
-    for row in cells:
+    forecast = Forecast(session, run)
+    for row in forecast.in_order(cells):
         cell: Cell = row.cell
-        wanted = wanted_by(cell, moment(run.started))
+        wanted, placement = wanted_by(cell, moment(run.started)), forecast.placement(row)
         for shard in range(cell.recipe.shards) if cell.recipe.shards > 1 else [None]:
             task = SuiteTask(
                 recipe=cell.recipe,
                 revision=run.revision,
                 environment=wanted,
                 shard=shard,
+                placement=placement,
                 may_reuse=not run.request.fresh,
             )
             queue.enqueue(session, run, task, time, cell_id=row.id)

@@ -162,3 +162,23 @@ def test_jobs_side_by_side_pass_while_the_limit_empties_the_cache(jaxwatch, inde
     done = jaxwatch.run("--jobs", 2, JAXWATCH_CACHE_SIZE="100kB")
     assert [cell["status"] for cell in done.json["cells"]] == ["passed"] * 3
     assert sum(file.stat().st_size for file in cache.rglob("*") if file.is_file()) < 100_000
+
+
+@pytest.mark.story
+def test_balanced_shards_run_each_test_once(jaxwatch):
+    seen = jaxwatch.folder / "seen"
+    test = f"""
+        import os, pytest
+        @pytest.mark.parametrize("name", open("names").read())
+        def test_it(name):
+            with open({str(seen)!r}, "a") as seen: print(name, os.getpid(), file=seen)
+    """
+    slow = "def pytest_runtest_logreport(report):\n    report.duration = 9 * (report.nodeid[-2] in 'ac')"
+    slow = f"import pytest\n@pytest.hookimpl(tryfirst=True)\n{slow}"
+    jaxwatch.matrix("shards: 2")
+    for names, together in (("abcd", True), ("abcef", False)):
+        jaxwatch.write({"app/test_it.py": test, "app/conftest.py": slow, "app/names": names, "seen": ""})
+        assert jaxwatch.run().code == 0
+        ran = [line.split() for line in seen.read_text().splitlines()]
+        assert sorted(name for name, _ in ran) == list(names)
+        assert (dict(ran)["a"] == dict(ran)["c"]) == together

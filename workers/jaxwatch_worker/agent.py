@@ -19,7 +19,6 @@ from jaxwatch_worker.connection import Connection, Refused, Unreachable
 from jaxwatch_worker.folders import sweep_abandoned
 from jaxwatch_worker.machine import Machine
 from jaxwatch_worker.snapshots import STATE_MARKER
-from jaxwatch_worker.trimming import trim
 
 logger = logging.getLogger(__name__)
 _CLAIM_WAIT_SECONDS = 10
@@ -139,7 +138,6 @@ class Agent:
     def _run(self, attempt: Attempt) -> None:
         try:
             attempt.run(self._fall_sick, self._draining)
-            trim(self._machine.cache, self._machine.cache_limit)
         finally:
             with self._lock:
                 del self._attempts[attempt]

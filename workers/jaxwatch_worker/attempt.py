@@ -19,6 +19,7 @@ from jaxwatch_worker.job import Job
 from jaxwatch_worker.joblog import JobLog
 from jaxwatch_worker.machine import Machine
 from jaxwatch_worker.perform import perform
+from jaxwatch_worker.trimming import trim
 
 logger = logging.getLogger(__name__)
 _SIGNALLED = re.compile(r"\(signal (9|15)\)")
@@ -86,6 +87,8 @@ class Attempt:
                 if was_signalled and draining.wait(_SIGNAL_LAG_SECONDS):
                     result = Result(status=Status.CANCELLED, reason="The worker and its tests were told to stop.")
                 self._report(result)
+            if self._job.has_installed:  # whatever else fills the cache comes before such a job
+                trim(self._machine.cache, self._machine.cache_limit)
         except SickDevice as fault:
             on_sickness(str(fault))  # first, so that the job does not come straight back
             self._report(Result(status=Status.CANCELLED, reason=f"A device is at fault: {fault}"))

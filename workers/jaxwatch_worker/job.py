@@ -39,6 +39,7 @@ class Job:
         self.host: Executor = ProcessExecutor(self.cache)
         self.executor: Executor = self.host
         self.held = ExitStack()
+        self.has_installed = False
         self._used: set[Path] = set()
 
     def close(self) -> None:
@@ -119,6 +120,7 @@ class Job:
         )
         with ExitStack() as stack:
             if purpose is Purpose.INSTALLING and self.trusted:
+                self.has_installed = True
                 stack.enter_context(self.holding(self.executor.tool_cache / "uv", "use", shared=True))
             left = (self.host if on_host else self.executor).run(command)
         seconds = self.timeout if left.timed_out else time.monotonic() - started

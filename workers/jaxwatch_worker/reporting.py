@@ -54,7 +54,7 @@ class Reporting:
                 if top not in ("tests", "test", "docs", "examples", "benchmarks", "conftest.py")
             },
             "only": task.only.ids,
-            "shard": None if task.shard is None else (task.shard, recipe.shards),
+            "shard": None if task.shard is None else (task.shard, recipe.shards, task.placement),
             "known_failures": [pattern_of(glob) for glob in recipe.known_failures],
         }
         (self._plugin / "settings.json").write_text(json.dumps(settings), encoding="utf-8")

@@ -28,6 +28,8 @@ _ON_DEVICE = {
     "gpu": {"JAX_PLATFORMS": "cuda,cpu", "XLA_PYTHON_CLIENT_PREALLOCATE": "false"},
     "tpu": {"JAX_PLATFORMS": "tpu,cpu"},
 }
+# OpenBLAS's idle threads would spin on other jobs' cores. Fewer threads would do too, but could change how sums round.
+_SHARING_CORES = {"OPENBLAS_THREAD_TIMEOUT": "18"}
 # Before it holds devices, and if it is to hold none.
 NO_DEVICES = {"CUDA_VISIBLE_DEVICES": "", "JAX_PLATFORMS": "cpu"}
 
@@ -58,7 +60,12 @@ def secrets_of(recipe: Recipe) -> dict[str, str]:
 
 def for_suite(recipe: Recipe, base: Mapping[str, str], trusted: bool) -> dict[str, str]:
     kind = recipe.accelerator.kind
-    variables: dict[str, str | None] = {**base, **_ON_DEVICE[kind], **(_inherited(_TPU) if kind == "tpu" else {})}
+    variables: dict[str, str | None] = {
+        **_SHARING_CORES,
+        **base,
+        **_ON_DEVICE[kind],
+        **(_inherited(_TPU) if kind == "tpu" else {}),
+    }
     variables |= {**(secrets_of(recipe) if trusted else {}), **recipe.env}
     for name in FLAG_VARIABLES.values():
         if recipe.env.get(name, "") is not None:

@@ -6,6 +6,7 @@ PYTEST_DONT_REWRITE
 from __future__ import annotations
 
 import contextlib
+import gc
 import os
 import re
 import sys
@@ -105,8 +106,11 @@ class Selector:
         yield
         self.saw_nothing = not items
         tests = [id_of(item) for item in items]
-        shard, shards = SETTINGS["shard"] or (0, 1)
-        kept = set(sorted(filter(self.wants, set(tests)))[shard::shards])
+        kept = set(filter(self.wants, tests))
+        if SETTINGS["shard"] and self.only is None:
+            shard, shards, placed = SETTINGS["shard"]
+            dealt = sorted(kept - placed.keys())[shard::shards]
+            kept = {*dealt, *(test for test in kept if placed.get(test) == shard)}
         config.hook.pytest_deselected(items=[item for item, test in zip(items, tests) if test not in kept])
         items[:] = [item for item, test in zip(items, tests) if test in kept]
 
@@ -236,6 +240,19 @@ class Reporter:
         self.fail("", excinfo.value, str(excrepr))
 
 
+def spare_idle_collections() -> None:
+    """pytest ends with five garbage collections, each slow once jax has run. After an empty one, none finds more."""
+    module = sys.modules.get("_pytest.unraisableexception")
+
+    def collect(iterations: int = 5) -> None:
+        for _ in range(iterations):
+            if not gc.collect():
+                break
+
+    if module and hasattr(module, "gc_collect_harder") and sys.implementation.name == "cpython":
+        vars(module)["gc_collect_harder"] = collect
+
+
 def take_role(config: Any) -> tuple[str, str]:
     """main, worker (of xdist) or nested (started by a test, whose own business its failures are)."""
     outer = os.environ.get(guard.INSIDE_PYTEST)
@@ -257,6 +274,7 @@ def pytest_load_initial_conftests(early_config: Any) -> Wrapper:
     if role == "nested":
         yield
         return
+    spare_idle_collections()
     reporter = Reporter(session_id, is_main=role == "main")
     early_config.add_cleanup(reporter.end)
     early_config.pluginmanager.register(reporter, "jaxwatch-reporter")
