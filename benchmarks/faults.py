@@ -26,7 +26,7 @@ from support.index import Index
 from support.ordeal import ordeal
 from support.workspace import Workspace
 
-MOST_IN_A_RUN = 10
+FAULTS_PER_SEED = 15
 
 
 def play(seed, options):
@@ -38,7 +38,7 @@ def play(seed, options):
         url = stack.enter_context(empty_database("postgres" if options.postgres else "sqlite", folder / "service"))
         world = stack.enter_context(World(workspace, url, seed, small_disks=os.geteuid() == 0))
         try:
-            for fault in ordeal(world, MOST_IN_A_RUN, options.kinds):
+            for fault in ordeal(world, FAULTS_PER_SEED, options.kinds):
                 done.append(fault)
         except Exception:
             print(*(workspace.log_of(process)[-1500:] for process in workspace.logs), sep="\n", file=sys.stderr)

@@ -13,7 +13,6 @@ from jaxwatch_core.wording import steady
 SUITE, INSTALL = "(suite)", "(install)"
 NO_PASSES, SLOWDOWN = "NoTestPassed", "Slowdown"
 SIGNATURE_VERSION = 1
-_MOST_DETAILED_FAILURES = 200
 
 
 class Status(StrEnum):
@@ -120,11 +119,6 @@ class Failure(Model):
     @cached_property
     def signature(self) -> str:
         return f"{SIGNATURE_VERSION}:{digest(self.symptom, self.place)[:16]}"
-
-
-def abridged(failures: Iterable[Failure]) -> tuple[Failure, ...]:
-    """When one change breaks every test, the first tracebacks say all that the rest would."""
-    return tuple(one if at < _MOST_DETAILED_FAILURES else one.but(detail="") for at, one in enumerate(failures))
 
 
 def file_of(test: str) -> str:

@@ -10,4 +10,4 @@ pytestmark = pytest.mark.story
 
 def test_a_run_and_its_search_tell_the_truth_through_faults(jaxwatch):
     with World(jaxwatch, f"sqlite:///{jaxwatch.folder}/service/jaxwatch.db", seed=0) as world:
-        assert len(set(ordeal(world, most=5, kinds=("killed", "flaky", "absent")))) > 1
+        assert len(set(ordeal(world, faults=5, kinds=("killed", "flaky", "absent")))) > 1

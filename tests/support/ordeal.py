@@ -10,7 +10,7 @@ from sqlalchemy import select
 
 from jaxwatch_core.results import Status
 from jaxwatch_service.store.results import load_result
-from jaxwatch_service.store.tables import AttemptRow, JobRow, RegressionRow, RunRow, SearchRow
+from jaxwatch_service.store.tables import AttemptRow, JobRow, RegressionRow, SearchRow
 from support.workspace import eventually
 
 PATIENCE_SECONDS, LONGEST_GAP_SECONDS = 90, 3
@@ -52,7 +52,6 @@ def check_records(world):
             assert len(told) <= 1 + bool(job.cell_id and told and told[0].result.status == Status.FAILED), job.id
         assert max(Counter((job.run_id, job.cell_id, job.search_id, job.key) for job in jobs).values()) == 1
         assert len(session.scalars(select(RegressionRow).filter_by(state="open")).all()) <= 1
-        return len(session.scalars(select(RunRow)).all())
 
 
 def check_report(world, run, is_calm):
@@ -68,24 +67,31 @@ def check_report(world, run, is_calm):
     assert len(view["culprits"]) == 1 or not is_calm, view["searches"]
 
 
-def ordeal(world, most, kinds=()):
-    """Yields each fault as it is done. They come a few of the worker's requests apart, for as long as the run goes on."""
-    faults = {name: one for name, one in world.faults().items() if not kinds or any(word in name for word in kinds)}
-    requests, chance = world.links["service"].requests, world.random
-    run = world.served.start_run("app", depth="commit")
-    for done in range(most):
-        due, deadline = len(requests) + chance.randrange(8 if done else 3), time.monotonic() + LONGEST_GAP_SECONDS
-        while len(requests) < due and time.monotonic() < deadline:
-            time.sleep(0.005)
-        time.sleep(chance.random() ** 2 / 2)
-        if _has_ended(world, run):
-            break
-        yield (name := chance.choice(sorted(faults)))
-        faults[name]()
+def _finish(world, run, is_calm):
     eventually(lambda: _has_ended(world, run), PATIENCE_SECONDS)
-    check_report(world, run, is_calm=False)
+    check_records(world)
+    check_report(world, run, is_calm)
+
+
+def _wait_for_the_next_point(world, most_requests):
+    requests, deadline = world.links["service"].requests, time.monotonic() + LONGEST_GAP_SECONDS
+    due = len(requests) + world.random.randrange(most_requests)
+    while len(requests) < due and time.monotonic() < deadline:
+        time.sleep(0.005)
+    time.sleep(world.random.random() ** 2 / 2)
+
+
+def ordeal(world, faults, kinds=()):
+    """Yields each fault as it is done. They come a few of the worker's requests apart, and only while a run goes on."""
+    known = {name: one for name, one in world.faults().items() if not kinds or any(word in name for word in kinds)}
+    run = world.served.start_run("app", depth="commit")
+    for done in range(faults):
+        _wait_for_the_next_point(world, 8 if done else 3)
+        if _has_ended(world, run):
+            _finish(world, run, is_calm=False)
+            run = world.served.start_run("app", depth="commit", fresh=True)
+        yield (name := world.random.choice(sorted(known)))
+        known[name]()
+    _finish(world, run, is_calm=False)
     # The faults must have left nothing behind, in a cache or a conclusion, that keeps the next run from the answer.
-    calm = world.served.start_run("app", depth="commit")
-    eventually(lambda: _has_ended(world, calm), PATIENCE_SECONDS)
-    assert check_records(world) == 2
-    check_report(world, calm, is_calm=True)
+    _finish(world, world.served.start_run("app", depth="commit"), is_calm=True)

@@ -9,7 +9,7 @@ from jaxwatch_core.credentials import redact
 from jaxwatch_core.fleet import Demand
 from jaxwatch_core.remarks import Remarks
 from jaxwatch_core.requirements import Uninstallable
-from jaxwatch_core.results import Failure, Status, abridged, worst
+from jaxwatch_core.results import Failure, Status, worst
 from jaxwatch_core.tasks import (
     AnyTask,
     CommitsTask,
@@ -27,6 +27,7 @@ from jaxwatch_core.wording import plain
 from jaxwatch_worker.allocation import SickDevice, having_the_host
 from jaxwatch_worker.catalogues import catalogue_for
 from jaxwatch_worker.declarations import declarations
+from jaxwatch_worker.disks import unless_the_disk_was_full
 from jaxwatch_worker.evidence import suspect_releases
 from jaxwatch_worker.executors.base import Stopped, Unavailable
 from jaxwatch_worker.git import GitError
@@ -82,6 +83,7 @@ def perform(job: Job, task: AnyTask, find_reusable: FindReusable = lambda key: N
     except Exception as error:
         job.log.say(traceback.format_exc())
         result = Result(status=Status.ERROR, reason=f"A fault in jaxwatch: {error!r}. The job's log has the traceback.")
+    result = unless_the_disk_was_full(result, job.folder)
     job.log.say(f"── {result.status}" + (f": {result.reason}" if result.reason else ""))
     return _fit_to_keep(result, job)
 
@@ -108,7 +110,7 @@ def _fit_to_keep(result: Result, job: Job) -> Result:
     names = {test: clean(test) for test in report.outcomes}
     outcomes = worst((names[test], outcome) for test, outcome in report.outcomes.items())
     durations = {names[test]: seconds for test, seconds in report.durations.items() if test in names}
-    failures = tuple(map(clean_failure, abridged(report.failures)))
+    failures = tuple(map(clean_failure, report.failures))
     remarks, metrics = Remarks(**clean(report.remarks.model_dump())), clean(report.metrics)
     report = report.but(outcomes=outcomes, durations=durations, failures=failures, remarks=remarks, metrics=metrics)
     turns = tuple(Turn(**clean(turn.model_dump())) for turn in result.turns)

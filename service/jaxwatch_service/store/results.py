@@ -11,8 +11,9 @@ from sqlalchemy.orm import Session
 from jaxwatch_core.base import digest
 from jaxwatch_core.lock import Lock
 from jaxwatch_core.remarks import Remarks
-from jaxwatch_core.results import Counts, Failure, Outcome, Report, abridged
+from jaxwatch_core.results import Counts, Failure, Outcome, Report
 from jaxwatch_core.tasks import Result
+from jaxwatch_core.thinning import thinned
 from jaxwatch_service.store.advice_tables import ObservationRow, RemarksRow
 from jaxwatch_service.store.database import insert_if_absent
 from jaxwatch_service.store.durations import load_durations, save_durations
@@ -22,7 +23,7 @@ T = TypeVar("T")
 # Positions in this tuple are stored: only ever add to its end.
 OUTCOME_CODES = (Outcome.PASSED, Outcome.FAILED, Outcome.SKIPPED, Outcome.FLAKY, Outcome.KNOWN)
 _CODE_OF = {outcome: code for code, outcome in enumerate(OUTCOME_CODES)}
-_BATCH = 10_000
+_BATCH = 2000
 
 
 def batches(items: Sequence[T]) -> Iterator[Sequence[T]]:
@@ -54,19 +55,27 @@ def known_test_ids(session: Session, project: str, names: Iterable[str]) -> dict
 
 
 def test_names(session: Session, ids: Sequence[int]) -> dict[int, str]:
-    query = select(TestRow.id, TestRow.name)
-    return {id: name for batch in batches(ids) for id, name in session.execute(query.where(TestRow.id.in_(batch)))}
+    names: dict[int, str] = {}
+    for batch in batches(sorted(ids)):
+        # A suite's tests are mostly numbered in a row, and PostgreSQL plans a long list slowly.
+        is_dense, wanted = batch[-1] - batch[0] < 2 * len(batch), set(batch)
+        among = TestRow.id.between(batch[0], batch[-1]) if is_dense else TestRow.id.in_(batch)
+        names |= {
+            id: name for id, name in session.execute(select(TestRow.id, TestRow.name).where(among)) if id in wanted
+        }
+    return names
 
 
-def _test_ids(session: Session, project: str, names: Sequence[str]) -> list[int]:
-    ids = known_test_ids(session, project, names)
-    if new := [name for name in names if name not in ids]:
-        session.execute(
-            insert_if_absent(session, TestRow),
-            [{"project": project, "digest": _test_digest(one), "name": one} for one in new],
-        )
-        ids |= known_test_ids(session, project, new)
-    return [ids[name] for name in names]
+def _test_ids(session: Session, project: str, names: Sequence[str]) -> Iterator[int]:
+    for batch in batches(names):
+        ids = known_test_ids(session, project, batch)
+        if new := [name for name in batch if name not in ids]:
+            session.execute(
+                insert_if_absent(session, TestRow),
+                [{"project": project, "digest": _test_digest(one), "name": one} for one in new],
+            )
+            ids |= known_test_ids(session, project, new)
+        yield from map(ids.__getitem__, batch)
 
 
 def save_result(session: Session, project: str, result: Result) -> ResultRow:
@@ -76,7 +85,7 @@ def save_result(session: Session, project: str, result: Result) -> ResultRow:
     lock_id = _interned(session, LockRow, digest(lock), lambda: {"lock": lock}) if lock else None
     if names:
         roster_id = _interned(
-            session, RosterRow, digest(project, names), lambda: {"test_ids": _test_ids(session, project, names)}
+            session, RosterRow, digest(project, names), lambda: {"test_ids": list(_test_ids(session, project, names))}
         )
     row = ResultRow(
         status=result.status,
@@ -95,8 +104,8 @@ def save_result(session: Session, project: str, result: Result) -> ResultRow:
         remarks_id = _interned(session, RemarksRow, digest(report.remarks), lambda: {"remarks": report.remarks})
         observed = {"result_id": row.id, "remarks_id": remarks_id, "metrics": report.metrics or None}
         session.execute(insert(ObservationRow).values(observed))
-    if report.failures:
-        kept = abridged(report.failures)
+    for positions in batches(range(len(report.failures))):
+        kept = (thinned(report.failures[at], at) for at in positions)
         session.execute(
             insert(FailureRow), [{"result_id": row.id, "signature": one.signature, "failure": one} for one in kept]
         )
