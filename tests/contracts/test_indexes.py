@@ -82,8 +82,9 @@ def test_an_index_is_trusted_through_the_certificate_that_uv_is_given(index, tmp
     private = key.private_bytes(Encoding.PEM, PrivateFormat.PKCS8, NoEncryption())
     (pem := tmp_path / "index.pem").write_bytes(private + certificate.public_bytes(Encoding.PEM))
     (context := ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)).load_cert_chain(pem)
+    plain = Catalogue(Indexes(url=index.url), Credentials()).releases("pytest")
     index._server.socket = context.wrap_socket(index._server.socket, server_side=True)
     for variable in ("REQUESTS_CA_BUNDLE", "CURL_CA_BUNDLE"):
         monkeypatch.delenv(variable, raising=False)
     monkeypatch.setenv("SSL_CERT_FILE", str(pem))
-    assert Catalogue(Indexes(url=index.url.replace("http", "https")), Credentials()).releases("pytest")
+    assert Catalogue(Indexes(url=index.url.replace("http", "https")), Credentials()).releases("pytest") == plain != []

@@ -81,7 +81,7 @@ def test_a_forks_code_reaches_no_token_no_cache_and_no_network(contained, index)
         return {
             path: path.stat().st_mtime_ns
             for path in Path(cache).rglob("*")
-            if path.is_file() and "git" not in path.parts
+            if path.is_file() and {"git", "in-use"}.isdisjoint(path.parts)  # the worker's own clones and locks
         }
 
     assert contained.run(**remote).code == 0

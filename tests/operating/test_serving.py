@@ -10,9 +10,12 @@ import httpx
 import pytest
 from sqlalchemy import select
 
+from jaxwatch_cli.client import Client
 from jaxwatch_cli.output import logs
 from jaxwatch_cli.reloading import Reloader
+from jaxwatch_core.base import Model, UsageError
 from jaxwatch_service.store.tables import LaunchRow
+from jaxwatch_worker.connection import Connection
 from support.workspace import eventually
 
 
@@ -94,6 +97,14 @@ def test_a_launcher_comes_and_goes_with_an_edit(new_stage, tmp_path, monkeypatch
         eventually(lambda: launched() == [("old", "over"), ("new", "open")])
     finally:
         stage.service.closing.set()
+
+
+def test_an_answer_with_fields_that_this_version_lacks_is_explained(new_stage):
+    class OlderProject(Model):
+        name: str
+
+    with new_stage().served() as url, pytest.raises(UsageError, match="install the same jaxwatch"):
+        Client(Connection(url, None)).get(list[OlderProject], "/projects")
 
 
 def test_a_message_is_one_event_without_passwords_or_escape_codes():
