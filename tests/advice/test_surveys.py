@@ -28,7 +28,10 @@ def end(choice):
     return End(revision=REVISION, wanted=Wanted(now=NOW, choices={"lib": choice}))
 
 
-def play(think, question, releases, run, declared=""):
+SURVEY = Question(recipe=RECIPE, now=NOW, bad=end("declared"), inquiry=Inquiry(title="row", bounds=True))
+
+
+def play(think, question, releases, run, declared="", lock_for=lambda version, _: lock_of({"lib": version})):
     def perform(task):
         match task:
             case ReleasesTask():
@@ -38,7 +41,7 @@ def play(think, question, releases, run, declared=""):
             case ResolveTask(wanted=wanted):
                 words = {"floor": next(SpecifierSet(declared).filter(releases)), "latest": releases[-1]}
                 choice = (wanted.choices | wanted.hold)["lib"]
-                return DONE.but(lock=lock_of({"lib": words.get(choice, choice)}))
+                return DONE.but(lock=lock_for(words.get(choice, choice), wanted))
             case SuiteTask():
                 return run(task)
         return DONE
@@ -59,9 +62,8 @@ def bounds_of(fates, declared=""):
         fate = fates[int(task.environment.releases["lib"]) - 1]
         return (PASS if task.repeat else FAIL) if fate == "f" else results[fate]
 
-    question = Question(recipe=RECIPE, now=NOW, bad=end("declared"), inquiry=Inquiry(title="row", bounds=True))
     releases = [str(at + 1) for at in range(len(fates))]
-    (survey,) = play(inquire, question, releases, run, declared).learned.surveys
+    (survey,) = play(inquire, SURVEY, releases, run, declared).learned.surveys
     return None if survey.problem else Bounds([survey], declared)
 
 
@@ -93,6 +95,19 @@ def bounds_of(fates, declared=""):
 def test_bounds(fates, declared, requirement, kinds):
     bounds = bounds_of(fates, declared)
     assert (bounds.requirement, [one.kind for one in bounds.findings()]) == (requirement, [*kinds, "bounds"])
+
+
+def test_a_companion_that_broke_is_not_blamed_on_the_package_and_costs_few_probes():
+    def lock_for(version, wanted):
+        return lock_of({"lib": version, "helper": wanted.prefer.get("helper", "2" if int(version) > 5 else "1")})
+
+    def run(task):
+        versions = task.environment.releases
+        return FAIL if versions["helper"] == "2" or int(versions["lib"]) > 50 else PASS
+
+    findings = play(inquire, SURVEY, [str(at + 1) for at in range(64)], run, ">=1", lock_for)
+    assert Bounds(findings.learned.surveys, ">=1").requirement == ">=1,<51"
+    assert findings.executions < 25
 
 
 def test_a_fault_of_ours_sets_no_bound():

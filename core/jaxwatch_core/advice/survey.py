@@ -82,6 +82,10 @@ class Surveyor:
                 return _Mark(trial, broken)
         return None
 
+    @property
+    def _good(self) -> list[int]:
+        return [at for at, mark in self._marks.items() if not mark.broken]
+
     def _look(self, position: int) -> None:
         """Takes in what is known of a release, and asks for nothing."""
         version = self._line[position]
@@ -95,12 +99,31 @@ class Surveyor:
         if mark := good or dated:
             self._marks[position] = mark
 
+    def _look_again(self, position: int) -> None:
+        """Once dates have misled, a failure counts only in the company of some good release."""
+        dated = self._marks.pop(position, None)
+        for good in sorted(self._good, key=lambda at: abs(at - position)):
+            with suppress(Need):
+                swapped = self._swapped(good, position)
+                if not swapped or self._has_run(swapped):
+                    # Where the two cannot be mixed, its own date is all there is.
+                    if mark := (swapped and self._judge(swapped)) or dated:
+                        self._marks[position] = mark
+                    return
+
+    def _swapped(self, good: int, position: int) -> Point | None:
+        point = variants.with_release(self.notebook, self._marks[good].trial.point, self.package, self._line[position])
+        return point and self.shelf.labelled(point)
+
     def _has_run(self, point: Point) -> bool:
         return any(trial.fresh and trial.only.breadth is Breadth.SUITE for trial in self.notebook.trials(point))
 
     def _try(self, position: int) -> None:
         """Where the suite is slow, the tests that broke nearby go first."""
-        point = self.shelf.at(self._line[position])
+        nearest = min(self._good, key=lambda at: abs(at - position)) if self._is_dating_unsafe else None
+        point = None if nearest is None else self._swapped(nearest, position)
+        if point is None or self._has_run(point):
+            point = self.shelf.at(self._line[position])
         assert point
         bad = [at for at, mark in self._marks.items() if mark.broken]
         seconds = max((mark.trial.result.report.seconds for mark in self._marks.values()), default=0)
@@ -110,13 +133,14 @@ class Surveyor:
                 raise self.notebook.run([(point, Only(tests=tests, breadth=Breadth.TESTS))])
         raise self.notebook.run([(point, Only())])
 
-    def _swap_in(self, good: int, bad: int, runs: int) -> None:
-        swapped = variants.with_release(self.notebook, self._marks[good].trial.point, self.package, self._line[bad])
-        point = self.shelf.labelled(swapped or self._marks[bad].trial.point)
-        if self._has_run(point) and not self._judge(point):
-            point = self._marks[bad].trial.point  # the two cannot be mixed
-        if sum(trial.fresh for trial in whole_runs(self.notebook, point)) < runs:
-            raise self.notebook.run([(point, Only())])
+    def _confirm(self, good: int, bad: int) -> None:
+        dated, swapped = self.shelf.at(self._line[bad]), self._swapped(good, bad)
+        is_mixable = swapped and (self._judge(swapped) or not self._has_run(swapped))
+        point = swapped if swapped and is_mixable else self._marks[bad].trial.point
+        runs = [point] * (2 - sum(trial.fresh for trial in whole_runs(self.notebook, point)))
+        runs += [dated] if dated and dated.key != point.key and not self.notebook.trials(dated) else []
+        if runs:
+            raise self.notebook.run([(one, Only()) for one in runs[:1]])
         self._marks[bad] = self._judge(point) or self._marks[bad]
 
     def _unknown(self, positions: range) -> list[int]:
@@ -127,7 +151,8 @@ class Surveyor:
         every = range(len(self._line))
         testable = [at for at in every if at not in self._untestable]
         ends = [at for at in (*testable[:1], *testable[-1:]) if len(self._untestable) < _MOST_TRIED_BLIND]
-        wanted = [at for at in self._unknown(every) if at in ends or self._line[at] in self.shelf.whole_runs]
+        in_cells = {self.shelf.version_in(one.point) for one in self.notebook.history if one.only.ids is None}
+        wanted = [at for at in self._unknown(every) if at in ends or self._line[at] in in_cells]
         yield from wanted
         is_green = any(mark.trial.result.status.is_green for mark in self._marks.values())
         if not wanted and not is_green and len(self._marks) < _MOST_TRIED_BLIND:
@@ -136,22 +161,17 @@ class Surveyor:
             yield from widest[len(widest) // 2 :][:1]
 
     def _steps(self) -> Iterator[Callable[[], None]]:
-        good = [at for at, mark in self._marks.items() if not mark.broken]
+        good = self._good
         for low, high in pairwise(sorted(self._marks) if good else ()):
             inside = self._unknown(range(low + 1, high))
             if (low in good) != (high in good):
-                yield partial(self._close_in, *((low, high) if low in good else (high, low)), inside)
+                ends = (low, high) if low in good else (high, low)
+                yield partial(self._try, inside[len(inside) // 2]) if inside else partial(self._confirm, *ends)
             elif low not in good and min(good) < low < max(good) and len(inside) < _WIDEST_HOLE_RUN_WHOLE:
                 yield from (partial(self._try, at) for at in inside)
 
-    def _close_in(self, good: int, bad: int, inside: list[int]) -> None:
-        if self._is_dating_unsafe or not inside:
-            self._swap_in(good, bad, runs=1 if inside else 2)
-        if inside:
-            self._try(inside[len(inside) // 2])
-
     def _just_past_the_bounds(self) -> list[int]:
-        good = [at for at, mark in self._marks.items() if not mark.broken]
+        good = self._good
         if not good:
             return []
         above, below = range(max(good) + 1, len(self._line)), range(min(good) - 1, -1, -1)
@@ -178,6 +198,10 @@ class Surveyor:
         self._lay_out_the_line()
         for position in range(len(self._line)):
             self._look(position)
+        for position in (
+            set(range(len(self._line))) - {*self._good, *self._untestable} if self._is_dating_unsafe else ()
+        ):
+            self._look_again(position)
         together(self._try, list(self._opening()))
         together(lambda step: step(), list(self._steps()))
         together(self._try, self._just_past_the_bounds())
