@@ -77,10 +77,12 @@ def test_a_companions_fault_sets_no_bound_and_a_needless_cap_goes(jaxwatch, inde
 @pytest.mark.story
 def test_deprecations_are_dated_and_traced_even_if_the_project_filters_them(jaxwatch, index):
     index.add_series("lib", [QUIET, QUIET, QUIET, WARNS % "x", WARNS % "x", WARNS % "y", WARNS % "y", "", ""])
+    own_use = {"selfish/inner.py": "import warnings\nwarnings.warn('selfish.inner is deprecated', FutureWarning)"}
+    index.add("selfish", "1", "import selfish.inner", files=own_use)
     index.add("middle", "1", "import lib\ndef call():\n    return lib.old()")
-    tests = "import lib, middle\ndef test_own():\n    lib.old()\ndef test_through():\n    middle.call()\n"
+    tests = "import lib, middle, selfish\ndef test_own():\n    lib.old()\ndef test_through():\n    middle.call()\n"
     jaxwatch.write({"app/test_app.py": tests, "app/pytest.ini": "[pytest]\nfilterwarnings = ignore"})
-    jaxwatch.matrix("requirements: [middle]\nmatrix: {packages: {lib: 1.5}}")
+    jaxwatch.matrix("requirements: [middle, selfish]\nmatrix: {packages: {lib: 1.5}}")
     assert "lib.old is deprecated in lib 1.5 (test_app.py:3)" in jaxwatch("run").out
     [found] = of_kind(advised(jaxwatch), "deprecation")
     assert found["title"] == "lib.old is deprecated since lib 1.3, and was removed in lib 1.7"

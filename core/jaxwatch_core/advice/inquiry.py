@@ -11,6 +11,7 @@ from jaxwatch_core.advice.onsets import Inspector, first_seen, first_warning
 from jaxwatch_core.advice.shelf import Shelf
 from jaxwatch_core.advice.survey import Surveyor
 from jaxwatch_core.choices import DECLARED, is_exact
+from jaxwatch_core.remarks import Deprecation
 from jaxwatch_core.search.investigate import progress_of
 from jaxwatch_core.search.notebook import Need, Notebook, Stop, distinct, together
 from jaxwatch_core.search.question import Conclusion, Findings
@@ -76,9 +77,14 @@ def _conduct(notebook: Notebook) -> Learned:
     return Learned(surveys=tuple(surveys), onsets=tuple(filter(None, onsets)), problems=tuple(dict.fromkeys(problems)))
 
 
+def _caller_of(notebook: Notebook, warned: Deprecation) -> dict[str, str]:
+    """A third package stays at the release that makes the call, or else its own past would be dated."""
+    caller = warned.trigger.package or ""
+    locks = (trial.point.lock for trial in notebook.history if warned in trial.result.report.remarks.deprecations)
+    return next(({caller: lock.releases[caller]} for lock in locks if caller in lock.releases), {})
+
+
 def _questions(notebook: Notebook, inquiry: Inquiry) -> Iterator[Callable[[], Onset | None]]:
-    trials = [trial for trial in notebook.history if trial.result.report.remarks.deprecations]
-    labels = trials[-1].point.lock.labels if trials else {}
     installed = {name for trial in notebook.history for name in trial.point.lock.releases}
     owners = {
         variable: name
@@ -99,9 +105,7 @@ def _questions(notebook: Notebook, inquiry: Inquiry) -> Iterator[Callable[[], On
             xla_flags=inquiry.xla_flags if package == "jax" else (),
         )
         for one in warned:
-            caller = one.trigger.package
-            held = {caller: labels[caller]} if caller and is_exact(labels.get(caller) or DECLARED) else {}
-            yield partial(first_warning, Shelf(notebook, package, held), one, tests)
+            yield partial(first_warning, Shelf(notebook, package, _caller_of(notebook, one)), one, tests)
             if one.name:
                 yield partial(
                     inspector.first_without, "removed", one.topic, one.name, first_seen(Shelf(notebook, package), one)

@@ -45,10 +45,10 @@ def provide(store: Path, site: Path, sources: "list[str]", wait: bool) -> bool:
         except BlockingIOError:
             return False
         if not unpack(store, site):
-            with zipfile.ZipFile(store.with_suffix(".partial"), "w") as archive:
+            with zipfile.ZipFile(Path(f"{store}.partial"), "w") as archive:
                 for compiled in compile_in(site, sources):
                     archive.write(site / compiled, compiled)
-            store.with_suffix(".partial").rename(store)
+            Path(f"{store}.partial").rename(store)
     return True
 
 

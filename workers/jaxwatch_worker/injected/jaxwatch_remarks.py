@@ -88,9 +88,12 @@ class Remarker:
         if not issubclass(kind, COMING_CHANGES) and not ANNOUNCES_A_REMOVAL.search(f"{kind.__name__} {text}"):
             return
         module = issuer_of(caller, text)
-        outside = caller.f_back
+        outside, imports = caller.f_back, int(caller.f_code.co_name == "<module>")
         while outside and top_of(outside.f_globals.get("__name__")) in (module, "importlib", "contextlib"):
+            imports += outside.f_code.co_name == "<module>"
             outside = outside.f_back
+        if imports > 1:
+            return  # the package's own use, as it is imported
         if outside and (key := (text, outside.f_code.co_filename, outside.f_lineno)) not in self.warned:
             self.warned.add(key)
             frames = [
