@@ -48,7 +48,7 @@ def test_it(name, harm):
     exec(harm)
 """
     jaxwatch.write({"app/test_it.py": test})
-    jaxwatch.matrix(f"requirements: {json.dumps(list(harms))}\nsuites: {{a: {{pytest: .}}, b: {{pytest: .}}}}")
+    jaxwatch.matrix(f"requirements: {json.dumps(list(harms))}\nsuites: {{a: {{run: pytest}}, b: {{run: pytest}}}}")
     assert statuses(jaxwatch.run("--jobs", 1)) == {"a": "passed", "b": "passed"}
     copies = [name for name, _ in {tuple(json.loads(line)) for line in seen.read_text().splitlines()}]
     assert {name for name in harms if copies.count(name) == 1} == {"extended", "untouched"}

@@ -58,8 +58,10 @@ def install_lock(installer: Installer, recipe: Recipe, lock: Lock, python: Path)
 
 def _install_releases(installer: Installer, packages: list[Locked], python: Path) -> None:
     spares = Spares(installer.job, python.parents[1])
+    # How a script's first line is written depends on the path of the temporary folder.
+    setting = (installer.indexes, installer.interpreter, str(installer.job.folder.parents[1]))
     keys = {
-        one.name: digest(one.name, one.version, one.hashes, installer.indexes, installer.interpreter)
+        one.name: digest(one.name, one.version, one.hashes, setting)
         for one in packages
         if one.is_release and one.hashes
     }

@@ -162,8 +162,7 @@ class Installer:
         return self if self.indexes.find_links else replace(self, more_links=[*self.more_links, *pages])
 
     def create_venv(self, folder: Path) -> Path:
-        # Its scripts then name no path, and work in whichever environment they are moved to.
-        self.uv("venv", "--quiet", "--no-project", "--relocatable", "--python", self.interpreter.executable, folder)
+        self.uv("venv", "--quiet", "--no-project", "--python", self.interpreter.executable, folder)
         return folder / "bin" / "python"
 
     def install(self, python: Path, *arguments: str | Path, extra_variables: Mapping[str, str] = {}) -> None:

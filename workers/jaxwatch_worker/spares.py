@@ -61,6 +61,17 @@ def _move(stamps: Stamps, source: Path, target: Path) -> Stamps:
     return moved
 
 
+def _repoint_scripts(roots: Iterable[str], old: str, prefix: Path) -> Stamps:
+    """A script names its environment's Python."""
+    scripts = [root for root in roots if root.startswith("bin/") and (prefix / root).is_file()]
+    for script in scripts:
+        with (prefix / script).open("rb") as file:
+            text = file.read() if file.read(2) == b"#!" else b""
+        if text:
+            (prefix / script).write_bytes(b"#!" + text.replace(os.fsencode(old), os.fsencode(prefix), 1))
+    return {script: _stamps(prefix / script) for script in scripts}
+
+
 def _roots(distribution: Distribution, prefix: Path) -> set[str]:
     """Its packages and loose files. Folders such as bin/ and google/ are shared."""
     site = distribution.site.relative_to(prefix)
@@ -117,8 +128,10 @@ class Spares:
         except OSError:  # another job was first, or the cache is another mount of the same disk
             return False
         with suppress(_Touched, FileNotFoundError, NotADirectoryError):
-            if stamps := read_sealed(ours / "stamps"):
-                self._held[key] = _move(json.loads(stamps), ours / "files", self.prefix)
+            if stored := read_sealed(ours / "stamps"):
+                last_prefix, stamps = json.loads(stored)
+                moved = _move(stamps, ours / "files", self.prefix)
+                self._held[key] = moved | _repoint_scripts(moved, last_prefix, self.prefix)
         return key in self._held
 
     def adopt(self, keys: Mapping[str, str], installed: Mapping[str, Distribution]) -> None:
@@ -138,6 +151,6 @@ class Spares:
             if copies[key] < _MOST_COPIES:
                 with suppress(_Touched, OSError):
                     entry = self.job.folder.with_name(f"{key}-{uuid.uuid4().hex}")
-                    write = json.dumps(_move(stamps, self.prefix, entry / "files")).encode()
-                    write_sealed(entry / "stamps", write)
+                    moved = _move(stamps, self.prefix, entry / "files")
+                    write_sealed(entry / "stamps", json.dumps([str(self.prefix), moved]).encode())
                     entry.rename(self._store / entry.name)
