@@ -1,0 +1,98 @@
+"""The folder in which everything is measured, and the tools that run there."""
+
+import json
+import os
+import shutil
+import subprocess
+import sys
+import time
+import uuid
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from importlib import metadata
+from pathlib import Path
+
+from cases import Suite
+from packaging.requirements import Requirement
+from uv import find_uv_bin
+
+from jaxwatch_core.credentials import Credentials
+from jaxwatch_core.recipe import Indexes
+from jaxwatch_index.catalogue import Catalogue
+from jaxwatch_index.default import default_index
+
+# What depends on a released package alone. These stay warm, like the peers' uv cache.
+_PACKAGE_CACHES = ("uv", "bytecode", "installed")
+
+
+@dataclass(frozen=True)
+class Timed:
+    seconds: float
+    ended: float  # by the wall clock
+    printed: str
+
+    @property
+    def json(self) -> dict:
+        return json.loads(self.printed)
+
+
+class Bench:
+    def __init__(self, folder: Path) -> None:
+        self.folder = folder
+        self.catalogue = Catalogue(Indexes(url=default_index()), Credentials())
+        self._tools = folder / "tools" / "bin"
+        unwanted = ("JAXWATCH_", "JAX_", "PYTEST_", "PYTHONDONTWRITEBYTECODE", "VIRTUAL_ENV", "PIP_FIND_LINKS")
+        self._variables = {name: value for name, value in os.environ.items() if not name.startswith(unwanted)} | {
+            "PATH": os.pathsep.join([str(self._tools), *os.get_exec_path()]),
+            "UV_CACHE_DIR": str(folder / "uv-cache"),
+            "UV_PYTHON": sys.executable,
+            "JAXWATCH_CACHE": str(folder / "jaxwatch-cache"),
+            "JAXWATCH_DEPTH": "release",
+            "JAX_PLATFORMS": "cpu",
+        }
+        if not (self._tools / "tox").exists():
+            folder.mkdir(parents=True, exist_ok=True)
+            self.run([find_uv_bin(), "venv", "--clear", "tools"], folder)
+            tools = ["tox", "tox-uv", f"uv=={metadata.version('uv')}"]
+            self.run([find_uv_bin(), "pip", "install", "--python", "tools", "--compile-bytecode", *tools], folder)
+        del self._variables["UV_PYTHON"]
+
+    def run(self, words: Sequence[object], cwd: Path, variables: Mapping[str, str] = {}, code: int = 0) -> Timed:
+        os.sync()  # or one tool would pay for the files that the last one wrote
+        started = time.monotonic()
+        done = subprocess.run(
+            list(map(str, words)), cwd=cwd, env=self._variables | dict(variables), capture_output=True, text=True
+        )
+        seconds = time.monotonic() - started
+        if done.returncode != code:
+            raise RuntimeError(f"{words} exited {done.returncode} in {cwd}\n{done.stdout[-3000:]}{done.stderr[-3000:]}")
+        return Timed(seconds, time.time(), done.stdout)
+
+    def checkout(self, suite: Suite, tool: str) -> Path:
+        """A new copy of the suite's source, in a folder of its own that holds nothing else."""
+        requirement = Requirement(suite.sdist)
+        files = self.catalogue.files(requirement.name)
+        version = next(requirement.specifier.filter(files))
+        file = next(file for file in files[version] if file.package_type == "sdist")
+        archive = self.folder / "sdists" / file.filename
+        if not archive.exists():
+            self.catalogue.download(file, archive)
+        parent = self.folder / "work" / f"{suite.name}-{tool}"
+        shutil.rmtree(parent, ignore_errors=True)
+        shutil.unpack_archive(archive, parent)
+        return next(parent.iterdir()).rename(parent / "project")
+
+    def forget_projects(self) -> None:
+        for entry in (self.folder / "jaxwatch-cache").glob("*/"):
+            if entry.name not in _PACKAGE_CACHES:
+                shutil.rmtree(entry)
+
+    def warmed(self, what: object) -> Path:
+        """A file whose presence says that the package caches hold what this needs."""
+        (self.folder / "warmed").mkdir(exist_ok=True)
+        return self.folder / "warmed" / uuid.uuid5(uuid.NAMESPACE_OID, repr(what)).hex
+
+
+def edit(project: Path, suite: Suite) -> None:
+    with (project / suite.edited).open("a", encoding="utf-8") as module:
+        module.write(f"\n_EDIT = {uuid.uuid4().hex!r}\n")
