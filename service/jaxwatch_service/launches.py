@@ -18,6 +18,9 @@ from jaxwatch_service.store.database import now, serialize
 from jaxwatch_service.store.tables import JobRow, LaunchRow
 from jaxwatch_service.tokens import hash_of, new_token
 
+# Not at once: the launch may yet start, or belong to a replica that has a newer matrix.
+_ORPHAN_SECONDS = 3600
+
 
 @dataclass(frozen=True)
 class Order:
@@ -113,16 +116,38 @@ def lose(session: Session, launch_id: int, loss: Loss) -> None:
             job.state, job.queued = "queued", now(session)
 
 
-def review(session: Session, launcher: Launcher, before: Known, sightings: Mapping[str, Sighting]) -> None:
-    """`before` is from before the listing: what another replica has seen since may be newer than the listing is."""
-    launch = _locked(session, before.id)
+def _still_awaited(session: Session, launch_id: int) -> LaunchRow | None:
+    """Closes the launch if its job has moved on."""
+    launch = _locked(session, launch_id)
     if launch.state != "open":
-        return
+        return None
     if launch.attempt.state != "running" if launch.attempt else launch.job.state != "launching":
         launch.state = "over"
+        return None
+    return launch
+
+
+def review(session: Session, launcher: Launcher, before: Known, sightings: Mapping[str, Sighting]) -> None:
+    """`before` is from before the listing: what another replica has seen since may be newer than the listing is."""
+    if not (launch := _still_awaited(session, before.id)):
         return
     sighting = sightings.get(launch.name)
     if loss := loss_of(launcher, sighting, before.age, before.was_seen, has_claimed=launch.attempt_id is not None):
         lose(session, before.id, loss)
     elif sighting:
         launch.detail = sighting.detail
+
+
+def give_up_orphans(session: Session, service: Service) -> None:
+    """No cluster can be asked about the launches of a launcher that left the matrix while the service was down."""
+    if service.owner:
+        return
+    orphans = select(LaunchRow.id).join(JobRow).order_by(JobRow.run_id, JobRow.id)
+    orphans = orphans.where(
+        LaunchRow.state == "open",
+        LaunchRow.launcher.not_in([one.name for one in service.launchers]),
+        LaunchRow.created < now(session) - _ORPHAN_SECONDS,
+    )
+    for launch_id in session.scalars(orphans).all():
+        if (launch := _still_awaited(session, launch_id)) and not launch.attempt_id:
+            lose(session, launch_id, Loss(f"Its launch never started, and {launch.launcher} has left the matrix."))

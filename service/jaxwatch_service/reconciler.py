@@ -7,7 +7,7 @@ from sqlalchemy import select
 from sqlalchemy.exc import InterfaceError, OperationalError, TimeoutError
 
 from jaxwatch_core.results import Status
-from jaxwatch_service import queue, runs, searches
+from jaxwatch_service import launches, queue, runs, searches
 from jaxwatch_service.context import Service
 from jaxwatch_service.store.tables import RunRow
 
@@ -44,7 +44,7 @@ def keep_house(service: Service, expire: bool = True) -> None:
     # Apart, so that each takes its locks on runs in rising order.
     with service.database.writing() as session:
         requeued = expire and queue.expire_leases(session, service)
-    for chore in (queue.close_unmatched, runs.tend, searches.forget_ended):
+    for chore in (launches.give_up_orphans, queue.close_unmatched, runs.tend, searches.forget_ended):
         with service.database.writing() as session:
             chore(session, service)
     if requeued:

@@ -2,6 +2,7 @@
 
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
+from dataclasses import replace
 
 import pytest
 from alembic.autogenerate import compare_metadata
@@ -203,6 +204,34 @@ def test_a_launchs_token_gets_its_own_job_once(office):
     office.complete(lease)
     review(office, {})
     assert office.do(launches.id_for, order.token) is None
+
+
+def test_a_launch_whose_launcher_left_the_matrix_is_given_up(office):
+    run = office.start("tpu")
+    order, launch_id = launch(office)
+    long_ago = text("UPDATE launches SET created = 0")
+    office.keep_house(long_ago)
+    assert office.do(launches.id_for, order.token) == launch_id  # its own launcher judges it
+
+    office.service.config = replace(office.service.config, launchers=())
+    office.keep_house(text("UPDATE launches SET created = (SELECT max(queued) FROM jobs)"))
+    assert office.do(launches.id_for, order.token) == launch_id  # it may yet start
+    office.keep_house(long_ago)
+    assert office.do(launches.id_for, order.token) is None
+    for _ in range(2):
+        office.complete(office.claim(devices=CHIPS))
+    assert [cell.status for cell in office.view(run).cells] == ["passed", "passed"]
+
+
+def test_a_launch_that_started_outlives_its_launcher(office):
+    run = office.start("tpu")
+    order, launch_id = launch(office)
+    office.service.config = replace(office.service.config, launchers=())
+    lease = office.do(launches.claim, office.service, launch_id, Offer(id="pod", name="pod", devices=CHIPS))
+    office.keep_house(text("UPDATE launches SET created = 0"))
+    office.complete(lease)
+    office.keep_house()
+    assert (office.view(run).cells[0].status, office.do(launches.id_for, order.token)) == ("passed", None)
 
 
 def test_launches_that_are_evicted_vanish_or_never_start(office):
