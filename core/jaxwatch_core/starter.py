@@ -3,9 +3,15 @@
 import json
 import re
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 
+from packaging.specifiers import InvalidSpecifier, SpecifierSet
+
+from jaxwatch_core.releases import parse_version
 from jaxwatch_core.requirements import Metadata, Needs
 from jaxwatch_core.upstreams import BUILT_IN
+
+_PYTHON_MINORS = range(8, 30)
 
 
 def _for_tests(names: Sequence[str]) -> list[str]:
@@ -22,6 +28,15 @@ def _scalar(text: str) -> str:
         if re.fullmatch(r"(-r )?\w[\w./-]*", text) and text.lower() != "null"
         else json.dumps(text, ensure_ascii=False)
     )
+
+
+def python_for(metadata: Metadata | None, own: str) -> str:
+    """The nearest to `own`, a version such as 3.11, that the project allows."""
+    nearest_first = sorted(_PYTHON_MINORS, key=lambda minor: abs(minor - parse_version(own).minor))
+    with suppress(InvalidSpecifier):
+        allowed = SpecifierSet((metadata and metadata.requires_python) or "")
+        return next((f"3.{minor}" for minor in nearest_first if f"3.{minor}.99" in allowed), own)
+    return own
 
 
 def starter_matrix(
@@ -43,7 +58,7 @@ def starter_matrix(
         files = ["requirements.txt", *files]
     keys["requirements"] = [f"-r {file}" for file in files]
 
-    needs = Needs({}, metadata)
+    needs = Needs({"python_version": python, "python_full_version": f"{python}.99"}, metadata)
     needs.add_project(keys.get("extras", ()))
     needs.add_lines(keys["requirements"], read)
     direct = {requirement.name for requirement in needs.named}

@@ -1,6 +1,7 @@
 """Sources, requirements, builds and the keys that shape a suite."""
 
 import json
+import sys
 
 from support.index import Index
 from support.workspace import GOOD, USES_LIB, GitRepository, pyproject
@@ -200,3 +201,17 @@ def test_init_writes_a_matrix_that_runs(jaxwatch, index):
     jaxwatch.matrix("source: .\nmatrix: {python: '3.99'}")
     doctor = jaxwatch("doctor")
     assert (doctor.code, "pyenv install 3.99" in doctor.out) == (1, True)
+
+
+def test_init_picks_a_python_that_the_project_allows_and_says_if_there_are_no_tests(jaxwatch):
+    newer = f"3.{sys.version_info.minor + 1}"
+    requires = [f"jax>=1; python_version >= '{newer}'"]
+    jaxwatch.write({"pyproject.toml": pyproject(requires=requires, more=f"requires-python = '>={newer}'")})
+    jaxwatch.write({".venv/lib/test_other.py": PASSES})
+    done = jaxwatch("init")
+    written = (jaxwatch.folder / "matrix.yaml").read_text()
+    assert f'python: ["{newer}"]' in written and "jax: [floor, latest]" in written
+    assert "No tests were found" in done.out + done.err
+    jaxwatch.write({"app/a_test.py": PASSES})
+    done = jaxwatch("init", "--force")
+    assert "No tests were found" not in done.out + done.err

@@ -1,5 +1,7 @@
+import os
 import shlex
 import sys
+from fnmatch import fnmatch
 from pathlib import Path
 
 from jaxwatch_cli.matrix_file import DEFAULT_FILE
@@ -9,7 +11,7 @@ from jaxwatch_core.base import JaxwatchError, UsageError
 from jaxwatch_core.credentials import Credentials, without_credentials
 from jaxwatch_core.recipe import Indexes, Recipe, Source
 from jaxwatch_core.requirements import Metadata
-from jaxwatch_core.starter import starter_matrix
+from jaxwatch_core.starter import python_for, starter_matrix
 from jaxwatch_index.default import default_index
 from jaxwatch_worker.folders import job_folder
 from jaxwatch_worker.job import Job
@@ -42,6 +44,14 @@ def _metadata(files: ProjectFiles) -> Metadata | None:
             return None
 
 
+def _has_test_files(root: Path) -> bool:
+    for _, folders, names in os.walk(root):
+        if any(fnmatch(name, pattern) for name in names for pattern in ("test_*.py", "*_test.py")):
+            return True
+        folders[:] = [name for name in folders if not name.startswith(".") and name != "site-packages"]
+    return False
+
+
 def init(folder: Path, force: bool) -> None:
     target, files = folder / DEFAULT_FILE, ProjectFiles(folder.resolve())
     if target.exists() and not force:
@@ -58,14 +68,20 @@ def init(folder: Path, force: bool) -> None:
     test_folder = (
         None if configured else next((name for name in ("tests", "test") if (files.root / name).is_dir()), None)
     )
+    metadata = _metadata(files)
+    python = python_for(metadata, _PYTHON)
     text = starter_matrix(
         folder_name=files.root.name,
-        metadata=_metadata(files),
+        metadata=metadata,
         groups=list(files.pyproject.get("dependency-groups", {})),
         requirement_files=requirement_files,
         read=files.read,
         test_folder=test_folder,
-        python=_PYTHON,
+        python=python,
     )
     target.write_text(text, encoding="utf-8")
+    if python != _PYTHON:
+        say(f"The project does not allow Python {_PYTHON}, so the matrix asks for {python}.")
+    if not (configured or test_folder or _has_test_files(files.root)):
+        say("No tests were found here. An sdist often leaves them out: if so, set `source` to the project's git URL.")
     say(f"{text}\nWrote {target}. Next: {program()} run{'' if folder == Path() else ' ' + shlex.quote(str(target))}")
