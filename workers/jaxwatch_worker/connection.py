@@ -40,6 +40,12 @@ def _root_of(error: BaseException) -> BaseException:
     return _root_of(error.__context__) if isinstance(error.__context__, OSError | HTTPError) else error
 
 
+def _is_cut_short(response: requests.Response) -> bool:
+    """http.client takes a connection that ends among the headers for a whole answer with no body."""
+    is_framed = response.headers.get("content-length") == "0" or response.raw.chunked
+    return response.status_code in (HTTPStatus.OK, HTTPStatus.CREATED) and not (response.content or is_framed)
+
+
 class Connection:
     def __init__(self, url: str, token: str | None) -> None:
         if not url.startswith(("http://", "https://")):
@@ -74,6 +80,8 @@ class Connection:
             )
         except OSError as error:
             raise Unreachable(redact(f"Cannot reach the server at {self.url}: {_root_of(error)}")) from None
+        if _is_cut_short(response):
+            raise Unreachable(redact(f"The answer from {self.url} was cut short."))
         if response.status_code < HTTPStatus.MULTIPLE_CHOICES:
             return response
         message = f"{self.url} answered {response.status_code} {response.reason}."
