@@ -7,7 +7,6 @@ from jaxwatch_core.advice.combining import carried_forward
 from jaxwatch_core.advice.findings import Advice
 from jaxwatch_service import reading
 from jaxwatch_service.store.advice_tables import AdviceRow
-from jaxwatch_service.store.tables import RunRow
 
 _RUNS_CONSULTED = 30
 
@@ -23,9 +22,7 @@ def last_searched(session: Session, project: str, ref: str = "") -> Advice | Non
 
 def advice_of_project(session: Session, project: str, ref: str = "") -> Advice | None:
     """That of its newest run, passing over those that were narrowed to some cells."""
-    recent = reading.matrix_runs(project, ref).limit(_RUNS_CONSULTED).with_only_columns(RunRow.id, RunRow.request)
-    runs = sorted(
-        session.execute(recent), key=lambda run: not run.request.selection.but(trigger=None, ref=None).is_whole
-    )
+    recent = session.scalars(reading.matrix_runs(project, ref).limit(_RUNS_CONSULTED))
+    runs = sorted(recent, key=lambda run: not run.speaks_for_its_ref)
     newest = next(filter(None, (advice_of_run(session, run.id) for run in runs)), None)
     return newest and carried_forward(newest, last_searched(session, project, ref))

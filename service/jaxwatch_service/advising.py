@@ -101,7 +101,7 @@ def record_advice(session: Session, service: Service, run: RunRow) -> None:
     sightings = session.scalars(select(SightingRow).where(SightingRow.run_id == run.id))
     grounds = Grounds(
         cells=cells,
-        is_whole=run.request.selection.is_whole and len(cells) == len(rows) and ":" not in run.ref,
+        is_whole=run.speaks_for_its_ref and not run.request.trigger and len(cells) == len(rows),
         now=moment(run.started),
         known_failures=project.options.known_failures if project else (),
         flakes=_flakes(session, [run.id, *recent]),
@@ -113,5 +113,5 @@ def record_advice(session: Session, service: Service, run: RunRow) -> None:
         learned = [one.findings.learned for one in _own_searches(session, run) if one.findings.learned]
         grounds = replace(grounds, learned=learned, declarations=declarations)
     advice = advise(Advice(project=run.project, run=run.id, revision=run.revision), grounds)
-    is_searched = run.request.advise and run.request.selection.but(trigger=None, ref=None).is_whole
+    is_searched = run.request.advise and run.speaks_for_its_ref
     session.add(AdviceRow(run_id=run.id, project=run.project, ref=run.ref, is_searched=is_searched, advice=advice))

@@ -73,7 +73,7 @@ def _follow_up(session: Session, run: RunRow, row: RegressionRow, cell: Finished
     assert search
     if search.state == "running" or row.cell.run_id > run.id:
         return [Metric(*one) for one in search.question.metrics]
-    if not culprits or (not has_run and run.request.selection.would_take(row.cell.cell)):
+    if not culprits or (not has_run and run.selection and run.selection.would_take(row.cell.cell)):
         row.state, row.closed_in = "retired", run.id if culprits else None
     elif cell and not any(still_applies(one, cell) for one in culprits):
         row.state, row.closed_in = "fixed", run.id

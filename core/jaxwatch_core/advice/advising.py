@@ -47,6 +47,7 @@ def questions_about(cells: Sequence[Cited], now: datetime) -> Iterator[Question]
         variables = [name for name, value in recipe.env.items() if value is not None]
         inquiry = Inquiry(
             title=" · ".join([recipe.suite, *PlannedCell.of(first.cell).setting]),
+            locks=tuple(cell.result.lock.identity for cell in row if cell.result.lock),
             bounds=key in surveyed,
             deprecations=tuple(one for topic, one in warned.items() if topic not in asked),
             variables=tuple(one for one in variables if one not in asked),

@@ -61,7 +61,7 @@ def _conduct(notebook: Notebook) -> Learned:
 
     def survey(package: str) -> Survey:
         try:
-            return Surveyor(Shelf(notebook, package), SpecifierSet(declared.get(package, ""))).survey(inquiry.title)
+            return Surveyor(Shelf(notebook, package), SpecifierSet(declared.get(package, "")), inquiry).survey()
         except Stop as stop:
             return Survey(package=package, row=inquiry.title, problem=f"The bounds of {package} are unknown. {stop}")
 

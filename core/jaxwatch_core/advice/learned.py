@@ -11,6 +11,7 @@ class Inquiry(Model):
     """About one row of cells: a suite on one Python and accelerator, with one set of variables."""
 
     title: str
+    locks: tuple[str, ...] = ()  # of its cells, by identity
     bounds: bool = False
     deprecations: tuple[Deprecation, ...] = ()
     variables: tuple[str, ...] = ()

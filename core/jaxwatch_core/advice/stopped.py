@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
+from itertools import chain
 
 from jaxwatch_core.advice.cells import Cited
 from jaxwatch_core.advice.findings import MOST_TESTS, Evidence, Finding, cited
@@ -59,21 +60,39 @@ def _what_differs(before: Cited, after: Cited) -> str:
 
 
 def _is_newer(after: Cited, before: Cited) -> bool:
-    names = after.cell.choices | before.cell.choices
+    names = chain(after.cell.choices, before.cell.choices)
     return after.cell.row == before.cell.row and all(after.version(name) >= before.version(name) for name in names)
+
+
+def _neighbours(alike: Sequence[Sequence[Cited]]) -> Iterator[tuple[Cited, Cited, bool]]:
+    """For each test that some of a suite's cells did not run, one cell in which it passed: an older one, if any."""
+    outcomes = [cells[0].result.report.outcomes for cells in alike]
+    passed = [{test for test, outcome in own.items() if outcome.is_pass} for own in outcomes]
+    anywhere = set[str]().union(*passed)
+    for these, own, own_passes in zip(alike, outcomes, passed, strict=True):
+        lacking = {test for test in anywhere - own_passes if own.get(test, Outcome.SKIPPED) is Outcome.SKIPPED}
+        for is_forward in (True, False):
+            for others, theirs in zip(alike, passed, strict=True):
+                if not lacking.isdisjoint(theirs):
+                    pairs = ((old, new) for new in these for old in others if not is_forward or _is_newer(new, old))
+                    if pair := next(pairs, None):
+                        lacking -= theirs
+                        yield *pair, is_forward
 
 
 def _comparisons(cells: Sequence[Cited]) -> Iterator[tuple[Cited, Cited, bool]]:
     """Earlier, later, and whether that is a step forward in time or versions. Cells that agree count once."""
-    alike: dict[tuple[str, int], list[Cited]] = {}
+    suites: dict[str, dict[int, list[Cited]]] = {}
+    compared = set()
     for cell in cells:
-        alike.setdefault((cell.cell.recipe.suite, id(cell.result.report.outcomes)), []).append(cell)
-        yield from ((earlier, cell, True) for earlier in cell.past)
-    for (suite, _), these in alike.items():
-        for (other_suite, _), others in alike.items():
-            if suite == other_suite and others is not these:
-                forward = next(((old, new) for new in these for old in others if _is_newer(new, old)), None)
-                yield *(forward or (others[0], these[0])), bool(forward)
+        outcomes = id(cell.result.report.outcomes)
+        suites.setdefault(cell.cell.recipe.suite, {}).setdefault(outcomes, []).append(cell)
+        for earlier in cell.past:
+            key = (cell.cell.recipe.suite, id(earlier.result.report.outcomes), outcomes, earlier.is_ancestor)
+            yield from [(earlier, cell, True)] * (key not in compared)
+            compared.add(key)
+    for alike in suites.values():
+        yield from _neighbours(list(alike.values())) if len(alike) > 1 else ()
 
 
 def stopped_tests(cells: Sequence[Cited]) -> list[Finding]:

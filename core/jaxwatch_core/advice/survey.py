@@ -13,7 +13,7 @@ from itertools import pairwise
 from packaging.specifiers import SpecifierSet
 
 from jaxwatch_core.advice.findings import MOST_TESTS, Evidence
-from jaxwatch_core.advice.learned import Survey, Tried
+from jaxwatch_core.advice.learned import Inquiry, Survey, Tried
 from jaxwatch_core.advice.shelf import Shelf
 from jaxwatch_core.choices import FLOOR, LATEST
 from jaxwatch_core.releases import parse_version
@@ -41,6 +41,7 @@ class _Mark:
 class Surveyor:
     shelf: Shelf
     declared: SpecifierSet
+    inquiry: Inquiry
 
     def __post_init__(self) -> None:
         self.notebook, self.package = self.shelf.notebook, self.shelf.package
@@ -151,7 +152,9 @@ class Surveyor:
         every = range(len(self._line))
         testable = [at for at in every if at not in self._untestable]
         ends = [at for at in (*testable[:1], *testable[-1:]) if len(self._untestable) < _MOST_TRIED_BLIND]
-        in_cells = {self.shelf.version_in(one.point) for one in self.notebook.history if one.only.ids is None}
+        in_cells = {
+            self.shelf.version_in(one.point) for one in self.notebook.history if one.point.key[1] in self.inquiry.locks
+        }
         wanted = [at for at in self._unknown(every) if at in ends or self._line[at] in in_cells]
         yield from wanted
         is_green = any(mark.trial.result.status.is_green for mark in self._marks.values())
@@ -192,7 +195,7 @@ class Surveyor:
         allowed = excluded & SpecifierSet(f">={low},<={high}")
         self._line = list(allowed.filter(self.shelf.versions, prereleases=True))
 
-    def survey(self, row: str) -> Survey:
+    def survey(self) -> Survey:
         self.notebook.journal.stage = f"finding the bounds of {self.package}"
         self.notebook.require_sound_probes()
         self._lay_out_the_line()
@@ -209,7 +212,7 @@ class Surveyor:
         testable = {one for at, one in enumerate(self._line) if at not in self._untestable}
         return Survey(
             package=self.package,
-            row=row,
+            row=self.inquiry.title,
             releases=tuple(release.version for release in self.shelf.releases),
             tried=tuple(tried),
             untestable=tuple(one.version for one in self.shelf.releases if one.version not in testable),

@@ -145,6 +145,11 @@ class RunRow(Table):
         """None for a repeat, whose request does not say which cells it has."""
         return None if self.is_repeat else self.request.selection
 
+    @property
+    def speaks_for_its_ref(self) -> bool:
+        """It was narrowed by nothing but its trigger."""
+        return not self.is_repeat and self.request.selection.but(trigger=None, ref=None).is_whole
+
 
 class CellRow(Table):
     __tablename__ = "cells"
