@@ -1,6 +1,7 @@
 """Keeps the manual true to the code."""
 
 import re
+import shlex
 import textwrap
 from datetime import UTC, datetime
 from pathlib import Path
@@ -13,6 +14,9 @@ from jaxwatch_cli.settings import Settings
 from jaxwatch_core.matrix import model
 from jaxwatch_core.matrix.config import Surroundings, parse_config
 from jaxwatch_core.matrix.plan import Planner, Selection
+from jaxwatch_service.api.access import Access
+from jaxwatch_service.api.app import create_app
+from jaxwatch_service.context import Service
 
 ROOT = Path(__file__).parents[2]
 PAGES = {page: page.read_text() for page in [*ROOT.glob("*.md"), *ROOT.glob("docs/*.md")]}
@@ -51,3 +55,24 @@ def test_links_lead_somewhere():
         page.parent / target for page, text in PAGES.items() for target in re.findall(r"\]\((?!http)([^)#]+)", text)
     ]
     assert [link for link in links if not link.exists()] == []
+
+
+def test_each_command_has_the_options_that_it_is_shown_with():
+    blocks = "\n".join(re.findall(r"```sh\n(.*?)```", MANUAL, re.DOTALL))
+    shown = re.findall(r"(?m)(?:^|[ /])jaxwatch ([a-z][^|#)\n]*)", blocks) + re.findall(
+        r"`jaxwatch ([a-z][^`]*)`", MANUAL
+    )
+    assert len(shown) > 30
+    for line in shown:
+        command, words = typer.main.get_command(app), shlex.split(line.partition(" -- ")[0])
+        while hasattr(command, "commands") and words:
+            command = command.commands[words.pop(0)]
+        options = {name for parameter in command.params for name in (*parameter.opts, *parameter.secondary_opts)}
+        assert {word for word in words if word.startswith("--")} <= options, line
+
+
+def test_each_call_of_the_api_has_a_route():
+    routes = create_app(Service(None, None), Access(on_loopback=True)).openapi()["paths"]
+    known = {(method.upper(), re.sub(r"\{\w+\}", "{}", path)) for path, methods in routes.items() for method in methods}
+    calls = re.findall(r"`(GET|POST|DELETE) (/[^`? ]+)", MANUAL)
+    assert calls and {(method, re.sub(r"\{\w+\}|NAME", "{}", path)) for method, path in calls} <= known
