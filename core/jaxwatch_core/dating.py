@@ -4,10 +4,12 @@ A bare cutoff date is not enough: resolvers backtrack silently to ancient releas
 So the date first acts as a preference, and a cutoff binds only the packages that something forces past it.
 """
 
+from bisect import bisect_left
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from datetime import datetime, timedelta
+from functools import cache
 
 from jaxwatch_core.lock import Locked
 from jaxwatch_core.releases import Listing, Release, find, installable, newest_at, parse_version, window_end
@@ -88,13 +90,24 @@ class DatedResolver:
 
     def _nearest_cutoff(self, query: Query, settled: Mapping[str, str], uncut: Solution) -> Solution:
         held = query.constrained(*(f"{name}=={version}" for name, version in settled.items()))
-        for days in _GRACE_DAYS:
+
+        @cache
+        def within(days: int) -> Solution | None:
             with suppress(Uninstallable):
                 solution = self.solve(replace(held, cutoff=self.date + timedelta(days=days), exempt=list(settled)))
                 # jax from before its `cpu` extra resolves happily, with nothing to run on.
                 if "jaxlib" in solution or "jaxlib" not in uncut:
                     return solution
-        return uncut
+            return None
+
+        if solution := next(filter(None, map(within, _GRACE_DAYS)), None):
+            return solution
+        # Today's release is the least likely to work with an old one, so find the first day that is late enough.
+        forced = (release for name in uncut.keys() - settled.keys() for release in self.listing(name))
+        ages = {(release.uploaded - self.date).days + 2 for release in forced if release.uploaded}  # with all its files
+        later = sorted(days for days in ages if days > _GRACE_DAYS[-1])
+        first = bisect_left(later, True, key=lambda days: within(days) is not None)
+        return (within(later[first]) if first < len(later) else None) or uncut
 
     def deviations(self, solution: Solution) -> list[str]:
         releases = {name: package.version for name, package in solution.items() if package.is_release}
