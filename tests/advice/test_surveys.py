@@ -97,6 +97,19 @@ def test_bounds(fates, declared, requirement, kinds):
     assert (bounds.requirement, [one.kind for one in bounds.findings()]) == (requirement, [*kinds, "bounds"])
 
 
+@pytest.mark.parametrize(
+    ("fates", "caveat"),
+    [
+        ("++u++", ""),
+        ("uu+++", ", though nothing below 3 was run"),
+        ("u+++u", ", though nothing below 2 or above 4 was run"),
+    ],
+)
+def test_an_end_that_was_not_run_is_not_called_tested(fates, caveat):
+    *_, summary = bounds_of(fates, ">=1").findings()
+    assert summary.title == f"Tested bounds: lib>=1, as declared{caveat}"
+
+
 def test_a_companion_that_broke_is_not_blamed_on_the_package_and_costs_few_probes():
     def lock_for(version, wanted):
         return lock_of({"lib": version, "helper": wanted.prefer.get("helper", "2" if int(version) > 5 else "1")})

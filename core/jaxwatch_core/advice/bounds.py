@@ -170,12 +170,17 @@ class Bounds:
         details = [
             f"Passed: {_named(passed, self._releases)}.",
             f"Not run: {_named(not_run, self._releases)}." if not_run else "Every release inside was run.",
-            *[f"Of those, these cannot be installed here: {_named(unfit, self._releases)}."] * bool(unfit),
+            *[f"Of those, this Python or the suite's requirements rule out: {_named(unfit, self._releases)}."]
+            * bool(unfit),
             *[f"Excluded without a result, for lying next to a failure: {_named(untested, self._releases)}."]
             * bool(untested),
             *[f"Not counted, since they pass on no release: {count(len(ignored), 'test')}."] * bool(ignored),
             f"Run as: {'; '.join(survey.row for survey in self.surveys)}.",
         ]
         title = f"Tested bounds: {self.package}{self.requirement}" + ", as declared" * (not self.is_a_change)
+        # No pass vouches for the releases beyond the outermost ones that ran.
+        ends = (("below", self._after[0], passed[0]), ("above", self._after[-1], passed[-1]))
+        if blind := [f"{side} {ran}" for side, allowed, ran in ends if allowed != ran]:
+            title += f", though nothing {' or '.join(blind)} was run"
         found = self._finding("bounds", "note", title, *passed)
         return found.but(details=tuple(details), not_run=tuple(not_run), tests=tuple(ignored))
