@@ -4,6 +4,6 @@ projects:
     extras: [test]
     matrix:
       packages:
-        jax: [0.8.0, latest]
+        jax: [0.9.2, latest]
     suites:
-      optimizers: {pytest: test/test_optimizers.py -k "Adam or SGD"}
+      handlers: {pytest: test/test_handlers.py -k "substitute or condition or block"}
