@@ -44,7 +44,7 @@ SUITES = (
 BREAKAGES = (
     Breakage(
         Suite("optax-config", "optax==0.1.7", "", _tests("optax/_src", "clipping", "float64", "schedule")),
-        "optax/_src/float64_test.py::Float64Test::test_mixed_dtype_input_outputs_clip_with_jit",
+        "optax/_src/float64_test.py::Float64Test::test_mixed_dtype_input_outputs_adagrad__with_jit",
         ends=("0.4.18", "0.4.33"),
         culprit=("0.4.24", "0.4.25"),
     ),
@@ -57,7 +57,7 @@ BREAKAGES = (
     Breakage(
         Suite("haiku-import", "dm-haiku==0.0.10", "", _tests("haiku/_src", "attention", "basic", "module")),
         "haiku/_src/basic_test.py::BasicTest::test_sequential",
-        ends=("0.4.14", "0.4.30"),
+        ends=("0.4.13", "0.4.30"),
         culprit=("0.4.23", "0.4.24"),
         requirements=("typing-extensions",),
     ),

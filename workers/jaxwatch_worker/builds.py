@@ -53,7 +53,8 @@ class ProjectBuild:
 
     def wheel(self) -> Path | None:
         """None if the project must be built in its environment. That also says best why a build fails."""
-        options, built = self.recipe.install, self.installer.job.folder / "wheel"
+        options = self.recipe.install
+        built = self.installer.job.folder / f"wheel-{digest(str(self.installer.root))}"
         if options.isolated and not (options.editable or options.uv_args or built.exists()):
             built.mkdir()
             self._provide(built)

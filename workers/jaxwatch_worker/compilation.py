@@ -46,7 +46,7 @@ class CompilationCache:
 
     def _is_wanted(self, given: Mapping[str, str]) -> bool:
         recipe = self._task.recipe
-        settings = [*os.environ, *recipe.env, given.get("XLA_FLAGS", ""), *given, recipe.run or recipe.pytest]
+        settings = [*recipe.env, given.get("XLA_FLAGS", ""), *given, recipe.run or recipe.pytest]
         files = (Path(folder, name) for folder, _, names in os.walk(self._root) for name in names)
         sources = (file.read_bytes() for file in files if file.name.endswith(_SETTING_FILES) and file.is_file())
         return (

@@ -7,6 +7,7 @@ import time
 from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import dataclass
+from itertools import chain
 from pathlib import Path
 
 from jaxwatch_worker import cache as entries
@@ -43,8 +44,8 @@ def _of_uv(uv: Path) -> Iterator[_Entry]:
     for entry in _entries_at(uv.glob("archive-v*/*"), uv):
         reads = [record.stat().st_atime for record in entry.path.glob("*.dist-info/RECORD")]
         yield _Entry(entry.path, entry.changed, max([entry.used, *reads]), uv)
-    # Listings, built sdists and clones. The files that archives share are counted with those.
-    for entry in _entries_at(uv.glob("*-v*"), uv):
+    # Listings, built sdists, clones and leftovers. The files that archives share are counted with those.
+    for entry in _entries_at(chain(uv.glob("*-v*"), uv.glob(".tmp*")), uv):
         if not entry.path.name.startswith(("archive-", "files-")):
             changed = max(status.st_mtime_ns for status in _statuses(entry.path))
             yield _Entry(entry.path, changed, changed / 1e9, uv)
