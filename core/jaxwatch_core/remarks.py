@@ -10,6 +10,7 @@ from jaxwatch_core.wording import steady
 Metrics = dict[str, dict[str, float]]  # by test, then by name
 
 _DOTTED = re.compile(r"(?<![\w./])[A-Za-z_]\w*(?:\.[A-Za-z_]\w*)+")
+_REMEDY = re.compile(r"(?is)(?<=deprecated)\b.*?\b(?:use|using|see|prefer|instead|favou?r|replaced?|renamed|moved)\b")
 
 
 class Frame(Model):
@@ -35,8 +36,14 @@ class Deprecation(Model):
 
     @cached_property
     def name(self) -> str | None:
-        """The first of the package's own names that the message holds."""
-        return next((one for one in _DOTTED.findall(self.message) if one.startswith(f"{self.module}.")), None)
+        """The first of the package's own names that the message holds, unless that is the one to use instead."""
+        complaint = _REMEDY.split(self.message, maxsplit=1)[0]
+        return next((one for one in _DOTTED.findall(complaint) if one.startswith(f"{self.module}.")), None)
+
+    @property
+    def is_of_its_name(self) -> bool:
+        """And not of one way to call it, as in "Passing a_min to jax.numpy.clip is deprecated"."""
+        return bool(self.name) and self.topic == f"{self.package}: {steady(self.name or '')} is deprecated"
 
     @cached_property
     def topic(self) -> str:

@@ -9,13 +9,14 @@ import pytest
 
 from benchmarks.simulate import NOW, RECIPE, REVISION, lock_of
 from jaxwatch_core.advice.cells import Cited
+from jaxwatch_core.advice.coming import deprecations
 from jaxwatch_core.advice.edits import diff_of, places_of
 from jaxwatch_core.advice.stopped import stopped_tests
 from jaxwatch_core.advice.upkeep import Flakes, flakiest, known_failures
 from jaxwatch_core.comparison import Surroundings
 from jaxwatch_core.matrix.model import KnownFailure
 from jaxwatch_core.recipe import Cell
-from jaxwatch_core.remarks import Remarks
+from jaxwatch_core.remarks import Deprecation, Frame, Remarks
 from jaxwatch_core.results import Failure, Outcome, Report, Status
 from jaxwatch_core.run_difference import shifted_tests
 from jaxwatch_core.tasks import Result
@@ -164,3 +165,22 @@ def test_a_known_failure_gives_notice_and_expires():
 def test_the_flakiest_come_first():
     flakes = {"once": Flakes(1, [1]), "often": Flakes(10, [1, 2, 3, 4, 5]), "rarely": Flakes(40, [1])}
     assert [one.subject for one in flakiest(flakes)] == ["often", "once", "rarely"]
+
+
+@pytest.mark.parametrize(
+    ("message", "name", "title"),
+    [
+        ("`lib.old` is deprecated: use lib.new", "lib.old", "lib.old is deprecated in"),
+        ("Passing a_min to lib.clip is deprecated. Use min", "lib.clip", "lib warns “Passing a_min to lib.clip is"),
+        ("Use of lib.old is deprecated", "lib.old", "lib warns “Use of lib.old is"),
+        ("Old is deprecated.\nPlease use lib.New instead", None, "lib warns “Old is deprecated”"),
+        ("Old is deprecated in favor of lib.New", None, "lib warns “Old is deprecated”"),
+    ],
+)
+def test_neither_a_function_with_an_old_argument_nor_a_replacement_is_called_deprecated(message, name, title):
+    line = Frame(path="app.py", line=1, function="f")
+    warned = Deprecation(package="lib", module="lib", category="W", message=message, test="t.py::a", trigger=line)
+    result = result_of({})
+    result = result.but(report=result.report.but(remarks=Remarks(deprecations=(warned,))))
+    [found] = deprecations([cell_of(result)], [])
+    assert warned.name == name and found.title.startswith(title)

@@ -53,7 +53,7 @@ def deprecations(cells: Sequence[Cited], onsets: Sequence[Onset]) -> Iterator[Fi
         lowest = min((cell for _, cell in lines), key=lambda cell: cell.version(first.package))
         since, gone = _onset_of(onsets, "warns", topic), _onset_of(onsets, "removed", topic)
         gone = gone if gone and gone.last_without else None  # or else the message named nothing that ever existed
-        claim = f"{first.name} is deprecated" if first.name and topic.endswith(f"{first.name} is deprecated") else None
+        claim = f"{first.name} is deprecated" if first.is_of_its_name else None
         title = claim or f"{first.package} warns “{topic.partition(': ')[2][:150]}”"
         title += f" since {_release(since)}" if since else f" in {first.package} {lowest.labels.get(first.package)}"
         title += f", and was removed in {_release(gone)}" if gone else ""
