@@ -110,6 +110,14 @@ def test_an_end_that_was_not_run_is_not_called_tested(fates, caveat):
     assert summary.title == f"Tested bounds: lib>=1, as declared{caveat}"
 
 
+@pytest.mark.parametrize(
+    ("declared", "titles"),
+    [("", []), (">=1,<4", []), (">=1,<3", ["The cap binary<3 can go: it keeps out lib 3, which passes"])],
+)
+def test_a_cap_on_a_package_that_moves_with_it_holds_it_back(declared, titles):
+    assert [one.title for one in bounds_of("+++-", ">=1").held_back_by("binary", declared)] == titles
+
+
 def test_a_companion_that_broke_is_not_blamed_on_the_package_and_costs_few_probes():
     def lock_for(version, wanted):
         return lock_of({"lib": version, "helper": wanted.prefer.get("helper", "2" if int(version) > 5 else "1")})

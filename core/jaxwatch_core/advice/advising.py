@@ -120,6 +120,8 @@ def _with_bounds(advice: Advice, surveys: Sequence[Survey], declarations: Declar
             changes |= dict.fromkeys(places, bounds.requirement)
             summary = summary.but(details=(*summary.details, _how_to_change(places, package, bounds)))
             summary = summary.but(line=f"{places[0].path}:{places[0].line}", owner="project") if places else summary
+        if package == "jax":
+            flagged += bounds.held_back_by("jaxlib", declarations.bounds.get("jaxlib", ""))
         findings += [*flagged, summary]
     return advice.but(requirements=requirements, diff=diff_of(declarations.files, changes), findings=tuple(findings))
 

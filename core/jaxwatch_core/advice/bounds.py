@@ -161,6 +161,13 @@ class Bounds:
             )
         yield self._summary()
 
+    def held_back_by(self, name: str, declared: str) -> Iterator[Finding]:
+        """For a package that moves with this one, and has its version numbers."""
+        cap = [half for one in SpecifierSet(declared) if (half := _halves(one)[1])]
+        if self._passed and not _allowed(cap, [last := self._passed[-1]]):
+            title = f"The cap {name}{','.join(sorted(cap))} can go: it keeps out {self.package} {last}, which passes"
+            yield self._finding("needless_cap", "warning", title, last).but(subject=name)
+
     def _summary(self) -> Finding:
         passed = [one for one in self._passed if one in self._after]
         not_run = [one for one in self._after if one not in self._tried]
