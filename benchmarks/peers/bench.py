@@ -5,9 +5,10 @@ import os
 import shutil
 import subprocess
 import sys
+import tempfile
 import time
 import uuid
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from importlib import metadata
 from pathlib import Path
@@ -30,6 +31,7 @@ class Timed:
     seconds: float
     ended: float  # by the wall clock
     printed: str
+    progress: list[tuple[float, str]]  # each line of stderr, with its time
 
     @property
     def json(self) -> dict:
@@ -57,16 +59,21 @@ class Bench:
             self.run([find_uv_bin(), "pip", "install", "--python", "tools", "--compile-bytecode", *tools], folder)
         del self._variables["UV_PYTHON"]
 
-    def run(self, words: Sequence[object], cwd: Path, variables: Mapping[str, str] = {}, code: int = 0) -> Timed:
+    def run(self, words: Sequence[object], cwd: Path, code: int = 0) -> Timed:
         os.sync()  # or one tool would pay for the files that the last one wrote
-        started = time.monotonic()
-        done = subprocess.run(
-            list(map(str, words)), cwd=cwd, env=self._variables | dict(variables), capture_output=True, text=True
-        )
-        seconds = time.monotonic() - started
-        if done.returncode != code:
-            raise RuntimeError(f"{words} exited {done.returncode} in {cwd}\n{done.stdout[-3000:]}{done.stderr[-3000:]}")
-        return Timed(seconds, time.time(), done.stdout)
+        with tempfile.TemporaryFile("w+") as out:
+            started = time.monotonic()
+            with subprocess.Popen(
+                list(map(str, words)), cwd=cwd, env=self._variables, stdout=out, stderr=subprocess.PIPE, text=True
+            ) as process:
+                said = [(time.time(), line) for line in process.stderr]
+            seconds, ended = time.monotonic() - started, time.time()
+            out.seek(0)
+            printed = out.read()
+        if process.returncode != code:
+            last_words = printed[-3000:] + "".join(line for _, line in said[-40:])
+            raise RuntimeError(f"{words} exited {process.returncode} in {cwd}\n{last_words}")
+        return Timed(seconds, ended, printed, said)
 
     def checkout(self, suite: Suite, tool: str) -> Path:
         """A new copy of the suite's source, in a folder of its own that holds nothing else."""

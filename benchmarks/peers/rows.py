@@ -75,7 +75,9 @@ def _search(bench: Bench, breakage: Breakage) -> tuple[dict[str, float], list[tu
     red = jaxwatch.run(breakage.ends[1:], code=1)
     failed, settled = jaxwatch.turned_red()
     culprits = [(one["package"], one["last_good"], one["first_bad"]) for one in red.json["culprits"]]
-    return {names.OURS: red.ended - settled, names.WITH_RETRIES: red.ended - failed}, culprits
+    proof = "proved jax {} → {};".format(*breakage.culprit)
+    proved = next((moment for moment, line in red.progress if proof in line), red.ended)
+    return {names.OURS: proved - settled, names.TO_EXIT: red.ended - failed}, culprits
 
 
 def _halve(bench: Bench, breakage: Breakage, tests: Collection[str]) -> Timed:

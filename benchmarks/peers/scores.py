@@ -8,7 +8,7 @@ from contenders import Outcomes
 
 TOX, CACHED_TOX, BARE = "tox-uv", "tox-uv with JAX's cache", "bare pytest"
 SUITE_SCRIPT, TEST_SCRIPT = "halving script, suite", "halving script, failing test"
-OURS, FRESH, WITH_RETRIES = "jaxwatch", "jaxwatch --fresh", "jaxwatch, retries included"
+OURS, FRESH, TO_EXIT = "jaxwatch", "jaxwatch --fresh", "jaxwatch, first try to exit"
 
 
 @dataclass(frozen=True)
@@ -28,8 +28,8 @@ COMPARISONS = (
     Comparison("culprit", TEST_SCRIPT, 2),
     Comparison("cell", BARE, 1 / 1.1),
     *(Comparison(row, CACHED_TOX, 1) for row in ("first", "edit", "unchanged", "release")),
-    Comparison("culprit", SUITE_SCRIPT, ours=WITH_RETRIES),
-    Comparison("culprit", TEST_SCRIPT, ours=WITH_RETRIES),
+    Comparison("culprit", SUITE_SCRIPT, ours=TO_EXIT),
+    Comparison("culprit", TEST_SCRIPT, ours=TO_EXIT),
     Comparison("cell", BARE, ours=FRESH),
 )
 ROWS = tuple(dict.fromkeys(comparison.row for comparison in COMPARISONS))

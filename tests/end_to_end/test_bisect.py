@@ -10,7 +10,9 @@ def test_two_causes_in_one_range_and_a_removed_name_in_two_probes(jaxwatch, inde
     jaxwatch.write(
         {"app/test_lib.py": USES_LIB, "app/test_old.py": "from lib import old\ndef test_old():\n    old()\n"}
     )
-    found = jaxwatch.bisect("--good", "lib==1.0", "--bad", "lib==1.23").json
+    done = jaxwatch.bisect("--good", "lib==1.0", "--bad", "lib==1.23")
+    found = done.json
+    assert "proved lib 1.1 → 1.2; " in done.err  # while the other search went on
     assert releases_blamed(found) == [("lib", "1.1", "1.2"), ("lib", "1.16", "1.17")]
     assert [one["tests"] for one in found["culprits"]] == [["test_lib.py::test_value"], ["test_old.py::test_old"]]
 

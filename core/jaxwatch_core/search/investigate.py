@@ -41,8 +41,9 @@ def search(notebook: Notebook) -> tuple[Findings, list[AnyTask]]:
 
 
 def progress_of(notebook: Notebook) -> Findings:
+    proved = ", ".join(dict.fromkeys(notebook.journal.proved))
     return Findings(
-        stage=notebook.journal.stage,
+        stage=f"proved {proved}; " * bool(proved) + notebook.journal.stage,
         environments=len({probe.point.key for probe in notebook.all_probes}),
         executions=len(notebook.all_probes),
         probes=tuple(_probe(notebook, trial) for trial in notebook.all_probes),

@@ -100,6 +100,7 @@ class Journal:
     """What a search has to tell people, whichever accelerator it is on."""
 
     stage: str = ""
+    proved: list[str] = field(default_factory=list)  # changes, told at once, since what follows can take longer
     walks: list[Walk] = field(default_factory=list)
     labels: dict[tuple[str, str], str] = field(default_factory=dict)
     cut_short: bool = False  # a step on the way to a commit met something that may be different next time

@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass, replace
 
+from jaxwatch_core.lock import Change
 from jaxwatch_core.recipe import Wanted
 from jaxwatch_core.results import Failure
 from jaxwatch_core.search import culprits, ends, variants
@@ -80,6 +81,8 @@ class _Follower:
     def _open(self, search: EnvironmentSearch, blame: Blame) -> Case:
         hunt = search.hunt
         failure = hunt.failure(blame.pair.bad) or search.failure
+        before, after = (point.lock.labels.get(blame.package) for point in (blame.pair.good, blame.pair.bad))
+        hunt.notebook.journal.proved.append(str(Change(package=blame.package, before=before, after=after)))
         tests = explained_by(hunt, blame.pair, failure, self.failing)
         culprit = culprits.describe(hunt, blame.package, blame.pair, failure, tests).but(given=blame.given)
         self.book.cases.append(Case(culprit.but(pin=culprits.pin_for(culprit, ())), hunt, blame.pair, failure))
