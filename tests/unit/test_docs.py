@@ -59,7 +59,7 @@ def test_links_lead_somewhere():
 
 def test_each_command_has_the_options_that_it_is_shown_with():
     blocks = "\n".join(re.findall(r"```sh\n(.*?)```", MANUAL, re.DOTALL))
-    shown = re.findall(r"(?m)(?:^|[ /])jaxwatch ([a-z][^|#)\n]*)", blocks) + re.findall(
+    shown = re.findall(r"(?m)(?:^(?:\w+=\S+ )*|[(/])jaxwatch ([a-z][^|#)\n]*)", blocks) + re.findall(
         r"`jaxwatch ([a-z][^`]*)`", MANUAL
     )
     assert len(shown) > 30
