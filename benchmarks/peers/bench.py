@@ -49,6 +49,7 @@ class Bench:
             "UV_CACHE_DIR": str(folder / "uv-cache"),
             "UV_PYTHON": sys.executable,
             "JAXWATCH_CACHE": str(folder / "jaxwatch-cache"),
+            "JAXWATCH_CACHE_SIZE": "100GB",  # like the peers' cache, it must keep all that was warmed
             "JAXWATCH_DEPTH": "release",
             "JAX_PLATFORMS": "cpu",
         }

@@ -40,7 +40,7 @@ def _steps(tool: Jaxwatch | Tox, suite: Suite, rows: Collection[str]) -> Iterato
             yield "unchanged", edited  # tox does the same work, whether or not anything changed
         else:
             yield from (("unchanged", tool.run(MATRIX)) for _ in range(_REPEATS_OF_A_SHORT_RUN))
-    if {"release", "cell"} & set(rows):
+    if "release" in rows:
         yield "release", tool.run(_ALL_RELEASES)
 
 
@@ -48,7 +48,7 @@ def measure_matrix(bench: Bench, scores: Scores, suite: Suite, rows: Collection[
     pins = _pins(bench, suite)
     tox, jaxwatch = Tox(bench, suite, pins), Jaxwatch(bench, suite)
     tools = {names.TOX: tox, names.OURS: jaxwatch, names.CACHED_TOX: Tox(bench, suite, pins, compilation_cache=True)}
-    for name, tool in tools.items():
+    for name, tool in tools.items() if set(rows) - {"cell", "culprit"} else ():
         for row, timed in _steps(tool, suite, rows):
             if row in rows:
                 scores.add(row, suite.name, name, timed.seconds)
@@ -57,15 +57,17 @@ def measure_matrix(bench: Bench, scores: Scores, suite: Suite, rows: Collection[
                 ran = sum(not cell["reused"] for cell in timed.json["cells"])
                 if ran != {"unchanged": 0, "release": 1}.get(row, len(MATRIX)):
                     scores.complain(f"{suite.name}, {row}: jaxwatch ran {ran} cells")
-    if any(pins[one] != lines for one, lines in jaxwatch.pins().items()):
-        scores.complain(f"{suite.name}: the peers had other packages")
     if "cell" in rows and suite.is_large:
+        for tool in (tox, jaxwatch) if "release" not in rows else ():
+            tool.run([NEW_RELEASE])
         bare = bench.run([tox.python(NEW_RELEASE), "-m", "pytest", *suite.tests], tox.project)
         scores.add("cell", suite.name, names.BARE, bare.seconds)
         for name, options in ((names.OURS, ()), (names.FRESH, ("--fresh",))):
             edit(jaxwatch.project, suite)
             scores.add("cell", suite.name, name, jaxwatch.run([NEW_RELEASE], *options).seconds)
             scores.compare(f"{suite.name}, one cell, {name}", tox.outcomes(), jaxwatch.outcomes())
+    if any(pins[release] != lines for release, lines in jaxwatch.pins().items()):
+        scores.complain(f"{suite.name}: the peers had other packages")
 
 
 def _search(bench: Bench, breakage: Breakage) -> tuple[dict[str, float], list[tuple[str, ...]]]:
