@@ -11,7 +11,7 @@ from benchmarks.simulate import FAIL, NOW, PASS, RECIPE, REVISION, TEST, lock_of
 from jaxwatch_core.advice.bounds import Bounds
 from jaxwatch_core.advice.inquiry import inquire
 from jaxwatch_core.advice.learned import Inquiry
-from jaxwatch_core.advice.onsets import Seen, first_so
+from jaxwatch_core.advice.onsets import Seen, first_so, named_in
 from jaxwatch_core.pace import direction
 from jaxwatch_core.recipe import Wanted
 from jaxwatch_core.releases import Release
@@ -156,6 +156,20 @@ def test_the_first_release_is_sought_back_from_the_newest(fates, ends):
         return None if fates[position] == "?" else Seen(fates[position] == "y", 0, "")
 
     assert first_so(range(len(fates)), ask, ()) == ends and len(asked) < 9
+
+
+@pytest.mark.parametrize(
+    ("said", "most_asked"), [("as of v1.12.", 2), ("in 1.20, and goes in 9.0", 12), ("in 1.3", 12)]
+)
+def test_the_release_that_a_warning_names_is_tried_first_and_not_believed(said, most_asked):
+    versions, asked = [f"1.{minor}" for minor in range(30)], []
+
+    def ask(version):
+        asked.append(version)
+        return Seen(versions.index(version) >= 12, 0, "")
+
+    assert first_so(versions, ask, named_in(f"It is deprecated {said}", versions)) == (11, 12)
+    assert len(asked) <= most_asked
 
 
 def slowdowns_in(costs, seed, noise):

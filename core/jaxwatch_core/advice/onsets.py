@@ -1,13 +1,16 @@
 """Finds the first release that warns of something, lacks a name, ignores a variable or rejects a flag."""
 
+import re
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
+from itertools import pairwise
 from typing import Literal, NamedTuple
 
 from jaxwatch_core.advice.findings import Evidence
 from jaxwatch_core.advice.learned import Onset
 from jaxwatch_core.advice.shelf import Shelf
 from jaxwatch_core.choices import LATEST, NIGHTLY
+from jaxwatch_core.releases import parse_version
 from jaxwatch_core.remarks import Deprecation, Remarks
 from jaxwatch_core.search.notebook import Point, Trial
 from jaxwatch_core.tasks import Breadth, InspectTask, Only
@@ -56,15 +59,27 @@ def first_so(versions: Sequence[str], ask: Callable[[str], Seen | None], known: 
     return low, high
 
 
+def named_in(message: str, versions: Sequence[str]) -> list[str]:
+    """The releases that a message names, as in "deprecated as of v0.8.2", and the one before each."""
+    named = {parse_version(one) for one in re.findall(r"\d+(?:\.\d+)+", message)}
+    return [one for pair in pairwise(versions) if parse_version(pair[1]) in named for one in pair]
+
+
 def _onset(
-    shelf: Shelf, what: What, subject: str, last: str, ask: Callable[[str], Seen | None], start: str | None = None
+    shelf: Shelf,
+    what: What,
+    subject: str,
+    last: str,
+    ask: Callable[[str], Seen | None],
+    start: str | None = None,
+    likely: Iterable[str] = (),
 ) -> Onset | None:
     if not (newest := ask(last)) or not newest.is_so:
         return None
     # A nightly comes after every release.
     versions = shelf.versions[: shelf.versions.index(last) + 1] if last != NIGHTLY else [*shelf.versions, last]
     versions = versions[versions.index(start) :] if start in versions else versions
-    low, high = first_so(versions, ask, shelf.whole_runs)
+    low, high = first_so(versions, ask, [*shelf.whole_runs, *likely])
     before, first = ask(versions[low]) if low >= 0 else None, ask(versions[high])
     assert first
     return Onset(
@@ -120,7 +135,8 @@ def first_warning(shelf: Shelf, warned: Deprecation, tests: Sequence[str]) -> On
     notebook.require_sound_probes()
     notebook.journal.stage = f"dating the warnings of {shelf.package}"
     first = first_seen(shelf, warned)
-    return _onset(shelf, "warns", warned.topic, first, ask) if first else None
+    likely = named_in(warned.message, shelf.versions)
+    return _onset(shelf, "warns", warned.topic, first, ask, likely=likely) if first else None
 
 
 @dataclass
