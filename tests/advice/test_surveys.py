@@ -17,9 +17,19 @@ from jaxwatch_core.recipe import Wanted
 from jaxwatch_core.releases import Release
 from jaxwatch_core.results import Status
 from jaxwatch_core.search.investigate import search
-from jaxwatch_core.search.notebook import Answer, Notebook
+from jaxwatch_core.search.notebook import Answer, Notebook, Point, Trial
 from jaxwatch_core.search.question import End, Question
-from jaxwatch_core.tasks import Declarations, DeclarationsTask, ReleasesTask, ResolveTask, Result, SuiteTask, Turn
+from jaxwatch_core.tasks import (
+    Breadth,
+    Declarations,
+    DeclarationsTask,
+    Only,
+    ReleasesTask,
+    ResolveTask,
+    Result,
+    SuiteTask,
+    Turn,
+)
 
 DONE = Result(status=Status.PASSED)
 
@@ -31,7 +41,9 @@ def end(choice):
 SURVEY = Question(recipe=RECIPE, now=NOW, bad=end("declared"), inquiry=Inquiry(title="row", bounds=True))
 
 
-def play(think, question, releases, run, declared="", lock_for=lambda version, _: lock_of({"lib": version})):
+def play(
+    think, question, releases, run, declared="", lock_for=lambda version, _: lock_of({"lib": version}), history=()
+):
     def perform(task):
         match task:
             case ReleasesTask():
@@ -48,7 +60,7 @@ def play(think, question, releases, run, declared="", lock_for=lambda version, _
 
     answers = []
     while True:
-        findings, tasks = think(Notebook(question, answers))
+        findings, tasks = think(Notebook(question, answers, history))
         if not tasks:
             return findings
         answers += [Answer(len(answers) + at, task, perform(task)) for at, task in enumerate(tasks)]
@@ -129,6 +141,24 @@ def test_a_companion_that_broke_is_not_blamed_on_the_package_and_costs_few_probe
     findings = play(inquire, SURVEY, [str(at + 1) for at in range(64)], run, ">=1", lock_for)
     assert Bounds(findings.learned.surveys, ">=1").requirement == ">=1,<51"
     assert findings.executions < 25
+
+
+def test_a_culprit_that_is_known_saves_the_halving_and_is_not_believed():
+    def survey(last_good, claimed):
+        only = Only(tests=(TEST,), breadth=Breadth.TESTS)
+        history = [
+            Trial(0, Point(REVISION, lock_of({"lib": str(version)})), only, result)
+            for version, result in ((claimed, PASS), (claimed + 1, FAIL))
+        ]
+
+        def run(task):
+            return FAIL if int(task.environment.releases["lib"]) > last_good else PASS
+
+        findings = play(inquire, SURVEY, [str(at + 1) for at in range(64)], run, ">=1", history=history)
+        return Bounds(findings.learned.surveys, ">=1").requirement, findings.executions
+
+    assert survey(last_good=11, claimed=11) == (">=1,<12", 7)
+    assert survey(last_good=11, claimed=40)[0] == ">=1,<12"
 
 
 def test_a_fault_of_ours_sets_no_bound():

@@ -163,13 +163,26 @@ class Surveyor:
             widest = max((self._unknown(range(low + 1, high)) for low, high in pairwise(edges)), key=len)
             yield from widest[len(widest) // 2 :][:1]
 
+    @cached_property
+    def _beside_known_breaks(self) -> set[int]:
+        """An earlier search ran only some tests, which sets no bound, but shows where one is likely to be."""
+        seen = [(self.shelf.version_in(trial.point), trial.result.status) for trial in self.notebook.history]
+        green, red = {one for one, status in seen if status.is_green}, {one for one, status in seen if status.is_red}
+        return {
+            at + side
+            for at, pair in enumerate(pairwise(self._line))
+            if green.intersection(pair) and (red - green).intersection(pair)
+            for side in (0, 1)
+        }
+
     def _steps(self) -> Iterator[Callable[[], None]]:
         good = self._good
         for low, high in pairwise(sorted(self._marks) if good else ()):
             inside = self._unknown(range(low + 1, high))
             if (low in good) != (high in good):
                 ends = (low, high) if low in good else (high, low)
-                yield partial(self._try, inside[len(inside) // 2]) if inside else partial(self._confirm, *ends)
+                likely = [at for at in inside if at in self._beside_known_breaks] or inside
+                yield partial(self._try, likely[len(likely) // 2]) if inside else partial(self._confirm, *ends)
             elif low not in good and min(good) < low < max(good) and len(inside) < _WIDEST_HOLE_RUN_WHOLE:
                 yield from (partial(self._try, at) for at in inside)
 
