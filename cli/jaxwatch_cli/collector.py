@@ -3,11 +3,14 @@
 import atexit
 import gc
 import threading
+import time
 
-_START_SECONDS = 1.5
+_START_CPU_SECONDS = 1.5
 
 
 def _resume() -> None:
+    while time.process_time() < _START_CPU_SECONDS:
+        time.sleep(0.25)
     gc.freeze()
     gc.enable()
 
@@ -15,7 +18,5 @@ def _resume() -> None:
 def spare_the_collector() -> None:
     """Imports make many objects and almost no garbage, and what is left at exit goes with the process."""
     gc.disable()
-    timer = threading.Timer(_START_SECONDS, _resume)
-    timer.daemon = True
-    timer.start()
+    threading.Thread(target=_resume, daemon=True).start()
     atexit.register(gc.freeze)

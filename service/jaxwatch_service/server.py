@@ -43,7 +43,9 @@ def serving(service: Service, access: Access, listener: socket.socket) -> Iterat
         access_log=False,
         lifespan="off",
         ws="none",
-        http="h11" if access.private else "auto",  # which looks for others first
+        # Looking for faster ones takes longer than a private service could gain by them.
+        http="h11" if access.private else "auto",
+        loop="asyncio" if access.private else "auto",
         proxy_headers=False,
         timeout_keep_alive=60,
         timeout_graceful_shutdown=5,
