@@ -127,4 +127,5 @@ class Queue(RuleBasedStateMachine):
 
 @pytest.mark.parametrize("kind", BOTH)
 def test_the_queue_keeps_its_promises(kind):
-    run_state_machine_as_test(lambda: Queue(kind), settings=settings(max_examples=12, stateful_step_count=30))
+    examples = 12 if kind == "sqlite" else 4  # each needs a new database
+    run_state_machine_as_test(lambda: Queue(kind), settings=settings(max_examples=examples, stateful_step_count=30))
