@@ -141,6 +141,7 @@ def test_a_companion_that_broke_is_not_blamed_on_the_package_and_costs_few_probe
     findings = play(inquire, SURVEY, [str(at + 1) for at in range(64)], run, ">=1", lock_for)
     assert Bounds(findings.learned.surveys, ">=1").requirement == ">=1,<51"
     assert findings.executions < 25
+    assert all(probe.label.startswith("lib ") for probe in findings.probes)
 
 
 def test_a_culprit_that_is_known_saves_the_halving_and_is_not_believed():

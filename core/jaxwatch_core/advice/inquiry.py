@@ -72,9 +72,20 @@ def _conduct(notebook: Notebook) -> Learned:
             problems.append(str(stop))
             return None
 
-    surveys = together(survey, subjects if inquiry.bounds else ())
-    onsets = together(onset, list(_questions(notebook, inquiry)))
+    try:
+        surveys = together(survey, subjects if inquiry.bounds else ())
+        onsets = together(onset, list(_questions(notebook, inquiry)))
+    finally:
+        _label_the_rest(notebook, subjects)
     return Learned(surveys=tuple(surveys), onsets=tuple(filter(None, onsets)), problems=tuple(dict.fromkeys(problems)))
+
+
+def _label_the_rest(notebook: Notebook, subjects: list[str]) -> None:
+    """A swap that has passed is not made again, so no survey labels it."""
+    for trial in notebook.probes:
+        labels = trial.point.lock.labels
+        if named := [f"{name} {labels[name]}" for name in subjects if name in labels]:
+            notebook.journal.labels.setdefault(trial.point.key, ", ".join(named))
 
 
 def _caller_of(notebook: Notebook, warned: Deprecation) -> dict[str, str]:
