@@ -137,22 +137,26 @@ def test_damage_to_any_cache_is_repaired(jaxwatch, index, cache):
     jaxwatch.write({f"app/{name}": text for name, text in computed.items()})
     sources = {"folder": "app", "sdist": "pypi:app==1", "git": (jaxwatch.folder / "remote").as_uri()}
     projects = {name: {"source": one, "matrix": {"packages": {"lib": "1.0"}}} for name, one in sources.items()}
-    jaxwatch.write({"matrix.yaml": json.dumps({"projects": projects})})
+    lib = {"pyproject.toml": pyproject("lib"), "lib.py": f"__version__ = '1'\n{GOOD}"}
+    GitRepository(jaxwatch.folder / "lib").commit("first", lib)
+    projects["sdist"]["matrix"]["packages"]["lib"] = "git:main"
+    jaxwatch.write({"matrix.yaml": json.dumps({"upstreams": {"lib": {"repo": "lib"}}, "projects": projects})})
 
     def run():
         return [cell["status"] for cell in jaxwatch.run(JAXWATCH_REUSE_DAYS="0").json["cells"]]
 
     assert run() == ["passed"] * 3
     # Every file at once, and then only those that nothing but their hashes could tell from sound ones.
-    for patterns in (["*/**/*"], ["uv/**/lib/*.py", "uv/**/flit_core/*.py", "installed/**/*.py", "builds/*"]):
+    for patterns in (["*/**/*"], ["uv/**/lib/*.py", "installed/**/*.py"], ["uv/**/flit_core/*.py", "builds/*"]):
         damaged = [file for pattern in patterns for file in cache.glob(pattern) if file.is_file()]
         assert damaged
         for file in damaged:
             scramble(file)
         assert run() == ["passed"] * 3
     shutil.rmtree(cache / "installed")
-    assert run() == ["passed"] * 3
-    assert "without uv's cache" not in jaxwatch("log", jaxwatch.run("--fresh").json["cells"][0]["jobs"][0]).out
+    (cell,) = jaxwatch.run("--fresh", "--project", "git").json["cells"]
+    assert cell["status"] == "passed"
+    assert "without uv's cache" not in jaxwatch("log", cell["jobs"][0]).out
 
 
 def test_jobs_side_by_side_pass_while_the_limit_empties_the_cache(jaxwatch, index, cache):

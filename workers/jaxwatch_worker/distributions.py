@@ -1,9 +1,6 @@
 """What is installed in an environment, read from its files."""
 
-import base64
 import csv
-import hashlib
-from collections.abc import Collection
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
@@ -60,29 +57,3 @@ def installed_in(python: Path) -> dict[str, Distribution]:
 
 def infos_in(python: Path) -> set[Path]:
     return set(site_of(python).glob("*.dist-info"))
-
-
-def _hash_of(path: Path) -> str:
-    try:
-        with path.open("rb") as file:
-            hashed = hashlib.file_digest(file, "sha256").digest()
-    except OSError:
-        return "missing"
-    return "sha256=" + base64.urlsafe_b64encode(hashed).decode().rstrip("=")
-
-
-def damage_in(infos: Collection[Path]) -> dict[str, str]:
-    """The files of these distributions that are not what their RECORD says, each with what it is instead."""
-    damage: dict[str, str] = {}
-    sound = set()  # two distributions may write the same file
-    for info in infos:
-        recorded = Distribution("", info).hashes if (info / "RECORD").exists() else {}
-        if f"{info.name}/METADATA" not in recorded:
-            damage[info.name] = "incomplete"
-        for file, expected in recorded.items():
-            found = _hash_of(info.parent / file)
-            if found == expected.rstrip("=") or (found != "missing" and not expected.startswith("sha256=")):
-                sound.add(file)
-            else:
-                damage[file] = found
-    return {file: found for file, found in damage.items() if file not in sound}

@@ -13,7 +13,7 @@ from pathlib import Path
 from packaging.utils import canonicalize_name
 from uv import find_uv_bin
 
-from jaxwatch_core.base import JaxwatchError, digest
+from jaxwatch_core.base import JaxwatchError
 from jaxwatch_core.credentials import without_credentials
 from jaxwatch_core.dating import Query, Solution
 from jaxwatch_core.lock import Locked
@@ -23,10 +23,11 @@ from jaxwatch_core.verdict import command_failure
 from jaxwatch_core.wording import clip
 from jaxwatch_worker import variables
 from jaxwatch_worker.cache import throw_away
-from jaxwatch_worker.distributions import damage_in, infos_in
+from jaxwatch_worker.distributions import infos_in
 from jaxwatch_worker.executors.base import Purpose
 from jaxwatch_worker.interpreters import Interpreter
 from jaxwatch_worker.job import Job
+from jaxwatch_worker.soundness import Doubt, suspects_among
 
 _NOT_THE_PROJECTS_FAULT = re.compile(
     r"error sending request|Request failed after|HTTP status (server|client) error|could not be queried"
@@ -66,12 +67,17 @@ class Installer:
             lambda *more: self.uv_once(*more, *arguments, extra_variables=extra_variables, quiet=quiet)
         )
 
+    @property
+    def _can_do_without_cache(self) -> bool:
+        """An untrusted job's own starts empty."""
+        return self.job.trusted and not os.environ.get("UV_OFFLINE")
+
     def _despite_damage(self, attempt: Callable[..., None]) -> None:
         """uv trusts its cache. A failure that is not a conflict counts only if it also happens without that."""
         try:
             return attempt()
         except (_Unexplained, _CacheFailed):
-            if not self.job.trusted or os.environ.get("UV_OFFLINE"):
+            if not self._can_do_without_cache:
                 raise
         self.job.log.say("Trying again without uv's cache")
         attempt("--no-cache")
@@ -170,17 +176,19 @@ class Installer:
         options = ["--quiet", "--link-mode", "copy", "--no-sources"]
         command, before = ["pip", "install", "--python", str(python), *options, *arguments], infos_in(python)
 
+        suspects: list[set[Doubt]] = []
+
         def attempt(*without_cache: str) -> None:
             for info in infos_in(python) - before:
                 shutil.rmtree(info)  # of the first attempt, whose files uv then writes over
             self.uv_once(*without_cache, *command, extra_variables=extra_variables)
-            if self.job.trusted and (damage := damage_in(infos_in(python) - before)):
-                quirk = self.job.cached("quirks", digest(damage))
-                if without_cache or os.environ.get("UV_OFFLINE"):
-                    quirk.touch()  # the wheel itself has a wrong RECORD
+            if self._can_do_without_cache:
+                new, origin = infos_in(python) - before, (self.indexes, self.interpreter)
+                suspects.append(suspects_among(new, self.job, origin, just_fetched=bool(without_cache)))
+                if suspects[0] and not without_cache:
+                    raise _Unexplained("A package is damaged in uv's cache.")
+                if len(suspects) > 1 and suspects[0] <= suspects[1]:
                     raise _NoBetter
-                if not quirk.exists():
-                    raise _Unexplained(f"{next(iter(damage))} is damaged in uv's cache.")
 
         if "--no-cache" in arguments:
             return self.uv_once(*command, extra_variables=extra_variables)
