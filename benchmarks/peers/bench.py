@@ -23,7 +23,7 @@ from jaxwatch_index.catalogue import Catalogue
 from jaxwatch_index.default import default_index
 
 # What depends on a released package alone. These stay warm, like the peers' uv cache.
-_PACKAGE_CACHES = ("uv", "bytecode", "installed")
+_PACKAGE_CACHES = ("uv", "quirks", "bytecode", "installed")
 
 
 @dataclass(frozen=True)
