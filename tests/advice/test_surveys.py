@@ -15,6 +15,7 @@ from jaxwatch_core.advice.onsets import Seen, first_so, named_in
 from jaxwatch_core.pace import direction
 from jaxwatch_core.recipe import Wanted
 from jaxwatch_core.releases import Release
+from jaxwatch_core.remarks import Frame
 from jaxwatch_core.results import Status
 from jaxwatch_core.search.investigate import search
 from jaxwatch_core.search.notebook import Answer, Notebook, Point, Trial
@@ -67,8 +68,10 @@ def play(
 
 
 def bounds_of(fates, declared=""):
-    """Release n has the nth fate: it passes, fails, cannot be installed, meets an error, or fails only once."""
+    """Release n has the nth fate: it passes, fails, cannot be installed or imported, meets an error, or fails once."""
     results = {"+": PASS, "-": FAIL, "u": Result(status=Status.UNINSTALLABLE), "e": Result(status=Status.ERROR)}
+    in_import = FAIL.failing[0].but(frames=(Frame(path="lib/__init__.py", line=1, function="<module>", package="lib"),))
+    results["i"] = FAIL.but(report=FAIL.report.but(failures=(in_import,)))
 
     def run(task):
         fate = fates[int(task.environment.releases["lib"]) - 1]
@@ -113,8 +116,8 @@ def test_bounds(fates, declared, requirement, kinds):
     ("fates", "caveat"),
     [
         ("++u++", ""),
-        ("uu+++", ", though nothing below 3 was run"),
-        ("u+++u", ", though nothing below 2 or above 4 was run"),
+        ("uu+++", ", though nothing below 3 was tested"),
+        ("u+++u", ", though nothing below 2 or above 4 was tested"),
     ],
 )
 def test_an_end_that_was_not_run_is_not_called_tested(fates, caveat):
@@ -128,6 +131,14 @@ def test_an_end_that_was_not_run_is_not_called_tested(fates, caveat):
 )
 def test_a_cap_on_a_package_that_moves_with_it_holds_it_back(declared, titles):
     assert [one.title for one in bounds_of("+++-", ">=1").held_back_by("binary", declared)] == titles
+
+
+def test_a_release_that_cannot_be_imported_is_not_said_to_be_ruled_out():
+    *_, summary = bounds_of("ui+++", ">=1").findings()
+    assert summary.details[2:4] == (
+        "Of those, this Python or the suite's requirements rule out: 1.",
+        "Of those, these fail in their own import, which sets no bound: 2.",
+    )
 
 
 def test_a_companion_that_broke_is_not_blamed_on_the_package_and_costs_few_probes():

@@ -171,7 +171,10 @@ class Bounds:
     def _summary(self) -> Finding:
         passed = [one for one in self._passed if one in self._after]
         not_run = [one for one in self._after if one not in self._tried]
-        unfit = [one for one in not_run if all(one in survey.untestable for survey in self.surveys)]
+        broken = [one for one in not_run if any(one in survey.unimportable for survey in self.surveys)]
+        unfit = [
+            one for one in not_run if one not in broken and all(one in survey.untestable for survey in self.surveys)
+        ]
         untested = [one for one in self._holes if one not in self._tried]
         ignored = sorted({test for survey in self.surveys for test in survey.always_failing})
         details = [
@@ -179,6 +182,8 @@ class Bounds:
             f"Not run: {_named(not_run, self._releases)}." if not_run else "Every release inside was run.",
             *[f"Of those, this Python or the suite's requirements rule out: {_named(unfit, self._releases)}."]
             * bool(unfit),
+            *[f"Of those, these fail in their own import, which sets no bound: {_named(broken, self._releases)}."]
+            * bool(broken),
             *[f"Excluded without a result, for lying next to a failure: {_named(untested, self._releases)}."]
             * bool(untested),
             *[f"Not counted, since they pass on no release: {count(len(ignored), 'test')}."] * bool(ignored),
@@ -188,6 +193,6 @@ class Bounds:
         # No pass vouches for the releases beyond the outermost ones that ran.
         ends = (("below", self._after[0], passed[0]), ("above", self._after[-1], passed[-1]))
         if blind := [f"{side} {ran}" for side, allowed, ran in ends if allowed != ran]:
-            title += f", though nothing {' or '.join(blind)} was run"
+            title += f", though nothing {' or '.join(blind)} was tested"
         found = self._finding("bounds", "note", title, *passed)
         return found.but(details=tuple(details), not_run=tuple(not_run), tests=tuple(ignored))

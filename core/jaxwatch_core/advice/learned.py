@@ -37,6 +37,7 @@ class Survey(Model):
     releases: tuple[str, ...] = ()  # all that there are, in order
     tried: tuple[Tried, ...] = ()  # in order
     untestable: tuple[str, ...] = ()
+    unimportable: tuple[str, ...] = ()  # those of them that ran, and failed in their own import
     always_failing: tuple[str, ...] = ()  # tests that pass nowhere, and so count against no release
     problem: str = ""  # why nothing can be concluded
 

@@ -229,8 +229,13 @@ class Surveyor:
             releases=tuple(release.version for release in self.shelf.releases),
             tried=tuple(tried),
             untestable=tuple(one.version for one in self.shelf.releases if one.version not in testable),
+            unimportable=tuple(filter(self._failed_to_import, (self._line[at] for at in sorted(self._untestable)))),
             always_failing=tuple(sorted(self._always_failing))[:MOST_TESTS],
         )
+
+    def _failed_to_import(self, version: str) -> bool:
+        trials = self.shelf.whole_runs.get(version, ())
+        return any(one.is_in_an_import(self.package) for trial in trials for one in trial.result.failing)
 
     def _tried(self, position: int) -> Tried:
         mark = self._marks[position]
