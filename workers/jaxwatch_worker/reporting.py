@@ -58,7 +58,13 @@ class Reporting:
             "known_failures": [pattern_of(glob) for glob in recipe.known_failures],
         }
         (self._plugin / "settings.json").write_text(json.dumps(settings), encoding="utf-8")
-        for module in (PLUGIN, "jaxwatch_guard", "jaxwatch_remarks", *["sitecustomize"] * bool(recipe.run)):
+        for module in (
+            PLUGIN,
+            "jaxwatch_guard",
+            "jaxwatch_remarks",
+            "jaxwatch_collector",
+            *["sitecustomize"] * bool(recipe.run),
+        ):
             shutil.copy(INJECTED / f"{module}.py", self._plugin)
         # As an entry point, it loads even where a script has cleared the variables.
         info = self._plugin / f"{PLUGIN}-1.dist-info"

@@ -6,7 +6,6 @@ PYTEST_DONT_REWRITE
 from __future__ import annotations
 
 import contextlib
-import gc
 import os
 import re
 import sys
@@ -14,6 +13,7 @@ import traceback
 from pathlib import Path
 from typing import Any
 
+import jaxwatch_collector
 import jaxwatch_guard as guard
 import pytest
 from jaxwatch_remarks import Remarker
@@ -240,19 +240,6 @@ class Reporter:
         self.fail("", excinfo.value, str(excrepr))
 
 
-def spare_idle_collections() -> None:
-    """pytest ends with five garbage collections, each slow once jax has run. After an empty one, none finds more."""
-    module = sys.modules.get("_pytest.unraisableexception")
-
-    def collect(iterations: int = 5) -> None:
-        for _ in range(iterations):
-            if not gc.collect():
-                break
-
-    if module and hasattr(module, "gc_collect_harder") and sys.implementation.name == "cpython":
-        vars(module)["gc_collect_harder"] = collect
-
-
 def take_role(config: Any) -> tuple[str, str]:
     """main, worker (of xdist) or nested (started by a test, whose own business its failures are)."""
     outer = os.environ.get(guard.INSIDE_PYTEST)
@@ -274,7 +261,7 @@ def pytest_load_initial_conftests(early_config: Any) -> Wrapper:
     if role == "nested":
         yield
         return
-    spare_idle_collections()
+    jaxwatch_collector.spare(early_config)
     reporter = Reporter(session_id, is_main=role == "main")
     early_config.add_cleanup(reporter.end)
     early_config.pluginmanager.register(reporter, "jaxwatch-reporter")
