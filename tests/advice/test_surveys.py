@@ -141,6 +141,11 @@ def test_a_release_that_cannot_be_imported_is_not_said_to_be_ruled_out():
     )
 
 
+def test_a_floor_that_keeps_nothing_out_is_not_written():
+    assert [bounds_of(fates, "").is_a_change for fates in ("+++", "-++", "++-")] == [False, True, True]
+    assert [one.title for one in bounds_of("+++", "").findings()] == ["Tested bounds: lib>=1, so it needs no floor"]
+
+
 def test_a_companion_that_broke_is_not_blamed_on_the_package_and_costs_few_probes():
     def lock_for(version, wanted):
         return lock_of({"lib": version, "helper": wanted.prefer.get("helper", "2" if int(version) > 5 else "1")})

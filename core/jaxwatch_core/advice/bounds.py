@@ -106,7 +106,9 @@ class Bounds:
 
     @property
     def is_a_change(self) -> bool:
-        return bool(self.requirement) and (self._after != self._before or self._floor != self._own_floor)
+        """A floor that keeps out no release is not worth adding to a requirement that has none."""
+        has_new_floor = self._floor != self._own_floor and (bool(self._own_floor) or self.declared is None)
+        return bool(self.requirement) and (self._after != self._before or has_new_floor)
 
     def _finding(self, kind: Kind, severity: Severity, title: str, *versions: str) -> Finding:
         tried = [self._tried[one] for one in sorted(set(versions), key=parse_version) if one in self._tried]
@@ -189,7 +191,9 @@ class Bounds:
             *[f"Not counted, since they pass on no release: {count(len(ignored), 'test')}."] * bool(ignored),
             f"Run as: {'; '.join(survey.row for survey in self.surveys)}.",
         ]
-        title = f"Tested bounds: {self.package}{self.requirement}" + ", as declared" * (not self.is_a_change)
+        title = f"Tested bounds: {self.package}{self.requirement}"
+        if not self.is_a_change:
+            title += ", as declared" if self._own_floor else ", so it needs no floor"
         # No pass vouches for the releases beyond the outermost ones that ran.
         ends = (("below", self._after[0], passed[0]), ("above", self._after[-1], passed[-1]))
         if blind := [f"{side} {ran}" for side, allowed, ran in ends if allowed != ran]:
