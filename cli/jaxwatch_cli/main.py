@@ -260,7 +260,7 @@ def serve(
     workers: Annotated[bool, Option("--workers/--no-workers", help="Also run jobs in this process.")] = True,
     slots: Slots = None,
 ) -> None:
-    """Serve the overview page and the API, and take runs."""
+    """Serve the dashboard and the API, and take runs."""
     from jaxwatch_cli.commands.serve import serve
 
     serve(file, host, port, workers, slots)

@@ -5,7 +5,7 @@ So the date first acts as a preference, and a cutoff binds only the packages tha
 """
 
 from bisect import bisect_left
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from datetime import datetime, timedelta
@@ -51,15 +51,15 @@ class DatedResolver:
     prefetch: Callable[[Sequence[str]], None]
     python: str
     date: datetime
+    likely: Sequence[str] = ()  # packages to date in advance, which can save a round of the resolver
 
     def resolve(self, query: Query, pins: Mapping[str, str], prefer: Mapping[str, str]) -> Solution:
         preferences = {**prefer, **pins}
         binary_only: list[str] = []
         seen = set(preferences)
-        while True:
-            query = replace(query, preferences=dict(preferences), binary_only=list(binary_only))
-            solution = self.solve(query)
-            fresh = [name for name, package in solution.items() if package.is_release and name not in seen]
+
+        def date_new(names: Iterable[str]) -> list[str]:
+            fresh = [name for name in names if name not in seen]
             seen.update(fresh)
             self.prefetch(fresh)
             for name in fresh:
@@ -67,6 +67,13 @@ class DatedResolver:
                     preferences[name] = release.version
                     if release.has_wheel_for(self.python) and not any("py3-" in tag for tag in release.wheel_tags):
                         binary_only.append(name)
+            return fresh
+
+        date_new(self.likely)
+        while True:
+            query = replace(query, preferences=dict(preferences), binary_only=list(binary_only))
+            solution = self.solve(query)
+            fresh = date_new(name for name, package in solution.items() if package.is_release)
             if all(_same(solution[name].version, preferences[name]) for name in fresh if name in preferences):
                 break
         settled = {

@@ -40,11 +40,10 @@ def standing_cells(runs: Iterable[tuple[Selection | None, Callable[[], Sequence[
     for selection, load in runs:
         if selection in complete:
             continue
-        by_trigger = [one for one in complete if one.but(trigger=None).is_whole]
         cells = load()
         for one in cells:
             newer = found.get(one.cell.key)
-            retired = newer is None and any(whole.is_triggered(one.cell) for whole in by_trigger)
+            retired = newer is None and any(whole.would_take(one.cell) for whole in complete)
             if not retired and (newer is None or (one.is_settled and not newer.is_settled)):
                 found[one.cell.key] = one
         if selection is not None and all(one.is_settled for one in cells):

@@ -99,6 +99,10 @@ class Needs:
         elif requirement not in self.named:
             self.named.append(requirement)
 
+    @property
+    def has_urls(self) -> bool:
+        return bool(self.unnamed) or any(one.url for one in self.named)
+
     def bounds(self, name: str, *, declared_only: bool = False) -> SpecifierSet:
         requirements = self.declared if declared_only else self.named + self.constraints
         return SpecifierSet(",".join(str(other.specifier) for other in requirements if other.name == name))

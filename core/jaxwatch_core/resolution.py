@@ -26,6 +26,7 @@ class Resolver:
     constraints: Sequence[str]
     wanted: Wanted
     provided: Mapping[str, str] = field(default_factory=dict)  # the image's packages, which stay as they are
+    likely: Sequence[str] = ()  # to be in the lock
     _extra: JaxExtra = field(default_factory=lambda: JaxExtra(name="cpu"))
     _pins: dict[str, str] = field(default_factory=dict)
     _built: dict[str, tuple[Locked, str]] = field(default_factory=dict)
@@ -37,7 +38,7 @@ class Resolver:
         now = self.wanted.now
         dating = {name: version for name, version in self._pins.items() if name not in self._undated}
         date = self.wanted.as_of or (now if "jax" in self._undated else date_for(dating, self.listing, now))
-        dated = DatedResolver(self._solve, self.listing, self.prefetch, self.python, date)
+        dated = DatedResolver(self._solve, self.listing, self.prefetch, self.python, date, self.likely)
         solution = self._solve_at(dated)
         if self.extra_for and "jax" in solution and "jax" not in self.provided:
             solution = self._for_accelerator(dated, solution, self.extra_for)

@@ -62,6 +62,11 @@ class Catalogue:
                 self._releases[name] = [_release(version, files) for version, files in sorted(self.files(name).items())]
             return self._releases[name]
 
+    @property
+    def listed(self) -> list[str]:
+        """The packages that have been asked for so far."""
+        return sorted(self._releases.copy())
+
     def prefetch(self, names: Sequence[str]) -> None:
         with ThreadPoolExecutor(_PARALLEL_FETCHES) as pool:
             list(pool.map(self.releases, [name for name in names if name not in self._releases]))

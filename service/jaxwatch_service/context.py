@@ -96,7 +96,7 @@ class Service:
     has_refused_an_edit: bool = False  # so `config` is not what the file now says
     constraints: tuple[str, ...] = ()  # from `bisect --with`: no request can set these
     # Stored results, already decoded, of the searches under way.
-    search_memory: dict[int, tuple[list[Answer], list[Trial]]] = field(default_factory=dict)
+    search_memory: dict[int, tuple[dict[int, Answer], list[Trial]]] = field(default_factory=dict)
     jobs_queued: Bell = field(default_factory=Bell)
     runs_changed: Bell = field(default_factory=Bell)
     news: threading.Event = field(default_factory=threading.Event)  # for the reconciler

@@ -1,15 +1,16 @@
 """Runs the pure search against the store: loads what is known, and queues what it asks for."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 
-from sqlalchemy import exists, func, select
-from sqlalchemy.orm import Session
+from sqlalchemy import func, select
+from sqlalchemy.orm import Session, undefer
 
+from jaxwatch_core.fleet import Demand
 from jaxwatch_core.recipe import Revision
 from jaxwatch_core.results import Status
 from jaxwatch_core.search.notebook import Answer, Notebook, Point, Trial, task_key
 from jaxwatch_core.search.question import Conclusion, Precedent, Question
-from jaxwatch_core.tasks import Only, SuiteTask
+from jaxwatch_core.tasks import AnyTask, Only, SuiteTask
 from jaxwatch_service import queue, scheduling
 from jaxwatch_service.context import Service
 from jaxwatch_service.store.database import now
@@ -93,31 +94,53 @@ def _history(session: Session, search: SearchRow, lineage: list[int]) -> list[Tr
     return trials[::-1]
 
 
-def step(session: Session, service: Service, search: SearchRow) -> None:
-    # These import NumPy, which a green run never needs.
-    from jaxwatch_core.advice.inquiry import inquire
-    from jaxwatch_core.search.investigate import search as investigate
-
-    if session.scalar(select(exists().where(JobRow.search_id == search.id, JobRow.state != "done"))):
-        return
+def _notebook(session: Session, service: Service, search: SearchRow, width: int) -> Notebook:
     lineage = list(_lineage(session, search))
     if search.id not in service.search_memory:
-        service.search_memory[search.id] = ([], _history(session, search, lineage))
+        service.search_memory[search.id] = ({}, _history(session, search, lineage))
     answers, history = service.search_memory[search.id]
-    newer = select(JobRow).where(JobRow.search_id.in_(lineage), JobRow.id > (answers[-1].job if answers else 0))
-    answers += [
-        Answer(job.id, job.task, load_result(session, job.result))
-        for job in session.scalars(newer.order_by(JobRow.id)).all()
-        if job.result
-    ]
-    width = max(1, scheduling.idle_slots(session, service))
-    think = inquire if search.question.inquiry else investigate
-    search.findings, tasks = think(Notebook(search.question, answers, history, width))
-    time = now(session)
-    for task in tasks:
-        queue.enqueue(session, search.run, task, time, search_id=search.id, key=task_key(task))
-    if not tasks:
-        search.state = "done"
+    done = select(JobRow.id).where(JobRow.search_id.in_(lineage), JobRow.result_id.is_not(None))
+    for id in set(session.scalars(done)) - answers.keys():
+        job = session.get_one(JobRow, id)
+        assert job.result
+        answers[id] = Answer(id, job.task, load_result(session, job.result))
+    return Notebook(search.question, [answers[id] for id in sorted(answers)], history, width)
+
+
+def step(session: Session, service: Service, search: SearchRow) -> None:
+    """It decides nothing while a probe is running, but gives idle workers what it is about to need."""
+    # These import NumPy, which a green run never needs.
+    from jaxwatch_core.advice.inquiry import inquire
+    from jaxwatch_core.search.foresight import foresee
+    from jaxwatch_core.search.investigate import search as investigate
+
+    unfinished = select(JobRow).where(JobRow.search_id == search.id, JobRow.state != "done").order_by(JobRow.id)
+    under_way = {job.key: job.task for job in session.scalars(unfinished.options(undefer(JobRow.task)))}
+    if under_way and search.question.inquiry:
+        return
+    width = max(1, scheduling.idle_slots(session, service) + len(under_way))
+    notebook = _notebook(session, service, search, width)
+
+    def new(tasks: Sequence[AnyTask]) -> dict[str, AnyTask]:
+        return {key: task for task in tasks if (key := task_key(task)) not in under_way}
+
+    def start(tasks: Sequence[AnyTask]) -> None:
+        time = now(session)
+        for key, task in new(tasks).items():
+            queue.enqueue(session, search.run, task, time, search_id=search.id, key=key)
+            under_way[key] = task
+
+    if not any(isinstance(task, SuiteTask) for task in under_way.values()):
+        findings, tasks = (inquire if search.question.inquiry else investigate)(notebook)
+        if tasks or not under_way:
+            search.findings, search.state = findings, "running" if tasks else "done"
+        start(tasks)
+    probes = [task for task in under_way.values() if isinstance(task, SuiteTask)]
+    if probes and not search.question.inquiry and (idle := width - len(under_way)) > 0:
+        fleet = scheduling.Fleet(session, service)  # never a launcher, whose cluster is not idle
+        ahead = [task for task in new(foresee(notebook, probes)).values() if fleet.anyone_could_start(Demand.of(task))]
+        # Probes that were chosen together go together.
+        start([task for at, task in enumerate(ahead) if at < idle or isinstance(task, SuiteTask)])
 
 
 def forget_ended(session: Session, service: Service) -> None:

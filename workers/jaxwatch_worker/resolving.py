@@ -70,7 +70,7 @@ class CellResolver:
         self.job.enter("resolving")
         wanted = self.wanted
         fixed = all(is_exact(choice) or choice == DECLARED for choice in wanted.choices.values())
-        if not fixed or needs.unnamed or any(one.url for one in needs.named) or recipe.indexes.find_links:
+        if not fixed or needs.has_urls or recipe.indexes.find_links:
             return self._resolve(needs)
         key = digest(
             needs.lines_without_bounds_on(()),
@@ -107,6 +107,7 @@ class CellResolver:
             python=self.installer.interpreter.version,
             extra_for=None if kind == "cpu" else lambda jax: jax_extra(kind, jax, self._devices, self.recipe.cuda),
             provided=self._provided,
+            likely=[] if needs.has_urls else [name for name in catalogue.listed if name not in self.wanted.choices],
             needs=needs,
             constraints=self.recipe.constraints,
             wanted=self.wanted,

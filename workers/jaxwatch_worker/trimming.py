@@ -18,8 +18,8 @@ _OWN = ("builds", "commits", "compiled", "git", "installed", "locks", "metadata"
 # A run's jobs need its snapshot, which may be all that is left of an edit.
 _SNAPSHOT_GRACE_SECONDS = 3600
 _INSTALL_PATIENCE_SECONDS = 2
-# With more room than such a time can fill, there is no need to measure again.
-_QUIET_SECONDS, _AMPLE_ROOM = 60, 5 * 10**9
+# With ample room, there is no need to measure again until jobs could have filled it.
+_AMPLE_ROOM, _MOST_BYTES_A_SECOND = 5 * 10**9, 80 * 10**6
 _BLOCK = 512
 
 
@@ -109,8 +109,8 @@ def _evict(cache: Path, sizes: dict[_Entry, int], limit: int) -> None:
 def _trim(cache: Path, limit: int) -> None:
     ledger = cache / "sizes"
     known: dict[str, list[int]] = json.loads(entries.read_sealed(ledger) or "{}")
-    has_room = limit - sum(size for _, size in known.values()) > _AMPLE_ROOM
-    if has_room and entries.read_sealed(ledger, _QUIET_SECONDS):
+    room = limit - sum(size for _, size in known.values())
+    if room > _AMPLE_ROOM and entries.read_sealed(ledger, room / _MOST_BYTES_A_SECOND):
         return
     sizes = _measure(cache, known)
     if sum(sizes.values()) > limit:

@@ -113,7 +113,7 @@ class Culprit(Model):
 
     @property
     def verb(self) -> str:
-        return "slowed" if self.error.startswith(SLOWDOWN) else "broke"
+        return "slowed" if self.slowdowns and self.error.startswith(f"{SLOWDOWN}: ") else "broke"
 
     @property
     def cause(self) -> tuple[str, str | None, str | None]:

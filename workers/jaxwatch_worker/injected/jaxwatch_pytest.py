@@ -6,6 +6,7 @@ PYTEST_DONT_REWRITE
 from __future__ import annotations
 
 import contextlib
+import functools
 import os
 import re
 import sys
@@ -26,6 +27,7 @@ SEVERITY = ["skipped", "passed", "known", "flaky", "failed"]
 LISTING_OPTIONS = ("collectonly", "showfixtures", "show_fixtures_per_test")
 
 
+@functools.lru_cache(None)
 def relative(path: object) -> str:
     """Ids start at the project's root, wherever pytest was started and whatever it takes for its rootdir."""
     for candidate in (Path(str(path)), Path(str(path)).resolve()):
