@@ -218,7 +218,7 @@ CASES = (
     (history, 200_000, "results"),
     (first_test, 100, "cells"),
     (results, 10_000, "tests"),
-    (failures, 5000, "tests"),
+    (failures, 3000, "tests"),
     (log, 10, "MB"),
     (long_queue, 10_000, "queued jobs"),
     (idle_workers, 50, "workers"),

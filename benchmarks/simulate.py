@@ -92,7 +92,7 @@ class World:
         wanted = Wanted(now=NOW, choices=versions if len(versions) == 1 else {})
         return End(revision=REVISION, wanted=wanted, lock=lock_of(versions))
 
-    def investigate(self, width=1, on_round=lambda tasks: None):
+    def investigate(self, width=1, on_round=lambda notebook, tasks: None):
         good, bad = self.end(1), self.end(self.scenario.versions)
         while (tries := [self.run(bad.lock) for _ in range(3)]).count(FAIL) < self.scenario.failed_tries:
             pass
@@ -101,10 +101,10 @@ class World:
         question = Question(recipe=RECIPE, now=NOW, good=good, bad=bad, tests=(TEST,), depth="release")
         answers = []
         while True:
-            findings, tasks = search(Notebook(question, answers, history, width))
+            findings, tasks = search(notebook := Notebook(question, answers, history, width))
             if not tasks:
                 return findings
-            on_round(tasks)
+            on_round(notebook, tasks)
             answers += [Answer(len(answers) + at, task, self.perform(task)) for at, task in enumerate(tasks, 1)]
 
 

@@ -89,6 +89,9 @@ class Failure(Model):
     detail: str = ""
     seconds: float = 0
 
+    def model_post_init(self, _: object, /) -> None:
+        self.model_fields_set.clear()  # a third of its memory, and a result may have 100,000
+
     @property
     def headline(self) -> str:
         lines = [line.strip() for line in self.message.splitlines() if line.strip()]

@@ -43,6 +43,10 @@ def finished(session: Session, row: CellRow) -> Finished:
     return loaded[row.id]
 
 
+def forget_loaded(session: Session) -> None:
+    session.info.pop("finished", None)
+
+
 def refs_behind(run: RunRow) -> set[str]:
     return {run.ref, re.sub("^pr:", "base:", run.ref), ""}  # a pull request's past includes its merge base
 

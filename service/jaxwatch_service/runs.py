@@ -170,6 +170,7 @@ def advance(session: Session, service: Service, run: RunRow) -> None:
         serialize(session, f"regressions of {run.project}")
         regressions.compare(session, service, run)
         slowdowns.compare(session, run)
+        regressions.forget_loaded(session)
         run.compared = True
     running = session.scalars(select(SearchRow).where(SearchRow.run_id == run.id, SearchRow.state == "running")).all()
     if _step(session, service, running) and _step(session, service, advising.open_inquiries(session, run)):

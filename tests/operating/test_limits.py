@@ -4,6 +4,7 @@ import json
 import resource
 import socket
 import subprocess
+import time
 from contextlib import ExitStack
 from urllib.parse import urlsplit
 
@@ -92,10 +93,16 @@ def test_large_bodies_share_a_bounded_room_and_never_crowd_out_small_ones(new_st
         def status(padding):
             return client.post("/api/v1/runs", json={"project": "none", "tags": ["x" * padding]}).status_code
 
+        def fill_the_room():
+            """Again each time, since whichever body comes last is the one that is turned away."""
+            stalled.close()
+            stalled.enter_context(begin_a_request(url, "/api/v1/runs", 900_000, sent=200_000))
+            time.sleep(0.2)
+            return status(100_000) == 503
+
         with ExitStack() as stalled:
             assert status(100_000) == 404
-            stalled.enter_context(begin_a_request(url, "/api/v1/runs", 900_000, sent=200_000))
-            eventually(lambda: status(100_000) == 503)
+            eventually(fill_the_room)
             assert status(10) == 404
         eventually(lambda: status(100_000) == 404)
 
@@ -127,6 +134,8 @@ def test_a_proxy_is_not_loopback_and_its_clients_are_told_apart(new_stage, monke
     with stage.served() as url, socket.create_connection(("127.0.0.1", urlsplit(url).port)) as like_nginx:
         like_nginx.sendall(b"GET /api/v1/runs HTTP/1.0\r\nHost: 127.0.0.1\r\n\r\n")
         assert like_nginx.recv(100).split()[1] == b"401"
+    with stage.served(Access(on_loopback=True, allowed_hosts=("ci.example.org",))) as url:
+        assert httpx.get(f"{url}/api/v1/runs").status_code == 401  # as a newer nginx would ask
     with stage.served(Access(on_loopback=True, public=True)) as url:
         chains = ("192.0.2.1", "192.0.2.2", "192.0.2.3, 192.0.2.1")
         assert [httpx.get(url, headers={"X-Forwarded-For": one}).status_code for one in chains] == [200, 200, 429]

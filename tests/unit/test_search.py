@@ -3,8 +3,10 @@
 import pytest
 
 from benchmarks.simulate import FAIL, PASS, SCENARIOS, Scenario, World, trial
+from jaxwatch_core.github.messages import culprit_lines
 from jaxwatch_core.results import Status
-from jaxwatch_core.tasks import Result, SuiteTask
+from jaxwatch_core.search.foresight import foresee
+from jaxwatch_core.tasks import ResolveTask, Result, SuiteTask
 
 
 def blamed(findings):
@@ -27,10 +29,29 @@ def test_a_few_trials_of_each_scenario(scenario):
 def test_idle_workers_get_probes_side_by_side():
     def rounds(width):
         world, count = World(Scenario("", versions=200), 0), []
-        assert blamed(world.investigate(width, count.append)) == [(str(world.first_bad - 1), str(world.first_bad))]
+        assert blamed(world.investigate(width, lambda *_: count.append(1))) == [
+            (str(world.first_bad - 1), str(world.first_bad))
+        ]
         return len(count)
 
     assert rounds(4) < rounds(1)
+
+
+@pytest.mark.parametrize("hint", [None, "right", "wrong"])
+@pytest.mark.parametrize("first_bad", [2, 7, 16])
+def test_foresight_resolves_ahead_and_asks_for_no_needless_probe(hint, first_bad):
+    asked, foreseen, unforeseen = [], [], []
+
+    def look_ahead(notebook, tasks):
+        asked.extend(tasks)
+        unforeseen.extend(task for task in tasks if task not in foreseen)
+        if all(isinstance(task, SuiteTask) for task in tasks):
+            foreseen.extend(foresee(notebook, tasks))
+
+    World(Scenario("", versions=16, hint=hint), 0, first_bad).investigate(2, look_ahead)
+    assert [task for task in foreseen if isinstance(task, SuiteTask) and task not in asked] == []
+    if not hint:  # the first follows the listing of releases
+        assert sum(isinstance(task, ResolveTask) for task in unforeseen) == 1
 
 
 class Scripted(World):
@@ -76,3 +97,11 @@ def test_a_cause_outside_the_lock_names_no_release():
     findings = Outage([PASS] + [FAIL] * 7).investigate()
     assert findings.culprits == ()
     assert "now fails on the good end too" in findings.notes[0]
+
+
+def test_an_exception_that_is_named_like_a_slowdown_is_a_breakage():
+    for kind in ("Slowdown", "SlowdownError"):
+        failed = FAIL.but(report=FAIL.report.but(failures=(FAIL.report.failures[0].but(kind=kind),)))
+        (culprit,) = Scripted([PASS, PASS, failed, FAIL]).investigate().culprits
+        assert culprit.error.startswith(f"{kind}: ")
+        assert f"`jaxwatch repro {culprit.proof.bad_job}` fails" in "".join(culprit_lines(culprit))

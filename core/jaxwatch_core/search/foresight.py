@@ -31,7 +31,9 @@ def _stand_ins(notebook: Notebook, probe: SuiteTask) -> list[Result]:
     repeated = [result for task, result in alike if task.but(repeat=probe.repeat) == probe]
     if len({result.status for result in repeated or whole}) == 1:
         return (repeated or whole)[-1:]
-    by_side = {result.status.is_green: result for _, result in alike if result.status.is_green or result.status.is_red}
+    others = [trial.result for trial in notebook.history if trial.only.breadth is Breadth.SUITE]
+    others += [result for _, result in alike]
+    by_side = {result.status.is_green: result for result in others if result.status.is_green or result.status.is_red}
     return list(by_side.values()) if len(by_side) == 2 else []
 
 

@@ -80,9 +80,11 @@ def user(request: Request, service: TheService, token: Token) -> None:
 
 
 def _is_local(request: Request, access: Access) -> bool:
-    # Left as it comes, nginx adds no header, and names the loopback as the host. But it speaks HTTP/1.0.
+    # Left as it comes, nginx adds no header, and names the loopback as the host. Only before 1.29.7 is it known by
+    # HTTP/1.0, so a server that has a name for a proxy takes no request for local.
     proxied = request.scope["http_version"] == "1.0" or any(name.startswith(_PROXY_HEADERS) for name in request.headers)
-    return access.on_loopback and request.url.hostname in LOOPBACK_NAMES and not proxied
+    names = {request.url.hostname, *access.allowed_hosts}
+    return access.on_loopback and names.issubset(LOOPBACK_NAMES) and not proxied
 
 
 def reader(request: Request, service: TheService, token: Token) -> None:

@@ -13,6 +13,7 @@ from jaxwatch_service import launches, queue
 from jaxwatch_service.api import access
 from jaxwatch_service.api.access import TheService, Token
 from jaxwatch_service.api.lobby import Lobby, Outdated
+from jaxwatch_service.context import Service
 
 logger = logging.getLogger(__name__)
 router = APIRouter(tags=["workers"])
@@ -92,7 +93,14 @@ def find_a_reusable_job(id: Id, key: str, service: TheService, token: Token) -> 
 
 
 @router.post("/attempts/{id}/complete", status_code=204)
-def complete_an_attempt(id: Id, completion: Completion, service: TheService, token: Token) -> None:
+async def complete_an_attempt(
+    id: Id, completion: Completion, service: TheService, token: Token, request: Request
+) -> None:
+    (await request.json()).clear()  # which is as large as the result, and would be held until that is stored
+    await run_in_threadpool(_complete, id, completion, service, token)
+
+
+def _complete(id: int, completion: Completion, service: Service, token: str) -> None:
     with service.database.writing() as session:
         attempt = queue.attempt_for(session, id, token)
         queue.complete(session, attempt, completion)
