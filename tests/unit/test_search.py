@@ -1,11 +1,15 @@
 """The pure search, against made-up histories."""
 
+from dataclasses import replace
+
 import pytest
 
 from benchmarks.simulate import FAIL, PASS, SCENARIOS, Scenario, World, trial
 from jaxwatch_core.github.messages import culprit_lines
 from jaxwatch_core.results import Status
 from jaxwatch_core.search.foresight import foresee
+from jaxwatch_core.search.investigate import progress_of
+from jaxwatch_core.search.notebook import Journal
 from jaxwatch_core.tasks import ResolveTask, Result, SuiteTask
 
 
@@ -52,6 +56,14 @@ def test_foresight_resolves_ahead_and_asks_for_no_needless_probe(hint, first_bad
     assert [task for task in foreseen if isinstance(task, SuiteTask) and task not in asked] == []
     if not hint:  # the first follows the listing of releases
         assert sum(isinstance(task, ResolveTask) for task in unforeseen) == 1
+
+
+def test_a_probe_is_named_before_the_replay_reaches_its_line():
+    world, notebooks = World(Scenario("", versions=9), 0, 4), []
+    findings = world.investigate(1, lambda notebook, _: notebooks.append(notebook))
+    early = progress_of(replace(notebooks[-1], journal=Journal())).probes
+    assert len({probe.label for probe in early}) > 2
+    assert all(probe.label in final.label for probe, final in zip(early, findings.probes, strict=False))
 
 
 class Scripted(World):

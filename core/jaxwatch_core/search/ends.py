@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from jaxwatch_core.lock import Locked
+from jaxwatch_core.lock import Lock, Locked
 from jaxwatch_core.releases import offered, parse_version
 from jaxwatch_core.results import INSTALL, SUITE, Failure, Status, file_of
 from jaxwatch_core.search.hunt import Hunt, Judge, Pair, Side
@@ -23,14 +23,16 @@ def whole_runs(notebook: Notebook, point: Point) -> list[Trial]:
     return [trial for trial in trials if trial.fresh or trial.result.status.is_green or trial.result.failing]
 
 
+def pins_or_date(end: End, lock: Lock) -> str:
+    pins = ", ".join(f"{package} {lock.labels[package]}" for package in end.wanted.choices if package in lock.by_name)
+    return pins or f"{lock.date:%Y-%m-%d}"
+
+
 def point_of(notebook: Notebook, end: End, name: str) -> Point:
     result = None if end.lock else notebook.resolution(end.revision, end.wanted)
     if lock := end.lock or (result and result.lock):
         point = Point(end.revision, lock)
-        pins = ", ".join(
-            f"{package} {lock.labels[package]}" for package in end.wanted.choices if package in lock.by_name
-        )
-        notebook.journal.labels.setdefault(point.key, f"{name} end ({pins or f'{lock.date:%Y-%m-%d}'})")
+        notebook.journal.labels.setdefault(point.key, f"{name} end ({pins_or_date(end, lock)})")
         return point
     raise Abandon(f"The {name} end cannot be installed: {result and result.reason}")
 

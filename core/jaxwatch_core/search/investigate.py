@@ -54,9 +54,9 @@ def progress_of(notebook: Notebook) -> Findings:
 def _probe(notebook: Notebook, trial: Trial) -> Probe:
     result, counts = trial.result, Counts.of(trial.result.report.outcomes)
     error = result.failing[0].headline if result.failing else result.reason or timing_of(result)
-    label = notebook.journal.labels.get(trial.point.key, "a mixed environment") + f" ({trial.aside})" * bool(
-        trial.aside
-    )
+    # A replay that waits for evidence has not reached the line that names this point.
+    label = notebook.journal.labels.get(trial.point.key) or ends.pins_or_date(notebook.question.bad, trial.point.lock)
+    label += f" ({trial.aside})" * bool(trial.aside)
     return Probe(
         job=trial.job, label=label, status=result.status, passed=counts.passed, failed=counts.failed, error=error
     )
