@@ -232,6 +232,7 @@ def log(job: Annotated[int, Argument(min=1)], file: FileOption = None) -> None:
 @app.command()
 def repro(
     job: Annotated[int, Argument(min=1, help="A job that a report names.")],
+    test: Annotated[str | None, Option(metavar="ID", help="Run the same tests, but exit by this one alone.")] = None,
     shell: Annotated[bool, Option("--shell", help="Open a shell in the environment, and run nothing.")] = False,
     show: Annotated[
         bool, Option("--print", help="Print the packages, variables and commands, and run nothing.")
@@ -241,7 +242,7 @@ def repro(
     """Run a job again on this machine, with its exact source and packages."""
     from jaxwatch_cli.commands.repro import repro
 
-    raise typer.Exit(repro(file, job, shell, show))
+    raise typer.Exit(repro(file, job, test, shell, show))
 
 
 @app.command()

@@ -170,8 +170,12 @@ class Report(Model):
     @cached_property
     def _passing(self) -> set[str]:
         passed = {test for test, outcome in self.outcomes.items() if outcome.is_pass}
-        return passed.union(*map(containers, passed)) - {failure.test for failure in self.failing}
+        harmless = (test for test, outcome in self.outcomes.items() if outcome is not Outcome.FAILED)
+        return passed.union(*map(containers, harmless)) - {failure.test for failure in self.failing}
 
     def passes(self, test: str) -> bool:
-        """Whether a test passed, or a file or class was collected and holds one that did."""
+        """Whether a test passed, or a file or class was collected and holds one that did not fail."""
         return test in self._passing
+
+    def skips(self, test: str) -> bool:
+        return any(self.outcomes.get(one) is Outcome.SKIPPED for one in (test, *containers(test)))

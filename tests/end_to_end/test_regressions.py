@@ -1,5 +1,7 @@
 """Searches that `jaxwatch run` starts by itself."""
 
+import re
+import shlex
 from datetime import UTC, datetime
 
 from support.workspace import BAD, GOOD, USES_LIB, GitRepository, pyproject, releases_blamed
@@ -33,6 +35,36 @@ def test_neighbouring_cells_lead_to_a_yanked_release(jaxwatch, index):
 
     failure = jaxwatch("history", "test_value", "--json").json["results"][1]
     assert [change["package"] for change in failure["changes"]] == ["dep", "lib"]
+
+
+def test_a_broken_import_is_blamed_though_its_tests_are_all_skipped(jaxwatch, index):
+    index.add_series("lib", [GOOD, GOOD, "", ""])
+    skipped = "import pytest\nfrom lib import value\n@pytest.mark.skip\ndef test_on_a_gpu(): pass"
+    jaxwatch.write({"app/test_gpu.py": skipped, "app/test_other.py": "def test_other(): pass"})
+    jaxwatch.matrix("matrix: {packages: {lib: [1.0, 1.3]}}")
+    found = jaxwatch.run().json
+    assert (releases_blamed(found), found["culprits"][0]["tests"]) == ([("lib", "1.1", "1.2")], ["test_gpu.py"])
+
+
+def test_a_test_that_has_only_been_skipped_is_not_said_to_have_always_failed(jaxwatch, index):
+    index.add_series("lib", ["", BAD])
+    only_on_new = "@pytest.mark.skipif(not hasattr(lib, 'value'), reason='old')\ndef test_value"
+    jaxwatch.write({"app/test_lib.py": "import pytest\n" + USES_LIB.replace("def test_value", only_on_new)})
+    jaxwatch.matrix("matrix: {packages: {lib: [1.1]}}")
+    found = jaxwatch.run().json
+    assert found["culprits"] == []
+    assert "test_lib.py::test_value is skipped as of" in found["searches"][0]["notes"][0]
+
+
+def test_the_printed_proofs_hold_beside_another_breakage(jaxwatch, index):
+    index.add_series("lib", ["a = b = 1", "a = b = 1", "a = 1", ""])
+    tests = "import lib, pytest\n@pytest.mark.parametrize('_', ['$x y'])\ndef test_a(_): lib.a\ndef test_b(): lib.b"
+    jaxwatch.write({"app/test_lib.py": tests})
+    jaxwatch.matrix("matrix: {packages: {lib: [1.0, 1.3]}}")
+    printed = re.findall(r"jaxwatch (repro .*)  # (fails|passes)", jaxwatch("run").out)
+    assert [said for _, said in printed] == ["fails", "passes"] * 2
+    assert [jaxwatch(*shlex.split(command)).code for command, _ in printed] == [1, 0] * 2
+    assert jaxwatch("repro", printed[0][0].split()[1], "--test", "test_lib.py::test_c").code == 3
 
 
 def test_a_new_release_is_found_unaided_and_a_later_one_closes_it(jaxwatch, index):

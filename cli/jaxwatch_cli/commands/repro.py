@@ -13,7 +13,7 @@ from jaxwatch_cli.settings import load_settings
 from jaxwatch_core.base import JaxwatchError, UsageError
 from jaxwatch_core.credentials import Credentials, redact
 from jaxwatch_core.lock import Lock
-from jaxwatch_core.results import exit_code
+from jaxwatch_core.results import Status, exit_code
 from jaxwatch_core.tasks import SuiteTask
 from jaxwatch_core.views import JobView
 from jaxwatch_core.wording import plain
@@ -27,7 +27,7 @@ from jaxwatch_worker.perform import perform
 from jaxwatch_worker.suites import SuiteRun, installer_for
 
 
-def repro(file: Path | None, job_id: int, shell: bool, show: bool) -> int:
+def repro(file: Path | None, job_id: int, test: str | None, shell: bool, show: bool) -> int:
     settings = load_settings()
     with connect(settings, file) as client:
         view = client.get(JobView, f"/jobs/{job_id}")
@@ -54,9 +54,15 @@ def repro(file: Path | None, job_id: int, shell: bool, show: bool) -> int:
         if shell and isinstance(lock, Lock):
             return _open_shell(job, task, lock)
         try:
-            return exit_code([perform(job, task).status])
+            result = perform(job, task)
         except SickDevice as fault:
             raise JaxwatchError(f"A device is at fault: {fault}") from None
+    if test is None:
+        return exit_code([result.status])
+    failure = result.failure_of(test)
+    status = Status.FAILED if failure else Status.PASSED if result.passes(test) else None
+    say(f"{test} {status or 'did not run'}" + (f": {failure.headline}" if failure else ""))
+    return exit_code([status])
 
 
 def _open_shell(job: Job, task: SuiteTask, lock: Lock) -> int:

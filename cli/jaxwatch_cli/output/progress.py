@@ -55,7 +55,8 @@ class _Lines:
             self._once("waiting", "Waiting for a worker to fetch the source.")
         for run, search in _own_searches(runs):
             for probe in search.probes:
-                self._once(("probe", probe.job), "  ", badge(probe.status), f"  {run.project}: {probe.label}")
+                mixed = f"  ({probe.passed:,} passed, {probe.failed:,} failed)" if probe.passed and probe.failed else ""
+                self._once(("probe", probe.job), "  ", badge(probe.status), f"  {run.project}: {probe.label}{mixed}")
             if search.stage:
                 self._once((search.id, search.stage), f"{run.project}: {search.stage}")
 

@@ -1,5 +1,6 @@
 """The words of comments, issues and notifications."""
 
+import shlex
 from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 
 from jaxwatch_core.advice.combining import CommitAdvice
@@ -139,6 +140,9 @@ def downstream_report(cells: Sequence[Checked], sha: str, notes: Sequence[str], 
 
 def culprit_lines(culprit: Culprit) -> list[str]:
     commit, proof = culprit.commit, culprit.proof
+    failing, passing = (
+        code(f"jaxwatch {shlex.join(proof.repro(job))}", 1000) for job in (proof.bad_job, proof.good_job)
+    )
     rows = {
         "Pin": culprit.pin and code(culprit.pin),
         "Confirmed workaround": code(culprit.workaround) if culprit.workaround else None,
@@ -150,7 +154,7 @@ def culprit_lines(culprit: Culprit) -> list[str]:
         "Line": culprit.called_from and f"{code(culprit.called_from)}, in {code(culprit.called_by)}",
         "Tests": _listed(culprit.tests),
         "The two locks differ in": _listed(culprit.changes),
-        "Reproduce": f"`jaxwatch repro {proof.bad_job}` fails, and `jaxwatch repro {proof.good_job}` passes"
+        "Reproduce": f"{failing} fails, and {passing} passes"
         if culprit.verb == "broke"
         else f"`jaxwatch repro {culprit.slowdowns[0].job}` times both by turns",
     }

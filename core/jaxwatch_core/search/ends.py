@@ -76,10 +76,8 @@ def regressed(notebook: Notebook, failing: Failing, good: Point, bad: Point) -> 
     tests = {test for result in passing for test in result.report.outcomes if result.passes(test)}
     failures = ((test, trial.result.failure_of(test)) for trial in whole_runs(notebook, bad) for test in tests)
     found = {test: failure for test, failure in failures if failure and failure.test in failing}
-    rest = unexplained(failing, found)
-    return found | {
-        test: rest[test] for test in (SUITE, INSTALL) if test in rest and any(one.passes(test) for one in passing)
-    }
+    rest = unexplained(failing, found)  # such as the suite, or the import of a file whose tests are all skipped
+    return found | {test: failure for test, failure in rest.items() if any(one.passes(test) for one in passing)}
 
 
 def unexplained(failing: Failing, explained: Failing) -> Failing:

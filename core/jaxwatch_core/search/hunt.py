@@ -80,10 +80,12 @@ class Hunt:
         return next((failure for failure in failures if failure), None)
 
     def proof(self, pair: Pair) -> Proof:
-        def job(point: Point, side: Side) -> int | None:
-            return next((one.job for one in reversed(self.trials(point)) if self.judge(one.result) is side), None)
+        def last(point: Point, side: Side) -> Trial | None:
+            return next((one for one in reversed(self.trials(point)) if self.judge(one.result) is side), None)
 
-        return Proof(good_job=job(pair.good, Side.GOOD), bad_job=job(pair.bad, Side.BAD))
+        good, bad = last(pair.good, Side.GOOD), last(pair.bad, Side.BAD)
+        is_mixed = good and not good.result.status.is_green and good.result.passes(self.test)
+        return Proof(good_job=good and good.job, bad_job=bad and bad.job, test=self.test if is_mixed else None)
 
     def run(self, *points: Point) -> Need:
         return self.notebook.run([(point, self.only) for point in points])

@@ -106,10 +106,10 @@ def _compare_or_time(book: Casebook, good: Point, bad: Point, wanted: Wanted) ->
 
 
 def _step_back(book: Casebook, bad: Point) -> None:
-    notebook, dates = book.notebook, []
+    notebook, visited = book.notebook, []
     failing = ends.failures_at_bad_end(notebook, bad, None)
     for good, wanted in earlier_points(notebook, bad, ends.sample(failing)[0]):
-        dates.append(good.lock.date)
+        visited.append(good)
         found = ends.regressed(notebook, failing, good, bad)
         blame_environment(book, Pair(good, bad), found, wanted)
         if not (failing := ends.unexplained(failing, found)):
@@ -120,7 +120,13 @@ def _step_back(book: Casebook, bad: Point) -> None:
         raise Stop(f"{test} both passed and failed on the bad end: it is flaky.", Conclusion.FLAKY)
     if len(trials) < 2:
         raise notebook.run([(bad, Only())])
-    since = f"back to {min(dates):%Y-%m-%d}" if dates else "since none has other packages"
+    for point in visited:
+        if any(trial.result.report.skips(test) for trial in ends.whole_runs(notebook, point)):
+            skipped = f"{test} is skipped as of {point.lock.date:%Y-%m-%d}"
+            raise Stop(
+                f"{skipped} and passes at no earlier date, so there is no pass to search from: {failure.headline}"
+            )
+    since = f"back to {min(one.lock.date for one in visited):%Y-%m-%d}" if visited else "since none has other packages"
     raise Stop(f"{test} passes at no earlier date, {since}, so no upstream change explains it: {failure.headline}")
 
 

@@ -58,6 +58,11 @@ class Proof(Model):
 
     good_job: int | None
     bad_job: int | None
+    test: str | None = None  # the one that tells them apart, if the good job has failures of its own
+
+    def repro(self, job: int | None) -> list[str]:
+        """The arguments of a command that passes for the good job, and fails for the bad."""
+        return ["repro", str(job), *(["--test", self.test] if self.test else [])]
 
 
 class Workaround(Model):
