@@ -179,7 +179,9 @@ def test_a_crash_does_not_hide_an_earlier_breakage(jaxwatch, index):
     codes = [f"import os\n{GOOD if m < 2 else BAD}\ndef boom(): {'pass' if m < 5 else 'os.abort()'}" for m in range(8)]
     index.add_series("lib", codes)
     jaxwatch.write({"app/test_lib.py": USES_LIB, "app/test_a.py": "import lib\ndef test_a(): lib.boom()\n"})
-    assert blamed(jaxwatch.bisect(*ENDS)) == [("lib", "1.1", "1.2"), REAL]
+    done = jaxwatch.bisect(*ENDS)
+    assert blamed(done) == [("lib", "1.1", "1.2"), REAL]
+    assert [one["pin"] for one in done.json["culprits"]] == ["lib<1.2"] * 2
 
 
 def test_ids_that_hold_an_address(jaxwatch, index):

@@ -56,6 +56,16 @@ def test_a_test_that_has_only_been_skipped_is_not_said_to_have_always_failed(jax
     assert "test_lib.py::test_value is skipped as of" in found["searches"][0]["notes"][0]
 
 
+def test_the_pin_keeps_out_a_last_good_release_that_crashes_at_exit(jaxwatch, index):
+    aborts = f"{GOOD}\nimport atexit, os\natexit.register(os.abort)"
+    index.add_series("lib", [GOOD, GOOD, aborts, BAD, BAD])
+    jaxwatch.write({"app/test_lib.py": USES_LIB})
+    jaxwatch.matrix("matrix: {packages: {lib: [1.0, 1.4]}}")
+    (culprit,) = jaxwatch.run().json["culprits"]
+    assert (culprit["first_bad"], culprit["pin"]) == ("1.3", "lib<1.2")
+    assert "hides an earlier breakage of (suite), by lib 1.1 → 1.2: Crash" in culprit["notes"][0]
+
+
 def test_the_printed_proofs_hold_beside_another_breakage(jaxwatch, index):
     index.add_series("lib", ["a = b = 1", "a = b = 1", "a = 1", ""])
     tests = "import lib, pytest\n@pytest.mark.parametrize('_', ['$x y'])\ndef test_a(_): lib.a\ndef test_b(): lib.b"

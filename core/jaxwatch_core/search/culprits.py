@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from jaxwatch_core.lock import difference
+from jaxwatch_core.lock import Change, difference
 from jaxwatch_core.releases import Release, between, parse_version
 from jaxwatch_core.results import Failure
 from jaxwatch_core.search.commits import CommitFinding
@@ -47,6 +47,18 @@ def pin_for(culprit: Culprit, releases: Sequence[Release]) -> str | None:
         if 0 < len(broken) <= _MOST_EXCLUSIONS:
             return name + ",".join(f"!={release.version}" for release in broken)
     return f"{name}<={good}" if culprit.range or parse_version(bad).is_prerelease else f"{name}<{bad}"
+
+
+def hiding(culprit: Culprit, earlier: Culprit) -> Culprit:
+    """No regression holds the hidden tests, so this culprit speaks for both, with a pin that leaves neither in."""
+    change = Change(package=earlier.package, before=earlier.last_good, after=earlier.first_bad)
+    note = f"It hides an earlier breakage of {earlier.tests[0]}, by {change}: {earlier.error}"
+    caps = [one.pin for one in (culprit, earlier) if one.pin and one.pin.startswith(f"{culprit.package}<")]
+    if len(caps) == 2:
+        culprit = culprit.but(pin=min(caps, key=lambda cap: parse_version(cap.partition("<")[2].lstrip("="))))
+    elif earlier.pin:
+        note += f" (pin {earlier.pin})"
+    return culprit.but(notes=(*culprit.notes, note))
 
 
 def with_commit(culprit: Culprit, hunt: Hunt, finding: CommitFinding, repo: str) -> Culprit:

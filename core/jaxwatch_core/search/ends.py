@@ -112,6 +112,11 @@ def hidden_tests(notebook: Notebook, pair: Pair) -> set[str]:
     return {test for test in passing if not any(test in one.report.outcomes or one.failure_of(test) for one in bad)}
 
 
+def crashed_outside_tests(notebook: Notebook, point: Point) -> bool:
+    crashed = (trial.result for trial in notebook.trials(point) if trial.result.status is Status.CRASHED)
+    return any(failure.test == SUITE for result in crashed for failure in result.failing)
+
+
 def sample(failing: Failing) -> tuple[str, ...]:
     """The tests that probes run: all if they are few, else some of each kind. The first is the one to follow."""
     by_symptom: dict[str, list[str]] = {}

@@ -1,10 +1,11 @@
 """Blames upstream changes: the first that breaks each test, any later one, the fix, and the commit."""
 
 from dataclasses import dataclass, replace
+from itertools import product
 
 from jaxwatch_core.lock import Change
 from jaxwatch_core.recipe import Wanted
-from jaxwatch_core.results import Failure
+from jaxwatch_core.results import SUITE, Failure
 from jaxwatch_core.search import culprits, ends, variants
 from jaxwatch_core.search.cases import Case, Casebook, explained_by, unless_stopped
 from jaxwatch_core.search.commits import upstream_commit
@@ -42,20 +43,25 @@ def blame_environment(book: Casebook, pair: Pair, failing: Failing, wanted: Want
 
 
 def _look_behind(book: Casebook, pair: Pair, found: list[Case], wanted: Wanted) -> None:
-    """A crash or an early stop hides the tests after it, and those may have broken earlier."""
+    """What the bad end's failure hides may have broken earlier: the tests that it cuts off, or a crash at exit."""
     notebook = book.notebook
     hidden = ends.hidden_tests(notebook, pair)
-    for point in {case.pair.good.key: case.pair.good for case in found if hidden}.values():
-        if point.key != pair.good.key:
+    for point in {case.pair.good.key: case.pair.good for case in found}.values():
+        sought = hidden | ({SUITE} if ends.crashed_outside_tests(notebook, point) else set())
+        if sought and point.key != pair.good.key:
             notebook.journal.stage = "running the tests that the failure cut off"
             if not (trials := ends.whole_runs(notebook, point)):
                 raise notebook.run([(point, Only())])
             failing = {failure.test: failure for trial in trials for failure in trial.result.failing}
             behind = {
-                test: one for test, one in ends.regressed(notebook, failing, pair.good, point).items() if test in hidden
+                test: one for test, one in ends.regressed(notebook, failing, pair.good, point).items() if test in sought
             }
+            known = len(book.cases)
             blame_environment(book, Pair(pair.good, point), behind, wanted)
             hidden -= behind.keys()
+            for case, earlier in product(found, book.cases[known:]):
+                if case.pair.good.key == point.key:
+                    case.culprit = culprits.hiding(case.culprit, earlier.culprit)
 
 
 @dataclass
