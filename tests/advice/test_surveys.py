@@ -67,7 +67,7 @@ def play(
         answers += [Answer(len(answers) + at, task, perform(task)) for at, task in enumerate(tasks)]
 
 
-def bounds_of(fates, declared=""):
+def bounds_of(fates, declared="", seconds=0, on_run=lambda fate, task: None):
     """Release n has the nth fate: it passes, fails, cannot be installed or imported, meets an error, or fails once."""
     results = {"+": PASS, "-": FAIL, "u": Result(status=Status.UNINSTALLABLE), "e": Result(status=Status.ERROR)}
     in_import = FAIL.failing[0].but(frames=(Frame(path="lib/__init__.py", line=1, function="<module>", package="lib"),))
@@ -75,7 +75,9 @@ def bounds_of(fates, declared=""):
 
     def run(task):
         fate = fates[int(task.environment.releases["lib"]) - 1]
-        return (PASS if task.repeat else FAIL) if fate == "f" else results[fate]
+        on_run(fate, task)
+        result = (PASS if task.repeat else FAIL) if fate == "f" else results[fate]
+        return result.but(report=result.report.but(seconds=seconds))
 
     releases = [str(at + 1) for at in range(len(fates))]
     (survey,) = play(inquire, SURVEY, releases, run, declared).learned.surveys
@@ -259,3 +261,11 @@ def test_noise_alone_names_no_culprit():
 )
 def test_a_metrics_name_says_which_way_is_worse(way, names):
     assert {name: direction(name) for name in names.split()} == dict.fromkeys(names.split(), way)
+
+
+def test_a_slow_suite_is_not_run_whole_on_each_release_that_cannot_be_imported():
+    fates, runs = "-" + "i" * 12 + "+++", []
+    quick = bounds_of(fates, ">=1")
+    slow = bounds_of(fates, ">=1", 60, lambda fate, task: runs.append((fate, task.only.breadth)))
+    assert (slow.surveys[0].unimportable, slow.requirement) == (quick.surveys[0].unimportable, quick.requirement)
+    assert (runs.count(("i", Breadth.TESTS)), runs.count(("i", Breadth.SUITE))) == (12, 0)

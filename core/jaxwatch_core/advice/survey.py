@@ -60,6 +60,14 @@ class Surveyor:
         failing = {one.test for one in best.failing} - {SUITE} if best and best.status is Status.FAILED else set()
         return {test for test in failing if not any(trial.result.passes(test) for trial in trials)}
 
+    def _in_own_import(self, trial: Trial) -> dict[str, Failure]:
+        return {one.test: one for one in trial.result.failing if one.is_in_an_import(self.package)}
+
+    def _import_failures(self, position: int) -> dict[str, Failure]:
+        trials = (*self.notebook.history, *self.notebook.probes)
+        own = (trial for trial in trials if self.shelf.version_in(trial.point) == self._line[position])
+        return next(filter(None, map(self._in_own_import, own)), {})
+
     def _judge(self, point: Point) -> _Mark | None:
         """None if it has not run, or its runs say nothing about the project."""
         trials = [one for one in self.notebook.trials(point) if one.result.status.is_green or one.result.status.is_red]
@@ -69,7 +77,7 @@ class Surveyor:
                 return _Mark(trial, {})
         for trial in (*reversed(whole), *trials):
             result = trial.result
-            if result.report.wrong_environment or any(one.is_in_an_import(self.package) for one in result.failing):
+            if result.report.wrong_environment or self._in_own_import(trial):
                 continue
             broken = {
                 failure.test: failure
@@ -117,7 +125,9 @@ class Surveyor:
         return point and self.shelf.labelled(point)
 
     def _has_run(self, point: Point) -> bool:
-        return any(trial.fresh and trial.only.breadth is Breadth.SUITE for trial in self.notebook.trials(point))
+        """The whole suite, or enough of it to show that the release cannot be imported."""
+        fresh = (trial for trial in self.notebook.trials(point) if trial.fresh)
+        return any(trial.only.breadth is Breadth.SUITE or self._in_own_import(trial) for trial in fresh)
 
     def _try(self, position: int) -> None:
         """Where the suite is slow, the tests that broke nearby go first."""
@@ -126,10 +136,12 @@ class Surveyor:
         if point is None or self._has_run(point):
             point = self.shelf.at(self._line[position])
         assert point
-        bad = [at for at, mark in self._marks.items() if mark.broken]
+        broken = {at: self._import_failures(at) for at in self._untestable}
+        broken |= {at: mark.broken for at, mark in self._marks.items()}
+        bad = [at for at in sorted(broken) if broken[at]]
         seconds = max((mark.trial.result.report.seconds for mark in self._marks.values()), default=0)
         if bad and seconds > _WORTH_SCREENING_SECONDS and not self.notebook.trials(point):
-            tests = sample(self._marks[min(bad, key=lambda at: abs(at - position))].broken)
+            tests = sample(broken[min(bad, key=lambda at: abs(at - position))])
             if SUITE not in tests and not self.notebook.question.recipe.junit:
                 raise self.notebook.run([(point, Only(tests=tests, breadth=Breadth.TESTS))])
         raise self.notebook.run([(point, Only())])
@@ -229,13 +241,9 @@ class Surveyor:
             releases=tuple(release.version for release in self.shelf.releases),
             tried=tuple(tried),
             untestable=tuple(one.version for one in self.shelf.releases if one.version not in testable),
-            unimportable=tuple(filter(self._failed_to_import, (self._line[at] for at in sorted(self._untestable)))),
+            unimportable=tuple(self._line[at] for at in sorted(self._untestable) if self._import_failures(at)),
             always_failing=tuple(sorted(self._always_failing))[:MOST_TESTS],
         )
-
-    def _failed_to_import(self, version: str) -> bool:
-        trials = self.shelf.whole_runs.get(version, ())
-        return any(one.is_in_an_import(self.package) for trial in trials for one in trial.result.failing)
 
     def _tried(self, position: int) -> Tried:
         mark = self._marks[position]
