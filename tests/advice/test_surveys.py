@@ -67,7 +67,7 @@ def play(
         answers += [Answer(len(answers) + at, task, perform(task)) for at, task in enumerate(tasks)]
 
 
-def bounds_of(fates, declared="", seconds=0, on_run=lambda fate, task: None):
+def bounds_of(fates, declared="", seconds=0, on_run=lambda fate, task: None, earlier=()):
     """Release n has the nth fate: it passes, fails, cannot be installed or imported, meets an error, or fails once."""
     results = {"+": PASS, "-": FAIL, "u": Result(status=Status.UNINSTALLABLE), "e": Result(status=Status.ERROR)}
     in_import = FAIL.failing[0].but(frames=(Frame(path="lib/__init__.py", line=1, function="<module>", package="lib"),))
@@ -80,7 +80,8 @@ def bounds_of(fates, declared="", seconds=0, on_run=lambda fate, task: None):
         return result.but(report=result.report.but(seconds=seconds))
 
     releases = [str(at + 1) for at in range(len(fates))]
-    (survey,) = play(inquire, SURVEY, releases, run, declared).learned.surveys
+    history = [Trial(0, Point(REVISION, lock_of({"lib": releases[at]})), Only(), results[fates[at]]) for at in earlier]
+    (survey,) = play(inquire, SURVEY, releases, run, declared, history=history).learned.surveys
     return None if survey.problem else Bounds([survey], declared)
 
 
@@ -263,9 +264,10 @@ def test_a_metrics_name_says_which_way_is_worse(way, names):
     assert {name: direction(name) for name in names.split()} == dict.fromkeys(names.split(), way)
 
 
-def test_a_slow_suite_is_not_run_whole_on_each_release_that_cannot_be_imported():
+@pytest.mark.parametrize("earlier", [(), range(3, 9)])
+def test_a_slow_suite_is_not_run_whole_on_each_release_that_cannot_be_imported(earlier):
     fates, runs = "-" + "i" * 12 + "+++", []
     quick = bounds_of(fates, ">=1")
-    slow = bounds_of(fates, ">=1", 60, lambda fate, task: runs.append((fate, task.only.breadth)))
+    slow = bounds_of(fates, ">=1", 60, lambda fate, task: runs.append((fate, task.only.breadth)), earlier)
     assert (slow.surveys[0].unimportable, slow.requirement) == (quick.surveys[0].unimportable, quick.requirement)
     assert (runs.count(("i", Breadth.TESTS)), runs.count(("i", Breadth.SUITE))) == (12, 0)

@@ -136,11 +136,12 @@ class Surveyor:
         if point is None or self._has_run(point):
             point = self.shelf.at(self._line[position])
         assert point
-        broken = {at: self._import_failures(at) for at in self._untestable}
+        broken = {at: self._import_failures(at) for at in (*self._untestable, position)}
         broken |= {at: mark.broken for at, mark in self._marks.items()}
         bad = [at for at in sorted(broken) if broken[at]]
         seconds = max((mark.trial.result.report.seconds for mark in self._marks.values()), default=0)
-        if bad and seconds > _WORTH_SCREENING_SECONDS and not self.notebook.trials(point):
+        is_screened = any(trial.fresh or not self._in_own_import(trial) for trial in self.notebook.trials(point))
+        if bad and seconds > _WORTH_SCREENING_SECONDS and not is_screened:
             tests = sample(broken[min(bad, key=lambda at: abs(at - position))])
             if SUITE not in tests and not self.notebook.question.recipe.junit:
                 raise self.notebook.run([(point, Only(tests=tests, breadth=Breadth.TESTS))])
