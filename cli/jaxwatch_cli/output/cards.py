@@ -40,7 +40,7 @@ def show_culprit(culprit: Culprit, hints: Hints) -> None:
     given = ", ".join(f"{name} {version}" for name, version in culprit.given.items())
     owner = "the project's code" if culprit.called_by == culprit.project else f"{culprit.called_by}, a third package"
     repros = [
-        f"{hints.command(*culprit.proof.repro(job))}  # {does}"
+        f"{hints.command(*culprit.repro(job))}  # {does}"
         for job, does in ((culprit.proof.bad_job, "fails"), (culprit.proof.good_job, "passes"))
         if job
     ]

@@ -141,7 +141,7 @@ def downstream_report(cells: Sequence[Checked], sha: str, notes: Sequence[str], 
 def culprit_lines(culprit: Culprit) -> list[str]:
     commit, proof = culprit.commit, culprit.proof
     failing, passing = (
-        code(f"jaxwatch {shlex.join(proof.repro(job))}", 1000) for job in (proof.bad_job, proof.good_job)
+        code(f"jaxwatch {shlex.join(culprit.repro(job))}", 1000) for job in (proof.bad_job, proof.good_job)
     )
     rows = {
         "Pin": culprit.pin and code(culprit.pin),

@@ -32,6 +32,7 @@ def describe(hunt: Hunt, package: str, pair: Pair, failure: Failure, tests: Sequ
         range=pair.untestable,
         changes=difference(pair.good.lock.labels, pair.bad.lock.labels),
         proof=hunt.proof(pair),
+        proof_test=hunt.test if hunt.passes_among_failures(pair.good) else None,
     )
 
 

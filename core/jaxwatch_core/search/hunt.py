@@ -79,13 +79,16 @@ class Hunt:
         failures = (trial.result.failure_of(self.test) for trial in reversed(self.trials(point)))
         return next((failure for failure in failures if failure), None)
 
-    def proof(self, pair: Pair) -> Proof:
-        def last(point: Point, side: Side) -> Trial | None:
-            return next((one for one in reversed(self.trials(point)) if self.judge(one.result) is side), None)
+    def _last(self, point: Point, side: Side) -> Trial | None:
+        return next((one for one in reversed(self.trials(point)) if self.judge(one.result) is side), None)
 
-        good, bad = last(pair.good, Side.GOOD), last(pair.bad, Side.BAD)
-        is_mixed = good and not good.result.status.is_green and good.result.passes(self.test)
-        return Proof(good_job=good and good.job, bad_job=bad and bad.job, test=self.test if is_mixed else None)
+    def proof(self, pair: Pair) -> Proof:
+        good, bad = self._last(pair.good, Side.GOOD), self._last(pair.bad, Side.BAD)
+        return Proof(good_job=good and good.job, bad_job=bad and bad.job)
+
+    def passes_among_failures(self, point: Point) -> bool:
+        good = self._last(point, Side.GOOD)
+        return bool(good and not good.result.status.is_green and good.result.passes(self.test))
 
     def run(self, *points: Point) -> Need:
         return self.notebook.run([(point, self.only) for point in points])

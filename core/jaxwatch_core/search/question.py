@@ -58,11 +58,6 @@ class Proof(Model):
 
     good_job: int | None
     bad_job: int | None
-    test: str | None = None  # the one that tells them apart, if the good job has failures of its own
-
-    def repro(self, job: int | None) -> list[str]:
-        """The arguments of a command that passes for the good job, and fails for the bad."""
-        return ["repro", str(job), *(["--test", self.test] if self.test else [])]
 
 
 class Workaround(Model):
@@ -113,12 +108,17 @@ class Culprit(Model):
     slowdowns: tuple[Slowdown, ...] = ()  # if it broke no test
     changes: tuple[Change, ...] = ()  # between the two locks of the proof
     proof: Proof
+    proof_test: str | None = None  # the one that tells its jobs apart, if the good job has failures of its own
     commit_proof: Proof | None = None
     notes: tuple[str, ...] = ()
 
     @property
     def verb(self) -> str:
         return "slowed" if self.slowdowns and self.error.startswith(f"{SLOWDOWN}: ") else "broke"
+
+    def repro(self, job: int | None) -> list[str]:
+        """The arguments of a command that passes for the proof's good job, and fails for its bad one."""
+        return ["repro", str(job), *(["--test", self.proof_test] if self.proof_test else [])]
 
     @property
     def cause(self) -> tuple[str, str | None, str | None]:
