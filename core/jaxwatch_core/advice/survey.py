@@ -130,22 +130,24 @@ class Surveyor:
         return any(trial.only.breadth is Breadth.SUITE or self._in_own_import(trial) for trial in fresh)
 
     def _try(self, position: int) -> None:
-        """Where the suite is slow, the tests that broke nearby go first."""
         nearest = min(self._good, key=lambda at: abs(at - position)) if self._is_dating_unsafe else None
         point = None if nearest is None else self._swapped(nearest, position)
         if point is None or self._has_run(point):
             point = self.shelf.at(self._line[position])
         assert point
+        raise self.notebook.run([(point, self._first_to_run(position, point))])
+
+    def _first_to_run(self, position: int, point: Point) -> Only:
+        """Where the suite is slow, the tests that broke nearby go first."""
+        seconds = max((mark.trial.result.report.seconds for mark in self._marks.values()), default=0)
+        is_screened = any(trial.fresh or not self._in_own_import(trial) for trial in self.notebook.trials(point))
+        if seconds <= _WORTH_SCREENING_SECONDS or is_screened or self.notebook.question.recipe.junit:
+            return Only()
         broken = {at: self._import_failures(at) for at in (*self._untestable, position)}
         broken |= {at: mark.broken for at, mark in self._marks.items()}
         bad = [at for at in sorted(broken) if broken[at]]
-        seconds = max((mark.trial.result.report.seconds for mark in self._marks.values()), default=0)
-        is_screened = any(trial.fresh or not self._in_own_import(trial) for trial in self.notebook.trials(point))
-        if bad and seconds > _WORTH_SCREENING_SECONDS and not is_screened:
-            tests = sample(broken[min(bad, key=lambda at: abs(at - position))])
-            if SUITE not in tests and not self.notebook.question.recipe.junit:
-                raise self.notebook.run([(point, Only(tests=tests, breadth=Breadth.TESTS))])
-        raise self.notebook.run([(point, Only())])
+        tests = sample(broken[min(bad, key=lambda at: abs(at - position))]) if bad else ()
+        return Only(tests=tests, breadth=Breadth.TESTS) if tests and SUITE not in tests else Only()
 
     def _confirm(self, good: int, bad: int) -> None:
         dated, swapped = self.shelf.at(self._line[bad]), self._swapped(good, bad)
