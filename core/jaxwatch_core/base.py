@@ -16,6 +16,10 @@ class UsageError(JaxwatchError):
     """A mistake in a file or an argument."""
 
 
+class Outage(JaxwatchError):
+    """A server could not be reached or failed, and may be back soon."""
+
+
 class Model(BaseModel):
     model_config = ConfigDict(frozen=True, extra="forbid")
 

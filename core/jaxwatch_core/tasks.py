@@ -168,6 +168,7 @@ class Result(Model):
 
     status: Status
     reason: str = ""
+    transient: bool = False  # the error was an outage, which waiting may mend
     notes: tuple[str, ...] = ()
     revision: Revision | None = None
     lock: Lock | None = None

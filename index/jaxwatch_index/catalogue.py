@@ -20,19 +20,25 @@ from packaging.utils import canonicalize_name
 from packaging.version import InvalidVersion, Version
 from pypi_simple import DistributionPackage, Link, ProjectPage, PyPISimple, RepositoryPage
 from requests.adapters import HTTPAdapter, Retry
+from requests.exceptions import ChunkedEncodingError, RetryError
 
-from jaxwatch_core.base import JaxwatchError
+from jaxwatch_core.base import JaxwatchError, Outage
 from jaxwatch_core.credentials import Credentials, redact
 from jaxwatch_core.recipe import Indexes
 from jaxwatch_core.releases import Release, parse_version
 
 _TIMEOUT = 60
 _PARALLEL_FETCHES = 8
+_OUTAGES = (requests.ConnectionError, requests.Timeout, RetryError, ChunkedEncodingError)
 _Files = dict[Version, list[DistributionPackage]]
 
 
 class IndexUnreachable(JaxwatchError):
     """An index gave no usable answer, which says nothing about what it holds."""
+
+
+class _IndexOutage(IndexUnreachable, Outage):
+    pass
 
 
 def _local_path(url: str) -> Path | None:
@@ -132,7 +138,8 @@ class Catalogue:
             yield
         except (OSError, ValueError, pypi_simple.UnsupportedRepoVersionError) as error:
             message = f"Cannot read the package index at {url}: {error}"
-            raise IndexUnreachable(redact(message, self._credentials.secrets)) from None
+            kind = _IndexOutage if isinstance(error, _OUTAGES) else IndexUnreachable
+            raise kind(redact(message, self._credentials.secrets)) from None
 
 
 def _packages(links: Iterable[Link], project: str | None = None) -> list[DistributionPackage]:

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from urllib.parse import urlsplit
 
-from jaxwatch_core.base import JaxwatchError, digest
+from jaxwatch_core.base import JaxwatchError, Outage, digest
 from jaxwatch_worker import variables
 from jaxwatch_worker.cache import throw_away
 from jaxwatch_worker.executors.base import Unavailable
@@ -15,9 +15,22 @@ _DEFAULT_BRANCH = "refs/jaxwatch/default"
 _OUTSIDE = "refs/jaxwatch/outside"
 _PULL_REQUEST = re.compile(r"^refs/remotes/origin/(pr|pull|merge-requests)/")  # where people often fetch them to
 _STALLED = {"http.lowSpeedLimit": "1000", "http.lowSpeedTime": "20"}
+_OUTAGE = re.compile(
+    r"Could not resolve (host|proxy)|Failed to connect to|ssh: connect to host|The requested URL returned error: (5|429)"
+    r"|Empty reply from server|Recv failure|Operation too slow|RPC failed|early EOF"
+)
+
+
+def is_git_outage(output: str) -> bool:
+    """Whether git's output says that the server was down or unreachable, and not that it refused."""
+    return bool(_OUTAGE.search(output))
 
 
 class GitError(JaxwatchError):
+    pass
+
+
+class _GitOutage(GitError, Outage):
     pass
 
 
@@ -67,7 +80,8 @@ class Repository:
         ending, printed = self.job.read(["git", "-C", cwd or self.folder, *arguments], self._variables(), on_host=True)
         if ending.code:
             said = " ".join(ending.output.split()) or str(ending)
-            raise GitError(f"git {arguments[0]} failed for {self.location}: {said}")
+            kind = _GitOutage if is_git_outage(said) else GitError
+            raise kind(f"git {arguments[0]} failed for {self.location}: {said}")
         return printed
 
     def ask(self, *arguments: str | Path, cwd: Path | None = None) -> str | None:

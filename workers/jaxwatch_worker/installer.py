@@ -13,7 +13,7 @@ from pathlib import Path
 from packaging.utils import canonicalize_name
 from uv import find_uv_bin
 
-from jaxwatch_core.base import JaxwatchError
+from jaxwatch_core.base import JaxwatchError, Outage
 from jaxwatch_core.credentials import without_credentials
 from jaxwatch_core.dating import Query, Solution
 from jaxwatch_core.lock import Locked
@@ -25,13 +25,18 @@ from jaxwatch_worker import variables
 from jaxwatch_worker.cache import throw_away
 from jaxwatch_worker.distributions import infos_in
 from jaxwatch_worker.executors.base import Purpose
+from jaxwatch_worker.git import is_git_outage
 from jaxwatch_worker.interpreters import Interpreter
 from jaxwatch_worker.job import Job
 from jaxwatch_worker.soundness import Doubt, suspects_among
 
+_OUTAGE = re.compile(
+    r"error sending request|Request failed after|HTTP status server error|HTTP status client error \((408|429)"
+    r"|operation timed out|network timeout|error decoding response",
+    re.IGNORECASE,
+)
 _NOT_THE_PROJECTS_FAULT = re.compile(
-    r"error sending request|Request failed after|HTTP status (server|client) error|could not be queried"
-    r"|operation timed out|network timeout|error decoding response|Hash mismatch|network was disabled"
+    r"HTTP status client error|could not be queried|Hash mismatch|network was disabled"
     r"|No space left on device|Disk quota exceeded|Too many open files|Cannot allocate memory",
     re.IGNORECASE,
 )
@@ -121,6 +126,8 @@ class Installer:
             raise JaxwatchError(command_failure("uv", ending).message)
         if _CACHE_FAILED.search(said):
             raise _CacheFailed(clip(" ".join(said.split()), 1000))
+        if _OUTAGE.search(said) or is_git_outage(said):
+            raise Outage(clip(" ".join(said.split()), 1000))
         if _NOT_THE_PROJECTS_FAULT.search(said):
             raise JaxwatchError(clip(" ".join(said.split()), 1000))
         if build := _BUILD_FAILED.search(said):

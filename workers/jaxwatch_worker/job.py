@@ -1,7 +1,7 @@
 """What one attempt has to work with: a folder, a log, the machine's caches, and a way to run commands."""
 
+import itertools
 import os
-import tempfile
 import threading
 import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
@@ -11,7 +11,9 @@ from pathlib import Path
 
 from jaxwatch_core.credentials import Credentials
 from jaxwatch_core.devices import Device
+from jaxwatch_core.recipe import Indexes
 from jaxwatch_core.verdict import Ending
+from jaxwatch_worker import variables
 from jaxwatch_worker.cache import lock_of, locked, touch
 from jaxwatch_worker.executors.base import Command, Executor, Purpose, Stopped, Unavailable
 from jaxwatch_worker.executors.process import ProcessExecutor
@@ -50,7 +52,7 @@ class Job:
         """From here on, nothing is read from or written to the machine's caches."""
         self.trusted, self.cache = False, self.folder.with_name("cache")
 
-    def contain(self, image: str) -> None:
+    def contain(self, image: str, indexes: Indexes) -> None:
         """From here on, the project's code and the installer run in containers."""
         if reason := self.machine.why_no_containers:
             raise Unavailable(f"The job must run in a container. {reason}")
@@ -64,7 +66,18 @@ class Job:
         self.on_phase(phase[:200])
 
     def scratch(self, name: str) -> Path:
-        return Path(tempfile.mkdtemp(prefix=f"{name}-", dir=self.folder))
+        """Makes a new folder. Its name is the same in every attempt, since paths get into test ids and messages."""
+        candidates = (self.folder / f"{name}-{number}" for number in itertools.count(1))
+        folder = next(candidate for candidate in candidates if not os.path.lexists(candidate))
+        folder.mkdir()
+        return folder
+
+    def variables(self) -> dict[str, str]:
+        """The variables that the project's code starts from, with a home and a temporary folder of its own."""
+        home, temporary = self.folder / "home", self.folder / "tmp"
+        for folder in (home, temporary):
+            folder.mkdir(exist_ok=True)
+        return variables.with_folders(self.executor.variables(), home, temporary)
 
     def share(self, file: Path) -> Path:
         return self.executor.share(file)

@@ -4,7 +4,7 @@ import traceback
 from functools import lru_cache
 from typing import Any
 
-from jaxwatch_core.base import JaxwatchError
+from jaxwatch_core.base import JaxwatchError, Outage
 from jaxwatch_core.credentials import redact
 from jaxwatch_core.fleet import Demand
 from jaxwatch_core.remarks import Remarks
@@ -79,7 +79,7 @@ def perform(job: Job, task: AnyTask, find_reusable: FindReusable = lambda key: N
     except Unavailable as error:
         result = Result(status=Status.UNAVAILABLE, reason=str(error))
     except (JaxwatchError, OSError) as error:
-        result = Result(status=Status.ERROR, reason=str(error))
+        result = Result(status=Status.ERROR, reason=str(error), transient=isinstance(error, Outage))
     except Exception as error:
         job.log.say(traceback.format_exc())
         result = Result(status=Status.ERROR, reason=f"A fault in jaxwatch: {error!r}. The job's log has the traceback.")

@@ -42,7 +42,7 @@ def installer_for(job: Job, recipe: Recipe, revision: Revision) -> Installer:
         raise Unavailable(f"The suite needs the secret {missing[0]}. Set that variable for the worker.")
     job.log.secrets |= set(variables.secrets_of(recipe).values())
     if recipe.image or policy.always or not revision.trusted:
-        job.contain((recipe.image or policy.image).replace("{python}", recipe.python))
+        job.contain((recipe.image or policy.image).replace("{python}", recipe.python), recipe.indexes)
     interpreter = find_interpreter(job, recipe.python, any_will_do=recipe.any_python and bool(recipe.image))
     job.enter("fetching")
     root = lay_out(job, recipe.source, recipe.indexes, revision)
@@ -78,7 +78,7 @@ def run_suite(job: Job, task: SuiteTask, find_reusable: FindReusable) -> Result:
         lock = CellResolver(installer, task.recipe, task.revision, lock, use_cache=task.may_reuse).lock()
     groups = device_groups(job, task.recipe, lock)
     devices = sorted({(device.model, device.driver) for group in groups for device in group})
-    given = variables.for_suite(task.recipe, job.executor.variables(), job.trusted)
+    given = variables.for_suite(task.recipe, job.variables(), job.trusted)
     given = {name: value.replace(str(job.folder), "") for name, value in given.items()}
     machine = (_this_machine(), installer.interpreter, devices)
     key = reuse_key(task, lock, given, machine)
@@ -111,7 +111,7 @@ class SuiteRun:
 
     def __post_init__(self) -> None:
         recipe = self.recipe = self.task.recipe
-        given = variables.for_suite(recipe, self.job.executor.variables(), self.job.trusted)
+        given = variables.for_suite(recipe, self.job.variables(), self.job.trusted)
         self.variables = variables.inside(self.environment.python, recipe.indexes, given)
         self.workdir = self.environment.root / recipe.workdir
 

@@ -16,6 +16,8 @@ _OF_THIS_HOST = re.compile(
     r"PATH|HOME|USER|LOGNAME|SHELL|LANG|LC_\w+|TMPDIR|XDG_(CACHE|CONFIG|DATA)_HOME|PYENV_ROOT|SSL_CERT_DIR"
     r"|LD_LIBRARY_PATH|CC|CXX|CUDA_(HOME|PATH)|(CARGO|RUSTUP|JAVA)_HOME"
 )
+# Compilers and logins that are looked for in the home folder, which an attempt does not share with the worker.
+_TOOLS_AT_HOME = {"CARGO_HOME": ".cargo", "RUSTUP_HOME": ".rustup", "PYENV_ROOT": ".pyenv", "NETRC": ".netrc"}
 _UV = re.compile(r"UV_(PYTHON_(DOWNLOADS|INSTALL_\w+)|NATIVE_TLS|SYSTEM_CERTS|HTTP_\w+|INSECURE_HOST|OFFLINE)|NETRC")
 _GIT = re.compile(r"SSH_AUTH_SOCK|GIT_(SSH|SSH_COMMAND|ASKPASS|CONFIG_GLOBAL|CONFIG_SYSTEM|CONFIG_NOSYSTEM)")
 # How GKE and Cloud TPU tell libtpu where it is.
@@ -43,7 +45,16 @@ def portable() -> dict[str, str]:
 
 
 def basic() -> dict[str, str]:
-    return portable() | _inherited(_OF_THIS_HOST)
+    """The worker's own, for its tools."""
+    at_home = {name: Path.home() / path for name, path in _TOOLS_AT_HOME.items()}
+    tools = {name: str(path) for name, path in at_home.items() if os.access(path, os.R_OK)}
+    return tools | portable() | _inherited(_OF_THIS_HOST)
+
+
+def with_folders(base: Mapping[str, str], home: Path, temporary: Path) -> dict[str, str]:
+    """Moves the folders in which packages leave files, so that no attempt finds what another one left."""
+    kept = {name: value for name, value in base.items() if not name.startswith("XDG_")}
+    return kept | {"HOME": str(home), "TMPDIR": str(temporary)}
 
 
 def for_uv(base: Mapping[str, str]) -> dict[str, str]:

@@ -58,5 +58,8 @@ class Executor(Protocol):
     def share(self, file: Path) -> Path:
         """Where commands can read one of the worker's own files."""
 
+    def mount(self, folder: Path, at: Path) -> None:
+        """Shows later commands a folder of the worker's, writable, at a path inside the job's folder."""
+
     def run(self, command: Command) -> Exit:
         """Leaves nothing running. Raises Stopped."""

@@ -50,6 +50,7 @@ def remove_containers_of(folder: Path) -> None:
 class ContainerExecutor:
     def __init__(self, policy: ContainerPolicy, name: str, folder: Path, cache: Path, trusted: bool) -> None:
         self._policy, self._folder, self._trusted = policy, folder, trusted
+        self._mounts: dict[Path, Path] = {}
         self._user = (os.getuid(), os.getgid()) if os.getuid() else (_NOBODY, _NOBODY)
         with _engine():
             self._client = docker.from_env(timeout=300)
@@ -88,9 +89,16 @@ class ContainerExecutor:
             shutil.copytree(file, copy) if file.is_dir() else shutil.copy(file, copy)
         return copy
 
+    def mount(self, folder: Path, at: Path) -> None:
+        at.mkdir()  # or the engine would make it, as root
+        os.chown(folder, *self._user)
+        self._mounts[folder] = at
+
     def options(self, command: Command) -> dict[str, Any]:
         policy = self._policy
-        mounts = [self._folder, *[self.tool_cache] * (self._trusted and command.purpose is Purpose.INSTALLING)]
+        mounts = {self._folder: self._folder} | self._mounts
+        if self._trusted and command.purpose is Purpose.INSTALLING:
+            mounts[self.tool_cache] = self.tool_cache
         gpus = [device.id for device in command.devices if device.kind == "gpu"]
         nodes = list(dict.fromkeys(node for device in command.devices for node in device.nodes))
         lockable = resource.getrlimit(resource.RLIMIT_MEMLOCK)[1]  # a TPU pins memory, far past Docker's default
@@ -101,7 +109,7 @@ class ContainerExecutor:
             "working_dir": str(command.cwd),
             "environment": {**command.variables, "NVIDIA_VISIBLE_DEVICES": ",".join(gpus) or "void"},
             "use_config_proxy": self._trusted,  # the proxies in Docker's own configuration may have passwords
-            "volumes": {str(path): {"bind": str(path), "mode": "rw"} for path in mounts},
+            "volumes": {str(path): {"bind": str(inside), "mode": "rw"} for path, inside in mounts.items()},
             "labels": {FOLDER_LABEL: str(self._folder)},
             "user": "{}:{}".format(*self._user),
             "cap_drop": ["ALL"],

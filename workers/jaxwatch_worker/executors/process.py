@@ -24,6 +24,9 @@ class ProcessExecutor:
     def share(self, file: Path) -> Path:
         return file
 
+    def mount(self, folder: Path, at: Path) -> None:
+        at.symlink_to(folder)
+
     def run(self, command: Command) -> Exit:
         deadline, timed_out = time.monotonic() + command.timeout, False
         supervised = [sys.executable, "-I", str(INJECTED / "supervise.py"), *command.words]
