@@ -22,7 +22,7 @@ from sqlalchemy import text
 
 from support.databases import empty_database
 from web.bulk import MATRIX, Project, calls, fill, repeat_regressions
-from web.stage import Stage
+from web.stage import PRIVATE, Stage
 
 MOST_GROWTH, MOST_BYTES = 2, 20
 SIZES = (1_000_000, 10_000_000)
@@ -60,7 +60,9 @@ def milliseconds(client, path):
 def measure(stages, repeats):
     """The fastest of several calls, taken in turns, so that other work on the machine falls on both alike."""
     with ExitStack() as stack:
-        clients = [stack.enter_context(stage.client()) for stage in stages]
+        clients = [stack.enter_context(stage.client(PRIVATE)) for stage in stages]
+        for stage, client in zip(stages, clients, strict=True):
+            client.headers["Authorization"] = f"Bearer {stage.token}"
         paths = [calls(stage, (LARGE, SMALL)) for stage in stages]
         for name in paths[0]:
             rounds = [

@@ -6,6 +6,8 @@ FROM ${BASE_IMAGE}
 COPY . /src
 RUN /src/docker/install.sh "postgres,kubernetes"
 ENV PATH=/opt/jaxwatch/bin:${PATH} JAXWATCH_HOME=/var/lib/jaxwatch
+# A container's output goes to logs that many can read. Sign in with a token from `jaxwatch token create`.
+ENV JAXWATCH_SIGN_IN_LINK=false
 
 USER 10001
 WORKDIR /etc/jaxwatch

@@ -1,5 +1,7 @@
 """The service and a worker inside this process, reached over HTTP like any other."""
 
+import glob
+import os
 import threading
 import uuid
 from collections.abc import Iterator
@@ -15,11 +17,27 @@ from jaxwatch_service.server import listen, local_url, serving
 from jaxwatch_service.store.database import Database, url_of
 from jaxwatch_service.tokens import new_token
 from jaxwatch_worker.connection import Connection
+from jaxwatch_worker.permissions import keep_from_other_users
 from jaxwatch_worker.snapshots import STATE_MARKER
 
 
 def database_url(settings: Settings, file: Path | None) -> str:
     return settings.database_url or url_of(settings.home_for(file) / "jaxwatch.db")
+
+
+def _migrate_privately(database: Database) -> None:
+    """Migrates, and leaves a SQLite database and its copies readable by their owner alone, whatever their folder."""
+    if database.is_sqlite:
+        file = Path(database.url.database or "")
+        for suffix in ("", "-wal", "-shm", ".*.bak"):
+            for existing in file.parent.glob(glob.escape(file.name) + suffix):
+                keep_from_other_users(existing)
+    # The umask is the whole process's, but no other thread has started yet. SQLite gives later files the same mode.
+    umask = os.umask(0o077)
+    try:
+        database.migrate()
+    finally:
+        os.umask(umask)
 
 
 @contextmanager
@@ -33,7 +51,7 @@ def open_database(settings: Settings, file: Path | None) -> Iterator[Database]:
             (home / STATE_MARKER).touch()
     database = Database(database_url(settings, file))
     try:
-        database.migrate()
+        _migrate_privately(database)
         yield database
     finally:
         database.close()

@@ -35,6 +35,7 @@ class Settings(BaseSettings):
     log_format: Annotated[Literal["text", "json"], BeforeValidator(str.lower)] = "text"
     allowed_hosts: str = ""
     public: bool = False
+    sign_in_link: bool = True
     url: str | None = None
     poll_seconds: float = Field(300, gt=0)
     github_api_url: str | None = None

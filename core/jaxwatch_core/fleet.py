@@ -33,6 +33,7 @@ class Offer(Model):
     state: Literal["ready", "draining", "sick", "gone"] = "ready"
     problem: str = ""
     launched: bool = False  # for one job, by a launcher
+    token_id: int | None = None  # of the stored token that it last used; the service sets it
     wait: Annotated[float, Field(ge=0, le=60)] = 0
 
 

@@ -215,6 +215,13 @@ def revoke(session: Session, attempt: AttemptRow, reason: str, only_if_expired: 
         _end(session, attempt, "revoked", Result(status=Status.ERROR, reason=reason))
 
 
+def take_back(session: Session, attempt: AttemptRow, reason: str) -> None:
+    """Requeues the job of a worker that may no longer report. It does not count as one of the job's errors."""
+    lock(session, attempt.job.run, attempt.job, attempt)
+    if attempt.state == "running":
+        _end(session, attempt, "revoked", Result(status=Status.CANCELLED, reason=reason))
+
+
 def expire_leases(session: Session, service: Service) -> bool:
     overdue = select(AttemptRow).join(JobRow).where(AttemptRow.state == "running", AttemptRow.expires < now(session))
     attempts = session.scalars(overdue.where(JobRow.owner == service.owner).order_by(JobRow.run_id)).all()

@@ -44,5 +44,11 @@ def revoke_tokens(session: Session, name: str) -> int:
     return len(rows)
 
 
+def hold_unrevoked(session: Session, token_id: int) -> bool:
+    """Whether a token is in force. If it is, it cannot be revoked until this transaction ends."""
+    in_force = select(TokenRow.id).where(TokenRow.id == token_id, TokenRow.revoked.is_(None))
+    return session.scalar(in_force.with_for_update(read=True)) is not None
+
+
 def holder_of(session: Session, token: str) -> TokenRow | None:
     return session.scalar(select(TokenRow).where(TokenRow.hash == hash_of(token), TokenRow.revoked.is_(None)))

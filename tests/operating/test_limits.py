@@ -116,26 +116,30 @@ def test_each_client_has_a_rate_of_its_own(new_stage, monkeypatch):
     def statuses(method, path, headers, **more):
         return [client.request(method, f"/api/v1{path}", headers=headers, **more).status_code for _ in range(4)]
 
-    proxied, offer = {"Via": "proxy"}, {"id": "a", "name": "a"}
-    assert statuses("GET", "/runs", proxied) == [200, 200, 429, 429]
-    assert statuses("GET", "/runs", {}) == [200] * 4
+    offer = {"id": "a", "name": "a"}
+    assert statuses("GET", "/runs", {}) == [200, 200, 429, 429]
     assert statuses("POST", "/runs/9/cancel", bearer(stage.token)) == [404, 404, 429, 429]
     assert statuses("POST", "/runs/9/cancel", bearer("own")) == [404] * 4
     assert statuses("POST", "/offers", bearer(stage.token), json=offer) == [204, 204, 204, 429]
     clock[0] = 45
-    assert client.get("/runs", headers=proxied).headers["retry-after"] == "15"
+    assert client.get("/runs").headers["retry-after"] == "15"
     clock[0] = 60
-    assert client.get("/runs", headers=proxied).status_code == 200
+    assert client.get("/runs").status_code == 200
 
 
-def test_a_proxy_is_not_loopback_and_its_clients_are_told_apart(new_stage, monkeypatch):
+def test_failed_sign_ins_are_limited_and_lock_nobody_out(new_stage, monkeypatch):
+    monkeypatch.setitem(rates.PER_MINUTE, "reader", 2)
+    stage = new_stage()
+    client = stage.client(Access(on_loopback=True))
+    assert [client.post("/api/v1/session", headers=bearer("guess")).status_code for _ in range(3)] == [401, 401, 429]
+    assert client.get("/sign-in?token=guess").status_code == 429
+    assert client.post("/api/v1/session", headers=bearer(stage.token)).status_code == 200
+    assert client.get("/runs").status_code == 200
+
+
+def test_the_clients_of_a_proxy_are_told_apart(new_stage, monkeypatch):
     monkeypatch.setitem(rates.PER_MINUTE, "reader", 1)
     stage = new_stage()
-    with stage.served() as url, socket.create_connection(("127.0.0.1", urlsplit(url).port)) as like_nginx:
-        like_nginx.sendall(b"GET /api/v1/runs HTTP/1.0\r\nHost: 127.0.0.1\r\n\r\n")
-        assert like_nginx.recv(100).split()[1] == b"401"
-    with stage.served(Access(on_loopback=True, allowed_hosts=("ci.example.org",))) as url:
-        assert httpx.get(f"{url}/api/v1/runs").status_code == 401  # as a newer nginx would ask
     with stage.served(Access(on_loopback=True, public=True)) as url:
         chains = ("192.0.2.1", "192.0.2.2", "192.0.2.3, 192.0.2.1")
         assert [httpx.get(url, headers={"X-Forwarded-For": one}).status_code for one in chains] == [200, 200, 429]

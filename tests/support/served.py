@@ -7,11 +7,12 @@ PASSED = {"status": "passed", "revision": {"content": "c"}, "report": {"outcomes
 
 class Served:
     def __init__(self, workspace, **variables):
-        self.workspace, self.variables = workspace, variables
+        self.workspace, self.variables = workspace, {"JAXWATCH_PUBLIC": ""} | variables
         self.port = workspace.free_port()
         self.start()
         self.token = workspace("token", "create", "all").out.strip()
-        self.client = httpx.Client(base_url=self.url, timeout=300, verify=False, trust_env=False)
+        headers = {"Authorization": f"Bearer {self.token}"}
+        self.client = httpx.Client(base_url=self.url, headers=headers, timeout=300, verify=False, trust_env=False)
 
     def start(self):
         self.process, self.url = self.workspace.serve("--no-workers", port=self.port, **self.variables)

@@ -152,6 +152,8 @@ class Workspace:
             return free.getsockname()[1]
 
     def serve(self, *arguments, port=0, **variables):
+        """A public server, so that a test can read without a token. JAXWATCH_PUBLIC="" gives the default, a private one."""
+        variables = {"JAXWATCH_PUBLIC": "1"} | variables
         process = self.start("serve", "--port", port, *arguments, **variables)
         line = process.stdout.readline()
         assert line, self.log_of(process)

@@ -51,7 +51,9 @@ GONE = Failure(
 SHOWN = """</pre>"'><marquee onclick=alert(1)><img src=x onerror=alert(1)>&amp;{{7*7}}red"""
 HOSTILE = SHOWN.replace("red", "\x1b[31mred\x1b[0m\x1b]0;title\x07\u202e")
 HOSTILE_TEST = f"tests/test_b.py::test[{HOSTILE}]"
-LOOPBACK = Access(on_loopback=True)
+PRIVATE = Access(on_loopback=True)
+# Its own token has no limit on its rate, which the tests of many pages would pass.
+PUBLIC = Access(on_loopback=True, public=True, own_token="own")
 
 
 def report(passed=(), failed=(), flaky=(), known=(), skipped=(), seconds=0.25):
@@ -78,7 +80,7 @@ def broken_by_jax(task, lock):
 @cache
 def _shared_client():
     """Building an application takes longer than most tests."""
-    return TestClient(create_app(None, LOOPBACK), base_url="http://localhost")
+    return TestClient(create_app(None, PUBLIC), base_url="http://localhost")
 
 
 class _Text(HTMLParser):
@@ -122,7 +124,7 @@ class Stage:
         with self.database.writing() as session:
             return tokens.create_token(session, name, scope)
 
-    def client(self, access=LOOPBACK, host="localhost"):
+    def client(self, access=PUBLIC, host="localhost"):
         return TestClient(create_app(self.service, access), base_url=f"http://{host}")
 
     @property
@@ -131,7 +133,8 @@ class Stage:
         return _shared_client()
 
     def get(self, path, status=200, **query):
-        response = self.local.get(path, params=query or None, headers={"Accept": "text/html"})
+        headers = {"Accept": "text/html", "Authorization": f"Bearer {PUBLIC.own_token}"}
+        response = self.local.get(path, params=query or None, headers=headers)
         assert response.status_code == status, response.text
         return response
 
@@ -148,7 +151,7 @@ class Stage:
         return response.json()
 
     @contextmanager
-    def served(self, access=LOOPBACK):
+    def served(self, access=PUBLIC):
         self.service.closing.clear()
         with listen("127.0.0.1", 0) as listener, serving(self.service, access, listener):
             yield local_url(listener)

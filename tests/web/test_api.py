@@ -94,7 +94,7 @@ def test_a_search_can_be_started_and_repeated(stage):
 
 
 def test_a_run_and_a_log_can_be_followed_to_their_end(new_stage, monkeypatch):
-    monkeypatch.setattr("jaxwatch_service.api.stream_routes._POLL_SECONDS", 0.02)
+    monkeypatch.setattr("jaxwatch_service.api.stream_routes.POLL_SECONDS", 0.02)
     stage = new_stage()
     run = stage.start()
     stage.work(jobs=1)

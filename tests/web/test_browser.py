@@ -7,7 +7,8 @@ from contextlib import ExitStack
 import pytest
 
 from jaxwatch_service.api.access import Access
-from web.stage import FRAGILE, GUILTY_COMMIT, LOOPBACK, SHAS, SHOWN, play_hostile
+from jaxwatch_service.api.sign_in_link import SignInLink
+from web.stage import FRAGILE, GUILTY_COMMIT, PRIVATE, PUBLIC, SHAS, SHOWN, play_hostile
 
 pytestmark = pytest.mark.browser
 GRID = "projects: {app: {source: app, matrix: {python: [3.11, 3.12], packages: {jax: [0.4.0, 0.5.0, latest]}}}}"
@@ -23,7 +24,10 @@ def browser():
     chromium = shutil.which("chromium") or shutil.which("chromium-browser")
     assert chromium, "install Chromium, so that it is on PATH"
     with sync_playwright() as playwright:
-        yield playwright.chromium.launch(executable_path=chromium, args=QUIET)
+        # Playwright turns off the cache that Back uses, and users have it on.
+        yield playwright.chromium.launch(
+            executable_path=chromium, args=QUIET, ignore_default_args=["--disable-back-forward-cache"]
+        )
 
 
 @pytest.fixture(scope="module")
@@ -40,7 +44,7 @@ def visit(browser):
     faults = []
     with ExitStack() as stack:
 
-        def open_page(stage, path="/", access=LOOPBACK, **options):
+        def open_page(stage, path="/", access=PUBLIC, **options):
             url = stack.enter_context(stage.served(access))
             page = stack.enter_context(browser.new_context(base_url=url, **options)).new_page()
             page.on("pageerror", faults.append)
@@ -142,15 +146,45 @@ def test_a_search_started_from_the_page_is_followed_to_its_culprit(new_stage, vi
     expect(page.get_by_role("heading", name="jax 0.5.3 → 0.6.0")).to_be_visible()
 
 
-def test_off_loopback_a_reader_signs_in_and_out(new_stage, visit, expect):
+def test_after_signing_out_neither_back_nor_another_tab_shows_a_private_page(new_stage, visit, expect):
     stage = new_stage()
     stage.run()
-    page = visit(stage, "/runs/1", Access(on_loopback=False))
+    page = visit(stage, "/runs/1", PRIVATE)
+    heading = page.get_by_role("heading", level=1)
     page.get_by_role("button", name="Sign in with a token").click()
     sign_in(page, stage.token)
-    expect(page.get_by_role("heading", level=1)).to_have_text("Run 1")
+    expect(heading).to_have_text("Run 1")
+    other_tab = page.context.new_page()
+    other_tab.goto("/jobs/2")
+    for path in ("/api/v1/jobs/2/log", "/jobs/2", "/runs"):
+        page.goto(path)
     page.get_by_role("button", name="Sign out").click()
-    expect(page.get_by_role("heading", level=1)).to_have_text("Sign in to see this")
+    expect(heading).to_have_text("Sign in to see this")
+    expect(other_tab.get_by_role("heading", level=1)).to_have_text("Sign in to see this")
+    assert page.evaluate("localStorage.length") == 0 and page.context.cookies() == []
+    for path, text in (
+        ("/jobs/2", "Sign in to see"),
+        ("/api/v1/jobs/2/log", "needs a token"),
+        ("/runs/1", "Sign in to see"),
+    ):
+        page.evaluate("history.back()")
+        expect(page).to_have_url(path)
+        expect(page.locator("body")).to_contain_text(text)
+
+
+def test_the_link_signs_in_for_the_buttons_too_and_leaves_no_trace(new_stage, visit, expect):
+    stage, link = new_stage(), SignInLink()
+    page = visit(stage, f"/sign-in?token={link.secret}", Access(on_loopback=True, link=link))
+    expect(page).to_have_url("/")
+    expect(page.get_by_role("button", name="Sign out")).to_be_visible()
+    history = page.context.new_cdp_session(page).send("Page.getNavigationHistory")
+    assert (
+        "jw_"
+        not in str([entry["url"] for entry in history["entries"]]) + page.evaluate("document.referrer") + page.content()
+    )
+    page.goto("/projects/app")
+    page.get_by_role("button", name="Run now").click()
+    expect(page).to_have_url("/runs/1")
 
 
 def test_a_page_says_when_the_server_has_gone(new_stage, visit, expect):
@@ -187,9 +221,10 @@ def test_what_a_real_run_stored_is_shown_by_serve(jaxwatch, browser, expect):
     jaxwatch.write({"app/test_app.py": slow})
     jaxwatch.matrix("")
     assert jaxwatch.run().code == 0
-    _, url = jaxwatch.serve("--no-workers")
+    server, url = jaxwatch.serve("--no-workers", JAXWATCH_PUBLIC="")
     with browser.new_context(base_url=url) as context:
         page = context.new_page()
+        page.goto(server.stdout.readline().split()[-1])
         page.goto("/projects/app?tests=all")
         page.get_by_role("link", name="test_slow").click()
         expect(page.locator("rect.bar")).to_have_count(1)

@@ -9,7 +9,7 @@ def test_every_address_on_every_page_stays_under_the_path(new_stage):
     stage = new_stage()
     stage.break_it()
     stage.start()
-    client = stage.client(Access(on_loopback=True, root="/ci"))
+    client = stage.client(Access(on_loopback=True, public=True, root="/ci"))
     seen, waiting = {}, {"/ci"}
     while waiting:
         response = client.get(path := waiting.pop())

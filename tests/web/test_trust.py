@@ -3,6 +3,8 @@
 import re
 from xml.etree import ElementTree
 
+import pytest
+
 from jaxwatch_core.results import Failure
 from jaxwatch_service import tokens
 from jaxwatch_service.api import read_passes
@@ -24,10 +26,11 @@ def operations(client):
     return {one for one in every - OPEN_TO_ALL if not one[1].startswith(("/api/v1/attempts/", "/webhooks/"))}
 
 
-def test_off_loopback_everything_needs_a_token_and_a_signed_in_browser_can_only_read(new_stage):
+@pytest.mark.parametrize(("on_loopback", "host"), [(True, "127.0.0.1:8000"), (False, "ci.test")])
+def test_everything_needs_a_token_and_a_signed_in_browser_can_only_read(new_stage, on_loopback, host):
     stage = new_stage()
     stage.break_it()
-    client = stage.client(Access(on_loopback=False), host="ci.test")
+    client = stage.client(Access(on_loopback), host)
     calls = operations(client) | {("get", path) for path in (*PAGES, "/projects/app", "/projects/app/test")}
     assert {client.request(method, path).status_code for method, path in calls} == {401}
     assert "Sign in to see this" in client.get("/", headers={"Accept": "text/html"}).text
@@ -39,12 +42,16 @@ def test_off_loopback_everything_needs_a_token_and_a_signed_in_browser_can_only_
     assert {client.get(path).status_code for path in PAGES} == {200}
     assert {client.request(method, path).status_code for method, path in calls if method != "get"} == {401}
 
-    value = client.cookies[read_passes.COOKIE]
-    id, expires, signature = value.split(".")
+    assert {client.get(path).headers["cache-control"] for method, path in calls if "/events" not in path} == {
+        "no-store"
+    }
+
+    ((name, value),) = client.cookies.items()
+    id, expires, signature = value.split(".", 2)
     client.cookies.clear()
 
     def status_with(value):
-        return client.get("/runs", headers={"Cookie": f"{read_passes.COOKIE}={value}"}).status_code
+        return client.get("/runs", headers={"Cookie": f"{name}={value}"}).status_code
 
     assert [status_with(one) for one in (value, f"{id}.{int(expires) + 1}.{signature}", "1")] == [200, 401, 401]
     with stage.database.writing() as session:
@@ -55,12 +62,13 @@ def test_off_loopback_everything_needs_a_token_and_a_signed_in_browser_can_only_
 def test_a_read_pass_expires(new_stage, monkeypatch):
     stage = new_stage(matrix=None)
     with stage.database.reading() as session:
-        assert read_passes.is_valid(session, read_passes.issue(session, stage.token)[1])
+        holder = tokens.holder_of(session, stage.token)
+        assert read_passes.holder_of(session, read_passes.issue(session, holder)) is holder
         monkeypatch.setattr(read_passes, "SECONDS", -1)
-        assert not read_passes.is_valid(session, read_passes.issue(session, stage.token)[1])
+        assert read_passes.holder_of(session, read_passes.issue(session, holder)) is None
 
 
-def test_on_loopback_and_on_a_public_server_writes_still_need_a_token(new_stage):
+def test_on_a_public_server_writes_still_need_a_token(new_stage):
     stage = new_stage()
     for client in (stage.local, stage.client(Access(on_loopback=False, public=True), host="ci.test")):
         assert client.get("/badges/app.svg").status_code == 200

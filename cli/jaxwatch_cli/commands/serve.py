@@ -1,3 +1,4 @@
+import socket
 import time
 from contextlib import ExitStack, suppress
 from pathlib import Path
@@ -10,6 +11,8 @@ from jaxwatch_cli.output.logs import log_to_stderr
 from jaxwatch_cli.reloading import Reloader
 from jaxwatch_cli.settings import Settings, load_settings
 from jaxwatch_service.api.access import Access
+from jaxwatch_service.api.session_routes import LINK_PATH
+from jaxwatch_service.api.sign_in_link import SignInLink
 from jaxwatch_service.context import Service
 from jaxwatch_service.server import is_loopback, listen, local_url, serving
 from jaxwatch_service.store.database import refuse_newer
@@ -19,13 +22,22 @@ from jaxwatch_worker.connection import Connection
 _LOOK_SECONDS = 1
 
 
-def _access(settings: Settings, on_loopback: bool, token: str) -> Access:
-    url = urlsplit(settings.url or "")
+def _access(settings: Settings, listener: socket.socket, token: str) -> Access:
+    url, on_loopback = urlsplit(settings.url or ""), is_loopback(listener)
     hosts = settings.allowed_hosts.lower().replace(",", " ").split()
     # Off loopback, an empty list admits every name.
-    if url.hostname and (hosts or on_loopback):
-        hosts.append(url.hostname)
-    return Access(on_loopback, tuple(hosts), settings.public, token, root=url.path.rstrip("/"))
+    if hosts or on_loopback:
+        hosts += filter(None, (url.hostname, urlsplit(local_url(listener)).hostname))
+    link = SignInLink() if settings.sign_in_link else None
+    return Access(on_loopback, tuple(hosts), settings.public, token, root=url.path.rstrip("/"), link=link)
+
+
+def _say_how_to_sign_in(url: str, access: Access, file: Path | None) -> None:
+    say(f"jaxwatch is at {url}")
+    if access.link:
+        say(f"Sign in within an hour at {url}{access.root}{LINK_PATH}?token={access.link.secret}")
+    needs = "Its buttons need" if access.public else "Its pages and its API need"
+    say(f"{needs} a token. Make one with: {Hints(file, None).command('token', 'create', 'NAME')}")
 
 
 def _keep_current(service: Service, reloader: Reloader) -> None:
@@ -49,9 +61,9 @@ def serve(file: Path | None, host: str, port: int, workers: bool, slots: int | N
     with suppress(KeyboardInterrupt), ExitStack() as stack:
         listener, token = stack.enter_context(listen(host, port)), new_token()
         service = Service(stack.enter_context(open_database(settings, file)), config, policy_from(settings))
-        stack.enter_context(serving(service, _access(settings, is_loopback(listener), token), listener))
+        access = _access(settings, listener, token)
+        stack.enter_context(serving(service, access, listener))
         if workers:
             stack.enter_context(local_worker(Connection(local_url(listener), token), settings, slots))
-        say(f"jaxwatch is at {local_url(listener)}")
-        say(f"Its buttons need a token. Make one with: {Hints(file, None).command('token', 'create', 'NAME')}")
+        _say_how_to_sign_in(local_url(listener), access, file)
         _keep_current(service, Reloader(service, path, content))

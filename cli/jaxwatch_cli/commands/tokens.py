@@ -6,7 +6,7 @@ from jaxwatch_cli.embedding import open_database
 from jaxwatch_cli.output.console import print_json, say, show_table
 from jaxwatch_cli.settings import load_settings
 from jaxwatch_core.wording import count
-from jaxwatch_service import tokens
+from jaxwatch_service import revocation, tokens
 from jaxwatch_service.store.database import moment
 
 _COLUMNS = ("id", "name", "scope", "created")
@@ -32,4 +32,7 @@ def revoke(file: Path | None, name: str) -> None:
     (settings := load_settings()).require_stored(file)
     with open_database(settings, file) as database, database.writing() as session:
         revoked = tokens.revoke_tokens(session, name)
+        requeued = revocation.take_back_jobs(session)
     say(f"Revoked {count(revoked, 'token')}.")
+    if requeued:
+        say(f"Took back {count(requeued, 'running job')}, for other workers to run.")

@@ -1,20 +1,23 @@
-"""Who may do what. Loopback is not authentication: any page in a local browser can send requests there."""
+"""Who may do what. Loopback is not authentication: proxies, tunnels, other users and web pages all reach it."""
 
 import hmac
 import logging
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Annotated
 
 from fastapi import Depends, HTTPException, Request
 from fastapi.security import HTTPAuthorizationCredentials, HTTPBearer
+from sqlalchemy.orm import Session
 
 from jaxwatch_service.api import read_passes
 from jaxwatch_service.api.rates import address_of
+from jaxwatch_service.api.sign_in_link import SignInLink
 from jaxwatch_service.context import Service
+from jaxwatch_service.store.tables import TokenRow
 from jaxwatch_service.tokens import Scope, hash_of, holder_of
 
 logger = logging.getLogger(__name__)
-_PROXY_HEADERS = ("forwarded", "x-forwarded-", "x-real-ip", "via")
 LOOPBACK_NAMES = ("localhost", "127.0.0.1", "::1")
 _bearer = HTTPBearer(auto_error=False)
 
@@ -27,6 +30,7 @@ class Access:
     own_token: str | None = None  # for this process's own workers and commands; never stored
     private: bool = False  # answers to nobody else
     root: str = ""  # the path under which a proxy shows it, such as /ci
+    link: SignInLink | None = None
 
     def admits_host(self, host: str | None) -> bool:
         if self.on_loopback and host in LOOPBACK_NAMES:
@@ -52,54 +56,73 @@ def unauthorized(message: str) -> HTTPException:
     return HTTPException(401, message, headers={"WWW-Authenticate": "Bearer"})
 
 
-def _admit(request: Request, service: Service, token: str, role: Scope) -> None:
+def count_as_anonymous(request: Request) -> None:
+    """Counts a request with no valid token against its address."""
+    request.app.state.rates.count("reader", address_of(request))
+
+
+def _is_own_token(access: Access, token: str) -> bool:
+    return access.own_token is not None and hmac.compare_digest(hash_of(token), hash_of(access.own_token))
+
+
+def refusal_of(token: str) -> HTTPException:
+    problem = "The token is unknown or revoked" if token else "This needs a token"
+    return unauthorized(f"{problem}. Make one with `jaxwatch token create NAME`, and set JAXWATCH_TOKEN.")
+
+
+def _admit(
+    request: Request, service: Service, token: str, role: Scope, find_holder: Callable[[Session], TokenRow | None]
+) -> TokenRow:
+    """Returns the stored token that allows this request, or refuses it."""
     access: Access = request.app.state.access
-    if access.own_token and hmac.compare_digest(hash_of(token), hash_of(access.own_token)):
-        return
     with service.database.reading() as session:
-        holder = None if access.private else holder_of(session, token)
+        holder = None if access.private else find_holder(session)
     if holder is None:
-        problem = "The token is unknown or revoked" if token else "This needs a token"
-        raise unauthorized(f"{problem}. Make one with `jaxwatch token create NAME`, and set JAXWATCH_TOKEN.")
+        count_as_anonymous(request)
+        raise refusal_of(token)
     if role == "user" and holder.scope != "user":
         raise HTTPException(403, "A worker's token can only take jobs.")
     request.app.state.rates.count(role, holder.hash)
-    if role == "user" and request.method != "GET":
-        call = f"{request.method} {request.url.path}"
-        logger.info(
-            "%s asked for %s", holder.name, call, extra={"action": "api.write", "token": holder.name, "call": call}
-        )
+    return holder
 
 
-def worker(request: Request, service: TheService, token: Token) -> None:
-    _admit(request, service, token, "worker")
+def worker(request: Request, service: TheService, token: Token) -> int | None:
+    """Admits a worker, and returns the id of its token. This process's own token has none."""
+    if _is_own_token(request.app.state.access, token):
+        return None
+    return _admit(request, service, token, "worker", lambda session: holder_of(session, token)).id
 
 
 def user(request: Request, service: TheService, token: Token) -> None:
-    _admit(request, service, token, "user")
-
-
-def _is_local(request: Request, access: Access) -> bool:
-    # Left as it comes, nginx adds no header, and names the loopback as the host. Only before 1.29.7 is it known by
-    # HTTP/1.0, so a server that has a name for a proxy takes no request for local.
-    proxied = request.scope["http_version"] == "1.0" or any(name.startswith(_PROXY_HEADERS) for name in request.headers)
-    names = {request.url.hostname, *access.allowed_hosts}
-    return access.on_loopback and names.issubset(LOOPBACK_NAMES) and not proxied
-
-
-def reader(request: Request, service: TheService, token: Token) -> None:
-    access: Access = request.app.state.access
-    if _is_local(request, access) and not access.private:
+    """Admits a write, and logs who asked for it."""
+    if _is_own_token(request.app.state.access, token):
         return
-    if not access.private and (access.public or (not token and _has_a_read_pass(request, service))):
-        request.app.state.rates.count("reader", address_of(request))
-    else:
-        user(request, service, token)
+    holder = _admit(request, service, token, "user", lambda session: holder_of(session, token))
+    call = f"{request.method} {request.url.path}"
+    logger.info("%s asked for %s", holder.name, call, extra={"action": "api.write", "token": holder.name, "call": call})
 
 
-def _has_a_read_pass(request: Request, service: Service) -> bool:
-    with service.database.reading() as session:
-        return read_passes.is_valid(session, request.cookies.get(read_passes.COOKIE, ""))
+def reader(request: Request, service: TheService, token: Token) -> Callable[[], bool]:
+    """Admits a read, and returns a function that says whether it is still allowed, for answers that take long."""
+    access: Access = request.app.state.access
+    if _is_own_token(access, token):
+        return lambda: True
+    if access.public:
+        count_as_anonymous(request)
+        return lambda: True
+
+    def find_holder(session: Session) -> TokenRow | None:
+        if token:
+            return holder_of(session, token)
+        return read_passes.holder_of(session, read_passes.sent_with(request))
+
+    def is_still_allowed() -> bool:
+        with service.database.reading() as session:
+            return find_holder(session) is not None
+
+    _admit(request, service, token, "user", find_holder)
+    return is_still_allowed
 
 
 READS, WRITES = [Depends(reader)], [Depends(user)]
+IsStillAllowed = Annotated[Callable[[], bool], Depends(reader)]

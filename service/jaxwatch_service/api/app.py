@@ -14,7 +14,7 @@ from jaxwatch_service.store.database import now
 
 _DESCRIPTION = (
     "Lists are newest first, and a `Link` header leads to the next page. Writes need `Authorization: Bearer TOKEN`, "
-    "and so do reads off loopback, unless the server is public."
+    "and so do reads, unless the server is public."
 )
 
 
@@ -25,7 +25,7 @@ def _add_dashboard(app: FastAPI) -> None:
 
     for router in (dashboard_routes.router, stream_routes.router, session_routes.router):
         app.include_router(router, prefix="/api/v1")
-    for router in (metrics.router, badges.router, pages.router):
+    for router in (metrics.router, badges.router, pages.router, session_routes.link_router):
         app.include_router(router)
     app.mount("/static", pages.static_files)
 

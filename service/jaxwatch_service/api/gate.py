@@ -32,7 +32,6 @@ _SAFETY_HEADERS = {
     "X-Content-Type-Options": "nosniff",
     "Content-Security-Policy": "default-src 'none'; frame-ancestors 'none'",
     "Referrer-Policy": "same-origin",
-    "Cache-Control": "no-cache, private",
 }
 
 
@@ -40,6 +39,11 @@ def _limit_for(path: str) -> BodyLimit:
     if attempt := _ATTEMPT.fullmatch(path):
         return RESULTS if attempt[2] == "complete" else HEARTBEATS
     return WEBHOOKS if path.startswith("/webhooks/") else OTHERS
+
+
+def _caching_for(path: str) -> str:
+    # With no-cache, a browser still keeps an answer, and shows it on Back to whoever comes after a sign-out.
+    return "no-cache" if path.startswith("/static/") else "no-store"
 
 
 def _under(root: str, scope: Scope) -> Scope:
@@ -84,6 +88,7 @@ class Gate:
                 # No browser may take a log or an export for a page, or run anything in one.
                 for name, value in _SAFETY_HEADERS.items():
                     MutableHeaders(scope=message).setdefault(name, value)
+                MutableHeaders(scope=message).setdefault("Cache-Control", _caching_for(path_of(request)))
             await send(message)
 
         app = await self._refusal(request, size, limit) or self._app

@@ -9,12 +9,11 @@ from fastapi.concurrency import run_in_threadpool
 
 from jaxwatch_core.fleet import Offer
 from jaxwatch_core.tasks import Lease
-from jaxwatch_service import scheduling
-from jaxwatch_service.api.waiting import until
+from jaxwatch_service import revocation, scheduling
+from jaxwatch_service.api.waiting import POLL_SECONDS, until
 from jaxwatch_service.context import Service
 
 logger = logging.getLogger(__name__)
-_POLL_SECONDS = 1
 
 
 class Outdated(Exception):
@@ -57,20 +56,23 @@ class Lobby:
                 called.set()
 
     async def _watch(self, service: Service) -> None:
-        def choose(keys: set[str]) -> set[str]:
+        def choose(offers: list[Offer]) -> set[str]:
+            """The workers to wake: those that may get a job, and those whose claim will now be refused."""
             try:
                 with service.database.reading() as session:
-                    return scheduling.worth_waking(session, service, keys)
+                    revoked = revocation.revoked_among(session, {offer.token_id for offer in offers if offer.token_id})
+                    refused = {offer.id for offer in offers if offer.token_id in revoked}
+                    return refused | scheduling.worth_waking(session, service, {offer.id for offer in offers} - refused)
             except Exception as error:
                 logger.warning("Looking for queued jobs failed: %s", error)
                 return set()
 
         with service.jobs_queued.listening() as rung:
             while self._waiting and not service.closing.is_set():
-                chosen = await run_in_threadpool(choose, {offer.id for offer in self._waiting.values()})
+                chosen = await run_in_threadpool(choose, list(self._waiting.values()))
                 for called, offer in self._waiting.items():
                     if offer.id in chosen:
                         called.set()
-                await until(rung, _POLL_SECONDS)
+                await until(rung, POLL_SECONDS)
         for called in self._waiting:
             called.set()

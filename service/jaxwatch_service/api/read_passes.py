@@ -6,32 +6,59 @@ and never allows a write.
 
 import hmac
 import re
+import secrets
 
-from sqlalchemy import select
+from fastapi import Request
+from sqlalchemy import delete, select
 from sqlalchemy.orm import Session
 
+from jaxwatch_core.base import digest
 from jaxwatch_service.store.database import now
+from jaxwatch_service.store.github_tables import MarkRow
+from jaxwatch_service.store.marks import take_mark
 from jaxwatch_service.store.tables import TokenRow
-from jaxwatch_service.tokens import hash_of
 
-COOKIE = "jaxwatch_read_pass"
 SECONDS = 30 * 24 * 3600
+_FORM = re.compile(r"(?P<claim>(?P<token>[0-9]{1,15})\.(?P<expires>[0-9]{1,15})\.[0-9a-f]{16})\.[0-9a-f]{64}")
+_SIGNED_OUT = "signed out "
 
 
-def _signed(row: TokenRow, expires: int) -> str:
-    claim = f"{row.id}.{expires}"
-    return f"{claim}.{hmac.digest(row.hash.encode(), claim.encode(), 'sha256').hex()}"
+def cookie_name(request: Request) -> str:
+    """Differs by port and path, so that signing in to one service on a host does not sign out of another."""
+    ports = re.findall(r":([0-9]+)$", request.headers.get("host", ""))
+    return f"jaxwatch_read_pass_{digest(ports, request.scope.get('root_path', ''))[:8]}"
 
 
-def issue(session: Session, token: str) -> tuple[str, str] | None:
-    """The token's name, and a pass that ends with the token."""
-    row = session.scalar(select(TokenRow).where(TokenRow.hash == hash_of(token)))
-    return (row.name, _signed(row, int(now(session)) + SECONDS)) if row else None
+def sent_with(request: Request) -> str:
+    """The pass in a request's cookies, valid or not, or an empty string."""
+    return request.cookies.get(cookie_name(request), "")
 
 
-def is_valid(session: Session, cookie: str) -> bool:
-    parts = re.fullmatch(r"([0-9]{1,15})\.([0-9]{1,15})\.[0-9a-f]{64}", cookie)
-    row = session.get(TokenRow, int(parts[1])) if parts else None
-    if parts is None or row is None or row.revoked or row.scope != "user":
-        return False
-    return int(parts[2]) > now(session) and hmac.compare_digest(cookie, _signed(row, int(parts[2])))
+def _signed(holder: TokenRow, claim: str) -> str:
+    return f"{claim}.{hmac.digest(holder.hash.encode(), claim.encode(), 'sha256').hex()}"
+
+
+def issue(session: Session, holder: TokenRow) -> str:
+    """Makes a pass that is valid until it expires, is ended, or its token is revoked."""
+    return _signed(holder, f"{holder.id}.{int(now(session)) + SECONDS}.{secrets.token_hex(8)}")
+
+
+def holder_of(session: Session, read_pass: str) -> TokenRow | None:
+    """The token behind a pass, or None unless the pass is valid."""
+    parts = _FORM.fullmatch(read_pass)
+    if parts is None or int(parts["expires"]) <= now(session):
+        return None
+    holder = session.get(TokenRow, int(parts["token"]))
+    if holder is None or holder.revoked or holder.scope != "user":
+        return None
+    if not hmac.compare_digest(read_pass, _signed(holder, parts["claim"])):
+        return None
+    has_signed_out = session.scalar(select(MarkRow.id).where(MarkRow.name == _SIGNED_OUT + digest(read_pass)))
+    return None if has_signed_out else holder
+
+
+def end(session: Session, read_pass: str) -> None:
+    """Voids a pass, so that a copy of the cookie is of no use either. It is remembered until it must have expired."""
+    time = now(session)
+    session.execute(delete(MarkRow).where(MarkRow.name.startswith(_SIGNED_OUT), MarkRow.at < time - SECONDS))
+    take_mark(session, _SIGNED_OUT + digest(read_pass), first=time)

@@ -9,9 +9,9 @@ from fastapi.concurrency import run_in_threadpool
 from jaxwatch_core.results import Status
 from jaxwatch_core.views import FailureGroup, ProjectView, RunRequest, RunSummary, RunView, SearchRequest
 from jaxwatch_service import reading, reruns, runs
-from jaxwatch_service.api.access import READS, WRITES, TheService
+from jaxwatch_service.api.access import READS, WRITES, IsStillAllowed, TheService, Token, refusal_of
 from jaxwatch_service.api.parameters import NEXT_LINK, Limit, OptionalId, OptionalText, Pager, Reading
-from jaxwatch_service.api.waiting import until
+from jaxwatch_service.api.waiting import POLL_SECONDS, until
 from jaxwatch_service.api.worker_routes import Id
 from jaxwatch_service.context import Service
 from jaxwatch_service.reports import run_view
@@ -81,6 +81,8 @@ def list_runs(
 async def get_a_run(
     id: Id,
     service: TheService,
+    token: Token,
+    is_still_allowed: IsStillAllowed,
     brief: bool = False,
     wait: Annotated[float, Query(ge=0, le=60)] = 0,
     for_end: bool = False,
@@ -97,8 +99,10 @@ async def get_a_run(
     deadline = time.monotonic() + wait
     with service.runs_changed.listening() as rung:
         while time.monotonic() < deadline and not service.closing.is_set() and await run_in_threadpool(is_running):
-            await until(rung, deadline - time.monotonic())
-            if not for_end:
+            has_changed = await until(rung, min(POLL_SECONDS, deadline - time.monotonic()))
+            if not await run_in_threadpool(is_still_allowed):
+                raise refusal_of(token)
+            if has_changed and not for_end:
                 break
     return await run_in_threadpool(read_run, service, id, brief)
 

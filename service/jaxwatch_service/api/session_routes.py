@@ -1,31 +1,69 @@
 """Signs a browser in and out."""
 
+import logging
+
 from fastapi import APIRouter, HTTPException, Request, Response
+from fastapi.responses import RedirectResponse
 
 from jaxwatch_core.base import Model
+from jaxwatch_service import tokens
 from jaxwatch_service.api import read_passes
-from jaxwatch_service.api.access import WRITES, Token
+from jaxwatch_service.api.access import WRITES, Access, TheService, Token, count_as_anonymous
 from jaxwatch_service.api.parameters import Reading
+from jaxwatch_service.api.sign_in_link import TOKEN_NAME
 from jaxwatch_service.web.rendering import origin_of
 
+logger = logging.getLogger(__name__)
 router = APIRouter(tags=["sessions"])
+link_router = APIRouter(include_in_schema=False)
+LINK_PATH = "/sign-in"
 
 
 class SessionView(Model):
     name: str  # of the token
 
 
+def _set_cookie(request: Request, response: Response, read_pass: str) -> None:
+    name, secure = read_passes.cookie_name(request), origin_of(request).startswith("https:")
+    response.set_cookie(name, read_pass, read_passes.SECONDS, secure=secure, httponly=True, samesite="lax")
+
+
+def _end_the_current_pass(request: Request, service: TheService) -> None:
+    read_pass = read_passes.sent_with(request)
+    # Checked before writing, since anyone may call this.
+    with service.database.reading() as session:
+        if read_passes.holder_of(session, read_pass) is None:
+            return
+    with service.database.writing() as session:
+        read_passes.end(session, read_pass)
+
+
 @router.post("/session", dependencies=WRITES)
 def sign_in(request: Request, response: Response, session: Reading, token: Token) -> SessionView:
     """Sets a cookie with which a browser may read for 30 days, or until the token is revoked. It allows no write."""
-    if (issued := read_passes.issue(session, token)) is None:
+    if (holder := tokens.holder_of(session, token)) is None:
         raise HTTPException(403, "Only a token from `jaxwatch token create` can sign in.")
-    name, value = issued
-    secure = origin_of(request).startswith("https:")
-    response.set_cookie(read_passes.COOKIE, value, read_passes.SECONDS, secure=secure, httponly=True, samesite="lax")
-    return SessionView(name=name)
+    _set_cookie(request, response, read_passes.issue(session, holder))
+    return SessionView(name=holder.name)
 
 
 @router.delete("/session", status_code=204)
-def sign_out(response: Response) -> None:
-    response.delete_cookie(read_passes.COOKIE)
+def sign_out(request: Request, response: Response, service: TheService) -> None:
+    """Deletes the cookie, and voids every copy of it."""
+    _end_the_current_pass(request, service)
+    response.delete_cookie(read_passes.cookie_name(request))
+
+
+@link_router.get(LINK_PATH)
+def open_the_sign_in_link(request: Request, service: TheService, token: str = "") -> Response:
+    """Redirects whether or not the link is good, so that no page ever has it as its address."""
+    access: Access = request.app.state.access
+    response = RedirectResponse(f"{access.root}/", 303)
+    read_pass = access.link.open(service.database, token) if access.link else None
+    if read_pass is None:
+        count_as_anonymous(request)
+        return response
+    fields = {"action": "api.write", "token": TOKEN_NAME, "call": f"GET {LINK_PATH}"}
+    logger.info("A browser signed in with the link", extra=fields)
+    _set_cookie(request, response, read_pass)
+    return response

@@ -1,8 +1,8 @@
 """Answers that come a piece at a time: events, logs as they grow, and JUnit exports."""
 
 import time
-from collections.abc import AsyncIterator, Callable, Iterator
-from typing import Annotated, Any
+from collections.abc import AsyncIterator, Callable, Iterable, Iterator
+from typing import Annotated, Any, TypeVar
 
 from fastapi import APIRouter, Query
 from fastapi.concurrency import run_in_threadpool
@@ -13,18 +13,18 @@ from jaxwatch_core.junit_export import junit_xml
 from jaxwatch_core.tasks import Result
 from jaxwatch_core.views import RunSummary
 from jaxwatch_service import job_reports, reading
-from jaxwatch_service.api.access import READS, TheService
+from jaxwatch_service.api.access import READS, IsStillAllowed, TheService
 from jaxwatch_service.api.run_routes import read_run
-from jaxwatch_service.api.waiting import until
+from jaxwatch_service.api.waiting import POLL_SECONDS, until
 from jaxwatch_service.api.worker_routes import Id
 from jaxwatch_service.context import Service
 from jaxwatch_service.store.results import load_result
 from jaxwatch_service.store.tables import JobRow, ResultRow, RunRow
 
+T = TypeVar("T")
 router = APIRouter(tags=["streams"], dependencies=READS)
 Seconds = Annotated[float, Query(ge=0, le=3600, description="When to hang up if it has not ended.")]
 Events = list[tuple[str, Any]]
-_POLL_SECONDS = 1  # for what other replicas and heartbeats change, which rings no bell here
 _END = ("end", None)
 
 
@@ -52,7 +52,9 @@ def _documented(**events: str | None) -> dict[int | str, dict[str, Any]]:
     }
 
 
-async def _follow(service: Service, news: Callable[[], Events], seconds: float) -> EventStream:
+async def _follow(
+    service: Service, news: Callable[[], Events], seconds: float, is_still_allowed: IsStillAllowed
+) -> EventStream:
     deadline = time.monotonic() + seconds
 
     async def lines(events: Events) -> AsyncIterator[bytes]:
@@ -65,8 +67,11 @@ async def _follow(service: Service, news: Callable[[], Events], seconds: float) 
                 )
                 if _END in events or time.monotonic() >= deadline or service.closing.is_set():
                     return
-                await until(rung, _POLL_SECONDS)
+                await until(rung, POLL_SECONDS)
                 events = await run_in_threadpool(news)
+                # After the read, so that nothing from after a revocation is sent.
+                if not await run_in_threadpool(is_still_allowed):
+                    return
 
     # Read once before answering, so that a wrong id is a 404.
     return EventStream(lines(await run_in_threadpool(news)), headers={"X-Accel-Buffering": "no"})
@@ -77,7 +82,9 @@ async def _follow(service: Service, news: Callable[[], Events], seconds: float) 
     response_class=StreamingResponse,
     responses=_documented(cell="CellView", search="SearchView", run="RunSummary"),
 )
-async def follow_a_run(id: Id, service: TheService, seconds: Seconds = 600) -> EventStream:
+async def follow_a_run(
+    id: Id, service: TheService, is_still_allowed: IsStillAllowed, seconds: Seconds = 600
+) -> EventStream:
     """The events `cell`, `search` and `run`, then `end`.
 
     Each is sent on connecting and whenever it changes, so a client that reconnects misses nothing.
@@ -96,11 +103,13 @@ async def follow_a_run(id: Id, service: TheService, seconds: Seconds = 600) -> E
         sent.update({(name, data.id): data for name, data in changed})
         return changed + [_END] * (run.state != "running")
 
-    return await _follow(service, news, seconds)
+    return await _follow(service, news, seconds, is_still_allowed)
 
 
 @router.get("/jobs/{id}/log/events", response_class=StreamingResponse, responses=_documented(replace=None, append=None))
-async def follow_a_log(id: Id, service: TheService, seconds: Seconds = 600) -> EventStream:
+async def follow_a_log(
+    id: Id, service: TheService, is_still_allowed: IsStillAllowed, seconds: Seconds = 600
+) -> EventStream:
     """The events `replace` (the whole log) and `append`, then `end`.
 
     A log is replaced on connecting, at a retry, and once it is so long that its middle is left out.
@@ -117,10 +126,23 @@ async def follow_a_log(id: Id, service: TheService, seconds: Seconds = 600) -> E
         sent = text
         return events + [_END] * is_done
 
-    return await _follow(service, news, seconds)
+    return await _follow(service, news, seconds, is_still_allowed)
 
 
-def _export(service: Service, name: str, results: list[tuple[str, int | None]]) -> XmlStream:
+def _while_allowed(chunks: Iterable[T], is_still_allowed: IsStillAllowed) -> Iterator[T]:
+    """Breaks off a download whose token is revoked. What was sent is then no whole document."""
+    checked = time.monotonic()
+    for chunk in chunks:
+        if time.monotonic() - checked >= POLL_SECONDS:
+            if not is_still_allowed():
+                return
+            checked = time.monotonic()
+        yield chunk
+
+
+def _export(
+    service: Service, name: str, results: list[tuple[str, int | None]], is_still_allowed: IsStillAllowed
+) -> XmlStream:
     def load(result_id: int, remembered: dict[str, Any]) -> Result:
         with service.database.reading() as session:
             session.info["rosters"] = remembered.setdefault("rosters", {})
@@ -130,20 +152,21 @@ def _export(service: Service, name: str, results: list[tuple[str, int | None]]) 
         remembered: dict[str, Any] = {}  # no connection is held while a slow client reads
         return ((title, load(id, remembered) if id else None) for title, id in results)
 
-    return XmlStream(junit_xml(loaded()), headers={"Content-Disposition": f'attachment; filename="{name}.xml"'})
+    chunks = _while_allowed(junit_xml(loaded()), is_still_allowed)
+    return XmlStream(chunks, headers={"Content-Disposition": f'attachment; filename="{name}.xml"'})
 
 
 @router.get("/runs/{id}/junit", response_class=XmlStream)
-def export_a_run(id: Id, service: TheService) -> XmlStream:
+def export_a_run(id: Id, service: TheService, is_still_allowed: IsStillAllowed) -> XmlStream:
     """JUnit XML, with a suite for each cell. A cell that is unfinished or could not be tested holds an error."""
     with service.database.reading() as session:
         cells = reading.cells_of(session, [reading.find(session, RunRow, id)])
         results = [(reading.planned(session, row).title, row.result_id) for row in cells]
-    return _export(service, f"jaxwatch-run-{id}", results)
+    return _export(service, f"jaxwatch-run-{id}", results, is_still_allowed)
 
 
 @router.get("/jobs/{id}/junit", response_class=XmlStream)
-def export_a_job(id: Id, service: TheService) -> XmlStream:
+def export_a_job(id: Id, service: TheService, is_still_allowed: IsStillAllowed) -> XmlStream:
     with service.database.reading() as session:
         result_id = reading.find(session, JobRow, id).result_id
-    return _export(service, f"jaxwatch-job-{id}", [(f"job {id}", result_id)])
+    return _export(service, f"jaxwatch-job-{id}", [(f"job {id}", result_id)], is_still_allowed)

@@ -3,6 +3,8 @@
 import asyncio
 from contextlib import suppress
 
+POLL_SECONDS = 1  # for what rings no bell here: heartbeats, and other processes that revoke a token or queue a job
+
 
 async def until(rung: asyncio.Event, seconds: float) -> bool:
     """Whether it rang."""

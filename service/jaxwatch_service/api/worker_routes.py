@@ -2,6 +2,7 @@
 
 import logging
 from contextlib import suppress
+from dataclasses import dataclass
 from typing import Annotated
 
 from fastapi import APIRouter, Depends, HTTPException, Path, Request, Response
@@ -9,7 +10,7 @@ from fastapi.concurrency import run_in_threadpool
 
 from jaxwatch_core.fleet import PROTOCOL, Offer
 from jaxwatch_core.tasks import Completion, Heartbeat, Lease
-from jaxwatch_service import launches, queue
+from jaxwatch_service import launches, queue, tokens
 from jaxwatch_service.api import access
 from jaxwatch_service.api.access import TheService, Token
 from jaxwatch_service.api.lobby import Lobby, Outdated
@@ -20,13 +21,21 @@ router = APIRouter(tags=["workers"])
 Id = Annotated[int, Path(ge=1, lt=2**53)]
 
 
-def _launch_of(request: Request, service: TheService, token: Token) -> int | None:
+@dataclass(frozen=True)
+class Caller:
+    """What a worker's token stands for. This process's own worker has neither."""
+
+    launch_id: int | None = None
+    token_id: int | None = None
+
+
+def _caller(request: Request, service: TheService, token: Token) -> Caller:
     """A launch's token is good for its one job. Any other must be a worker's or a user's."""
     with service.database.reading() as session:
-        launch = launches.id_for(session, token)
-    if launch is None:
-        access.worker(request, service, token)
-    return launch
+        launch_id = launches.id_for(session, token)
+    if launch_id is not None:
+        return Caller(launch_id=launch_id)
+    return Caller(token_id=access.worker(request, service, token))
 
 
 async def _lobby(request: Request) -> Lobby:
@@ -34,11 +43,11 @@ async def _lobby(request: Request) -> Lobby:
     return lobby
 
 
-Launch = Annotated[int | None, Depends(_launch_of)]
+TheCaller = Annotated[Caller, Depends(_caller)]
 TheLobby = Annotated[Lobby, Depends(_lobby)]
 
 
-async def _check_protocol(request: Request, _: Launch) -> None:
+async def _check_protocol(request: Request, _: TheCaller) -> None:
     """Before the offer is validated, since another version's may have fields that this one lacks."""
     with suppress(ValueError, LookupError, TypeError):
         if isinstance(spoken := (await request.json())["protocol"], int) and spoken != PROTOCOL:
@@ -47,22 +56,28 @@ async def _check_protocol(request: Request, _: Launch) -> None:
 
 
 @router.post("/offers", status_code=204, dependencies=[Depends(_check_protocol)])
-async def describe_a_worker(offer: Offer, service: TheService, launch: Launch, lobby: TheLobby) -> None:
+async def describe_a_worker(offer: Offer, service: TheService, caller: TheCaller, lobby: TheLobby) -> None:
+    offer = offer.but(token_id=caller.token_id)
+
     def announce() -> None:
         with service.database.writing() as session:
             queue.announce(session, service, offer)
 
-    if launch is None:  # a launched worker is no part of the standing fleet
+    if caller.launch_id is None:  # a launched worker is no part of the standing fleet
         await run_in_threadpool(announce)
         lobby.tell_of(offer)
 
 
 @router.post("/claims", response_model=Lease, responses={204: {}}, dependencies=[Depends(_check_protocol)])
 async def claim_a_job(
-    offer: Offer, service: TheService, launch: Launch, lobby: TheLobby, request: Request
+    offer: Offer, service: TheService, caller: TheCaller, token: Token, lobby: TheLobby, request: Request
 ) -> Lease | Response:
+    offer, launch = offer.but(token_id=caller.token_id), caller.launch_id
+
     def claim(has_waited: bool) -> Lease | None:
         with service.database.writing() as session:
+            if caller.token_id and not tokens.hold_unrevoked(session, caller.token_id):
+                raise access.refusal_of(token)
             if has_waited and not queue.is_still_ready(session, offer):
                 raise Outdated
             return launches.claim(session, service, launch, offer) if launch else queue.claim(session, service, offer)

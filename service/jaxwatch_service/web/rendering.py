@@ -15,6 +15,7 @@ from fastapi import Request
 from fastapi.responses import HTMLResponse
 
 from jaxwatch_core.wording import count, plain
+from jaxwatch_service.api import read_passes
 
 if TYPE_CHECKING:
     import jinja2
@@ -107,7 +108,11 @@ def render(request: Request, template: str, status: int = 200, **values: Any) ->
         given = {name: value for name, value in {**request.query_params, **changes}.items() if value}
         return f"?{urlencode(given)}"
 
-    values["has_refused_an_edit"] = request.app.state.service.has_refused_an_edit
+    # An error page may be shown to anyone.
+    values["has_refused_an_edit"] = status == HTTPStatus.OK and request.app.state.service.has_refused_an_edit
+    read_pass, sign_in_link = read_passes.sent_with(request), request.app.state.access.link
+    values["is_signed_in"] = bool(read_pass) and status != HTTPStatus.UNAUTHORIZED
+    values["new_token"] = sign_in_link.collect_token(read_pass) if sign_in_link else None
     site = origin_of(request)
     _root.set(request.scope.get("root_path", ""))
     page = templates().get_template(template)

@@ -1,6 +1,7 @@
 // The buttons. Writes carry the token in a header, which no other site can make this browser send.
-const TOKEN = "jaxwatch-token";
 const ROOT = document.body.dataset.root;
+const TOKEN = `jaxwatch-token${ROOT}`;
+const signOuts = new BroadcastChannel(`jaxwatch-sign-outs${ROOT}`);
 const signIn = document.getElementById("sign-in");
 const account = document.getElementById("account");
 const notice = document.getElementById("notice");
@@ -14,8 +15,27 @@ function tell(text) {
   noticeTimer = setTimeout(() => (notice.hidden = true), 2000 + 60 * text.length);
 }
 
+function isSignedIn() {
+  return "signedIn" in document.body.dataset || localStorage.getItem(TOKEN) !== null;
+}
+
 function showAccount() {
-  account.textContent = localStorage.getItem(TOKEN) ? "Sign out" : "Sign in";
+  account.textContent = isSignedIn() ? "Sign out" : "Sign in";
+}
+
+// Empties the page first, so that nothing private stays in view if the server is slow or gone.
+function askTheServerAgain() {
+  document.body.replaceChildren();
+  document.title = "jaxwatch";
+  location.reload();
+}
+
+async function signOut() {
+  localStorage.removeItem(TOKEN);
+  const response = await fetch(`${ROOT}/api/v1/session`, { method: "DELETE" }).catch(() => null);
+  if (!response?.ok) return tell("The server is not answering, so this browser is still signed in. Try again.");
+  signOuts.postMessage("signed out");
+  askTheServerAgain();
 }
 
 async function post(path, token, body) {
@@ -88,6 +108,7 @@ signIn.addEventListener("submit", async (event) => {
     return;
   }
   localStorage.setItem(TOKEN, token);
+  document.body.dataset.signedIn = "";
   showAccount();
   const next = afterSignIn;
   signIn.close();
@@ -101,12 +122,10 @@ signIn.addEventListener("close", () => {
   signIn.querySelector(".problem").textContent = "";
 });
 
-account.addEventListener("click", async () => {
-  if (!localStorage.getItem(TOKEN)) return signIn.showModal();
-  localStorage.removeItem(TOKEN);
-  await fetch(`${ROOT}/api/v1/session`, { method: "DELETE" });
-  location.reload();
-});
+account.addEventListener("click", () => (isSignedIn() ? signOut() : signIn.showModal()));
+signOuts.addEventListener("message", askTheServerAgain);
+// Some browsers keep a page in memory for Back, whatever its Cache-Control says.
+addEventListener("pageshow", ({ persisted }) => persisted && askTheServerAgain());
 
 document.getElementById("theme").addEventListener("click", () => {
   const { dataset } = document.documentElement;
@@ -115,4 +134,8 @@ document.getElementById("theme").addEventListener("click", () => {
   localStorage.setItem("jaxwatch-theme", dataset.theme);
 });
 
+// The first page after the sign-in link brings the token for the buttons.
+if (document.body.dataset.newToken) localStorage.setItem(TOKEN, document.body.dataset.newToken);
+delete document.body.dataset.newToken;
+if (document.querySelector("[data-locked]")) localStorage.removeItem(TOKEN);
 showAccount();
