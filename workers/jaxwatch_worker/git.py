@@ -17,7 +17,8 @@ _PULL_REQUEST = re.compile(r"^refs/remotes/origin/(pr|pull|merge-requests)/")  #
 _STALLED = {"http.lowSpeedLimit": "1000", "http.lowSpeedTime": "20"}
 _OUTAGE = re.compile(
     r"Could not resolve (host|proxy)|Failed to connect to|ssh: connect to host"
-    r"|The requested URL returned error: (5|429)|Empty reply from server|Recv failure|Operation too slow|RPC failed|early EOF"
+    r"|The requested URL returned error: (5|429)|Empty reply from server|Recv failure"
+    r"|Operation too slow|RPC failed|early EOF"
 )
 
 
