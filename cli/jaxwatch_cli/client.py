@@ -1,5 +1,6 @@
 """The API as the commands use it, whether the service is embedded or remote."""
 
+import time
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -7,18 +8,22 @@ from typing import Any, TypeVar
 
 from pydantic import TypeAdapter, ValidationError
 
+from jaxwatch_cli.output.console import write
 from jaxwatch_cli.settings import Settings
+from jaxwatch_core.backoff import FailedTry, pause_after
 from jaxwatch_core.base import Model, UsageError
 from jaxwatch_core.credentials import redact
 from jaxwatch_core.matrix.config import Config
-from jaxwatch_worker.connection import Connection
+from jaxwatch_core.views import RunView
+from jaxwatch_worker.connection import Connection, Postponed
 
 T = TypeVar("T")
 
 
 class Client:
-    def __init__(self, connection: Connection) -> None:
+    def __init__(self, connection: Connection, outage_seconds: float = 0) -> None:
         self._connection = connection
+        self._outage_seconds = outage_seconds
 
     def _read(self, shape: type[T], answer: bytes) -> T:
         try:
@@ -33,7 +38,21 @@ class Client:
         return self._read(shape, self._connection.request("GET", path, **query).content)
 
     def post(self, shape: type[T], path: str, body: Model | None = None) -> T:
-        return self._read(shape, self._connection.request("POST", path, body).content)
+        """Waits out an outage as a job does, since the service reads the index to plan a run."""
+        errors: list[FailedTry] = []
+        while True:
+            try:
+                return self._read(shape, self._connection.request("POST", path, body).content)
+            except Postponed as error:
+                errors.append(FailedTry(time.monotonic(), is_outage=True))
+                if (pause := pause_after(errors, self._outage_seconds)) is None:
+                    raise
+                write(f"Planning is waiting out an outage. Next try in {pause:.0f} s. {error}", stderr=True)
+                time.sleep(pause)
+
+    def cancel(self, run: int) -> RunView:
+        """Tries only once, since the user is waiting for the command to end."""
+        return self._read(RunView, self._connection.request("POST", f"/runs/{run}/cancel").content)
 
     def text(self, path: str) -> str:
         return self._connection.request("GET", path).text
@@ -48,11 +67,11 @@ def connect(
     constraints: tuple[str, ...] = (),
 ) -> Iterator[Client]:
     if settings.server:
-        yield Client(Connection(settings.server, settings.token))
+        yield Client(Connection(settings.server, settings.token), settings.outage_seconds)
         return
     from jaxwatch_cli.embedding import embedded  # the whole service: slow to import
 
     if config is None:
         settings.require_stored(file)
     with embedded(settings, file, config, slots, constraints) as connection:
-        yield Client(connection)
+        yield Client(connection, settings.outage_seconds)

@@ -71,6 +71,7 @@ def policy_from(settings: Settings) -> Policy:
     return Policy(
         depth=settings.depth or "commit",
         lease_seconds=settings.lease_seconds,
+        outage_seconds=settings.outage_seconds,
         reuse_seconds=settings.reuse_days * 24 * 3600,
         keep_days=settings.keep_days,
         poll_seconds=settings.poll_seconds,

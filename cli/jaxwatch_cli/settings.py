@@ -30,6 +30,7 @@ class Settings(BaseSettings):
     token: str | None = None
     depth: Annotated[Depth | None, BeforeValidator(lambda value: value and value.lower())] = None
     lease_seconds: float = Field(60, ge=1)
+    outage_seconds: float = Field(600, ge=0, allow_inf_nan=False)
     reuse_days: float = Field(7, ge=0)
     keep_days: float | None = Field(None, gt=0, allow_inf_nan=False)
     log_format: Annotated[Literal["text", "json"], BeforeValidator(str.lower)] = "text"

@@ -72,6 +72,7 @@ class GitHubSettings:
 class Policy:
     depth: Depth = "commit"
     lease_seconds: float = 60
+    outage_seconds: float = 600  # how long a job waits for the index or git to come back
     reuse_seconds: float = 7 * 24 * 3600
     keep_days: float | None = None  # None: nothing is ever deleted
     unmatched_seconds: float = 10  # how long a job waits for a fitting worker, while others are there

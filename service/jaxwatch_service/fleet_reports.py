@@ -1,5 +1,6 @@
 """Reads workers and the queue into the API's documents."""
 
+import math
 from functools import cache
 
 from sqlalchemy import select
@@ -7,6 +8,7 @@ from sqlalchemy.orm import Session
 
 from jaxwatch_core.fleet import why_unmet
 from jaxwatch_core.fleet_views import DeviceView, WaitingJob, WorkerView
+from jaxwatch_core.wording import count
 from jaxwatch_service import scheduling
 from jaxwatch_service.context import Service
 from jaxwatch_service.store.database import moment, now
@@ -46,8 +48,11 @@ def worker_views(session: Session) -> list[WorkerView]:
     return views
 
 
-def waiting_jobs(session: Session, service: Service, after: int | None, limit: int) -> list[WaitingJob]:
-    """Oldest first."""
+def waiting_jobs(
+    session: Session, service: Service, after: int | None, limit: int, run: int | None = None, only_paused: bool = False
+) -> list[WaitingJob]:
+    """Oldest first. `only_paused` keeps those that are waiting out an outage."""
+    time = now(session)
     fleet, offers = scheduling.Fleet(session, service), scheduling.known_offers(session, service)
     launched = select(LaunchRow).where(LaunchRow.state == "open")
     launching = {
@@ -65,24 +70,25 @@ def waiting_jobs(session: Session, service: Service, after: int | None, limit: i
             return "No worker is connected."
         return why_unmet(demand, offers) or "The workers that fit are draining, or have just gone."
 
+    def view(job: JobRow) -> WaitingJob:
+        since, why = job.queued, launching.get(job.id) or reason(job.demand)
+        if job.queued > time and job.attempts:
+            last = job.attempts[-1]
+            assert last.result and last.finished
+            since, wait = last.finished, math.ceil(job.queued - time)
+            why = f"Next try in {wait} s, after {count(len(job.attempts), 'attempt')}. {last.result.outline.reason}"
+        return WaitingJob(
+            id=job.id, run=job.run_id, project=job.project, kind=job.kind, queued=moment(since), reason=why
+        )
+
+    wanted = select(JobRow).where(JobRow.owner == service.owner, JobRow.id > (after or 0))
+    if run:
+        wanted = wanted.where(JobRow.run_id == run)
+    if only_paused:
+        wanted = wanted.where(JobRow.queued > time)
     jobs = [
         job
         for state in ("launching", "queued")
-        for job in session.scalars(
-            select(JobRow)
-            .where(JobRow.state == state, JobRow.owner == service.owner, JobRow.id > (after or 0))
-            .order_by(JobRow.id)
-            .limit(limit)
-        )
+        for job in session.scalars(wanted.where(JobRow.state == state).order_by(JobRow.id).limit(limit))
     ]
-    return [
-        WaitingJob(
-            id=job.id,
-            run=job.run_id,
-            project=job.project,
-            kind=job.kind,
-            queued=moment(job.queued),
-            reason=launching.get(job.id) or reason(job.demand),
-        )
-        for job in sorted(jobs, key=lambda job: job.id)[:limit]
-    ]
+    return [view(job) for job in sorted(jobs, key=lambda job: job.id)[:limit]]

@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from sqlalchemy import func, select
 from sqlalchemy.orm import Session
 
+from jaxwatch_core.backoff import MOST_ERRORS
 from jaxwatch_core.fleet import Offer, why_unmet
 from jaxwatch_core.launches import Launcher, Loss, Sighting, loss_of
 from jaxwatch_core.recipe import Accelerator
@@ -60,7 +61,7 @@ def order_next(session: Session, service: Service, launcher: Launcher) -> Order 
         accelerator = launcher.accelerator_for(lane.demand)
         if not accelerator or fleet.anyone_could_start(lane.demand):
             continue
-        if job := scheduling.take_first(session, scheduling.jobs_in(lane, service.owner)):
+        if job := scheduling.take_first(session, scheduling.jobs_in(session, lane, service.owner)):
             order = Order(f"jaxwatch-{job.id}-{secrets.token_hex(4)}", new_token(), accelerator)
             job.state = "launching"
             session.add(
@@ -109,7 +110,7 @@ def lose(session: Session, launch_id: int, loss: Loss) -> None:
         losses = session.execute(
             select(func.count()).where(LaunchRow.job_id == job.id, LaunchRow.state == "lost")
         ).scalar_one()
-        if loss.is_final or losses >= queue.MOST_ERRORS:
+        if loss.is_final or losses >= MOST_ERRORS:
             status = Status.UNAVAILABLE if loss.is_final else Status.ERROR
             queue.close_jobs(session, job.run, JobRow.id == job.id, Result(status=status, reason=loss.reason))
         else:

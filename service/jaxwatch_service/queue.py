@@ -5,6 +5,7 @@ import hmac
 from sqlalchemy import ColumnElement, and_, select, update
 from sqlalchemy.orm import Session
 
+from jaxwatch_core.backoff import FailedTry, pause_after
 from jaxwatch_core.base import digest
 from jaxwatch_core.credentials import Credentials
 from jaxwatch_core.fleet import Demand, Offer, environment_of, priority_of, why_unmet
@@ -19,8 +20,7 @@ from jaxwatch_service.store.results import load_result, save_result
 from jaxwatch_service.store.tables import AttemptRow, JobRow, ResultRow, RunRow, Table, WorkerRow
 from jaxwatch_service.tokens import hash_of, new_token
 
-MOST_ERRORS = 3
-_MOST_ATTEMPTS = 20
+_MOST_HAND_BACKS = 20
 
 
 class Fenced(Exception):
@@ -128,7 +128,8 @@ def reusable(session: Session, service: Service, key: str) -> AttemptRow | None:
     return latest if recent and clean else None
 
 
-def complete(session: Session, attempt: AttemptRow, completion: Completion) -> None:
+def complete(session: Session, attempt: AttemptRow, completion: Completion, patience: float = 0) -> None:
+    """Takes a worker's report. `patience` is how many seconds the job may wait for an outage to end."""
     lock(session, attempt.job.run, attempt.job, attempt)
     if attempt.state == "done":
         return  # the worker did not hear the first answer
@@ -141,7 +142,7 @@ def complete(session: Session, attempt: AttemptRow, completion: Completion) -> N
     elif result.status.is_green or result.status.is_red:
         attempt.reuse_key = result.reuse_key
     attempt.log = completion.log
-    _end(session, attempt, "done", result)
+    _end(session, attempt, "done", result, patience)
 
 
 def _reused(session: Session, claimed: Result) -> Result:
@@ -156,16 +157,31 @@ def _reused(session: Session, claimed: Result) -> Result:
     return load_result(session, earlier).but(reused_from=claimed.reused_from, lock=claimed.lock)
 
 
-def _end(session: Session, attempt: AttemptRow, state: str, result: Result) -> None:
+def _errors_in_a_row(job: JobRow) -> list[FailedTry]:
+    """The job's errors since a try last got as far as a verdict, oldest first."""
+    errors: list[FailedTry] = []
+    for attempt in job.attempts:
+        assert attempt.result and attempt.finished is not None
+        if attempt.result.status == Status.ERROR:
+            errors.append(FailedTry(attempt.finished, attempt.result.outline.transient))
+        elif attempt.result.status != Status.CANCELLED:
+            errors = []
+    return errors
+
+
+def _end(session: Session, attempt: AttemptRow, state: str, result: Result, patience: float = 0) -> None:
     job = attempt.job
     attempt.state, attempt.finished = state, now(session)
     attempt.result = save_result(session, job.run.project, result)
-    errors = sum(one.result is not None and one.result.status == Status.ERROR for one in job.attempts)
-    if result.status is Status.CANCELLED and len(job.attempts) >= _MOST_ATTEMPTS:
+    hand_backs = sum(tried.result is not None and tried.result.status == Status.CANCELLED for tried in job.attempts)
+    if result.status is Status.CANCELLED and hand_backs >= _MOST_HAND_BACKS:
         reason = f"Workers kept handing the job back. {result.reason}"
         finish(job, save_result(session, job.project, Result(status=Status.ERROR, reason=reason)))
-    elif result.status is Status.CANCELLED or (result.status is Status.ERROR and errors < MOST_ERRORS):
+    elif result.status is Status.CANCELLED:
         job.state, job.queued = "queued", attempt.finished
+    elif result.status is Status.ERROR and (pause := pause_after(_errors_in_a_row(job), patience)) is not None:
+        # No worker or launcher sees a job before its `queued` time.
+        job.state, job.queued = "queued", attempt.finished + pause
     elif job.cell_id:
         _retry_or_settle(session, attempt, result)
     else:

@@ -24,15 +24,20 @@ demand_from = lru_cache(1024)(Demand.model_validate_json)
 _NEXT_LANE = (
     select(JobRow.lane, JobRow.project, JobRow.priority, JobRow.demand, JobRow.queued)
     .where(JobRow.state == "queued", JobRow.owner == bindparam("owner"), JobRow.lane > bindparam("after"))
+    .where(JobRow.queued <= bindparam("now"))
     .order_by(JobRow.lane, JobRow.id)
     .limit(1)
 )
 
 
 def lanes(session: Session, owner: str) -> list[Lane]:
-    """Hops along the index, so that the cost follows the number of lanes and not of jobs."""
+    """The lanes that have a job which is due.
+
+    Hops along the index, so that the cost follows the number of lanes and not of jobs.
+    """
     found: list[Lane] = []
-    while head := session.execute(_NEXT_LANE, {"owner": owner, "after": found[-1].name if found else ""}).first():
+    fixed = {"owner": owner, "now": now(session)}
+    while head := session.execute(_NEXT_LANE, fixed | {"after": found[-1].name if found else ""}).first():
         found.append(Lane(head.lane, head.project, head.priority, demand_from(head.demand), head.queued))
     return found
 
@@ -55,10 +60,12 @@ def lanes_in_turn(session: Session, owner: str, takes: Callable[[Demand], object
     return in_turn(open_lanes, now(session), running, recent) if len(open_lanes) > 1 else open_lanes
 
 
-def jobs_in(lane: Lane, owner: str) -> Select[JobRow]:
+def jobs_in(session: Session, lane: Lane, owner: str) -> Select[JobRow]:
+    """A lane's jobs, oldest first, without those that are waiting out an outage."""
     return (
         select(JobRow)
         .where(JobRow.state == "queued", JobRow.owner == owner, JobRow.lane == lane.name)
+        .where(JobRow.queued <= now(session))
         .order_by(JobRow.id)
     )
 
@@ -161,7 +168,7 @@ def worth_waking(session: Session, service: Service, waiting: Collection[str]) -
     for lane in queued:
         takers = [one for one in idle if one.key not in chosen and fleet.should_take(one, lane.demand)]
         if len(takers) > 1:
-            jobs = session.scalars(jobs_in(lane, service.owner).limit(_LOOK_AHEAD)).all()
+            jobs = session.scalars(jobs_in(session, lane, service.owner).limit(_LOOK_AHEAD)).all()
             warm = {builder for _, builder in _builders(session, jobs, now(session))}
             takers = sorted(takers, key=lambda one: one.id not in warm)[: len(jobs)]
         chosen.update(one.key for one in takers)
@@ -190,7 +197,7 @@ def _by_preference(
 def next_job(session: Session, service: Service, worker: WorkerRow) -> JobRow | None:
     fleet = Fleet(session, service)
     for lane in lanes_in_turn(session, service.owner, lambda demand: fleet.should_take(worker, demand)):
-        queued = jobs_in(lane, service.owner)
+        queued = jobs_in(session, lane, service.owner)
         jobs = session.scalars(queued.limit(_LOOK_AHEAD)).all()
         for candidate in _by_preference(session, fleet, worker, lane, jobs):
             if job := take_first(session, queued.where(JobRow.id == candidate.id)):

@@ -48,7 +48,9 @@ class World:
             self._stack.callback(self.workspace.stop_all)
             self.links = {"index": self._link(urlsplit(self.workspace.index.url).port), "git": self._link(self._git())}
             self._publish()
-            self.served = Served(self.workspace, JAXWATCH_LEASE_SECONDS=str(LEASE_SECONDS))
+            self.served = Served(
+                self.workspace, JAXWATCH_LEASE_SECONDS=str(LEASE_SECONDS), JAXWATCH_OUTAGE_SECONDS="600"
+            )
             self.links["service"] = self._link(self.served.port)
             self._start_worker()
             failing.pop_all()

@@ -68,7 +68,10 @@ class Office:
     def complete(self, lease, result=PASS, advance=True):
         self.do(
             lambda session: queue.complete(
-                session, queue.attempt_for(session, lease.attempt, lease.token), Completion(result=result)
+                session,
+                queue.attempt_for(session, lease.attempt, lease.token),
+                Completion(result=result),
+                self.service.policy.outage_seconds,
             )
         )
         if advance:

@@ -48,6 +48,7 @@ def check_records(world):
         for attempt in attempts:
             _check_attempt(world, session, attempt)
         for job in jobs:
+            assert not job.result.outline.transient, f"job {job.id} did not wait out a short outage"
             told = [one for one in job.attempts if one.result.status not in OURS]
             assert len(told) <= 1 + bool(job.cell_id and told and told[0].result.status == Status.FAILED), job.id
         assert max(Counter((job.run_id, job.cell_id, job.search_id, job.key) for job in jobs).values()) == 1

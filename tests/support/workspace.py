@@ -97,6 +97,7 @@ class Workspace:
         self.variables = inherited | {
             "JAXWATCH_CACHE": str(cache),
             "JAXWATCH_DEPTH": "release",  # the built-in upstreams are on GitHub, which no test may reach
+            "JAXWATCH_OUTAGE_SECONDS": "1",
             "UV_DEFAULT_INDEX": index.url,
             "UV_PYTHON_DOWNLOADS": "never",
             "UV_HTTP_RETRIES": "0",

@@ -23,6 +23,10 @@ class Unreachable(JaxwatchError):
     """The service did not answer, or failed. Worth another try."""
 
 
+class Postponed(Unreachable):
+    """The service did nothing, and asks for the request again later. So even a write can safely be repeated."""
+
+
 class Refused(UsageError):
     def __init__(self, status: int, message: str) -> None:
         super().__init__(message)
@@ -87,6 +91,8 @@ class Connection:
         message = f"{self.url} answered {response.status_code} {response.reason}."
         with suppress(ValueError, LookupError, TypeError):
             message = response.json()["error"]["message"]
+        if response.status_code == HTTPStatus.SERVICE_UNAVAILABLE and "retry-after" in response.headers:
+            raise Postponed(message)
         if (
             response.status_code >= HTTPStatus.INTERNAL_SERVER_ERROR
             or response.status_code == HTTPStatus.TOO_MANY_REQUESTS

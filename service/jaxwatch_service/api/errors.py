@@ -9,7 +9,7 @@ from fastapi.responses import JSONResponse
 from sqlalchemy.exc import OperationalError
 from starlette.exceptions import HTTPException
 
-from jaxwatch_core.base import JaxwatchError, UsageError
+from jaxwatch_core.base import JaxwatchError, Outage, UsageError
 from jaxwatch_core.views import ErrorView, Problem
 from jaxwatch_core.wording import plain
 from jaxwatch_service.context import NoCells, NotFound
@@ -42,6 +42,8 @@ def _described(error: Exception) -> tuple[int, str, Mapping[str, str] | None]:
         return 422, "; ".join(problems), None
     if isinstance(error, WrongToken):
         return WRONG_TOKEN
+    if isinstance(error, Outage):
+        return 503, str(error), {"Retry-After": "5"}
     if status := next((status for kind, status in _STATUSES.items() if isinstance(error, kind)), None):
         return status, str(error), None
     if isinstance(error, OperationalError):

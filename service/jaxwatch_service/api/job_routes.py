@@ -64,7 +64,14 @@ def list_workers(session: Reading) -> list[WorkerView]:
 
 @router.get("/queue", dependencies=READS, responses=NEXT_LINK)
 def list_waiting_jobs(
-    session: Reading, service: TheService, pager: Pager, after: OptionalId = None, limit: Limit = 50
+    session: Reading,
+    service: TheService,
+    pager: Pager,
+    run: OptionalId = None,
+    paused: bool = False,
+    after: OptionalId = None,
+    limit: Limit = 50,
 ) -> list[WaitingJob]:
-    """Oldest first, each with why it waits."""
-    return pager.page(fleet_reports.waiting_jobs(session, service, after, limit + 1), limit, cursor="after")
+    """Oldest first, each with why it waits. `paused` keeps only those that are waiting out an outage."""
+    jobs = fleet_reports.waiting_jobs(session, service, after, limit + 1, run, paused)
+    return pager.page(jobs, limit, cursor="after")

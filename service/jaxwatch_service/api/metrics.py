@@ -66,7 +66,7 @@ class _Snapshot(Collector):
         )
         yield _gauge("jobs", "Jobs that have not ended.", ["state"], jobs)
         oldest = scalar(select(func.min(JobRow.queued)).where(JobRow.state == "queued"))
-        waited = now(self._session) - oldest if oldest else 0
+        waited = max(0, now(self._session) - oldest) if oldest else 0
         yield _gauge("queue_oldest_seconds", "How long the oldest queued job has waited.", [], [([], waited)])
 
     def _workers(self) -> Iterator[Metric]:

@@ -118,7 +118,7 @@ async def complete_an_attempt(
 def _complete(id: int, completion: Completion, service: Service, token: str) -> None:
     with service.database.writing() as session:
         attempt = queue.attempt_for(session, id, token)
-        queue.complete(session, attempt, completion)
+        queue.complete(session, attempt, completion, service.policy.outage_seconds)
         status = completion.result.status
         fields = {"action": "attempt.completed", "run": attempt.job.run_id, "job": attempt.job_id, "status": status}
         makes_work = attempt.job.state == "queued" or attempt.devices
