@@ -9,6 +9,7 @@ from contextlib import ExitStack, contextmanager
 from dataclasses import replace
 from pathlib import Path
 
+from jaxwatch_cli.permissions import keep_from_other_users
 from jaxwatch_cli.settings import Settings
 from jaxwatch_core.matrix.config import Config
 from jaxwatch_service.api.access import Access
@@ -17,7 +18,6 @@ from jaxwatch_service.server import listen, local_url, serving
 from jaxwatch_service.store.database import Database, url_of
 from jaxwatch_service.tokens import new_token
 from jaxwatch_worker.connection import Connection
-from jaxwatch_worker.permissions import keep_from_other_users
 from jaxwatch_worker.snapshots import STATE_MARKER
 
 

@@ -1,5 +1,6 @@
 """The JAXWATCH_ variables."""
 
+from contextlib import suppress
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any, Literal
 
@@ -8,6 +9,7 @@ from pydantic import BeforeValidator, ByteSize, Field, ValidationError
 from pydantic_settings import BaseSettings, SettingsConfigDict
 
 from jaxwatch_cli.matrix_file import located
+from jaxwatch_cli.permissions import keep_from_other_users
 from jaxwatch_core.base import UsageError
 from jaxwatch_core.search.question import Depth
 
@@ -52,6 +54,14 @@ class Settings(BaseSettings):
     container_shared_memory: ByteSize | None = None
     device_root: Path = Path("/")
 
+    def _private_cache(self) -> Path:
+        """Makes the cache folder, for this user alone, since it holds the projects' sources."""
+        cache = self.cache.expanduser().resolve()
+        with suppress(OSError):  # whatever needs the cache says why it cannot be written
+            cache.mkdir(mode=0o700, parents=True, exist_ok=True)
+        keep_from_other_users(cache)
+        return cache
+
     def machine(self) -> "Machine":
         from jaxwatch_worker.hardware import Hardware
         from jaxwatch_worker.machine import ContainerPolicy, Machine
@@ -64,7 +74,7 @@ class Settings(BaseSettings):
             **{name: value for name, value in given.items() if value},
         )
         limit = Machine.cache_limit if self.cache_size is None else self.cache_size
-        return Machine(self.cache.expanduser().resolve(), Hardware(self.device_root), policy, limit)
+        return Machine(self._private_cache(), Hardware(self.device_root), policy, limit)
 
     def home_for(self, file: Path | None) -> Path:
         return (self.home.expanduser() if self.home else located(file).parent / ".jaxwatch").resolve()

@@ -18,7 +18,6 @@ from jaxwatch_worker.attempt import Attempt
 from jaxwatch_worker.connection import Connection, Refused, Unreachable
 from jaxwatch_worker.folders import sweep_abandoned
 from jaxwatch_worker.machine import Machine
-from jaxwatch_worker.permissions import keep_from_other_users
 from jaxwatch_worker.snapshots import STATE_MARKER
 
 logger = logging.getLogger(__name__)
@@ -95,7 +94,6 @@ class Agent:
     def work(self, once: bool = False) -> None:
         """Until drained or stopped, or with `once` for one job. Raises Refused if the service will not have it."""
         self._machine.cache.mkdir(parents=True, exist_ok=True)
-        keep_from_other_users(self._machine.cache)  # it holds the projects' sources
         (self._machine.cache / STATE_MARKER).touch()
         threading.Thread(target=self._pulse, daemon=True).start()
         while self._free.acquire() and (lease := self._claim()):
