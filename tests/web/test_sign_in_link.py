@@ -6,6 +6,7 @@ import stat
 import httpx
 import pytest
 
+from jaxwatch_cli.permissions import keep_from_other_users
 from jaxwatch_service import tokens
 from jaxwatch_service.api.access import Access
 from jaxwatch_service.api.sign_in_link import TOKEN_NAME, SignInLink
@@ -128,3 +129,9 @@ def test_other_users_cannot_read_the_database_or_the_cache_in_a_folder_that_they
     modes = {path.name: stat.S_IMODE(path.stat().st_mode) for path in (cache, *home.iterdir())}
     assert {"jaxwatch.db", "jaxwatch.db-wal"} <= modes.keys()
     assert [name for name, mode in modes.items() if mode & 0o077] == []
+
+
+def test_nobody_is_locked_out_of_a_shared_folder(tmp_path):
+    tmp_path.chmod(0o1777)
+    keep_from_other_users(tmp_path)
+    assert stat.S_IMODE(tmp_path.stat().st_mode) == 0o1777
