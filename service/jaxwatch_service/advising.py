@@ -9,18 +9,23 @@ from sqlalchemy.orm import Session, joinedload
 from jaxwatch_core.advice.advising import Grounds, advise, questions_about
 from jaxwatch_core.advice.cells import Cited
 from jaxwatch_core.advice.findings import Advice
+from jaxwatch_core.advice.learned import Learned
+from jaxwatch_core.advice.reconciling import Breakage
 from jaxwatch_core.advice.upkeep import Flakes
 from jaxwatch_core.results import Outcome, Status
 from jaxwatch_core.search.merging import merged
+from jaxwatch_core.search.question import Culprit
 from jaxwatch_service import reading, searches
+from jaxwatch_service.advice_facts import ask_for_facts, with_facts
+from jaxwatch_service.advice_reports import last_searched
 from jaxwatch_service.context import Service
-from jaxwatch_service.regressions import culprits_of, refs_behind
+from jaxwatch_service.regressions import culprits_of, is_aside, refs_behind
 from jaxwatch_service.store.advice_tables import AdviceRow
 from jaxwatch_service.store.database import moment
 from jaxwatch_service.store.excerpts import tests_with
 from jaxwatch_service.store.overviews import overviews, shared_outcomes
 from jaxwatch_service.store.results import test_names
-from jaxwatch_service.store.tables import CellRow, JobRow, ResultRow, RunRow, SearchRow, SightingRow
+from jaxwatch_service.store.tables import CellRow, RegressionRow, ResultRow, RunRow, SearchRow, SightingRow
 
 _RUNS_READ = 20
 _RAN = [status for status in Status if status.is_green or status.is_red]
@@ -81,16 +86,85 @@ def _flakes(session: Session, run_ids: Sequence[int]) -> dict[str, Flakes]:
     return flakes
 
 
-def _own_searches(session: Session, run: RunRow) -> Sequence[SearchRow]:
-    return session.scalars(select(SearchRow).where(SearchRow.run_id == run.id).order_by(SearchRow.id)).all()
+def _searches_of(session: Session, run_id: int) -> Sequence[SearchRow]:
+    return session.scalars(select(SearchRow).where(SearchRow.run_id == run_id).order_by(SearchRow.id)).all()
 
 
 def open_inquiries(session: Session, run: RunRow) -> list[SearchRow]:
     """Once the run's own searches are over, so that their probes count as history."""
-    if not run.request.advise or any(one.question.inquiry for one in _own_searches(session, run)):
+    if not run.request.advise or any(one.question.inquiry for one in _searches_of(session, run.id)):
         return []
     questions = questions_about(_cited(session, reading.cells_of(session, [run])), moment(run.started))
     return [searches.open_search(session, run, question) for question in questions]
+
+
+def _project_ref(run: RunRow) -> str:
+    """The ref whose regressions and searched advice hold for the run. A pull request goes by the project's own."""
+    return "" if is_aside(run) else run.ref
+
+
+def _searching_run(session: Session, run: RunRow) -> RunRow | None:
+    """The run whose inquiries this one's advice rests on: itself, or else the last that made them."""
+    if run.request.advise:
+        return run
+    searched = last_searched(session, run.project, _project_ref(run))
+    return session.get(RunRow, searched.run) if searched else None
+
+
+def _learned_in(session: Session, run: RunRow | None) -> list[Learned]:
+    learned = []
+    for search in _searches_of(session, run.id) if run else ():
+        if inquiry := search.question.inquiry:
+            abandoned = Learned(problems=search.findings.notes, lacks_surveys=inquiry.bounds)
+            learned.append(search.findings.learned or abandoned)
+    return learned
+
+
+def _id_if_outdated(earlier: RunRow, run: RunRow) -> int | None:
+    is_same_source = earlier.revision and run.revision and earlier.revision.content == run.revision.content
+    return None if is_same_source else earlier.id
+
+
+def _sightings(session: Session, run: RunRow) -> Sequence[SightingRow]:
+    return session.scalars(select(SightingRow).where(SightingRow.run_id == run.id).order_by(SightingRow.id)).all()
+
+
+def _breakages(session: Session, run: RunRow) -> list[Breakage]:
+    """The culprits of the run's failures, and of the open regressions whose cells it left out."""
+    sighted = [(sighting.regression, sighting.search) for sighting in _sightings(session, run)]
+    still_open = select(RegressionRow).filter_by(project=run.project, ref=_project_ref(run))
+    still_open = still_open.where(RegressionRow.open_key.is_not(None), RegressionRow.search_id.is_not(None))
+    others = session.scalars(still_open.order_by(RegressionRow.id)).all()
+    if not sighted and not others:
+        return []
+    own_cells = {row.key: row for row in reading.cells_of(session, [run])}
+    found: dict[object, tuple[Culprit, SearchRow, CellRow]] = {}
+    for regression, search in [*sighted, *((regression, regression.search) for regression in others)]:
+        own = own_cells.get(regression.cell.key)
+        row = own if own and own.result and own.result.status in _RAN else regression.cell
+        for culprit in culprits_of(regression, search):
+            assert search
+            found.setdefault((culprit.cause, row.id), (culprit, search, row))
+    cells = {cell.id: cell for cell in _cited(session, list({row for _, _, row in found.values()}))}
+    return [
+        Breakage(culprit, cells[row.id], _id_if_outdated(search.run, run), _id_if_outdated(row.run, run))
+        for culprit, search, row in found.values()
+        if row.id in cells and cells[row.id].result.failing
+    ]
+
+
+def gather_facts(session: Session, run: RunRow) -> bool:
+    """Whether the run has all that its advice needs. If not, jobs are under way to get it.
+
+    Most runs need none: only a culprit or a survey gives something to check the project's bounds against.
+    """
+    surveys = [survey for learned in _learned_in(session, _searching_run(session, run)) for survey in learned.surveys]
+    breakages = [breakage for breakage in _breakages(session, run) if breakage.can_be_kept_out]
+    packages = {survey.package for survey in surveys} | {breakage.culprit.package for breakage in breakages}
+    if not packages or not (cells := _cited(session, reading.cells_of(session, [run]))):
+        return True
+    rows = {survey.row for survey in surveys} | {breakage.cell.row_title for breakage in breakages}
+    return ask_for_facts(session, run, [cell for cell in cells if cell.row_title in rows] or cells[:1], packages)
 
 
 def record_advice(session: Session, service: Service, run: RunRow) -> None:
@@ -98,20 +172,22 @@ def record_advice(session: Session, service: Service, run: RunRow) -> None:
     if not (cells := _with_pasts(session, run, rows, recent)):
         return
     project = service.config.projects.get(run.project) if service.config else None
-    sightings = session.scalars(select(SightingRow).where(SightingRow.run_id == run.id))
+    searching_run = _searching_run(session, run)
     grounds = Grounds(
         cells=cells,
         is_whole=run.speaks_for_its_ref and not run.request.trigger and len(cells) == len(rows),
         now=moment(run.started),
         known_failures=project.options.known_failures if project else (),
         flakes=_flakes(session, [run.id, *recent]),
-        culprits=merged([culprit for one in sightings for culprit in culprits_of(one.regression, one.search)]),
+        culprits=merged(
+            [culprit for one in _sightings(session, run) for culprit in culprits_of(one.regression, one.search)]
+        ),
+        breakages=_breakages(session, run),
+        learned=_learned_in(session, searching_run),
     )
-    if run.request.advise:
-        read = select(ResultRow.outline).join(JobRow).where(JobRow.run_id == run.id, JobRow.kind == "declarations")
-        declarations = next(filter(None, (one.declarations for one in session.scalars(read.order_by(JobRow.id)))), None)
-        learned = [one.findings.learned for one in _own_searches(session, run) if one.findings.learned]
-        grounds = replace(grounds, learned=learned, declarations=declarations)
-    advice = advise(Advice(project=run.project, run=run.id, revision=run.revision), grounds)
+    blank = Advice(project=run.project, run=run.id, revision=run.revision)
+    if searching_run:
+        blank = blank.but(searched_in=searching_run.id, is_outdated=_id_if_outdated(searching_run, run) is not None)
+    advice = advise(blank, with_facts(session, run, grounds))
     is_searched = run.request.advise and run.speaks_for_its_ref
     session.add(AdviceRow(run_id=run.id, project=run.project, ref=run.ref, is_searched=is_searched, advice=advice))

@@ -54,10 +54,8 @@ def test_bounds_are_found_by_search_and_the_diff_applies(jaxwatch, index):
     assert "the true floor is 1.2" in jaxwatch("advise", "--stored").out
     assert jaxwatch("advise", "--stored", "--check").code == 1
 
-    jaxwatch.run("--no-bisect")
     _, url = jaxwatch.serve("--no-workers")
-    later = httpx.get(f"{url}/api/v1/projects/app/advice").json()
-    assert (later["requirements"], later["is_outdated"]) == (advice["requirements"], True)
+    assert httpx.get(f"{url}/api/v1/projects/app/advice").json() == advice
     assert "the true floor is 1.2" in httpx.get(f"{url}/projects/app").text
     assert "the true floor is 1.2" in httpx.get(f"{url}/runs/{advice['run']}").text
 

@@ -1,6 +1,7 @@
 """The searches for bounds and for slowdowns, against made-up releases."""
 
 import random
+from itertools import count
 
 import pytest
 from hypothesis import given, settings
@@ -116,16 +117,32 @@ def test_bounds(fates, declared, requirement, kinds):
 
 
 @pytest.mark.parametrize(
-    ("fates", "caveat"),
+    ("fates", "tested", "remark"),
     [
-        ("++u++", ""),
-        ("uu+++", ", though nothing below 3 was tested"),
-        ("u+++u", ", though nothing below 2 or above 4 was tested"),
+        ("++u++", ">=1", ", as declared"),
+        ("uu+++", ">=3", ". Releases below 3 are untested, and still let in"),
+        ("u+++u", ">=2,<=4", ". Releases below 2 and above 4 are untested, and still let in"),
+        ("++++i", ">=1,<=4", ". Releases above 4 are untested, and still let in. Failed in its own import: 5"),
     ],
 )
-def test_an_end_that_was_not_run_is_not_called_tested(fates, caveat):
-    *_, summary = bounds_of(fates, ">=1").findings()
-    assert summary.title == f"Tested bounds: lib>=1, as declared{caveat}"
+def test_an_end_that_was_not_run_is_not_called_tested(fates, tested, remark):
+    bounds = bounds_of(fates, ">=1")
+    *_, summary = bounds.findings()
+    assert (bounds.tested, bounds.requirement, bounds.is_a_change) == (tested, ">=1", False)
+    assert summary.title == f"Tested bounds: lib{tested}{remark}"
+
+
+@pytest.mark.parametrize(
+    ("fates", "title"),
+    [
+        ("--+++", "The declared floor lib>=1 fails: the true floor is 3"),
+        ("-u+++", "The declared floor lib>=1 fails: the lowest release that was seen to pass is 3"),
+        ("u-+++", "The declared floor lib>=1 lets in 2, which fails: the true floor is 3"),
+        ("uuuuu", "No tested bounds for lib: no release that lib>=1 lets in was seen to pass"),
+    ],
+)
+def test_a_floor_is_said_to_fail_or_to_be_the_true_one_only_if_it_ran(fates, title):
+    assert next(bounds_of(fates, ">=1").findings()).title == title
 
 
 @pytest.mark.parametrize(
@@ -177,8 +194,20 @@ def test_a_culprit_that_is_known_saves_the_halving_and_is_not_believed():
         findings = play(inquire, SURVEY, [str(at + 1) for at in range(64)], run, ">=1", history=history)
         return Bounds(findings.learned.surveys, ">=1").requirement, findings.executions
 
-    assert survey(last_good=11, claimed=11) == (">=1,<12", 7)
+    assert survey(last_good=11, claimed=11) == (">=1,<12", 8)
     assert survey(last_good=11, claimed=40)[0] == ">=1,<12"
+
+
+@pytest.mark.parametrize("length", [2, 4, 6, 1000])
+@pytest.mark.parametrize("start", [1, 2])
+def test_an_outage_that_fails_every_test_sets_no_cap(start, length):
+    runs = count()
+
+    def run(task):
+        return FAIL if start <= next(runs) < start + length else PASS
+
+    (survey,) = play(inquire, SURVEY, [str(at + 1) for at in range(8)], run, ">=1").learned.surveys
+    assert "something else is at fault" in survey.problem or Bounds([survey], ">=1").requirement == ">=1"
 
 
 def test_a_fault_of_ours_sets_no_bound():
@@ -192,6 +221,9 @@ def test_every_release_that_is_allowed_passed_or_is_said_not_to_have_run(fates):
     *_, summary = bounds.findings()
     allowed = SpecifierSet(bounds.requirement or "<0").filter(str(at + 1) for at in range(len(fates)))
     assert all(fates[int(one) - 1] in "+f" or one in summary.not_run for one in allowed)
+    tested = list(SpecifierSet(bounds.tested or "<0").filter(str(at + 1) for at in range(len(fates))))
+    passed = {tried.version for tried in bounds.surveys[0].tried if tried.passes}
+    assert {*tested[:1], *tested[-1:]} <= passed and set(tested) - passed == set(bounds.inferred)
 
 
 @pytest.mark.parametrize(

@@ -21,11 +21,13 @@ def inspect(job: Job, task: InspectTask) -> Inspection:
     python, given = environment.python, job.executor.variables() | variables.NO_DEVICES
     job.enter("inspecting")
 
-    def computes_with(*flags: str) -> bool:
+    def computes_with(*flags: str) -> bool | None:
+        """None if it failed for some other reason than a flag, such as being killed."""
         job.log.say(f"XLA_FLAGS={shlex.quote(' '.join(flags))}")
         ending = job.run([python, "-I", "-c", _COMPUTE], given | {"XLA_FLAGS": " ".join(flags)}, None, Purpose.TESTING)
-        # Killed from outside, it says nothing about a flag.
-        return ending.code == 0 or (bool(flags) and "flag" not in ending.output.lower())
+        if ending.code == 0:
+            return True
+        return False if "flag" in ending.output.lower() else None
 
     holds: dict[str, bool] = {}
     if task.names:
@@ -34,7 +36,10 @@ def inspect(job: Job, task: InspectTask) -> Inspection:
         with suppress(ValueError, IndexError):
             holds |= json.loads(printed.splitlines()[-1])
     if task.xla_flags and computes_with():
-        all_do = computes_with(*task.xla_flags)
-        holds |= {flag: all_do or (len(task.xla_flags) > 1 and computes_with(flag)) for flag in task.xla_flags}
+        takes_all = computes_with(*task.xla_flags)
+        for flag in task.xla_flags:
+            takes_it = takes_all if takes_all or len(task.xla_flags) == 1 else computes_with(flag)
+            if takes_it is not None:
+                holds[flag] = takes_it
     unread = unread_variables(task.variables, environment.distributions, environment.distributions)
     return Inspection(holds=holds | {name: name not in unread for name in task.variables})

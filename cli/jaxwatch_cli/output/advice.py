@@ -30,17 +30,28 @@ def _show_finding(finding: Finding) -> None:
     show_card(heading, filled(rows), _COLOURS[finding.severity])
 
 
+def _show_requirements(advice: Advice, hints: Hints) -> None:
+    if advice.searched_in is None:
+        write("\nNo search for bounds has been made. Start one with ", styled(_command(hints), "cyan"))
+        return
+    if advice.requirements:
+        age = f" (from run {advice.searched_in}; the source has changed since)" if advice.is_outdated else ""
+        write("\n", styled(f"Tested requirements{age}", "bold"))
+    for name, bounds in advice.requirements.items():
+        inferred = advice.inferred.get(name)
+        caveat = f"  inferred, not run: {count(len(inferred), 'release')} inside" if inferred else ""
+        write("  ", styled(f"{name}{bounds}", "green"), styled(caveat, "dim"))
+    if advice.not_searched:
+        write("\n", styled("No tested bounds for: ", "dim"), ", ".join(advice.not_searched))
+
+
 def show_advice(advice: Advice, hints: Hints) -> None:
     write("\n", styled(advice.project, "bold"), styled(f"  {advice.revision or ''} · run {advice.run}", "dim"))
     for finding in advice.findings:
         _show_finding(finding)
     for gap in advice.gaps:
         write("\n", styled("Not finished: ", "yellow"), gap)
-    if advice.requirements:
-        age = f" (from run {advice.searched_in}; the source has changed since)" * advice.is_outdated
-        write("\n", styled(f"Tested requirements{age}", "bold"))
-        for name, bounds in advice.requirements.items():
-            write("  ", styled(f"{name}{bounds}", "green"))
+    _show_requirements(advice, hints)
     if advice.diff:
         write()
         for line in advice.diff.splitlines():

@@ -1,22 +1,22 @@
 """Decides what to ask about a run, and puts all its findings together."""
 
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from datetime import datetime
 
 from jaxwatch_core.advice import coming, upkeep
-from jaxwatch_core.advice.bounds import Bounds
 from jaxwatch_core.advice.cells import Cited
-from jaxwatch_core.advice.edits import Place, diff_of, places_of
 from jaxwatch_core.advice.findings import MOST_TESTS, Advice, Evidence, Finding, cited, in_order
 from jaxwatch_core.advice.learned import Inquiry, Learned, Survey
+from jaxwatch_core.advice.reconciling import Breakage, brought_up_to_date
+from jaxwatch_core.advice.review import BoundsReview
 from jaxwatch_core.advice.stopped import stopped_tests
 from jaxwatch_core.choices import DECLARED, NIGHTLY
+from jaxwatch_core.lock import Change
 from jaxwatch_core.matrix.model import KnownFailure
 from jaxwatch_core.releases import parse_version
 from jaxwatch_core.search.question import Culprit, Question
 from jaxwatch_core.tasks import Declarations
-from jaxwatch_core.views import PlannedCell
 from jaxwatch_core.wording import count
 
 _MOST_DEPRECATIONS_DATED = 20
@@ -46,7 +46,7 @@ def questions_about(cells: Sequence[Cited], now: datetime) -> Iterator[Question]
         warned = {topic: lines[0][0] for topic, lines in coming.by_topic(row).items() if topic in topics}
         variables = [name for name, value in recipe.env.items() if value is not None]
         inquiry = Inquiry(
-            title=" · ".join([recipe.suite, *PlannedCell.of(first.cell).setting]),
+            title=first.row_title,
             locks=tuple(cell.result.lock.identity for cell in row if cell.result.lock),
             bounds=key in surveyed,
             deprecations=tuple(one for topic, one in warned.items() if topic not in asked),
@@ -66,7 +66,7 @@ def questions_about(cells: Sequence[Cited], now: datetime) -> Iterator[Question]
 
 
 def _of_culprit(culprit: Culprit) -> Iterator[Finding]:
-    change = f"{culprit.package} {culprit.last_good} → {culprit.first_bad}"
+    change = str(Change(package=culprit.package, before=culprit.last_good, after=culprit.first_bad))
     common = Finding(
         kind="workaround",
         severity="warning",
@@ -79,9 +79,10 @@ def _of_culprit(culprit: Culprit) -> Iterator[Finding]:
     if way := culprit.workaround:
         rest = [f"{count(len(way.still_failing), 'test')} still failed with it."] * bool(way.still_failing)
         without = [Evidence(job=job, shows="fails without it") for job in (culprit.proof.bad_job,) if job]
+        extent = "partial" if way.still_failing else "confirmed"
         yield common.but(
-            title=f"{way} is a confirmed workaround for {change}",
-            details=(culprit.error, *rest, "It restores an old default, and such switches are often removed later."),
+            title=f"{way} is a {extent} workaround for {change}",
+            details=(culprit.error, *rest, "Such switches are often removed in a later release."),
             evidence=(Evidence(job=way.job, shows="passes with it"), *without),
         )
     if culprit.slowdowns:
@@ -91,39 +92,6 @@ def _of_culprit(culprit: Culprit) -> Iterator[Finding]:
             details=(*(f"{one.test}: {one}" for one in culprit.slowdowns), *[f"Pin {culprit.pin}"] * bool(culprit.pin)),
             evidence=cited(Evidence(job=one.job, shows="timed both by turns") for one in culprit.slowdowns),
         )
-
-
-def _how_to_change(places: Sequence[Place], package: str, bounds: Bounds) -> str:
-    wanted = f"{package}{bounds.requirement}"
-    if not places:
-        return (
-            f"Require {wanted}."
-            if bounds.declared is not None
-            else f"The project does not name {package}: add {wanted}."
-        )
-    where = ", ".join(f"{place.path}:{place.line}" for place in places)
-    return f"The diff changes {where}." if places[0].span else f"Change {where} to {wanted}."
-
-
-def _with_bounds(advice: Advice, surveys: Sequence[Survey], declarations: Declarations) -> Advice:
-    findings, requirements, changes = list(advice.findings), {}, dict[Place, str]()
-    for package in dict.fromkeys(one.package for one in surveys):
-        own = [one for one in surveys if one.package == package]
-        if any(one.problem for one in own):
-            continue
-        bounds = Bounds(own, declarations.bounds.get(package))
-        *flagged, summary = bounds.findings()
-        if bounds.requirement:
-            requirements[package] = bounds.requirement
-        if bounds.requirement and bounds.is_a_change:
-            places = [] if bounds.declared is None else places_of(declarations.files, package, bounds.declared)
-            changes |= dict.fromkeys(places, bounds.requirement)
-            summary = summary.but(details=(*summary.details, _how_to_change(places, package, bounds)))
-            summary = summary.but(line=f"{places[0].path}:{places[0].line}", owner="project") if places else summary
-        if package == "jax":
-            flagged += bounds.held_back_by("jaxlib", declarations.bounds.get("jaxlib", ""))
-        findings += [*flagged, summary]
-    return advice.but(requirements=requirements, diff=diff_of(declarations.files, changes), findings=tuple(findings))
 
 
 @dataclass(frozen=True)
@@ -136,13 +104,43 @@ class Grounds:
     known_failures: Sequence[KnownFailure]
     flakes: Mapping[str, upkeep.Flakes]
     culprits: Sequence[Culprit]
-    learned: Sequence[Learned] = ()
-    declarations: Declarations | None = None
+    breakages: Sequence[Breakage] = ()
+    learned: Sequence[Learned] = ()  # by the run that the advice names as `searched_in`
+    declarations: Mapping[str, Declarations] = field(default_factory=dict)  # of this run's source, by the row's title
+    releases: Mapping[str, Sequence[str]] = field(default_factory=dict)  # that the index lists now
+
+
+def _surveys(blank: Advice, grounds: Grounds) -> list[Survey]:
+    """Those that finished. A release must pass in every row, so one unfinished survey voids its package's others."""
+    if any(learned.lacks_surveys for learned in grounds.learned):
+        return []
+    surveys = [survey for learned in grounds.learned for survey in learned.surveys]
+    unfinished = {survey.package for survey in surveys if survey.problem}
+    surveys = [survey for survey in surveys if survey.package not in unfinished]
+    if blank.searched_in == blank.run:
+        return surveys
+    outdated_run = blank.searched_in if blank.is_outdated else None
+    return [
+        brought_up_to_date(
+            survey, grounds.cells, grounds.breakages, grounds.releases.get(survey.package, ()), outdated_run
+        )
+        for survey in surveys
+    ]
+
+
+def _gaps(learned: Sequence[Learned]) -> Iterator[str]:
+    for part in learned:
+        yield from part.problems
+        yield from (survey.problem for survey in part.surveys if survey.problem)
 
 
 def advise(blank: Advice, grounds: Grounds) -> Advice:
-    cells, learned = grounds.cells, grounds.learned
-    onsets = [onset for one in learned for onset in one.onsets]
+    """Fills in `blank`, which says whose advice it is, and which run made the searches."""
+    cells = grounds.cells
+    onsets = [onset for learned in grounds.learned for onset in learned.onsets]
+    flakes = grounds.flakes
+    if grounds.is_whole and all(cell.result.status.is_green for cell in cells):
+        flakes = {test: flakes[test] for test in flakes if any(test in cell.result.report.outcomes for cell in cells)}
     findings = (
         *(finding for culprit in grounds.culprits for finding in _of_culprit(culprit)),
         *coming.deprecations(cells, onsets),
@@ -151,22 +149,13 @@ def advise(blank: Advice, grounds: Grounds) -> Advice:
         *stopped_tests(cells),
         *upkeep.never_collected(cells),
         *upkeep.known_failures(grounds.known_failures, cells, grounds.now, grounds.is_whole),
-        *upkeep.flakiest(grounds.flakes),
+        *upkeep.flakiest(flakes),
     )
     advice = blank.but(
         findings=findings,
         measured=tuple(sorted({test for cell in cells for test in cell.result.report.metrics}))[:MOST_TESTS],
-        gaps=tuple(
-            dict.fromkeys(
-                problem
-                for one in learned
-                for problem in (*one.problems, *(survey.problem for survey in one.surveys))
-                if problem
-            )
-        ),
-        searched_in=blank.run if learned else None,
+        gaps=tuple(dict.fromkeys(_gaps(grounds.learned))),
     )
-    advice = _with_bounds(
-        advice, [survey for one in learned for survey in one.surveys], grounds.declarations or Declarations()
-    )
+    review = BoundsReview(_surveys(blank, grounds), grounds.breakages, cells, grounds.releases, grounds.declarations)
+    advice = review.added_to(advice)
     return advice.but(findings=in_order(advice.findings))

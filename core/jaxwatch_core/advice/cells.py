@@ -25,5 +25,14 @@ class Cited(Finished):
         planned = PlannedCell.of(self.cell)
         return planned.but(packages=planned.packages | self.labels).title.partition("/")[2]
 
+    @cached_property
+    def row_title(self) -> str:
+        """The same for cells that differ only in their package choices."""
+        return " · ".join([self.cell.recipe.suite, *PlannedCell.of(self.cell).setting])
+
+    @property
+    def releases(self) -> dict[str, str]:
+        return self.result.lock.releases if self.result.lock else {}
+
     def evidence(self, verb: str) -> Evidence:
         return Evidence(job=self.job, shows=f"{verb} in {self.title}")

@@ -23,6 +23,8 @@ Kind = Literal[
     "known_failure",
     "flaky_test",
 ]
+FAULTS_OF_BOUNDS: tuple[Kind, ...] = ("failing_floor", "missing_cap", "missing_exclusion")
+KINDS_OF_BOUNDS: tuple[Kind, ...] = (*FAULTS_OF_BOUNDS, "needless_cap", "bounds")
 MOST_TESTS = 50
 MOST_EVIDENCE = 12
 
@@ -52,8 +54,10 @@ class Advice(Model):
     project: str
     run: int
     revision: Revision | None
-    requirements: dict[str, str] = {}
-    diff: str = ""  # that writes them into the project's files
+    requirements: dict[str, str] = {}  # from the lowest release that passed, and to the highest
+    inferred: dict[str, tuple[str, ...]] = {}  # the releases inside each that were not run
+    not_searched: tuple[str, ...] = ()  # packages that the project requires, and that have no tested requirement
+    diff: str = ""  # that corrects the project's own bounds
     findings: tuple[Finding, ...] = ()
     gaps: tuple[str, ...] = ()  # why some search did not finish
     measured: tuple[str, ...] = ()  # the first of the tests that have metrics

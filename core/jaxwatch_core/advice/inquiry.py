@@ -15,7 +15,7 @@ from jaxwatch_core.remarks import Deprecation
 from jaxwatch_core.search.investigate import progress_of
 from jaxwatch_core.search.notebook import Need, Notebook, Stop, distinct, together
 from jaxwatch_core.search.question import Conclusion, Findings
-from jaxwatch_core.tasks import AnyTask, Declarations, DeclarationsTask
+from jaxwatch_core.tasks import AnyTask, DeclarationsTask
 from jaxwatch_core.upstreams import unit_of
 
 
@@ -25,7 +25,8 @@ def inquire(notebook: Notebook) -> tuple[Findings, list[AnyTask]]:
     except Need as need:
         return progress_of(notebook), distinct(need.tasks)
     except Stop as stop:
-        learned = Learned(problems=(str(stop),))
+        inquiry = notebook.question.inquiry
+        learned = Learned(problems=(str(stop),), lacks_surveys=bool(inquiry and inquiry.bounds))
     return progress_of(notebook).but(verdict=Conclusion.SURVEYED, stage="", learned=learned), []
 
 
@@ -49,7 +50,9 @@ def _conduct(notebook: Notebook) -> Learned:
     assert inquiry
     notebook.journal.stage = "reading the project's requirements"
     read = notebook.sound_answer(DeclarationsTask(recipe=question.recipe, revision=end.revision, wanted=end.wanted))
-    declared = (read.result.declarations or Declarations()).bounds
+    if read.result.declarations is None:
+        raise Stop(f"The project's requirements could not be read. {read.result.reason}")
+    declared = read.result.declarations.bounds
     subjects = _subjects(notebook, declared)
     # While one package moves, the others are what a user would have got with it.
     choices = {

@@ -22,11 +22,13 @@ class Inquiry(Model):
 class Tried(Model):
     version: str
     passes: bool
-    job: int
+    job: int | None  # None: a search for a culprit showed it, and kept no job
     error: str = ""
     tests: tuple[str, ...] = ()
     line: str | None = None
     workaround: Evidence | None = None  # shows the variables
+    is_whole_suite: bool = True  # False: only the tests that a culprit broke were run
+    outdated_run: int | None = None  # the run that tried it, if the source has changed since
 
 
 class Survey(Model):
@@ -40,6 +42,7 @@ class Survey(Model):
     unimportable: tuple[str, ...] = ()  # those of them that ran, and failed in their own import
     always_failing: tuple[str, ...] = ()  # tests that pass nowhere, and so count against no release
     problem: str = ""  # why nothing can be concluded
+    unexplained: tuple[Tried, ...] = ()  # a later run's failing cells, which no search has traced to any package
 
 
 class Onset(Model):
@@ -53,9 +56,11 @@ class Onset(Model):
     is_exact: bool  # no release lies between the two
     newest: str  # the label of the newest build in which it was seen
     evidence: tuple[Evidence, ...]
+    label: str = ""  # of the build in which it first is so, which for an XLA flag is jaxlib's
 
 
 class Learned(Model):
     surveys: tuple[Survey, ...] = ()
     onsets: tuple[Onset, ...] = ()
     problems: tuple[str, ...] = ()
+    lacks_surveys: bool = False  # it was to find bounds, and ended before it could tell of which packages

@@ -90,6 +90,7 @@ def _onset(
         last_without=versions[low] if before else None,
         is_exact=bool(before) and high - low == 1,
         newest=newest.label,
+        label=first.label,
         evidence=tuple(
             Evidence(job=one.job, shows=f"{one.label} {_WORDS[what][one.is_so]}") for one in (before, first) if one
         ),

@@ -1,11 +1,19 @@
 """One package's releases, each as an environment with the companions of its time."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 
-from jaxwatch_core.releases import Release, obstacle, offered
+from jaxwatch_core.choices import is_exact
+from jaxwatch_core.releases import Release, obstacle, offered, parse_version
 from jaxwatch_core.search.notebook import Notebook, Point, Trial
 from jaxwatch_core.tasks import Breadth
+
+
+def releases_to_bound(listed: Sequence[Release]) -> list[Release]:
+    """Those that a resolver would pick from, and the yanked ones, which a pin still installs."""
+    usual = offered(listed)
+    return [release for release in listed if release.is_final or release in usual]
 
 
 @dataclass
@@ -16,10 +24,7 @@ class Shelf:
 
     @cached_property
     def releases(self) -> list[Release]:
-        """With the yanked ones, which a pin still installs."""
-        listed = self.notebook.releases(self.package)
-        usual = offered(listed)
-        return [release for release in listed if release.is_final or release in usual]
+        return releases_to_bound(self.notebook.releases(self.package))
 
     @cached_property
     def versions(self) -> list[str]:
@@ -31,7 +36,14 @@ class Shelf:
         end = self.notebook.question.bad
         wanted = end.wanted.but(choices=end.wanted.choices | self.held | {self.package: choice})
         point = self.notebook.resolve(end.revision, wanted)
-        return point and self.labelled(point)
+        if point is None or (is_exact(choice) and not self.holds(point, choice)):
+            return None
+        return self.labelled(point)
+
+    def holds(self, point: Point, version: str) -> bool:
+        """Whether the lock has exactly this release. A pin of 1.2 may resolve to 1.2+cpu, which is another."""
+        locked = self.version_in(point)
+        return locked is not None and parse_version(locked) == parse_version(version)
 
     def labelled(self, point: Point) -> Point:
         self.notebook.journal.labels.setdefault(point.key, f"{self.package} {point.lock.labels.get(self.package)}")

@@ -1,10 +1,11 @@
 """Finds the releases of one package on which a suite passes.
 
 A release is good if the suite passes on it in any company. Next to a good one, a release is bad only if the suite
-fails twice on the good lock with that release swapped in, so that no companion's fault and no flake sets a bound.
+fails twice on the good lock with that release swapped in, and passes on the good lock in between. So no companion's
+fault, no flake and no outage sets a bound.
 """
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Collection, Iterator
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import cached_property, partial
@@ -12,12 +13,13 @@ from itertools import pairwise
 
 from packaging.specifiers import SpecifierSet
 
+from jaxwatch_core.advice.clauses import allowed, at_least, at_most, exclusions_in
 from jaxwatch_core.advice.findings import MOST_TESTS, Evidence
 from jaxwatch_core.advice.learned import Inquiry, Survey, Tried
 from jaxwatch_core.advice.shelf import Shelf
 from jaxwatch_core.choices import FLOOR, LATEST
 from jaxwatch_core.releases import parse_version
-from jaxwatch_core.results import SUITE, Failure, Status
+from jaxwatch_core.results import INSTALL, SUITE, Failure, Status
 from jaxwatch_core.search import variants
 from jaxwatch_core.search.ends import sample, whole_runs
 from jaxwatch_core.search.hunt import Hunt, Pair, by_outcome
@@ -28,6 +30,7 @@ from jaxwatch_core.tasks import Breadth, Only
 _LOOK_PAST_A_CAP, _LOOK_PAST_A_FLOOR = 2, 1  # a bad release is often fixed by the next
 _WIDEST_HOLE_RUN_WHOLE = 6
 _MOST_TRIED_BLIND = 7
+_MOST_RERUNS_OF_A_PASS = 3
 _WORTH_SCREENING_SECONDS = 20
 
 
@@ -121,8 +124,9 @@ class Surveyor:
                     return
 
     def _swapped(self, good: int, position: int) -> Point | None:
-        point = variants.with_release(self.notebook, self._marks[good].trial.point, self.package, self._line[position])
-        return point and self.shelf.labelled(point)
+        version = self._line[position]
+        point = variants.with_release(self.notebook, self._marks[good].trial.point, self.package, version)
+        return self.shelf.labelled(point) if point and self.shelf.holds(point, version) else None
 
     def _has_run(self, point: Point) -> bool:
         """The whole suite, or enough of it to show that the release cannot be imported."""
@@ -153,11 +157,25 @@ class Surveyor:
         dated, swapped = self.shelf.at(self._line[bad]), self._swapped(good, bad)
         is_mixable = swapped and (self._judge(swapped) or not self._has_run(swapped))
         point = swapped if swapped and is_mixable else self._marks[bad].trial.point
-        runs = [point] * (2 - sum(trial.fresh for trial in whole_runs(self.notebook, point)))
-        runs += [dated] if dated and dated.key != point.key and not self.notebook.trials(dated) else []
-        if runs:
-            raise self.notebook.run([(one, Only()) for one in runs[:1]])
-        self._marks[bad] = self._judge(point) or self._marks[bad]
+        jobs = [trial.job for trial in whole_runs(self.notebook, point) if trial.fresh]
+        mark = self._judge(point) or self._marks[bad]
+        if not jobs or (mark.broken and max(jobs) < self._pass_after(min(jobs), good, mark.broken)):
+            raise self.notebook.run([(point, Only())])
+        if dated and dated.key != point.key and not self.notebook.trials(dated):
+            raise self.notebook.run([(dated, Only())])
+        self._marks[bad] = mark
+
+    def _pass_after(self, job: int, good: int, broken: Collection[str]) -> int:
+        """A later job in which the good release does not fail those tests, as it would in an outage."""
+        point = self._marks[good].trial.point
+        later = [trial for trial in whole_runs(self.notebook, point) if trial.fresh and trial.job > job]
+        for trial in later:
+            failing = {failure.test for failure in trial.result.failing}
+            if failing.isdisjoint({*broken, SUITE, INSTALL}):
+                return trial.job
+        if len(later) >= _MOST_RERUNS_OF_A_PASS:
+            raise Stop(f"{self.package} {self._line[good]} passed, and now fails, so something else is at fault.")
+        raise self.notebook.run([(point, Only())])
 
     def _unknown(self, positions: range) -> list[int]:
         return [at for at in positions if at not in self._marks and at not in self._untestable]
@@ -219,9 +237,8 @@ class Surveyor:
             raise Stop(f"No release of {self.package} can be installed with the project.")
         low = min(known if ends[0] else [*known, *self.shelf.whole_runs], key=parse_version)
         high = max([*known, *self.shelf.whole_runs], key=parse_version)
-        excluded = SpecifierSet(",".join(str(one) for one in self.declared if one.operator == "!="))
-        allowed = excluded & SpecifierSet(f">={low},<={high}")
-        self._line = list(allowed.filter(self.shelf.versions, prereleases=True))
+        exclusions = exclusions_in(str(self.declared))
+        self._line = allowed([at_least(low), at_most(high), *exclusions], self.shelf.versions)
 
     def survey(self) -> Survey:
         self.notebook.journal.stage = f"finding the bounds of {self.package}"

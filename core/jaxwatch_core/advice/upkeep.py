@@ -56,7 +56,14 @@ def _known_failure(known: KnownFailure, cells: Sequence[Cited], now: datetime, i
     elif failing:
         severity, state = "note", "still fails"
     elif passing:
-        state = "has recovered: " + ("remove it from known_failures" if is_whole else "it passes in the cells that ran")
+        # A red cell may have stopped before it got to the test.
+        reached = {id(cell.result.report.outcomes) for cell, _, _ in matched}
+        is_certain = is_whole and all(
+            cell.result.status.is_green or id(cell.result.report.outcomes) in reached for cell in cells
+        )
+        state = "has recovered: " + (
+            "remove it from known_failures" if is_certain else "it passes in the cells that ran"
+        )
     elif ran_through and not matched:
         state = "matches no test"
     else:

@@ -22,7 +22,7 @@ def list_advice(session: Reading, service: TheService) -> list[Advice]:
 
 @router.get("/projects/{name}/advice")
 def get_a_projects_advice(name: Name, session: Reading, service: TheService, ref: Ref = "") -> Advice:
-    """The findings of its newest run, with the bounds and first releases of the last run that searched for them."""
+    """The findings of its newest run, which has checked the last searches for bounds against its own source."""
     standings.require_project(session, service, name)
     if advice := advice_reports.advice_of_project(session, name, ref):
         return advice
