@@ -73,7 +73,12 @@ def _in_one_project(project: str, shares: Sequence[_Share]) -> Affected:
     if (culprit := first.culprit) is None:
         return affected
     return affected.but(
-        error=culprit.error, pin=culprit.pin, fixed_in=culprit.fixed_in, given=culprit.given, untestable=culprit.range
+        error=culprit.error,
+        verb=culprit.verb,
+        pin=culprit.pin,
+        fixed_in=culprit.fixed_in,
+        given=culprit.given,
+        untestable=culprit.range,
     )
 
 

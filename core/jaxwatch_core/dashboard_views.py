@@ -4,10 +4,11 @@ from datetime import datetime
 from typing import Literal
 
 from jaxwatch_core.base import Model
+from jaxwatch_core.culprit_wording import change_of
 from jaxwatch_core.lock import Change
 from jaxwatch_core.results import Outcome
 from jaxwatch_core.search.question import Conclusion, Culprit, CulpritCommit
-from jaxwatch_core.views import CellView, HistoryEntry, LinkedRun, PlannedCell, RunSummary
+from jaxwatch_core.views import CellView, HistoryEntry, LinkedRun, PlannedCell, RegressionView, RunSummary
 
 Health = Literal["failing", "incomplete", "stale", "running", "never_run", "passing"]  # worst first
 
@@ -39,6 +40,7 @@ class Affected(Model):
     pin: str | None = None
     fixed_in: str | None = None
     given: dict[str, str] = {}
+    verb: str = "broke"  # or slowed
     untestable: tuple[str, ...] = ()  # candidates that may hold the cause instead
 
 
@@ -61,14 +63,14 @@ class Cause(Model):
 
     @classmethod
     def blaming(cls, culprit: Culprit, affected: tuple[Affected, ...]) -> "Cause":
-        change = Change(package=culprit.package, before=culprit.last_good, after=culprit.first_bad)
-        return cls(change=change, kind=culprit.kind, commit=culprit.commit, affected=affected)
+        return cls(change=change_of(culprit), kind=culprit.kind, commit=culprit.commit, affected=affected)
 
 
 class Overview(Model):
     causes: tuple[Cause, ...]
     left_out: int  # open regressions beyond those that `causes` covers
     projects: tuple[ProjectHealth, ...]
+    capped: tuple[RegressionView, ...] = ()  # the newest of those whose tests pass only on an older release
     searches: tuple[RunSummary, ...] = ()  # the latest that someone started, for the overview of all projects
 
 
@@ -142,7 +144,7 @@ class TestChange(Model):
     error: str = ""
 
 
-Shift = Literal["broke", "fixed", "no_longer_run", "still_failing", "new"]
+Shift = Literal["broke", "fixed", "passing_on_older_packages", "no_longer_run", "still_failing", "new"]
 
 
 class CellComparison(Model):

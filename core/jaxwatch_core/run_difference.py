@@ -5,9 +5,11 @@ from collections.abc import Callable, Sequence
 from itertools import zip_longest
 
 from jaxwatch_core.dashboard_views import Shift, TestChange
+from jaxwatch_core.endings.caps import is_older
+from jaxwatch_core.lock import difference
 from jaxwatch_core.recipe import Cell
 from jaxwatch_core.renumbering import numbered_like
-from jaxwatch_core.results import Outcome, Status
+from jaxwatch_core.results import INSTALL, SUITE, Outcome, Status
 from jaxwatch_core.tasks import Result
 
 _FAILURES = (Outcome.FAILED, Outcome.KNOWN)
@@ -39,7 +41,26 @@ def outcome_in(result: Result, test: str) -> Outcome | None:
         return None
     if test in result.report.outcomes:
         return result.report.outcomes[test]
-    return Outcome.FAILED if result.failure_of(test) else Outcome.PASSED if result.passes(test) else None
+    if result.failure_of(test):
+        return Outcome.FAILED
+    if not result.passes(test):
+        return None
+    if test in (SUITE, INSTALL):
+        return Outcome.PASSED
+    # A file that imports again has passed only if a test in it has.
+    inside = (f"{test}::", f"{test}/")
+    found = Outcome.SKIPPED
+    for other, outcome in result.report.outcomes.items():
+        if other.startswith(inside) and outcome.is_pass:
+            return Outcome.PASSED
+        if other.startswith(inside) and outcome is Outcome.KNOWN:
+            found = outcome
+    return found
+
+
+def _has_older_packages(base: Result, head: Result) -> bool:
+    changes = difference(base.lock.labels, head.lock.labels) if base.lock and head.lock else ()
+    return any(is_older(change.after, change.before) for change in changes)
 
 
 def _shift(before: Outcome | None, after: Outcome | None) -> Shift | None:
@@ -62,13 +83,16 @@ def shifted_tests(base: Result, head: Result, most: int) -> tuple[Counter[Shift]
         return Counter(), {}
     counts: Counter[Shift] = Counter()
     found: dict[Shift, list[TestChange]] = {}
+    has_older_packages = _has_older_packages(base, head)
     for test in sorted(tests):
         before, after = outcome_in(base, test), outcome_in(head, test)
         if not (shift := _shift(before, after)):
             continue
+        if shift == "fixed" and has_older_packages:
+            shift = "passing_on_older_packages"
         counts[shift] += 1
         if counts[shift] <= most:
-            failure = head.failure_of(test) or (base.failure_of(test) if shift == "fixed" else None)
+            failure = head.failure_of(test) or (base.failure_of(test) if after and after.is_pass else None)
             change = TestChange(test=test, before=before, after=after, error=failure.headline if failure else "")
             found.setdefault(shift, []).append(change)
     return counts, found

@@ -8,6 +8,8 @@ from pydantic import Field
 from jaxwatch_core.advice.findings import Advice
 from jaxwatch_core.base import Model
 from jaxwatch_core.credentials import redact
+from jaxwatch_core.endings.model import RegressionEnding, RegressionState
+from jaxwatch_core.endings.wording import HEADINGS
 from jaxwatch_core.lock import Change, Lock
 from jaxwatch_core.matrix import values as v
 from jaxwatch_core.matrix.plan import Selection
@@ -113,7 +115,7 @@ class CellView(PlannedCell):
     seconds: float = 0
     reason: str = ""
     notes: tuple[str, ...] = ()
-    failures: tuple[FailureView, ...] = ()
+    failures: tuple[FailureView, ...] = ()  # the first of them
 
 
 class FailurePlace(Model):
@@ -122,7 +124,7 @@ class FailurePlace(Model):
 
 
 class FailureGroup(Model):
-    """The failures of a run or a job that share a signature."""
+    """The failures of a run or a job that share a signature, or an error."""
 
     signature: str
     outcome: Outcome  # failed, flaky or known
@@ -158,17 +160,28 @@ class RunView(LinkedRun):
     dropped: tuple[str, ...]
     searches: tuple[SearchView, ...]
     culprits: tuple[Culprit, ...]
-    fixed: tuple["RegressionView", ...]
+    fixed: tuple["RegressionView", ...]  # in this run, as are the next two
+    known: tuple["RegressionView", ...] = ()
+    no_longer_run: tuple["RegressionView", ...] = ()
+    capped: tuple["RegressionView", ...] = ()  # in this run or an earlier one
+    errors: tuple[FailureGroup, ...] = ()  # the widest groups of failures with the same error
+    error_count: int = 0  # of all such groups
     problem: str = ""  # why a search could not start
     regressions: tuple[int, ...] = ()  # that showed in this run
     previous: int | None = None  # the run to compare it with
     advice: Advice | None = None  # once it has finished
 
+    @property
+    def ended(self) -> tuple["RegressionView", ...]:
+        return (*self.fixed, *self.capped, *self.known, *self.no_longer_run)
+
 
 class RegressionView(Model):
     id: int
     cell: PlannedCell
-    state: Literal["open", "fixed", "retired"]
+    state: RegressionState
+    ending: RegressionEnding | None = None
+    summary: str = ""  # the ending, in words
     signature: str
     error: str
     tests: tuple[str, ...]
@@ -181,6 +194,11 @@ class RegressionView(Model):
     search: int | None
     stage: str
     culprits: tuple[Culprit, ...]
+
+    @property
+    def heading(self) -> str:
+        """Of its ending."""
+        return HEADINGS[self.state]
 
 
 class RegressionDetail(RegressionView):

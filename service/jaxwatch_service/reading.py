@@ -1,13 +1,14 @@
 """What all reports read from the store: rows by id, runs, cells and failures."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from itertools import islice
+from operator import attrgetter
 from typing import Any, TypeVar
 
 from sqlalchemy import Select, func, select
 from sqlalchemy.orm import InstrumentedAttribute, Session, joinedload, selectinload
 
-from jaxwatch_core.results import Outcome, Status
+from jaxwatch_core.results import SUITE, Failure, Outcome, Status
 from jaxwatch_core.upstreams import commit_url
 from jaxwatch_core.views import (
     CellView,
@@ -152,35 +153,52 @@ def search_view(row: SearchRow) -> SearchView:
     return SearchView(**dict(row.findings), id=row.id, run=row.run_id)
 
 
-def failure_groups(session: Session, results: Sequence[tuple[FailurePlace, ResultRow]]) -> list[FailureGroup]:
-    """Real failures first, and of those the widest."""
+def failure_groups(
+    session: Session,
+    results: Sequence[tuple[FailurePlace, ResultRow]],
+    label: Callable[[Failure], str] = attrgetter("signature"),
+) -> list[FailureGroup]:
+    """Groups all the failures that share a label and an outcome. Real failures come first, and of those the widest."""
     groups: dict[tuple[str, Outcome], tuple[FailureView, dict[str, None], dict[int, FailurePlace]]] = {}
     for at, (place, row) in enumerate(results):
         for failure, outcome in judged_failures(session, row):
-            if (key := (failure.signature, outcome)) not in groups:
+            if (key := (label(failure), outcome)) not in groups:
                 groups[key] = (FailureView.of(failure), {}, {})
             _, tests, places = groups[key]
             tests[failure.test], places[at] = None, place
     found = (
         FailureGroup(
-            signature=signature,
+            signature=example.cause,
             outcome=outcome,
             example=example,
             test_count=len(tests),
             tests=tuple(tests)[:_MOST_TESTS_NAMED],
             places=tuple(places.values()),
         )
-        for (signature, outcome), (example, tests, places) in groups.items()
+        for (_, outcome), (example, tests, places) in groups.items()
     )
     return sorted(found, key=lambda one: (-list(Outcome).index(one.outcome), -one.test_count, -len(one.places)))
 
 
+def _with_failures(session: Session, cells: Sequence[CellRow]) -> list[tuple[FailurePlace, ResultRow]]:
+    return [
+        (FailurePlace(cell=planned(session, row).title, job=telling_job(row)), row.result)
+        for row in cells
+        if row.result and any(judged_failures(session, row.result))
+    ]
+
+
 def run_failures(session: Session, run: RunRow) -> list[FailureGroup]:
-    return failure_groups(
-        session,
-        [
-            (FailurePlace(cell=planned(session, row).title, job=telling_job(row)), row.result)
-            for row in cells_of(session, [run])
-            if row.result and any(judged_failures(session, row.result))
-        ],
-    )
+    return failure_groups(session, _with_failures(session, cells_of(session, [run])))
+
+
+def _error_of(failure: Failure) -> str:
+    """Outside any test, the numbers in a message matter: they are exit statuses, signals and versions."""
+    return failure.headline if failure.test == SUITE else failure.symptom
+
+
+def run_errors(session: Session, cells: Sequence[CellRow]) -> list[FailureGroup]:
+    """The failures by their error alone, wherever it was raised. Known failures are left out."""
+    not_passed = [row for row in cells if row.result and row.result.status != Status.PASSED]
+    groups = failure_groups(session, _with_failures(session, not_passed), _error_of)
+    return [group for group in groups if group.outcome is not Outcome.KNOWN]

@@ -5,7 +5,10 @@ from collections.abc import Sequence
 from sqlalchemy import Select, func, select
 from sqlalchemy.orm import Session, selectinload
 
+from jaxwatch_core import slowing
 from jaxwatch_core.causes import unexplained_tests
+from jaxwatch_core.endings.model import RegressionState
+from jaxwatch_core.endings.wording import NOT_FOLLOWED, explain
 from jaxwatch_core.views import FailureView, RegressionDetail, RegressionView
 from jaxwatch_service import reading
 from jaxwatch_service.context import NotFound
@@ -22,6 +25,13 @@ def load_regressions(session: Session, query: Select[RegressionRow]) -> Sequence
     return session.scalars(query.options(*loaded)).all()
 
 
+def summary_of(row: RegressionRow) -> str:
+    """How it ended, in words. Empty if it has not."""
+    if row.ending:
+        return explain(row.ending, is_slowdown=row.signature.startswith(slowing.SIGNATURE))
+    return NOT_FOLLOWED if row.state == RegressionState.RETIRED and row.closed_in else ""
+
+
 def regression_views(session: Session, rows: Sequence[RegressionRow]) -> tuple[RegressionView, ...]:
     """A failure that was never seen to pass is left out until it has a culprit."""
     return tuple(
@@ -29,6 +39,8 @@ def regression_views(session: Session, rows: Sequence[RegressionRow]) -> tuple[R
             id=row.id,
             cell=reading.planned(session, row.cell),
             state=row.state,
+            ending=row.ending,
+            summary=summary_of(row),
             signature=row.signature,
             error=row.error,
             tests=tuple(row.tests),

@@ -1,4 +1,4 @@
-"""Opens and closes regressions when a run's cells are in, and starts their searches."""
+"""Opens regressions when a run's cells are in, and starts their searches."""
 
 import re
 from collections.abc import Callable, Sequence
@@ -11,16 +11,15 @@ from jaxwatch_core.base import digest
 from jaxwatch_core.comparison import (
     Finished,
     Lead,
-    Surroundings,
     Suspicion,
     leads_for,
     shared_key,
     still_applies,
     suspicions,
 )
+from jaxwatch_core.endings.fates import blocked_tests
 from jaxwatch_core.lock import difference
 from jaxwatch_core.recipe import Cell
-from jaxwatch_core.renumbering import renumbered
 from jaxwatch_core.results import SUITE, Outcome, Status, containers
 from jaxwatch_core.search.question import Culprit, Question
 from jaxwatch_service import searches
@@ -97,23 +96,16 @@ def compare(session: Session, service: Service, run: RunRow) -> None:
         row.id: row for row in session.scalars(standing.where(RegressionRow.ref == ("" if aside else run.ref)))
     }
     rows = session.scalars(select(CellRow).where(CellRow.run_id == run.id)).all()
-    if not regressions and all(row.result and row.result.status in _GREEN for row in rows):
+    if all(row.result and row.result.status in _GREEN for row in rows):
         return
     cells = {row.key: finished(session, row) for row in rows}
-    if not aside:
-        _close(session, run, list(regressions.values()), cells)
     pasts: dict[str, list[Finished]] = {}
 
     def past(cell: Cell) -> list[Finished]:
         pasts[cell.key] = past_of(session, run, cell)
         return pasts[cell.key]
 
-    holding = {
-        (row.cell.key, row.signature, test): row.id
-        for row in regressions.values()
-        if row.state == "open"
-        for test in row.tests
-    }
+    holding = {(row.cell.key, row.signature, test): row.id for row in regressions.values() for test in row.tests}
     found = suspicions(list(cells.values()), past, holding)
     seen = [(one, _record(session, run, regressions.get(one.regression or 0), one)) for one in found]
     answered = {shared_key(one): row.search for one, row in seen if row.search and _stands(service, run, row, one)}
@@ -148,7 +140,10 @@ def _record(session: Session, run: RunRow, standing: RegressionRow | None, suspi
             changes=difference(good.labels, cell.labels) if good and cell.labels else (),
             cell_id=cell.id,
         )
-    row.tests = sorted({*(row.tests or ()), *(failure.test for failure in suspicion.failures)})
+    failed = {failure.test for failure in suspicion.failures}
+    if good and not failed.issubset(row.tests or ()):
+        row.blocked = sorted({*(row.blocked or ()), *blocked_tests(failed, good.result, cell.result)})
+    row.tests = sorted(failed.union(row.tests or ()))
     session.add(row)
     return row
 
@@ -185,53 +180,4 @@ def _question(run: RunRow, lead: Lead, past: Sequence[Finished]) -> Question:
         later=lead.later.end if lead.later else None,
         tests=tuple(lead.tests),
         flakiness=flakiness,
-    )
-
-
-def _close(session: Session, run: RunRow, regressions: Sequence[RegressionRow], cells: dict[str, Finished]) -> None:
-    continued: dict[int, SearchRow] = {}
-    for row in regressions:
-        cell = cells.get(row.cell.key)
-        if row.cell.run_id > run.id:
-            continue  # a newer run has overtaken this one
-        has_left = cell is None and run.selection and run.selection.would_take(row.cell.cell)
-        if has_left:
-            # A range moves on to the next release, which may be the one with the fix.
-            same_row = [other for other in cells.values() if other.cell.row == row.cell.row]
-            cell = Surroundings(finished(session, row.cell), same_row, ()).later_pass(row.tests[0])
-        if (has_left and not (cell and all(map(cell.result.passes, row.tests)))) or _fails_under_new_ids(
-            session, row, cell
-        ):
-            row.state, row.open_key, row.closed_in = "retired", None, run.id
-        elif cell and (cell.result.status.is_green or all(map(cell.result.passes, row.tests))):
-            row.state, row.open_key, row.closed_in = "fixed", None, run.id
-            if (search := row.search) and run.request.bisect and _moved_on(culprits_of(row, search), search, cell):
-                if search.id not in continued:
-                    later = cell.end.but(revision=search.question.bad.revision)
-                    question = search.question.but(later=later, now=moment(run.started))
-                    continued[search.id] = searches.open_search(session, run, question, continues=search)
-                row.search = continued[search.id]
-    session.flush()
-
-
-def _fails_under_new_ids(session: Session, row: RegressionRow, cell: Finished | None) -> bool:
-    """Its cases have only shifted, so their old ids pass. A new regression takes over."""
-    if not (cell and cell.result.report.remarks.cases):
-        return False
-    moves = renumbered(finished(session, row.cell).result.report, cell.result.report)
-    return any(cell.result.failure_of(moves[test]) for test in row.tests if test in moves)
-
-
-def _moved_on(culprits: Sequence[Culprit], search: SearchRow, cell: Finished) -> bool:
-    """Whether a newer release of a culprit may be what fixed it, so that the search should find which."""
-    failing = search.question.bad.lock
-    return (
-        search.state == "done"
-        and failing is not None
-        and any(
-            one.kind == "package"
-            and still_applies(one, cell)
-            and failing.labels.get(one.package) != cell.labels.get(one.package)
-            for one in culprits
-        )
     )

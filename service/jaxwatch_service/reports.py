@@ -1,15 +1,20 @@
-"""Reads a whole run: its cells, the searches that explain it, and what it fixed."""
+"""Reads a whole run: its cells, the searches that explain it, and the regressions that it ended."""
 
-from sqlalchemy import select
+from collections.abc import Sequence
+
+from sqlalchemy import and_, or_, select
 from sqlalchemy.orm import Session, selectinload
 
+from jaxwatch_core.endings.model import RegressionState
 from jaxwatch_core.search.merging import merged
-from jaxwatch_core.views import RunView
+from jaxwatch_core.views import RegressionView, RunView
 from jaxwatch_service import reading
 from jaxwatch_service.advice_reports import advice_of_run
 from jaxwatch_service.regression_reports import regression_views
 from jaxwatch_service.regressions import culprits_of
 from jaxwatch_service.store.tables import RegressionRow, RunRow, SearchRow, SightingRow
+
+_MOST_ERRORS = 50
 
 
 def run_view(session: Session, run: RunRow, brief: bool = False) -> RunView:
@@ -23,20 +28,42 @@ def run_view(session: Session, run: RunRow, brief: bool = False) -> RunView:
     culprits = [one for _, found in blamed for one in found]
     is_search = run.trigger == reading.SEARCH_TRIGGER
     culprits += [one for search in own if is_search for one in search.findings.culprits]
-    closed = session.scalars(select(RegressionRow).where(RegressionRow.closed_in == run.id).order_by(RegressionRow.id))
+    ended = () if is_search else _ended(session, run)
     cells = reading.cells_of(session, [run], attempts=True)
+    errors = [] if brief else reading.run_errors(session, cells)
     return RunView(
         **dict(reading.linked_run(session, run, cells)),
         cells=tuple(reading.cell_view(session, row, brief) for row in cells),
         dropped=tuple(run.dropped),
         searches=tuple(map(reading.search_view, searches.values())),
         culprits=merged(culprits),
-        fixed=regression_views(session, [row for row in closed if row.state == "fixed"]),
+        fixed=_in_state(ended, RegressionState.FIXED),
+        capped=_in_state(ended, RegressionState.CAPPED),
+        known=_in_state(ended, RegressionState.KNOWN),
+        no_longer_run=_in_state(ended, RegressionState.NO_LONGER_RUN),
+        errors=tuple(errors[:_MOST_ERRORS]),
+        error_count=len(errors),
         problem=run.problem,
         regressions=tuple(regression.id for regression, found in blamed if found or regression.has_passed),
         advice=advice_of_run(session, run.id) if run.finished else None,
         previous=None if is_search else _previous(session, run),
     )
+
+
+def _ended(session: Session, run: RunRow) -> tuple[RegressionView, ...]:
+    """The regressions that ended in the run, and those that have been capped since before it."""
+    still_capped = and_(
+        RegressionRow.project == run.project,
+        RegressionRow.state == RegressionState.CAPPED,
+        RegressionRow.ref == run.ref,
+        RegressionRow.closed_in < run.id,
+    )
+    ended = select(RegressionRow).where(or_(RegressionRow.closed_in == run.id, still_capped))
+    return regression_views(session, session.scalars(ended.order_by(RegressionRow.id)).all())
+
+
+def _in_state(regressions: Sequence[RegressionView], state: RegressionState) -> tuple[RegressionView, ...]:
+    return tuple(regression for regression in regressions if regression.state is state)
 
 
 def _previous(session: Session, run: RunRow) -> int | None:

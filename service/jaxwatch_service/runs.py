@@ -16,7 +16,7 @@ from jaxwatch_core.search.request import check_ends, question_for, searched_cell
 from jaxwatch_core.tasks import Result, SourceTask, SuiteTask
 from jaxwatch_core.views import RunRequest, SearchRequest
 from jaxwatch_core.wording import suggest
-from jaxwatch_service import advising, queue, regressions, searches, slowdowns
+from jaxwatch_service import advising, cap_trials, queue, regression_endings, regressions, searches, slowdowns
 from jaxwatch_service.context import NoCells, NotFound, Service
 from jaxwatch_service.forecasts import Forecast
 from jaxwatch_service.planning import planner_for
@@ -168,16 +168,21 @@ def advance(session: Session, service: Service, run: RunRow) -> None:
         return
     if not run.compared:
         serialize(session, f"regressions of {run.project}")
+        regression_endings.follow(session, run)
         regressions.compare(session, service, run)
         slowdowns.compare(session, run)
         regressions.forget_loaded(session)
         run.compared = True
     running = session.scalars(select(SearchRow).where(SearchRow.run_id == run.id, SearchRow.state == "running")).all()
-    if _step(session, service, running) and _step(session, service, advising.open_inquiries(session, run)):
-        if not isinstance(run.request, SearchRequest):
-            slowdowns.settle(session, run)
-            advising.record_advice(session, service, run)
-        run.state, run.finished = "finished", now(session)
+    if not (_step(session, service, running) and _step(session, service, advising.open_inquiries(session, run))):
+        return
+    if not isinstance(run.request, SearchRequest):
+        if not cap_trials.step(session, run):
+            return
+        slowdowns.settle(session, run)
+        regression_endings.name_fixes(session, run)
+        advising.record_advice(session, service, run)
+    run.state, run.finished = "finished", now(session)
 
 
 def _step(session: Session, service: Service, running: Sequence[SearchRow]) -> bool:

@@ -5,13 +5,15 @@ from collections.abc import Sequence
 from sqlalchemy import select
 from sqlalchemy.orm import Session
 
-from jaxwatch_core.comparison import Finished, still_applies
+from jaxwatch_core.endings.judging import CELL_LEFT, ending_if_unmeasured
+from jaxwatch_core.endings.model import TRACKED, RegressionState
 from jaxwatch_core.lock import difference
 from jaxwatch_core.pace import Metric
 from jaxwatch_core.results import SLOWDOWN
 from jaxwatch_core.search.question import Conclusion, Question
 from jaxwatch_core.slowing import SIGNATURE, Hunch, hunches, looks_recovered, point_of
 from jaxwatch_service import searches
+from jaxwatch_service.regression_endings import RunJudge, end, reopen
 from jaxwatch_service.regressions import culprits_of, finished, is_aside, past_of
 from jaxwatch_service.store.advice_tables import ObservationRow
 from jaxwatch_service.store.database import moment
@@ -27,13 +29,9 @@ def compare(session: Session, run: RunRow) -> None:
     slowdowns = select(RegressionRow).where(
         RegressionRow.project == run.project, RegressionRow.signature.startswith(SIGNATURE)
     )
-    standing = [] if is_aside(run) else session.scalars(slowdowns.filter_by(state="open", ref=run.ref)).all()
-    keys = set(session.scalars(own.with_only_columns(CellRow.key))) if standing else set()
-    explained = {
-        (row.cell.key, metric)
-        for row in standing
-        for metric in _follow_up(session, run, row, cells.get(row.cell.key), row.cell.key in keys)
-    }
+    tracked = slowdowns.where(RegressionRow.state.in_(TRACKED), RegressionRow.ref == run.ref)
+    standing, judge = [] if is_aside(run) else session.scalars(tracked).all(), RunJudge(session, run)
+    explained = {(row.cell.key, metric) for row in standing for metric in _follow_up(session, run, row, judge)}
     if not run.request.bisect:
         return
     for hunch in hunches(list(cells.values()), lambda cell: past_of(session, run, cell), run.request.advise):
@@ -67,24 +65,33 @@ def _open(session: Session, run: RunRow, hunch: Hunch, metrics: Sequence[Metric]
     session.add(SightingRow(run_id=run.id, regression=row, search=row.search))
 
 
-def _follow_up(session: Session, run: RunRow, row: RegressionRow, cell: Finished | None, has_run: bool) -> list[Metric]:
-    """Returns the metrics that the regression still accounts for."""
+def _follow_up(session: Session, run: RunRow, row: RegressionRow, judge: RunJudge) -> list[Metric]:
+    """Ends the regression, shows it again or has it timed again. Returns the metrics that it still accounts for."""
     search, culprits = row.search, culprits_of(row, row.search)
     assert search
-    if search.state == "running" or row.cell.run_id > run.id:
+    if search.state == "running" or judge.is_overtaken(row):
         return [Metric(*one) for one in search.question.metrics]
-    if not culprits or (not has_run and run.selection and run.selection.would_take(row.cell.cell)):
-        row.state, row.closed_in = "retired", run.id if culprits else None
-    elif cell and not any(still_applies(one, cell) for one in culprits):
-        row.state, row.closed_in = "fixed", run.id
-    elif cell:
-        slowdowns, bad = [one for culprit in culprits for one in culprit.slowdowns], search.question.bad
-        has_moved = point_of(cell) != (bad.revision.content, bad.lock and bad.lock.identity)
-        if run.request.bisect and has_moved and looks_recovered(slowdowns, cell):
-            search = searches.open_search(session, run, search.question.but(bad=cell.end, now=moment(run.started)))
-        session.add(SightingRow(run_id=run.id, regression=row, search=search))
-        return [Metric(one.test, one.name) for one in slowdowns]
-    return []
+    if not culprits:
+        row.state = RegressionState.RETIRED
+        return []
+    slowdowns = [slowdown for culprit in culprits for slowdown in culprit.slowdowns]
+    metrics = [Metric(slowdown.test, slowdown.name) for slowdown in slowdowns]
+    ending, cell = judge.ending_of(row)
+    if ending and cell and ending.state is RegressionState.FIXED:
+        # That its tests pass is no fix for a slowdown. Only timing them again can show one.
+        ending = ending_if_unmeasured(ending, metrics, cell) if cell.cell.key == row.cell.key else CELL_LEFT
+        if ending is None:
+            reopen(row)
+    if ending:
+        end(row, run, ending)
+    if row.state != RegressionState.OPEN or cell is None or not cell.result.report.metrics:
+        return []
+    bad = search.question.bad
+    has_moved = point_of(cell) != (bad.revision.content, bad.lock and bad.lock.identity)
+    if run.request.bisect and has_moved and looks_recovered(slowdowns, cell):
+        search = searches.open_search(session, run, search.question.but(bad=cell.end, now=moment(run.started)))
+    session.add(SightingRow(run_id=run.id, regression=row, search=search))
+    return metrics
 
 
 def settle(session: Session, run: RunRow) -> None:
@@ -104,5 +111,7 @@ def settle(session: Session, run: RunRow) -> None:
         elif row.search is search:
             row.state = "retired"
         elif search.findings.verdict is Conclusion.NOT_REPRODUCED:
-            row.state, row.closed_in = "fixed", run.id
-            session.delete(sighting)
+            ending, _ = RunJudge(session, run).ending_of(row)
+            if ending:
+                end(row, run, ending)
+                session.delete(sighting)

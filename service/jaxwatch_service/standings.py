@@ -10,13 +10,14 @@ from sqlalchemy.orm import Session
 
 from jaxwatch_core.causes import group_by_cause
 from jaxwatch_core.dashboard_views import Cause, Health, Overview, ProjectHealth
+from jaxwatch_core.endings.model import RegressionState
 from jaxwatch_core.grid import in_version_order
 from jaxwatch_core.health import Standing, by_version, health_of, is_stale, standing_cells
 from jaxwatch_core.views import RegressionView
 from jaxwatch_core.wording import suggest
 from jaxwatch_service import reading
 from jaxwatch_service.context import NotFound, Service
-from jaxwatch_service.regression_reports import load_regressions, regression_views
+from jaxwatch_service.regression_reports import list_regressions, load_regressions, regression_views
 from jaxwatch_service.store.database import moment, now
 from jaxwatch_service.store.tables import RegressionRow, RunRow
 
@@ -134,4 +135,7 @@ def overview(session: Session, service: Service, project: str | None = None, ref
     worst_first = sorted(shown, key=lambda one: (get_args(Health).index(one.health), one.name))
     by_hand = reading.newest_first(RunRow, None, trigger=reading.SEARCH_TRIGGER).limit(_SEARCHES_SHOWN)
     searches = [] if project else reading.run_summaries(session, session.scalars(by_hand).all())
-    return Overview(causes=causes, left_out=left_out, projects=tuple(worst_first), searches=tuple(searches))
+    capped = list_regressions(session, None, _MOST_REGRESSIONS, state=RegressionState.CAPPED, project=project, ref=ref)
+    return Overview(
+        causes=causes, left_out=left_out, projects=tuple(worst_first), capped=tuple(capped), searches=tuple(searches)
+    )

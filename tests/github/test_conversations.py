@@ -151,7 +151,9 @@ def ask_who_would_break(jaxwatch, index, github, serve, fork, **variables):
     index.add("lib", "1.0", GOOD)
     github.git.commit("Start", {"pyproject.toml": pyproject("lib"), "lib.py": f"__version__ = '1'\n{GOOD}"})
     jaxwatch.write({"picky/test_lib.py": USES_LIB, "easy/test_lib.py": "import lib\ndef test_it(): lib.value()\n"})
-    projects = "".join(f"  {name}: {{source: {name}, requirements: lib}}\n" for name in ("picky", "easy"))
+    projects = "".join(
+        f"  {name}: {{source: {name}, requirements: lib, github: {{public: true}}}}\n" for name in ("picky", "easy")
+    )
     jaxwatch.write({"matrix.yaml": f"upstreams: {{lib: {github.clone_url}}}\nprojects:\n{projects}"})
     serve(**variables)
     github.push_to_pull(1, {"lib.py": f"__version__ = '1'\n{BAD}"}, fork=fork)
@@ -204,6 +206,31 @@ def test_retry_and_bisect(jaxwatch, github, serve):
     github.say(1, "/te-ci bisect")
     assert f"Commit: `{guilty[:10]}`" in github.wait_for_answer(1, "#### Culprit")
     assert serve.get("/regressions?state=open") == []
+
+
+@pytest.mark.story
+def test_a_pull_request_that_caps_a_release_or_skips_a_test_fixes_nothing(jaxwatch, index, github, serve):
+    index.add("lib", "1.0", GOOD)
+    github.git.commit("Start", {"pyproject.toml": pyproject(requires=["lib"]), "app.py": "", "test_lib.py": USES_LIB})
+    jaxwatch.matrix(f"source: {github.clone_url}\ngithub: {{issues: true}}\nnotify: {github.origin}/slack")
+    serve(JAXWATCH_POLL_SECONDS="1")
+    github.announce_push()
+    eventually(lambda: github.verdict(github.git.git("rev-parse", "main"), "jaxwatch (push)") == "success")
+    index.add("lib", "1.1", BAD, uploaded=datetime.now(UTC).isoformat())
+    (issue,) = eventually(lambda: github.issues, 120)
+
+    github.push_to_pull(1, {"pyproject.toml": pyproject(requires=["lib<1.1"])})
+    assert "lib 1.0 instead of 1.1" in github.wait_for_answer(1, "capped here", 120)
+    github.push_to_pull(2, {"test_lib.py": USES_LIB.replace("test_value", "check_value")})
+    github.wait_for_answer(2, "no longer run here", 120)
+    github.close_pull(2, merge=True)
+    eventually(lambda: issue["state"] == "closed" and len(github.slack) == 2)
+    assert (issue["state_reason"], "No longer run" in issue["body"]) == ("not_planned", True)
+    assert "Fixed" not in "".join([issue["body"], *github.slack, *github.answers(1), *github.answers(2)])
+
+    github.git.commit("Break again", {"test_lib.py": USES_LIB})
+    github.announce_push()
+    eventually(lambda: issue["state"] == "open" and len(github.slack) == 3)
 
 
 def test_a_green_pull_request_is_told_of_a_test_that_it_switched_off(jaxwatch, github, serve):

@@ -185,7 +185,7 @@ def test_no_check_run_stays_in_progress(jaxwatch, github, serve):
 def test_an_upstream_that_is_also_a_project_learns_who_would_break(jaxwatch, github, serve):
     github.git.commit("Start", {"pyproject.toml": pyproject("lib"), "lib.py": GOOD})
     jaxwatch.write({"picky/test_lib.py": USES_LIB})
-    projects = f"  picky: {{source: picky, requirements: lib}}\n  lib: {{source: '{github.clone_url}'}}\n"
+    projects = f"  picky: {{source: picky, requirements: lib, github: {{public: true}}}}\n  lib: {{source: '{github.clone_url}'}}\n"
     jaxwatch.write({"matrix.yaml": f"upstreams: {{lib: {github.clone_url}}}\nprojects:\n{projects}"})
     serve("--no-workers")
     github.push_to_pull(1, {"lib.py": BAD})

@@ -96,6 +96,18 @@ def test_an_open_regression_keeps_its_proof_and_is_still_closed_by_the_fix(stage
     stage.api("/regressions/1", 404)
 
 
+def test_a_capped_regression_and_the_jobs_that_it_cites_are_kept(stage):
+    stage.break_it()
+    stage.latest["jax"] = "0.5.3"
+    for _ in range(3):
+        stage.run()
+    age(stage, 40)
+    prune(stage)
+    ending = stage.api("/regressions/1")["ending"]
+    assert ending["state"] == "capped"
+    assert [stage.api(f"/jobs/{job}")["status"] for job in (ending["job"], ending["trial"]["job"])] == ["passed"] * 2
+
+
 def test_a_running_search_keeps_its_history(stage):
     for stage.latest["jax"] in ("0.4.0", "0.4.1", "0.5.0"):
         stage.run()

@@ -1,6 +1,7 @@
 """Migrations and backups on filled databases.
 
-released.db.gz is what version 0.1.0 stored for `play_history`. Never write it again with newer code.
+released.db.gz is what version 0.1.0 stored for `play_history`. all_called_fixed.db.gz, of schema 0005, has five
+regressions that were all stored as fixed, each in a project named for what happened. Never write either with newer code.
 """
 
 import gzip
@@ -25,11 +26,15 @@ from support.databases import BOTH, empty_database
 from web.stage import Stage
 
 
+def unpacked(name, folder):
+    file = folder / name
+    file.write_bytes(gzip.decompress(Path(__file__).with_name(f"{name}.gz").read_bytes()))
+    return file
+
+
 @pytest.fixture
 def released(tmp_path):
-    file = tmp_path / "released.db"
-    file.write_bytes(gzip.decompress(Path(__file__).with_name("released.db.gz").read_bytes()))
-    return file
+    return unpacked("released.db", tmp_path)
 
 
 @pytest.fixture(params=BOTH)
@@ -100,6 +105,28 @@ def test_the_released_versions_history_is_still_understood(url, released):
                 assert job.context is None or job.context == queue.context_of(job.task.recipe, job.task.revision)
             assert session.scalars(select(RunRow.id).where(RunRow.is_repeat)).all() == [5]
         carry_on(stage)
+
+
+@pytest.mark.parametrize("is_restored", [False, True], ids=["migrated", "restored"])
+def test_what_an_older_version_called_fixed_is_judged_again(url, tmp_path, is_restored):
+    old = unpacked("all_called_fixed.db", tmp_path)
+    if is_restored:
+        with closing(Database(url)) as database:
+            database.migrate()
+            backups.restore(database, old)
+    else:
+        assert {row["state"] for row in fill_at("0005", url, old)["regressions"]} == {"fixed"}
+    with closing((stage := Stage(url, None)).database):
+        regressions = {regression["cell"]["project"]: regression for regression in stage.api("/regressions")}
+        assert {name: regression["state"] for name, regression in regressions.items()} == {
+            "mended": "fixed",
+            "skipped": "no_longer_run",
+            "excused": "known",
+            "capped": "capped",
+            "blocked": "no_longer_run",
+        }
+        for regression in regressions.values():
+            assert regression["summary"] in stage.page(f"/runs/{regression['closed_in']}")
 
 
 def test_sqlite_is_copied_before_it_is_migrated(released):

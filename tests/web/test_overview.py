@@ -181,3 +181,11 @@ def test_metrics(stage):
     assert values["jaxwatch_open_regressions", "app"] == 1
     assert values["jaxwatch_jobs", "queued"] == values["jaxwatch_running_runs",] == 1
     assert values["jaxwatch_slots", "free"] == 1
+
+
+def test_an_error_that_is_only_named_like_a_slowdown_broke_the_project(new_stage):
+    stage = new_stage()
+    failure = GONE.but(kind="SlowdownError")
+    stage.suite = lambda task, lock: report([STEADY], [failure]) if has_the_change(lock) else report([STEADY, FRAGILE])
+    stage.break_it()
+    assert "jax 0.5.3 → 0.6.0 broke app" in stage.page("/")

@@ -6,6 +6,7 @@ from jaxwatch_cli.output.console import Hints, print_json, say
 from jaxwatch_cli.output.history import show_overview, show_test_history
 from jaxwatch_cli.output.report import findings_of, run_document, show_runs, show_search
 from jaxwatch_cli.settings import NothingStored, load_settings
+from jaxwatch_core.endings.model import RegressionState
 from jaxwatch_core.views import HistoryEntry, RegressionView, RunSummary, RunView
 from jaxwatch_core.wording import plain
 
@@ -29,7 +30,7 @@ def history(
     except NothingStored as nothing:
         if run or test:
             raise
-        print_json({"runs": [], "regressions": []}) if as_json else say(str(nothing))
+        print_json({"runs": [], "regressions": [], "capped": []}) if as_json else say(str(nothing))
 
 
 def _show_run(run: RunView, hints: Hints, as_json: bool) -> None:
@@ -41,8 +42,14 @@ def _show_run(run: RunView, hints: Hints, as_json: bool) -> None:
 
 def _show_overview(client: Client, project: str | None, limit: int, hints: Hints, as_json: bool) -> None:
     runs = client.get(list[RunSummary], "/runs", project=project, limit=limit)
-    regressions = client.get(list[RegressionView], "/regressions", project=project, state="open", limit=1000)
-    print_json({"runs": runs, "regressions": regressions}) if as_json else show_overview(runs, regressions, hints)
+    regressions, capped = (
+        client.get(list[RegressionView], "/regressions", project=project, state=state.value, limit=1000)
+        for state in (RegressionState.OPEN, RegressionState.CAPPED)
+    )
+    if as_json:
+        print_json({"runs": runs, "regressions": regressions, "capped": capped})
+    else:
+        show_overview(runs, regressions, capped, hints)
 
 
 def log(file: Path | None, job: int) -> None:

@@ -1,19 +1,28 @@
-"""The cards: a culprit, and a group of failures."""
+"""The cards: a culprit, a group of failures, and how regressions ended."""
 
 from collections.abc import Sequence
 
-from jaxwatch_cli.output.console import Hints, Piece, show_card, styled
+from jaxwatch_cli.output.console import Hints, Piece, show_card, styled, write
+from jaxwatch_core.culprit_wording import change_of
+from jaxwatch_core.endings.grouping import group_endings
+from jaxwatch_core.endings.model import RegressionState
 from jaxwatch_core.lock import Change
-from jaxwatch_core.results import SUITE
+from jaxwatch_core.results import SUITE, Outcome
+from jaxwatch_core.search.merging import merged
 from jaxwatch_core.search.question import Culprit
-from jaxwatch_core.views import CellView, FailureView
+from jaxwatch_core.views import FailureGroup, RegressionView
 from jaxwatch_core.wording import count
 
 _MOST_LISTED = 4
 
 
-def some(items: Sequence[str], most: int = _MOST_LISTED) -> str:
-    return "\n".join(items if len(items) <= most else [*items[: most - 1], f"and {len(items) - most + 1:,} more"])
+def some(items: Sequence[str], most: int = _MOST_LISTED, total: int | None = None) -> str:
+    """Lists items in at most `most` lines. Give `total` if `items` are only the first of them."""
+    total = len(items) if total is None else total
+    if total == len(items) and total <= most:
+        return "\n".join(items)
+    shown = items[: most - 1]
+    return "\n".join([*shown, f"and {total - len(shown):,} more"])
 
 
 def listed(changes: Sequence[Change]) -> str:
@@ -36,7 +45,6 @@ def _commit_rows(culprit: Culprit) -> list[tuple[str, Piece | None]]:
 
 
 def show_culprit(culprit: Culprit, hints: Hints) -> None:
-    change = Change(package=culprit.package, before=culprit.last_good, after=culprit.first_bad)
     given = ", ".join(f"{name} {version}" for name, version in culprit.given.items())
     owner = "the project's code" if culprit.called_by == culprit.project else f"{culprit.called_by}, a third package"
     repros = [
@@ -66,21 +74,31 @@ def show_culprit(culprit: Culprit, hints: Hints) -> None:
         *(("Note", note) for note in culprit.notes),
         ("Reproduce", styled("\n".join(repros), "cyan")),
     ]
-    show_card(f"Culprit: {change}" + (f", given {given}" if given else ""), filled(rows), "red")
+    show_card(f"Culprit: {change_of(culprit)}" + (f", given {given}" if given else ""), filled(rows), "red")
 
 
-def show_failures(group: Sequence[tuple[CellView, FailureView]], hints: Hints) -> None:
-    cell, failure = group[0]
-    is_flaky = all(one.status == "flaky" for one, _ in group)
+def show_failures(group: FailureGroup, hints: Hints) -> None:
+    failure, is_flaky = group.example, group.outcome is Outcome.FLAKY
+    tests = [test for test in group.tests if test != SUITE]
+    jobs = [place.job for place in group.places[:_MOST_LISTED] if place.job]
     rows: list[tuple[str, Piece | None]] = [
         ("Error", styled(failure.error, "yellow" if is_flaky else "red")),
         ("Line", str(failure.project_frame or "")),
-        ("Tests", some(list(dict.fromkeys(one.test for _, one in group if one.test != SUITE)))),
-        ("Cells", some(list(dict.fromkeys(one.title for one, _ in group)))),
-        ("Log", styled("\n".join(hints.command("log", job) for job in cell.jobs[:_MOST_LISTED]), "cyan")),
+        ("Tests", some(tests, total=group.test_count - (len(group.tests) - len(tests)))),
+        ("Cells", some([place.cell for place in group.places])),
+        ("Log", styled("\n".join(hints.command("log", job) for job in jobs), "cyan")),
     ]
     show_card(
         f"{'Passed on a retry' if is_flaky else 'Failure'}: {failure.kind}",
         filled(rows),
         "yellow" if is_flaky else "dim",
     )
+
+
+def show_endings(regressions: Sequence[RegressionView]) -> None:
+    for ending in group_endings(regressions):
+        is_fixed = ending.state is RegressionState.FIXED
+        culprits = merged([culprit for regression in ending.regressions for culprit in regression.culprits])
+        pins = [f" Pin {culprit.pin}" for culprit in culprits if is_fixed and culprit.fixed_in and culprit.pin]
+        heading = styled(f"{ending.heading}: ", "green" if is_fixed else "yellow")
+        write("\n", heading, f"{ending.subject}. {ending.summary}", *pins)

@@ -4,14 +4,16 @@ from collections.abc import Sequence
 
 from rich.text import Text
 
-from jaxwatch_cli.output.cards import listed, show_culprit, some
+from jaxwatch_cli.output.cards import listed, show_culprit, show_endings, some
 from jaxwatch_cli.output.console import Hints, say, show_card, show_table, styled, write
 from jaxwatch_cli.output.statuses import badge
 from jaxwatch_core.search.merging import merged
 from jaxwatch_core.views import HistoryEntry, RegressionView, RunSummary
 
 
-def show_overview(runs: Sequence[RunSummary], regressions: Sequence[RegressionView], hints: Hints) -> None:
+def show_overview(
+    runs: Sequence[RunSummary], regressions: Sequence[RegressionView], capped: Sequence[RegressionView], hints: Hints
+) -> None:
     def cells(run: RunSummary) -> Text:
         return Text("  ").join(badge(status, f"{number} ") for status, number in run.statuses.items()) or Text("search")
 
@@ -30,6 +32,7 @@ def show_overview(runs: Sequence[RunSummary], regressions: Sequence[RegressionVi
                 ("Changed", listed(one.changes)),
             ]
             show_card(f"Regression since run {one.opened_in}: {one.stage or 'no culprit'}", details, "red")
+    show_endings(capped)
     write(
         "\nOne run: ",
         styled(hints.command("history", "--run", "RUN"), "cyan"),

@@ -4,13 +4,13 @@ from collections import Counter
 from collections.abc import Sequence
 
 from jaxwatch_cli.output.advice import show_in_brief
-from jaxwatch_cli.output.cards import show_culprit, show_failures, some
+from jaxwatch_cli.output.cards import show_culprit, show_endings, show_failures, some
 from jaxwatch_cli.output.console import Hints, show_table, styled, write
 from jaxwatch_cli.output.grid import show_grid
 from jaxwatch_cli.output.statuses import badge
-from jaxwatch_core.search.merging import merged
+from jaxwatch_core.results import Outcome
 from jaxwatch_core.search.question import Conclusion, Findings
-from jaxwatch_core.views import CellView, FailureView, RunSummary, RunView
+from jaxwatch_core.views import CellView, FailureGroup, RunSummary, RunView
 from jaxwatch_core.wording import count
 
 _MOST_CAUSES = 8
@@ -22,6 +22,9 @@ def run_document(runs: Sequence[RunView]) -> dict[str, object]:
         "culprits": [culprit for run in runs for culprit in run.culprits],
         "searches": [search for run in runs for search in run.searches],
         "fixed": [regression for run in runs for regression in run.fixed],
+        "capped": [regression for run in runs for regression in run.capped],
+        "known": [regression for run in runs for regression in run.known],
+        "no_longer_run": [regression for run in runs for regression in run.no_longer_run],
         "findings": [finding for run in runs if run.advice for finding in run.advice.findings],
         "dropped": [reason for run in runs for reason in run.dropped],
         "runs": [run.model_dump(include=set(RunSummary.model_fields)) for run in runs],
@@ -63,37 +66,24 @@ def _show_cells(run: RunView) -> None:
         write(run.problem)
 
 
+def _importance(group: FailureGroup) -> tuple[bool, int]:
+    return group.outcome is not Outcome.FAILED, -group.test_count * len(group.places)
+
+
 def show_runs(runs: Sequence[RunView], hints: Hints) -> None:
-    causes: dict[str, list[tuple[CellView, FailureView]]] = {}
     for run in runs:
         _show_cells(run)
-        for cell in run.cells:
-            for failure in cell.failures:
-                causes.setdefault(failure.error if failure.test.startswith("(") else failure.symptom, []).append(
-                    (cell, failure)
-                )
-    for group in sorted(causes.values(), key=len, reverse=True)[:_MOST_CAUSES]:
+    errors = sorted((group for run in runs for group in run.errors), key=_importance)[:_MOST_CAUSES]
+    for group in errors:
         show_failures(group, hints)
-    if len(causes) > _MOST_CAUSES:
-        write(f"\nAnd {count(len(causes) - _MOST_CAUSES, 'more cause')}: --json lists them.")
+    if rest := sum(run.error_count for run in runs) - len(errors):
+        write(f"\nAnd {count(rest, 'more cause')}: the logs have them all.")
     for run in runs:
         for culprit in run.culprits:
             show_culprit(culprit, hints)
         for note in dict.fromkeys(note for search in run.searches for note in search.notes):
             write("\n", styled("No culprit: ", "yellow"), note)
-        for culprit in merged([culprit for regression in run.fixed for culprit in regression.culprits]):
-            by = (
-                f" by {culprit.package} {culprit.fixed_in}. Pin {culprit.pin}"
-                if culprit.fixed_in and culprit.pin
-                else ""
-            )
-            write(
-                "\n",
-                styled("Fixed: ", "green"),
-                f"what {culprit.package} {culprit.first_bad} {culprit.verb} in {run.project}{by}",
-            )
-        for error in dict.fromkeys(regression.error for regression in run.fixed if not regression.culprits):
-            write("\n", styled("Fixed: ", "green"), error)
+        show_endings(run.ended)
     for advice in filter(None, (run.advice for run in runs)):
         show_in_brief(advice, hints)
     statuses = Counter(cell.status or "running" for run in runs for cell in run.cells)

@@ -38,7 +38,8 @@ class Repository(Payload):
 
     def shares_a_host_with(self, location: str) -> bool:
         host = re.escape(urlsplit(self.clone_url).netloc)
-        return bool(re.match(rf"([a-z+]+://)?([^/@]+@)?{host}[:/]", location, re.IGNORECASE))
+        url_or_scp = rf"[a-z+]+://([^/]+@)?{host}/|[\w.-]+@{host}:"
+        return bool(host and re.match(url_or_scp, location, re.IGNORECASE))
 
 
 def repository_of(location: str) -> str | None:

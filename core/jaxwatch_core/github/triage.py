@@ -1,9 +1,14 @@
 """Sorts a pull request's failures by whose they are."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from enum import Enum, auto
 
+from jaxwatch_core.endings.caps import caps_in
+from jaxwatch_core.endings.fates import Fates
+from jaxwatch_core.endings.judging import blamed_inside, state_for
+from jaxwatch_core.endings.model import Cap, Fate, RegressionState
+from jaxwatch_core.lock import Change, difference
 from jaxwatch_core.results import SUITE, Failure, Outcome, Status, containers
 from jaxwatch_core.search.question import Culprit
 from jaxwatch_core.tasks import Result
@@ -16,6 +21,7 @@ class Fault(Enum):
     BASE = auto()
     DIFFERENT = auto()  # it fails on the base too, but in another way
     FLAKY = auto()
+    OTHER_PACKAGES = auto()  # it failed at this commit, and passed when it was run again on another lock
     UNKNOWN = auto()  # the base has not run, or could not
 
 
@@ -32,7 +38,7 @@ class Checked:
     base: Result | None = None
     base_is_running: bool = False
     culprits: Sequence[Culprit] = ()  # of its own failures, or the base's
-    earlier: Sequence[Result | None] = ()  # at the same commit
+    earlier: Sequence[Result | None] = ()  # at the same commit; None if unfinished, or configured differently
     notes: Sequence[str] = ()  # from searches that found no culprit
 
 
@@ -42,12 +48,26 @@ class Sorted:
     failure: Failure
     checked: Checked
     culprit: Culprit | None = None
+    changes: tuple[Change, ...] = ()  # from the lock on which it failed to the one on which it passed
+
+
+@dataclass(frozen=True)
+class Gone:
+    """A failure of the base that the pull request does not have."""
+
+    test: str
+    state: RegressionState
+    caps: tuple[Cap, ...]
 
 
 @dataclass
 class Triage:
     failures: list[Sorted] = field(default_factory=list)
-    fixes: list[tuple[str, Checked]] = field(default_factory=list)
+    gone: list[Gone] = field(default_factory=list)
+
+    @property
+    def fixes(self) -> list[str]:
+        return [gone.test for gone in self.gone if gone.state is RegressionState.FIXED]
 
 
 def _explains(culprit: Culprit, test: str) -> bool:
@@ -71,7 +91,9 @@ def _sort(failure: Failure, checked: Checked) -> Sorted:
     if on_base:
         culprit = next((one for one in checked.culprits if _explains(one, failure.test)), None)
         return Sorted(Fault.UPSTREAM if culprit else Fault.BASE, failure, checked, culprit)
-    if base.report.outcomes.get(failure.test) is Outcome.FLAKY:
+    if base.report.outcomes.get(failure.test) is Outcome.FLAKY and any(
+        (flake.test, flake.symptom) == (failure.test, failure.symptom) for flake in base.report.failures
+    ):
         return Sorted(Fault.FLAKY, failure, checked)
     never_got_there = not base.passes(failure.test) and base.status in (
         Status.CRASHED,
@@ -79,6 +101,45 @@ def _sort(failure: Failure, checked: Checked) -> Sorted:
         Status.UNINSTALLABLE,
     )
     return Sorted(Fault.UNKNOWN if never_got_there else Fault.PULL_REQUEST, failure, checked)
+
+
+def _passed_when_run_again(checked: Checked, result: Result) -> list[Sorted]:
+    """A test is flaky only if it failed and passed on one lock. Each run resolves its own."""
+    fates, found = Fates(result), dict[str, Sorted]()
+    for before in filter(None, checked.earlier):
+        if not (before.lock and result.lock) or before.report.wrong_environment:
+            continue
+        is_same_lock = before.lock.identity == result.lock.identity
+        changes = difference(before.lock.labels, result.lock.labels)
+        for failure in before.failing:
+            if fates.of(failure.test) is not Fate.PASSED:
+                continue
+            if is_same_lock:
+                found[failure.test] = Sorted(Fault.FLAKY, failure, checked)
+            else:
+                found.setdefault(failure.test, Sorted(Fault.OTHER_PACKAGES, failure, checked, changes=changes))
+    return list(found.values())
+
+
+def _gone_from_the_base(checked: Checked, result: Result) -> Iterator[Gone]:
+    base = checked.base
+    if base is None or not base.failing or base.report.wrong_environment:
+        return
+    labels = result.lock.labels if result.lock else {}
+    changes = difference(labels, base.lock.labels if base.lock else {})
+    fates = Fates(result, harmless={failure.test for failure in base.failing})
+    blamed = [
+        (culprit, {SUITE, *culprit.tests}.union(*map(containers, culprit.tests)))
+        for culprit in checked.culprits
+        if culprit.kind == "package"
+    ]
+    for failure in base.failing:
+        culprits = [culprit for culprit, tests in blamed if failure.test in tests]
+        inside = [] if "::" in failure.test else blamed_inside(culprits, {failure.test})
+        caps = caps_in(labels, culprits, changes)
+        state = state_for(fates.count(inside or [failure.test]), is_capped=bool(caps))
+        if state is not RegressionState.OPEN:
+            yield Gone(failure.test, state, caps if state is RegressionState.CAPPED else ())
 
 
 def triage(cells: Sequence[Checked]) -> Triage:
@@ -97,11 +158,6 @@ def triage(cells: Sequence[Checked]) -> Triage:
             for one in recovered.values()
             if result.report.outcomes.get(one.test) is not Outcome.KNOWN
         ]
-        retried = {
-            one.test: one for before in checked.earlier if before for one in before.failing if result.passes(one.test)
-        }
-        found.failures += [Sorted(Fault.FLAKY, one, checked) for one in retried.values()]
-        found.fixes += [
-            (one.test, checked) for one in (checked.base.failing if checked.base else ()) if result.passes(one.test)
-        ]
+        found.failures += _passed_when_run_again(checked, result)
+        found.gone += _gone_from_the_base(checked, result)
     return found

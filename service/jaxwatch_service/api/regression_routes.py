@@ -1,10 +1,10 @@
 """Regressions, the searches for their causes, and the history of tests."""
 
 from collections.abc import Iterable
-from typing import Literal
 
 from fastapi import APIRouter
 
+from jaxwatch_core.endings.model import RegressionState
 from jaxwatch_core.views import HistoryEntry, RegressionDetail, RegressionView, SearchView
 from jaxwatch_service import history, reading, regression_reports
 from jaxwatch_service.api.access import READS
@@ -13,7 +13,6 @@ from jaxwatch_service.api.worker_routes import Id
 from jaxwatch_service.store.tables import SearchRow
 
 router = APIRouter(tags=["regressions"], dependencies=READS)
-State = Literal["open", "fixed", "retired"]
 
 
 @router.get("/regressions", responses=NEXT_LINK)
@@ -22,7 +21,7 @@ def list_regressions(
     pager: Pager,
     project: OptionalText = None,
     ref: OptionalText = None,
-    state: State | None = None,
+    state: RegressionState | None = None,
     before: OptionalId = None,
     limit: Limit = 50,
 ) -> list[RegressionView]:

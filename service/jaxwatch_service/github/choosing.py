@@ -5,6 +5,7 @@ from datetime import datetime
 
 from jaxwatch_core.choices import is_exact
 from jaxwatch_core.github.commands import Command, CommandMistake
+from jaxwatch_core.github.downstream import Suite, suite_of
 from jaxwatch_core.matrix.axes import is_kind_of
 from jaxwatch_core.matrix.config import Config
 from jaxwatch_core.recipe import Cell
@@ -53,18 +54,32 @@ def cells_asked(service: Service, config: Config, projects: Collection[str], com
     return [cell for one in command.accelerators for cell in on(one)] if command.accelerators else asked
 
 
+def _users_of(service: Service, projects: Collection[str], package: str) -> list[str]:
+    """With those that have no lock yet, and so may use it."""
+    with service.database.reading() as session:
+        locked = {name: locked_packages(session, name)[0] for name in projects}
+    return [name for name, used in locked.items() if package in used or not used]
+
+
 def downstream_cells(
     service: Service, config: Config, projects: Collection[str], command: Command, package: str
 ) -> list[Cell]:
     """One cell of each suite, on today's packages: the matrix's old pins would seldom install beside a new commit."""
-    with service.database.reading() as session:
-        locked = {name: locked_packages(session, name)[0] for name in projects}
     suites: dict[tuple[str, str], Cell] = {}
-    for cell in cells_asked(
-        service, config, [name for name, used in locked.items() if package in used or not used], command
-    ):
+    for cell in cells_asked(service, config, _users_of(service, projects, package), command):
         kept = {name: choice for name, choice in cell.choices.items() if name in command.pins}
         suites.setdefault(
             (cell.recipe.project, cell.recipe.suite), cell.but(choices=kept, as_of=None, allow_failure=False)
         )
     return list(suites.values())
+
+
+def downstream_suites(service: Service, config: Config, projects: Collection[str], package: str) -> list[Suite]:
+    """Every suite of the projects, whether or not a command selects it."""
+    users, suites = _users_of(service, projects, package), []
+    for project in projects:
+        cells = cells_for(service, [project])
+        for name in config.projects[project].suites:
+            own = [cell for cell in cells if cell.recipe.suite == name]
+            suites.append(suite_of(project, name, own, uses_the_package=project in users))
+    return suites

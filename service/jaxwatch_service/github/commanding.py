@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
+from functools import cached_property
 from http import HTTPStatus
 from urllib.parse import quote
 
@@ -11,7 +12,9 @@ from jaxwatch_core.base import UsageError
 from jaxwatch_core.choices import GIT
 from jaxwatch_core.github.approval import Head, approved_commit
 from jaxwatch_core.github.commands import Command, CommandMistake, command_words, parse_command
-from jaxwatch_core.github.events import CommentEvent, PullRequest, Repository, User, repository_of
+from jaxwatch_core.github.downstream import Downstream
+from jaxwatch_core.github.downstream_report import HIDDEN_PROJECTS
+from jaxwatch_core.github.events import CommentEvent, PullRequest, Repository, User
 from jaxwatch_core.github.markdown import code
 from jaxwatch_core.github.messages import help_reply, mistake_reply
 from jaxwatch_core.matrix.config import Config, ProjectConfig
@@ -21,6 +24,7 @@ from jaxwatch_service.context import Service
 from jaxwatch_service.github import choosing, commits, outbox
 from jaxwatch_service.github.client import GitHub, GitHubError
 from jaxwatch_service.github.senders import MARKER
+from jaxwatch_service.github.visibility import may_take_part
 from jaxwatch_service.store.database import moment
 from jaxwatch_service.store.github_tables import CommitRow
 
@@ -62,12 +66,26 @@ class Conversation:
             name for name, upstream in self.config.upstreams.items() if self.event.repository.is_at(upstream.repo)
         )
         self._upstream = next(upstreams, None)
-        self._projects = self.config.projects if self._upstream else self._own
+
+    @cached_property
+    def _projects(self) -> dict[str, ProjectConfig]:
+        """All that a command may run, and that a reply may name: even a hint at a misspelt word is public."""
+        if not self._upstream:
+            return self._own
+        return {
+            name: project
+            for name, project in self.config.projects.items()
+            if name in self._own or may_take_part(project, self.event.repository, self.config, self.github)
+        }
+
+    @property
+    def _has_hidden_projects(self) -> bool:
+        return self._upstream is not None and len(self._projects) < len(self.config.projects)
 
     def effect(self) -> Effect:
         comment = self.event.comment
         words = None if comment.body.startswith(MARKER) else command_words(comment.body, self._settings)
-        if words is None or not self._projects or comment.user.is_bot:
+        if words is None or not (self._own or self._upstream) or comment.user.is_bot:
             return nothing
         if not may_command(self.github, self.event.repository, comment.user, self._own.values()):
             return lambda session: self._react(session, "-1")  # a reply would let anyone make jaxwatch talk
@@ -76,7 +94,8 @@ class Conversation:
                 parse_command(words, self._settings, {name: one.tags for name, one in self._projects.items()})
             )
         except CommandMistake as mistake:
-            return self._reply(mistake_reply(mistake, self._settings), "confused")
+            hint = f" {HIDDEN_PROJECTS}" if self._has_hidden_projects else ""
+            return self._reply(mistake_reply(mistake, self._settings) + hint, "confused")
         except UsageError as error:
             return self._reply(f"Nothing was started: {code(error)}", "confused")
 
@@ -150,10 +169,13 @@ class Conversation:
             chosen = []
             for link, row in commits.latest_cells(session, commit).values() if commit.sha == sha else ():
                 status = Status(row.result.status) if row.result else Status.PASSED
-                if (status.is_red if is_bisect else not status.is_green) and command.takes(row.cell, settings):
+                is_wanted = status.is_red if is_bisect else not status.is_green
+                if is_wanted and row.cell.recipe.project in self._projects and command.takes(row.cell, settings):
                     chosen.append((link, row))
             if chosen:
                 commit.commanded = started = True
+                if commit.downstream:
+                    commit.downstream = commit.downstream.limited_to(self._projects)
                 commits.run_again(session, self.service, commit, chosen, is_bisect)
         if started:
             self._react(session, "rocket")
@@ -195,24 +217,15 @@ class Conversation:
 
         return start if cells else None
 
-    def _may_be_shown(self, project: str) -> bool:
-        """A public pull request would show a private project's tests and errors, and a fork's build could read it."""
-        source, repository = self.config.projects[project].source, self.event.repository
-        if repository.private or source.kind != "git":
-            return True
-        if repository.shares_a_host_with(source.location) and (name := repository_of(source.location)):
-            return self.github.is_public(name, asking_as=self._repository)
-        is_over_ssh = not source.location.startswith(("http://", "https://", "git://", "file://"))
-        return not (is_over_ssh or self.config.credentials.needed_by(source.location).by_url)
-
     def _downstream_part(self, command: Command, pull: PullRequest, sha: str) -> Callable[[Session], CommitRow] | None:
-        service, package, others = (
-            self.service,
-            self._upstream,
-            [name for name in self._projects if name not in self._own and self._may_be_shown(name)],
-        )
+        service, package = self.service, self._upstream
+        others = [name for name in self._projects if name not in self._own]
         if not package or not (cells := choosing.downstream_cells(service, self.config, others, command, package)):
             return None
+        downstream = Downstream(
+            suites=tuple(choosing.downstream_suites(service, self.config, others, package)),
+            has_hidden_projects=self._has_hidden_projects,
+        )
         compared = self.github.call("GET", self._repository, f"/compare/{pull.base.sha}...{sha}")
         subject, is_fork = commits.downstream_of(pull.number), pull.is_from_a_fork(self.event.repository)
 
@@ -221,6 +234,7 @@ class Conversation:
 
         def start(session: Session) -> CommitRow:
             commit = commits.open_commit(session, self._repository, subject, sha, number=pull.number, upstream=package)
+            commit.downstream = downstream
             if head := commits.with_source(commits.without_running(session, commit, against(sha)), distrusted=is_fork):
                 for role, own in (("head", head), ("base", against(compared["merge_base_commit"]["sha"]))):
                     commits.start_cells(

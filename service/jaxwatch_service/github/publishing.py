@@ -9,7 +9,8 @@ from sqlalchemy.orm import Session
 from jaxwatch_core.advice.combining import CommitAdvice, beside_the_projects
 from jaxwatch_core.base import digest
 from jaxwatch_core.github.checks import CheckState, cell_check, overall
-from jaxwatch_core.github.messages import commit_report, downstream_report
+from jaxwatch_core.github.downstream_report import downstream_report
+from jaxwatch_core.github.messages import commit_report
 from jaxwatch_core.github.triage import Checked, triage
 from jaxwatch_core.renumbering import numbered_like
 from jaxwatch_core.results import Status
@@ -128,6 +129,12 @@ def _sightings(session: Session, row: CellRow | None) -> list[SightingRow]:
     return [sighting for sighting in found if row and sighting.regression.cell.key == row.key]
 
 
+def _is_same_suite(earlier: CellRow, later: CellRow) -> bool:
+    """Whether both ran the same source in the same way. A downstream project's source moves on between commands."""
+    contents = {row.run.revision.content if row.run.revision else None for row in (earlier, later)}
+    return len(contents) == 1 and earlier.cell.recipe.context == later.cell.recipe.context
+
+
 def _checked(session: Session, commit: CommitRow) -> list[Checked]:
     bases = _base_runs(session, commit)
     own_runs = [link.run_id for link in commit.links if link.role != "base"]
@@ -138,7 +145,11 @@ def _checked(session: Session, commit: CommitRow) -> list[Checked]:
         base_is_due = base is None and bool(commit.number) and not _is_settled(link)
         own, on_base = _sightings(session, row), _sightings(session, base)
         is_searching = any(one.search and one.search.state == "running" for one in on_base)
-        before = [other.result for other in every_row if other.key == key and other.id < row.id]
+        before = [
+            other.result if _is_same_suite(other, row) else None
+            for other in every_row
+            if other.key == key and other.id < row.id
+        ]
         result, on_the_base = (load_result(session, one.result) if one and one.result else None for one in (row, base))
         checked = Checked(
             key=key,
@@ -176,7 +187,9 @@ def _advice(session: Session, cells: Sequence[Checked]) -> list[CommitAdvice]:
 def _publish(session: Session, service: Service, commit: CommitRow, cells: Sequence[Checked]) -> None:
     repository, run_url = commit.repository, service.policy.run_url
     if commit.upstream:
-        _comment(session, commit, downstream_report(cells, commit.sha, commit.notes, run_url))
+        if commit.downstream:  # without it, nothing says which projects may be shown
+            report = downstream_report(cells, commit.downstream, commit.upstream, commit.sha, commit.notes, run_url)
+            _comment(session, commit, report)
         return
     word = service.config.command.word if service.config else ""
     at_the_commit = _with_other_subjects(session, commit, cells)
@@ -217,7 +230,7 @@ def _publish(session: Session, service: Service, commit: CommitRow, cells: Seque
                 outbox.LATER,
             )
     found = triage(cells)
-    has_news = found.failures or found.fixes or any(one.new for one in advice)
+    has_news = found.failures or found.gone or any(one.new for one in advice)
     if commit.number and (commit.commanded or has_news or outbox.is_wanted(session, _comment_key(commit))):
         _comment(session, commit, body)
 

@@ -72,7 +72,8 @@ class Senders:
     def _issue(self, letter: Letter) -> int | None:
         wanted, fields = letter.wanted, {"title": letter.wanted["title"]}
         # Only when it changes here, so that an issue closed by a person stays closed.
-        if wanted["state"] != (letter.sent or {"state": "open"})["state"]:
+        sent = letter.sent or {"state": "open"}
+        if wanted["state"] != sent["state"] or (wanted["state"] == "closed" and wanted["reason"] != sent["reason"]):
             fields |= {"state": wanted["state"], "state_reason": wanted["reason"]}
         return self._put(letter, "/issues?state=all", "/issues", "/issues", fields, "number") or None
 

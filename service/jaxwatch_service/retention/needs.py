@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from sqlalchemy import ColumnElement, Select, func, or_, select, tuple_
 from sqlalchemy.orm import Session, aliased
 
+from jaxwatch_core.endings.model import TRACKED
 from jaxwatch_core.results import Status
 from jaxwatch_service import reading, searches, standings
 from jaxwatch_service.github.announcing import announced_regressions
@@ -45,13 +46,18 @@ def _regressions_in_use(session: Session, before: float) -> set[int]:
         RegressionRow.id.in_(select(SightingRow.regression_id).where(SightingRow.run_id.in_(recent))),
         RegressionRow.id == select(func.max(RegressionRow.id)).correlate(None).scalar_subquery(),
     )
-    return {*session.scalars(select(RegressionRow.id).where(in_use)), *announced_regressions(session)}
+    ended = session.execute(select(RegressionRow.id, RegressionRow.ending).where(RegressionRow.state.in_(TRACKED)))
+    may_come_back = {id for id, ending in ended if ending and ending.may_come_back}
+    return {*session.scalars(select(RegressionRow.id).where(in_use)), *may_come_back, *announced_regressions(session)}
 
 
 def _runs_of_a_regression(session: Session, regression: RegressionRow) -> Iterator[int | None]:
-    """Where it was first and last seen, where it was closed, and its search."""
+    """Where it was first and last seen, where it was closed, its search, and the jobs that its ending cites."""
     yield from (regression.cell.run_id, regression.closed_in, regression.search.run_id if regression.search else None)
     yield session.scalar(select(func.max(SightingRow.run_id)).where(SightingRow.regression_id == regression.id))
+    if ending := regression.ending:
+        jobs = (ending.job, ending.trial.job if ending.trial else None)
+        yield from session.scalars(select(JobRow.run_id).where(JobRow.id.in_(jobs)))
 
 
 def _queries_for_needed_runs(before: float, reusable_since: float) -> Iterator[Select[int]]:

@@ -20,7 +20,7 @@ from jaxwatch_core.base import JaxwatchError, UsageError
 from jaxwatch_core.credentials import redact
 
 # Known here so that a current database opens without importing Alembic. A test keeps it true.
-SCHEMA = "0005"
+SCHEMA = "0006"
 _BUSY_SECONDS = 120
 
 
@@ -155,6 +155,11 @@ class Database:
             serialize(session, "migrations")
             config.attributes["connection"] = session.connection()
             command.upgrade(config, schema)
+            if schema in ("head", SCHEMA):
+                # Not in a migration, since it reads results through the tables as this version declares them.
+                from jaxwatch_service.regression_endings import review_unexplained_fixes
+
+                review_unexplained_fixes(session)
 
     def close(self) -> None:
         self.engine.dispose()

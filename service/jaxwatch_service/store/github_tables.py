@@ -6,6 +6,7 @@ from sqlalchemy import ForeignKey, Index
 from sqlalchemy import UniqueConstraint as Unique
 from sqlalchemy.orm import Mapped, mapped_column, relationship
 
+from jaxwatch_core.github.downstream import Downstream
 from jaxwatch_service.store.tables import Packed, RunRow, Table
 
 
@@ -46,6 +47,7 @@ class CommitRow(Table):
     sha: Mapped[str] = mapped_column(index=True)
     number: Mapped[int | None]  # of the pull request
     upstream: Mapped[str | None]  # the package, if this is a pull request of one
+    downstream: Mapped[Downstream | None] = mapped_column(Packed(Downstream))  # for an upstream's pull request
     required: Mapped[list[str]] = mapped_column(Packed(list[str]))  # the keys of the cells that must pass
     notes: Mapped[list[str]] = mapped_column(Packed(list[str]))  # in Markdown
     commanded: Mapped[bool] = mapped_column(default=False)

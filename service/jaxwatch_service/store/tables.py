@@ -10,6 +10,7 @@ from sqlalchemy import UniqueConstraint as Unique
 from sqlalchemy.engine import Dialect
 from sqlalchemy.orm import DeclarativeBase, Mapped, mapped_column, relationship
 
+from jaxwatch_core.endings.model import RegressionEnding
 from jaxwatch_core.fleet import Offer
 from jaxwatch_core.lock import Change, Lock
 from jaxwatch_core.matrix.plan import Selection
@@ -259,10 +260,14 @@ class RegressionRow(Table):
     ref: Mapped[str]
     signature: Mapped[str]
     open_key: Mapped[str | None] = mapped_column(unique=True)  # of the cell, ref, signature and first test
-    state: Mapped[str] = mapped_column(default="open")
+    state: Mapped[str] = mapped_column(default="open")  # a RegressionState
+    ending: Mapped[RegressionEnding | None] = mapped_column(Packed(RegressionEnding))
+    times_reopened: Mapped[int] = mapped_column(default=0, server_default="0")
     has_passed: Mapped[bool]  # without a known pass, it is a regression only once it has a culprit
     error: Mapped[str]
     tests: Mapped[list[str]] = mapped_column(Packed(list[str]))
+    # Tests that passed before, and that its failed imports, suite or install kept from running.
+    blocked: Mapped[list[str] | None] = mapped_column(Packed(list[str]), deferred=True)
     changes: Mapped[tuple[Change, ...]] = mapped_column(Packed(tuple[Change, ...]))
     cell_id: Mapped[int] = mapped_column(ForeignKey("cells.id"))  # where it was first seen
     closed_in: Mapped[int | None] = mapped_column(ForeignKey("runs.id"), index=True)

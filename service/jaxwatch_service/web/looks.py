@@ -33,6 +33,7 @@ _LOOKS = {
         ("warn", "◷", "stale"),
         ("warn", "≈", "flaky"),
         ("warn", "k", "known"),
+        ("warn", "↓", "capped passing_on_older_packages"),
         ("info", "◆", "found surveyed"),
         ("idle", "i", "note"),
         ("idle", "+", "new"),

@@ -1,0 +1,1 @@
+"""How a regression ends: fixed, capped, accepted as known, or no longer run."""

@@ -1,0 +1,64 @@
+"""Which projects an upstream's pull request may run, and which of their cells it did not."""
+
+from collections.abc import Collection, Sequence
+from enum import StrEnum
+
+from jaxwatch_core.base import Model
+from jaxwatch_core.choices import DECLARED, LATEST
+from jaxwatch_core.recipe import Cell
+from jaxwatch_core.views import PlannedCell
+
+
+class WhyNotRun(StrEnum):
+    NOT_SELECTED = "not_selected"  # by the command's words, or the default tags
+    NOT_TRIGGERED = "not_triggered"
+    NOT_USED = "not_used"  # the project's recent locks lack the package
+    NO_CELLS = "no_cells"
+
+
+class Suite(Model):
+    """A suite of a downstream project."""
+
+    project: str
+    name: str
+    why_not_run: WhyNotRun  # if none of its cells runs
+    cells: tuple[PlannedCell, ...]
+
+
+class Downstream(Model):
+    """All that a command could have run. It names only projects that the pull request's readers may see."""
+
+    suites: tuple[Suite, ...]
+    has_hidden_projects: bool = False
+
+    @property
+    def projects(self) -> set[str]:
+        return {suite.project for suite in self.suites}
+
+    def limited_to(self, projects: Collection[str]) -> "Downstream":
+        """For when a project is no longer public."""
+        suites = tuple(suite for suite in self.suites if suite.project in projects)
+        return Downstream(suites=suites, has_hidden_projects=self.has_hidden_projects or suites != self.suites)
+
+
+def suite_of(project: str, name: str, cells: Collection[Cell], uses_the_package: bool) -> Suite:
+    if not cells:
+        why = WhyNotRun.NO_CELLS
+    elif not uses_the_package:
+        why = WhyNotRun.NOT_USED
+    elif any(cell.triggers is None or "comment" in cell.triggers for cell in cells):
+        why = WhyNotRun.NOT_SELECTED
+    else:
+        why = WhyNotRun.NOT_TRIGGERED
+    return Suite(project=project, name=name, why_not_run=why, cells=tuple(map(PlannedCell.of, cells)))
+
+
+def cells_not_run(suite: Suite, ran: Sequence[PlannedCell], package: str) -> list[PlannedCell]:
+    """The suite's cells for which none that ran can speak. Those ran on today's packages, but for a command's pins."""
+
+    def choices(cell: PlannedCell) -> dict[str, str]:
+        others = {name: choice for name, choice in cell.choices.items() if name != package}
+        return {name: choice for name, choice in others.items() if choice not in (LATEST, DECLARED)}
+
+    covered = [(cell.setting, choices(cell)) for cell in ran]
+    return [cell for cell in suite.cells if (cell.setting, choices(cell)) not in covered]
