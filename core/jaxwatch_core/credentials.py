@@ -2,20 +2,24 @@
 
 import re
 from collections.abc import Iterable
-from urllib.parse import unquote, urlsplit
+from functools import lru_cache
+from urllib.parse import urlsplit
 
 from jaxwatch_core.base import Model
+from jaxwatch_core.redaction import Redactor
+from jaxwatch_core.secret_parts import passwords_in
 
-_USERINFO = re.compile(r"(?<=://)(?!git@)[^\s/'\"\\]+@")
 _HTTP_URL = re.compile(r"(https?://)(?:([^\s/]+)@)?(\S+)")
-_SHORTEST_SECRET = 4
+
+
+@lru_cache(16)
+def redactor_for(secrets: frozenset[str]) -> Redactor:
+    return Redactor(secrets)
 
 
 def redact(text: str, secrets: Iterable[str] = ()) -> str:
-    for secret in sorted(secrets, key=len, reverse=True):
-        if len(secret) >= _SHORTEST_SECRET:
-            text = text.replace(secret, "***")
-    return _USERINFO.sub("***@", text)
+    """Hides these secrets, their telling pieces, and the password of any URL."""
+    return redactor_for(frozenset(secrets)).redact(text)
 
 
 def without_credentials(text: str) -> str:
@@ -50,5 +54,4 @@ class Credentials(Model):
 
     @property
     def secrets(self) -> set[str]:
-        passwords = {userinfo.partition(":")[2] or userinfo.rstrip(":") for userinfo in self.by_url.values()}
-        return passwords | {unquote(password) for password in passwords}
+        return {password for userinfo in self.by_url.values() for password in passwords_in(userinfo)}

@@ -61,7 +61,7 @@ class Attempt:
             size = self._log.size
             try:
                 devices = tuple(device.id for device in self._job.devices) if self._job else ()
-                log = self._log.text() if size != sent else None
+                log = self._log.text(is_finished=False) if size != sent else None
                 self._post("heartbeat", Heartbeat(phase=self._phase, log=log, devices=devices))
                 sent = size
             except Refused:  # cancelled, or given to another worker
