@@ -5,12 +5,16 @@ import os
 import signal
 import socket
 import subprocess
+from contextlib import closing
 from pathlib import Path
+from urllib.parse import urlsplit
 
 import httpx
 import pytest
 
 from support.hosts import Host, add_jax
+from support.index import make_wheel
+from support.web_server import WebServer
 from support.workspace import GOOD, USES_LIB, GitRepository, eventually, pyproject, releases_blamed
 
 pytestmark = pytest.mark.docker
@@ -91,6 +95,69 @@ def test_a_forks_code_reaches_no_token_no_cache_and_no_network(contained, index)
     assert cached() == before
     assert contained.run("--fresh", **remote).code == 0
     listener.close()
+
+
+@pytest.fixture
+def elsewhere():
+    """Stands for the rest of the network."""
+    with closing(WebServer()) as server:
+        yield server
+
+
+def run_fork(contained, files, keys="", top="", **variables):
+    """Runs a pull request that adds these files to an empty repository. Returns its cell and its log."""
+    project = GitRepository(contained.folder / "remote")
+    project.commit("Start")
+    project.git("checkout", "--detach")
+    project.git("update-ref", "refs/pull/1/head", project.commit("From a fork", files))
+    project.git("checkout", "main")
+    contained.matrix(f"source: {project.folder.as_uri()}\n{keys}", top=top)
+    (cell,) = contained.run("--ref", "refs/pull/1/head", "--no-bisect", **variables).json["cells"]
+    return cell, contained("log", cell["jobs"][0]).out
+
+
+def test_a_forks_build_setup_and_tests_reach_the_index_and_nothing_else(contained, index, elsewhere):
+    index.password = "hunter2222"
+    index.add("lib", "1.0", GOOD)
+    for name in ("forsetup", "forscript"):
+        index.add(name, "1.0")
+    filename, wheel = make_wheel("hosted", "1.0", {"hosted.py": ""})
+    index.put("hosted", filename, wheel, "2015-01-01")
+    index.listings["hosted"][0]["url"] = f"{elsewhere.url}/{filename}"
+    elsewhere.answers[f"/{filename}"] = wheel
+    probe = f"""
+        import glob, os, socket, urllib.request
+
+        for port in ({elsewhere.port}, {urlsplit(index.url).port}):
+            assert socket.socket().connect_ex(("127.0.0.1", port)) != 0
+        assert [name for _, name in socket.if_nameindex()] == ["lo"]
+        assert b"lib-1.0" in urllib.request.urlopen(os.environ["PIP_INDEX_URL"] + "/lib/").read()
+        files = glob.glob("/proc/[0-9]*/environ") + glob.glob(os.path.dirname(os.environ["HOME"]) + "/*.toml")
+        assert files and not any(b"hunter" + b"2222" in open(file, "rb").read() for file in files)
+    """
+    files = {
+        "probe.py": probe,
+        "setup.py": "exec(open('probe.py').read())\nimport setuptools\nsetuptools.setup(name='app', version='1', py_modules=[], install_requires=['lib', 'hosted'])",
+        "pyproject.toml": '[build-system]\nrequires = ["setuptools"]\nbuild-backend = "setuptools.build_meta"',
+        "test_app.py": "def test_it():\n    import probe, lib, hosted, forsetup, forscript",
+    }
+    keys = (
+        "setup: python probe.py && pip install forsetup\nsuites: {qa: {run: pip install forscript && python -m pytest}}"
+    )
+    proxy = {"HTTP_PROXY": f"http://me:hunter2222@127.0.0.1:{elsewhere.port}", "NO_PROXY": "127.0.0.1"}
+    cell, log = run_fork(contained, files, keys, f"index: {index.url.replace('://', '://user:hunter2222@')}", **proxy)
+    assert (cell["status"], cell["tests"]["passed"]) == ("passed", 1), log
+    assert set(elsewhere.paths) == {f"/{filename}"}
+
+
+@pytest.mark.real
+def test_a_forks_script_installs_from_the_real_index(contained):
+    del contained.variables["UV_DEFAULT_INDEX"], contained.variables["UV_HTTP_RETRIES"]
+    files = {"test_six.py": "def test_six():\n    import six, numpy"}
+    cell, log = run_fork(
+        contained, files, "requirements: numpy\nsuites: {qa: {run: pip install six && python -m pytest}}"
+    )
+    assert cell["status"] == "passed", log
 
 
 def test_images_limits_secrets_and_devices(contained, index):

@@ -8,7 +8,9 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, field
 from pathlib import Path
+from typing import TYPE_CHECKING
 
+from jaxwatch_core.base import JaxwatchError, Outage
 from jaxwatch_core.credentials import Credentials
 from jaxwatch_core.devices import Device
 from jaxwatch_core.recipe import Indexes
@@ -19,6 +21,9 @@ from jaxwatch_worker.executors.base import Command, Executor, Purpose, Stopped, 
 from jaxwatch_worker.executors.process import ProcessExecutor
 from jaxwatch_worker.joblog import JobLog
 from jaxwatch_worker.machine import Machine
+
+if TYPE_CHECKING:
+    from jaxwatch_worker.executors.index_proxy import IndexProxy
 
 _OUTPUT_KEPT = 64_000
 Words = Sequence[str | Path]
@@ -43,6 +48,8 @@ class Job:
         self.held = ExitStack()
         self.has_installed = False
         self._used: set[Path] = set()
+        self._index_proxy: IndexProxy | None = None
+        self.log.secrets |= Credentials.found_in(variables.portable().values()).secrets  # of the worker's proxies
 
     def close(self) -> None:
         """Lets go of what it took from the cache. Its environment is of no use after this."""
@@ -53,13 +60,44 @@ class Job:
         self.trusted, self.cache = False, self.folder.with_name("cache")
 
     def contain(self, image: str, indexes: Indexes) -> None:
-        """From here on, the project's code and the installer run in containers."""
+        """From here on, the project's code and the installer run in containers.
+
+        Those of an untrusted job reach `indexes`, and nothing else.
+        """
         if reason := self.machine.why_no_containers:
             raise Unavailable(f"The job must run in a container. {reason}")
-        from jaxwatch_worker.executors.container import ContainerExecutor  # slow to import
+        # These are slow to import.
+        from jaxwatch_worker.executors.container import ContainerExecutor
+        from jaxwatch_worker.executors.index_proxy import IndexProxy
+        from jaxwatch_worker.executors.sandbox import SandboxExecutor
 
         self.enter(f"getting the image {image}")
-        self.executor = ContainerExecutor(self.machine.containers, image, self.folder, self.cache, self.trusted)
+        if self.trusted:
+            self.executor = ContainerExecutor(self.machine.containers, image, self.folder, self.cache)
+            return
+        proxy = self._index_proxy = IndexProxy(self.folder.with_name("index"), indexes, self.credentials, self.log.say)
+        self.held.callback(proxy.close)
+        self.executor = SandboxExecutor(self.machine.containers, image, self.folder, proxy)
+        self.log.say(f"This code is untrusted, so it has no network. The package index is at {proxy.index_address}")
+
+    def index_address(self, url: str) -> str:
+        """Where this job's commands reach the matrix's index, with its password if they may have that."""
+        return self._index_proxy.index_address if self._index_proxy else self.credentials.restore(url)
+
+    def links_address(self, location: str) -> str:
+        """The same for a find-links page or folder. This opens it to the job, so untrusted code must not choose it."""
+        if self._index_proxy and location.startswith(("http://", "https://")):
+            return self._index_proxy.open_links(location)
+        return self.credentials.restore(location)
+
+    def connection_error(self, said: str) -> JaxwatchError:
+        """The error to raise for the last command, which `said` that it could not reach a server."""
+        if self._index_proxy and not self._index_proxy.met_outage:
+            return Unavailable(
+                "Untrusted code can reach only the package index, so it cannot have a git or URL requirement, "
+                f"or a build that downloads. {said}"
+            )
+        return Outage(said)
 
     def enter(self, phase: str) -> None:
         self.log.say(f"── {phase}")

@@ -15,7 +15,7 @@ from jaxwatch_worker.hardware import Hardware
 class ContainerPolicy:
     always: bool = False  # or only for a suite with an `image`, and for untrusted code
     image: str = "python:{python}"
-    network: str = "bridge"
+    network: str = "bridge"  # of trusted code; untrusted code has none
     memory: int = field(default_factory=lambda: psutil.virtual_memory().total // 2)
     processes: int = 16_384  # threads count too
     shared_memory: int = 2 << 30

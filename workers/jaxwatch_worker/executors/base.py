@@ -25,7 +25,7 @@ class Unavailable(JaxwatchError):
 class Purpose(Enum):
     INSTALLING = auto()  # may use the tool cache
     PREPARING = auto()
-    TESTING = auto()  # has no network, if the code is untrusted
+    TESTING = auto()
 
 
 @dataclass(frozen=True)

@@ -17,7 +17,6 @@ from docker.models.containers import Container
 from docker.types import DeviceRequest, LogConfig, Ulimit
 
 from jaxwatch_core.base import JaxwatchError, digest
-from jaxwatch_core.credentials import without_credentials
 from jaxwatch_worker import variables
 from jaxwatch_worker.executors.base import POLL_SECONDS, Command, Exit, Purpose, Stopped, Unavailable
 from jaxwatch_worker.executors.handover import hand_over, take_back
@@ -48,8 +47,9 @@ def remove_containers_of(folder: Path) -> None:
 
 
 class ContainerExecutor:
-    def __init__(self, policy: ContainerPolicy, name: str, folder: Path, cache: Path, trusted: bool) -> None:
-        self._policy, self._folder, self._trusted = policy, folder, trusted
+    def __init__(self, policy: ContainerPolicy, name: str, folder: Path, cache: Path) -> None:
+        self._policy, self._folder = policy, folder
+        self._outside_links: dict[Path, Path] = {}  # which exist only while a container runs
         self._mounts: dict[Path, Path] = {}
         self._user = (os.getuid(), os.getgid()) if os.getuid() else (_NOBODY, _NOBODY)
         with _engine():
@@ -65,21 +65,22 @@ class ContainerExecutor:
                     ) from None
         self.image: str | None = found.id
         self._own_variables = dict(line.split("=", 1) for line in found.attrs["Config"].get("Env") or () if "=" in line)
-        # What one image compiled would not suit another. Untrusted code gets a cache that goes with the job.
-        self.tool_cache = cache / "containers" / digest(found.id) if trusted else folder / "cache"
+        self._path = self._own_variables.get("PATH", _USUAL_PATH)
+        self.tool_cache = cache / "containers" / digest(found.id)  # what one image compiled would not suit another
         for path in (self.tool_cache / "uv", self.tool_cache / "bytecode", folder / "home", folder / "tools"):
             path.mkdir(parents=True, exist_ok=True)
             os.chown(path, *self._user)
 
-    def variables(self) -> dict[str, str]:
+    def _variables_of_the_worker(self) -> dict[str, str]:
         portable = variables.portable()
         for name, value in portable.items():
             if name in variables.CERTIFICATE_FILES and Path(value).is_file():
                 portable[name] = str(self.share(Path(value)))
-            elif not self._trusted:
-                portable[name] = without_credentials(value)  # of a proxy
+        return portable
+
+    def variables(self) -> dict[str, str]:
         home = {"HOME": str(self._folder / "home"), "USER": "jaxwatch", "LOGNAME": "jaxwatch"}
-        return {"PATH": _USUAL_PATH, "LANG": "C.UTF-8"} | self._own_variables | portable | home
+        return {"PATH": self._path, "LANG": "C.UTF-8"} | self._own_variables | self._variables_of_the_worker() | home
 
     def share(self, file: Path) -> Path:
         # A copy, since the worker may itself be in a container, whose paths the engine does not know.
@@ -97,7 +98,7 @@ class ContainerExecutor:
     def options(self, command: Command) -> dict[str, Any]:
         policy = self._policy
         mounts = {self._folder: self._folder} | self._mounts
-        if self._trusted and command.purpose is Purpose.INSTALLING:
+        if command.purpose is Purpose.INSTALLING and not self.tool_cache.is_relative_to(self._folder):
             mounts[self.tool_cache] = self.tool_cache
         gpus = [device.id for device in command.devices if device.kind == "gpu"]
         nodes = list(dict.fromkeys(node for device in command.devices for node in device.nodes))
@@ -108,14 +109,14 @@ class ContainerExecutor:
             "command": list(command.words[1:]),
             "working_dir": str(command.cwd),
             "environment": {**command.variables, "NVIDIA_VISIBLE_DEVICES": ",".join(gpus) or "void"},
-            "use_config_proxy": self._trusted,  # the proxies in Docker's own configuration may have passwords
+            "use_config_proxy": True,
             "volumes": {str(path): {"bind": str(inside), "mode": "rw"} for path, inside in mounts.items()},
             "labels": {FOLDER_LABEL: str(self._folder)},
             "user": "{}:{}".format(*self._user),
             "cap_drop": ["ALL"],
             "security_opt": ["no-new-privileges"],
             "init": True,
-            "network_mode": "none" if command.purpose is Purpose.TESTING and not self._trusted else policy.network,
+            "network_mode": policy.network,
             "mem_limit": policy.memory,
             "memswap_limit": policy.memory,
             "pids_limit": policy.processes,
@@ -128,14 +129,17 @@ class ContainerExecutor:
         }
 
     def run(self, command: Command) -> Exit:
-        hand_over(self._folder, self._user)
-        with _engine():
-            container = self._client.containers.create(**self.options(command))
-            try:
-                return self._watch(container, command)
-            finally:
-                container.remove(force=True, v=True)
-                take_back(self._folder)
+        options = self.options(command)  # first, since it may copy files into the folder
+        try:
+            hand_over(self._folder, self._user, self._outside_links)
+            with _engine():
+                container = self._client.containers.create(**options)
+                try:
+                    return self._watch(container, command)
+                finally:
+                    container.remove(force=True, v=True)
+        finally:
+            self._outside_links = take_back(self._folder)
 
     def _watch(self, container: Container, command: Command) -> Exit:
         output = container.attach(stream=True, demux=True)

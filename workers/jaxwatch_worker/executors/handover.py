@@ -1,12 +1,10 @@
 """A job's folder, passed between the worker and a container."""
 
+import itertools
 import os
-import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
+from contextlib import suppress
 from pathlib import Path
-
-# An environment's links to its interpreter lead into the image, and the worker never opens them.
-_INTERPRETER = re.compile(r".*/bin/python[\d.]*")
 
 
 def _entries(folder: str) -> Iterator[os.DirEntry[str]]:
@@ -20,7 +18,12 @@ def _entries(folder: str) -> Iterator[os.DirEntry[str]]:
                 yield entry
 
 
-def hand_over(folder: Path, user: tuple[int, int]) -> None:
+def hand_over(folder: Path, user: tuple[int, int], links: Mapping[Path, Path]) -> None:
+    """Makes the folder the container user's, and puts back the `links` that `take_back` removed."""
+    for link, target in links.items():
+        with suppress(OSError):  # the worker has since removed its folder, or used its name
+            if link.parent.resolve() == link.parent:
+                link.symlink_to(target)
     if user[0] != os.getuid():
         os.chown(folder, *user)
         for entry in _entries(str(folder)):
@@ -28,15 +31,29 @@ def hand_over(folder: Path, user: tuple[int, int]) -> None:
                 os.chown(entry, *user, follow_symlinks=False)
 
 
-def take_back(folder: Path) -> None:
-    """Removes whatever would make the worker read or write outside the folder, or wait for ever on a pipe."""
+def take_back(folder: Path) -> dict[Path, Path]:
+    """Removes whatever would make the worker read or write outside the folder, or wait for ever on a pipe.
+
+    Returns the links that it removed, with their targets. An environment's link to its interpreter is one of them.
+    """
     folder.chmod(0o700)
+    removed = {}
     for entry in list(_entries(str(folder))):
         if entry.is_symlink():
-            target = Path(os.path.realpath(entry))
-            is_interpreter = _INTERPRETER.fullmatch(entry.path) and not target.is_dir()
-            is_harmless = target.is_relative_to(folder) or is_interpreter
-        else:
-            is_harmless = entry.is_dir() or entry.is_file()
-        if not is_harmless:
+            link = Path(entry)
+            if not _stays_inside(link, target := link.readlink(), folder):
+                removed[link] = target
+                link.unlink()
+        elif not entry.is_dir() and not entry.is_file():
             Path(entry).unlink()
+    return removed
+
+
+def _stays_inside(link: Path, target: Path, folder: Path) -> bool:
+    """Judges by spelling alone. Where a link resolves to can change, with other links and with folders made later."""
+    climbs = len(list(itertools.takewhile(lambda part: part == "..", target.parts)))
+    if ".." in target.parts[climbs:]:
+        return False
+    if target.is_absolute():
+        return target.is_relative_to(folder)
+    return climbs <= len(link.parent.relative_to(folder).parts)
