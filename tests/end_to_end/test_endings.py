@@ -44,13 +44,14 @@ def test_a_regression_is_skipped_excused_capped_and_at_last_fixed(jaxwatch, inde
     capped = jaxwatch.run()
     assert (capped.code, endings(capped)) == (0, ["capped"])
     assert "gets lib 1.0 instead of 1.1. Keep the cap: lib 1.1 fails in job" in jaxwatch("history").out
+    assert [tracked["state"] for tracked in jaxwatch("history", "--json").json["regressions"]] == ["capped"]
 
     release(index, "1.2", GOOD)
     assert "The cap can go: lib 1.2 passes in job" in jaxwatch("run").out
 
     project.commit("Lift the cap", {"pyproject.toml": pyproject(requires=["lib!=1.1"])})
     assert "Fixed: lib 1.0 → 1.1, in 1 cell of app. The tests pass again with lib 1.2." in jaxwatch("run").out
-    assert jaxwatch("history", "--json").json["capped"] == []
+    assert jaxwatch("history", "--json").json["regressions"] == []
 
 
 @pytest.mark.story

@@ -30,7 +30,7 @@ def history(
     except NothingStored as nothing:
         if run or test:
             raise
-        print_json({"runs": [], "regressions": [], "capped": []}) if as_json else say(str(nothing))
+        print_json({"runs": [], "regressions": []}) if as_json else say(str(nothing))
 
 
 def _show_run(run: RunView, hints: Hints, as_json: bool) -> None:
@@ -47,7 +47,7 @@ def _show_overview(client: Client, project: str | None, limit: int, hints: Hints
         for state in (RegressionState.OPEN, RegressionState.CAPPED)
     )
     if as_json:
-        print_json({"runs": runs, "regressions": regressions, "capped": capped})
+        print_json({"runs": runs, "regressions": [*regressions, *capped]})
     else:
         show_overview(runs, regressions, capped, hints)
 

@@ -37,7 +37,7 @@ def _obstacle(checked: Checked) -> str | None:
         return result.reason
     faults = {failure.fault for failure in triage([checked]).failures if result.failure_of(failure.failure.test)}
     if faults & {Fault.UNKNOWN, Fault.DIFFERENT, Fault.FLAKY}:
-        return "it does not pass on the base either"
+        return "it fails, and has no clean pass on the base to be compared with"
     if result.status.is_red and result.status is not Status.FAILED:
         return f"it stops before its end, as on the base: {result.reason}"
     lost = [
