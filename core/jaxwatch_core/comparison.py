@@ -7,11 +7,11 @@ from datetime import datetime
 from packaging.version import Version
 
 from jaxwatch_core.choices import end_of_day, is_exact
-from jaxwatch_core.lock import difference
 from jaxwatch_core.recipe import Cell, Revision, Wanted
 from jaxwatch_core.releases import parse_version
 from jaxwatch_core.renumbering import numbered_like
 from jaxwatch_core.results import INSTALL, NO_PASSES, SUITE, Failure
+from jaxwatch_core.search.pins import version_of
 from jaxwatch_core.search.question import Culprit, End
 from jaxwatch_core.tasks import Result
 
@@ -35,7 +35,8 @@ class Finished:
 
     @property
     def end(self) -> End:
-        return End(revision=self.revision, wanted=wanted_by(self.cell, self.started), lock=self.result.lock)
+        wanted = wanted_by(self.cell, self.started)
+        return End(revision=self.revision, wanted=wanted, lock=self.result.lock, cell=self.cell.key)
 
     @property
     def labels(self) -> dict[str, str]:
@@ -63,6 +64,7 @@ class Lead:
     good: Finished | None
     later: Finished | None
     tests: list[str] = field(default_factory=list)
+    other_bad: list[Finished] = field(default_factory=list)  # cells of its row that fail alike
 
 
 @dataclass(frozen=True)
@@ -170,16 +172,14 @@ def suspicions(
 
 
 def shared_key(suspicion: Suspicion) -> object:
-    """Equal for suspicions that one search answers: the same failures, after the same change."""
+    """Equal for suspicions that one search answers: the same failures, in one row, that passed in the same result.
+
+    Another variable, device, Python or companion can move the boundary, so such cells never share a search.
+    """
     bad, good = suspicion.cell, suspicion.good
-    start: object = None
-    if good and good.cell.key == bad.cell.key:
-        start = (good.revision.content, difference(good.labels, bad.labels))
-    elif good:
-        start = tuple(
-            (name, choice) for name, choice in good.cell.choices.items() if bad.cell.choices.get(name) != choice
-        )
-    return bad.cell.recipe.suite, suspicion.signature, frozenset(one.test for one in suspicion.failures), start
+    # Only the choices in which a cell differs from its good end are searched. The others hold throughout.
+    start = good and (good.id, frozenset(name for name, _ in bad.cell.choices.items() - good.cell.choices.items()))
+    return bad.cell.row, suspicion.signature, frozenset(failure.test for failure in suspicion.failures), start
 
 
 def leads_for(unanswered: Sequence[Suspicion]) -> dict[int, Lead]:
@@ -187,20 +187,25 @@ def leads_for(unanswered: Sequence[Suspicion]) -> dict[int, Lead]:
     by_ends: dict[object, Lead] = {}
     by_key: dict[object, Lead] = {}
     for suspicion in unanswered:
-        if shared_key(suspicion) not in by_key:
+        if (lead := by_key.get(shared_key(suspicion))) is None:
             ends = (suspicion.cell, suspicion.good, suspicion.later)
             lead = by_key[shared_key(suspicion)] = by_ends.setdefault(ends, Lead(*ends))
             lead.tests += [failure.test for failure in suspicion.failures]
+        elif suspicion.cell not in (lead.bad, *lead.other_bad):
+            lead.other_bad.append(suspicion.cell)
     return {position: by_key[shared_key(suspicion)] for position, suspicion in enumerate(unanswered)}
 
 
 def still_applies(culprit: Culprit, cell: Finished) -> bool:
     """Whether a cell still holds the change that an earlier search blamed."""
-    ends = (culprit.last_good or "", culprit.first_bad or "")
-    if culprit.kind == "project" or not all(end[:1].isdigit() for end in ends):
-        return cell.labels.get(culprit.package, "") != culprit.last_good
+    if culprit.kind == "project":
+        return True
+    if culprit.first_bad is None:  # the package was removed
+        return culprit.package not in cell.labels
+    good, bad = version_of(culprit.last_good), version_of(culprit.first_bad)
+    if good is None or bad is None:
+        return cell.labels.get(culprit.package) != culprit.last_good
     if culprit.package not in cell.labels:
         return cell.result.lock is None
-    good, bad = map(parse_version, ends)
     version = cell.version(culprit.package)
     return version > good if bad > good else version < good

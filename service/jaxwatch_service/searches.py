@@ -8,7 +8,7 @@ from sqlalchemy.orm import Session, undefer
 from jaxwatch_core.fleet import Demand
 from jaxwatch_core.recipe import Revision
 from jaxwatch_core.results import Status
-from jaxwatch_core.search.notebook import Answer, Notebook, Point, Trial, task_key
+from jaxwatch_core.search.notebook import Answer, Notebook, Point, Span, Trial, task_key
 from jaxwatch_core.search.question import Conclusion, Precedent, Question
 from jaxwatch_core.tasks import AnyTask, Only, SuiteTask
 from jaxwatch_service import queue, scheduling
@@ -94,6 +94,13 @@ def _history(session: Session, search: SearchRow, lineage: list[int]) -> list[Tr
     return trials[::-1]
 
 
+def _span(session: Session, job: JobRow) -> Span:
+    """From the start of a job's first attempt to the end of its last."""
+    times = select(func.min(AttemptRow.started), func.max(AttemptRow.finished)).where(AttemptRow.job_id == job.id)
+    began, ended = session.execute(times).one()
+    return Span(began or job.queued, ended or began or job.queued)
+
+
 def _notebook(session: Session, service: Service, search: SearchRow, width: int) -> Notebook:
     lineage = list(_lineage(session, search))
     if search.id not in service.search_memory:
@@ -103,7 +110,7 @@ def _notebook(session: Session, service: Service, search: SearchRow, width: int)
     for id in set(session.scalars(done)) - answers.keys():
         job = session.get_one(JobRow, id)
         assert job.result
-        answers[id] = Answer(id, job.task, load_result(session, job.result))
+        answers[id] = Answer(id, job.task, load_result(session, job.result), _span(session, job))
     return Notebook(search.question, [answers[id] for id in sorted(answers)], history, width)
 
 

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field, replace
 
 from jaxwatch_core.results import INSTALL, SUITE, Failure
 from jaxwatch_core.search.ends import Failing, sample
-from jaxwatch_core.search.hunt import Hunt, Pair, by_outcome
+from jaxwatch_core.search.hunt import Hunt, Pair, Side, by_outcome
 from jaxwatch_core.search.notebook import Abandon, Notebook, Stop
 from jaxwatch_core.search.question import Culprit
 from jaxwatch_core.search.rehearsal import Rehearsal
@@ -15,7 +15,7 @@ from jaxwatch_core.tasks import Breadth, Only
 _MOST_GIVEN_UP_SINGLY = 24
 
 
-@dataclass
+@dataclass(eq=False)
 class Case:
     culprit: Culprit
     hunt: Hunt
@@ -61,14 +61,26 @@ def explained_by(hunt: Hunt, pair: Pair, failure: Failure, failing: Failing, abs
     """The tests that turn bad on the same pair in the same way. Each of the others gets a search of its own."""
     others = [test for test in failing if test not in (hunt.test, SUITE, INSTALL)]
     points = (pair.good, pair.bad)
-    if unrun := [point for point in points if not all(replace(hunt, test=test).trials(point) for test in others)]:
+    later = [point for side, point in hunt.placed.values() if side is Side.BAD]
+    passing_later = {
+        test
+        for point in later
+        for trial in hunt.fresh_trials(point)
+        for test, outcome in trial.result.report.outcomes.items()
+        if outcome.is_pass
+    }
+    if unrun := [
+        point for point in points if not all(replace(hunt, test=test, expected=None).trials(point) for test in others)
+    ]:
         hunt.notebook.journal.stage = "running every failing test on the pair"
         only = Only(tests=tuple(sorted(others)), breadth=hunt.only.breadth)
         raise hunt.notebook.run([(point, Only() if only.breadth is Breadth.SUITE else only) for point in unrun])
     explained = [hunt.test]
     for test in others:
-        other = replace(hunt, test=test, judge=by_outcome(test))
+        other = replace(hunt, test=test, judge=by_outcome(test), expected=None)
         before, after, found = other.tally(pair.good), other.tally(pair.bad), other.failure(pair.bad)
+        if test in passing_later:
+            continue  # it was fixed after this pair, so its failure at the bad end has another cause
         if found and not before.fails and not after.passes and (before.passes or absent_is_good):
             as_followed = found.symptom == failure.symptom and failing[test].symptom == failing[hunt.test].symptom
             if as_followed or (found.symptom == failing[test].symptom and before.runs + after.runs > 4):

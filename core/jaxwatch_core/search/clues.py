@@ -69,6 +69,11 @@ def release_odds(
     return [(position, odds[version]) for position, version in enumerate(versions) if version in odds]
 
 
+def evident_releases(failure: Failure, suspects: Sequence[tuple[Clue, str]]) -> set[str]:
+    """The releases that show a cause by themselves: a name left the wheels for good, or the error gives the version."""
+    return {version for clue, version in suspects if not clue.is_wording} | set(_ANNOUNCED.findall(failure.headline))
+
+
 def package_odds(names: Sequence[str], failure: Failure, precedents: Sequence[Precedent]) -> list[tuple[int, float]]:
     in_traceback = {unit_of(frame.package) for frame in failure.frames if frame.package}
     in_message = {canonicalize_name(word) for word in re.findall(r"[A-Za-z]\w+", failure.headline)}

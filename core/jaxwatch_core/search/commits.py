@@ -1,7 +1,7 @@
 """From a release to the commit in it, and from two revisions of the project to the commit between them."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from jaxwatch_core.lock import Locked
 from jaxwatch_core.recipe import Revision
@@ -11,10 +11,12 @@ from jaxwatch_core.search import variants
 from jaxwatch_core.search.clues import FAIR, STRONG, clues_in, with_odds
 from jaxwatch_core.search.hunt import Hunt, Pair, Side
 from jaxwatch_core.search.notebook import Point, Stop
+from jaxwatch_core.search.walking import Candidates, walk
 from jaxwatch_core.tasks import Commit, CommitsTask, Landmark, Result
 
 _OUTSIDE_THE_SOURCE = 0.15  # odds that compiled code, not a commit's Python, is to blame
 _MOST_HINTED = 12
+MOST_COMMITS_RUN_IN_FULL = 48  # in a longer history, only a revert shows that a breakage was fixed
 
 PointOf = Callable[[Commit], Point | None]
 
@@ -54,7 +56,7 @@ class CommitSearch:
     def find(self, ends: Pair, commits: Sequence[Commit], point_of: PointOf) -> CommitFinding:
         """The ends lie just outside `commits`, so both sides of any answer are commits that really ran."""
         finding = self._walk(ends, commits, point_of)
-        while finding.commit and (undone := self._undone(finding.commit, commits, point_of)):
+        while finding.commit and (undone := self._undone(finding.commit, commits, point_of, finding.pair.good)):
             commits = commits[commits.index(undone[0]) :]
             finding = self._walk(Pair(undone[1], ends.bad), commits, point_of)
         merge = finding.commit
@@ -67,9 +69,14 @@ class CommitSearch:
     def _walk(self, ends: Pair, commits: Sequence[Commit], point_of: PointOf) -> CommitFinding:
         name = self.package or self.hunt.notebook.question.recipe.project
         labels = [f"{name} (good end)", *(f"{name} {commit.sha[:10]}" for commit in commits), f"{name} (bad end)"]
-        pair = self.hunt.walk(
-            f"{name} commits", ends, labels, self._weights(commits), lambda at, _: point_of(commits[at - 1])
+        candidates = Candidates(
+            f"{name} commits",
+            labels,
+            self._weights(commits),
+            lambda at, _: point_of(commits[at - 1]),
+            may_relapse=len(commits) <= MOST_COMMITS_RUN_IN_FULL,
         )
+        pair = walk(self.hunt, ends, candidates)
         # A commit with the same content as an end was tested as that end.
         inside = range(max(pair.positions[0], 1) - 1, min(pair.positions[1], len(commits)))
         keys = {at: point.key for at in inside if (point := point_of(commits[at]))} if len(inside) < 50 else {}
@@ -91,14 +98,14 @@ class CommitSearch:
         odds += [(len(commits), _OUTSIDE_THE_SOURCE)] if self.package == "jax" else []
         return with_odds(len(commits) + 1, odds)
 
-    def _undone(self, culprit: Commit, commits: Sequence[Commit], point_of: PointOf) -> tuple[Commit, Point] | None:
+    def _undone(
+        self, culprit: Commit, commits: Sequence[Commit], point_of: PointOf, parent: Point
+    ) -> tuple[Commit, Point] | None:
         """A commit that was reverted is not the one that reached the release: the search resumes after the revert."""
         for commit in commits:
             if culprit.sha in commit.undoes and (point := point_of(commit)):
                 self.hunt.notebook.journal.labels.setdefault(point.key, f"revert {commit.sha[:10]}")
-                if not self.hunt.trials(point):
-                    raise self.hunt.run(point)
-                if (tally := self.hunt.tally(point)).passes > tally.fails:
+                if self.hunt.passes(point, times=1, control=parent):
                     return commit, point
         return None
 
@@ -121,7 +128,7 @@ def upstream_commit(hunt: Hunt, failure: Failure, package: str, releases: Pair) 
     def over(base: Point) -> PointOf:
         return lambda commit: Point(base.revision, base.lock.overlaid(package, commit.sha))
 
-    search = CommitSearch(hunt.judged_by(judge), failure, package)
+    search = CommitSearch(replace(hunt.judged_by(judge), expected=failure), failure, package)
     commits = search.history(*(landmark(point.lock.by_name[package]) for point in (releases.good, releases.bad)))
     finding = search.find(Pair(releases.good, releases.bad), commits, over(releases.good))
     same_company = releases.good.lock.labels | {package: ""} == releases.bad.lock.labels | {package: ""}
@@ -149,7 +156,7 @@ def project_commit(hunt: Hunt, failure: Failure, ends: Pair) -> CommitFinding:
 
     search = CommitSearch(hunt, failure, None)
     if not good.commit or not bad.commit or good.commit == bad.commit:
-        pair = hunt.walk("the project's edits", ends, [str(good), str(bad)], [1], lambda *_: None)
+        pair = walk(hunt, ends, Candidates("the project's edits", [str(good), str(bad)]))
         return CommitFinding(None, pair, None, None)
     return search.find(
         ends,

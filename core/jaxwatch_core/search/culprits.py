@@ -2,16 +2,14 @@
 
 from collections.abc import Sequence
 
-from jaxwatch_core.lock import Change, difference
-from jaxwatch_core.releases import Release, between, parse_version
+from jaxwatch_core.lock import difference
 from jaxwatch_core.results import Failure
 from jaxwatch_core.search.commits import CommitFinding
 from jaxwatch_core.search.hunt import Hunt, Pair
+from jaxwatch_core.search.pins import joined
 from jaxwatch_core.search.question import Culprit, CulpritCommit
 from jaxwatch_core.upstreams import commit_url, unit_of
 from jaxwatch_core.wording import count
-
-_MOST_EXCLUSIONS = 6
 
 
 def describe(hunt: Hunt, package: str, pair: Pair, failure: Failure, tests: Sequence[str]) -> Culprit:
@@ -33,30 +31,15 @@ def describe(hunt: Hunt, package: str, pair: Pair, failure: Failure, tests: Sequ
         changes=difference(pair.good.lock.labels, pair.bad.lock.labels),
         proof=hunt.proof(pair),
         proof_test=hunt.test if hunt.passes_among_failures(pair.good) else None,
+        notes=pair.notes,
     )
-
-
-def pin_for(culprit: Culprit, releases: Sequence[Release]) -> str | None:
-    """The requirement that keeps the breakage out, and as little else as is known to be safe."""
-    name, good, bad = culprit.package, culprit.last_good, culprit.first_bad
-    if not (good and bad and good[0].isdigit() and bad[0].isdigit()):
-        return None
-    if parse_version(bad) < parse_version(good):
-        return f"{name}>={good}"
-    if culprit.fixed_in and culprit.fixed_in[0].isdigit():
-        broken = between(releases, good, culprit.fixed_in)
-        if 0 < len(broken) <= _MOST_EXCLUSIONS:
-            return name + ",".join(f"!={release.version}" for release in broken)
-    return f"{name}<={good}" if culprit.range or parse_version(bad).is_prerelease else f"{name}<{bad}"
 
 
 def hiding(culprit: Culprit, earlier: Culprit) -> Culprit:
     """No regression holds the hidden tests, so this culprit speaks for both, with a pin that leaves neither in."""
-    change = Change(package=earlier.package, before=earlier.last_good, after=earlier.first_bad)
-    note = f"It hides an earlier breakage of {earlier.tests[0]}, by {change}: {earlier.error}"
-    caps = [one.pin for one in (culprit, earlier) if one.pin and one.pin.startswith(f"{culprit.package}<")]
-    if len(caps) == 2:
-        culprit = culprit.but(pin=min(caps, key=lambda cap: parse_version(cap.partition("<")[2].lstrip("="))))
+    note = f"It hides an earlier breakage of {earlier.tests[0]}, by {earlier.change}: {earlier.error}"
+    if earlier.package == culprit.package:
+        culprit = culprit.but(pin=joined(culprit.pin, earlier.pin))
     elif earlier.pin:
         note += f" (pin {earlier.pin})"
     return culprit.but(notes=(*culprit.notes, note))

@@ -127,7 +127,7 @@ def sample(failing: Failing) -> tuple[str, ...]:
     return tuple(test for tests in groups for test in tests[:each])[:_WHOLE_SELECTION_UP_TO]
 
 
-def reproducing(notebook: Notebook, tests: Sequence[str], judge: Judge, ends: Pair) -> Hunt:
+def reproducing(notebook: Notebook, tests: Sequence[str], judge: Judge, ends: Pair, expected: Failure) -> Hunt:
     """Runs the reduced selection at both ends, and widens it until it shows the difference."""
     test = tests[0]
     selected = tuple(sorted(set(tests) - {SUITE, INSTALL}))
@@ -141,7 +141,7 @@ def reproducing(notebook: Notebook, tests: Sequence[str], judge: Judge, ends: Pa
         breadths += [Breadth.FILES] * (not in_files <= set(selected) and in_files != everything)
     for breadth in breadths:
         notebook.journal.stage = "reproducing with the failing tests alone"
-        hunt = Hunt(notebook, test, Only(tests=selected, breadth=breadth), judge)
+        hunt = Hunt(notebook, test, Only(tests=selected, breadth=breadth), judge, expected)
         seen = {
             side: [judge(trial.result) for trial in hunt.trials(point) if trial.only.breadth is breadth and trial.fresh]
             for side, point in ((Side.GOOD, ends.good), (Side.BAD, ends.bad))
@@ -151,4 +151,4 @@ def reproducing(notebook: Notebook, tests: Sequence[str], judge: Judge, ends: Pa
             return hunt
         if all(len(seen[side]) < TRIES for side in lacking):
             raise hunt.run(*(ends.good if side is Side.GOOD else ends.bad for side in lacking))
-    return Hunt(notebook, test, Only(), judge)
+    return Hunt(notebook, test, Only(), judge, expected)

@@ -10,15 +10,18 @@ from jaxwatch_core.recipe import Wanted
 from jaxwatch_core.releases import between, window_end
 from jaxwatch_core.results import Failure
 from jaxwatch_core.search import variants
-from jaxwatch_core.search.clues import STRONG, clues_in, package_odds, release_odds, with_odds
+from jaxwatch_core.search.clues import STRONG, clues_in, evident_releases, package_odds, release_odds, with_odds
 from jaxwatch_core.search.hunt import Hunt, Pair, Side
 from jaxwatch_core.search.notebook import Need, Point, Stop
 from jaxwatch_core.search.variants import moved
+from jaxwatch_core.search.walking import Candidates, walk
 from jaxwatch_core.tasks import Clue, EvidenceTask
 from jaxwatch_core.upstreams import unit_of
+from jaxwatch_core.wording import count
 
 _MOST_FAILURES_READ = 3
 _FEW_CHANGES = 3
+_MOST_RELEASES_RUN_IN_FULL = 48  # by a search that was asked to stop at the release, and so to be quick
 
 
 @dataclass(frozen=True)
@@ -33,6 +36,7 @@ class EnvironmentSearch:
     hunt: Hunt
     failure: Failure  # at the bad end
     good_wanted: Wanted
+    may_relapse: bool = True  # whether a release after a boundary may be on its good side again
 
     def __post_init__(self) -> None:
         self.notebook = self.hunt.notebook
@@ -44,7 +48,18 @@ class EnvironmentSearch:
         pair, anchor = self.through_time(ends)
         # A pin's release among the companions of a far earlier one mostly fails for reasons of its own.
         is_far = self._differing_pins == [anchor] and len(moved(ends.good.lock, pair.good.lock)) > _FEW_CHANGES
-        return self.isolate(pair, anchor, origin=pair.good if is_far else ends.good)
+        blame = self.isolate(pair, anchor, origin=pair.good if is_far else ends.good)
+        return blame if anchor in (None, blame.package) else self._as_at_the_bad_end(blame, ends.bad)
+
+    def _as_at_the_bad_end(self, blame: Blame, bad: Point) -> Blame:
+        """A companion that broke along the way may have been fixed since, while another kept the test failing."""
+        name, version = blame.package, bad.lock.releases.get(blame.package)
+        if self.notebook.against or not version or name not in moved(blame.pair.bad.lock, bad.lock):
+            return blame
+        latest = variants.with_release(self.notebook, blame.pair.bad, name, version)
+        if latest is None or not self._passes(latest, f"{name} {version}", control=blame.pair.good):
+            return blame
+        return self.isolate(Pair(latest, bad), None, origin=latest)
 
     def isolate(self, pair: Pair, suspect: str | None, origin: Point) -> Blame:
         package, pair = self._narrow(pair, suspect)
@@ -97,9 +112,17 @@ class EnvironmentSearch:
             return point
 
         labels = [f"{name} {version}" for version in versions]
-        weights = self._release_weights(name, versions) if hinted else [1.0] * (len(versions) - 1)
-        pair = self.hunt.walk(f"{name} releases", ends, labels, weights, locate)
-        return replace(pair, untestable=tuple(versions[pair.positions[0] + 1 : pair.positions[1]]))
+        weights, evident = self._hints(name, versions) if hinted else ([1.0] * (len(versions) - 1), set())
+        is_affordable = self.question.depth == "commit" or len(versions) <= _MOST_RELEASES_RUN_IN_FULL
+        candidates = Candidates(
+            f"{name} releases", labels, weights, locate, evident, self.may_relapse and is_affordable
+        )
+        pair = walk(self.hunt, ends, candidates)
+        notes = (*ends.notes, *pair.notes)
+        if pair.unchecked and self.may_relapse and not self.notebook.against:
+            unrun = f"{count(pair.unchecked, 'later release')} of {name} did not run"
+            notes += (f"{unrun}. If one of them passes, the bad end has a newer breakage than this one.",)
+        return replace(pair, untestable=tuple(versions[pair.positions[0] + 1 : pair.positions[1]]), notes=notes)
 
     def _dated_or_swapped(
         self, name: str, version: str, dated: Callable[[str], Point | None], previous: Point | None, with_previous: bool
@@ -130,7 +153,8 @@ class EnvironmentSearch:
         found = (one.result.failure_of(self.hunt.test) for one in probes if self.hunt.judge(one.result) is Side.BAD)
         return list({one.symptom: one for one in (self.failure, *found) if one}.values())[:_MOST_FAILURES_READ]
 
-    def _release_weights(self, name: str, versions: list[str]) -> list[float]:
+    def _hints(self, name: str, versions: list[str]) -> tuple[list[float], set[int]]:
+        """The prior over the releases after the first, and the positions of those that evidently cause the error."""
         failures = self._failures_seen()
         suspects: list[tuple[Clue, str]] = []
         for clues in dict.fromkeys(map(clues_in, failures)):
@@ -139,11 +163,13 @@ class EnvironmentSearch:
                 task = EvidenceTask(indexes=indexes, package=name, now=now, versions=tuple(versions), clues=clues)
                 suspects += self.notebook.ask(task).suspects
         odds = release_odds(name, versions[1:], failures, suspects, self.question.precedents)
-        return with_odds(len(versions) - 1, odds)
+        evident = evident_releases(self.failure, suspects)
+        return with_odds(len(versions) - 1, odds), {at for at, version in enumerate(versions) if version in evident}
 
     def _narrow(self, pair: Pair, suspect: str | None) -> tuple[str, Pair]:
         while True:
             name, isolated = self._through_packages(pair, suspect)
+            isolated = replace(isolated, notes=pair.notes)
             if name not in moved(isolated.good.lock, isolated.bad.lock):
                 return name, isolated
             if name == suspect and _same_versions(name, pair, isolated):
@@ -158,8 +184,8 @@ class EnvironmentSearch:
         for name in bad if leader in bad else ():
             if unit_of(name) != unit_of(leader) and good.get(name) != bad[name]:
                 milder = variants.with_mildest(self.notebook, pair.good, pair.bad, leader, name)
-                if milder and self._passes(milder, f"{leader} with {name} {milder.lock.labels.get(name)}"):
-                    return name, Pair(milder, pair.bad)
+                if milder and self._passes(milder, f"{leader} with {name} {milder.lock.labels.get(name)}", pair.good):
+                    return name, Pair(milder, pair.bad, notes=pair.notes)
         return None
 
     def _through_packages(self, pair: Pair, suspect: str | None) -> tuple[str, Pair]:
@@ -190,7 +216,7 @@ class EnvironmentSearch:
             point = variants.mixed(self.notebook, pair.good, pair.bad, order[:position])
             return point if point and moved(point.lock, pair.bad.lock) else None
 
-        return self.hunt.walk("changed packages", pair, labels, with_odds(len(order), odds), locate)
+        return walk(self.hunt, pair, Candidates("changed packages", labels, with_odds(len(order), odds), locate))
 
     def _splits(self, pair: Pair, name: str) -> bool:
         point = variants.mixed(self.notebook, pair.good, pair.bad, [name])
@@ -210,7 +236,7 @@ class EnvironmentSearch:
         if len(roots) != 1:
             raise Stop(f"The two locks differ only in whether they hold {', '.join(sorted(changed))}.")
         # Nothing moved, so no line has confirmed this pair yet.
-        self.hunt.walk(roots[0], pair, ["the good lock", "the bad lock"], [1], lambda *_: None)
+        walk(self.hunt, pair, Candidates(roots[0], ["the good lock", "the bad lock"]))
         return roots[0]
 
     def _given(self, package: str, pair: Pair, origin: Point) -> dict[str, str]:
@@ -222,7 +248,7 @@ class EnvironmentSearch:
             if (
                 alone is None
                 or not moved(alone.lock, bad.lock)
-                or not self._passes(alone, f"{' + '.join(taken)} alone")
+                or not self._passes(alone, f"{' + '.join(taken)} alone", control=pair.good)
             ):
                 break
             partner, needed = self._narrow(Pair(alone, bad), None)
@@ -232,10 +258,10 @@ class EnvironmentSearch:
             taken, bad = [*taken, partner], needed.bad
         return given
 
-    def _passes(self, point: Point, label: str) -> bool:
+    def _passes(self, point: Point, label: str, control: Point) -> bool:
         self.notebook.journal.stage = f"trying {label}"
         self.notebook.journal.labels.setdefault(point.key, label)
-        return self.hunt.passes(point, self.hunt.passes_to_trust)
+        return self.hunt.passes(point, self.hunt.passes_to_trust, None if self.notebook.against else control)
 
 
 def _same_versions(name: str, one: Pair, other: Pair) -> bool:

@@ -10,7 +10,7 @@ from math import prod
 
 from jaxwatch_core.lock import Lock
 from jaxwatch_core.search.investigate import search
-from jaxwatch_core.search.notebook import Answer, Journal, Notebook, Point, distinct
+from jaxwatch_core.search.notebook import Answer, Journal, Notebook, Point, Span, distinct
 from jaxwatch_core.tasks import AnyTask, Breadth, CommitsTask, Result, SuiteTask
 
 _MOST_FUTURES = 4
@@ -37,6 +37,11 @@ def _stand_ins(notebook: Notebook, probe: SuiteTask) -> list[Result]:
     return list(by_side.values()) if len(by_side) == 2 else []
 
 
+def _must_wait(task: AnyTask, running: Sequence[SuiteTask]) -> bool:
+    """A probe that is repeated may be a turn of a pair, and those prove nothing if they overlap."""
+    return isinstance(task, SuiteTask) and task.repeat > 0 and any(task.only == probe.only for probe in running)
+
+
 def foresee(notebook: Notebook, running: Sequence[SuiteTask]) -> list[AnyTask]:
     """What any likely future prepares for its probes, but only the probes and clones that they all ask for."""
     is_large = any(len(trial.result.report.outcomes) > _MOST_TESTS for trial in (*notebook.history, *notebook.probes))
@@ -46,10 +51,13 @@ def foresee(notebook: Notebook, running: Sequence[SuiteTask]) -> list[AnyTask]:
     if prod(map(len, stand_ins)) > _MOST_FUTURES:
         return []
 
+    latest = max((trial.span.ended for trial in notebook.all_probes), default=0)
+    span = Span(latest, latest + 1)
+
     def asked_after(results: Sequence[Result]) -> list[AnyTask]:
-        imagined = [Answer(0, probe, result) for probe, result in zip(running, results, strict=True)]
+        imagined = [Answer(0, probe, result, span) for probe, result in zip(running, results, strict=True)]
         return search(replace(notebook, answers=[*notebook.answers, *imagined], journal=Journal()))[1]
 
     futures = list(map(asked_after, product(*stand_ins)))
-    asked = distinct(filter(None, chain(*zip_longest(*futures))))
+    asked = [task for task in distinct(filter(None, chain(*zip_longest(*futures)))) if not _must_wait(task, running)]
     return [one for one in asked if not isinstance(one, SuiteTask | CommitsTask) or all(one in own for own in futures)]

@@ -11,7 +11,7 @@ from jaxwatch_core.search.hunt import Pair
 from jaxwatch_core.search.merging import merged
 from jaxwatch_core.search.notebook import Abandon, Need, Notebook, Point, Stop, Trial, distinct, together
 from jaxwatch_core.search.project import blame_project, blame_requirements
-from jaxwatch_core.search.question import Conclusion, Findings, Probe
+from jaxwatch_core.search.question import Conclusion, Culprit, Findings, Probe, Question
 from jaxwatch_core.search.slowdown import blame_slowdown, timing_of
 from jaxwatch_core.search.stepping import earlier_points
 from jaxwatch_core.search.upstream import blame_environment, name_commit
@@ -29,7 +29,7 @@ def search(notebook: Notebook) -> tuple[Findings, list[AnyTask]]:
         tasks = distinct(need.tasks)
     except Stop as stop:
         book.stops.append(stop)
-    found, stops = merged([case.culprit for case in book.cases]), book.stops
+    found, stops = merged([_for_its_cell(case, notebook.question) for case in book.cases]), book.stops
     conclusions = {stop.conclusion for stop in stops}
     verdict = Conclusion.FOUND if found else conclusions.pop() if len(conclusions) == 1 else Conclusion.INCONCLUSIVE
     findings = progress_of(notebook).but(
@@ -63,6 +63,27 @@ def _probe(notebook: Notebook, trial: Trial) -> Probe:
 
 
 def _conduct(book: Casebook) -> None:
+    question = book.notebook.question
+    _explain_bad_end(book)
+    # A test that passes at no earlier date is not worth stepping back from each cell.
+    for end in question.other_bad if question.good or book.cases else ():
+        other = Casebook(book.notebook.towards(end), stops=book.stops)
+        try:
+            _explain_bad_end(other)
+        finally:
+            book.cases += other.cases
+    steps = (_work_around, name_commit) if question.depth == "commit" else (_work_around,)
+    together(lambda task: task[0](task[1]), product(steps, book.cases))
+
+
+def _for_its_cell(case: Case, asked: Question) -> Culprit:
+    """A culprit holds for the bad end that it was found from. Merging adds the others that led to it."""
+    own = case.hunt.notebook.question.bad.cell
+    others = (end.cell for end in (asked.bad, *asked.other_bad) if end.cell and end.cell != own)
+    return case.culprit.but(spared_cells=tuple(others))
+
+
+def _explain_bad_end(book: Casebook) -> None:
     notebook, question = book.notebook, book.notebook.question
     notebook.journal.stage = "resolving the ends"
     with unless_stopped(book.stops.append):
@@ -81,8 +102,6 @@ def _conduct(book: Casebook) -> None:
                 blame_slowdown(book, Pair(good, bad), [Metric(*one) for one in question.metrics], question.good.wanted)
             else:
                 _compare_or_time(book, good, bad, question.good.wanted)
-    steps = (_work_around, name_commit) if question.depth == "commit" else (_work_around,)
-    together(lambda task: task[0](task[1]), product(steps, book.cases))
 
 
 def _work_around(case: Case) -> None:

@@ -2,12 +2,12 @@
 
 from collections.abc import Sequence
 
-from jaxwatch_core.releases import parse_version
+from jaxwatch_core.search.pins import joined, version_of
 from jaxwatch_core.search.question import Culprit
 
 
 def merged(culprits: Sequence[Culprit]) -> tuple[Culprit, ...]:
-    """One entry for each cause in each project."""
+    """One entry for each cause in each project, whose pin holds for every test and cell that it broke."""
     by_cause: dict[object, Culprit] = {}
     for culprit in sorted(culprits, key=lambda culprit: culprit.commit is None):
         same_release = [
@@ -21,12 +21,23 @@ def merged(culprits: Sequence[Culprit]) -> tuple[Culprit, ...]:
         by_cause[key] = first.but(
             tests=tuple(tests),
             notes=tuple(notes),
+            pin=joined(first.pin, culprit.pin),
+            fixed_in=_later_fix(first.fixed_in, culprit.fixed_in),
+            spared_cells=tuple(cell for cell in first.spared_cells if cell in culprit.spared_cells),
             workaround=first.workaround or culprit.workaround,
             slowdowns=tuple({(one.test, one.name): one for one in (*culprit.slowdowns, *first.slowdowns)}.values()),
         )
     return tuple(sorted(by_cause.values(), key=_reading_order))
 
 
+def _later_fix(first: str | None, second: str | None) -> str | None:
+    """A release counts as the fix only if it fixed both."""
+    versions = version_of(first), version_of(second)
+    if versions[0] and versions[1]:
+        return first if versions[0] >= versions[1] else second
+    return first if first == second else None
+
+
 def _reading_order(culprit: Culprit) -> tuple[str, str, tuple[int, ...]]:
-    version = culprit.first_bad if culprit.kind == "package" and (culprit.first_bad or " ")[0].isdigit() else None
-    return culprit.project, culprit.package, parse_version(version).release if version else ()
+    version = version_of(culprit.first_bad) if culprit.kind == "package" else None
+    return culprit.project, culprit.package, version.release if version else ()

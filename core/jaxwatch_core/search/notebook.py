@@ -4,14 +4,14 @@ from collections import defaultdict
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
-from typing import TypeVar
+from typing import NamedTuple, TypeVar
 
 from jaxwatch_core.base import digest
 from jaxwatch_core.lock import Lock
 from jaxwatch_core.recipe import Recipe, Revision, Wanted
 from jaxwatch_core.releases import Release
 from jaxwatch_core.results import Status
-from jaxwatch_core.search.question import Conclusion, Question, Walk
+from jaxwatch_core.search.question import Conclusion, End, Question, Walk
 from jaxwatch_core.tasks import AnyTask, Only, ProjectTask, Reference, ReleasesTask, ResolveTask, Result, SuiteTask
 
 T = TypeVar("T")
@@ -50,11 +50,22 @@ class Point:
         return self.revision.content, self.lock.identity
 
 
+class Span(NamedTuple):
+    """When a job ran, by the database's clock."""
+
+    began: float
+    ended: float
+
+
+_BEFORE_THE_SEARCH = Span(0, 0)
+
+
 @dataclass(frozen=True)
 class Answer:
     job: int
     task: AnyTask
     result: Result
+    span: Span | None = None  # None: the jobs ran one at a time, in the order of their ids
 
     @cached_property
     def key(self) -> str:
@@ -69,6 +80,7 @@ class Trial:
     result: Result
     fresh: bool = False  # run for this search, not taken from history
     aside: str = ""  # how it was run, if not as the question's suite is
+    span: Span = _BEFORE_THE_SEARCH
 
 
 def task_key(task: AnyTask) -> str:
@@ -127,7 +139,8 @@ class Notebook:
             if isinstance(task, SuiteTask) and isinstance(task.environment, Lock):
                 point, aside = Point(task.revision, task.environment), self._aside(task)
                 result = self.reading(answer.result) if self.reading and not aside else answer.result
-                self.all_probes.append(Trial(answer.job, point, task.only, result, fresh=True, aside=aside))
+                span = answer.span or Span(answer.job, answer.job + 1)
+                self.all_probes.append(Trial(answer.job, point, task.only, result, fresh=True, aside=aside, span=span))
                 self.probes += self.all_probes[-1:] * (not aside)
             elif not isinstance(task, ResolveTask):
                 self._answers[answer.key] = answer
@@ -152,6 +165,10 @@ class Notebook:
 
     def _running(self, recipe: Recipe) -> "Notebook":
         return replace(self, question=self.question.but(recipe=recipe), history=())
+
+    def towards(self, bad: End) -> "Notebook":
+        """The same probes and budget, for a search to another bad end."""
+        return replace(self, question=self.question.but(bad=bad))
 
     @cached_property
     def on_cpu(self) -> "Notebook":

@@ -14,6 +14,8 @@ from numpy.typing import NDArray
 Array = NDArray[np.float64]
 
 CONFIDENCE = 0.997
+# For a boundary that only runs speak for. A flaky test that has just failed three times fakes the lower one too often.
+UNAIDED_CONFIDENCE = 0.9999
 _FLAKY_CONFIDENCE = 0.99
 _NO_BOUNDARY_PRIOR = 0.3
 _FALSE_FAILURES, _FALSE_FAILURE_PRIOR = np.array([[0.0005, 0.05, 0.12, 0.25], [0.88, 0.05, 0.05, 0.02]])
@@ -52,6 +54,7 @@ class Line:
     untestable: Collection[int] = ()
     good_elsewhere: Tally = Tally()  # runs off this line, on candidates known to be on either side
     bad_elsewhere: Tally = Tally()
+    start: int = 0  # a candidate that stands in for the good end, since it fixed an earlier breakage
 
     def after(self, position: int, failed: bool) -> "Line":
         tallies = list(self.tallies)
@@ -139,6 +142,7 @@ def _chance_testable(line: Line) -> Array:
             chance[low : inside[0] + 1] = np.linspace(1, 0, inside[0] - low + 1)
             chance[inside[-1] : high + 1] = np.linspace(0, 1, high - inside[-1] + 1)
             chance[inside[0] : inside[-1]] *= 0.1 if len(inside) < _MOST_UNTESTABLE_IN_A_GAP else 0
+    chance[: line.start] = 0
     return chance
 
 
@@ -150,7 +154,7 @@ def _unconfirmed(line: Line, good: int, bad: int) -> list[int]:
     return [good] * (not good_is_shown) + [bad] * (not bad_is_shown)
 
 
-def decide(line: Line, width: int = 1) -> Boundary | NoBoundary | list[int]:
+def decide(line: Line, width: int = 1, confidence: float = CONFIDENCE) -> Boundary | NoBoundary | list[int]:
     """A verdict, or up to `width` candidates to run next."""
     chance = _chance_testable(line)
     testable = np.flatnonzero(chance)
@@ -158,7 +162,7 @@ def decide(line: Line, width: int = 1) -> Boundary | NoBoundary | list[int]:
     if belief.no_boundary >= _FLAKY_CONFIDENCE:
         return NoBoundary()
     likeliest = int(belief.gaps.argmax())
-    if belief.gaps[likeliest] >= CONFIDENCE:
+    if belief.gaps[likeliest] >= confidence:
         good, bad = int(testable[likeliest]), int(testable[likeliest + 1])
         return _unconfirmed(line, good, bad) or Boundary(good, bad)
 
@@ -176,7 +180,7 @@ def decide(line: Line, width: int = 1) -> Boundary | NoBoundary | list[int]:
     position = int(testable[best])
     if width > 1 and max(fails[best], 1 - fails[best]) >= _NEARLY_CERTAIN:
         # Its outcome is predictable, so the run after it is known too, and can go alongside.
-        following = decide(line.after(position, failed=fails[best] > 0.5), width - 1)
+        following = decide(line.after(position, failed=fails[best] > 0.5), width - 1, confidence)
         if isinstance(following, list):
             sure = [at for at in following if line.tallies[at].runs or belief.gaps[likeliest] > _NEARLY_CERTAIN]
             return [position, *sure]

@@ -7,7 +7,13 @@ from jaxwatch_core.recipe import Revision
 from jaxwatch_core.results import INSTALL, SUITE, Failure, Status, containers
 from jaxwatch_core.search import culprits, ends, variants
 from jaxwatch_core.search.cases import Case, Casebook, explained_by
-from jaxwatch_core.search.commits import CommitFinding, CommitSearch, project_commit, revision_of
+from jaxwatch_core.search.commits import (
+    MOST_COMMITS_RUN_IN_FULL,
+    CommitFinding,
+    CommitSearch,
+    project_commit,
+    revision_of,
+)
 from jaxwatch_core.search.ends import Failing
 from jaxwatch_core.search.hunt import Hunt, Judge, Pair, Side, by_outcome
 from jaxwatch_core.search.notebook import Point, Stop
@@ -34,7 +40,7 @@ def project_case(hunt: Hunt, finding: CommitFinding, failure: Failure, tests: li
 
 def blame_project(book: Casebook, pair: Pair, failing: Failing) -> None:
     def follow(tests: tuple[str, ...], failing: Failing) -> list[str]:
-        hunt = ends.reproducing(book.notebook, tests, _judge(tests[0]), pair)
+        hunt = ends.reproducing(book.notebook, tests, _judge(tests[0]), pair, failing[tests[0]])
         finding = project_commit(hunt, failing[hunt.test], pair)
         failure = hunt.failure(finding.pair.bad) or failing[hunt.test]
         explained = explained_by(hunt, finding.pair, failure, failing, absent_is_good=True)
@@ -45,7 +51,7 @@ def blame_project(book: Casebook, pair: Pair, failing: Failing) -> None:
 
 
 def blame_requirements(book: Casebook, good: Point) -> None:
-    """For a project whose requirements can no longer be met. Resolving is no matter of chance, so this just halves."""
+    """For a project whose requirements can no longer be met. Resolving is no matter of chance, so none is repeated."""
     notebook = book.notebook
     bad = notebook.question.bad.revision
     hunt, wanted = Hunt(notebook, INSTALL, Only(), by_outcome(INSTALL)), variants.wanted_like(notebook, good.lock)
@@ -63,10 +69,11 @@ def blame_requirements(book: Casebook, good: Point) -> None:
             Landmark(commit=good.revision.commit), Landmark(commit=bad.commit, fetched_as=bad.fetched_as)
         )
     revisions = [good.revision, *(revision_of(commit, bad) for commit in commits), bad]
+    # Going back from the bad end finds the last breakage, where there were several. A long history is halved first.
     low, high = 0, len(revisions) - 1
     while high - low > 1:
-        middle = (low + high) // 2
-        low, high = (low, middle) if failure_at(revisions[middle]) else (middle, high)
+        tried = high - 1 if len(revisions) - high <= MOST_COMMITS_RUN_IN_FULL else (low + high) // 2
+        low, high = (low, tried) if failure_at(revisions[tried]) else (tried, high)
     after, before = (commits[at - 1] if 0 < at <= len(commits) else None for at in (low, high))
     pair = Pair(replace(good, revision=revisions[low]), replace(good, revision=revisions[high]))
     finding = CommitFinding(before if after else None, pair, after, before)

@@ -19,6 +19,7 @@ class End(Model):
     revision: Revision
     wanted: Wanted
     lock: Lock | None = None
+    cell: str | None = None  # the key of the cell that it is a result of
 
 
 class Precedent(Model):
@@ -36,6 +37,7 @@ class Question(Model):
     bad: End
     good: End | None = None  # None: step back through dates
     later: End | None = None  # a pass beyond the bad end, to find the fix
+    other_bad: tuple[End, ...] = ()  # cells that fail alike with other releases, each to be explained too
     tests: tuple[str, ...] | None = None  # None: whatever fails
     held: tuple[str, ...] = ()  # pins that stay put when stepping back
     depth: Depth = "commit"
@@ -111,6 +113,11 @@ class Culprit(Model):
     proof_test: str | None = None  # the one that tells its jobs apart, if the good job has failures of its own
     commit_proof: Proof | None = None
     notes: tuple[str, ...] = ()
+    spared_cells: tuple[str, ...] = ()  # the keys of cells that share its search, and that it was not proved for
+
+    @property
+    def change(self) -> Change:
+        return Change(package=self.package, before=self.last_good, after=self.first_bad)
 
     @property
     def verb(self) -> str:

@@ -17,15 +17,17 @@ def _moved_to(notebook: Notebook, pair: Pair) -> Pair | None:
     return replace(pair, good=good, bad=bad) if good and bad and good.key != bad.key else None
 
 
-def _differs(hunt: Hunt, pair: Pair, labels: tuple[str, str]) -> bool:
-    """One run on each side."""
+def _differs(hunt: Hunt, pair: Pair, labels: tuple[str, str], failure: Failure) -> bool:
+    """Whether one run on each side gives a pass, and a failure like this one."""
     points = (pair.good, pair.bad)
     for point, label in zip(points, labels, strict=True):
         hunt.notebook.journal.labels.setdefault(point.key, label)
     if unrun := [point for point in points if not any(trial.fresh for trial in hunt.trials(point))]:
         raise hunt.run(*unrun)
     good, bad = map(hunt.tally, points)
-    return bool(good.fresh_passes and bad.fresh_fails)
+    found = hunt.failure(pair.bad)
+    is_alike = found is not None and (found.kind, found.place) == (failure.kind, failure.place)
+    return bool(good.fresh_passes and bad.fresh_fails) and is_alike
 
 
 @dataclass(frozen=True)
@@ -44,7 +46,7 @@ class Rehearsal:
         parent, commit = (Point(base.revision, base.lock.overlaid(package, sha)) for sha in shas)
         pair = Pair(parent, commit)
         hunt.notebook.journal.stage = "confirming the commit on the device"
-        confirmed = _differs(hunt, pair, (f"{package} {shas[0][:10]}", f"{package} {shas[1][:10]}"))
+        confirmed = _differs(hunt, pair, (f"{package} {shas[0][:10]}", f"{package} {shas[1][:10]}"), failure)
         return replace(finding, pair=pair) if confirmed else None
 
 
@@ -57,11 +59,10 @@ def rehearse(search: EnvironmentSearch, ends: Pair) -> Rehearsal | None:
     try:
         device.journal.stage = "trying the failure on the CPU"
         cpu_ends = _moved_to(device.on_cpu, ends)
-        if not cpu_ends or not _differs(cpu_hunt, cpu_ends, ("good end", "bad end")):
+        if not cpu_ends or not _differs(cpu_hunt, cpu_ends, ("good end", "bad end"), search.failure):
             return None
-        failure = cpu_hunt.failure(cpu_ends.bad)
-        if not failure or failure.kind != search.failure.kind or failure.place != search.failure.place:
-            return None
+        failure = cpu_hunt.failure(cpu_ends.bad) or search.failure
+        cpu_hunt = replace(cpu_hunt, expected=failure)
         blame = replace(search, hunt=cpu_hunt, failure=failure).blame(cpu_ends)
     except Stop:
         return None
@@ -71,6 +72,6 @@ def rehearse(search: EnvironmentSearch, ends: Pair) -> Rehearsal | None:
     if not pair or set(moved(pair.good.lock, pair.bad.lock)) != set(moved(blame.pair.good.lock, blame.pair.bad.lock)):
         return None
     labels = tuple(f"{blame.package} {point.lock.labels.get(blame.package)}" for point in (pair.good, pair.bad))
-    return (
-        Rehearsal(cpu_hunt, blame, replace(blame, pair=pair)) if _differs(hunt, pair, (labels[0], labels[1])) else None
-    )
+    if not _differs(hunt, pair, (labels[0], labels[1]), cpu_hunt.failure(blame.pair.bad) or failure):
+        return None
+    return Rehearsal(cpu_hunt, blame, replace(blame, pair=pair))

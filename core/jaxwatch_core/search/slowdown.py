@@ -13,6 +13,7 @@ from jaxwatch_core.search.commits import project_commit
 from jaxwatch_core.search.environment import EnvironmentSearch
 from jaxwatch_core.search.hunt import Hunt, Pair, by_outcome
 from jaxwatch_core.search.notebook import Notebook, Point, Stop, Trial
+from jaxwatch_core.search.pins import pin_for
 from jaxwatch_core.search.project import project_case
 from jaxwatch_core.search.question import Conclusion, Slowdown
 from jaxwatch_core.tasks import Breadth, Only, Reference, Result, Turn
@@ -99,7 +100,7 @@ def _locate(notebook: Notebook, ends: Pair, worst: Slowdown, wanted: Wanted) -> 
         return project_case(hunt, project_commit(hunt, limit.failure, ends), limit.failure, [worst.test])
     blame = EnvironmentSearch(hunt, limit.failure, wanted).blame(ends)
     culprit = culprits.describe(hunt, blame.package, blame.pair, limit.failure, [worst.test]).but(given=blame.given)
-    return Case(culprit.but(pin=culprits.pin_for(culprit, ())), hunt, blame.pair, limit.failure)
+    return Case(culprit.but(pin=pin_for(culprit, ())), hunt, blame.pair, limit.failure)
 
 
 def _explain(book: Casebook, ends: Pair, metrics: Sequence[Metric], wanted: Wanted) -> bool:

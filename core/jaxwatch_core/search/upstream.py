@@ -13,6 +13,7 @@ from jaxwatch_core.search.ends import Failing
 from jaxwatch_core.search.environment import Blame, EnvironmentSearch
 from jaxwatch_core.search.hunt import Judge, Pair, Side, by_outcome
 from jaxwatch_core.search.notebook import Abandon, Stop
+from jaxwatch_core.search.pins import pin_for
 from jaxwatch_core.search.question import Conclusion
 from jaxwatch_core.search.rehearsal import rehearse
 from jaxwatch_core.tasks import Only, Result
@@ -34,7 +35,7 @@ def blame_environment(book: Casebook, pair: Pair, failing: Failing, wanted: Want
         return
 
     def follow(tests: tuple[str, ...], failing: Failing) -> list[str]:
-        hunt = ends.reproducing(book.notebook, tests, _judge(tests[0], failing[tests[0]]), pair)
+        hunt = ends.reproducing(book.notebook, tests, _judge(tests[0], failing[tests[0]]), pair, failing[tests[0]])
         return _Follower(book, EnvironmentSearch(hunt, failing[hunt.test], wanted), pair, failing).follow()
 
     known = len(book.cases)
@@ -82,7 +83,7 @@ class _Follower:
                 case = self._go_on(first)
         if (later := notebook.question.later) and not case.culprit.fixed_in:
             self._find_fix(case, Pair(self.ends.bad, ends.point_of(notebook, later, "later")))
-        return list(first.culprit.tests)
+        return list((first if first in self.book.cases else case).culprit.tests)
 
     def _open(self, search: EnvironmentSearch, blame: Blame) -> Case:
         hunt = search.hunt
@@ -91,7 +92,7 @@ class _Follower:
         hunt.notebook.journal.proved.append(str(Change(package=blame.package, before=before, after=after)))
         tests = explained_by(hunt, blame.pair, failure, self.failing)
         culprit = culprits.describe(hunt, blame.package, blame.pair, failure, tests).but(given=blame.given)
-        self.book.cases.append(Case(culprit.but(pin=culprits.pin_for(culprit, ())), hunt, blame.pair, failure))
+        self.book.cases.append(Case(culprit.but(pin=pin_for(culprit, ())), hunt, blame.pair, failure))
         return self.book.cases[-1]
 
     def _go_on(self, first: Case) -> Case:
@@ -101,17 +102,24 @@ class _Follower:
             side, failure = hunt.judge(result), result.failure_of(hunt.test)
             return Side.GOOD if side and failure and failure.symptom != final.symptom else side
 
-        onward, afresh = replace(search, hunt=hunt.judged_by(judge)), replace(search, hunt=hunt.judged_by(hunt.judge))
+        onward = replace(search, hunt=hunt.judged_by(judge), may_relapse=False)
+        afresh = replace(search, hunt=hunt.judged_by(hunt.judge))
         pair, changed = onward.through_time(Pair(first.pair.bad, self.ends.bad))
         if changed is None:
             blame = onward.isolate(pair, None, origin=pair.good)
             pair, changed = blame.pair, blame.package
         if hunt.tally(pair.good).passes:
-            self._find_fix(first, Pair(first.pair.bad, pair.good))
-            return self._open(afresh, afresh.isolate(pair, changed, origin=pair.good))
+            # The first breakage was fixed, so the bad end does not suffer from it.
+            hunt.notebook.journal.proved.remove(str(first.culprit.change))
+            current = self._open(afresh, afresh.blame(Pair(pair.good, self.ends.bad)))
+            current.note(f"An earlier breakage, by {first.culprit.change}, was fixed before this one.")
+            self.book.cases.remove(first)
+            return current
         if changed != first.culprit.package and (apart := self._without(first, pair)):
             return self._open(afresh, afresh.isolate(apart, changed, origin=apart.good))
-        first.note(f"From {changed} {pair.bad.lock.labels.get(changed)} it fails differently: {final.headline}")
+        version = pair.bad.lock.labels.get(changed)
+        since = f"From {changed} {version}" if version else f"Without {changed}"
+        first.note(f"{since} it fails differently: {final.headline}")
         return first
 
     def _without(self, first: Case, pair: Pair) -> Pair | None:
@@ -122,24 +130,24 @@ class _Follower:
             return None
         if unrun := [point for point in (good, bad) if not hunt.trials(point)]:
             raise hunt.run(*unrun)
-        return Pair(good, bad) if hunt.tally(good).passes and hunt.tally(bad).fails else None
+        differs = hunt.tally(bad).fails and hunt.passes(good, times=1, control=first.pair.good)
+        return Pair(good, bad) if differs else None
 
     def _find_fix(self, case: Case, span: Pair) -> None:
         """`span` runs from a point that fails to a later one that passes, so good and bad trade places."""
         name, hunt = case.culprit.package, self.search.hunt
         if name not in variants.moved(span.good.lock, span.bad.lock):
             return
-        if not hunt.trials(span.bad):
-            raise hunt.run(span.bad)
-        if not hunt.tally(span.bad).passes:
+        if not hunt.passes(span.bad, times=1, control=case.pair.good):
             return  # the project was fixed, and not the package
         swapped = {Side.GOOD: Side.BAD, Side.BAD: Side.GOOD, None: None}
-        backwards = replace(self.search, hunt=hunt.judged_by(lambda result: swapped[hunt.judge(result)]))
+        reversed_hunt = hunt.judged_by(lambda result: swapped[hunt.judge(result)])
+        backwards = replace(self.search, hunt=reversed_hunt, may_relapse=False)
         with unless_stopped():
             if backwards.releases_between(span, name):
                 span = backwards.through_releases(span, name, hinted=False)
             culprit = case.culprit.but(fixed_in=span.bad.lock.labels[name])
-            case.culprit = culprit.but(pin=culprits.pin_for(culprit, hunt.notebook.releases(name)))
+            case.culprit = culprit.but(pin=pin_for(culprit, hunt.notebook.releases(name)))
 
 
 def name_commit(case: Case) -> None:

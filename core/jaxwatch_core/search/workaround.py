@@ -33,7 +33,13 @@ def find_workaround(own: Hunt, pair: Pair, failure: Failure, tests: Sequence[str
         return replace(own, notebook=own.notebook.with_variables(variables), judge=by_outcome(own.test), placed={})
 
     def helps(variables: dict[str, str]) -> bool:
-        return hunt_with(variables).passes(pair.bad, times=1)
+        hunt = hunt_with(variables)
+        if hunt.passes(pair.bad, times=1):
+            return True
+        found = hunt.failure(pair.bad)
+        if own.expected and found and found.symptom != failure.symptom:
+            hunt.rule_out_an_outage(pair.bad, own, control=pair.good)
+        return False
 
     with suppress(Stop):  # the culprit stands without it
         all_help, with_all = helps(old), hunt_with(old).failure(pair.bad)
