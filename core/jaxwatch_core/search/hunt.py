@@ -5,6 +5,7 @@ from collections.abc import Callable, Collection
 from dataclasses import dataclass, field, replace
 from enum import Enum, auto
 from functools import cached_property
+from itertools import takewhile
 
 from jaxwatch_core.results import Failure
 from jaxwatch_core.search import outages
@@ -18,7 +19,7 @@ _MOST_FROM_HISTORY = 3
 _FLAKINESS_RUNS = 10
 _PASSES_TO_TRUST = {False: 2, True: 6}  # by whether the test is noisy
 _TURNS, _TURNS_FOR_ANOTHER_ERROR = 4, 6  # an error that the bad end does not have may be that of repeated outages
-_LONGEST_OUTAGE = 12  # runs to spend on waiting for one to end
+_LONGEST_OUTAGE = 12  # runs, one after another, to spend on waiting for one to end
 
 
 class Side(Enum):
@@ -132,8 +133,7 @@ class Hunt:
         return Abandon(f"{self.test} failed for a time even where it passes, as in an outage: {error}")
 
     def run(self, *points: Point) -> Need:
-        latest = self.notebook.probes[-_LONGEST_OUTAGE:]
-        if len(latest) == _LONGEST_OUTAGE and all(map(self._met_an_outage, latest)):
+        if outages.in_a_row(takewhile(self._met_an_outage, reversed(self.notebook.probes))) >= _LONGEST_OUTAGE:
             raise self.outage()
         return self.notebook.run([(point, self.only) for point in points])
 

@@ -4,7 +4,7 @@ An outage is a stretch of time in which the test fails whatever is installed, as
 """
 
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from itertools import product
 
 from jaxwatch_core.search.notebook import Notebook, Trial
@@ -18,6 +18,15 @@ def any_between(middle: Sequence[Trial], outer: Sequence[Trial]) -> bool:
         return False
     first_end, last_start = min(trial.span.ended for trial in outer), max(trial.span.began for trial in outer)
     return any(first_end <= trial.span.began and trial.span.ended <= last_start for trial in middle)
+
+
+def in_a_row(trials: Iterable[Trial]) -> int:
+    """The most of these runs that happened one after another."""
+    count, free_from = 0, float("-inf")
+    for trial in sorted(trials, key=lambda trial: trial.span.ended):
+        if trial.span.began >= free_from:
+            count, free_from = count + 1, trial.span.ended
+    return count
 
 
 def _by_likeness(trials: Sequence[Trial], test: str) -> list[list[Trial]]:

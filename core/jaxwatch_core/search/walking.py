@@ -18,7 +18,7 @@ _MOST_REPEATS_ON_A_LINE = 70
 _MOST_SKIPPED_TO_RETRY = 8
 _SHARE_OF_BUDGET_FOR_LATER_CANDIDATES = 0.5
 
-# The point at a position, or None if it cannot exist. It is told which positions are about to be run.
+# The point at a position, or None if it cannot exist. It is told which positions are about to run and may pass.
 Locate = Callable[[int, Collection[int]], Point | None]
 Decision = Boundary | NoBoundary | list[int]
 
@@ -88,10 +88,14 @@ class _Walker:
         repeats = sum(tally.runs for tally in self.tallies if tally.runs > 1)
         if isinstance(decision, NoBoundary) or repeats > _MOST_REPEATS_ON_A_LINE:
             raise self._no_boundary(sure=isinstance(decision, NoBoundary))
-        located = together(
-            lambda at: self.points[at] if at in (0, self.last) else self.candidates.locate(at, decision), decision
-        )
+        located = together(lambda position: self._locate(position, decision), decision)
         raise self.hunt.run(*(point for point in located if point))
+
+    def _locate(self, position: int, batch: list[int]) -> Point | None:
+        if position in (0, self.last):
+            return self.points[position]
+        first_failing = next((at for at in range(self.line.start, self.last) if self.tallies[at].fails), self.last)
+        return self.candidates.locate(position, [at for at in batch if at < first_failing])
 
     def _decide(self) -> Decision:
         width = self.notebook.width
