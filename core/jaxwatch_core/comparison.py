@@ -12,7 +12,7 @@ from jaxwatch_core.releases import parse_version
 from jaxwatch_core.renumbering import numbered_like
 from jaxwatch_core.results import INSTALL, NO_PASSES, SUITE, Failure
 from jaxwatch_core.search.pins import version_of
-from jaxwatch_core.search.question import Culprit, End
+from jaxwatch_core.search.question import Culprit, End, Question
 from jaxwatch_core.tasks import Result
 
 # Stepping back runs the whole suite many times, which these would make slow or pointless.
@@ -194,6 +194,19 @@ def leads_for(unanswered: Sequence[Suspicion]) -> dict[int, Lead]:
         elif suspicion.cell not in (lead.bad, *lead.other_bad):
             lead.other_bad.append(suspicion.cell)
     return {position: by_key[shared_key(suspicion)] for position, suspicion in enumerate(unanswered)}
+
+
+def was_proved_for(cell: Finished, culprits: Sequence[Culprit], question: Question) -> bool:
+    """Whether a search ran as this cell does, up to the releases that the cell now has of its culprits.
+
+    A later release may have fixed the breakage, and one after that have broken the test again.
+    """
+    ours, theirs = cell.cell.recipe, question.recipe
+    if (ours.python, ours.accelerator, ours.env) != (theirs.python, theirs.accelerator, theirs.env):
+        return False
+    end = next((end for end in question.other_bad if end.cell == cell.cell.key), question.bad)
+    searched = end.lock.labels if end.lock else {}
+    return all(searched.get(culprit.package) == cell.labels.get(culprit.package) for culprit in culprits)
 
 
 def still_applies(culprit: Culprit, cell: Finished) -> bool:

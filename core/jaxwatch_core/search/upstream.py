@@ -13,8 +13,8 @@ from jaxwatch_core.search.ends import Failing
 from jaxwatch_core.search.environment import Blame, EnvironmentSearch
 from jaxwatch_core.search.hunt import Judge, Pair, Side, by_outcome
 from jaxwatch_core.search.notebook import Abandon, Stop
-from jaxwatch_core.search.pins import pin_for
-from jaxwatch_core.search.question import Conclusion
+from jaxwatch_core.search.pins import pin_for, version_of
+from jaxwatch_core.search.question import Conclusion, Culprit
 from jaxwatch_core.search.rehearsal import rehearse
 from jaxwatch_core.tasks import Only, Result
 
@@ -138,6 +138,8 @@ class _Follower:
         name, hunt = case.culprit.package, self.search.hunt
         if name not in variants.moved(span.good.lock, span.bad.lock):
             return
+        if not _lies_beyond(case.culprit, span.good.lock.labels[name], span.bad.lock.labels[name]):
+            return  # it passes because it is from before the breakage
         if not hunt.passes(span.bad, times=1, control=case.pair.good):
             return  # the project was fixed, and not the package
         swapped = {Side.GOOD: Side.BAD, Side.BAD: Side.GOOD, None: None}
@@ -148,6 +150,12 @@ class _Follower:
                 span = backwards.through_releases(span, name, hinted=False)
             culprit = case.culprit.but(fixed_in=span.bad.lock.labels[name])
             case.culprit = culprit.but(pin=pin_for(culprit, hunt.notebook.releases(name)))
+
+
+def _lies_beyond(culprit: Culprit, failing: str, passing: str) -> bool:
+    """Whether the step from `failing` to `passing` has the direction of the culprit's change, if versions can tell."""
+    good, bad, start, end = map(version_of, (culprit.last_good, culprit.first_bad, failing, passing))
+    return not (good and bad and start and end) or (good < bad) == (start < end)
 
 
 def name_commit(case: Case) -> None:
