@@ -37,9 +37,9 @@ def _stand_ins(notebook: Notebook, probe: SuiteTask) -> list[Result]:
     return list(by_side.values()) if len(by_side) == 2 else []
 
 
-def _must_wait(task: AnyTask, running: Sequence[SuiteTask]) -> bool:
+def _must_wait(task: AnyTask) -> bool:
     """A probe that is repeated may be a turn of a pair, and those prove nothing if they overlap."""
-    return isinstance(task, SuiteTask) and task.repeat > 0 and any(task.only == probe.only for probe in running)
+    return isinstance(task, SuiteTask) and task.repeat > 0
 
 
 def foresee(notebook: Notebook, running: Sequence[SuiteTask]) -> list[AnyTask]:
@@ -59,5 +59,5 @@ def foresee(notebook: Notebook, running: Sequence[SuiteTask]) -> list[AnyTask]:
         return search(replace(notebook, answers=[*notebook.answers, *imagined], journal=Journal()))[1]
 
     futures = list(map(asked_after, product(*stand_ins)))
-    asked = [task for task in distinct(filter(None, chain(*zip_longest(*futures)))) if not _must_wait(task, running)]
+    asked = [task for task in distinct(filter(None, chain(*zip_longest(*futures)))) if not _must_wait(task)]
     return [one for one in asked if not isinstance(one, SuiteTask | CommitsTask) or all(one in own for own in futures)]
