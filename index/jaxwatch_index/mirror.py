@@ -5,7 +5,6 @@ from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass
 from http import HTTPStatus
-from typing import Any
 from urllib.parse import urljoin, urlsplit
 
 import pypi_simple
@@ -13,7 +12,10 @@ import requests
 import urllib3
 from packaging.utils import canonicalize_name
 from pypi_simple import DistributionPackage
+from requests.adapters import DEFAULT_POOLSIZE, HTTPAdapter
 
+from jaxwatch_core.credentials import Credentials
+from jaxwatch_core.recipe import Indexes
 from jaxwatch_index.catalogue import _TIMEOUT, Catalogue, _packages
 
 _CHUNK_BYTES = 1 << 18
@@ -35,8 +37,11 @@ class Mirror(Catalogue):
     Each method raises IndexUnreachable, which is also an Outage if the index may be back soon.
     """
 
-    def __init__(self, *arguments: Any) -> None:
-        super().__init__(*arguments)
+    def __init__(self, indexes: Indexes, credentials: Credentials, most_connections: int) -> None:
+        super().__init__(indexes, credentials)
+        for adapter in self._session.adapters.values():
+            assert isinstance(adapter, HTTPAdapter)
+            adapter.init_poolmanager(DEFAULT_POOLSIZE, most_connections)
         self._session.hooks["response"].append(_refuse_stray_redirect)
         self._known_archives: set[str] = set()
 

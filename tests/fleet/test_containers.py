@@ -12,6 +12,12 @@ from urllib.parse import urlsplit
 import httpx
 import pytest
 
+from jaxwatch_core.base import Outage
+from jaxwatch_core.recipe import Indexes
+from jaxwatch_worker.folders import job_folder
+from jaxwatch_worker.job import Job
+from jaxwatch_worker.joblog import JobLog
+from jaxwatch_worker.machine import Machine
 from support.hosts import Host, add_jax
 from support.index import make_wheel
 from support.web_server import WebServer
@@ -148,6 +154,18 @@ def test_a_forks_build_setup_and_tests_reach_the_index_and_nothing_else(containe
     cell, log = run_fork(contained, files, keys, f"index: {index.url.replace('://', '://user:hunter2222@')}", **proxy)
     assert (cell["status"], cell["tests"]["passed"]) == ("passed", 1), log
     assert set(elsewhere.paths) == {f"/{filename}"}
+
+
+def test_a_forks_command_that_fails_while_the_index_is_down_is_an_outage(contained, index, tmp_path):
+    script = "import os, urllib.request; urllib.request.urlopen(os.environ['PIP_INDEX_URL'] + '/pytest/')"
+    with job_folder() as folder, closing(Job(folder, Machine(tmp_path), JobLog())) as job:
+        job.distrust()
+        job.contain(os.environ["JAXWATCH_IMAGE"], Indexes(url=index.url))
+        index.is_down = True
+        with pytest.raises(Outage, match="Cannot read the package index"):
+            job.run(["python3", "-c", script], job.variables())
+        index.is_down = False
+        assert job.run(["python3", "-c", f"{script}; exit(3)"], job.variables()).code == 3
 
 
 @pytest.mark.real

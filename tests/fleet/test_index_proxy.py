@@ -133,7 +133,7 @@ def test_a_find_links_page_is_served_once_the_worker_opens_it(scene):
 @pytest.mark.parametrize(("upstream", "status", "is_outage"), [(401, 403, False), (503, 502, True)])
 def test_a_refusal_is_told_from_an_outage(scene, upstream, status, is_outage):
     scene.index.answers["/simple/lib/"] = (upstream, {})
-    assert (scene.ask("/simple/lib/")[0], scene.proxy.met_outage) == (status, is_outage)
+    assert (scene.ask("/simple/lib/")[0], bool(scene.proxy.take_outage())) == (status, is_outage)
     assert str(upstream) in scene.said[0] and "hunter2222" not in scene.said[0]
 
 

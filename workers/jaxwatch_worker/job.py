@@ -92,7 +92,7 @@ class Job:
 
     def connection_error(self, said: str) -> JaxwatchError:
         """The error to raise for the last command, which `said` that it could not reach a server."""
-        if self._index_proxy and not self._index_proxy.met_outage:
+        if self._index_proxy:  # had the index been down, the sandbox would have raised that
             return Unavailable(
                 "Untrusted code can reach only the package index, so it cannot have a git or URL requirement, "
                 f"or a build that downloads. {said}"

@@ -42,9 +42,9 @@ class IndexProxy:
     def __init__(self, folder: Path, indexes: Indexes, credentials: Credentials, say: Callable[[str], None]) -> None:
         """`folder` is made for the socket. Only the worker's user may be able to enter its parent."""
         self.indexes = indexes
-        self.mirror = Mirror(indexes, credentials.needed_by(indexes.model_dump_json()))
+        self.mirror = Mirror(indexes, credentials.needed_by(indexes.model_dump_json()), _MOST_CONNECTIONS)
         self.say = say
-        self.met_outage = False
+        self.outage: Outage | None = None
         self.pages: dict[str, str] = {}  # find-links pages, by number
         self.files: dict[str, DistributionPackage] = {}  # by number
         self._numbers: dict[str, str] = {}
@@ -63,6 +63,11 @@ class IndexProxy:
     @property
     def index_address(self) -> str:
         return f"{_ORIGIN}/simple"
+
+    def take_outage(self) -> Outage | None:
+        """The index's latest outage since the last call."""
+        outage, self.outage = self.outage, None
+        return outage
 
     def open_links(self, url: str) -> str:
         """Lets the container read a find-links page and its files. Returns the page's address there."""
@@ -149,11 +154,10 @@ class _Handler(BaseHTTPRequestHandler):
             self._route(proxy)
         except IndexUnreachable as error:
             proxy.say(str(error))
-            is_outage = isinstance(error, Outage)
-            if is_outage:
-                proxy.met_outage = True
+            status = HTTPStatus.FORBIDDEN
+            if isinstance(error, Outage):
+                proxy.outage, status = error, HTTPStatus.BAD_GATEWAY
             if not self._has_begun_answer:
-                status = HTTPStatus.BAD_GATEWAY if is_outage else HTTPStatus.FORBIDDEN
                 self._send(status, "text/plain", b"The index gave no usable answer. The job's log says why.")
 
     do_HEAD = do_GET

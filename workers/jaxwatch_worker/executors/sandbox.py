@@ -61,5 +61,9 @@ class SandboxExecutor(ContainerExecutor):
         }
 
     def run(self, command: Command) -> Exit:
-        self._proxy.met_outage = False
-        return super().run(command)
+        """Raises Outage if the command failed while the index was down, since that says nothing about the code."""
+        self._proxy.take_outage()
+        ending = super().run(command)
+        if ending.code and (outage := self._proxy.take_outage()):
+            raise outage
+        return ending
