@@ -1,11 +1,6 @@
 """Names a culprit in titles and lines, whether its package moved, was added or was removed."""
 
-from jaxwatch_core.lock import Change
 from jaxwatch_core.search.question import Culprit
-
-
-def change_of(culprit: Culprit) -> Change:
-    return Change(package=culprit.package, before=culprit.last_good, after=culprit.first_bad)
 
 
 def which(culprit: Culprit) -> str:
@@ -17,4 +12,4 @@ def subject_of(culprit: Culprit) -> str:
     """The subject of a title such as "jax 0.6.0 breaks app", or "helper 1.0 removed, which breaks app"."""
     if culprit.last_good and culprit.first_bad:
         return f"{culprit.package} {culprit.first_bad}"
-    return f"{change_of(culprit)}{which(culprit)}"
+    return f"{culprit.change}{which(culprit)}"

@@ -4,7 +4,6 @@ from datetime import datetime
 from typing import Literal
 
 from jaxwatch_core.base import Model
-from jaxwatch_core.culprit_wording import change_of
 from jaxwatch_core.lock import Change
 from jaxwatch_core.results import Outcome
 from jaxwatch_core.search.question import Conclusion, Culprit, CulpritCommit
@@ -63,7 +62,7 @@ class Cause(Model):
 
     @classmethod
     def blaming(cls, culprit: Culprit, affected: tuple[Affected, ...]) -> "Cause":
-        return cls(change=change_of(culprit), kind=culprit.kind, commit=culprit.commit, affected=affected)
+        return cls(change=culprit.change, kind=culprit.kind, commit=culprit.commit, affected=affected)
 
 
 class Overview(Model):

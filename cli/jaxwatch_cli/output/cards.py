@@ -3,7 +3,6 @@
 from collections.abc import Sequence
 
 from jaxwatch_cli.output.console import Hints, Piece, show_card, styled, write
-from jaxwatch_core.culprit_wording import change_of
 from jaxwatch_core.endings.grouping import group_endings
 from jaxwatch_core.endings.model import RegressionState
 from jaxwatch_core.lock import Change
@@ -74,7 +73,7 @@ def show_culprit(culprit: Culprit, hints: Hints) -> None:
         *(("Note", note) for note in culprit.notes),
         ("Reproduce", styled("\n".join(repros), "cyan")),
     ]
-    show_card(f"Culprit: {change_of(culprit)}" + (f", given {given}" if given else ""), filled(rows), "red")
+    show_card(f"Culprit: {culprit.change}" + (f", given {given}" if given else ""), filled(rows), "red")
 
 
 def show_failures(group: FailureGroup, hints: Hints) -> None:

@@ -2,29 +2,19 @@
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
 
-from packaging.version import InvalidVersion, Version
-
 from jaxwatch_core.choices import LATEST
 from jaxwatch_core.comparison import Finished, wanted_by
 from jaxwatch_core.endings.fates import Fates
 from jaxwatch_core.endings.model import Cap, CapOutcome, CapTrial, Fate
 from jaxwatch_core.lock import Change
-from jaxwatch_core.releases import parse_version
 from jaxwatch_core.results import INSTALL, SUITE, Status
+from jaxwatch_core.search.pins import version_of
 from jaxwatch_core.search.question import Culprit
 from jaxwatch_core.tasks import Breadth, Only, ResolveTask, Result, SuiteTask
 
 TrialTask = ResolveTask | SuiteTask
 # The id and result of the job that ran a task. None while there is no result yet.
 Ask = Callable[[TrialTask], tuple[int, Result] | None]
-
-
-def version_of(label: str | None) -> Version | None:
-    """None for a commit, a URL, or a package that is absent."""
-    try:
-        return parse_version(label) if label else None
-    except InvalidVersion:
-        return None
 
 
 def is_older(label: str | None, other: str | None) -> bool:

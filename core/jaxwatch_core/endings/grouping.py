@@ -3,7 +3,6 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from jaxwatch_core.culprit_wording import change_of
 from jaxwatch_core.endings.model import CapOutcome, RegressionState
 from jaxwatch_core.endings.wording import HEADINGS
 from jaxwatch_core.views import RegressionView
@@ -62,7 +61,7 @@ def _cap_can_go(regression: RegressionView) -> bool:
 
 
 def _cause_of(regression: RegressionView) -> str:
-    return ", ".join(dict.fromkeys(str(change_of(culprit)) for culprit in regression.culprits)) or regression.error
+    return ", ".join(dict.fromkeys(str(culprit.change) for culprit in regression.culprits)) or regression.error
 
 
 def group_endings(regressions: Sequence[RegressionView]) -> list[EndingGroup]:

@@ -5,7 +5,7 @@ from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 
 from jaxwatch_core.advice.combining import CommitAdvice
 from jaxwatch_core.advice.findings import Finding
-from jaxwatch_core.culprit_wording import change_of, subject_of, which
+from jaxwatch_core.culprit_wording import subject_of, which
 from jaxwatch_core.endings.grouping import EndingGroup, group_endings
 from jaxwatch_core.endings.model import RegressionState
 from jaxwatch_core.endings.wording import held_back
@@ -50,12 +50,12 @@ def _cell_line(title: str, status: str | None, reason: str, url: str | None) -> 
 def failure_lines(failures: Sequence[Sorted]) -> Iterator[str]:
     groups: dict[tuple[str, str], list[Sorted]] = {}
     for one in failures:
-        groups.setdefault((str(change_of(one.culprit)) if one.culprit else "", one.failure.symptom), []).append(one)
+        groups.setdefault((str(one.culprit.change) if one.culprit else "", one.failure.symptom), []).append(one)
     for group in sorted(groups.values(), key=len, reverse=True)[:_MOST_GROUPS]:
         first = group[0]
         yield f"- {code(first.failure.headline)}"
         if culprit := first.culprit:
-            yield f"  - Culprit: **{code(change_of(culprit))}**" + (f". Pin {code(culprit.pin)}" if culprit.pin else "")
+            yield f"  - Culprit: **{code(culprit.change)}**" + (f". Pin {code(culprit.pin)}" if culprit.pin else "")
             yield from [f"  - Confirmed workaround: {code(culprit.workaround)}"] * bool(culprit.workaround)
         if first.changes:
             yield f"  - Changed in between: {listed(first.changes)}"
@@ -113,7 +113,7 @@ def commit_report(
     for culprit in {
         one.cause: one for cell in cells for one in cell.culprits if not is_pull or one.kind == "project"
     }.values():
-        lines += ["", f"#### Culprit: {code(change_of(culprit))}", *culprit_lines(culprit)]
+        lines += ["", f"#### Culprit: {code(culprit.change)}", *culprit_lines(culprit)]
     no_culprit = list(dict.fromkeys(note for cell in cells for note in cell.notes))
     for note in no_culprit[:_MOST_TESTS]:
         lines += ["", f"No culprit: {code(note)}"]
@@ -164,7 +164,7 @@ def issue_title(culprit: Culprit) -> str:
 def issue_body(culprit: Culprit, cells: Sequence[str], ending: EndingGroup | None, url: str | None) -> str:
     lines = [f"**{ending.heading}.** {code(ending.summary, 1000)}", ""] if ending else []
     lines += [
-        f"{link(code(change_of(culprit)), url)}{which(culprit)} {culprit.verb} {count(len(culprit.tests), 'test')}.",
+        f"{link(code(culprit.change), url)}{which(culprit)} {culprit.verb} {count(len(culprit.tests), 'test')}.",
         "",
         *culprit_lines(culprit),
     ]
@@ -177,7 +177,7 @@ def notification(culprit: Culprit, ending: EndingGroup | None, url: str | None) 
     if ending:
         advice = f"{ending.heading}. {one_line(ending.summary, 1000)}"
     tests = count(len(culprit.tests), "test")
-    text = f"{change_of(culprit)}{which(culprit)} {culprit.verb} {tests} in {culprit.project}.\n{advice}"
+    text = f"{culprit.change}{which(culprit)} {culprit.verb} {tests} in {culprit.project}.\n{advice}"
     return text.replace("&", "&amp;").replace("<", "&lt;").replace(">", "&gt;").replace("@", "@\u200b") + (
         f"\n{url}" if url else ""
     )
@@ -223,7 +223,7 @@ def run_summary(runs: Sequence[RunView]) -> str:
         for culprit in run.culprits:
             lines += [
                 "",
-                f"### Culprit: {code(change_of(culprit))}{which(culprit)} {culprit.verb} {code(run.project)}",
+                f"### Culprit: {code(culprit.change)}{which(culprit)} {culprit.verb} {code(run.project)}",
                 *culprit_lines(culprit),
             ]
     for run in runs:
