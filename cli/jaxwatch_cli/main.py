@@ -182,6 +182,9 @@ def bisect(
     index: Annotated[str | None, Option(metavar="URL", help="The package index. [default: uv's]")] = None,
     upstream: Annotated[list[str] | None, Option(metavar="NAME=REPO", help="Where a package's history is.")] = None,
     timeout: Annotated[str | None, Option(help="The limit for each run of the tests, such as 10m.")] = None,
+    parse_absl_flags: Annotated[
+        bool, Option("--parse-absl-flags", help="For tests that expect absltest.main() to have run.")
+    ] = False,
     project: Annotated[str | None, Option(help="A project of the matrix file, in place of SOURCE.")] = None,
     suite: Annotated[str | None, Option(help="With --project: the suite to follow.")] = None,
     file: FileOption = None,
@@ -200,7 +203,7 @@ def bisect(
     from jaxwatch_cli.commands.bisect import Subject, bisect
 
     lists = (tuple(values or ()) for values in (with_, extra, env, upstream, context.meta["pytest"]))
-    subject = Subject(source, project, file, index, timeout, *lists)
+    subject = Subject(source, project, file, index, timeout, parse_absl_flags, *lists)
     selection = selection_from([suite] if suite else None, None, None, ref, None, [python] if python else None)
     ends = end_from("--good", good), end_from("--bad", bad), end_from("--fixed", fixed)
     raise typer.Exit(bisect(subject, *ends, selection, options_from(fresh, True, depth, budget), slots, json))

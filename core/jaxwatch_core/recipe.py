@@ -79,6 +79,8 @@ class Recipe(Model):
     image: str | None = None
     secrets: tuple[str, ...] = ()
     runs_on: tuple[str, ...] = ()
+    persist: tuple[str, ...] = ()  # folders of the home folder that outlive an attempt
+    parse_absl_flags: bool = False
     workdir: str = "."
     timeout: float = 3600
     shards: int = 1

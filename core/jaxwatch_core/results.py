@@ -148,6 +148,7 @@ class Report(Model):
     wrong_environment: bool = False  # the tests did not run on the lock, so they say nothing about it
     remarks: Remarks = Remarks()
     metrics: Metrics = {}
+    collected: dict[str, str] = {}  # of a shard: for each file, a digest of all its cases, the other shards' too
 
     @cached_property
     def _by_test(self) -> dict[str, Failure]:

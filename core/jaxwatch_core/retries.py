@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 
+from jaxwatch_core.lock import difference
 from jaxwatch_core.remarks import Remarks
 from jaxwatch_core.results import NO_PASSES, SUITE, Outcome, Report, Status, worst
 from jaxwatch_core.tasks import Breadth, Only, Result
@@ -43,6 +44,11 @@ def settle(tries: Sequence[Try]) -> Result:
     only, last = tries[-1]
     if len(tries) == 1 or only.breadth is not Breadth.SUITE or not (last.status.is_green or last.status.is_red):
         return first
+    changes = [change for change in difference(first.installed, last.installed) if change.before and change.after]
+    if changes:
+        # A script installed something else the second time, so the two attempts say nothing about chance.
+        note = f"The first attempt failed on other packages ({', '.join(map(str, changes))}): {first.reason}"
+        return last.but(notes=(*last.notes, note))
     recovered = {failure.test for failure in first.failing if last.passes(failure.test)}
     if last.status.is_green and len(recovered) == len(first.failing):
         outcomes = last.report.outcomes | {test: Outcome.FLAKY for test in recovered if test in last.report.outcomes}
@@ -55,6 +61,12 @@ def settle(tries: Sequence[Try]) -> Result:
     return first.but(report=report, reason=summary(report))
 
 
+def _collected_differently(shards: Sequence[Result]) -> str | None:
+    """The first test file on whose cases the shards disagree."""
+    files = sorted({file for shard in shards for file in shard.report.collected})
+    return next((file for file in files if len({shard.report.collected.get(file) for shard in shards}) > 1), None)
+
+
 def merge_shards(shards: Sequence[Result]) -> Result:
     """A shard need not hold a passing test, but the cell must."""
     if len(shards) == 1:
@@ -63,6 +75,12 @@ def merge_shards(shards: Sequence[Result]) -> Result:
     lead = min(telling or shards, key=lambda shard: _WORST_FIRST.index(shard.status))
     if len({shard.lock.identity for shard in shards if shard.lock}) > 1:
         return Result(status=Status.ERROR, reason="The index changed while the shards resolved. Run the cell again.")
+    if lead.status.is_green and (file := _collected_differently(shards)) is not None:
+        reason = (
+            f"The shards collected different cases from {file}, so some may have run in none. "
+            "Make its parameters the same in every process, or remove `shards`."
+        )
+        return Result(status=Status.ERROR, reason=reason, lock=lead.lock)
     outcomes = worst(outcome for shard in shards for outcome in shard.report.outcomes.items())
     report = Report(
         outcomes=outcomes,

@@ -3,9 +3,16 @@
 import heapq
 from collections.abc import Mapping
 
+from jaxwatch_core.base import digest
+
 Placement = dict[str, int]  # the shard of each long test; the plugin deals the others in turn
 _MOST_PLACED = 500
 _WORTH_MOVING_SECONDS, _WORTH_MOVING_RATIO = 2, 1.1
+
+
+def hash_seed(*shared: object) -> str:
+    """A PYTHONHASHSEED for all of a cell's shards, so that cases which come out of a set get the same ids in each."""
+    return str(int(digest(*shared)[:7], 16) + 1)
 
 
 def _slowest(durations: Mapping[str, float], shards: int, placed: Placement) -> float:

@@ -30,6 +30,11 @@ def _scalar(text: str) -> str:
     )
 
 
+def calls_absltest_main(source: bytes) -> bool:
+    """Whether a test file is written to be run through absltest's main, which parses absl's flags."""
+    return bool(re.search(rb"(?m)^[^#\n]*\babsltest\.main\(", source))
+
+
 def python_for(metadata: Metadata | None, own: str) -> str:
     """The nearest to `own`, a version such as 3.11, that the project allows."""
     nearest_first = sorted(_PYTHON_MINORS, key=lambda minor: abs(minor - parse_version(own).minor))
@@ -47,6 +52,7 @@ def starter_matrix(
     read: Callable[[str], str],
     test_folder: str | None,
     python: str,
+    uses_absltest: bool,
 ) -> str:
     candidates = {"extras": metadata.extras if metadata else (), "groups": groups, "requirements": requirement_files}
     picked = {key: _for_tests(names) for key, names in candidates.items()}
@@ -67,6 +73,8 @@ def starter_matrix(
     name = re.sub(r"[^\w.+ -]", "-", metadata.name if metadata else folder_name).lstrip(".+ -")[:100] or "project"
     lines = ["projects:", f"  {_scalar(name)}:", "    source: ."]
     lines += [f"    {key}: [{', '.join(map(_scalar, values))}]" for key, values in keys.items() if values]
+    if uses_absltest:
+        lines.append("    parse_absl_flags: true  # as absltest.main() does; remove it if you run plain pytest")
     lines += ["    matrix:", f'      python: ["{python}"]', *["      packages:"] * bool(watched)]
     for package in watched:
         has_floor = any(bound.operator in (">=", ">", "~=", "==") for bound in needs.bounds(package))

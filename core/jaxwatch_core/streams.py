@@ -44,6 +44,7 @@ class Observed:
     mismatches: list[str] = field(default_factory=list)  # how the environment differed from the lock
     remarks: Remarks = field(default_factory=Remarks)
     metrics: Metrics = field(default_factory=dict)
+    fingerprints: dict[str, set[str]] = field(default_factory=dict)  # by file, from each pytest that collected it
 
     def add(self, failure: Failure) -> None:
         self.failures.append(thinned(failure, len(self.failures)))
@@ -86,6 +87,9 @@ def _observe_session(processes: list[Stream], locate: Locator, observed: Observe
                 case {"event": "collected", "tests": tests}:
                     collected |= dict.fromkeys(tests)
                     busy_with = SUITE
+                case {"event": "fingerprints", "files": files}:
+                    for file, fingerprint in files.items():
+                        observed.fingerprints.setdefault(file, set()).add(fingerprint)
                 case {"event": "collecting" | "start", "test": test}:
                     busy_with = test or SUITE
                 case {"event": "result", "test": test, "outcome": outcome}:

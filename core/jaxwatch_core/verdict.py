@@ -98,6 +98,7 @@ def judge(observed: Observed, ending: Ending, *, needs_tests: bool, known_exit: 
         wrong_environment=bool(observed.mismatches),
         remarks=observed.remarks,
         metrics=observed.metrics,
+        collected={file: " ".join(sorted(own)) for file, own in observed.fingerprints.items()},
     )
     return Result(status=status, report=report, reason=summary(report) if status.is_red else "")
 

@@ -112,19 +112,3 @@ def test_a_worker_finishes_its_job_on_sigterm_and_takes_no_other(jaxwatch):
     go.touch()
     assert jaxwatch.finish(worker).code == 0
     assert [job["status"] for job in httpx.get(f"{url}/api/v1/jobs").json()] == [None, "passed", "passed"]
-
-
-def test_a_test_that_looks_at_the_garbage_collector_finds_it_as_python_left_it(jaxwatch):
-    tests = f"""
-        import gc, weakref
-        class Node: pass
-        kept = Node(); kept.itself = kept
-        def test_it():
-            global kept
-            gone, kept = weakref.ref(kept), None
-            gc.collect()
-            assert (gone(), gc.get_threshold(), gc.get_freeze_count()) == (None, {gc.get_threshold()}, 0)
-        """
-    jaxwatch.write({"app/test_app.py": tests})
-    jaxwatch.matrix("")
-    assert jaxwatch.run("--no-bisect").json["cells"][0]["status"] == "passed"

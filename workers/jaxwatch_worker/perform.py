@@ -25,6 +25,7 @@ from jaxwatch_core.tasks import (
 )
 from jaxwatch_core.wording import plain
 from jaxwatch_worker.allocation import SickDevice, having_the_host
+from jaxwatch_worker.attempt_paths import rewrites_for, without_attempt_paths
 from jaxwatch_worker.catalogues import catalogue_for
 from jaxwatch_worker.declarations import declarations
 from jaxwatch_worker.disks import unless_the_disk_was_full
@@ -91,9 +92,11 @@ def perform(job: Job, task: AnyTask, find_reusable: FindReusable = lambda key: N
 def _fit_to_keep(result: Result, job: Job) -> Result:
     """No secret, escape code or path of this attempt in anything that a test or a tool said."""
 
+    rewrites = rewrites_for(job.folder)
+
     @lru_cache(1024)
     def clean_text(text: str) -> str:
-        return plain(redact(text, job.log.secrets)).replace(f"{job.folder}/", "")
+        return without_attempt_paths(plain(redact(text, job.log.secrets)), rewrites)
 
     def clean_failure(failure: Failure) -> Failure:
         cleaned = clean(fields := failure.model_dump())
@@ -113,5 +116,6 @@ def _fit_to_keep(result: Result, job: Job) -> Result:
     failures = tuple(map(clean_failure, report.failures))
     remarks, metrics = Remarks(**clean(report.remarks.model_dump())), clean(report.metrics)
     report = report.but(outcomes=outcomes, durations=durations, failures=failures, remarks=remarks, metrics=metrics)
+    report = report.but(collected=clean(report.collected))
     turns = tuple(Turn(**clean(turn.model_dump())) for turn in result.turns)
     return result.but(reason=clean(result.reason), report=report, turns=turns)

@@ -14,6 +14,7 @@ from jaxwatch_core.streams import Observed, Stream, observe
 from jaxwatch_core.tasks import SuiteTask
 from jaxwatch_core.upstreams import unit_of
 from jaxwatch_worker import variables
+from jaxwatch_worker.attempt_paths import rewrites_for
 from jaxwatch_worker.distributions import site_of
 from jaxwatch_worker.environments import Environment
 from jaxwatch_worker.executors.base import INJECTED
@@ -30,7 +31,6 @@ class Reporting:
         self._environment = environment
         self._site = site_of(environment.python)
         self._plugin, self._reports = job.scratch("plugin"), job.scratch("reports")
-        self._temporary = job.scratch("absl")
         recipe = task.recipe
         self._variables = [name for name, value in recipe.env.items() if value is not None]
         # The packages that the cell is about. A script may install or change any others.
@@ -53,18 +53,17 @@ class Reporting:
                 for top in environment.distributions[name].top_level
                 if top not in ("tests", "test", "docs", "examples", "benchmarks", "conftest.py")
             },
+            "attempt_paths": rewrites_for(job.folder),
+            "parse_absl_flags": recipe.parse_absl_flags,
             "only": task.only.ids,
             "shard": None if task.shard is None else (task.shard, recipe.shards, task.placement),
             "known_failures": [pattern_of(glob) for glob in recipe.known_failures],
         }
         (self._plugin / "settings.json").write_text(json.dumps(settings), encoding="utf-8")
-        for module in (
-            PLUGIN,
-            "jaxwatch_guard",
-            "jaxwatch_remarks",
-            "jaxwatch_collector",
-            *["sitecustomize"] * bool(recipe.run),
-        ):
+        modules = [PLUGIN, "jaxwatch_guard", "jaxwatch_remarks", "jaxwatch_selection"]
+        if recipe.run:
+            modules.append("sitecustomize")
+        for module in modules:
             shutil.copy(INJECTED / f"{module}.py", self._plugin)
         # As an entry point, it loads even where a script has cleared the variables.
         info = self._plugin / f"{PLUGIN}-1.dist-info"
@@ -76,9 +75,7 @@ class Reporting:
     def enabled_in(self, found: Mapping[str, str]) -> dict[str, str]:
         """Through variables, it also loads in an environment of a script's own, and reports that."""
         plugins = ",".join(filter(None, [PLUGIN, found.get("PYTEST_PLUGINS")]))
-        # absltest's own folder is one for the whole machine, in which cells would delete each other's files.
-        own = {"TEST_TMPDIR": str(self._temporary)}
-        return own | variables.prepend(found, "PYTHONPATH", self._plugin) | {"PYTEST_PLUGINS": plugins}
+        return variables.prepend(found, "PYTHONPATH", self._plugin) | {"PYTEST_PLUGINS": plugins}
 
     def collect(self) -> Observed:
         streams, project = list(self._streams()), self._environment.project

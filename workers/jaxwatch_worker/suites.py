@@ -1,6 +1,7 @@
 """Runs one suite: source, lock, environment, setup, tests, verdict."""
 
 import platform
+import shutil
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cache
@@ -14,6 +15,7 @@ from jaxwatch_core.recipe import Recipe, Revision
 from jaxwatch_core.requirements import Uninstallable
 from jaxwatch_core.results import Report, Status
 from jaxwatch_core.reuse import reuse_key
+from jaxwatch_core.sharding import hash_seed
 from jaxwatch_core.tasks import Result, SuiteTask
 from jaxwatch_core.verdict import command_failure, judge, status_of_command, summary
 from jaxwatch_worker import junit, variables
@@ -113,7 +115,22 @@ class SuiteRun:
         recipe = self.recipe = self.task.recipe
         given = variables.for_suite(recipe, self.job.variables(), self.job.trusted)
         self.variables = variables.inside(self.environment.python, recipe.indexes, given)
+        if self.task.shard is not None:
+            seed = hash_seed(recipe.context, self.task.revision.content, self.lock.identity)
+            self.variables.setdefault("PYTHONHASHSEED", seed)
         self.workdir = self.environment.root / recipe.workdir
+        if self.job.trusted:
+            self._mount_persistent_folders()
+
+    def _mount_persistent_folders(self) -> None:
+        """Puts the folders that `persist` names into the attempt's home. They are kept for each project."""
+        for path in self.recipe.persist:
+            stored = self.job.cached("persist", digest(self.recipe.project, self.recipe.source.location, path))
+            stored.mkdir(exist_ok=True)
+            at = Path(self.job.variables()["HOME"], path)
+            shutil.rmtree(at, ignore_errors=True)  # what the project's build left there
+            at.parent.mkdir(parents=True, exist_ok=True)
+            self.job.executor.mount(stored, at)
 
     def set_up(self) -> Result | None:
         """Returns a result only if the setup fails."""

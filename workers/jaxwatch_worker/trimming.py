@@ -14,7 +14,7 @@ from jaxwatch_worker import cache as entries
 
 logger = logging.getLogger(__name__)
 # Nothing else in the folder is ours to delete.
-_OWN = ("builds", "commits", "compiled", "git", "installed", "locks", "metadata", "quirks")
+_OWN = ("builds", "commits", "compiled", "git", "installed", "locks", "metadata", "persist", "quirks")
 # A run's jobs need its snapshot, which may be all that is left of an edit.
 _SNAPSHOT_GRACE_SECONDS = 3600
 _INSTALL_PATIENCE_SECONDS = 2

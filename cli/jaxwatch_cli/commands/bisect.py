@@ -32,6 +32,7 @@ class Subject:
     file: Path | None
     index: str | None
     timeout: str | None
+    parse_absl_flags: bool
     requirements: tuple[str, ...]
     extras: tuple[str, ...]
     env: tuple[str, ...]
@@ -40,7 +41,8 @@ class Subject:
 
     @property
     def changes_the_suite(self) -> bool:
-        return any((self.index, self.timeout, self.requirements, self.extras, self.env, self.upstreams, self.pytest))
+        options = (self.index, self.timeout, self.requirements, self.extras, self.env, self.upstreams, self.pytest)
+        return self.parse_absl_flags or any(options)
 
 
 def _assignments(option: str, values: tuple[str, ...]) -> dict[str, str]:
@@ -70,6 +72,8 @@ def _with_options(subject: Subject, name: str, document: Any, suites: tuple[str,
         suite["requirements"] = [*([own] if isinstance(own, str) else own), *subject.requirements]
         extras = [extra for listed in subject.extras for extra in listed.split(",")]
         given = {"extras": extras, "timeout": subject.timeout, "pytest": list(subject.pytest)}
+        if subject.parse_absl_flags:
+            given["parse_absl_flags"] = "true"
         changed[suite_name] = (
             suite | {key: value for key, value in given.items() if value}
             if not suites or suite_name in suites

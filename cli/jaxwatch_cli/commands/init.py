@@ -11,7 +11,7 @@ from jaxwatch_core.base import JaxwatchError, UsageError
 from jaxwatch_core.credentials import Credentials, without_credentials
 from jaxwatch_core.recipe import Indexes, Recipe, Source
 from jaxwatch_core.requirements import Metadata
-from jaxwatch_core.starter import python_for, starter_matrix
+from jaxwatch_core.starter import calls_absltest_main, python_for, starter_matrix
 from jaxwatch_index.default import default_index
 from jaxwatch_worker.folders import job_folder
 from jaxwatch_worker.job import Job
@@ -44,12 +44,12 @@ def _metadata(files: ProjectFiles) -> Metadata | None:
             return None
 
 
-def _has_test_files(root: Path) -> bool:
-    for _, folders, names in os.walk(root):
-        if any(fnmatch(name, pattern) for name in names for pattern in ("test_*.py", "*_test.py")):
-            return True
+def _test_files(root: Path) -> list[Path]:
+    found = []
+    for folder, folders, names in os.walk(root):
+        found += [Path(folder, name) for name in names if fnmatch(name, "test_*.py") or fnmatch(name, "*_test.py")]
         folders[:] = [name for name in folders if not name.startswith(".") and name != "site-packages"]
-    return False
+    return [file for file in found if file.is_file()]
 
 
 def init(folder: Path, force: bool) -> None:
@@ -68,6 +68,7 @@ def init(folder: Path, force: bool) -> None:
     test_folder = (
         None if configured else next((name for name in ("tests", "test") if (files.root / name).is_dir()), None)
     )
+    test_files = _test_files(files.root)
     metadata = _metadata(files)
     python = python_for(metadata, _PYTHON)
     text = starter_matrix(
@@ -78,10 +79,11 @@ def init(folder: Path, force: bool) -> None:
         read=files.read,
         test_folder=test_folder,
         python=python,
+        uses_absltest=any(calls_absltest_main(file.read_bytes()) for file in test_files),
     )
     target.write_text(text, encoding="utf-8")
     if python != _PYTHON:
         say(f"The project does not allow Python {_PYTHON}, so the matrix asks for {python}.")
-    if not (configured or test_folder or _has_test_files(files.root)):
+    if not (configured or test_folder or test_files):
         say("No tests were found here. An sdist often leaves them out: if so, set `source` to the project's git URL.")
     say(f"{text}\nWrote {target}. Next: {program()} run{'' if folder == Path() else ' ' + shlex.quote(str(target))}")

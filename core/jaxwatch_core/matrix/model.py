@@ -128,6 +128,10 @@ class Options(Section):
     """cuda12 or cuda13. Default: the newest that both the jax release and the driver support."""
     secrets: Many[v.Variable] = ()
     """Variables to pass from the worker's environment, and to hide in logs."""
+    persist: v.HomeFolders = ()
+    """Folders to keep between attempts, such as ~/.cache/huggingface. The rest of the home folder starts empty."""
+    parse_absl_flags: bool = False
+    """Whether absl's flags count as parsed under pytest, as they would be after `absltest.main()`."""
     runs_on: Many[v.Name] = ()
     """Labels that the worker must have."""
     workdir: v.ProjectPath = "."

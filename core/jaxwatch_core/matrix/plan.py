@@ -20,6 +20,10 @@ from jaxwatch_core.wording import suggest
 
 MAX_JOBS = 50_000
 MAX_RUN_CHARACTERS = 200_000_000
+_COPIED_FROM_THE_SUITE = (
+    *("groups", "setup", "cuda", "image", "secrets", "persist", "parse_absl_flags"),
+    *("runs_on", "workdir", "timeout", "shards", "pytest", "run", "junit"),
+)
 
 
 class Selection(Model):
@@ -154,10 +158,7 @@ class Planner:
                 for known in project.options.known_failures
                 if not known.until or end_of_day(known.until, self.now) >= self.now
             ),
-            **{
-                key: getattr(suite, key)
-                for key in "groups setup cuda image secrets runs_on workdir timeout shards pytest run junit".split()  # noqa: SIM905
-            },
+            **{key: getattr(suite, key) for key in _COPIED_FROM_THE_SUITE},
         )
 
 

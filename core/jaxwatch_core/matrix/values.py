@@ -145,6 +145,18 @@ def _inside_project(text: str) -> str:
     return str(path)
 
 
+def _inside_home(text: str) -> str:
+    path = PurePosixPath(re.sub(r"^(~|\$HOME|\$\{HOME\})(/+|$)", "", text.strip()))
+    if path.is_absolute() or ".." in path.parts or not path.parts or path.parts[0].startswith("~"):
+        raise ValueError(f"'{text}' is not a folder inside the home folder. Write one such as ~/.cache/huggingface.")
+    return str(path)
+
+
+def _outermost(folders: tuple[str, ...]) -> tuple[str, ...]:
+    """Drops each folder that another one holds."""
+    return tuple(sorted({folder for folder in folders if not any(folder.startswith(f"{other}/") for other in folders)}))
+
+
 def _file_pattern(text: str) -> str:
     if text == "." or any("**" in part and part != "**" for part in text.split("/")):
         raise ValueError(f"'{text}' is not a pattern for files. Write one such as logs/*.xml or **/junit.xml.")
@@ -214,6 +226,7 @@ Duration = Annotated[float, BeforeValidator(parse_duration), _SCALAR]
 Ref = Annotated[str, AfterValidator(git_ref), _SCALAR]
 Cron = Annotated[str, AfterValidator(_cron)]
 ProjectPath = Annotated[str, AfterValidator(_inside_project)]
+HomeFolders = Annotated[Many[Annotated[Text, AfterValidator(_inside_home)]], AfterValidator(_outermost)]
 FilePattern = Annotated[ProjectPath, AfterValidator(_file_pattern)]
 RequirementLine = Annotated[str, AfterValidator(requirement_line)]
 Arguments = Annotated[Text, BeforeValidator(_arguments), WithJsonSchema({"type": ["string", "array", "null"]})]

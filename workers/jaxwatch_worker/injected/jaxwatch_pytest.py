@@ -6,7 +6,6 @@ PYTEST_DONT_REWRITE
 from __future__ import annotations
 
 import contextlib
-import functools
 import os
 import re
 import sys
@@ -14,33 +13,17 @@ import traceback
 from pathlib import Path
 from typing import Any
 
-import jaxwatch_collector
 import jaxwatch_guard as guard
 import pytest
 from jaxwatch_remarks import Remarker
+from jaxwatch_selection import Selector, id_of
 
 SETTINGS = guard.SETTINGS
 Wrapper = Any  # a generator that is sent pluggy's result
-OK, USAGE_ERROR, NO_TESTS = 0, 4, 5
+OK, USAGE_ERROR = 0, 4
 MESSAGE_LIMIT, DETAIL_LIMIT, FRAME_LIMIT = 2000, 6000, 60
 SEVERITY = ["skipped", "passed", "known", "flaky", "failed"]
 LISTING_OPTIONS = ("collectonly", "showfixtures", "show_fixtures_per_test")
-
-
-@functools.lru_cache(None)
-def relative(path: object) -> str:
-    """Ids start at the project's root, wherever pytest was started and whatever it takes for its rootdir."""
-    for candidate in (Path(str(path)), Path(str(path)).resolve()):
-        for base in (SETTINGS["root"], SETTINGS["site"]):
-            with contextlib.suppress(ValueError):
-                return candidate.relative_to(base).as_posix()
-    return str(path)
-
-
-def id_of(node: Any) -> str:
-    inside = re.sub(r"0x[0-9a-fA-F]{6,}", "0x", node.nodeid.partition("::")[2])  # an address is new in every run
-    path = relative(getattr(node, "path", None) or node.fspath)
-    return f"{path}::{inside}" if inside else "" if path == "." else path
 
 
 def describe(error: BaseException | None, text: str) -> dict[str, Any]:
@@ -77,52 +60,6 @@ def keep_captured_stderr(path: Path) -> None:
                 os.dup2(named.fileno(), descriptor, inheritable=descriptor == 2)
 
 
-class Selector:
-    """Runs only the tests that a probe or a shard is for."""
-
-    def __init__(self) -> None:
-        self.only = None if SETTINGS["only"] is None else set(SETTINGS["only"])
-        self.files = {test.partition("::")[0] for test in self.only or ()}
-        self.saw_nothing = False
-
-    def wants(self, test: str) -> bool:
-        ends = [match.start() for match in re.finditer(r"::|/|$", test)]
-        return self.only is None or any(test[:end] in self.only for end in ends)
-
-    def ignores(self, path: object) -> bool | None:
-        name = relative(path)
-        is_module = name.endswith(".py") and not name.endswith("__init__.py")
-        return True if is_module and name not in self.files and not self.wants(name) else None
-
-    if int(pytest.__version__.partition(".")[0]) >= 7:
-
-        def pytest_ignore_collect(self, collection_path: object) -> bool | None:
-            return self.ignores(collection_path)
-    else:
-
-        def pytest_ignore_collect(self, path: object) -> bool | None:  # type: ignore[misc]
-            return self.ignores(path)
-
-    @pytest.hookimpl(hookwrapper=True, trylast=True)
-    def pytest_collection_modifyitems(self, config: Any, items: list[Any]) -> Wrapper:
-        yield
-        self.saw_nothing = not items
-        tests = [id_of(item) for item in items]
-        kept = set(filter(self.wants, tests))
-        if SETTINGS["shard"] and self.only is None:
-            shard, shards, placed = SETTINGS["shard"]
-            dealt = sorted(kept - placed.keys())[shard::shards]
-            kept = {*dealt, *(test for test in kept if placed.get(test) == shard)}
-        config.hook.pytest_deselected(items=[item for item, test in zip(items, tests) if test not in kept])
-        items[:] = [item for item, test in zip(items, tests) if test in kept]
-
-    @pytest.hookimpl(tryfirst=True)
-    def pytest_sessionfinish(self, session: Any) -> None:
-        # A script's other pytest commands may hold the tests that were asked for.
-        if session.exitstatus == NO_TESTS and (self.only is not None or not self.saw_nothing):
-            session.exitstatus = OK
-
-
 class Reporter:
     def __init__(self, session_id: str, is_main: bool) -> None:
         self.stream = guard.Stream()
@@ -135,7 +72,8 @@ class Reporter:
         self.test: str | None = None
         self.outcome = "skipped"
         self.seconds = 0.0
-        self.errors: dict[int, BaseException] = {}
+        # By phase, since a subtest's report is a copy of the one that was made beside its exception.
+        self.errors: dict[str, BaseException] = {}
         self.check_environment()
 
     def check_environment(self) -> None:
@@ -194,9 +132,8 @@ class Reporter:
             self.stream.write("result", test=test, outcome="skipped")
 
     def pytest_collection_finish(self, session: Any) -> None:
-        # absltest.main() would have parsed them. Until then, even `self.create_tempdir()` raises.
         absl_flags = getattr(sys.modules.get("absl.flags"), "FLAGS", None)
-        if absl_flags is not None:
+        if absl_flags is not None and SETTINGS["parse_absl_flags"]:
             absl_flags.mark_as_parsed()
         only_lists = any(getattr(session.config.option, option, False) for option in LISTING_OPTIONS)
         self.stream.write("collected", tests=[] if only_lists else [id_of(item) for item in session.items])
@@ -223,7 +160,7 @@ class Reporter:
             self.note("known")
             report.outcome, report.wasxfail = "skipped", "a known failure"
         elif error:
-            self.errors[id(report.longrepr)] = error
+            self.errors[report.when] = error
 
     @pytest.hookimpl(tryfirst=True)
     def pytest_runtest_logreport(self, report: Any) -> None:
@@ -232,7 +169,7 @@ class Reporter:
         if not hasattr(report, "context"):  # a subtest's time is part of its test's
             self.seconds += report.duration
         if report.failed or report.outcome == "rerun":
-            error = self.errors.pop(id(report.longrepr), None)
+            error = self.errors.pop(report.when, None)
             self.fail(self.test, error, report.longreprtext, report.duration, excused=not report.failed)
             self.note("failed" if report.failed else "flaky")
         elif report.passed and report.when == "call":
@@ -263,13 +200,12 @@ def pytest_load_initial_conftests(early_config: Any) -> Wrapper:
     if role == "nested":
         yield
         return
-    jaxwatch_collector.spare(early_config)
     reporter = Reporter(session_id, is_main=role == "main")
     early_config.add_cleanup(reporter.end)
     early_config.pluginmanager.register(reporter, "jaxwatch-reporter")
     early_config.pluginmanager.register(Remarker(reporter.stream, id_of), "jaxwatch-remarker")
     if SETTINGS["only"] is not None or SETTINGS["shard"]:
-        early_config.pluginmanager.register(Selector(), "jaxwatch-selector")
+        early_config.pluginmanager.register(Selector(reporter.stream), "jaxwatch-selector")
     keep_captured_stderr(reporter.stream.path.with_suffix(".stderr"))
     result = yield
     if result.excinfo:
