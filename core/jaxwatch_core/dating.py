@@ -16,6 +16,7 @@ from jaxwatch_core.releases import Listing, Release, find, installable, newest_a
 from jaxwatch_core.requirements import Uninstallable
 
 _GRACE_DAYS = (0, 30, 90, 365)
+_CATCHING_UP = timedelta(days=90)
 
 
 @dataclass(frozen=True)
@@ -42,6 +43,21 @@ def date_for(pins: Mapping[str, str], listing: Listing, now: datetime) -> dateti
     """The window end of the pinned jax release, else the earliest among the other pins."""
     deciding = {"jax": pins["jax"]} if "jax" in pins else pins
     return min((window_end(listing(name), version, now) for name, version in deciding.items()), default=now)
+
+
+def earliest_date_for(python: str, listing: Listing) -> datetime | None:
+    """The first date whose packages can be expected to work on a Python, or None if the index does not tell.
+
+    Older ones often install and then fail: pytest 6.2 cannot import a test on 3.10. NumPy publishes its first wheels
+    for each Python while that is a release candidate, and other packages follow within a few months.
+    """
+    tag = f"cp3{parse_version(python).minor}-"
+    uploads = [
+        release.uploaded
+        for release in listing("numpy")
+        if release.uploaded and any(own.startswith(tag) for own in release.wheel_tags)
+    ]
+    return min(uploads) + _CATCHING_UP if uploads else None
 
 
 @dataclass

@@ -1,9 +1,46 @@
 """The exact distributions that a cell resolved to, and the difference between two such sets."""
 
+from collections.abc import Mapping
 from datetime import datetime
 from functools import cached_property
+from typing import TypeVar
 
 from jaxwatch_core.base import Model, digest
+from jaxwatch_core.recipe import Indexes
+
+T = TypeVar("T")
+_BUILD = "build:"
+
+
+def build_entry(name: str, owner: str | None) -> str:
+    """The name that a build requirement has in a lock: `build:setuptools`, or `build:cython:h5py` for h5py's build.
+
+    A build has an environment of its own, whose versions may differ from those that the tests get.
+    """
+    return f"{_BUILD}{name}:{owner}" if owner else f"{_BUILD}{name}"
+
+
+def is_build_entry(entry: str) -> bool:
+    return entry.startswith(_BUILD)
+
+
+def index_name(entry: str) -> str:
+    """The name that an entry of a lock has on the index."""
+    return entry.removeprefix(_BUILD).partition(":")[0]
+
+
+def build_owner(entry: str) -> str | None:
+    """The dependency whose build needs this entry, or None for the project's own."""
+    return entry.removeprefix(_BUILD).partition(":")[2] or None
+
+
+def of_build(entries: Mapping[str, T], owner: str | None) -> dict[str, T]:
+    """The entries for one build, under their names on the index."""
+    return {
+        index_name(entry): value
+        for entry, value in entries.items()
+        if is_build_entry(entry) and build_owner(entry) == owner
+    }
 
 
 class Locked(Model):
@@ -15,16 +52,31 @@ class Locked(Model):
     overlaid: bool = False  # the commit's files stand in for those of the release `version`
     provided: bool = False  # by the image
     required_by: tuple[str, ...] = ()
+    content: str = ""  # a digest of the files that the interpreter would install; empty if that is not known
+    from_source: bool = False  # it is an sdist, a repository or a folder, and so must be built
+    editable: bool = False
 
     @property
     def label(self) -> str:
         if self.commit:
             return f"git:{self.commit[:10]}"
+        if self.url and self.content and self.content not in self.url:
+            return f"{self.url} ({self.content[:8]})"
         return self.version or self.url or ""
+
+    @property
+    def requirement(self) -> str:
+        """Its line in a requirements file."""
+        pin = f"{self.name} @ {self.url}" if self.url else f"{self.name}=={self.version}"
+        return " ".join([pin, *(f"--hash={known}" for known in self.hashes)])
 
     @property
     def is_release(self) -> bool:
         return not (self.url or self.commit or self.provided)
+
+
+def build_requirements_in(entries: Mapping[str, Locked], owner: str | None) -> list[Locked]:
+    return [package.but(name=name) for name, package in of_build(entries, owner).items()]
 
 
 class Change(Model):
@@ -44,6 +96,8 @@ class Lock(Model):
     find_links: tuple[str, ...] = ()  # pages, beyond the matrix's own, that an accelerator's packages come from
     pinned: tuple[str, ...] = ()  # the packages that the cell names
     notes: tuple[str, ...] = ()  # bounds that a pin beat, releases held back, and deviations from the date
+    indexes: Indexes | None = None  # the matrix's, with those that requirements files add, if they add any
+    has_unlocked_build: bool = False  # `uv_args` brings the project's build requirements from somewhere of its own
 
     @cached_property
     def by_name(self) -> dict[str, Locked]:
@@ -52,7 +106,17 @@ class Lock(Model):
     @cached_property
     def identity(self) -> str:
         """Equal for locks that install the same code, however each was reached."""
-        return digest(sorted((package.name, package.version, package.url, package.commit) for package in self.packages))
+        entries = [(own.name, own.version, own.url, own.commit, own.content) for own in self.packages]
+        return digest(sorted(entries))
+
+    @property
+    def installed(self) -> list[Locked]:
+        """The packages of the tests' environment, without the build requirements."""
+        return [package for package in self.packages if not is_build_entry(package.name)]
+
+    def build_requirements(self, owner: str | None) -> list[Locked]:
+        """What the build of one dependency is held to. An `owner` of None stands for the project."""
+        return build_requirements_in(self.by_name, owner)
 
     def overlaid(self, name: str, commit: str) -> "Lock":
         packages = (other.but(commit=commit, overlaid=True) if other.name == name else other for other in self.packages)

@@ -28,6 +28,7 @@ class Revision(Model):
     fetched_as: str | None = None  # the ref of such a commit
     base: str | None = None  # the merge base that the source asked for
     from_git: bool = False  # checked out from `commit`, not copied from a snapshot
+    folder: str = ""  # the project's, in a snapshot that also holds what pytest uses from above it
 
     def __str__(self) -> str:
         if self.commit:
@@ -39,6 +40,9 @@ class Indexes(Model):
     url: str
     nightly: str | None = None
     find_links: tuple[str, ...] = ()
+    # From a project's requirements files:
+    preferred: tuple[str, ...] = ()  # indexes to try before `url`
+    prefers_links: bool = False  # `find_links` too go before it
 
 
 class Install(Model):

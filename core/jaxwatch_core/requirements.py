@@ -1,11 +1,10 @@
 """What a project asks to have installed, and what is left of that once pins have had their say."""
 
-import posixpath
-import re
-from collections.abc import Callable, Collection, Iterable, Mapping
+from collections.abc import Collection, Iterable, Mapping
+from copy import copy
 from dataclasses import dataclass, field
-from urllib.parse import quote
 
+from packaging.markers import Marker
 from packaging.requirements import InvalidRequirement, Requirement
 from packaging.specifiers import SpecifierSet
 from packaging.utils import canonicalize_name
@@ -15,8 +14,6 @@ from jaxwatch_core.upstreams import unit_of
 from jaxwatch_core.wording import suggest
 
 PROJECT_ROOT = "file://${PROJECT_ROOT}"  # uv expands this, so a lock holds no path of one attempt
-_OPTION = re.compile(r"(-[a-z]|--[a-z-]+)[\s=]*(.*)")
-_MAX_NESTING = 20
 
 
 class Uninstallable(JaxwatchError):
@@ -30,6 +27,31 @@ class Metadata(Model):
     requires: tuple[str, ...] = ()
     extras: tuple[str, ...] = ()
     requires_python: str | None = None
+
+
+@dataclass(frozen=True)
+class Unnamed:
+    """A requirement that is only a folder, a file or a URL."""
+
+    url: str
+    extras: tuple[str, ...] = ()
+    marker: Marker | None = None
+
+
+@dataclass
+class Listed:
+    """What a suite's `requirements`, and the requirements files that they name, ask for."""
+
+    requirements: list[Requirement | Unnamed] = field(default_factory=list)
+    constraints: list[Requirement] = field(default_factory=list)
+    editable: set[str] = field(default_factory=set)  # URLs
+    index: str | None = None
+    extra_indexes: list[str] = field(default_factory=list)
+    find_links: list[str] = field(default_factory=list)
+    no_index: bool = False
+    prereleases: bool = False
+    no_binary: set[str] = field(default_factory=set)
+    only_binary: set[str] = field(default_factory=set)
 
 
 @dataclass
@@ -56,41 +78,39 @@ class Needs:
             if extra not in self._extras_taken:
                 self._extras_taken.add(extra)
                 for line in self.metadata.requires:
-                    self._add(_parse(line), extra)
+                    self._add(parse_requirement(line), extra)
             if not extra and not self.declared:
                 self.declared = list(self.named)
 
-    def add_lines(self, lines: Iterable[str], read: Callable[[str], str], file: str = "", depth: int = 0) -> None:
-        """Adds lines in the format of requirements.txt. Indexes come from matrix.yaml, so options are passed over."""
-        for raw in lines:
-            line = re.sub(r"(^|\s)#.*|\s--(hash|config-settings|global-option)\b.*", "", raw).strip()
-            option = _OPTION.fullmatch(line)
-            if not option:
-                self._add_line(line)
-            elif option[1] in ("-e", "--editable"):
-                self._add_line(option[2])
-            elif option[1] in ("-r", "--requirement", "-c", "--constraint"):
-                if depth > _MAX_NESTING:
-                    raise Uninstallable(f"{file} includes itself.")
-                path = posixpath.normpath(posixpath.join(posixpath.dirname(file), option[2].strip("'\"")))
-                target = Needs(self.markers) if option[1] in ("-c", "--constraint") else self
-                target.add_lines(re.sub(r"\\\r?\n", "", read(path)).splitlines(), read, path, depth + 1)
-                if target is not self:
-                    self.constraints += target.named + target.constraints
+    def add_lines(self, lines: Iterable[str]) -> None:
+        """Adds requirements in the format of a package's metadata."""
+        for line in lines:
+            self._add(parse_requirement(line))
 
-    def _add_line(self, line: str) -> None:
-        if own := re.fullmatch(r"\./?(?:\[(.*)\])?", line):
-            self.add_project(extra.strip() for extra in (own[1] or "").split(",") if extra.strip())
-        elif re.match(r"[a-z+]+:", line):
-            self.unnamed.append(line)
-        elif path := re.fullmatch(r"([./][^\[]*|[\w.-]+/[^\[@]*|\S+\.whl)(\[.*\])?", line):
-            root = "file://" if line.startswith("/") else f"{PROJECT_ROOT}/"
-            self.unnamed.append(f"{root}{quote(posixpath.normpath(path[1]))}{path[2] or ''}")
-        elif line:
-            self._add(_parse(line))
+    def add_listed(self, listed: Listed) -> None:
+        for requirement in listed.requirements:
+            if isinstance(requirement, Unnamed):
+                self._add_unnamed(requirement)
+            else:
+                self._add(copy(requirement))
+        constraints = Needs(self.markers)
+        for constraint in listed.constraints:
+            constraints._add(copy(constraint))
+        self.constraints += constraints.named
+
+    def _applies(self, marker: Marker | None, extra: str = "") -> bool:
+        return marker is None or marker.evaluate({**self.markers, "extra": extra})
+
+    def _add_unnamed(self, requirement: Unnamed) -> None:
+        if not self._applies(requirement.marker):
+            return
+        if requirement.url == PROJECT_ROOT:
+            self.add_project(requirement.extras)
+        else:
+            self.unnamed.append(requirement.url + _in_brackets(requirement.extras))
 
     def _add(self, requirement: Requirement, extra: str = "") -> None:
-        if requirement.marker and not requirement.marker.evaluate({**self.markers, "extra": extra}):
+        if not self._applies(requirement.marker, extra):
             return
         requirement.marker = None
         requirement.name = canonicalize_name(requirement.name)
@@ -114,13 +134,17 @@ class Needs:
             return requirement.name in pinned or unit_of(requirement.name) in pinned
 
         def bare(requirement: Requirement) -> str:
-            return requirement.name + (f"[{','.join(sorted(requirement.extras))}]" if requirement.extras else "")
+            return requirement.name + _in_brackets(requirement.extras)
 
         requirements = [bare(other) if beaten(other) else str(other) for other in self.named]
         return requirements + self.unnamed, [str(other) for other in self.constraints if not beaten(other)]
 
 
-def _parse(line: str) -> Requirement:
+def _in_brackets(extras: Collection[str]) -> str:
+    return f"[{','.join(sorted(extras))}]" if extras else ""
+
+
+def parse_requirement(line: str) -> Requirement:
     try:
         return Requirement(line)
     except InvalidRequirement as error:

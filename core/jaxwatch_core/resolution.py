@@ -3,9 +3,10 @@
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
+from datetime import datetime
 
 from jaxwatch_core.choices import DECLARED, FLOOR, GIT, LATEST, NIGHTLY, is_exact
-from jaxwatch_core.dating import DatedResolver, Query, Solution, Solver, date_for
+from jaxwatch_core.dating import DatedResolver, Query, Solution, Solver, date_for, earliest_date_for
 from jaxwatch_core.devices import JaxExtra
 from jaxwatch_core.lock import Lock, Locked
 from jaxwatch_core.recipe import Wanted
@@ -35,9 +36,7 @@ class Resolver:
 
     def lock(self) -> Lock:
         self._pin_choices()
-        now = self.wanted.now
-        dating = {name: version for name, version in self._pins.items() if name not in self._undated}
-        date = self.wanted.as_of or (now if "jax" in self._undated else date_for(dating, self.listing, now))
+        now, date = self.wanted.now, self._date()
         dated = DatedResolver(self._solve, self.listing, self.prefetch, self.python, date, self.likely)
         solution = self._solve_at(dated)
         if self.extra_for and "jax" in solution and "jax" not in self.provided:
@@ -54,6 +53,20 @@ class Resolver:
             pinned=tuple(self.wanted.choices),
             notes=notes,
         )
+
+    def _date(self) -> datetime:
+        """The date whose packages the cell gets, which is never one from before its Python."""
+        now = self.wanted.now
+        dating = {name: version for name, version in self._pins.items() if name not in self._undated}
+        date = self.wanted.as_of or (now if "jax" in self._undated else date_for(dating, self.listing, now))
+        earliest = earliest_date_for(self.python, self.listing) if date < now else None
+        if earliest is None or earliest <= date:
+            return date
+        suitable = min(earliest, now)
+        self._notes.append(
+            f"Packages are as of {suitable:%Y-%m-%d}: those of {date:%Y-%m-%d} are too old for Python {self.python}"
+        )
+        return suitable
 
     def _solve_at(self, dated: DatedResolver) -> Solution:
         if dated.date < self.wanted.now or self.wanted.prefer:
@@ -104,12 +117,31 @@ class Resolver:
         return Query([*pinned, *choices, *requirements], [*held, *constraints, *self.constraints])
 
     def _solve(self, query: Query) -> Solution:
-        """Before 0.4.30, jax brings no jaxlib without its extra, however jax itself came in."""
-        asked = "jax" in self.wanted.choices or any(other.name == "jax" for other in self.needs.named)
-        if not asked and "jax" not in (solution := self.solve(query)):
-            return solution
+        """Solves a query, with the extra of jax that brings its own jaxlib wherever the user would have that jaxlib."""
+        choices = self.wanted.choices
+        if self._extra.name == "cpu":
+            chooses_jax, chooses_jaxlib = (choices.get(name, DECLARED) != DECLARED for name in ("jax", "jaxlib"))
+            if chooses_jaxlib:
+                return self.solve(query)
+            if not chooses_jax and not self._lacks_its_jaxlib(query, solution := self.solve(query)):
+                return solution
         requirements = [*query.requirements, f"jax[{self._extra.name}]"]
         return self.solve(replace(query, requirements=requirements, find_links=self._extra.find_links))
+
+    def _lacks_its_jaxlib(self, query: Query, solution: Solution) -> bool:
+        """Before 0.4.30, jax does not require jaxlib. A mismatch that the user's own install would have must stay."""
+        if "jax" not in solution or "jaxlib" not in solution:
+            return "jax" in solution
+        hold, prefer, jax = self.wanted.hold, self.wanted.prefer, solution["jax"]
+        if "jax" in solution["jaxlib"].required_by or "jaxlib" in hold or not jax.is_release:
+            return False
+        if "jax" in hold:
+            return True  # a search moves the two together
+        if self.needs.bounds("jaxlib") or all(prefer.get(name) == solution[name].version for name in ("jax", "jaxlib")):
+            return False
+        # Unless a requirement holds jax below its date, it was the date that picked the two, and not the user.
+        of_its_time = query.preferences.get("jax")
+        return of_its_time is not None and parse_version(jax.version) >= parse_version(of_its_time)
 
     def _allowed(self, name: str) -> list[Release]:
         as_of = self.wanted.as_of

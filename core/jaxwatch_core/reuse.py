@@ -3,9 +3,10 @@
 from collections.abc import Mapping
 
 from jaxwatch_core.base import digest
-from jaxwatch_core.lock import Lock
+from jaxwatch_core.lock import Lock, Locked
 from jaxwatch_core.recipe import Recipe
 from jaxwatch_core.releases import parse_version
+from jaxwatch_core.requirements import PROJECT_ROOT
 from jaxwatch_core.tasks import SuiteTask
 from jaxwatch_core.upstreams import unit_of
 
@@ -14,15 +15,21 @@ _FIRST_TO_CACHE = parse_version("0.4.30")
 _NOTICING = (b"compilation_cache", b"persistent_cache", b"xla_dump", b"log_compiles", b"pgle", b"record_property")
 
 
+def _is_identified(package: Locked) -> bool:
+    """Whether the package cannot change unless its entry, the project's revision or the image does."""
+    is_in_the_project = (package.url or "").startswith(PROJECT_ROOT)
+    return bool(package.content or package.hashes or package.commit or package.provided or is_in_the_project)
+
+
 def reuse_key(task: SuiteTask, lock: Lock, variables: Mapping[str, str], machine: object) -> str | None:
     """A digest of all that can change the outcome, or None if some of it is beyond what a lock can fix."""
-    # A URL or a folder outside the project can change under the same name.
-    floating = any(
-        package.url and "${PROJECT_ROOT}" not in package.url and not package.hashes for package in lock.packages
-    )
-    if floating or not task.revision.trusted or task.only.ids is not None:
+    if lock.has_unlocked_build or not all(map(_is_identified, lock.packages)):
         return None
-    packages = [(one.name, one.version, one.hashes, one.url, one.commit) for one in lock.packages]
+    if not task.revision.trusted or task.only.ids is not None:
+        return None
+    packages = [
+        (own.name, own.version, own.content or own.hashes, own.url, own.commit, own.editable) for own in lock.packages
+    ]
     built = {one.name: task.recipe.upstream(one.name) for one in lock.packages if one.commit}
     shard = (task.shard, task.recipe.shards, task.placement)
     return digest(task.recipe.context, task.revision.content, sorted(packages), built, shard, variables, machine)

@@ -8,7 +8,7 @@ from contextlib import suppress
 from packaging.specifiers import InvalidSpecifier, SpecifierSet
 
 from jaxwatch_core.releases import parse_version
-from jaxwatch_core.requirements import Metadata, Needs
+from jaxwatch_core.requirements import Listed, Metadata, Needs
 from jaxwatch_core.upstreams import BUILT_IN
 
 _PYTHON_MINORS = range(8, 30)
@@ -49,7 +49,7 @@ def starter_matrix(
     metadata: Metadata | None,
     groups: Sequence[str],
     requirement_files: Sequence[str],
-    read: Callable[[str], str],
+    read: Callable[[Sequence[str]], Listed],
     test_folder: str | None,
     python: str,
     uses_absltest: bool,
@@ -66,7 +66,7 @@ def starter_matrix(
 
     needs = Needs({"python_version": python, "python_full_version": f"{python}.99"}, metadata)
     needs.add_project(keys.get("extras", ()))
-    needs.add_lines(keys["requirements"], read)
+    needs.add_listed(read(keys["requirements"]))
     direct = {requirement.name for requirement in needs.named}
     watched = [name for name in ("jax", "flax") if name in direct] or ["jax"] * (not direct.isdisjoint(BUILT_IN))
 

@@ -24,6 +24,7 @@ from requests.exceptions import ChunkedEncodingError, RetryError
 
 from jaxwatch_core.base import JaxwatchError, Outage
 from jaxwatch_core.credentials import Credentials, redact
+from jaxwatch_core.lock import index_name
 from jaxwatch_core.recipe import Indexes
 from jaxwatch_core.releases import Release, parse_version
 
@@ -78,7 +79,12 @@ class Catalogue:
             list(pool.map(self.releases, [name for name in names if name not in self._releases]))
 
     def files(self, name: str) -> _Files:
-        files = _by_version(self._listed(self._indexes.url, name) + self._found_in_links(name))
+        name = index_name(name)
+        listings = (self._listed(index, name) for index in (*self._indexes.preferred, self._indexes.url))
+        linked = self._found_in_links(name)
+        files = _by_version(
+            linked if linked and self._indexes.prefers_links else next(filter(None, listings), []) + linked
+        )
         if self._indexes.nightly:
             # A nightly index may mirror releases too; only its development builds count.
             builds = _by_version(self._listed(self._indexes.nightly, name))
@@ -93,6 +99,25 @@ class Catalogue:
                 file.url = self._credentials.restore(file.url)
                 client = PyPISimple(session=self._session)
                 client.download_package(file, target, verify=bool(file.digests), timeout=_TIMEOUT)
+
+    def fetch(self, url: str) -> bytes:
+        """The content of a file that a requirement names. Raises IndexUnreachable."""
+        with self._reaching(url):
+            if path := _local_path(url):
+                return path.read_bytes()
+            response = self._get(url, "*/*")
+            response.raise_for_status()
+            return response.content
+
+    def is_up(self, url: str) -> bool:
+        """Whether a server answers at this URL, be it with a refusal."""
+        if not url.startswith(("http:", "https:")):
+            return True
+        try:
+            self._session.head(self._credentials.restore(url), timeout=_TIMEOUT)
+        except _OUTAGES:
+            return False
+        return True
 
     def _get(self, url: str, accept: str) -> requests.Response:
         return self._session.get(self._credentials.restore(url), timeout=_TIMEOUT, headers={"Accept": accept})

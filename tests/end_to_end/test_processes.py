@@ -1,6 +1,5 @@
 """Servers, workers and commands as separate processes, started, shared and stopped."""
 
-import gc
 import signal
 import sqlite3
 from contextlib import closing

@@ -3,12 +3,13 @@
 import io
 import os
 import zipfile
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
 from jaxwatch_core.base import digest
+from jaxwatch_core.lock import Locked
 from jaxwatch_core.recipe import Recipe
 from jaxwatch_core.requirements import Uninstallable
 from jaxwatch_worker.cache import read_sealed, write_sealed
@@ -16,7 +17,6 @@ from jaxwatch_worker.installer import Installer
 
 # Compiled code may depend on this machine, and on where it was built.
 _COMPILED = (".c", ".cc", ".cpp", ".cxx", ".cu", ".pyx", ".rs", ".go", ".f", ".f90", ".F90", ".zig", ".so")
-_LIFETIME_SECONDS = 24 * 3600  # a new release of the build backend may break the build
 _LARGEST = 100_000_000
 _WHEEL, _TREE = "wheel/", "tree/"
 _State = dict[str, tuple[int, int]]
@@ -32,10 +32,17 @@ def _state(root: Path) -> _State:
     return {name: (one.st_mode, 0 if (root / name).is_dir() else one.st_ctime_ns) for name, one in statuses}
 
 
+def build_arguments(installer: Installer, requirements: Sequence[Locked], output: Path) -> list[str | Path]:
+    """The command for uv that builds a wheel with these build requirements, less the source."""
+    options = ["--quiet", "--wheel", "--no-sources", "--link-mode", "copy", "-p", installer.interpreter.executable]
+    return ["build", *options, "--build-constraints", installer.constraints(requirements), "--out-dir", output]
+
+
 @dataclass
 class ProjectBuild:
     installer: Installer
     recipe: Recipe
+    requirements: Sequence[Locked] = ()  # of an isolated build
     rebuild: bool = False
 
     def install(self, python: Path) -> None:
@@ -44,17 +51,18 @@ class ProjectBuild:
             return
         self.installer.job.enter("building the project")
         options = self.recipe.install
-        arguments = [
-            *options.uv_args,
-            *["--no-build-isolation"] * (not options.isolated),
-            *["--editable"] * options.editable,
-        ]
-        self.installer.install(python, "--no-deps", *arguments, ".", extra_variables=options.env)
+        arguments = [*options.uv_args, "--build-constraints", str(self.installer.constraints(self.requirements))]
+        if not options.isolated:
+            arguments.append("--no-build-isolation")
+        if options.editable:
+            arguments.append("--editable")
+        build_variables = self.installer.build_folders | options.env
+        self.installer.install(python, "--no-deps", *arguments, ".", extra_variables=build_variables)
 
     def wheel(self) -> Path | None:
         """None if the project must be built in its environment. That also says best why a build fails."""
         options = self.recipe.install
-        built = self.installer.job.folder / f"wheel-{digest(str(self.installer.root))}"
+        built = self.installer.job.folder / f"wheel-{digest(str(self.installer.root), self.requirements)}"
         if options.isolated and not (options.editable or options.uv_args or built.exists()):
             built.mkdir()
             self._provide(built)
@@ -62,12 +70,13 @@ class ProjectBuild:
 
     def _provide(self, built: Path) -> None:
         installer, job, before = self.installer, self.installer.job, _state(self.installer.root)
-        if any(name.endswith(_COMPILED) for name in before):
+        if not self.requirements or any(name.endswith(_COMPILED) for name in before):
             return
         source = (self.recipe.source.location, installer.revision)
-        entry = job.cached("builds", digest(source, self.recipe.install, installer.indexes, installer.interpreter))
+        key = digest(source, self.recipe.install, self.requirements, installer.indexes, installer.interpreter)
+        entry = job.cached("builds", key)
         with job.holding(entry):
-            stored = None if self.rebuild else read_sealed(entry, _LIFETIME_SECONDS)
+            stored = None if self.rebuild else read_sealed(entry)
             if stored is None:
                 self._build(built)
                 write_sealed(entry, self._record(built, before))
@@ -77,9 +86,9 @@ class ProjectBuild:
     def _build(self, built: Path) -> None:
         installer = self.installer
         installer.job.enter("building the project")
-        options = ["--quiet", "--wheel", "--no-sources", "--link-mode", "copy", "-p", installer.interpreter.executable]
         with suppress(Uninstallable):
-            installer.uv_once("build", *options, "--out-dir", built, ".", extra_variables=self.recipe.install.env)
+            arguments = build_arguments(installer, self.requirements, built)
+            installer.uv_once(*arguments, ".", extra_variables=installer.build_folders | self.recipe.install.env)
 
     def _record(self, built: Path, before: _State) -> bytes:
         """The wheel, and what the build wrote into the source, where tests run. Empty if that cannot be replayed."""

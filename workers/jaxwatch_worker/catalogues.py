@@ -17,13 +17,17 @@ _recent: OrderedDict[str, "Catalogue"] = OrderedDict()
 _lock = threading.Lock()
 
 
-def catalogue_for(job: Job, indexes: Indexes, run_started: datetime) -> "Catalogue":
+def new_catalogue(job: Job, indexes: Indexes) -> "Catalogue":
     from jaxwatch_index.catalogue import Catalogue  # slow to import, and a cached lock needs none
 
+    return Catalogue(indexes, job.credentials)
+
+
+def catalogue_for(job: Job, indexes: Indexes, run_started: datetime) -> "Catalogue":
     key = digest(indexes, job.credentials, run_started)
     with _lock:
         if key not in _recent:
-            _recent[key] = Catalogue(indexes, job.credentials)
+            _recent[key] = new_catalogue(job, indexes)
         _recent.move_to_end(key)
         if len(_recent) > _KEPT:
             _recent.popitem(last=False)

@@ -11,6 +11,7 @@ from jaxwatch_core.releases import parse_version
 from jaxwatch_core.requirements import Uninstallable
 from jaxwatch_worker import commit_builds
 from jaxwatch_worker.builds import ProjectBuild
+from jaxwatch_worker.dependency_sources import DependencySource
 from jaxwatch_worker.distributions import Distribution, installed_in, site_of
 from jaxwatch_worker.executors.base import INJECTED, Purpose
 from jaxwatch_worker.installer import Installer
@@ -27,8 +28,8 @@ class Environment:
     project: Distribution | None
 
 
-def install_lock(installer: Installer, recipe: Recipe, lock: Lock, python: Path) -> None:
-    nightlies = [name for name, version in lock.releases.items() if parse_version(version).is_devrelease]
+def install_lock(installer: Installer, recipe: Recipe, lock: Lock, python: Path, rebuild: bool = False) -> None:
+    nightlies = [own.name for own in lock.installed if own.is_release and parse_version(own.version).is_devrelease]
     installer = replace(installer, nightlies=nightlies, more_links=()).with_links(lock.find_links)
     if any(package.provided for package in lock.packages):
         # After the environment's own packages on the path, and with the image's own .pth files.
@@ -38,10 +39,14 @@ def install_lock(installer: Installer, recipe: Recipe, lock: Lock, python: Path)
     # Commits of pure Python need no build: their files go over the release.
     overlays = {name for name, upstream in upstreams.items() if lock.by_name[name].overlaid and not upstream.build}
     from_index = [
-        one for one in lock.packages if not (one.commit or one.provided) or (one.name in overlays and one.hashes)
+        own for own in lock.installed if not (own.commit or own.provided) or (own.name in overlays and own.hashes)
     ]
-    _install_releases(installer, from_index, python)
+    _install_releases(installer, [package for package in from_index if not package.from_source], python)
     unshared: list[str] = []
+    for package in from_index:
+        if package.from_source:
+            DependencySource(installer, package).install(python, lock, rebuild)
+            unshared += installed_in(python)[package.name].python_files
     for name, upstream in upstreams.items():
         package = lock.by_name[name]
         assert package.commit
@@ -100,16 +105,16 @@ def _provide_bytecode(installer: Installer, python: Path, shared: dict[str, list
 
 
 def build_environment(installer: Installer, recipe: Recipe, lock: Lock, rebuild: bool = False) -> Environment:
-    job = installer.job
+    job, installer = installer.job, replace(installer, indexes=lock.indexes or installer.indexes)
     job.enter("installing")
     job.log.say(" ".join(f"{name}=={label}" for name, label in lock.labels.items()))
     python = installer.create_venv(job.folder / "env")
-    install_lock(installer, recipe, lock, python)
+    install_lock(installer, recipe, lock, python, rebuild)
     if (recipe.run or recipe.setup) and "pip" not in lock.by_name:
         installer.add_pip(python)
     before = installed_in(python)
     if ProjectFiles(installer.root, job.trusted).is_package:
-        ProjectBuild(installer, recipe, rebuild).install(python)
+        ProjectBuild(installer, recipe, lock.build_requirements(None), rebuild).install(python)
     after = installed_in(python)
     if replaced := [name for name, one in before.items() if name in lock.by_name and after.get(name) != one]:
         raise Uninstallable(f"Installing the project replaced {', '.join(replaced)} in the environment.")

@@ -126,6 +126,13 @@ class Repository:
             if not self.find(commit):
                 raise GitError(f"{self.location} no longer has commit {commit}.")
 
+    def require_dependency(self, commit: str) -> None:
+        """Fetches the commit that a trusted requirement names, which may be on no branch. No ref then leads to it."""
+        if not self.find(commit):
+            self.fetch()
+        if not self.find(commit):
+            self.git("fetch", "--quiet", "--no-auto-gc", "--", self.location, commit)
+
     def fetch_outside(self, ref: str) -> str | None:
         """A ref that is no branch or tag, such as a pull request's. Only a distrusted job's own mirror may hold it."""
         assert not self.job.trusted

@@ -5,20 +5,21 @@ import os
 import re
 import shutil
 import tempfile
+import tomllib
 from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from contextlib import suppress
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from packaging.utils import canonicalize_name
 from uv import find_uv_bin
 
-from jaxwatch_core.base import JaxwatchError, Outage
+from jaxwatch_core.base import JaxwatchError, Outage, digest
 from jaxwatch_core.credentials import without_credentials
 from jaxwatch_core.dating import Query, Solution
 from jaxwatch_core.lock import Locked
 from jaxwatch_core.recipe import Indexes, Revision
-from jaxwatch_core.requirements import Uninstallable
+from jaxwatch_core.requirements import PROJECT_ROOT, Listed, Uninstallable
 from jaxwatch_core.verdict import command_failure
 from jaxwatch_core.wording import clip
 from jaxwatch_worker import variables
@@ -28,6 +29,7 @@ from jaxwatch_worker.executors.base import Purpose
 from jaxwatch_worker.git import is_git_outage
 from jaxwatch_worker.interpreters import Interpreter
 from jaxwatch_worker.job import Job
+from jaxwatch_worker.requirement_files import path_of
 from jaxwatch_worker.soundness import Doubt, suspects_among
 
 _OUTAGE = re.compile(
@@ -36,11 +38,13 @@ _OUTAGE = re.compile(
     re.IGNORECASE,
 )
 _NOT_THE_PROJECTS_FAULT = re.compile(
-    r"HTTP status client error|could not be queried|Hash mismatch|network was disabled"
+    r"HTTP status client error|could not be queried|network was disabled"
     r"|No space left on device|Disk quota exceeded|Too many open files|Cannot allocate memory",
     re.IGNORECASE,
 )
-_CACHE_FAILED = re.compile(r"Failed to (write to|read from|initialize) (the )?(distribution |client )?cache", re.I)
+_CACHE_FAILED = re.compile(
+    r"Failed to (write to|read from|initialize) (the )?(distribution |client )?cache|Hash mismatch", re.IGNORECASE
+)
 _BUILD_FAILED = re.compile(r"Failed to build `([^` =]+)")
 _ENTRY = re.compile(r"(?P<name>[\w.-]+)(?:==(?P<version>[^\s;\\]+)| @ (?P<url>\S+))")
 
@@ -66,6 +70,8 @@ class Installer:
     revision: Revision
     nightlies: Collection[str] = ()
     more_links: Sequence[str] = ()
+    listed: Listed = field(default_factory=Listed)  # what the suite's `requirements` ask for
+    subject: str = "The project"  # that lies at `root`
 
     def uv(self, *arguments: str | Path, extra_variables: Mapping[str, str] = {}, quiet: bool = False) -> None:
         self._despite_damage(
@@ -92,17 +98,32 @@ class Installer:
                 throw_away(self.job.cache, bucket)
         return None
 
-    def uv_once(self, *arguments: str | Path, extra_variables: Mapping[str, str] = {}, quiet: bool = False) -> None:
+    def _settings(self) -> str:
+        """uv's configuration file."""
         # A nightly's own page serves as a find-links page, so no other package can come from that index.
         nightly = self.indexes.nightly
         pages = [f"{nightly.rstrip('/')}/{name}/" for name in self.nightlies] if nightly else []
+        own_links = [self._signed(self._reachable(link)) for link in self.local_indexes.find_links]
+        links = [*own_links, *(self._signed(link) for link in (*self.more_links, *pages))]
+        lines = [f"find-links = {_toml(links)}", 'index-strategy = "unsafe-first-match"']
+        for link in own_links if self.indexes.prefers_links else ():
+            lines += ["[[index]]", f"url = {_toml(link)}", 'format = "flat"']
+        for index in (*self.indexes.preferred, self.indexes.url):
+            lines += ["[[index]]", f"url = {_toml(self._signed(index))}"]
+        return "\n".join([*lines, "default = true", ""])
+
+    @property
+    def local_indexes(self) -> Indexes:
+        """The indexes, with each folder of the project's at its place in this job's copy."""
         links = [
-            self._signed(link) for link in (*map(self._reachable, self.indexes.find_links), *self.more_links, *pages)
+            str(path_of(link, self.root)) if link.startswith(PROJECT_ROOT) else link for link in self.indexes.find_links
         ]
-        index = self._signed(self.indexes.url)
+        return self.indexes.but(find_links=tuple(links))
+
+    def uv_once(self, *arguments: str | Path, extra_variables: Mapping[str, str] = {}, quiet: bool = False) -> None:
         # Credentials go in a private file, where neither `ps` nor a build backend's environment shows them.
         with tempfile.NamedTemporaryFile("w", suffix=".toml", dir=self.job.folder, encoding="utf-8") as settings:
-            settings.write(f"find-links = {_toml(links)}\n[[index]]\nurl = {_toml(index)}\ndefault = true\n")
+            settings.write(self._settings())
             settings.flush()
             options = [
                 "--config-file",
@@ -132,7 +153,7 @@ class Installer:
             raise JaxwatchError(clip(" ".join(said.split()), 1000))
         if build := _BUILD_FAILED.search(said):
             cause = command_failure("the build", replace(ending, output=re.sub(r"(?m)^\s+", "", said))).headline
-            raise _Unexplained(f"{'The project' if build[1][0] in './' else build[1]} does not build: {cause}")
+            raise _Unexplained(f"{self.subject if build[1][0] in './' else build[1]} does not build: {cause}")
         kind = Uninstallable if "No solution found" in said else _Unexplained
         said = re.sub(r"error: No solution found[^\n]*\s*cause:", "", said)
         raise kind(clip(" ".join(said.split()), 1500))
@@ -149,7 +170,8 @@ class Installer:
         path.write_text("".join(f"{self._signed(line)}\n" for line in lines), encoding="utf-8")
         return path
 
-    def solve(self, query: Query, project: str | None, refresh: Collection[str]) -> Solution:
+    def solve(self, query: Query, project: str | None, refresh: bool) -> Solution:
+        """Resolves a query. With `refresh`, uv asks again about all that it has cached."""
         with tempfile.TemporaryDirectory(dir=self.job.folder) as name:
             folder = Path(name)
             # uv keeps what its output file already holds wherever it can, which makes these preferences.
@@ -161,7 +183,7 @@ class Installer:
                 *("--excludes", self._file(folder, "excludes.txt", [project] if project else [])),
                 *("--output-file", output, "--python", self.interpreter.executable),
                 *("--generate-hashes", "--no-header", "--annotation-style", "line", "--no-sources"),
-                *(f"--refresh-package={package}" for package in refresh),
+                *self._resolver_options(refresh),
                 *(f"--only-binary={package}" for package in query.binary_only),
             ]
             if query.cutoff:
@@ -169,6 +191,35 @@ class Installer:
                 arguments += [f"--exclude-newer-package={package}=false" for package in query.exempt]
             self.with_links(query.find_links).uv(*arguments, quiet=True)
             return _parse_lock(output.read_text(encoding="utf-8"))
+
+    def _resolver_options(self, refresh: bool) -> list[str]:
+        options = [f"--no-binary={name}" for name in sorted(self.listed.no_binary)]
+        options += [f"--only-binary={name}" for name in sorted(self.listed.only_binary)]
+        if self.listed.prereleases:
+            options.append("--prerelease=allow")
+        if refresh:
+            options.append("--refresh")
+        return options
+
+    def identified(self, releases: Sequence[Locked], refresh: bool) -> dict[str, Locked]:
+        """Each release, with a digest of those of its files that this interpreter would install."""
+        if not releases:
+            return {}
+        with tempfile.TemporaryDirectory(dir=self.job.folder) as name:
+            pins = self._file(Path(name), "requirements.in", (f"{own.name}=={own.version}" for own in releases))
+            output = Path(name, "pylock.toml")
+            options = ["--no-deps", "--python", self.interpreter.executable, *self._resolver_options(refresh)]
+            self.uv("pip", "compile", pins, "--output-file", output, *options, quiet=True)
+            entries = {entry["name"]: entry for entry in tomllib.loads(output.read_text("utf-8"))["packages"]}
+        found = {}
+        for release in releases:
+            wheels = entries[release.name].get("wheels")
+            files = wheels or [entries[release.name]["sdist"]]
+            hashes = {file.get("hashes", {}).get("sha256", "") for file in files}
+            # Where the index lists none, uv has hashed the file that it would take.
+            known = release.hashes if "" in hashes else sorted(f"sha256:{own}" for own in hashes)
+            found[release.name] = release.but(content=digest(known) if known else "", from_source=not wheels)
+        return found
 
     def with_links(self, pages: Sequence[str]) -> "Installer":
         """JAX's archives of old accelerator builds. A matrix with `find_links` of its own has chosen where to look."""
@@ -203,13 +254,19 @@ class Installer:
             return self._despite_damage(attempt)
 
     def install_locked(self, python: Path, packages: Sequence[Locked]) -> None:
-        lines = [
-            (f"{package.name} @ {package.url}" if package.url else f"{package.name}=={package.version}")
-            + "".join(f" --hash={one}" for one in package.hashes)
-            for package in packages
-        ]
+        lines = [package.requirement for package in packages]
         with tempfile.TemporaryDirectory(dir=self.job.folder) as folder:
             self.install(python, "--no-deps", "--requirements", self._file(Path(folder), "lock.txt", lines))
+
+    def constraints(self, packages: Sequence[Locked]) -> Path:
+        """A file that holds uv to these packages."""
+        lines = [package.requirement for package in packages]
+        return self._file(self.job.scratch("constraints"), "constraints.txt", lines)
+
+    @property
+    def build_folders(self) -> dict[str, str]:
+        """The variables that give a build the attempt's own home. Downloads keep the worker's, for its logins."""
+        return {name: value for name, value in self.job.variables().items() if name in ("HOME", "TMPDIR")}
 
     def add_pip(self, python: Path) -> None:
         """Without it, a script's `pip install` would reach some other Python on this machine."""

@@ -2,9 +2,7 @@
 
 import configparser
 import re
-import shutil
 import tomllib
-import warnings
 import zipfile
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
@@ -12,32 +10,27 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any
 
-import pyproject_hooks
 from packaging.dependency_groups import resolve_dependency_groups
 from packaging.metadata import parse_email
 from packaging.requirements import InvalidRequirement, Requirement
 from packaging.specifiers import SpecifierSet
 
-from jaxwatch_core.base import JaxwatchError, digest
+from jaxwatch_core.base import digest
 from jaxwatch_core.recipe import Recipe
-from jaxwatch_core.requirements import Metadata, Needs, Uninstallable
-from jaxwatch_core.verdict import command_failure
-from jaxwatch_worker import variables
+from jaxwatch_core.requirements import Listed, Metadata, Needs, Uninstallable
+from jaxwatch_worker.backends import build_backend
 from jaxwatch_worker.builds import ProjectBuild
 from jaxwatch_worker.cache import read_sealed, write_sealed
-from jaxwatch_worker.executors.base import Stopped
-from jaxwatch_worker.installer import Installer
-
-# The backend's warnings are for the project's authors, and the job's log has its output.
-warnings.filterwarnings("ignore", category=pyproject_hooks.BuildBackendWarning)
 
 _PYTEST = "pytest>=6"
 _DEFAULT_BUILD_REQUIREMENTS = ("setuptools>=40.8", "wheel")
+_PACKAGING_FILES = ("pyproject.toml", "setup.cfg", "setup.py")
 
 
 class ProjectFiles:
-    def __init__(self, root: Path, trusted: bool = True) -> None:
+    def __init__(self, root: Path, trusted: bool = True, listed: Listed | None = None) -> None:
         self.root = root
+        self._listed = listed or Listed()
         self._trusted = trusted
 
     def read(self, path: str) -> str:
@@ -71,6 +64,21 @@ class ProjectFiles:
         return list(self.pyproject.get("build-system", {}).get("requires", _DEFAULT_BUILD_REQUIREMENTS))
 
     @cached_property
+    def packaging_text(self) -> str:
+        """The text of all its packaging files, for searching."""
+        files = [self.root / name for name in _PACKAGING_FILES]
+        inside = [file for file in files if file.is_file() and (self._trusted or not file.is_symlink())]
+        return "\n".join(file.read_text(encoding="utf-8", errors="replace") for file in inside)
+
+    @property
+    def may_ask_for_more_to_build(self) -> bool:
+        """Whether the backend must be run to learn all the build requirements."""
+        backend = self.pyproject.get("build-system", {}).get("build-backend", "setuptools.build_meta")
+        if backend.startswith("setuptools.build_meta"):
+            return "setup_requires" in self.packaging_text
+        return bool(backend != "flit_core.buildapi")
+
+    @cached_property
     def static_metadata(self) -> Metadata | None:
         table = self.pyproject.get("project", {})
         if "name" not in table or {"dependencies", "optional-dependencies"} & set(table.get("dynamic", ())):
@@ -95,15 +103,16 @@ class ProjectFiles:
             raise Uninstallable(f"The project needs Python {metadata.requires_python}, not {python}.")
         needs = Needs(markers, metadata)
         needs.add_project(recipe.extras)
-        needs.add_lines([*self.groups(recipe.groups), *recipe.requirements], self.read)
+        needs.add_lines(self.groups(recipe.groups))
+        needs.add_listed(self._listed)
         if not self.is_package:
             needs.declared = needs.declared or list(needs.named)
         elif not recipe.install.isolated:
-            needs.add_lines(self.build_requirements, self.read)
+            needs.add_lines(self.build_requirements)
         if not recipe.exit_code_only and (not recipe.junit or "pytest" in (recipe.run or "")):
-            needs.add_lines([_PYTEST], self.read)
+            needs.add_lines([_PYTEST])
         if _uses_xdist(recipe):
-            needs.add_lines(["pytest-xdist"], self.read)
+            needs.add_lines(["pytest-xdist"])
         return needs
 
 
@@ -122,66 +131,49 @@ def _only_with(extra: str, line: str) -> str:
 
 
 def metadata_of(
-    files: ProjectFiles, installer: Installer, recipe: Recipe, key: object, prepare: Callable[[Path], None]
+    files: ProjectFiles, build: ProjectBuild, key: object, prepare: Callable[[Path], None]
 ) -> Metadata | None:
-    """`prepare` fills the build environment for `isolated: false`, where the metadata may depend on it."""
+    """The project's metadata, from its files or else from its build backend.
+
+    `prepare` fills the build environment for `isolated: false`, where the metadata may depend on it.
+    """
     if files.static_metadata or not files.is_package:
         return files.static_metadata
-    job = installer.job
-    cached = job.cached("metadata", digest(key, recipe.install, installer.interpreter))
+    job = build.installer.job
+    of_any_build = job.cached("metadata", digest(key, build.recipe.install, build.installer.interpreter))
+    cached = job.cached("metadata", digest(of_any_build.name, build.requirements))
     with job.holding(cached):
         if stored := read_sealed(cached):
             return Metadata.model_validate_json(stored)
-        if wheel := ProjectBuild(installer, recipe).wheel():
-            with zipfile.ZipFile(wheel) as archive:
-                name = next(name for name in archive.namelist() if re.fullmatch(r"[^/]+\.dist-info/METADATA", name))
-                metadata = _parsed(archive.read(name))
-        else:
-            job.enter("reading the project's metadata")
-            python = installer.create_venv(job.scratch("build") / "env")
-            if not recipe.install.isolated:
-                prepare(python)
-            metadata = _parsed(_ask_backend(files, installer, recipe, python))
-        write_sealed(cached, metadata.model_dump_json().encode())
+        try:
+            metadata = _built_metadata(files, build, prepare)
+        except Uninstallable:
+            # With what an earlier build said, the cell gets a lock, and a search can then blame a build requirement.
+            if stored := read_sealed(of_any_build):
+                return Metadata.model_validate_json(stored)
+            raise
+        for entry in (cached, of_any_build):
+            write_sealed(entry, metadata.model_dump_json().encode())
         return metadata
 
 
-def _ask_backend(files: ProjectFiles, installer: Installer, recipe: Recipe, python: Path) -> str:
-    import build  # slow to import, and only projects with computed metadata need it
-
-    job = installer.job
-    build_variables = variables.prepend(
-        job.executor.variables() | variables.NO_DEVICES | recipe.install.env, "PATH", python.parent
-    )
-
-    def run_hook(cmd: Sequence[str], cwd: str | None = None, extra_environ: Mapping[str, str] | None = None) -> None:
-        # The hook's script and its exchange folder are the worker's, so the command gets them through the job's.
-        interpreter, script, hook, exchange = cmd
-        shared = shutil.copytree(exchange, job.scratch("hook"), dirs_exist_ok=True)
-        ending = job.run(
-            [interpreter, job.share(Path(script)), hook, shared],
-            {**build_variables, **(extra_environ or {})},
-            Path(cwd or files.root),
-        )
-        if ending.code:
-            raise Uninstallable(f"The project does not build: {command_failure('its backend', ending).headline}")
-        shutil.copy(shared / "output.json", exchange)
-
-    try:
-        builder = build.ProjectBuilder(files.root, str(python), run_hook)
-        if recipe.install.isolated:
-            if builder.build_system_requires:
-                installer.install(python, *builder.build_system_requires)
-            if more := builder.get_requires_for_build("wheel"):
-                installer.install(python, *more)
-        written = Path(builder.metadata_path(job.scratch("metadata")), "METADATA").resolve()
-        return ProjectFiles(job.folder, job.trusted).read(str(written))
-    except build.BuildBackendException as error:
-        if isinstance(error.exception, JaxwatchError | Stopped):
-            raise error.exception from None
-        raise Uninstallable(f"The project does not build: {error}") from None
-    except (build.BuildException, build.BuildSystemTableValidationError) as error:
-        raise Uninstallable(f"The project does not build: {error}") from None
+def _built_metadata(files: ProjectFiles, build: ProjectBuild, prepare: Callable[[Path], None]) -> Metadata:
+    if wheel := build.wheel():
+        with zipfile.ZipFile(wheel) as archive:
+            name = next(name for name in archive.namelist() if re.fullmatch(r"[^/]+\.dist-info/METADATA", name))
+            return _parsed(archive.read(name))
+    installer, options, job = build.installer, build.recipe.install, build.installer.job
+    job.enter("reading the project's metadata")
+    python = installer.create_venv(job.scratch("build") / "env")
+    if not options.isolated:
+        prepare(python)
+    elif build.requirements:
+        installer.install_locked(python, build.requirements)
+    elif files.build_requirements:
+        installer.install(python, *options.uv_args, *files.build_requirements)
+    with build_backend(job, files.root, python, options.env) as backend:
+        written = Path(backend.metadata_path(job.scratch("metadata")), "METADATA").resolve()
+    return _parsed(ProjectFiles(job.folder, job.trusted).read(str(written)))
 
 
 def _parsed(text: str | bytes) -> Metadata:

@@ -1,27 +1,33 @@
 """Resolves a cell on this machine, and remembers the answers that time cannot change."""
 
+from collections.abc import Collection, Iterator
 from dataclasses import dataclass, replace
+from functools import cached_property
 from pathlib import Path
 
 from packaging.utils import parse_wheel_filename
 
-from jaxwatch_core.base import digest
+from jaxwatch_core.base import Outage, digest
 from jaxwatch_core.choices import DECLARED, NIGHTLY, is_exact
 from jaxwatch_core.dating import Query, Solution
 from jaxwatch_core.devices import groups_for, jax_extra
-from jaxwatch_core.lock import Lock, Locked
+from jaxwatch_core.lock import Lock, Locked, build_requirements_in, index_name, is_build_entry
 from jaxwatch_core.recipe import Recipe, Revision, Wanted
 from jaxwatch_core.releases import parse_version
-from jaxwatch_core.requirements import Metadata, Needs, Uninstallable
+from jaxwatch_core.requirements import Listed, Metadata, Needs, Uninstallable
 from jaxwatch_core.resolution import Resolver
 from jaxwatch_worker import commit_builds
+from jaxwatch_worker.build_requirements import Buildable, lock_build_requirements
+from jaxwatch_worker.builds import ProjectBuild
 from jaxwatch_worker.cache import read_sealed, write_sealed
 from jaxwatch_worker.catalogues import catalogue_for
+from jaxwatch_worker.dependency_sources import DependencySource, identify_url
 from jaxwatch_worker.environments import install_lock
 from jaxwatch_worker.git import Repository
 from jaxwatch_worker.installer import Installer
 from jaxwatch_worker.projects import ProjectFiles, metadata_of
 from jaxwatch_worker.provided import provided_by, write_stand_ins
+from jaxwatch_worker.suite_requirements import indexes_for
 
 _CACHE_SECONDS = 7 * 24 * 3600  # releases get yanked and deleted, even old ones
 
@@ -36,7 +42,11 @@ class CellResolver:
 
     def __post_init__(self) -> None:
         self.job = self.installer.job
-        self.files = ProjectFiles(self.installer.root, self.job.trusted)
+        self.files = ProjectFiles(self.installer.root, self.job.trusted, self.installer.listed)
+        indexes, self._down = indexes_for(self.job, self.recipe.indexes, self.installer.listed)
+        self._with_builds = self.wanted
+        self.wanted = _without_builds(self.wanted)
+        self._pins = {name: choice for name, choice in self.wanted.choices.items() if is_exact(choice)}
         versions = self.wanted.hold | self.wanted.prefer | self.wanted.choices
         nightlies = {
             name
@@ -49,53 +59,124 @@ class CellResolver:
         pinned = [name for name, choice in self.wanted.choices.items() if choice != DECLARED]
         self._provided = provided_by(self.installer.interpreter, pinned)
         stand_ins = [str(write_stand_ins(self._provided, self.job.scratch("provided")))] if self._provided else []
-        self.installer = replace(self.installer, nightlies=sorted(nightlies), more_links=stand_ins)
+        self.installer = replace(self.installer, indexes=indexes, nightlies=sorted(nightlies), more_links=stand_ins)
         accelerator = self.recipe.accelerator
         devices = self.job.machine.hardware.survey().devices if accelerator.kind != "cpu" else []
         self._devices = [device for group in groups_for(accelerator, devices, self.recipe.cuda) for device in group]
 
     def lock(self) -> Lock:
-        return self._lock_for(self.recipe, self.metadata())
+        """All that the cell installs, and all that is used to build any of it."""
+        try:
+            metadata = self.metadata()
+            lock = self._lock_for(self.recipe, metadata)
+            # On a user's machine, a pin of jax or NumPy does not reach an isolated build either.
+            for_tests = {requirement.name for requirement in self._needs(self.recipe, metadata).named}
+            for_tests |= {package.name for package in lock.packages if package.required_by}
+            of_project = self._project_builds
+            if any(index_name(own.name) in for_tests & self._pins.keys() for own in of_project or ()):
+                of_project = self._lock_project_builds(unpinned=for_tests)
+            builds = [*(of_project or ()), *self._dependency_builds(lock, unpinned=for_tests)]
+        except Uninstallable as error:
+            if self._down:
+                raise Outage(f"Cannot reach {self._down[0]}, which the project's requirements name. {error}") from None
+            raise
+        return lock.but(
+            packages=(*lock.packages, *builds),
+            indexes=None if self.installer.indexes == self.recipe.indexes else self.installer.indexes,
+            has_unlocked_build=of_project is None,
+            notes=(*lock.notes, *(f"{url} does not answer, and was passed over" for url in self._down)),
+        )
 
     def metadata(self) -> Metadata | None:
         def prepare(python: Path) -> None:
             bare = self._lock_for(self.recipe.but(extras=()), None)
             install_lock(self.installer, self.recipe, bare, python)
 
+        entries = {package.name: package for package in self._project_builds or ()}
+        build = ProjectBuild(self.installer, self.recipe, build_requirements_in(entries, None), not self.use_cache)
         key = (self.revision.content, None if self.recipe.install.isolated else self.wanted)
-        return metadata_of(self.files, self.installer, self.recipe, key, prepare)
+        return metadata_of(self.files, build, key, prepare)
+
+    @cached_property
+    def _project_builds(self) -> list[Locked] | None:
+        return self._lock_project_builds(unpinned=())
+
+    def _lock_project_builds(self, unpinned: Collection[str]) -> list[Locked] | None:
+        """The project's build requirements, or None if only its own `uv_args` can find them."""
+        options = self.recipe.install
+        if not self.files.is_package or not options.isolated:
+            return []
+        try:
+            return self._builds_of(
+                Buildable(None, self.revision.content, lambda: self.installer.root, options), unpinned
+            )
+        except Uninstallable:
+            if options.uv_args:
+                return None
+            raise
+
+    def _dependency_builds(self, lock: Lock, unpinned: Collection[str]) -> Iterator[Locked]:
+        for package in lock.packages:
+            if package.from_source:
+                source = DependencySource(self.installer, package)
+                yield from self._builds_of(Buildable(package.name, source.content, source.lay_out), unpinned)
+
+    def _builds_of(self, source: Buildable, unpinned: Collection[str]) -> list[Locked]:
+        pins = {name: version for name, version in self._pins.items() if name not in unpinned}
+        return lock_build_requirements(replace(self.installer, listed=Listed()), source, self._with_builds, pins)
+
+    def _needs(self, recipe: Recipe, metadata: Metadata | None) -> Needs:
+        return self.files.needs(recipe, metadata, self.installer.interpreter.markers)
 
     def _lock_for(self, recipe: Recipe, metadata: Metadata | None) -> Lock:
-        needs = self.files.needs(recipe, metadata, self.installer.interpreter.markers)
+        needs = self._needs(recipe, metadata)
         self.job.enter("resolving")
-        wanted = self.wanted
+        wanted, listed = self.wanted, self.installer.listed
         fixed = all(is_exact(choice) or choice == DECLARED for choice in wanted.choices.values())
-        if not fixed or needs.has_urls or recipe.indexes.find_links:
-            return self._resolve(needs)
+        if not fixed or needs.has_urls or self.installer.indexes.find_links:
+            return self._identified(self._resolve(needs), refresh=False)
         key = digest(
             needs.lines_without_bounds_on(()),
             metadata and metadata.name,
+            (listed.prereleases, sorted(listed.no_binary), sorted(listed.only_binary)),
             (recipe.cuda, [device.supports_cuda(13) for device in self._devices]),
             (wanted.choices, wanted.as_of, wanted.hold, wanted.prefer),
-            (recipe.constraints, recipe.accelerator.kind, recipe.indexes, self.installer.interpreter),
+            (recipe.constraints, recipe.accelerator.kind, self.installer.indexes, self.installer.interpreter),
         )
         cached = self.job.cached("locks", key)
         with self.job.holding(cached):
-            if self.use_cache and (stored := read_sealed(cached, _CACHE_SECONDS)):
-                return Lock.model_validate_json(stored)
-            lock = self._resolve(needs)
+            stored = read_sealed(cached, _CACHE_SECONDS) if self.use_cache else None
+            if stored and self._is_current(lock := Lock.model_validate_json(stored)):
+                return lock
+            lock = self._identified(self._resolve(needs), refresh=False)
             if lock.date < wanted.now and not any("no upload time" in note for note in lock.notes):
                 write_sealed(cached, lock.model_dump_json().encode())
             return lock
 
+    def _is_current(self, lock: Lock) -> bool:
+        """Whether the index still has the same files for a stored lock. Even an old release can gain or lose one."""
+        # Without their hashes, releases of an index that lists none come back with no content, and so differ.
+        bare = lock.but(packages=tuple(package.but(hashes=(), content="") for package in lock.packages))
+        try:
+            current = self._identified(bare, refresh=True)
+        except Uninstallable:
+            return False
+        return current.identity == lock.identity and all(own.content or own.provided for own in current.packages)
+
+    def _identified(self, lock: Lock, refresh: bool) -> Lock:
+        releases = [package for package in lock.packages if package.is_release]
+        found = self.installer.with_links(lock.find_links).identified(releases, refresh)
+        found |= {package.name: identify_url(self.installer, package) for package in lock.packages if package.url}
+        return lock.but(packages=tuple(found.get(package.name, package) for package in lock.packages))
+
     def _resolve(self, needs: Needs) -> Lock:
-        catalogue = catalogue_for(self.job, self.recipe.indexes, self.wanted.now)
-        # uv may hold a listing from before the release that the run is about.
-        stale = {*self.wanted.choices, *(one.name for one in needs.named)}
+        catalogue = catalogue_for(self.job, self.installer.local_indexes, self.wanted.now)
+        is_first = True
 
         def solve(query: Query) -> Solution:
-            refresh = sorted(stale)
-            stale.clear()
+            # uv may hold a listing from before the release that the run is about, or a folder's earlier metadata.
+            nonlocal is_first
+            refresh, is_first = is_first, False
             return self.installer.solve(query, needs.metadata.name if needs.metadata else None, refresh)
 
         kind = self.recipe.accelerator.kind
@@ -125,3 +206,12 @@ class CellResolver:
         return Locked(name=name, version=str(parse_wheel_filename(wheel.name)[1]), commit=commit), self.job.share(
             wheel
         ).as_uri()
+
+
+def _without_builds(wanted: Wanted) -> Wanted:
+    """What is wanted of the tests' own environment."""
+
+    def own(versions: dict[str, str]) -> dict[str, str]:
+        return {name: version for name, version in versions.items() if not is_build_entry(name)}
+
+    return wanted.but(choices=own(wanted.choices), hold=own(wanted.hold), prefer=own(wanted.prefer))

@@ -2,22 +2,22 @@
 
 import os
 import shutil
-import tarfile
 import tempfile
-import zipfile
-from contextlib import suppress
+from collections.abc import Sequence
 from pathlib import Path
 
 from packaging.requirements import Requirement
 from packaging.utils import canonicalize_name
 
-from jaxwatch_core.base import JaxwatchError
 from jaxwatch_core.recipe import Indexes, Revision, Source
 from jaxwatch_core.requirements import Uninstallable
 from jaxwatch_worker import snapshots
+from jaxwatch_worker.archives import unpack
+from jaxwatch_worker.catalogues import new_catalogue
 from jaxwatch_worker.executors.base import Unavailable
 from jaxwatch_worker.git import Repository
 from jaxwatch_worker.job import Job
+from jaxwatch_worker.pytest_config import used_from_above
 from jaxwatch_worker.snapshots import Snapshots
 
 
@@ -32,7 +32,7 @@ def _revision_of(job: Job, source: Source, indexes: Indexes) -> Revision:
     if source.kind == "folder" and not Path(source.location).is_dir():
         raise Unavailable(f"This worker has no folder {source.location}.")
     if source.kind == "folder" and not source.ref:
-        return _snapshot_folder(job, source)
+        return snapshot_folder(job, source.location, used_from_above(Path(source.location).resolve()))
     repository = Repository(job, source.location)
     commit, outside = repository.find_own(source.ref), None
     if not commit and source.ref:
@@ -66,41 +66,70 @@ def lay_out(job: Job, source: Source, indexes: Indexes, revision: Revision) -> P
         if not revision.commit or revision.dirty:
             raise Unavailable(f"{source.location} has changed, and this worker has no copy of it as {revision}.")
         return Repository(job, source.location).check_out(revision.commit, target, revision.fetched_as)
-    repository = Repository(job, source.location)
-    if revision.commit and Path(source.location, ".git").exists() and repository.find(revision.commit):
+    _copy_snapshot(job, source.location, snapshot, revision, target)
+    return target / revision.folder
+
+
+def lay_out_folder(job: Job, location: str, content: str, target: Path) -> Path:
+    """Copies a dependency's folder as it was when it had this content."""
+    current = snapshot_folder(job, location) if Path(location).is_dir() else Revision(content="")
+    if not (snapshot := Snapshots(job.cache, location).find(content)):
+        raise Unavailable(f"{location} has changed, and this worker has no copy of it as it was locked.")
+    _copy_snapshot(job, location, snapshot, current, target)
+    return target
+
+
+def _copy_snapshot(job: Job, location: str, snapshot: Path, revision: Revision, target: Path) -> None:
+    repository = Repository(job, location)
+    if revision.commit and not revision.folder and Path(location, ".git").exists() and repository.find(revision.commit):
         # Build backends read the version from git.
         repository.clone_into(target)
         repository.git("update-ref", "--no-deref", "HEAD", revision.commit, cwd=target)
         repository.git("read-tree", "HEAD", cwd=target)
     shutil.copytree(snapshot, target, symlinks=True, dirs_exist_ok=True)
-    return target
 
 
-def _snapshot_folder(job: Job, source: Source) -> Revision:
-    root, repository = Path(source.location).resolve(), Repository(job, source.location)
-    in_git = any((folder / ".git").exists() for folder in (root, *root.parents)) and repository.ask("ls-files")
-    commit, dirty, ignored = None, False, set()
+def _outside(top: Path, kept: Sequence[Path]) -> set[str]:
+    """The paths in `top` that are not among `kept`, inside one of them, or on the way to one."""
+    on_the_way = {folder for path in kept for folder in path.parents if folder.is_relative_to(top)}
+    partly_kept = [folder for folder in on_the_way if not any(map(folder.is_relative_to, kept))]
+    children = {child for folder in partly_kept for child in folder.iterdir()}
+    return {child.relative_to(top).as_posix() for child in children - on_the_way - set(kept)}
+
+
+def _git_ignored(repository: Repository, top: Path) -> set[str]:
+    listed = repository.ask("ls-files", "-z", "--others", "--ignored", "--exclude-standard", "--directory", cwd=top)
+    return {path.rstrip("/") for path in (listed or "").split("\0")}
+
+
+def snapshot_folder(job: Job, location: str, above: Sequence[Path] = ()) -> Revision:
+    """Stores a folder as it is on disk, with any files and folders from above it at their places."""
+    root, repository = Path(location).resolve(), Repository(job, location)
+    top = Path(os.path.commonpath([root, *above]))
+    folder = "" if top == root else root.relative_to(top).as_posix()
+    in_git = any((parent / ".git").exists() for parent in (root, *root.parents)) and repository.ask("ls-files")
+    commit, dirty, ignored = None, False, _outside(top, [root, *above])
     if in_git:
         commit = repository.find("HEAD")
-        dirty = bool(repository.git("status", "--porcelain", "--untracked-files=normal", "--", "."))
-        listed = repository.git("ls-files", "-z", "--others", "--ignored", "--exclude-standard", "--directory")
-        ignored = {path.rstrip("/") for path in listed.split("\0")}
-    store = Snapshots(job.cache, source.location)
-    content = snapshots.content_of(root, ignored)
+        checkout = Path(repository.git("rev-parse", "--show-toplevel").rstrip("\n"))
+        tracked = [path for path in above if path.is_relative_to(checkout)]
+        dirty = bool(repository.git("status", "--porcelain", "--untracked-files=normal", "--", ".", *tracked))
+        within = max(top, checkout, key=lambda path: len(path.parts))
+        ignored |= {(within / path).relative_to(top).as_posix() for path in _git_ignored(repository, within)}
+    store = Snapshots(job.cache, location)
+    content = snapshots.content_of(top, ignored)
     if not store.find(content):
         with tempfile.TemporaryDirectory(dir=store.folder) as partial:
             tree = Path(partial, "tree")
             tree.mkdir()
-            snapshots.copy(root, ignored, tree)
+            snapshots.copy(top, ignored, tree)
             content = snapshots.content_of(tree.resolve())  # a file may have been saved in between
             store.keep(tree, content)
-    return Revision(content=content, commit=commit, dirty=dirty)
+    return Revision(content=content, commit=commit, dirty=dirty, folder=folder)
 
 
 def _unpack_sdist(job: Job, source: Source, requirement: Requirement, indexes: Indexes) -> Revision:
-    from jaxwatch_index.catalogue import Catalogue  # slow to import
-
-    catalogue = Catalogue(indexes, job.credentials)
+    catalogue = new_catalogue(job, indexes)
     exact = any(bound.operator == "==" and "*" not in bound.version for bound in requirement.specifier)
     sdists = {
         version: file
@@ -115,39 +144,9 @@ def _unpack_sdist(job: Job, source: Source, requirement: Requirement, indexes: I
     content = next(iter(file.digests.values()), "")[:32]
     if not content or not store.find(content):
         with tempfile.TemporaryDirectory(dir=store.folder) as partial:
-            archive, unpacked = Path(partial, "archive"), Path(partial, "unpacked").resolve()
+            archive = Path(partial, "archive")
             catalogue.download(file, archive)
-            _extract(archive, file.filename, unpacked)
-            top = list(unpacked.iterdir())
-            tree = top[0] if len(top) == 1 and top[0].is_dir() else unpacked
+            tree = unpack(archive, file.filename, Path(partial, "unpacked").resolve())
             content = content or snapshots.content_of(tree)
             store.keep(tree, content)
     return Revision(content=content, version=str(version))
-
-
-def _extract(archive: Path, filename: str, target: Path) -> None:
-    try:
-        if filename.endswith(".zip"):
-            with zipfile.ZipFile(archive) as zipped:
-                zipped.extractall(target)
-        else:
-            with tarfile.open(archive) as tarred:
-                # Member by member, as plain files: the Python of Debian 12 has no extraction filters.
-                for member in tarred:
-                    path = target / member.name
-                    if path.resolve().is_relative_to(target) and member.isdir():
-                        path.mkdir(parents=True, exist_ok=True)
-                    elif path.resolve().is_relative_to(target):
-                        _extract_file(tarred, member, path)
-    except (tarfile.TarError, zipfile.BadZipFile) as error:
-        raise JaxwatchError(f"{filename} cannot be unpacked: {error}") from None
-
-
-def _extract_file(tarred: tarfile.TarFile, member: tarfile.TarInfo, path: Path) -> None:
-    with suppress(KeyError):  # a link that leaves the archive
-        if content := tarred.extractfile(member):
-            path.parent.mkdir(parents=True, exist_ok=True)
-            with path.open("wb") as file:
-                shutil.copyfileobj(content, file)
-            path.chmod(0o755 if member.mode & 0o100 else 0o644)
-            os.utime(path, (member.mtime, member.mtime))

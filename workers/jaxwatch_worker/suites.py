@@ -31,6 +31,7 @@ from jaxwatch_worker.job import Job
 from jaxwatch_worker.reporting import Reporting
 from jaxwatch_worker.resolving import CellResolver
 from jaxwatch_worker.sources import lay_out
+from jaxwatch_worker.suite_requirements import read_requirements
 
 _DEVICE_CHECK_SECONDS = 300
 FindReusable = Callable[[str], int | None]
@@ -50,7 +51,8 @@ def installer_for(job: Job, recipe: Recipe, revision: Revision) -> Installer:
     root = lay_out(job, recipe.source, recipe.indexes, revision)
     if not revision.trusted:
         take_back(job.folder)
-    return Installer(job, recipe.indexes, interpreter, root, revision)
+    listed = read_requirements(job, recipe, revision, root)
+    return Installer(job, recipe.indexes, interpreter, root, revision, listed=listed)
 
 
 @cache

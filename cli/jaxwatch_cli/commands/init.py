@@ -1,6 +1,7 @@
 import os
 import shlex
 import sys
+from datetime import UTC, datetime
 from fnmatch import fnmatch
 from pathlib import Path
 
@@ -9,14 +10,16 @@ from jaxwatch_cli.output.console import program, say
 from jaxwatch_cli.settings import load_settings
 from jaxwatch_core.base import JaxwatchError, UsageError
 from jaxwatch_core.credentials import Credentials, without_credentials
-from jaxwatch_core.recipe import Indexes, Recipe, Source
+from jaxwatch_core.recipe import Indexes, Recipe, Source, Wanted
 from jaxwatch_core.requirements import Metadata
 from jaxwatch_core.starter import calls_absltest_main, python_for, starter_matrix
 from jaxwatch_index.default import default_index
 from jaxwatch_worker.folders import job_folder
 from jaxwatch_worker.job import Job
 from jaxwatch_worker.joblog import JobLog
-from jaxwatch_worker.projects import ProjectFiles, metadata_of
+from jaxwatch_worker.projects import ProjectFiles
+from jaxwatch_worker.requirement_files import RequirementsReader
+from jaxwatch_worker.resolving import CellResolver
 from jaxwatch_worker.sources import fix_revision
 from jaxwatch_worker.suites import installer_for
 
@@ -36,9 +39,7 @@ def _metadata(files: ProjectFiles) -> Metadata | None:
         try:
             revision = fix_revision(job, source, recipe.indexes)
             installer = installer_for(job, recipe, revision)
-            return metadata_of(
-                ProjectFiles(installer.root), installer, recipe, (revision.content, None), lambda _: None
-            )
+            return CellResolver(installer, recipe, revision, Wanted(now=datetime.now(UTC))).metadata()
         except JaxwatchError as error:
             say(f"The metadata could not be read, so check the extras and packages by hand. {error}")
             return None
@@ -76,7 +77,7 @@ def init(folder: Path, force: bool) -> None:
         metadata=metadata,
         groups=list(files.pyproject.get("dependency-groups", {})),
         requirement_files=requirement_files,
-        read=files.read,
+        read=RequirementsReader(files.root, variables=os.environ).read,
         test_folder=test_folder,
         python=python,
         uses_absltest=any(calls_absltest_main(file.read_bytes()) for file in test_files),

@@ -82,7 +82,7 @@ def _open_shell(job: Job, task: SuiteTask, lock: Lock) -> int:
 def _as_text(task: SuiteTask, lock: Lock) -> str:
     recipe = task.recipe
     packages = []
-    for one in lock.packages:
+    for one in lock.installed:
         upstream = recipe.upstream(one.name) if one.commit else None
         url = (
             f"git+{Path(upstream.repo).as_uri() if upstream.repo[0] == '/' else upstream.repo}@{one.commit}"
