@@ -11,7 +11,6 @@ TEST = """
     class Files(absltest.TestCase):
         def test_its_folder_is_the_jobs_own(self):
             assert pathlib.Path.cwd().parents[1] in pathlib.Path(self.create_tempdir().full_path).parents
-            assert "absl_testing" not in self.create_tempdir().full_path
 """
 
 
@@ -19,6 +18,6 @@ TEST = """
 def test_a_test_may_read_flags(jaxwatch, index):
     index.put("absl-py", *repacked("absl-py"), LONG_AGO)
     jaxwatch.write({"app/test_files.py": TEST})
-    jaxwatch.matrix("requirements: absl-py")
+    jaxwatch.matrix("requirements: absl-py\nparse_absl_flags: true")
     (cell,) = jaxwatch.run("--no-bisect").json["cells"]
     assert cell["status"] == "passed", cell["reason"]

@@ -81,7 +81,8 @@ class Index:
         }
         if uploaded:
             entry["upload-time"] = uploaded if "T" in uploaded else f"{uploaded}T12:00:00Z"
-        self.listings.setdefault(canonicalize_name(name), []).append(entry)
+        listing = self.listings.setdefault(canonicalize_name(name), [])
+        listing[:] = [*(other for other in listing if other["filename"] != filename), entry]
 
     def add(self, name, version, code="", *, uploaded=LONG_AGO, yanked=False, python=None, files=None, **wheel):
         module = {f"{name.replace('-', '_')}/__init__.py": f"__version__ = {version!r}\n{code}\n"}

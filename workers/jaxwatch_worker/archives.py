@@ -9,6 +9,8 @@ from pathlib import Path
 
 from jaxwatch_core.base import JaxwatchError
 
+_EARLIEST_IN_A_WHEEL = 315_619_200  # 2 January 1980: a zip file cannot hold an earlier year
+
 
 def unpack(archive: Path, filename: str, target: Path) -> Path:
     """Unpacks an archive into `target`, and returns the folder that is the source's root."""
@@ -42,4 +44,5 @@ def _extract_file(tarred: tarfile.TarFile, member: tarfile.TarInfo, path: Path) 
             with path.open("wb") as file:
                 shutil.copyfileobj(content, file)
             path.chmod(0o755 if member.mode & 0o100 else 0o644)
-            os.utime(path, (member.mtime, member.mtime))
+            modified = max(member.mtime, _EARLIEST_IN_A_WHEEL)
+            os.utime(path, (modified, modified))

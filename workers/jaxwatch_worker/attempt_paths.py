@@ -22,7 +22,7 @@ def rewrites_for(folder: Path) -> list[tuple[str, str]]:
         (rf"{inside}/home{end}", "~"),
         (rf"{inside}/tmp{end}", "/tmp"),
         (inside, "/job"),
-        (rf"(?<=\.\.\.)(?:{tails})(?=/{re.escape(folder.name)}/)", ""),
+        (rf"(?<=\.\.\.)(?:{tails})(?=/{re.escape(folder.name)}\b)", ""),
         (rf"(?<=/{re.escape(prefix)})\w+", ""),
     ]
 

@@ -61,7 +61,8 @@ def indexes_for(job: Job, indexes: Indexes, listed: Listed) -> tuple[Indexes, li
     if not (named or extra or links):
         return indexes, []
     catalogue = new_catalogue(job, indexes)
-    down = [url for url in (*named, *extra, *links) if not catalogue.is_up(url)]
+    down = [url for url in (*named, *extra) if not catalogue.is_up(f"{url.rstrip('/')}/pytest/")]
+    down += [url for url in links if not catalogue.is_up(url)]
     if named and named[0] in down:
         raise Outage(f"Cannot reach the package index at {named[0]}, which the project's requirements name.")
     preferred = [url for url in dict.fromkeys([*extra, *named]) if url not in down and url != indexes.url]
