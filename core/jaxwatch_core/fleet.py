@@ -13,7 +13,7 @@ from jaxwatch_core.lock import Lock
 from jaxwatch_core.recipe import Accelerator
 from jaxwatch_core.tasks import AnyTask, ProjectTask, SuiteTask
 
-PROTOCOL = 2
+PROTOCOL = 3
 # Lower goes first. Within each class, jobs that run no tests come one step earlier, since others wait on them.
 _PULL_REQUEST, _ASKED_FOR, _UNATTENDED, _BACKGROUND_PROBE = 1, 3, 5, 7
 _CLASSES = {"pull_request": _PULL_REQUEST, "comment": _PULL_REQUEST, "schedule": _UNATTENDED, "release": _UNATTENDED}

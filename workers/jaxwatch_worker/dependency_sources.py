@@ -8,7 +8,7 @@ import re
 import shutil
 from dataclasses import dataclass, replace
 from pathlib import Path
-from urllib.parse import parse_qs, unquote, urldefrag, urlsplit
+from urllib.parse import parse_qs, unquote, urlsplit
 
 from jaxwatch_core.base import JaxwatchError, digest
 from jaxwatch_core.lock import Lock, Locked
@@ -29,7 +29,7 @@ _GIT = re.compile(r"git\+(?P<repository>.+)@(?P<commit>[0-9a-f]{40,64})")
 def identify_url(installer: Installer, package: Locked) -> Locked:
     """Adds to a dependency that is given by URL what its content is, and whether it has to be built."""
     assert package.url
-    job, url = installer.job, urldefrag(package.url).url
+    job, url = installer.job, package.url.partition("#")[0]
     path = path_of(url, installer.root)
     is_editable = package.url in installer.listed.editable
     if path and path.is_dir() and url.startswith(PROJECT_ROOT):
@@ -60,7 +60,7 @@ class DependencySource:
     def lay_out(self) -> Path:
         """Makes a copy of it that is the job's own, and returns the root of that."""
         job, package = self.installer.job, self.package
-        url, fragment = urldefrag(package.url or "")
+        url, _, fragment = (package.url or "").partition("#")
         path, target = path_of(url, self.installer.root), job.scratch("dependency") / "source"
         if git := _GIT.fullmatch(url):
             repository = Repository(job, git["repository"])
