@@ -155,7 +155,9 @@ class Resolver:
         """The first of `ordered` that the other pins allow. If a prefix holds one, so does every longer prefix."""
 
         def attempt(index: int) -> None:
-            span = f"{name}{'>=' if operator == '<=' else '<='}{ordered[0].version},{operator}{ordered[index].version}"
+            # Only == and != may name a local version such as 1.2+cpu.
+            first, last = ordered[0].number.public, ordered[index].number.public
+            span = f"{name}{'>=' if operator == '<=' else '<='}{first},{operator}{last}"
             skipped = [other for other in self.listing(name) if other not in ordered]
             holes = "".join(f",!={other.version}" for other in skipped if other.is_final and not other.yanked)
             self._solve(self._query().constrained(span + holes))

@@ -129,6 +129,7 @@ class DeclarationsTask(Model):
 
 class Declarations(Model):
     bounds: dict[str, str] = {}  # on each package that every user of the project gets
+    suite_bounds: dict[str, str] = {}  # on each that the suite installs, with its extras, requirements and constraints
     files: dict[str, str] = {}  # in which they may be written, likeliest first
 
 

@@ -177,7 +177,7 @@ def advance(session: Session, service: Service, run: RunRow) -> None:
     if not (_step(session, service, running) and _step(session, service, advising.open_inquiries(session, run))):
         return
     if not isinstance(run.request, SearchRequest):
-        if not cap_trials.step(session, run):
+        if not (cap_trials.step(session, run) and advising.gather_facts(session, run)):
             return
         slowdowns.settle(session, run)
         regression_endings.name_fixes(session, run)

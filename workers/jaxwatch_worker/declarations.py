@@ -33,4 +33,10 @@ def declarations(job: Job, task: DeclarationsTask) -> Declarations:
             if path.resolve().is_relative_to(root.resolve()) and path.stat().st_size <= _LARGEST_FILE:
                 files[path.relative_to(root).as_posix()] = redact(path.read_bytes().decode(), job.log.secrets)
     bounds = {one.name: str(needs.bounds(one.name, declared_only=True)) for one in needs.declared if not one.url}
-    return Declarations(bounds=bounds, files=files)
+    suite_bounds = {
+        requirement.name: str(needs.bounds(requirement.name)) for requirement in (*needs.named, *needs.constraints)
+    }
+    if not resolver.files.is_package:
+        # It has no users to install it any other way, so a constraints file bounds it as much as a requirement does.
+        bounds = {name: suite_bounds[name] for name in bounds}
+    return Declarations(bounds=bounds, suite_bounds=suite_bounds, files=files)

@@ -16,7 +16,10 @@ from jaxwatch_core.upstreams import unit_of
 
 
 def _declared(declarations: Declarations, package: str) -> str | None:
-    return declarations.bounds.get(package)
+    """The project's bounds on a package. Where only an extra or a requirements file bounds it, those are its bounds."""
+    if package in declarations.bounds:
+        return declarations.bounds[package]
+    return declarations.suite_bounds.get(package) or None
 
 
 def _how_to_change(places: Sequence[Place], package: str, bounds: Bounds) -> str:
@@ -87,6 +90,7 @@ class BoundsReview:
             bounds = Bounds(
                 surveys,
                 _declared(declarations, package),
+                suite_bounds=declarations.suite_bounds.get(package, ""),
                 companion_bounds=declarations.bounds.get("jaxlib", "") if package == "jax" else "",
             )
             if package not in surveyed:
