@@ -79,7 +79,7 @@ def test_who_may_do_what(jaxwatch, broken_by_a_release):
         return {"Authorization": f"Bearer {jaxwatch('token', 'create', *arguments).out.strip()}"}
 
     user, worker = bearer("me"), bearer("box", "--worker")
-    _, url = jaxwatch.serve("--no-workers")
+    _, url = jaxwatch.serve("--no-workers", JAXWATCH_PUBLIC="")
 
     def start(headers, **body):
         return httpx.post(f"{url}/api/v1/runs", json={"project": "app"} | body, headers=headers).status_code
@@ -87,9 +87,8 @@ def test_who_may_do_what(jaxwatch, broken_by_a_release):
     assert [start({}), start({"Authorization": "Bearer guess"}), start(worker), start(user)] == [401, 401, 403, 201]
     assert [start(user, project="other"), start(user, run="id"), start(user, ref="--upload-pack=id")] == [404, 422, 422]
     assert start(user, ref="x" * 2_000_000) == 413
-    assert httpx.get(f"{url}/api/v1/runs").status_code == 200
+    assert [httpx.get(f"{url}/api/v1/runs", headers=who).status_code for who in ({}, worker, user)] == [401, 403, 200]
     assert httpx.get(f"{url}/api/v1/runs", headers={"Host": "evil.example"}).status_code == 400
-    assert httpx.get(f"{url}/api/v1/runs", headers={"X-Forwarded-For": "192.0.2.1"}).status_code == 401
     assert "/api/v1/runs" in httpx.get(f"{url}/openapi.json").json()["paths"]
     assert jaxwatch("worker", "--server", url).code == 2
     jaxwatch("token", "revoke", "me")

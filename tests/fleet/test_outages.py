@@ -1,6 +1,7 @@
 """An outage of the index or of git delays work, and loses none."""
 
 import signal
+import threading
 from contextlib import closing
 
 import pytest
@@ -10,6 +11,8 @@ from jaxwatch_core.fleet import Offer
 from jaxwatch_core.results import Status
 from jaxwatch_core.tasks import Result
 from jaxwatch_service import fleet_reports, launches, runs, scheduling, watching
+from jaxwatch_service.launchers import loop
+from jaxwatch_service.launchers.cluster import ClusterError
 from jaxwatch_service.store.database import Database
 from jaxwatch_service.store.github_tables import MarkRow
 from jaxwatch_service.store.tables import AttemptRow, JobRow, RunRow
@@ -159,3 +162,32 @@ def test_a_source_that_is_out_of_reach_is_waited_for_until_ctrl_c_and_a_missing_
     jaxwatch.matrix(f"source: {jaxwatch.index.url}/app.git")
     done = jaxwatch.run(**PATIENT)
     assert done.code == 3 and "outage" not in done.err
+
+
+def test_a_cluster_that_is_out_of_reach_costs_a_job_one_launch(office, monkeypatch):
+    class Cluster:
+        """It answers one listing, fails the next five calls, and is then back."""
+
+        calls = 0
+
+        def answer(self):
+            self.calls += 1
+            if 1 < self.calls <= 6:
+                raise ClusterError("Unable to contact the controller")
+
+        def sightings(self):
+            self.answer()
+            return {}
+
+        def submit(self, order):
+            self.answer()
+            office.service.closing.set()
+
+    monkeypatch.setattr(loop, "_TICK_SECONDS", 0)
+    monkeypatch.setattr(loop, "_AFTER_A_FAILURE_SECONDS", 0)
+    office.start("tpu", pins={"lib": ["1"]})
+    deadline = threading.Timer(10, office.service.closing.set)
+    deadline.start()
+    loop.launch_until_closed(office.service, office.launcher, Cluster())
+    deadline.cancel()
+    assert [job.reason for job in waiting(office)] == ["Starting on cloud: submitted"]

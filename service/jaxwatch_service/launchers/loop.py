@@ -84,6 +84,8 @@ def launch_until_closed(service: Service, launcher: Launcher, cluster: Cluster) 
             fields = {"action": "launcher.failed", "launcher": launcher.name}
             is_ours = not isinstance(error, ClusterError)
             logger.warning("The launcher %s failed: %s", launcher.name, error, exc_info=is_ours, extra=fields)
+            # Launch again only once the cluster answers, or its outage would use up every job's tries.
+            since_look = _IDLE_TICKS_PER_LOOK
             service.closing.wait(_AFTER_A_FAILURE_SECONDS)
 
 
