@@ -23,7 +23,7 @@ from jaxwatch_worker.builds import ProjectBuild
 from jaxwatch_worker.cache import read_sealed, write_sealed
 
 _PYTEST = "pytest>=6"
-_DEFAULT_BUILD_REQUIREMENTS = ("setuptools>=40.8", "wheel")
+_DEFAULT_BUILD_REQUIREMENTS = ("setuptools>=40.8",)
 _PACKAGING_FILES = ("pyproject.toml", "setup.cfg", "setup.py")
 
 
@@ -109,6 +109,8 @@ class ProjectFiles:
             needs.declared = needs.declared or list(needs.named)
         elif not recipe.install.isolated:
             needs.add_lines(self.build_requirements)
+            if "build-system" not in self.pyproject:
+                needs.add_lines(["wheel"])  # which setuptools before 70.1 needs, and a date may bring such a one
         if not recipe.exit_code_only and (not recipe.junit or "pytest" in (recipe.run or "")):
             needs.add_lines([_PYTEST])
         if _uses_xdist(recipe):
