@@ -123,7 +123,8 @@ class CellResolver:
 
     def _builds_of(self, source: Buildable, unpinned: Collection[str]) -> list[Locked]:
         pins = {name: version for name, version in self._pins.items() if name not in unpinned}
-        return lock_build_requirements(replace(self.installer, listed=Listed()), source, self._with_builds, pins)
+        isolated = replace(self.installer, listed=Listed(), nightlies=(), more_links=())
+        return lock_build_requirements(isolated, source, self._with_builds, pins)
 
     def _needs(self, recipe: Recipe, metadata: Metadata | None) -> Needs:
         return self.files.needs(recipe, metadata, self.installer.interpreter.markers)
