@@ -13,8 +13,8 @@ def pins(done):
     return [culprit["pin"] for culprit in done.json["culprits"]]
 
 
-def with_an_outage(jaxwatch, begins, failure):
-    """A test that fails in the three runs from the first in which `begins` holds, whatever is installed."""
+def with_an_outage(jaxwatch, begins, failure, length=3):
+    """A test that fails in `length` runs from the first in which `begins` holds, whatever is installed."""
     return f"""
         import lib, pathlib
         def test_value():
@@ -22,7 +22,7 @@ def with_an_outage(jaxwatch, begins, failure):
             if runs.exists() or {begins}:
                 with runs.open('a') as counted:
                     counted.write('x')
-            is_down = runs.exists() and len(runs.read_text()) <= 3
+            is_down = runs.exists() and len(runs.read_text()) <= {length}
             value = {failure} if is_down else lib.value()
             assert value == 1
         """
@@ -55,6 +55,13 @@ def test_an_outage_does_not_move_the_blame_from_a_forced_companion(jaxwatch, ind
     index.add("top", "2.0", uploaded="2020-09-02", requires=["lib>=1.1"])
     jaxwatch.write({"app/test_lib.py": with_an_outage(jaxwatch, "lib.__version__ == '1.1'", "2")})
     assert releases_blamed(jaxwatch.bisect("--good", "top==1.0", "--bad", "top==2.0").json) == [("lib", "1.1", "1.2")]
+
+
+def test_an_outage_does_not_hide_the_only_good_date(jaxwatch, index):
+    index.add_series("lib", [GOOD, BAD], year=2022)
+    test = with_an_outage(jaxwatch, "lib.__version__ == '1.0'", "open('/no/such/server')", length=1)
+    jaxwatch.write({"app/test_lib.py": test})
+    assert pins(jaxwatch.bisect("--bad", "lib==1.1")) == ["lib<1.1"]
 
 
 def test_each_test_gets_the_breakage_that_it_still_suffers_from(jaxwatch, index):

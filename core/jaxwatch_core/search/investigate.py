@@ -13,7 +13,7 @@ from jaxwatch_core.search.notebook import Abandon, Need, Notebook, Point, Stop, 
 from jaxwatch_core.search.project import blame_project, blame_requirements
 from jaxwatch_core.search.question import Conclusion, Culprit, Findings, Probe, Question
 from jaxwatch_core.search.slowdown import blame_slowdown, timing_of
-from jaxwatch_core.search.stepping import earlier_points
+from jaxwatch_core.search.stepping import earlier_points, run_doubtful_again
 from jaxwatch_core.search.upstream import blame_environment, name_commit
 from jaxwatch_core.search.workaround import find_workaround
 from jaxwatch_core.tasks import AnyTask, Only
@@ -139,6 +139,7 @@ def _step_back(book: Casebook, bad: Point) -> None:
         raise Stop(f"{test} both passed and failed on the bad end: it is flaky.", Conclusion.FLAKY)
     if len(trials) < 2:
         raise notebook.run([(bad, Only())])
+    run_doubtful_again(notebook, visited, failure)
     for point in visited:
         if any(trial.result.report.skips(test) for trial in ends.whole_runs(notebook, point)):
             skipped = f"{test} is skipped as of {point.lock.date:%Y-%m-%d}"

@@ -1,10 +1,11 @@
 """With no good point known: looks for one among earlier dates."""
 
-from collections.abc import Generator, Iterator
+from collections.abc import Generator, Iterator, Sequence
 from datetime import datetime, timedelta
 
 from jaxwatch_core.choices import GIT, LATEST, NIGHTLY
 from jaxwatch_core.recipe import Wanted
+from jaxwatch_core.results import Failure
 from jaxwatch_core.search import variants
 from jaxwatch_core.search.ends import whole_runs
 from jaxwatch_core.search.notebook import Notebook, Point
@@ -12,6 +13,7 @@ from jaxwatch_core.tasks import Only
 
 _DAYS_BACK = (7, 30, 90, 180, 365, 730, 1095, 1825, 2920, 4380, 7300)
 _MOST_HALVINGS = 6
+_MOST_RUN_AGAIN = 3
 
 
 def _at(notebook: Notebook, bad: Point, date: datetime) -> tuple[Point | None, Wanted]:
@@ -29,6 +31,18 @@ def _at(notebook: Notebook, bad: Point, date: datetime) -> tuple[Point | None, W
         if not whole_runs(notebook, point):
             raise notebook.run([(point, Only())])
     return point, earlier
+
+
+def run_doubtful_again(notebook: Notebook, visited: Sequence[Point], failure: Failure) -> None:
+    """Gives a second run to the latest dates that failed in a way of their own, since that may have been an outage."""
+    doubtful = [
+        point
+        for point in sorted(visited, key=lambda point: point.lock.date, reverse=True)
+        if (found := whole_runs(notebook, point)[0].result.failure_of(failure.test))
+        and found.symptom != failure.symptom
+    ]
+    if once := [point for point in doubtful[:_MOST_RUN_AGAIN] if len(whole_runs(notebook, point)) == 1]:
+        raise notebook.run([(point, Only()) for point in once])
 
 
 def earlier_points(notebook: Notebook, bad: Point, test: str) -> Iterator[tuple[Point, Wanted]]:
