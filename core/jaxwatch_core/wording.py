@@ -42,6 +42,11 @@ def count(number: int, noun: str) -> str:
     return f"{number:,} {noun}{'' if number == 1 else 's'}"
 
 
+def and_more(shown: int, total: int | None) -> str:
+    """What follows a list that is cut short. `total` is None if the rest were not counted."""
+    return "and more" if total is None else f"and {total - shown:,} more"
+
+
 def clip(text: str, limit: int) -> str:
     """Keeps the head and the tail, where a command and its error are."""
     if len(text) <= limit:

@@ -314,3 +314,10 @@ def test_a_comparison_calls_fixed_only_what_passed_on_packages_as_new(app, jax, 
     head = app.run(bisect=False)
     assert app.api("/comparison", base=base, head=head)["counts"] == counts
     assert f"2 {next(iter(counts)).replace('_', ' ')}" in app.page("/compare", base=base, head=head)
+
+
+def test_the_list_of_regressions_takes_each_state_as_a_filter(app):
+    break_it(app)
+    commit(app, "b", report([STEADY], known=[GONE]))
+    run(app)
+    assert [state for state in ("", *ENDINGS) if "tree_map" in app.page("/regressions", state=state)] == ["", "known"]

@@ -3,9 +3,9 @@
 from collections import Counter
 from dataclasses import replace
 
-from jaxwatch_cli.output.cards import filled, some
+from jaxwatch_cli.output.cards import filled, some_of
 from jaxwatch_cli.output.console import Hints, Piece, show_card, styled, write
-from jaxwatch_core.advice.findings import Advice, Finding
+from jaxwatch_core.advice.findings import MOST_EVIDENCE, Advice, Finding
 from jaxwatch_core.wording import count
 
 _COLOURS = {"problem": "red", "warning": "yellow", "note": "dim"}
@@ -19,12 +19,14 @@ def _command(hints: Hints, *options: str) -> str:
 
 def _show_finding(finding: Finding) -> None:
     is_told = any(finding.line in detail for detail in finding.details if finding.line)
+    evidence = [f"job {cited.job}: {cited.shows}" for cited in finding.evidence]
+    evidence_total = len(evidence) if len(evidence) < MOST_EVIDENCE else None
     rows: list[tuple[str, Piece | None]] = [
         ("What", styled(finding.title, "bold")),
         ("Details", "\n".join(finding.details)),
         ("Line", None if is_told else finding.line),
-        ("Tests", some(finding.tests)),
-        ("Evidence", styled(some([f"job {one.job}: {one.shows}" for one in finding.evidence], _MOST_CITED), "cyan")),
+        ("Tests", some_of(finding.tests, finding.test_total)),
+        ("Evidence", styled(some_of(evidence, evidence_total, _MOST_CITED), "cyan")),
     ]
     heading = f"{finding.severity.capitalize()}: {finding.kind.replace('_', ' ')}"
     show_card(heading, filled(rows), _COLOURS[finding.severity])

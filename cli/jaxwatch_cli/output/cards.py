@@ -10,18 +10,21 @@ from jaxwatch_core.results import SUITE, Outcome
 from jaxwatch_core.search.merging import merged
 from jaxwatch_core.search.question import Culprit
 from jaxwatch_core.views import FailureGroup, RegressionView
-from jaxwatch_core.wording import count
+from jaxwatch_core.wording import and_more, count
 
 _MOST_LISTED = 4
 
 
-def some(items: Sequence[str], most: int = _MOST_LISTED, total: int | None = None) -> str:
-    """Lists items in at most `most` lines. Give `total` if `items` are only the first of them."""
-    total = len(items) if total is None else total
-    if total == len(items) and total <= most:
-        return "\n".join(items)
-    shown = items[: most - 1]
-    return "\n".join([*shown, f"and {total - len(shown):,} more"])
+def some(items: Sequence[str], most: int = _MOST_LISTED) -> str:
+    return some_of(items, len(items), most)
+
+
+def some_of(first: Sequence[str], total: int | None, most: int = _MOST_LISTED) -> str:
+    """Lists the first of `total` items, in at most `most` lines."""
+    if total == len(first) and total <= most:
+        return "\n".join(first)
+    shown = first[: most - 1]
+    return "\n".join([*shown, and_more(len(shown), total)])
 
 
 def listed(changes: Sequence[Change]) -> str:
@@ -83,7 +86,7 @@ def show_failures(group: FailureGroup, hints: Hints) -> None:
     rows: list[tuple[str, Piece | None]] = [
         ("Error", styled(failure.error, "yellow" if is_flaky else "red")),
         ("Line", str(failure.project_frame or "")),
-        ("Tests", some(tests, total=group.test_count - (len(group.tests) - len(tests)))),
+        ("Tests", some_of(tests, group.test_count - (len(group.tests) - len(tests)))),
         ("Cells", some([place.cell for place in group.places])),
         ("Log", styled("\n".join(hints.command("log", job) for job in jobs), "cyan")),
     ]

@@ -75,6 +75,7 @@ def _of_culprit(culprit: Culprit) -> Iterator[Finding]:
         package=culprit.package,
         since=culprit.first_bad,
         tests=culprit.tests[:MOST_TESTS],
+        test_count=len(culprit.tests),
     )
     if way := culprit.workaround:
         rest = [f"{count(len(way.still_failing), 'test')} still failed with it."] * bool(way.still_failing)

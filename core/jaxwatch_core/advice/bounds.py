@@ -138,7 +138,12 @@ class Bounds:
             evidence.append(way_out.but(shows=f"passes with {way_out.shows}"))
         owner = "project" if failed.line else None
         return found.but(
-            details=tuple(details), line=failed.line, owner=owner, tests=failed.tests, evidence=cited(evidence)
+            details=tuple(details),
+            line=failed.line,
+            owner=owner,
+            tests=failed.tests,
+            test_count=failed.test_count,
+            evidence=cited(evidence),
         )
 
     def _steps_from_a_pass(self, tried: Tried) -> int:

@@ -95,6 +95,7 @@ def deprecations(cells: Sequence[Cited], onsets: Sequence[Onset]) -> Iterator[Fi
             line=str(first.trigger),
             owner=first.trigger.package or "project",
             tests=tuple(dict.fromkeys(one.test for one, _ in lines if one.test))[:MOST_TESTS],
+            test_count=len({use.test for use, _ in lines if use.test}),
             evidence=cited([*proof, lowest.evidence("warned")]),
         )
 

@@ -46,8 +46,14 @@ class Finding(Model):
     line: str | None = None  # path:number
     owner: str | None = None  # of that line: `project`, or a third package
     tests: tuple[str, ...] = ()  # the first of them
+    test_count: int | None = None  # of all of them, where that is known
     not_run: tuple[str, ...] = ()  # releases within advised bounds
     evidence: tuple[Evidence, ...] = ()
+
+    @property
+    def test_total(self) -> int | None:
+        """How many tests it is about. None if `tests` was cut, and the rest were not counted."""
+        return self.test_count or (len(self.tests) if len(self.tests) < MOST_TESTS else None)
 
 
 class Advice(Model):

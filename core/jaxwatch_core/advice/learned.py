@@ -25,6 +25,7 @@ class Tried(Model):
     job: int | None  # None: a search for a culprit showed it, and kept no job
     error: str = ""
     tests: tuple[str, ...] = ()
+    test_count: int | None = None
     line: str | None = None
     workaround: Evidence | None = None  # shows the variables
     is_whole_suite: bool = True  # False: only the tests that a culprit broke were run

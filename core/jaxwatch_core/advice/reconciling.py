@@ -121,6 +121,7 @@ def _failures(breakage: Breakage) -> list[Tried]:
         job=culprit.proof.bad_job,
         error=culprit.error,
         tests=culprit.tests[:MOST_TESTS],
+        test_count=len(culprit.tests),
         workaround=Evidence(job=way_out.job, shows=str(way_out)) if way_out and not way_out.still_failing else None,
         outdated_run=breakage.outdated_proof,
     )

@@ -121,6 +121,7 @@ def stopped_tests(cells: Sequence[Cited]) -> list[Finding]:
             ),
             details=tuple(filter(None, group.details))[:_MOST_CHANGES_NAMED] if is_forward else (),
             tests=tuple(sorted(group.tests))[:MOST_TESTS],
+            test_count=len(group.tests),
             evidence=cited(group.evidence),
         )
         for (is_forward, suite, fate), group in groups.items()

@@ -272,7 +272,9 @@ class Surveyor:
             return tried
         failure = mark.broken[sample(mark.broken)[0]]
         line = str(failure.project_frame) if failure.project_frame else None
-        tried = tried.but(error=failure.headline, tests=tuple(mark.broken)[:MOST_TESTS], line=line)
+        tried = tried.but(
+            error=failure.headline, tests=tuple(mark.broken)[:MOST_TESTS], test_count=len(mark.broken), line=line
+        )
         below = self._marks.get(max((at for at in self._marks if at < position), default=-1))
         if below and not below.broken:
             hunt = Hunt(self.notebook, failure.test, Only(), by_outcome(failure.test))

@@ -77,6 +77,7 @@ def _known_failure(known: KnownFailure, cells: Sequence[Cited], now: datetime, i
         title=f"The known failure {known.test} {state}",
         details=(*[f"Its reason: {known.reason}"] * bool(known.reason), *recovered * bool(failing and passing)),
         tests=tuple(sorted(shown))[:MOST_TESTS],
+        test_count=len(shown),
         evidence=cited(
             cell.evidence("failed" if failing else "passed" if passing else "absent")
             for cell in shown.values() or cells[:1]

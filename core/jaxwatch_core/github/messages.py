@@ -15,7 +15,7 @@ from jaxwatch_core.github.triage import Checked, Fault, Gone, Sorted, triage
 from jaxwatch_core.results import Outcome
 from jaxwatch_core.search.question import Culprit
 from jaxwatch_core.views import RunView
-from jaxwatch_core.wording import count
+from jaxwatch_core.wording import and_more, count
 
 RunUrl = Callable[[int], str | None]
 _MOST_GROUPS, _MOST_TESTS, _MOST_CELLS = 15, 5, 100
@@ -70,7 +70,9 @@ def _advice_lines(findings: Sequence[Finding]) -> Iterator[str]:
         jobs = ", ".join(str(job) for job in dict.fromkeys(proof.job for proof in one.evidence[:_MOST_TESTS]))
         yield f"- {code(one.title)}" + (f" at {code(one.line)}" if one.line else "") + f" (jobs {jobs})" * bool(jobs)
         if one.kind == "stopped_tests":
-            yield f"  - {listed(one.tests, _MOST_TESTS)}"
+            shown = one.tests[:_MOST_TESTS]
+            rest = "" if one.test_total == len(shown) else f" {and_more(len(shown), one.test_total)}"
+            yield f"  - {listed(shown)}{rest}"
     if len(findings) > _MOST_GROUPS:
         yield f"- And {len(findings) - _MOST_GROUPS:,} more."
 

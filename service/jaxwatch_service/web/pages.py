@@ -8,6 +8,7 @@ from fastapi.responses import HTMLResponse
 from fastapi.staticfiles import StaticFiles
 
 from jaxwatch_core.dashboard_views import CellFilter, Comparison, Grid, Overview, TestView, Timeline
+from jaxwatch_core.endings.model import RegressionState
 from jaxwatch_core.fleet_views import WaitingJob, WorkerView
 from jaxwatch_core.grid import in_version_order, lay_out
 from jaxwatch_core.views import (
@@ -102,7 +103,7 @@ def regressions(
     session: Reading,
     service: TheService,
     project: Text = "",
-    state: Literal["", "open", "fixed", "retired"] = "",
+    state: RegressionState | Literal[""] = "",
     before: OptionalId = None,
 ) -> HTMLResponse:
     found = regression_reports.list_regressions(
