@@ -117,6 +117,7 @@ class Wanted(Model):
     as_of: datetime | None = None
     hold: dict[str, str] = {}  # versions for packages that something else brings in
     prefer: dict[str, str] = {}  # versions to keep unless forced off them
+    builds_as_of: datetime | None = None  # the date of the build requirements, if not today
 
 
 class Cell(Model):

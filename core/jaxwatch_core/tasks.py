@@ -114,10 +114,12 @@ class InspectTask(Model):
     names: tuple[str, ...] = ()  # dotted, such as jax.tree_map
     variables: tuple[str, ...] = ()
     xla_flags: tuple[str, ...] = ()
+    defaults: bool = False  # whether to read the defaults of the config options
 
 
 class Inspection(Model):
     holds: dict[str, bool] = {}  # whether each name exists, variable is read and flag is taken, if that can be told
+    defaults: dict[str, str] = {}  # by the variable that sets each option
 
 
 class DeclarationsTask(Model):

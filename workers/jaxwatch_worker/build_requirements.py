@@ -36,7 +36,7 @@ def lock_build_requirements(
 ) -> list[Locked]:
     """The newest build requirements, as an install gets them today, but for those that a search holds or prefers.
 
-    They are not dated, since a project's own source is often far newer than the release that a cell pins.
+    They do not follow the cell's date, since a project's own source is often far newer than the release that a cell pins.
     `pins` are releases to take if the build can use them.
     """
     held = [f"{name}=={version}" for name, version in of_build(wanted.hold, source.owner).items()]
@@ -45,7 +45,9 @@ def lock_build_requirements(
     def solve(requirements: Sequence[str]) -> list[Locked]:
         if not requirements:
             return []
-        return list(installer.solve(Query(requirements, held, preferences), None, refresh=True).values())
+        return list(
+            installer.solve(Query(requirements, held, preferences, wanted.builds_as_of), None, refresh=True).values()
+        )
 
     declared, may_ask_for_more = _declared(installer, source)
     packages = solve(declared)

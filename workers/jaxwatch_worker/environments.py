@@ -1,6 +1,7 @@
 """Installs a lock and the project into an environment that belongs to one attempt."""
 
 import json
+from collections.abc import Iterable
 from dataclasses import dataclass, replace
 from pathlib import Path
 
@@ -9,6 +10,7 @@ from jaxwatch_core.lock import Lock, Locked
 from jaxwatch_core.recipe import Recipe
 from jaxwatch_core.releases import parse_version
 from jaxwatch_core.requirements import Uninstallable
+from jaxwatch_core.upstreams import unit_of
 from jaxwatch_worker import commit_builds
 from jaxwatch_worker.builds import ProjectBuild
 from jaxwatch_worker.dependency_sources import DependencySource
@@ -26,6 +28,23 @@ class Environment:
     distributions: dict[str, Distribution]
     versions: dict[str, str]
     project: Distribution | None
+
+    def watched(self, recipe: Recipe, lock: Lock) -> dict[str, str]:
+        """The versions of the packages that the cell is about. A script may install or change any others."""
+        return {
+            name: version
+            for name, version in self.versions.items()
+            if name in lock.by_name and (name in lock.pinned or recipe.upstream(unit_of(name)))
+        }
+
+    def modules_of(self, packages: Iterable[str]) -> dict[str, str]:
+        """The package of each top-level module that these packages hold."""
+        return {
+            top.removesuffix(".py"): name
+            for name in packages
+            for top in self.distributions[name].top_level
+            if top not in ("tests", "test", "docs", "examples", "benchmarks", "conftest.py")
+        }
 
 
 def install_lock(installer: Installer, recipe: Recipe, lock: Lock, python: Path, rebuild: bool = False) -> None:

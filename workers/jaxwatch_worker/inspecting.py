@@ -2,7 +2,9 @@
 
 import json
 import shlex
+from collections.abc import Iterable, Mapping
 from contextlib import suppress
+from typing import Any
 
 from jaxwatch_core.tasks import Inspection, InspectTask
 from jaxwatch_worker import variables
@@ -18,7 +20,7 @@ _COMPUTE = "import jax; jax.jit(lambda x: x + 1)(1.0)"
 def inspect(job: Job, task: InspectTask) -> Inspection:
     recipe = task.recipe
     environment = build_environment(installer_for(job, recipe, task.revision), recipe, task.lock)
-    python, given = environment.python, job.executor.variables() | variables.NO_DEVICES
+    python, given = environment.python, job.variables() | variables.NO_DEVICES
     job.enter("inspecting")
 
     def computes_with(*flags: str) -> bool | None:
@@ -29,12 +31,18 @@ def inspect(job: Job, task: InspectTask) -> Inspection:
             return True
         return False if "flag" in ending.output.lower() else None
 
-    holds: dict[str, bool] = {}
-    if task.names:
-        script = job.share(INJECTED / "inspect_environment.py")
-        _, printed = job.read([python, "-I", script, *task.names], given, Purpose.TESTING)
+    def ask(script: str, arguments: Iterable[str], found: Mapping[str, str]) -> dict[str, Any]:
+        _, printed = job.read([python, "-I", job.share(INJECTED / script), *arguments], found, Purpose.TESTING)
         with suppress(ValueError, IndexError):
-            holds |= json.loads(printed.splitlines()[-1])
+            return dict(json.loads(printed.splitlines()[-1]))
+        return {}
+
+    holds: dict[str, bool] = ask("inspect_environment.py", task.names, given) if task.names else {}
+    defaults: dict[str, str] = {}
+    if task.defaults:
+        modules = environment.modules_of(environment.watched(recipe, task.lock))
+        of_the_suite = variables.for_suite(recipe, job.variables(), job.trusted) | variables.NO_DEVICES
+        defaults = ask("jaxwatch_options.py", modules, of_the_suite)
     if task.xla_flags and computes_with():
         takes_all = computes_with(*task.xla_flags)
         for flag in task.xla_flags:
@@ -42,4 +50,4 @@ def inspect(job: Job, task: InspectTask) -> Inspection:
             if takes_it is not None:
                 holds[flag] = takes_it
     unread = unread_variables(task.variables, environment.distributions, environment.distributions)
-    return Inspection(holds=holds | {name: name not in unread for name in task.variables})
+    return Inspection(holds=holds | {name: name not in unread for name in task.variables}, defaults=defaults)

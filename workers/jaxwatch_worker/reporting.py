@@ -33,12 +33,7 @@ class Reporting:
         self._plugin, self._reports = job.scratch("plugin"), job.scratch("reports")
         recipe = task.recipe
         self._variables = [name for name, value in recipe.env.items() if value is not None]
-        # The packages that the cell is about. A script may install or change any others.
-        self.watched = {
-            name: version
-            for name, version in environment.versions.items()
-            if name in lock.by_name and (name in lock.pinned or recipe.upstream(unit_of(name)))
-        }
+        self.watched = environment.watched(recipe, lock)
         settings = {
             "reports": str(self._reports),
             "root": str(environment.root),
@@ -47,12 +42,7 @@ class Reporting:
             "backend": recipe.accelerator.kind,
             "versions": self.watched
             | {one.name: one.version for one in lock.packages if one.provided and unit_of(one.name) == "jax"},
-            "modules": {
-                top.removesuffix(".py"): name
-                for name in self.watched
-                for top in environment.distributions[name].top_level
-                if top not in ("tests", "test", "docs", "examples", "benchmarks", "conftest.py")
-            },
+            "modules": environment.modules_of(self.watched),
             "attempt_paths": rewrites_for(job.folder),
             "parse_absl_flags": recipe.parse_absl_flags,
             "only": task.only.ids,
@@ -60,7 +50,7 @@ class Reporting:
             "known_failures": [pattern_of(glob) for glob in recipe.known_failures],
         }
         (self._plugin / "settings.json").write_text(json.dumps(settings), encoding="utf-8")
-        modules = [PLUGIN, "jaxwatch_guard", "jaxwatch_remarks", "jaxwatch_selection"]
+        modules = [PLUGIN, "jaxwatch_guard", "jaxwatch_options", "jaxwatch_remarks", "jaxwatch_selection"]
         if recipe.run:
             modules.append("sitecustomize")
         for module in modules:

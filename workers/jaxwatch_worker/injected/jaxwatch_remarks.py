@@ -6,7 +6,6 @@ PYTEST_DONT_REWRITE
 from __future__ import annotations
 
 import contextlib
-import enum
 import functools
 import numbers
 import os
@@ -19,6 +18,7 @@ from typing import Any, Callable
 
 import jaxwatch_guard as guard
 import pytest
+from jaxwatch_options import options_of
 
 Wrapper = Any  # a generator that is sent pluggy's result
 
@@ -40,19 +40,6 @@ def issuer_of(frame: FrameType, text: str) -> str:
         if is_watched and (own not in guard.SETTINGS["modules"] or getattr(wrapped, "__name__", "?") in text):
             return top_of(wrapped.__module__)
     return own
-
-
-def options() -> dict[str, str]:
-    """Of the watched packages that are loaded, as the variables that would set them, and that are not set."""
-    found = {}
-    for module in guard.SETTINGS["modules"]:
-        with contextlib.suppress(Exception):
-            config = vars(sys.modules[module])["config"]
-            for name, value in dict(getattr(config, "values", None) or config._values).items():
-                value = value.value if isinstance(value, enum.Enum) else value
-                if isinstance(value, (int, float, str)) and "/" not in str(value) and name.upper() not in os.environ:
-                    found[name.upper()] = str(int(value) if isinstance(value, bool) else value)
-    return found
 
 
 class Remarker:
@@ -104,8 +91,10 @@ class Remarker:
             self.stream.write("warning", test=self.busy_with, frames=frames[:FRAME_LIMIT], **fields)
 
     def note_options(self) -> None:
-        """Each at its first reading, before tests have had long to change it."""
-        if new := {name: value for name, value in options().items() if name not in self.options}:
+        """Each at its first reading. The tests may have set it, so it is only a hint of a default."""
+        if new := {
+            name: value for name, value in options_of(guard.SETTINGS["modules"]).items() if name not in self.options
+        }:
             self.options.update(new)
             self.stream.write("options", options=new)
 
