@@ -19,7 +19,7 @@ from jaxwatch_worker.job import Job
 from jaxwatch_worker.joblog import JobLog
 from jaxwatch_worker.machine import Machine
 from support.hosts import Host, add_jax
-from support.index import make_wheel
+from support.index import Index, make_wheel
 from support.web_server import WebServer
 from support.workspace import GOOD, USES_LIB, GitRepository, eventually, pyproject, releases_blamed
 
@@ -166,6 +166,34 @@ def test_a_forks_command_that_fails_while_the_index_is_down_is_an_outage(contain
             job.run(["python3", "-c", script], job.variables())
         index.is_down = False
         assert job.run(["python3", "-c", f"{script}; exit(3)"], job.variables()).code == 3
+
+
+def test_a_fork_gets_the_matrixs_links_and_nightlies_but_not_its_own(contained, index, elsewhere):
+    filename, wheel = make_wheel("linked", "1.0", {"linked.py": ""})
+    elsewhere.answers |= {"/links/": f'<a href="{filename}">x</a>'.encode(), f"/links/{filename}": wheel}
+    index.add("lib", "1.0", GOOD)
+    index.add_sdist("built", "1.0", {"pyproject.toml": pyproject("built").replace('"1"', '"1.0"'), "built.py": ""})
+    own = f"--extra-index-url {elsewhere.url}/theirs/\n-f {elsewhere.url}/theirs/\n-f page.html\nlinked\nlib\nbuilt\n"
+    files = {
+        "requirements.txt": own,
+        "page.html": f'<a href="{elsewhere.url}/theirs/built-2.0.tar.gz">x</a>',
+        "test_app.py": "def test_it():\n    import built, linked, lib\n    assert 'dev' in lib.__version__",
+    }
+    with closing(Index()) as nightlies:
+        nightlies.add("lib", "2.0.dev1", GOOD)
+        top = f"nightly_index: {nightlies.url}\nfind_links: {elsewhere.url}/links/\nupstreams: {{lib: lib}}"
+        keys = "requirements: -r requirements.txt\nsuites: {unit: {matrix: {packages: {lib: nightly}}}}"
+        cell, log = run_fork(contained, files, keys, top)
+    assert cell["status"] == "passed", log
+    assert set(elsewhere.paths) == {"/links/", f"/links/{filename}"}
+
+
+@pytest.mark.parametrize("url", ["git+{}/lib.git", "{}/lib-1.0-py3-none-any.whl"])
+def test_a_fork_is_told_why_it_cannot_have_a_url_requirement(contained, elsewhere, url):
+    files = {"requirements.txt": f"lib @ {url.format(elsewhere.url)}", "test_lib.py": USES_LIB}
+    cell, log = run_fork(contained, files, "requirements: -r requirements.txt")
+    assert (cell["status"], elsewhere.requests) == ("unavailable", []), log
+    assert cell["reason"].startswith("Untrusted code can reach only the package index")
 
 
 @pytest.mark.real

@@ -4,6 +4,7 @@ uv would keep their wheels by name, through an edit or a new build requirement. 
 """
 
 import hashlib
+import os
 import re
 import shutil
 from dataclasses import dataclass, replace
@@ -13,17 +14,24 @@ from urllib.parse import parse_qs, unquote, urlsplit
 from jaxwatch_core.base import JaxwatchError, digest
 from jaxwatch_core.lock import Lock, Locked
 from jaxwatch_core.releases import parse_version
-from jaxwatch_core.requirements import PROJECT_ROOT
+from jaxwatch_core.requirements import PROJECT_ROOT, Uninstallable
 from jaxwatch_worker.archives import unpack
 from jaxwatch_worker.builds import build_arguments
 from jaxwatch_worker.cache import read_sealed, write_sealed
 from jaxwatch_worker.catalogues import new_catalogue
 from jaxwatch_worker.git import Repository
 from jaxwatch_worker.installer import Installer
+from jaxwatch_worker.job import Job
 from jaxwatch_worker.requirement_files import path_of
 from jaxwatch_worker.sources import lay_out_folder, snapshot_folder
 
 _GIT = re.compile(r"git\+(?P<repository>.+)@(?P<commit>[0-9a-f]{40,64})")
+
+
+def _require_inside(job: Job, path: Path, package: Locked) -> None:
+    """The worker reads a dependency's folder and copies it, so untrusted code may name only the job's own."""
+    if not Path(os.path.normpath(path)).is_relative_to(job.folder) or not path.resolve().is_relative_to(job.folder):
+        raise Uninstallable(f"{package.name} is outside the project.")
 
 
 def identify_url(installer: Installer, package: Locked) -> Locked:
@@ -32,6 +40,8 @@ def identify_url(installer: Installer, package: Locked) -> Locked:
     job, url = installer.job, package.url.partition("#")[0]
     path = path_of(url, installer.root)
     is_editable = package.url in installer.listed.editable
+    if path and not job.trusted:
+        _require_inside(job, path, package)
     if path and path.is_dir() and url.startswith(PROJECT_ROOT):
         return package.but(from_source=True, editable=is_editable)  # the project's revision covers it
     if not job.trusted:
@@ -72,7 +82,10 @@ class DependencySource:
             top = lay_out_folder(job, str(path), package.content, target)
         else:
             top = self._unpack(path, url, target)
-        return top / parse_qs(fragment).get("subdirectory", [""])[0]
+        root = top / parse_qs(fragment).get("subdirectory", [""])[0]
+        if not job.trusted:
+            _require_inside(job, root, package)
+        return root
 
     def _unpack(self, path: Path | None, url: str, target: Path) -> Path:
         package, archive = self.package, target.with_name("archive")

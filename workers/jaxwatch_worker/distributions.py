@@ -30,7 +30,8 @@ class Distribution:
 
     @cached_property
     def files(self) -> list[str]:
-        return [file for file in self.hashes if not file.startswith("..")]
+        """Those inside `site`. A RECORD may name any path, and untrusted code can write one."""
+        return [file for file in self.hashes if not file.startswith("/") and ".." not in file.split("/")]
 
     @cached_property
     def python_files(self) -> list[str]:

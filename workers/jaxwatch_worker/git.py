@@ -13,6 +13,7 @@ from jaxwatch_worker.job import Job
 
 _DEFAULT_BRANCH = "refs/jaxwatch/default"
 _OUTSIDE = "refs/jaxwatch/outside"
+_SUBMODULE_MODE = "160000"
 _PULL_REQUEST = re.compile(r"^refs/remotes/origin/(pr|pull|merge-requests)/")  # where people often fetch them to
 _STALLED = {"http.lowSpeedLimit": "1000", "http.lowSpeedTime": "20"}
 _OUTAGE = re.compile(
@@ -82,7 +83,8 @@ class Repository:
         if ending.code:
             said = " ".join(ending.output.split()) or str(ending)
             kind = _GitOutage if is_git_outage(said) else GitError
-            raise kind(f"git {arguments[0]} failed for {self.location}: {said}")
+            command = arguments[2] if arguments[0] == "-c" else arguments[0]
+            raise kind(f"git {command} failed for {self.location}: {said}")
         return printed
 
     def ask(self, *arguments: str | Path, cwd: Path | None = None) -> str | None:
@@ -172,22 +174,43 @@ class Repository:
         sharing = "--no-hardlinks" if self.job.executor.image else "--shared"
         self.git("clone", "--quiet", sharing, "--no-checkout", "--", common, target)
 
-    def _require_own_submodules(self, commit: str) -> None:
-        """A fork could otherwise have the worker fetch, with its credentials, any repository that it names."""
-        theirs, ours = (self.ask("rev-parse", f"{one}:.gitmodules") for one in (commit, self.resolve(None)))
-        if theirs != ours:
-            raise Unavailable("This commit changes .gitmodules, which only the repository's own branches may do.")
+    def _require_own_settings(self, commit: str) -> None:
+        """A fork could otherwise have the worker ask, with its credentials, any server that it names."""
+        for file in (".gitmodules", ".lfsconfig"):
+            theirs = self.ask("rev-parse", f"{commit}:{file}")
+            if theirs and theirs != self.ask("rev-parse", f"{self.resolve(None)}:{file}"):
+                raise Unavailable(f"This commit changes {file}, which only the repository's own branches may do.")
+
+    def _moves_a_submodule(self, commit: str) -> bool:
+        changes = self.git("diff-tree", "-r", "--ignore-submodules=none", self.resolve(None), commit)
+        return bool(re.search(rf"(?m)^:\d+ {_SUBMODULE_MODE} ", changes))
+
+    def _update_submodules(self, commit: str, target: Path, is_outside: bool) -> None:
+        origin = self.ask("remote", "get-url", "origin") if self.is_local else self.location
+        if origin:
+            self.git("remote", "set-url", "origin", origin, cwd=target)  # relative submodule URLs start here
+        update = ["submodule", "update", "--quiet", "--init", "--recursive"]
+        if self.job.executor.image or is_outside:
+            # A clone by path would share files with that repository, and hold commits that are on no branch.
+            update = ["-c", "url.file:///.insteadOf=/", *update]
+        if not (is_outside and self._moves_a_submodule(commit)):
+            self.git(*update, cwd=target)
+            return
+        # Only what a clone has. Any other commit may be a fork's too, with a .gitmodules of its own.
+        try:
+            self.git(*update, "--no-fetch", "--no-recommend-shallow", cwd=target)
+        except (_GitOutage, _Damaged):
+            raise
+        except GitError as error:
+            raise Unavailable(f"This commit may move a submodule only along its branches and tags. {error}") from None
 
     def check_out(self, commit: str, target: Path, fetched_as: str | None = None) -> Path:
         """Returns the location's own folder within the checkout."""
         self.require(commit, fetched_as)
+        if fetched_as:
+            self._require_own_settings(commit)
         self.clone_into(target)
         self.git("checkout", "--quiet", "--detach", commit, cwd=target)
         if (target / ".gitmodules").exists():
-            if fetched_as:
-                self._require_own_submodules(commit)
-            origin = self.ask("remote", "get-url", "origin") if self.is_local else self.location
-            if origin:
-                self.git("remote", "set-url", "origin", origin, cwd=target)  # relative submodule URLs start here
-            self.git("submodule", "update", "--quiet", "--init", "--recursive", cwd=target)
+            self._update_submodules(commit, target, is_outside=bool(fetched_as))
         return target / self.prefix

@@ -14,7 +14,7 @@ from pathlib import Path
 from packaging.utils import canonicalize_name
 from uv import find_uv_bin
 
-from jaxwatch_core.base import JaxwatchError, Outage, digest
+from jaxwatch_core.base import JaxwatchError, digest
 from jaxwatch_core.credentials import without_credentials
 from jaxwatch_core.dating import Query, Solution
 from jaxwatch_core.lock import Locked
@@ -103,13 +103,13 @@ class Installer:
         # A nightly's own page serves as a find-links page, so no other package can come from that index.
         nightly = self.indexes.nightly
         pages = [f"{nightly.rstrip('/')}/{name}/" for name in self.nightlies] if nightly else []
-        own_links = [self._signed(self._reachable(link)) for link in self.local_indexes.find_links]
-        links = [*own_links, *(self._signed(link) for link in (*self.more_links, *pages))]
+        own_links = [self.job.links_address(self._reachable(link)) for link in self.local_indexes.find_links]
+        links = [*own_links, *map(self.job.links_address, (*self.more_links, *pages))]
         lines = [f"find-links = {_toml(links)}", 'index-strategy = "unsafe-first-match"']
         for link in own_links if self.indexes.prefers_links else ():
             lines += ["[[index]]", f"url = {_toml(link)}", 'format = "flat"']
         for index in (*self.indexes.preferred, self.indexes.url):
-            lines += ["[[index]]", f"url = {_toml(self._signed(index))}"]
+            lines += ["[[index]]", f"url = {_toml(self.job.index_address(index))}"]
         return "\n".join([*lines, "default = true", ""])
 
     @property
@@ -148,7 +148,7 @@ class Installer:
         if _CACHE_FAILED.search(said):
             raise _CacheFailed(clip(" ".join(said.split()), 1000))
         if _OUTAGE.search(said) or is_git_outage(said):
-            raise Outage(clip(" ".join(said.split()), 1000))
+            raise self.job.connection_error(clip(" ".join(said.split()), 1000))
         if _NOT_THE_PROJECTS_FAULT.search(said):
             raise JaxwatchError(clip(" ".join(said.split()), 1000))
         if build := _BUILD_FAILED.search(said):

@@ -75,7 +75,8 @@ class RequirementsReader:
                 continue
             # As for pip: beside the file or else from the root, and a folder that is not there is passed over.
             folders = (self._locate(path) for path in (_beside(current, _path_in(link)), _path_in(link)))
-            if folder := next(filter(Path.exists, folders), None):
+            # The worker follows a page's links, so untrusted code may name only a folder.
+            if folder := next(filter(Path.exists if self.trusted else Path.is_dir, folders), None):
                 listed.find_links.append(self._url_of(folder) if self._is_copied(folder) else str(folder))
 
     def _read_file(self, name: str, listed: Listed, files: tuple[str, ...], is_constraint: bool) -> None:

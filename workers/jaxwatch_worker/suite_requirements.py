@@ -29,6 +29,8 @@ def read_requirements(job: Job, recipe: Recipe, revision: Revision, root: Path) 
         fetch=lambda url: new_catalogue(job, recipe.indexes).fetch(url),
     )
     listed = reader.read(recipe.requirements)
+    if not job.trusted:
+        return listed  # it reaches none of these URLs
     urls = [own.url or "" for own in (*listed.requirements, *listed.constraints)]
     urls += [listed.index or "", *listed.extra_indexes, *listed.find_links]
     for name, value in secrets.items():

@@ -46,7 +46,7 @@ def repro(file: Path | None, job_id: int, test: str | None, shell: bool, show: b
     credentials = load_config(file).credentials if located(file).exists() else Credentials.found_in([default_index()])
 
     def echo(data: bytes) -> None:
-        sys.stdout.write(plain(redact(data.decode(errors="replace"), log.secrets)))
+        sys.stdout.write(plain(data.decode()))
         sys.stdout.flush()
 
     log = JobLog(credentials.secrets, echo)
