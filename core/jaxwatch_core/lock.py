@@ -1,12 +1,13 @@
 """The exact distributions that a cell resolved to, and the difference between two such sets."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from datetime import datetime
 from functools import cached_property
 from typing import TypeVar
 
 from jaxwatch_core.base import Model, digest
 from jaxwatch_core.recipe import Indexes
+from jaxwatch_core.requirements import PROJECT_ROOT
 
 T = TypeVar("T")
 _BUILD = "build:"
@@ -129,6 +130,14 @@ class Lock(Model):
     @property
     def labels(self) -> dict[str, str]:
         return {package.name: package.label for package in self.packages}
+
+
+def listed_indexes(of_matrix: Indexes, locks: Iterable[Lock | None]) -> Indexes:
+    """Where to list a package's releases without the project's source: also on what its requirements files add."""
+    added = next((lock.indexes for lock in locks if lock and lock.indexes), None)
+    if added is None:
+        return of_matrix
+    return added.but(find_links=tuple(link for link in added.find_links if not link.startswith(PROJECT_ROOT)))
 
 
 def difference(before: dict[str, str], after: dict[str, str]) -> tuple[Change, ...]:

@@ -160,7 +160,7 @@ def _moved_on(culprits: Sequence[Culprit], search: SearchRow, cell: Finished) ->
         and any(
             culprit.kind == "package"
             and still_applies(culprit, cell)
-            and failing.labels.get(culprit.package) != cell.labels.get(culprit.package)
+            and failing.labels.get(culprit.in_lock) != cell.labels.get(culprit.in_lock)
             for culprit in culprits
         )
     )

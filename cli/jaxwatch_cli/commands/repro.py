@@ -13,6 +13,7 @@ from jaxwatch_cli.settings import load_settings
 from jaxwatch_core.base import JaxwatchError, UsageError
 from jaxwatch_core.credentials import Credentials, redact
 from jaxwatch_core.lock import Lock
+from jaxwatch_core.requirements import PROJECT_ROOT
 from jaxwatch_core.results import Status, exit_code
 from jaxwatch_core.tasks import SuiteTask
 from jaxwatch_core.views import JobView
@@ -89,15 +90,22 @@ def _as_text(task: SuiteTask, lock: Lock) -> str:
             if upstream
             else one.url
         )
-        packages.append(f"{one.name} @ {url}" if url else f"{one.name}=={one.version}")
+        pin = f"{one.name} @ {url}" if url else f"{one.name}=={one.version}"
+        packages.append(f"-e {url}" if one.editable else pin)
+    indexes = lock.indexes or recipe.indexes
+    where = [f"--default-index={indexes.url}", *(f"--index={url}" for url in indexes.preferred)]
+    where += [f"--find-links={link.replace(PROJECT_ROOT, '.')}" for link in (*indexes.find_links, *lock.find_links)]
+    for_the_build = shlex.join(f"{own.name}=={own.version}" for own in lock.build_requirements(None) if own.version)
+    install = f"uv pip install --no-deps {shlex.join(where)}"
+    constrained = f"{install} --build-constraints <(printf '%s\\n' {for_the_build})" if for_the_build else install
     return "\n".join(
         [
             f"# In {recipe.source.location} at {task.revision}:",
             f"uv venv --python {recipe.python} .repro && . .repro/bin/activate",
-            f"uv pip install --no-deps --default-index {shlex.quote(recipe.indexes.url)} -r - <<'END'",
+            f"{install} -r - <<'END'",
             *packages,
             "END",
-            "if [ -e pyproject.toml ] || [ -e setup.py ]; then uv pip install --no-deps .; fi",
+            f"if [ -e pyproject.toml ] || [ -e setup.py ]; then {constrained} .; fi",
             *(f"export {name}={shlex.quote(value)}" for name, value in recipe.env.items() if value is not None),
             f"cd {shlex.quote(recipe.workdir)}",
             *recipe.setup,

@@ -29,7 +29,7 @@ class Breakage:
     def can_be_kept_out(self) -> bool:
         """Whether it is a change between two releases of a package that the project runs with."""
         culprit = self.culprit
-        is_a_broken_package = culprit.kind == "package" and culprit.verb == "broke"
+        is_a_broken_package = culprit.kind == "package" and culprit.verb == "broke" and not culprit.build_entry
         ends = (culprit.last_good or "", culprit.first_bad or "")
         return is_a_broken_package and all(map(is_version, ends)) and _is_a_requirement(culprit.package)
 

@@ -6,7 +6,7 @@ from jaxwatch_core.choices import LATEST
 from jaxwatch_core.comparison import Finished, wanted_by
 from jaxwatch_core.endings.fates import Fates
 from jaxwatch_core.endings.model import Cap, CapOutcome, CapTrial, Fate
-from jaxwatch_core.lock import Change
+from jaxwatch_core.lock import Change, is_build_entry
 from jaxwatch_core.results import INSTALL, SUITE, Status
 from jaxwatch_core.search.pins import version_of
 from jaxwatch_core.search.question import Culprit
@@ -30,10 +30,10 @@ def caps_in(labels: Mapping[str, str], culprits: Sequence[Culprit], changes: Seq
     upgraded = {change.package: change.after for change in changes if is_older(change.before, change.after)}
     suspects = {} if culprits else dict(upgraded)
     for culprit in (culprit for culprit in culprits if culprit.kind == "package"):
-        installed = labels.get(culprit.package)
+        installed = labels.get(culprit.in_lock)
         if is_older(culprit.last_good, culprit.first_bad) and installed:
-            if not is_older(suspects.get(culprit.package), culprit.first_bad):
-                suspects[culprit.package] = culprit.first_bad
+            if not is_older(suspects.get(culprit.in_lock), culprit.first_bad):
+                suspects[culprit.in_lock] = culprit.first_bad
             if not is_older(installed, culprit.first_bad):
                 # It breaks only beside certain releases of other packages, so a cap on those avoids it too.
                 suspects |= {name: version for name, version in culprit.given.items() if name in upgraded}
@@ -95,6 +95,8 @@ def try_without_caps(
 
     It returns `earlier` until it knows more, and runs no test if neither the releases nor the source have changed.
     """
+    if any(is_build_entry(cap.package) for cap in caps):
+        return earlier  # no choice beats the bounds of a build
     recipe, revision = capped.cell.recipe, capped.revision
     wanted = wanted_by(capped.cell, capped.started)
     # The cap may be on a package that came with the culprit, as jax does with jaxlib.

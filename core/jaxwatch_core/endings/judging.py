@@ -107,7 +107,7 @@ def with_its_fix(ending: RegressionEnding, breakage: Breakage, cell: Finished) -
     failing = breakage.last_failure()
     changes = difference(failing.labels, cell.labels)
     if failing.result.lock is None:  # it did not resolve, so only the culprits say what it would have held
-        blamed = {culprit.package: culprit.first_bad for culprit in breakage.culprits if culprit.kind == "package"}
+        blamed = {culprit.in_lock: culprit.first_bad for culprit in breakage.culprits if culprit.kind == "package"}
         changes = tuple(
             Change(package=name, before=first_bad, after=cell.labels.get(name))
             for name, first_bad in blamed.items()
@@ -140,9 +140,9 @@ def with_proven_fix(ending: RegressionEnding, culprits: Sequence[Culprit]) -> Re
     """Names the release that a search found to be the fix, if the cell has reached it since the last failure."""
     changes = {change.package: change for change in ending.changes}
     releases = {
-        culprit.package: culprit.fixed_in
+        culprit.in_lock: culprit.fixed_in
         for culprit in culprits
-        if culprit.fixed_in and (change := changes.get(culprit.package)) and change.after
+        if culprit.fixed_in and (change := changes.get(culprit.in_lock)) and change.after
         if is_older(change.before, culprit.fixed_in) and not is_older(change.after, culprit.fixed_in)
     }
     return ending.but(fixed_by=FixedBy.RELEASE, releases=releases) if releases else ending
