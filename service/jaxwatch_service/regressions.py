@@ -13,9 +13,9 @@ from jaxwatch_core.comparison import (
     Lead,
     Suspicion,
     leads_for,
-    shared_key,
     still_applies,
     suspicions,
+    was_proved_for,
 )
 from jaxwatch_core.endings.fates import blocked_tests
 from jaxwatch_core.lock import difference
@@ -71,9 +71,12 @@ def past_of(
 
 
 def culprits_of(regression: RegressionRow, search: SearchRow | None) -> list[Culprit]:
-    """One search may serve several regressions: each has the culprits that broke its own tests."""
+    """One search may serve several regressions: each has the culprits that broke its own tests in its own cell."""
     tests = set(regression.tests)
-    found = search.findings.culprits if search else ()
+    culprits = search.findings.culprits if search else ()
+    found = [
+        culprit for culprit in culprits if not culprit.spared_cells or regression.cell.key not in culprit.spared_cells
+    ]
     return [
         one
         for one in found
@@ -108,12 +111,12 @@ def compare(session: Session, service: Service, run: RunRow) -> None:
     holding = {(row.cell.key, row.signature, test): row.id for row in regressions.values() for test in row.tests}
     found = suspicions(list(cells.values()), past, holding)
     seen = [(one, _record(session, run, regressions.get(one.regression or 0), one)) for one in found]
-    answered = {shared_key(one): row.search for one, row in seen if row.search and _stands(service, run, row, one)}
     unanswered = []
     for suspicion, row in seen:
         if not (row.search and _stands(service, run, row, suspicion)):
-            row.search = answered.get(shared_key(suspicion))
-            unanswered += [(suspicion, row)] * (row.search is None and run.request.bisect and suspicion.is_searchable)
+            row.search = None
+            if run.request.bisect and suspicion.is_searchable:
+                unanswered.append((suspicion, row))
     started: dict[Lead, SearchRow] = {}
     for position, lead in leads_for([suspicion for suspicion, _ in unanswered]).items():
         if lead not in started:
@@ -159,7 +162,8 @@ def _stands(service: Service, run: RunRow, row: RegressionRow, suspicion: Suspic
         return False
     knows_more = (suspicion.good and not question.good and not culprits) or (suspicion.later and not question.later)
     goes_deeper = request.depth == "commit" and question.depth == "release" and culprits
-    return not (request.bisect and (request.fresh or knows_more or goes_deeper))
+    has_moved = not was_proved_for(suspicion.cell, culprits, question)
+    return not (request.bisect and (request.fresh or knows_more or goes_deeper or has_moved))
 
 
 def _question(run: RunRow, lead: Lead, past: Sequence[Finished]) -> Question:
@@ -176,6 +180,7 @@ def _question(run: RunRow, lead: Lead, past: Sequence[Finished]) -> Question:
         recipe=lead.bad.cell.recipe,
         now=moment(run.started),
         bad=lead.bad.end,
+        other_bad=tuple(cell.end for cell in lead.other_bad),
         good=lead.good.end if lead.good else None,
         later=lead.later.end if lead.later else None,
         tests=tuple(lead.tests),

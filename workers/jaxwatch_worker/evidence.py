@@ -1,4 +1,4 @@
-"""Finds, without installing anything, the release in whose wheel a clue came or went."""
+"""Finds, without installing anything, the release in whose wheel a clue last came or went."""
 
 import re
 import zipfile
@@ -17,6 +17,7 @@ if TYPE_CHECKING:
     from pypi_simple import DistributionPackage
 
 _LARGEST_WHEEL = 60_000_000
+_MOST_READ_IN_TURN = 48
 
 
 def _pick(files: Sequence["DistributionPackage"]) -> "DistributionPackage | None":
@@ -75,8 +76,9 @@ def suspect_releases(job: Job, task: EvidenceTask) -> tuple[tuple[Clue, str], ..
         if _holds(downloaded(after), clue) == at_first:
             continue
         while after - before > 1:
-            middle = (before + after) // 2
-            before, after = (middle, after) if _holds(downloaded(middle), clue) == at_first else (before, middle)
+            # A name may have come back and gone again, so the latest wheels are all read. Earlier ones are halved.
+            tried = after - 1 if len(wheels) - after <= _MOST_READ_IN_TURN else (before + after) // 2
+            before, after = (tried, after) if _holds(downloaded(tried), clue) == at_first else (before, tried)
         job.log.say(f"{clue.text or clue.module} {'went' if at_first else 'came'} in {wheels[after][0]}")
         suspects.append((clue, wheels[after][0]))
     return tuple(suspects)
