@@ -206,7 +206,7 @@ def was_proved_for(cell: Finished, culprits: Sequence[Culprit], question: Questi
         return False
     end = next((end for end in question.other_bad if end.cell == cell.cell.key), question.bad)
     searched = end.lock.labels if end.lock else {}
-    return all(searched.get(culprit.package) == cell.labels.get(culprit.package) for culprit in culprits)
+    return all(searched.get(culprit.in_lock) == cell.labels.get(culprit.in_lock) for culprit in culprits)
 
 
 def still_applies(culprit: Culprit, cell: Finished) -> bool:
@@ -214,11 +214,11 @@ def still_applies(culprit: Culprit, cell: Finished) -> bool:
     if culprit.kind == "project":
         return True
     if culprit.first_bad is None:  # the package was removed
-        return culprit.package not in cell.labels
+        return culprit.in_lock not in cell.labels
     good, bad = version_of(culprit.last_good), version_of(culprit.first_bad)
     if good is None or bad is None:
-        return cell.labels.get(culprit.package) != culprit.last_good
-    if culprit.package not in cell.labels:
+        return cell.labels.get(culprit.in_lock) != culprit.last_good
+    if culprit.in_lock not in cell.labels:
         return cell.result.lock is None
-    version = cell.version(culprit.package)
+    version = cell.version(culprit.in_lock)
     return version > good if bad > good else version < good

@@ -7,7 +7,7 @@ from contextlib import closing
 import pytest
 
 from support.index import LONG_AGO, Index, make_wheel, repacked
-from support.workspace import BAD, GOOD, USES_LIB, GitRepository, pyproject
+from support.workspace import BAD, GOOD, USES_LIB, GitRepository, pyproject, releases_blamed
 
 PASSES = "def test_fine():\n    pass\n"
 WARNS = "import warnings\ndef test_it(): warnings.warn('old', DeprecationWarning)\n"
@@ -227,3 +227,23 @@ def test_a_date_is_never_from_before_the_python(jaxwatch, index):
     (cell,) = jaxwatch.run().json["cells"]
     assert (cell["status"], cell["packages"]["plugin"]) == ("passed", "2.0")
     assert "as of 2022-10-30: those of 2020-02-01 are too old for Python" in cell["notes"][0]
+
+
+@pytest.mark.story
+def test_an_option_that_the_tests_set_is_no_default(jaxwatch, index):
+    config = "import types\nconfig = types.SimpleNamespace(values={'lib_precise': False})\n"
+    index.add_series("lib", [f"{config}def old(): pass", config])
+    test = "import lib\nlib.old()\nlib.config.values['lib_precise'] = True\ndef test_it(): pass"
+    jaxwatch.write({"app/test_it.py": test})
+    found = jaxwatch.bisect("--good", "lib==1.0", "--bad", "lib==1.1").json
+    assert releases_blamed(found) == [("lib", "1.0", "1.1")]
+    assert [probe["label"] for probe in found["probes"] if "LIB_PRECISE" in probe["label"]] == []
+
+
+@pytest.mark.story
+def test_a_search_lists_releases_on_the_index_of_a_requirements_file(jaxwatch):
+    with closing(Index()) as other:
+        other.add_series("lib", [GOOD, GOOD, BAD, BAD])
+        jaxwatch.write({"app/test_it.py": USES_LIB, "app/r.txt": f"--extra-index-url {other.url}\nlib"})
+        found = jaxwatch.bisect("--good", "lib==1.0", "--bad", "lib==1.3", "--with", "-r r.txt").json
+    assert releases_blamed(found) == [("lib", "1.1", "1.2")]

@@ -178,3 +178,13 @@ def test_a_retry_on_a_newer_release_is_not_called_flaky(jaxwatch, index):
     (cell,) = jaxwatch.run("--no-bisect").json["cells"]
     assert cell["status"] == "passed"
     assert any("first attempt failed on other packages (lib 1.0 → 1.1)" in note for note in cell["notes"])
+
+
+def test_an_edit_to_a_folder_is_the_culprit_and_not_a_release_beside_it(jaxwatch, index):
+    index.add_series("other", [""])
+    jaxwatch.write({"app/test_it.py": USES_LIB})
+    jaxwatch.matrix(f"requirements: [other, '{folder(jaxwatch, GOOD)['requirements']}']")
+    assert outcome(jaxwatch) == "passed"
+    folder(jaxwatch, BAD)
+    index.add_series("other", ["", ""])
+    assert [culprit["package"] for culprit in jaxwatch.run().json["culprits"]] == ["lib"]

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from jaxwatch_core.lock import difference
+from jaxwatch_core.lock import build_owner, difference, index_name, is_build_entry
 from jaxwatch_core.results import Failure
 from jaxwatch_core.search.commits import CommitFinding
 from jaxwatch_core.search.hunt import Hunt, Pair
@@ -18,7 +18,8 @@ def describe(hunt: Hunt, package: str, pair: Pair, failure: Failure, tests: Sequ
     return Culprit(
         project=recipe.project,
         suite=recipe.suite,
-        package=package,
+        package=index_name(package),
+        build_entry=package if is_build_entry(package) else None,
         last_good=pair.good.lock.labels.get(package),
         first_bad=pair.bad.lock.labels.get(package),
         tests=tuple(sorted(tests)),
@@ -31,14 +32,24 @@ def describe(hunt: Hunt, package: str, pair: Pair, failure: Failure, tests: Sequ
         changes=difference(pair.good.lock.labels, pair.bad.lock.labels),
         proof=hunt.proof(pair),
         proof_test=hunt.test if hunt.passes_among_failures(pair.good) else None,
-        notes=pair.notes,
+        notes=(*pair.notes, *_notes_on_a_build(package)),
     )
+
+
+def _notes_on_a_build(entry: str) -> list[str]:
+    if not is_build_entry(entry):
+        return []
+    if owner := build_owner(entry):
+        return [
+            f"It is a build requirement of {owner}, which has no wheel. Pin it with `--build-constraint` when installing."
+        ]
+    return ["It is a build requirement of the project. Pin it in `requires` under `[build-system]` in pyproject.toml."]
 
 
 def hiding(culprit: Culprit, earlier: Culprit) -> Culprit:
     """No regression holds the hidden tests, so this culprit speaks for both, with a pin that leaves neither in."""
     note = f"It hides an earlier breakage of {earlier.tests[0]}, by {earlier.change}: {earlier.error}"
-    if earlier.package == culprit.package:
+    if earlier.in_lock == culprit.in_lock:
         culprit = culprit.but(pin=joined(culprit.pin, earlier.pin))
     elif earlier.pin:
         note += f" (pin {earlier.pin})"

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from jaxwatch_core.lock import Lock, Locked
+from jaxwatch_core.lock import Lock, Locked, is_build_entry
 from jaxwatch_core.releases import offered, parse_version
 from jaxwatch_core.results import INSTALL, SUITE, Failure, Status, file_of
 from jaxwatch_core.search.hunt import Hunt, Judge, Pair, Side
@@ -48,16 +48,20 @@ def unresolvable_end(notebook: Notebook, good: Point) -> Point:
         news = [one for one in releases if one.uploaded is None or one.uploaded > good.lock.date]
         usable = [one for one in news if not one.obstacle(notebook.question.recipe.python)]
         if usable and usable[-1].number > parse_version(package.version):
-            return package.but(version=usable[-1].version, hashes=())
+            return package.but(version=usable[-1].version, hashes=(), content="", from_source=False)
         return package
 
     return Point(notebook.question.bad.revision, good.lock.but(packages=tuple(map(newest, good.lock.packages))))
 
 
-def failures_at_bad_end(notebook: Notebook, bad: Point, alongside: Point | None) -> Failing:
+def _run_the_ends(notebook: Notebook, points: Sequence[Point | None]) -> None:
     notebook.journal.stage = "running the ends"
-    if unrun := [point for point in (bad, alongside) if point and not whole_runs(notebook, point)]:
+    if unrun := [point for point in points if point and not whole_runs(notebook, point)]:
         raise notebook.run([(point, Only()) for point in {point.key: point for point in unrun}.values()])
+
+
+def failures_at_bad_end(notebook: Notebook, bad: Point, alongside: Point | None) -> Failing:
+    _run_the_ends(notebook, [bad, alongside])
     trials = whole_runs(notebook, bad)
     if wrong := next((trial for trial in trials if trial.result.report.wrong_environment), None):
         raise Stop(f"The suite does not run in the environment that it is given. {wrong.result.reason}")
@@ -68,6 +72,19 @@ def failures_at_bad_end(notebook: Notebook, bad: Point, alongside: Point | None)
     if sum(trial.fresh for trial in trials) < TRIES:
         raise notebook.run([(bad, Only())])
     raise Stop(f"Nothing failed in {count(len(trials), 'run')} of the bad end.", Conclusion.NOT_REPRODUCED)
+
+
+def with_builds_of_its_time(notebook: Notebook, good: Point, bad: Point) -> Point:
+    """The good end, with the build requirements of its date if today's build neither end."""
+    end = notebook.question.good
+    if end is None or end.lock or notebook.question.metrics or good.lock.date >= bad.lock.date:
+        return good
+    if not any(map(is_build_entry, good.lock.by_name)):
+        return good
+    _run_the_ends(notebook, [bad, good])
+    if all(whole_runs(notebook, point)[0].result.status is Status.UNINSTALLABLE for point in (good, bad)):
+        return point_of(notebook, end.but(wanted=end.wanted.but(builds_as_of=good.lock.date)), "good")
+    return good
 
 
 def regressed(notebook: Notebook, failing: Failing, good: Point, bad: Point) -> Failing:

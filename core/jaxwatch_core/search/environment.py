@@ -159,7 +159,7 @@ class EnvironmentSearch:
         suspects: list[tuple[Clue, str]] = []
         for clues in dict.fromkeys(map(clues_in, failures)):
             if clues and len(versions) > 3 and all(map(is_exact, versions)):
-                indexes, now = self.question.recipe.indexes, self.question.now
+                indexes, now = self.notebook.indexes, self.question.now
                 task = EvidenceTask(indexes=indexes, package=name, now=now, versions=tuple(versions), clues=clues)
                 suspects += self.notebook.ask(task).suspects
         odds = release_odds(name, versions[1:], failures, suspects, self.question.precedents)
@@ -233,6 +233,10 @@ class EnvironmentSearch:
         changed = {change.package for change in difference(pair.good.lock.labels, pair.bad.lock.labels)}
         packages = pair.good.lock.by_name | pair.bad.lock.by_name
         roots = sorted(name for name in changed if changed.isdisjoint(packages[name].required_by))
+        if not changed:
+            before = pair.good.lock.by_name
+            refiled = [own.name for own in pair.bad.lock.packages if own.content != before[own.name].content]
+            raise Stop(f"The two locks hold the same releases. The index has other files for {', '.join(refiled)}.")
         if len(roots) != 1:
             raise Stop(f"The two locks differ only in whether they hold {', '.join(sorted(changed))}.")
         # Nothing moved, so no line has confirmed this pair yet.

@@ -98,6 +98,7 @@ def _explain_bad_end(book: Casebook) -> None:
         else:
             named = [(question.good, "good"), (question.bad, "bad")]
             good, bad = together(lambda end: ends.point_of(notebook, *end), named)
+            good = ends.with_builds_of_its_time(notebook, good, bad)
             if question.metrics:
                 blame_slowdown(book, Pair(good, bad), [Metric(*one) for one in question.metrics], question.good.wanted)
             else:

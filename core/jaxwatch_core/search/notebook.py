@@ -7,8 +7,8 @@ from functools import cached_property
 from typing import NamedTuple, TypeVar
 
 from jaxwatch_core.base import digest
-from jaxwatch_core.lock import Lock
-from jaxwatch_core.recipe import Recipe, Revision, Wanted
+from jaxwatch_core.lock import Lock, listed_indexes
+from jaxwatch_core.recipe import Indexes, Recipe, Revision, Wanted
 from jaxwatch_core.releases import Release
 from jaxwatch_core.results import Status
 from jaxwatch_core.search.question import Conclusion, End, Question, Walk
@@ -190,8 +190,14 @@ class Notebook:
         _sound((answer := self._answer(task)).result)
         return answer
 
+    @cached_property
+    def indexes(self) -> Indexes:
+        """Where releases are listed."""
+        locks = [self.question.bad.lock, *(result.lock for result in self._resolved.values())]
+        return listed_indexes(self.question.recipe.indexes, locks)
+
     def releases(self, package: str) -> Sequence[Release]:
-        task = ReleasesTask(indexes=self.question.recipe.indexes, package=package, now=self.question.now)
+        task = ReleasesTask(indexes=self.indexes, package=package, now=self.question.now)
         return self.sound_answer(task).result.releases
 
     def resolution(self, revision: Revision, wanted: Wanted) -> Result:
@@ -227,7 +233,7 @@ class Notebook:
 
 def _wanted_key(wanted: Wanted) -> str:
     versions = [sorted(part.items()) for part in (wanted.choices, wanted.hold, wanted.prefer)]
-    return repr((versions, wanted.as_of and wanted.as_of.timestamp()))
+    return repr((versions, [date and date.timestamp() for date in (wanted.as_of, wanted.builds_as_of)]))
 
 
 def _sound(result: Result) -> Result:

@@ -93,6 +93,7 @@ class Culprit(Model):
     suite: str
     kind: Literal["package", "project"] = "package"
     package: str
+    build_entry: str | None = None  # its name in the lock, if it is a build requirement
     last_good: str | None
     first_bad: str | None
     commit: CulpritCommit | None = None
@@ -114,6 +115,11 @@ class Culprit(Model):
     commit_proof: Proof | None = None
     notes: tuple[str, ...] = ()
     spared_cells: tuple[str, ...] = ()  # the keys of cells that share its search, and that it was not proved for
+
+    @property
+    def in_lock(self) -> str:
+        """The name that the package has in a lock."""
+        return self.build_entry or self.package
 
     @property
     def change(self) -> Change:

@@ -3,7 +3,7 @@
 from dataclasses import dataclass, replace
 from itertools import product
 
-from jaxwatch_core.lock import Change
+from jaxwatch_core.lock import Change, index_name
 from jaxwatch_core.recipe import Wanted
 from jaxwatch_core.results import SUITE, Failure
 from jaxwatch_core.search import culprits, ends, variants
@@ -89,7 +89,7 @@ class _Follower:
         hunt = search.hunt
         failure = hunt.failure(blame.pair.bad) or search.failure
         before, after = (point.lock.labels.get(blame.package) for point in (blame.pair.good, blame.pair.bad))
-        hunt.notebook.journal.proved.append(str(Change(package=blame.package, before=before, after=after)))
+        hunt.notebook.journal.proved.append(str(Change(package=index_name(blame.package), before=before, after=after)))
         tests = explained_by(hunt, blame.pair, failure, self.failing)
         culprit = culprits.describe(hunt, blame.package, blame.pair, failure, tests).but(given=blame.given)
         self.book.cases.append(Case(culprit.but(pin=pin_for(culprit, ())), hunt, blame.pair, failure))
@@ -115,7 +115,7 @@ class _Follower:
             current.note(f"An earlier breakage, by {first.culprit.change}, was fixed before this one.")
             self.book.cases.remove(first)
             return current
-        if changed != first.culprit.package and (apart := self._without(first, pair)):
+        if changed != first.culprit.in_lock and (apart := self._without(first, pair)):
             return self._open(afresh, afresh.isolate(apart, changed, origin=apart.good))
         version = pair.bad.lock.labels.get(changed)
         since = f"From {changed} {version}" if version else f"Without {changed}"
@@ -124,7 +124,7 @@ class _Follower:
 
     def _without(self, first: Case, pair: Pair) -> Pair | None:
         """The same two points with the first culprit taken back out, if they then pass and fail."""
-        hunt, name = self.search.hunt, first.culprit.package
+        hunt, name = self.search.hunt, first.culprit.in_lock
         good, bad = (variants.mixed(hunt.notebook, point, first.pair.good, [name]) for point in (pair.good, pair.bad))
         if not good or not bad or good.key == bad.key:
             return None
@@ -135,7 +135,7 @@ class _Follower:
 
     def _find_fix(self, case: Case, span: Pair) -> None:
         """`span` runs from a point that fails to a later one that passes, so good and bad trade places."""
-        name, hunt = case.culprit.package, self.search.hunt
+        name, hunt = case.culprit.in_lock, self.search.hunt
         if name not in variants.moved(span.good.lock, span.bad.lock):
             return
         if not _lies_beyond(case.culprit, span.good.lock.labels[name], span.bad.lock.labels[name]):
@@ -159,7 +159,9 @@ def _lies_beyond(culprit: Culprit, failing: str, passing: str) -> bool:
 
 
 def name_commit(case: Case) -> None:
-    name = case.culprit.package
+    name = case.culprit.in_lock
+    if case.culprit.build_entry:
+        return
     if case.culprit.kind != "package" or name not in variants.moved(case.pair.good.lock, case.pair.bad.lock):
         return
     if (upstream := case.hunt.notebook.question.recipe.upstream(name)) is None:

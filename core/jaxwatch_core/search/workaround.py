@@ -8,20 +8,39 @@ from jaxwatch_core.results import Failure
 from jaxwatch_core.search.hunt import Hunt, Pair, by_outcome
 from jaxwatch_core.search.notebook import Point, Stop, together
 from jaxwatch_core.search.question import Workaround
+from jaxwatch_core.tasks import InspectTask
 
 _MOST_TRIED_SINGLY = 8
 _OPPOSITE = {"0": "1", "1": "0"}
 
 
-def _options(hunt: Hunt, point: Point) -> dict[str, str]:
-    return {name: value for one in hunt.trials(point) for name, value in one.result.report.remarks.options.items()}
+def _as_the_tests_had_them(hunt: Hunt, point: Point) -> dict[str, str]:
+    trials = hunt.trials(point)
+    return {name: value for trial in trials for name, value in trial.result.report.remarks.options.items()}
+
+
+def _defaults(hunt: Hunt, point: Point) -> dict[str, str]:
+    task = InspectTask(recipe=hunt.notebook.question.recipe, revision=point.revision, lock=point.lock, defaults=True)
+    inspection = hunt.notebook.ask(task).inspection
+    return inspection.defaults if inspection else {}
+
+
+def _old_values(before: dict[str, str], after: dict[str, str], failure: Failure) -> dict[str, str]:
+    """The earlier value of each option that changed, and the opposite of a new switch that the error itself names."""
+    said = failure.message.upper()
+    named = {name: _OPPOSITE[value] for name, value in after.items() if value in _OPPOSITE and name in said}
+    return named | {name: value for name, value in before.items() if after.get(name, value) != value}
 
 
 def _old_defaults(hunt: Hunt, pair: Pair, failure: Failure) -> dict[str, str]:
-    """Also the opposite of a new switch that the error itself names."""
-    before, after, said = _options(hunt, pair.good), _options(hunt, pair.bad), failure.message.upper()
-    named = {name: _OPPOSITE[value] for name, value in after.items() if value in _OPPOSITE and name in said}
-    return named | {name: value for name, value in before.items() if after.get(name, value) != value}
+    points = (pair.good, pair.bad)
+    before, after = (_as_the_tests_had_them(hunt, point) for point in points)
+    if not _old_values(before, after, failure):
+        return {}
+    # The tests may have set those options themselves, so each release is asked in a process that runs none.
+    hunt.notebook.journal.stage = "reading the defaults of the two releases"
+    before, after = together(lambda point: _defaults(hunt, point), points)
+    return _old_values(before, after, failure)
 
 
 def find_workaround(own: Hunt, pair: Pair, failure: Failure, tests: Sequence[str]) -> Workaround | None:
