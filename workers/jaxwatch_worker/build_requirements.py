@@ -36,7 +36,7 @@ def lock_build_requirements(
 ) -> list[Locked]:
     """The newest build requirements, as an install gets them today, but for those that a search holds or prefers.
 
-    They do not follow the cell's date, since a project's own source is often far newer than the release that a cell pins.
+    They do not follow the cell's date, since a project's source is often far newer than the release that is pinned.
     `pins` are releases to take if the build can use them.
     """
     held = [f"{name}=={version}" for name, version in of_build(wanted.hold, source.owner).items()]

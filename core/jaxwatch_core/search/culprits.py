@@ -40,9 +40,7 @@ def _notes_on_a_build(entry: str) -> list[str]:
     if not is_build_entry(entry):
         return []
     if owner := build_owner(entry):
-        return [
-            f"It is a build requirement of {owner}, which has no wheel. Pin it with `--build-constraint` when installing."
-        ]
+        return [f"It is a build requirement of {owner}, which has no wheel. Pin it with pip's `--build-constraint`."]
     return ["It is a build requirement of the project. Pin it in `requires` under `[build-system]` in pyproject.toml."]
 
 

@@ -1,4 +1,4 @@
-"""Reads the config options of jax, flax and the like. As a script, it prints the defaults of the modules it is given."""
+"""Reads the config options of jax, flax and the like. As a script, it prints the defaults of some modules."""
 
 from __future__ import annotations
 
