@@ -1,11 +1,19 @@
 """Everything that a worker must know to build and run one cell."""
 
+import operator
 from datetime import datetime
 from functools import cached_property
-from typing import Literal
+from typing import Any, Literal
+
+from pydantic import Field
 
 from jaxwatch_core.base import Model, digest
 from jaxwatch_core.upstreams import BUILT_IN, Upstream
+
+
+def _unless_set(default: Any) -> Any:
+    """A field that is left out while it is empty, so that the digests of recipes stored before it still match."""
+    return Field(default, exclude_if=operator.not_)
 
 
 class Source(Model):
@@ -41,8 +49,8 @@ class Indexes(Model):
     nightly: str | None = None
     find_links: tuple[str, ...] = ()
     # From a project's requirements files:
-    preferred: tuple[str, ...] = ()  # indexes to try before `url`
-    prefers_links: bool = False  # `find_links` too go before it
+    preferred: tuple[str, ...] = _unless_set(())  # indexes to try before `url`
+    prefers_links: bool = _unless_set(False)  # `find_links` too go before it
 
 
 class Install(Model):
@@ -83,8 +91,8 @@ class Recipe(Model):
     image: str | None = None
     secrets: tuple[str, ...] = ()
     runs_on: tuple[str, ...] = ()
-    persist: tuple[str, ...] = ()  # folders of the home folder that outlive an attempt
-    parse_absl_flags: bool = False
+    persist: tuple[str, ...] = _unless_set(())  # folders of the home folder that outlive an attempt
+    parse_absl_flags: bool = _unless_set(False)
     workdir: str = "."
     timeout: float = 3600
     shards: int = 1

@@ -44,6 +44,7 @@ class Listed:
 
     requirements: list[Requirement | Unnamed] = field(default_factory=list)
     constraints: list[Requirement] = field(default_factory=list)
+    hashes: dict[Requirement, set[str]] = field(default_factory=dict)
     editable: set[str] = field(default_factory=set)  # URLs
     index: str | None = None
     extra_indexes: list[str] = field(default_factory=list)

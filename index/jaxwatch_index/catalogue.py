@@ -3,6 +3,7 @@
 import os
 import shutil
 import threading
+import time
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
@@ -29,6 +30,8 @@ from jaxwatch_core.recipe import Indexes
 from jaxwatch_core.releases import Release, parse_version
 
 _TIMEOUT = 60
+_GREETING_SECONDS = 5
+_DOWN_SECONDS = 60  # before a server that did not answer is asked again
 _PARALLEL_FETCHES = 8
 _OUTAGES = (requests.ConnectionError, requests.Timeout, RetryError, ChunkedEncodingError)
 _Files = dict[Version, list[DistributionPackage]]
@@ -61,6 +64,7 @@ class Catalogue:
             self._session.mount(scheme, HTTPAdapter(max_retries=retries, pool_maxsize=_PARALLEL_FETCHES))
         self._locks: dict[str, threading.Lock] = defaultdict(threading.Lock)
         self._releases: dict[str, list[Release]] = {}
+        self._down_until: dict[str, float] = {}
         self._linked: list[DistributionPackage] | None = None
 
     def releases(self, name: str) -> Sequence[Release]:
@@ -113,9 +117,12 @@ class Catalogue:
         """Whether a server answers at this URL, be it with a refusal."""
         if not url.startswith(("http:", "https:")):
             return True
+        if time.monotonic() < self._down_until.get(url, 0):
+            return False
         try:
-            self._session.head(self._credentials.restore(url), timeout=_TIMEOUT)
+            self._session.head(self._credentials.restore(url), timeout=_GREETING_SECONDS)
         except _OUTAGES:
+            self._down_until[url] = time.monotonic() + _DOWN_SECONDS
             return False
         return True
 

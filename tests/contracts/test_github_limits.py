@@ -74,4 +74,4 @@ def test_a_public_upstreams_pull_request_runs_no_private_project(new_stage, gith
     effect = Conversation(stage.service, stage.service.config, github.client, parse_event(payload)).effect()
     with stage.database.writing() as session:
         effect(session)
-    assert {run["project"] for run in stage.api("/runs")} == (set(sources) if is_private else {"open", "elsewhere"})
+    assert {run["project"] for run in stage.api("/runs")} == (set(sources) if is_private else {"open"})

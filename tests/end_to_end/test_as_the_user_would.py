@@ -247,3 +247,27 @@ def test_a_search_lists_releases_on_the_index_of_a_requirements_file(jaxwatch):
         jaxwatch.write({"app/test_it.py": USES_LIB, "app/r.txt": f"--extra-index-url {other.url}\nlib"})
         found = jaxwatch.bisect("--good", "lib==1.0", "--bad", "lib==1.3", "--with", "-r r.txt").json
     assert releases_blamed(found) == [("lib", "1.1", "1.2")]
+
+
+@pytest.mark.story
+def test_hashes_are_checked_and_a_dead_page_excuses_only_a_missing_package(jaxwatch, index):
+    index.add_series("lib", [GOOD, GOOD])
+    right, dead = index.listings["lib"][0]["hashes"]["sha256"], f"-f http://127.0.0.1:{jaxwatch.free_port()}/gone"
+    files = {
+        "right": f"lib==1.0 --hash=sha256:{right}",
+        "wrong": f"lib==1.1 --hash=sha256:{right}",
+        "beaten": f"lib==1.0 --hash=sha256:{right}",
+        "missing": f"{dead}\nprivate",
+        "conflict": f"{dead}\nlib==1.0\nlib==1.1",
+    }
+    for name, text in files.items():
+        jaxwatch.write({f"{name}/r.txt": text, f"{name}/test_it.py": USES_LIB})
+    projects = {name: {"requirements": "-r r.txt"} for name in files}
+    projects["beaten"]["matrix"] = {"packages": {"lib": "1.1"}}
+    assert {name: cell["status"] for name, cell in run_projects(jaxwatch, projects).items()} == {
+        "right": "passed",
+        "wrong": "uninstallable",
+        "beaten": "passed",
+        "missing": "error",
+        "conflict": "uninstallable",
+    }

@@ -67,6 +67,13 @@ def uploaded_again(jaxwatch, code):
     return {"matrix": {"packages": {"lib": "1.0"}}}
 
 
+def uploaded_again_without_hashes(jaxwatch, code):
+    keys = uploaded_again(jaxwatch, code)
+    for file in jaxwatch.index.listings["lib"]:
+        file["hashes"] = {}
+    return keys
+
+
 def sdist_uploaded_again(jaxwatch, code):
     jaxwatch.index.add_sdist("lib", "1", lib_files(code))
     return {"requirements": "lib"}
@@ -90,7 +97,7 @@ def in_find_links(jaxwatch, code):
     "publish",
     [
         *(folder, editable_folder, git_branch, wheel_url, sdist_url),
-        *(uploaded_again, sdist_uploaded_again, file_added, in_find_links),
+        *(uploaded_again, uploaded_again_without_hashes, sdist_uploaded_again, file_added, in_find_links),
     ],
 )
 def test_a_dependency_that_changes_under_its_name_is_tested_again(jaxwatch, publish):

@@ -5,18 +5,21 @@ They decide whether a package installs, and what is in it. In the lock, they cou
 
 import json
 import shutil
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from functools import cached_property
 from pathlib import Path
 
 from jaxwatch_core.base import digest
+from jaxwatch_core.choices import is_exact
 from jaxwatch_core.dating import Query
-from jaxwatch_core.lock import Locked, build_entry, of_build
+from jaxwatch_core.lock import Lock, Locked, build_entry, build_requirements_in, index_name, of_build
 from jaxwatch_core.recipe import Install, Wanted
-from jaxwatch_core.requirements import Uninstallable
+from jaxwatch_core.requirements import Listed, Uninstallable
 from jaxwatch_worker.backends import build_backend
 from jaxwatch_worker.cache import read_sealed, write_sealed
+from jaxwatch_worker.dependency_sources import DependencySource
 from jaxwatch_worker.installer import Installer
 from jaxwatch_worker.projects import ProjectFiles
 
@@ -31,9 +34,54 @@ class Buildable:
     options: Install = Install()  # noqa: RUF009 - it is frozen
 
 
-def lock_build_requirements(
-    installer: Installer, source: Buildable, wanted: Wanted, pins: Mapping[str, str]
-) -> list[Locked]:
+class BuildRequirements:
+    """Those of one cell."""
+
+    def __init__(self, installer: Installer, files: ProjectFiles, options: Install, wanted: Wanted) -> None:
+        self._installer, self._files, self._options, self._wanted = installer, files, options, wanted
+        # A build has nothing of the tests' environment: no nightly, no package of an image, no `--pre`.
+        self._isolated = replace(installer, listed=Listed(), nightlies=(), more_links=())
+        self._pins = {name: choice for name, choice in wanted.choices.items() if is_exact(choice)}
+
+    @cached_property
+    def _with_every_pin(self) -> list[Locked] | None:
+        return self._lock_project(self._pins)
+
+    def _lock_project(self, pins: Mapping[str, str]) -> list[Locked] | None:
+        """The project's entries, or None if only its own `uv_args` can find those packages."""
+        if not self._files.is_package or not self._options.isolated:
+            return []
+        source = Buildable(None, self._installer.revision.content, lambda: self._installer.root, self._options)
+        try:
+            return _lock(self._isolated, source, self._wanted, pins)
+        except Uninstallable:
+            if self._options.uv_args:
+                return None
+            raise
+
+    def of_the_project(self) -> list[Locked]:
+        """What to build the project with for its metadata, before the rest of the lock is known."""
+        return build_requirements_in({entry.name: entry for entry in self._with_every_pin or ()}, None)
+
+    def added_to(self, lock: Lock, named: Collection[str]) -> Lock:
+        """The lock with its build requirements. `named` are the packages that the suite asks for by name."""
+        # On a user's machine too, a pin of jax or NumPy does not reach an isolated build.
+        for_tests = {*named, *(package.name for package in lock.packages if package.required_by)}
+        pins = {name: version for name, version in self._pins.items() if name not in for_tests}
+        of_project = self._with_every_pin
+        if any(index_name(entry.name) in self._pins.keys() - pins.keys() for entry in of_project or ()):
+            of_project = self._lock_project(pins)
+        entries = list(of_project or ())
+        for package in lock.packages:
+            if package.from_source:
+                source = DependencySource(self._installer, package)
+                entries += _lock(
+                    self._isolated, Buildable(package.name, source.content, source.lay_out), self._wanted, pins
+                )
+        return lock.but(packages=(*lock.packages, *entries), has_unlocked_build=of_project is None)
+
+
+def _lock(installer: Installer, source: Buildable, wanted: Wanted, pins: Mapping[str, str]) -> list[Locked]:
     """The newest build requirements, as an install gets them today, but for those that a search holds or prefers.
 
     They do not follow the cell's date, since a project's source is often far newer than the release that is pinned.

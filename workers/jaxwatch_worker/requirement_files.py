@@ -52,6 +52,8 @@ class RequirementsReader:
             requirement = self._requirement(editable or text, is_editable=bool(editable))
             if editable and requirement.url:
                 listed.editable.add(requirement.url)
+            if options and isinstance(requirement, Requirement) and (known := (options.hashes or {}).get("sha256")):
+                listed.hashes[requirement] = {f"sha256:{digest}" for digest in known}
             if not is_constraint:
                 listed.requirements.append(requirement)
             elif isinstance(requirement, Requirement):

@@ -1,27 +1,26 @@
 """Resolves a cell on this machine, and remembers the answers that time cannot change."""
 
-from collections.abc import Collection, Iterator
+import re
 from dataclasses import dataclass, replace
-from functools import cached_property
 from pathlib import Path
 
-from packaging.utils import parse_wheel_filename
+from packaging.utils import canonicalize_name, parse_wheel_filename
 
 from jaxwatch_core.base import Outage, digest
 from jaxwatch_core.choices import DECLARED, NIGHTLY, is_exact
 from jaxwatch_core.dating import Query, Solution
 from jaxwatch_core.devices import groups_for, jax_extra
-from jaxwatch_core.lock import Lock, Locked, build_requirements_in, index_name, is_build_entry
+from jaxwatch_core.lock import Lock, Locked, is_build_entry
 from jaxwatch_core.recipe import Recipe, Revision, Wanted
 from jaxwatch_core.releases import parse_version
 from jaxwatch_core.requirements import Listed, Metadata, Needs, Uninstallable
 from jaxwatch_core.resolution import Resolver
 from jaxwatch_worker import commit_builds
-from jaxwatch_worker.build_requirements import Buildable, lock_build_requirements
+from jaxwatch_worker.build_requirements import BuildRequirements
 from jaxwatch_worker.builds import ProjectBuild
 from jaxwatch_worker.cache import read_sealed, write_sealed
 from jaxwatch_worker.catalogues import catalogue_for
-from jaxwatch_worker.dependency_sources import DependencySource, identify_url
+from jaxwatch_worker.dependency_sources import identify_url
 from jaxwatch_worker.environments import install_lock
 from jaxwatch_worker.git import Repository
 from jaxwatch_worker.installer import Installer
@@ -30,6 +29,7 @@ from jaxwatch_worker.provided import provided_by, write_stand_ins
 from jaxwatch_worker.suite_requirements import indexes_for
 
 _CACHE_SECONDS = 7 * 24 * 3600  # releases get yanked and deleted, even old ones
+_NOT_ON_THE_INDEX = re.compile(r"was not found in|no versions? of|has no release of")
 
 
 @dataclass
@@ -43,10 +43,8 @@ class CellResolver:
     def __post_init__(self) -> None:
         self.job = self.installer.job
         self.files = ProjectFiles(self.installer.root, self.job.trusted, self.installer.listed)
-        indexes, self._down = indexes_for(self.job, self.recipe.indexes, self.installer.listed)
-        self._with_builds = self.wanted
-        self.wanted = _without_builds(self.wanted)
-        self._pins = {name: choice for name, choice in self.wanted.choices.items() if is_exact(choice)}
+        indexes, self._down = indexes_for(self.job, self.recipe.indexes, self.installer.listed, self.wanted.now)
+        with_builds, self.wanted = self.wanted, _without_builds(self.wanted)
         versions = self.wanted.hold | self.wanted.prefer | self.wanted.choices
         nightlies = {
             name
@@ -60,6 +58,7 @@ class CellResolver:
         self._provided = provided_by(self.installer.interpreter, pinned)
         stand_ins = [str(write_stand_ins(self._provided, self.job.scratch("provided")))] if self._provided else []
         self.installer = replace(self.installer, indexes=indexes, nightlies=sorted(nightlies), more_links=stand_ins)
+        self._builds = BuildRequirements(self.installer, self.files, self.recipe.install, with_builds)
         accelerator = self.recipe.accelerator
         devices = self.job.machine.hardware.survey().devices if accelerator.kind != "cpu" else []
         self._devices = [device for group in groups_for(accelerator, devices, self.recipe.cuda) for device in group]
@@ -69,21 +68,16 @@ class CellResolver:
         try:
             metadata = self.metadata()
             lock = self._lock_for(self.recipe, metadata)
-            # On a user's machine, a pin of jax or NumPy does not reach an isolated build either.
-            for_tests = {requirement.name for requirement in self._needs(self.recipe, metadata).named}
-            for_tests |= {package.name for package in lock.packages if package.required_by}
-            of_project = self._project_builds
-            if any(index_name(own.name) in for_tests & self._pins.keys() for own in of_project or ()):
-                of_project = self._lock_project_builds(unpinned=for_tests)
-            builds = [*(of_project or ()), *self._dependency_builds(lock, unpinned=for_tests)]
+            needs = self._needs(self.recipe, metadata)
+            _check_hashes(self.installer.listed, lock)
+            lock = self._builds.added_to(lock, named={requirement.name for requirement in needs.named})
         except Uninstallable as error:
-            if self._down:
+            # A search tries many mixtures that cannot resolve, so only a cell's own failure is put down to that.
+            if self._down and _NOT_ON_THE_INDEX.search(str(error)) and not (self.wanted.hold or self.wanted.prefer):
                 raise Outage(f"Cannot reach {self._down[0]}, which the project's requirements name. {error}") from None
             raise
         return lock.but(
-            packages=(*lock.packages, *builds),
             indexes=None if self.installer.indexes == self.recipe.indexes else self.installer.indexes,
-            has_unlocked_build=of_project is None,
             notes=(*lock.notes, *(f"{url} does not answer, and was passed over" for url in self._down)),
         )
 
@@ -92,39 +86,9 @@ class CellResolver:
             bare = self._lock_for(self.recipe.but(extras=()), None)
             install_lock(self.installer, self.recipe, bare, python)
 
-        entries = {package.name: package for package in self._project_builds or ()}
-        build = ProjectBuild(self.installer, self.recipe, build_requirements_in(entries, None), not self.use_cache)
+        build = ProjectBuild(self.installer, self.recipe, self._builds.of_the_project(), not self.use_cache)
         key = (self.revision.content, None if self.recipe.install.isolated else self.wanted)
         return metadata_of(self.files, build, key, prepare)
-
-    @cached_property
-    def _project_builds(self) -> list[Locked] | None:
-        return self._lock_project_builds(unpinned=())
-
-    def _lock_project_builds(self, unpinned: Collection[str]) -> list[Locked] | None:
-        """The project's build requirements, or None if only its own `uv_args` can find them."""
-        options = self.recipe.install
-        if not self.files.is_package or not options.isolated:
-            return []
-        try:
-            return self._builds_of(
-                Buildable(None, self.revision.content, lambda: self.installer.root, options), unpinned
-            )
-        except Uninstallable:
-            if options.uv_args:
-                return None
-            raise
-
-    def _dependency_builds(self, lock: Lock, unpinned: Collection[str]) -> Iterator[Locked]:
-        for package in lock.packages:
-            if package.from_source:
-                source = DependencySource(self.installer, package)
-                yield from self._builds_of(Buildable(package.name, source.content, source.lay_out), unpinned)
-
-    def _builds_of(self, source: Buildable, unpinned: Collection[str]) -> list[Locked]:
-        pins = {name: version for name, version in self._pins.items() if name not in unpinned}
-        isolated = replace(self.installer, listed=Listed(), nightlies=(), more_links=())
-        return lock_build_requirements(isolated, source, self._with_builds, pins)
 
     def _needs(self, recipe: Recipe, metadata: Metadata | None) -> Needs:
         return self.files.needs(recipe, metadata, self.installer.interpreter.markers)
@@ -216,3 +180,14 @@ def _without_builds(wanted: Wanted) -> Wanted:
         return {name: version for name, version in versions.items() if not is_build_entry(name)}
 
     return wanted.but(choices=own(wanted.choices), hold=own(wanted.hold), prefer=own(wanted.prefer))
+
+
+def _check_hashes(listed: Listed, lock: Lock) -> None:
+    """As pip does, refuses a release none of whose files has a hash that the requirements give for it."""
+    for requirement, allowed in listed.hashes.items():
+        package = lock.by_name.get(canonicalize_name(requirement.name))
+        if not package or not package.hashes or not allowed.isdisjoint(package.hashes):
+            continue
+        # A pin of the matrix beats the requirement, and so its hashes.
+        if not package.version or requirement.specifier.contains(package.version, prereleases=True):
+            raise Uninstallable(f"The files of {package.name} {package.label} do not match its `--hash`.")

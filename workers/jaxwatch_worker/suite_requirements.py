@@ -1,6 +1,7 @@
 """Reads a suite's requirements for a job: the packages, the indexes that they add, and the passwords in their URLs."""
 
 import re
+from datetime import datetime
 from pathlib import Path
 from urllib.parse import urlsplit
 
@@ -9,7 +10,7 @@ from jaxwatch_core.credentials import Credentials, without_credentials
 from jaxwatch_core.recipe import Indexes, Recipe, Revision
 from jaxwatch_core.requirements import Listed, Uninstallable
 from jaxwatch_worker import variables
-from jaxwatch_worker.catalogues import new_catalogue
+from jaxwatch_worker.catalogues import catalogue_for, new_catalogue
 from jaxwatch_worker.job import Job
 from jaxwatch_worker.projects import ProjectFiles
 from jaxwatch_worker.requirement_files import RequirementsReader
@@ -49,7 +50,7 @@ def _is_checkout(folder: Path) -> bool:
     return (folder / ".git").is_dir()
 
 
-def indexes_for(job: Job, indexes: Indexes, listed: Listed) -> tuple[Indexes, list[str]]:
+def indexes_for(job: Job, indexes: Indexes, listed: Listed, run_started: datetime) -> tuple[Indexes, list[str]]:
     """The matrix's indexes with those that the requirements add, and the added ones that do not answer.
 
     As with pip, a further index that is down is passed over, but not one that stands in for the default.
@@ -62,7 +63,7 @@ def indexes_for(job: Job, indexes: Indexes, listed: Listed) -> tuple[Indexes, li
         return indexes.but(find_links=(*indexes.find_links, *(url for url in links if url.startswith("file:")))), []
     if not (named or extra or links):
         return indexes, []
-    catalogue = new_catalogue(job, indexes)
+    catalogue = catalogue_for(job, indexes, run_started)
     down = [url for url in (*named, *extra) if not catalogue.is_up(f"{url.rstrip('/')}/pytest/")]
     down += [url for url in links if not catalogue.is_up(url)]
     if named and named[0] in down:
