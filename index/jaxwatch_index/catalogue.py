@@ -68,6 +68,7 @@ class Catalogue:
         self._linked: list[DistributionPackage] | None = None
 
     def releases(self, name: str) -> Sequence[Release]:
+        name = index_name(name)
         with self._locks[name]:
             if name not in self._releases:
                 self._releases[name] = [_release(version, files) for version, files in sorted(self.files(name).items())]

@@ -83,6 +83,7 @@ def with_builds_of_its_time(notebook: Notebook, good: Point, bad: Point) -> Poin
         return good
     _run_the_ends(notebook, [bad, good])
     if all(whole_runs(notebook, point)[0].result.status is Status.UNINSTALLABLE for point in (good, bad)):
+        notebook.journal.labels[bad.key] = f"bad end ({pins_or_date(notebook.question.bad, bad.lock)})"
         return point_of(notebook, end.but(wanted=end.wanted.but(builds_as_of=good.lock.date)), "good")
     return good
 
