@@ -11,6 +11,8 @@ from dataclasses import dataclass, field, replace
 from datetime import datetime, timedelta
 from functools import cache
 
+from packaging.specifiers import SpecifierSet
+
 from jaxwatch_core.lock import Locked
 from jaxwatch_core.releases import Listing, Release, find, installable, newest_at, parse_version, window_end
 from jaxwatch_core.requirements import Uninstallable
@@ -68,6 +70,7 @@ class DatedResolver:
     python: str
     date: datetime
     likely: Sequence[str] = ()  # packages to date in advance, which can save a round of the resolver
+    bounds: Callable[[str], SpecifierSet] = lambda name: SpecifierSet()  # the project's own, on a package
 
     def resolve(self, query: Query, pins: Mapping[str, str], prefer: Mapping[str, str]) -> Solution:
         preferences = {**prefer, **pins}
@@ -81,7 +84,10 @@ class DatedResolver:
             for name in fresh:
                 if release := self._of_its_time(name):
                     preferences[name] = release.version
-                    if release.has_wheel_for(self.python) and not any("py3-" in tag for tag in release.wheel_tags):
+                    is_compiled = not any("py3-" in tag for tag in release.wheel_tags)
+                    # Where the project rules this release out, the one that it asks for may have only an sdist.
+                    is_allowed = self.bounds(name).contains(release.number, prereleases=True)
+                    if is_compiled and is_allowed and release.has_wheel_for(self.python):
                         binary_only.append(name)
             return fresh
 

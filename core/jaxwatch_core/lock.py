@@ -98,6 +98,7 @@ class Lock(Model):
     pinned: tuple[str, ...] = ()  # the packages that the cell names
     notes: tuple[str, ...] = ()  # bounds that a pin beat, releases held back, and deviations from the date
     indexes: Indexes | None = None  # the matrix's, with those that requirements files add, if they add any
+    lacks_metadata: bool = False  # the project did not build far enough to name its own requirements
     has_unlocked_build: bool = False  # `uv_args` brings the project's build requirements from somewhere of its own
 
     @cached_property

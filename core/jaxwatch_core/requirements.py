@@ -106,7 +106,7 @@ class Needs:
         if not self._applies(requirement.marker):
             return
         if requirement.url == PROJECT_ROOT:
-            self.add_project(requirement.extras)
+            self.add_project(requirement.extras if self.metadata else ())
         else:
             self.unnamed.append(requirement.url + _in_brackets(requirement.extras))
 
@@ -122,7 +122,7 @@ class Needs:
 
     @property
     def has_urls(self) -> bool:
-        return bool(self.unnamed) or any(one.url for one in self.named)
+        return bool(self.unnamed) or any(requirement.url for requirement in (*self.named, *self.constraints))
 
     def bounds(self, name: str, *, declared_only: bool = False) -> SpecifierSet:
         requirements = self.declared if declared_only else self.named + self.constraints

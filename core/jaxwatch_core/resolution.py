@@ -37,7 +37,9 @@ class Resolver:
     def lock(self) -> Lock:
         self._pin_choices()
         now, date = self.wanted.now, self._date()
-        dated = DatedResolver(self._solve, self.listing, self.prefetch, self.python, date, self.likely)
+        dated = DatedResolver(
+            self._solve, self.listing, self.prefetch, self.python, date, self.likely, self.needs.bounds
+        )
         solution = self._solve_at(dated)
         if self.extra_for and "jax" in solution and "jax" not in self.provided:
             solution = self._for_accelerator(dated, solution, self.extra_for)

@@ -23,7 +23,7 @@ def _is_identified(package: Locked) -> bool:
 
 def reuse_key(task: SuiteTask, lock: Lock, variables: Mapping[str, str], machine: object) -> str | None:
     """A digest of all that can change the outcome, or None if some of it is beyond what a lock can fix."""
-    if lock.has_unlocked_build or not all(map(_is_identified, lock.packages)):
+    if lock.has_unlocked_build or lock.lacks_metadata or not all(map(_is_identified, lock.packages)):
         return None
     if not task.revision.trusted or task.only.ids is not None:
         return None

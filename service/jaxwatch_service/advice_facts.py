@@ -9,6 +9,7 @@ from sqlalchemy.orm import Session
 from jaxwatch_core.advice.advising import Grounds
 from jaxwatch_core.advice.cells import Cited
 from jaxwatch_core.advice.shelf import releases_to_bound
+from jaxwatch_core.base import digest
 from jaxwatch_core.lock import listed_indexes
 from jaxwatch_core.recipe import Accelerator, Recipe
 from jaxwatch_core.tasks import DeclarationsTask, ReleasesTask
@@ -46,7 +47,7 @@ def ask_for_facts(session: Session, run: RunRow, cells: Sequence[Cited], package
         indexes = listed_indexes(cells[0].cell.recipe.indexes, (cell.result.lock for cell in cells))
         tasks.append(ReleasesTask(indexes=indexes, package=package, now=moment(run.started)))
     for task in tasks:
-        queue.enqueue(session, run, task, now(session))
+        queue.enqueue(session, run, task, now(session), key=digest(task))
     return not tasks
 
 

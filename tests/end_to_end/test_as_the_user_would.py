@@ -271,3 +271,43 @@ def test_hashes_are_checked_and_a_dead_page_excuses_only_a_missing_package(jaxwa
         "missing": "error",
         "conflict": "uninstallable",
     }
+
+
+@pytest.mark.story
+def test_the_sources_workspace_and_constraints_of_uv_count(jaxwatch, index):
+    index.add_series("lib", [GOOD, BAD])
+    index.add("middle", "9.0")
+
+    def lib_in(folder):
+        return {f"{folder}/pyproject.toml": pyproject("lib"), f"{folder}/lib.py": f"__version__ = '1'\n{GOOD}"}
+
+    def app_in(folder, requires, settings):
+        project = pyproject(requires=[requires], more=settings)
+        return {f"{folder}/pyproject.toml": project, f"{folder}/app.py": "", f"{folder}/test_it.py": USES_LIB}
+
+    workspace = "[tool.uv.workspace]\nmembers = ['packages/*']\n[tool.uv.sources]\nmiddle = {workspace = true}"
+    middle = {"pyproject.toml": pyproject("middle", ["lib"]), "middle.py": ""}
+    jaxwatch.write(lib_in("sibling") | app_in("path", "lib", "[tool.uv.sources]\nlib = {path = '../sibling'}"))
+    jaxwatch.write(app_in("constrained", "lib", "[tool.uv]\nconstraint-dependencies = ['lib<1.1']"))
+    jaxwatch.write(
+        {"top/pyproject.toml": workspace} | lib_in("top/packages/lib") | app_in("top/packages/app", "middle", "")
+    )
+    jaxwatch.write({f"top/packages/middle/{name}": text for name, text in middle.items()})
+    projects = {"path": {}, "constrained": {}, "member": {"source": "top/packages/app"}}
+    projects["chosen"] = {"source": "path", "matrix": {"packages": {"lib": "1.1"}}}
+    cells = run_projects(jaxwatch, projects)
+    assert {name: cell["packages"].get("lib", cell["reason"]) for name, cell in cells.items()} == {
+        "path": "1",
+        "constrained": "1.0",
+        "member": "1",
+        "chosen": "1.1",
+    }
+
+
+def test_a_pinned_sdist_is_built_though_the_release_of_the_date_has_wheels(jaxwatch, index):
+    index.add_sdist("lib", "1", {"pyproject.toml": pyproject("lib"), "lib.py": f"__version__ = '1'\n{GOOD}"})
+    index.add("lib", "2", uploaded="2020-01-01", tag=f"cp3{sys.version_info.minor}-none-any")
+    jaxwatch.write({"app/test_it.py": USES_LIB})
+    jaxwatch.matrix("requirements: lib==1\nmatrix: {as_of: 2021-01-01}")
+    (cell,) = jaxwatch.run("--no-bisect").json["cells"]
+    assert cell["status"] == "passed", cell["reason"]

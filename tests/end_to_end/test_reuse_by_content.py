@@ -158,12 +158,30 @@ def test_a_build_requirement_ends_a_pass_and_is_the_culprit(jaxwatch, index, pre
     assert "does not build: RuntimeError: this option was removed" in done.json["cells"][0]["reason"]
     assert releases_blamed(done.json) == [("helper", "1.1", "1.2")]
     assert done.json["culprits"][0]["pin"] == "helper<1.2"
+    assert [finding["kind"] for finding in done.json["findings"]] == ["missing_cap"]
 
 
-@pytest.mark.parametrize("ends", [("--good", "helper==1.0", "--bad", "helper==1.3"), ("--good", "2020-01-15")])
+def test_lifting_a_builds_cap_finds_the_culprit_and_putting_it_back_is_no_fix(jaxwatch, index):
+    index.add_series("helper", ["", "", BREAKS_THE_BUILD])
+    files, _ = of_computed_metadata(jaxwatch)
+    jaxwatch.matrix("")
+
+    def run_with(requirement):
+        project = files["pyproject.toml"].replace('"helper"', f'"{requirement}"')
+        changed = files | {"pyproject.toml": project, "test_it.py": "def test_it(): pass"}
+        jaxwatch.write({f"app/{name}": text for name, text in changed.items()})
+        return jaxwatch.run().json
+
+    assert run_with("helper<1.1")["cells"][0]["status"] == "passed"
+    assert releases_blamed(run_with("helper")) == [("helper", "1.1", "1.2")]
+    capped = run_with("helper<1.2")
+    assert (capped["fixed"], len(capped["capped"]), capped["findings"]) == ([], 1, [])
+
+
+@pytest.mark.parametrize("ends", [("--good", "helper==1.0"), ("--good", "2020-01-15"), ()])
 def test_a_build_requirement_can_be_searched_by_hand(jaxwatch, index, ends):
     index.add_series("helper", ["", "", BREAKS_THE_BUILD, BREAKS_THE_BUILD])
-    files = built_with_helper("app", {"app.py": "", "test_it.py": "def test_it(): pass"})
+    files = of_computed_metadata(jaxwatch)[0] | {"test_it.py": "def test_it(): pass"}
     jaxwatch.write({f"app/{name}": text for name, text in files.items()})
     assert releases_blamed(jaxwatch.bisect(*ends).json) == [("helper", "1.1", "1.2")]
 

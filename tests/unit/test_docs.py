@@ -57,6 +57,16 @@ def test_links_lead_somewhere():
     assert [link for link in links if not link.exists()] == []
 
 
+def test_each_anchor_is_a_heading():
+    def anchors(page):
+        headings = re.findall(r"(?m)^#+ (.*)", page.read_text())
+        return {re.sub(r"[^\w -]", "", heading.lower()).replace(" ", "-") for heading in headings}
+
+    links = [(page, *link) for page, text in PAGES.items() for link in re.findall(r"\]\(([\w./-]*)#([^)]+)\)", text)]
+    broken = [link for page, *link in links if link[1] not in anchors(page.parent / link[0] if link[0] else page)]
+    assert links and broken == []
+
+
 def test_each_command_has_the_options_that_it_is_shown_with():
     blocks = "\n".join(re.findall(r"```sh\n(.*?)```", MANUAL, re.DOTALL))
     shown = re.findall(r"(?m)(?:^(?:\w+=\S+ )*|[(/])jaxwatch ([a-z][^|#)\n]*)", blocks) + re.findall(

@@ -41,7 +41,8 @@ class BuildRequirements:
         self._installer, self._files, self._options, self._wanted = installer, files, options, wanted
         # A build has nothing of the tests' environment: no nightly, no package of an image, no `--pre`.
         self._isolated = replace(installer, listed=Listed(), nightlies=(), more_links=())
-        self._pins = {name: choice for name, choice in wanted.choices.items() if is_exact(choice)}
+        versions = {name: wanted.hold.get(name, choice) for name, choice in wanted.choices.items()}
+        self._pins = {name: version for name, version in versions.items() if is_exact(version)}
 
     @cached_property
     def _with_every_pin(self) -> list[Locked] | None:

@@ -34,7 +34,7 @@ def _state(root: Path) -> _State:
 
 def build_arguments(installer: Installer, requirements: Sequence[Locked], output: Path) -> list[str | Path]:
     """The command for uv that builds a wheel with these build requirements, less the source."""
-    options = ["--quiet", "--wheel", "--no-sources", "--link-mode", "copy", "-p", installer.interpreter.executable]
+    options = ["--wheel", "--no-sources", "--link-mode", "copy", "-p", installer.interpreter.executable]
     return ["build", *options, "--build-constraints", installer.constraints(requirements), "--out-dir", output]
 
 
@@ -88,7 +88,9 @@ class ProjectBuild:
         installer.job.enter("building the project")
         with suppress(Uninstallable):
             arguments = build_arguments(installer, self.requirements, built)
-            installer.uv_once(*arguments, ".", extra_variables=installer.build_folders | self.recipe.install.env)
+            installer.uv_once(
+                *arguments, "--quiet", ".", extra_variables=installer.build_folders | self.recipe.install.env
+            )
 
     def _record(self, built: Path, before: _State) -> bytes:
         """The wheel, and what the build wrote into the source, where tests run. Empty if that cannot be replayed."""

@@ -134,6 +134,8 @@ def build_environment(installer: Installer, recipe: Recipe, lock: Lock, rebuild:
     before = installed_in(python)
     if ProjectFiles(installer.root, job.trusted).is_package:
         ProjectBuild(installer, recipe, lock.build_requirements(None), rebuild).install(python)
+    if lock.lacks_metadata:
+        raise JaxwatchError("The project built, though it had not when this lock was made without its requirements.")
     after = installed_in(python)
     if replaced := [name for name, one in before.items() if name in lock.by_name and after.get(name) != one]:
         raise Uninstallable(f"Installing the project replaced {', '.join(replaced)} in the environment.")

@@ -45,7 +45,7 @@ _NOT_THE_PROJECTS_FAULT = re.compile(
 _CACHE_FAILED = re.compile(
     r"Failed to (write to|read from|initialize) (the )?(distribution |client )?cache|Hash mismatch", re.IGNORECASE
 )
-_BUILD_FAILED = re.compile(r"Failed to build `([^` =]+)")
+_BUILD_FAILED = re.compile(r"Failed to build `(?P<name>[^` =]+)|The build backend returned an error")
 _ENTRY = re.compile(r"(?P<name>[\w.-]+)(?:==(?P<version>[^\s;\\]+)| @ (?P<url>\S+))")
 
 
@@ -152,8 +152,11 @@ class Installer:
         if _NOT_THE_PROJECTS_FAULT.search(said):
             raise JaxwatchError(clip(" ".join(said.split()), 1000))
         if build := _BUILD_FAILED.search(said):
-            cause = command_failure("the build", replace(ending, output=re.sub(r"(?m)^\s+", "", said))).headline
-            raise _Unexplained(f"{self.subject if build[1][0] in './' else build[1]} does not build: {cause}")
+            cause = command_failure(
+                "the build", replace(ending, output=re.sub(r"(?m)^\s+", "", ending.output))
+            ).headline
+            is_named = build["name"] and not build["name"].startswith((".", "/", "file:"))
+            raise _Unexplained(f"{build['name'] if is_named else self.subject} does not build: {cause}")
         kind = Uninstallable if "No solution found" in said else _Unexplained
         said = re.sub(r"error: No solution found[^\n]*\s*cause:", "", said)
         raise kind(clip(" ".join(said.split()), 1500))

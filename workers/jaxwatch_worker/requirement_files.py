@@ -49,7 +49,10 @@ class RequirementsReader:
             editable = options.editables[0] if options and options.editables else None
             if not (editable or text):
                 continue
-            requirement = self._requirement(editable or text, is_editable=bool(editable))
+            try:
+                requirement = self._requirement(editable or text, is_editable=bool(editable))
+            except Uninstallable as error:
+                raise Uninstallable(f"{files[-1]}: {error}" if files else str(error)) from None
             if editable and requirement.url:
                 listed.editable.add(requirement.url)
             if options and isinstance(requirement, Requirement) and (known := (options.hashes or {}).get("sha256")):
@@ -76,7 +79,7 @@ class RequirementsReader:
                 listed.find_links.append(link)
                 continue
             # As for pip: beside the file or else from the root, and a folder that is not there is passed over.
-            folders = (self._locate(path) for path in (_beside(current, _path_in(link)), _path_in(link)))
+            folders = (self.locate(path) for path in (_beside(current, _path_in(link)), _path_in(link)))
             # The worker follows a page's links, so untrusted code may name only a folder.
             if folder := next(filter(Path.exists if self.trusted else Path.is_dir, folders), None):
                 listed.find_links.append(self._url_of(folder) if self._is_copied(folder) else str(folder))
@@ -88,7 +91,7 @@ class RequirementsReader:
             raise Uninstallable(f"{name} includes itself.")
         try:
             if not name.startswith(_WEB):
-                content = self._locate(name).read_bytes()
+                content = self.locate(name).read_bytes()
             elif self.fetch and self.trusted:
                 content = self.fetch(name)
             else:
@@ -103,7 +106,7 @@ class RequirementsReader:
     def _requirement(self, text: str, is_editable: bool) -> Requirement | Unnamed:
         named = None if _ARCHIVE.match(text) else _as_named(text)
         if named and named.url:
-            named.url = self._located(named.url)
+            named.url = self.url_for(named.url)
             return named
         looks_like_a_location = "/" in text or text.startswith(".") or _URL.match(text) or _ARCHIVE.match(text)
         if not is_editable and (named or not looks_like_a_location):
@@ -113,21 +116,23 @@ class RequirementsReader:
         assert parts
         extras = tuple(re.findall(r"[^,\s]+", parts[2] or ""))
         try:
-            return Unnamed(self._located(parts[1]), extras, Marker(marker) if marker.strip() else None)
+            return Unnamed(self.url_for(parts[1]), extras, Marker(marker) if marker.strip() else None)
         except InvalidMarker as error:
             raise Uninstallable(f"'{text}' is not a valid requirement: {str(error).splitlines()[0]}") from None
 
-    def _located(self, location: str) -> str:
+    def url_for(self, location: str) -> str:
+        """The URL that a lock holds for a path or a URL."""
         if _URL.match(location) and not location.startswith("file:"):
             return location
-        if not (path := self._locate(_path_in(location))).exists():
-            raise Uninstallable(f"The requirement '{location}' names no file or folder of the project.")
+        if not (path := self.locate(_path_in(location))).exists():
+            raise Uninstallable(f"'{location}' names no file or folder. Paths start from the project's root.")
         return self._url_of(path)
 
     def _is_copied(self, path: Path) -> bool:
         return path.is_relative_to(self.tree or self.root)
 
-    def _locate(self, name: str) -> Path:
+    def locate(self, name: str) -> Path:
+        """Where a path leads: into the job's copy, or else to the project's own surroundings."""
         path = Path(os.path.normpath(self.root / name))
         if not self.trusted and not self._is_copied(path.resolve()):
             raise Uninstallable(f"{name} is outside the project.")

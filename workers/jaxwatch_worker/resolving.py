@@ -66,11 +66,7 @@ class CellResolver:
     def lock(self) -> Lock:
         """All that the cell installs, and all that is used to build any of it."""
         try:
-            metadata = self.metadata()
-            lock = self._lock_for(self.recipe, metadata)
-            needs = self._needs(self.recipe, metadata)
-            _check_hashes(self.installer.listed, lock)
-            lock = self._builds.added_to(lock, named={requirement.name for requirement in needs.named})
+            lock = self._whole_lock()
         except Uninstallable as error:
             # A search tries many mixtures that cannot resolve, so only a cell's own failure is put down to that.
             if self._down and _NOT_ON_THE_INDEX.search(str(error)) and not (self.wanted.hold or self.wanted.prefer):
@@ -81,20 +77,36 @@ class CellResolver:
             notes=(*lock.notes, *(f"{url} does not answer, and was passed over" for url in self._down)),
         )
 
+    def _whole_lock(self) -> Lock:
+        try:
+            metadata = self.metadata()
+        except Uninstallable as error:
+            if not self._builds.of_the_project():
+                raise
+            # The install will fail in the same way. With a lock, a search can blame a build requirement for that.
+            try:
+                return self._with_builds(self.recipe.but(extras=()), None).but(lacks_metadata=True)
+            except Uninstallable:
+                raise error from None
+        return self._with_builds(self.recipe, metadata)
+
+    def _with_builds(self, recipe: Recipe, metadata: Metadata | None) -> Lock:
+        needs = self.files.needs(recipe, metadata, self.installer.interpreter.markers)
+        lock = self._lock_for(needs)
+        _check_hashes(self.installer.listed, lock)
+        return self._builds.added_to(lock, named={requirement.name for requirement in needs.named})
+
     def metadata(self) -> Metadata | None:
         def prepare(python: Path) -> None:
-            bare = self._lock_for(self.recipe.but(extras=()), None)
-            install_lock(self.installer, self.recipe, bare, python)
+            needs = self.files.needs(self.recipe.but(extras=()), None, self.installer.interpreter.markers)
+            install_lock(self.installer, self.recipe, self._lock_for(needs), python)
 
         build = ProjectBuild(self.installer, self.recipe, self._builds.of_the_project(), not self.use_cache)
         key = (self.revision.content, None if self.recipe.install.isolated else self.wanted)
         return metadata_of(self.files, build, key, prepare)
 
-    def _needs(self, recipe: Recipe, metadata: Metadata | None) -> Needs:
-        return self.files.needs(recipe, metadata, self.installer.interpreter.markers)
-
-    def _lock_for(self, recipe: Recipe, metadata: Metadata | None) -> Lock:
-        needs = self._needs(recipe, metadata)
+    def _lock_for(self, needs: Needs) -> Lock:
+        recipe, metadata = self.recipe, needs.metadata
         self.job.enter("resolving")
         wanted, listed = self.wanted, self.installer.listed
         fixed = all(is_exact(choice) or choice == DECLARED for choice in wanted.choices.values())

@@ -14,6 +14,7 @@ from jaxwatch_worker.catalogues import catalogue_for, new_catalogue
 from jaxwatch_worker.job import Job
 from jaxwatch_worker.projects import ProjectFiles
 from jaxwatch_worker.requirement_files import RequirementsReader
+from jaxwatch_worker.uv_settings import add_uv_settings
 
 
 def read_requirements(job: Job, recipe: Recipe, revision: Revision, root: Path) -> Listed:
@@ -30,6 +31,8 @@ def read_requirements(job: Job, recipe: Recipe, revision: Revision, root: Path) 
         fetch=lambda url: new_catalogue(job, recipe.indexes).fetch(url),
     )
     listed = reader.read(recipe.requirements)
+    if recipe.source.kind != "pypi":  # nobody who installs a release gets its author's sources
+        add_uv_settings(reader, listed)
     if not job.trusted:
         return listed  # it reaches none of these URLs
     urls = [own.url or "" for own in (*listed.requirements, *listed.constraints)]

@@ -1,8 +1,10 @@
 import os
 import shlex
 import sys
+from collections.abc import Sequence
 from datetime import UTC, datetime
 from fnmatch import fnmatch
+from functools import partial
 from pathlib import Path
 
 from jaxwatch_cli.matrix_file import DEFAULT_FILE
@@ -11,7 +13,7 @@ from jaxwatch_cli.settings import load_settings
 from jaxwatch_core.base import JaxwatchError, UsageError
 from jaxwatch_core.credentials import Credentials, without_credentials
 from jaxwatch_core.recipe import Indexes, Recipe, Source, Wanted
-from jaxwatch_core.requirements import Metadata
+from jaxwatch_core.requirements import Listed, Metadata, Uninstallable
 from jaxwatch_core.starter import calls_absltest_main, python_for, starter_matrix
 from jaxwatch_index.default import default_index
 from jaxwatch_worker.folders import job_folder
@@ -43,6 +45,14 @@ def _metadata(files: ProjectFiles) -> Metadata | None:
         except JaxwatchError as error:
             say(f"The metadata could not be read, so check the extras and packages by hand. {error}")
             return None
+
+
+def _read(root: Path, lines: Sequence[str]) -> Listed:
+    try:
+        return RequirementsReader(root, variables=os.environ).read(lines)
+    except Uninstallable as error:
+        say(f"{error} Correct `requirements` in the file below.")
+        return Listed()
 
 
 def _test_files(root: Path) -> list[Path]:
@@ -77,7 +87,7 @@ def init(folder: Path, force: bool) -> None:
         metadata=metadata,
         groups=list(files.pyproject.get("dependency-groups", {})),
         requirement_files=requirement_files,
-        read=RequirementsReader(files.root, variables=os.environ).read,
+        read=partial(_read, files.root),
         test_folder=test_folder,
         python=python,
         uses_absltest=any(calls_absltest_main(file.read_bytes()) for file in test_files),

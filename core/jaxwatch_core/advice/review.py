@@ -11,6 +11,8 @@ from jaxwatch_core.advice.edits import Place, diff_of, places_of
 from jaxwatch_core.advice.findings import Advice, Finding
 from jaxwatch_core.advice.learned import Survey
 from jaxwatch_core.advice.reconciling import Breakage, survey_of
+from jaxwatch_core.choices import DECLARED, is_exact
+from jaxwatch_core.comparison import still_applies
 from jaxwatch_core.tasks import Declarations
 from jaxwatch_core.upstreams import unit_of
 
@@ -75,6 +77,8 @@ class BoundsReview:
 
     def added_to(self, advice: Advice) -> Advice:
         """The advice, with the findings about bounds, the tested requirements and the diff."""
+        of_builds = {finding.subject: finding for finding in map(_missing_build_cap, self.breakages) if finding}
+        advice = advice.but(findings=(*advice.findings, *of_builds.values()))
         if not self.declarations:
             if not self.surveys and not any(breakage.can_be_kept_out for breakage in self.breakages):
                 return advice
@@ -110,6 +114,23 @@ class BoundsReview:
             not_searched=tuple(sorted(name for name in required if unit_of(name) not in surveyed)),
             diff=diff_of(files, changes),
         )
+
+
+def _missing_build_cap(breakage: Breakage) -> Finding | None:
+    """The cell took the newest release that the build allows, so any user's install takes it too."""
+    culprit, cell = breakage.culprit, breakage.cell
+    is_chosen = is_exact(cell.cell.choices.get(culprit.package, DECLARED))
+    if not culprit.build_entry or not culprit.pin or is_chosen or not still_applies(culprit, cell):
+        return None
+    return Finding(
+        kind="missing_cap",
+        severity="problem",
+        subject=culprit.build_entry,
+        title=f"{culprit.change} breaks a build, and no cap keeps it out: require {culprit.pin}",
+        details=(culprit.error, *culprit.notes),
+        package=culprit.package,
+        evidence=(cell.evidence("fails"),),
+    )
 
 
 def _of_a_surveyed_package(bounds: Bounds, declarations: Declarations) -> tuple[list[Finding], list[Place]]:

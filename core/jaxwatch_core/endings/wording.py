@@ -3,6 +3,7 @@
 from collections.abc import Mapping, Sequence
 
 from jaxwatch_core.endings.model import Cap, CapOutcome, CapTrial, Fate, FixedBy, RegressionEnding, RegressionState
+from jaxwatch_core.lock import is_build_entry
 from jaxwatch_core.wording import count
 
 HEADINGS = {
@@ -30,6 +31,8 @@ def explain(ending: RegressionEnding, is_slowdown: bool = False) -> str:
     if ending.state is RegressionState.CAPPED:
         rest = "" if set(ending.tests) == {Fate.PASSED} else f" {_fates(ending.tests)}"
         trial = "No newer release has been timed since." if is_slowdown else _trial(ending.trial)
+        if ending.trial is None and any(is_build_entry(cap.package) for cap in ending.caps):
+            trial = "A build's own cap is not tried for you: lift it on a branch to learn whether it can go."
         return f"The cell now gets {held_back(ending.caps)}.{rest} {trial}"
     return _fates(ending.tests) if ending.tests else "The matrix no longer has the cell that failed."
 

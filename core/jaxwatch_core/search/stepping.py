@@ -5,7 +5,7 @@ from datetime import datetime, timedelta
 
 from jaxwatch_core.choices import GIT, LATEST, NIGHTLY
 from jaxwatch_core.recipe import Wanted
-from jaxwatch_core.results import Failure
+from jaxwatch_core.results import INSTALL, Failure
 from jaxwatch_core.search import variants
 from jaxwatch_core.search.ends import whole_runs
 from jaxwatch_core.search.notebook import Notebook, Point
@@ -26,6 +26,8 @@ def _at(notebook: Notebook, bad: Point, date: datetime) -> tuple[Point | None, W
     }
     notebook.journal.stage = f"stepping back to {date:%Y-%m-%d}"
     earlier = wanted.but(choices=wanted.choices | variants.pins_at(notebook, movable, date), as_of=date)
+    if any(trial.result.failure_of(INSTALL) for trial in whole_runs(notebook, bad)):
+        earlier = earlier.but(builds_as_of=date)
     if point := notebook.resolve(bad.revision, earlier):
         notebook.journal.labels.setdefault(point.key, f"as of {date:%Y-%m-%d}")
         if not whole_runs(notebook, point):
