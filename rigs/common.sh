@@ -23,8 +23,11 @@ trap stop_rig EXIT
 need() {
   [ -e "$1" ] && return
   shift
-  apt-get update -qq
-  DEBIAN_FRONTEND=noninteractive apt-get install -y -qq "$@" >/dev/null
+  (
+    flock 9 # rigs may start side by side, and apt refuses to
+    apt-get update -qq
+    DEBIAN_FRONTEND=noninteractive apt-get install -y -qq "$@" >/dev/null
+  ) 9</etc/apt
 }
 
 # daemon NAME COMMAND...

@@ -8,10 +8,9 @@ from packaging.version import Version
 
 from jaxwatch_core.choices import end_of_day, is_exact
 from jaxwatch_core.recipe import Cell, Revision, Wanted
-from jaxwatch_core.releases import parse_version
+from jaxwatch_core.releases import parse_version, version_of
 from jaxwatch_core.renumbering import numbered_like
 from jaxwatch_core.results import INSTALL, NO_PASSES, SUITE, Failure
-from jaxwatch_core.search.pins import version_of
 from jaxwatch_core.search.question import Culprit, End, Question
 from jaxwatch_core.tasks import Result
 

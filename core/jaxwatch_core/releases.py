@@ -6,11 +6,19 @@ from datetime import datetime, timedelta
 from functools import cache
 
 from packaging.specifiers import InvalidSpecifier, SpecifierSet
-from packaging.version import Version
+from packaging.version import InvalidVersion, Version
 
 from jaxwatch_core.base import Model
 
 parse_version = cache(Version)
+
+
+def version_of(label: str | None) -> Version | None:
+    """None for a package that is absent, or that comes from a commit or a URL."""
+    try:
+        return parse_version(label) if label else None
+    except InvalidVersion:
+        return None
 
 
 class Release(Model):

@@ -1,8 +1,11 @@
 """`jaxwatch bisect`, down to the release."""
 
+import pytest
+
 from support.workspace import BAD, GOOD, USES_LIB, releases_blamed
 
 
+@pytest.mark.story
 def test_two_causes_in_one_range_and_a_removed_name_in_two_probes(jaxwatch, index):
     index.add_series(
         "lib", [f"{GOOD if minor < 2 else BAD}\n{'def old(): pass' if minor < 17 else ''}" for minor in range(24)]
@@ -20,6 +23,7 @@ def test_two_causes_in_one_range_and_a_removed_name_in_two_probes(jaxwatch, inde
     assert (releases_blamed(hinted), hinted["environments"]) == ([("lib", "1.16", "1.17")], 4)
 
 
+@pytest.mark.story
 def test_a_companion_is_blamed_and_not_the_pin_that_dated_it(jaxwatch, index):
     index.add_series("top", ["from lib import value"] * 4, requires=["lib"])
     index.add("lib", "1.0", GOOD, uploaded="2019-01-01")

@@ -1,5 +1,7 @@
 """From the release to the commit, in repositories made here."""
 
+import pytest
+
 from support.workspace import BAD, GOOD, USES_LIB, GitRepository, pyproject
 
 ONE_TEST = USES_LIB.partition("def test_other")[0]
@@ -35,6 +37,7 @@ def test_the_commit_that_stuck_is_found_inside_a_merge(jaxwatch, index):
     assert [jaxwatch("repro", culprit["commit_proof"][side]).code for side in ("good_job", "bad_job")] == [0, 1]
 
 
+@pytest.mark.story
 def test_commits_are_built_and_patched_and_those_that_do_not_build_are_skipped(jaxwatch, index):
     index.add_series("lib", [GOOD, BAD])
     upstream = GitRepository(jaxwatch.folder / "lib")

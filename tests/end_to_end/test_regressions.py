@@ -4,6 +4,8 @@ import re
 import shlex
 from datetime import UTC, datetime
 
+import pytest
+
 from support.workspace import BAD, GOOD, USES_LIB, GitRepository, pyproject, releases_blamed
 
 
@@ -11,6 +13,7 @@ def just_now():
     return datetime.now(UTC).isoformat()
 
 
+@pytest.mark.story
 def test_neighbouring_cells_lead_to_a_yanked_release(jaxwatch, index):
     for minor, code in enumerate([GOOD, GOOD, GOOD, BAD, BAD, BAD]):
         index.add("lib", f"1.{minor}", code, uploaded=f"2020-0{minor + 1}-01", yanked=minor == 3, requires=["dep"])
@@ -56,6 +59,7 @@ def test_a_test_that_has_only_been_skipped_is_not_said_to_have_always_failed(jax
     assert "test_lib.py::test_value is skipped as of" in found["searches"][0]["notes"][0]
 
 
+@pytest.mark.story
 def test_the_pin_keeps_out_a_last_good_release_that_crashes_at_exit(jaxwatch, index):
     aborts = f"{GOOD}\nimport atexit, os\natexit.register(os.abort)"
     index.add_series("lib", [GOOD, GOOD, aborts, BAD, BAD])
@@ -66,6 +70,7 @@ def test_the_pin_keeps_out_a_last_good_release_that_crashes_at_exit(jaxwatch, in
     assert "hides an earlier breakage of (suite), by lib 1.1 → 1.2: Crash" in culprit["notes"][0]
 
 
+@pytest.mark.story
 def test_the_printed_proofs_hold_beside_another_breakage(jaxwatch, index):
     index.add_series("lib", ["a = b = 1", "a = b = 1", "a = 1", ""])
     tests = "import lib, pytest\n@pytest.mark.parametrize('_', ['$x y'])\ndef test_a(_): lib.a\ndef test_b(): lib.b"
@@ -148,6 +153,7 @@ def test_a_release_that_breaks_the_build_is_a_culprit(jaxwatch, index):
     assert "headers moved" in done["culprits"][0]["error"]
 
 
+@pytest.mark.story
 def test_a_release_that_breaks_resolution_is_a_culprit(jaxwatch, index):
     index.add("lib", "1.0", GOOD)
     index.add("other", "1.0")

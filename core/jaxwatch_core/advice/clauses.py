@@ -3,18 +3,13 @@
 from collections.abc import Sequence
 
 from packaging.specifiers import Specifier, SpecifierSet
-from packaging.version import InvalidVersion
 
-from jaxwatch_core.releases import parse_version
+from jaxwatch_core.releases import parse_version, version_of
 
 
 def is_version(label: str) -> bool:
     """A lock's label may also be a URL or a commit."""
-    try:
-        parse_version(label)
-    except InvalidVersion:
-        return False
-    return True
+    return version_of(label) is not None
 
 
 def allowed(clauses: Sequence[str], versions: Sequence[str]) -> list[str]:

@@ -7,8 +7,8 @@ from jaxwatch_core.comparison import Finished, wanted_by
 from jaxwatch_core.endings.fates import Fates
 from jaxwatch_core.endings.model import Cap, CapOutcome, CapTrial, Fate
 from jaxwatch_core.lock import Change, is_build_entry
+from jaxwatch_core.releases import version_of
 from jaxwatch_core.results import INSTALL, SUITE, Status
-from jaxwatch_core.search.pins import version_of
 from jaxwatch_core.search.question import Culprit
 from jaxwatch_core.tasks import Breadth, Only, ResolveTask, Result, SuiteTask
 

@@ -2,7 +2,8 @@
 
 from collections.abc import Sequence
 
-from jaxwatch_core.search.pins import joined, version_of
+from jaxwatch_core.releases import version_of
+from jaxwatch_core.search.pins import joined
 from jaxwatch_core.search.question import Culprit
 
 

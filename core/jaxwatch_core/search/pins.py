@@ -4,20 +4,12 @@ from collections.abc import Iterator, Sequence
 
 from packaging.requirements import Requirement
 from packaging.specifiers import Specifier, SpecifierSet
-from packaging.version import InvalidVersion, Version
+from packaging.version import Version
 
-from jaxwatch_core.releases import Release, between, parse_version
+from jaxwatch_core.releases import Release, between, parse_version, version_of
 from jaxwatch_core.search.question import Culprit
 
 _MOST_EXCLUSIONS = 6
-
-
-def version_of(label: str | None) -> Version | None:
-    """None for a package that is absent, or that comes from a commit or a URL."""
-    try:
-        return parse_version(label) if label else None
-    except InvalidVersion:
-        return None
 
 
 def _bounds(good: Version, bad: Version, has_gap: bool) -> Iterator[str]:

@@ -5,6 +5,7 @@ from itertools import product
 
 from jaxwatch_core.lock import Change, index_name
 from jaxwatch_core.recipe import Wanted
+from jaxwatch_core.releases import version_of
 from jaxwatch_core.results import SUITE, Failure
 from jaxwatch_core.search import culprits, ends, variants
 from jaxwatch_core.search.cases import Case, Casebook, explained_by, unless_stopped
@@ -13,7 +14,7 @@ from jaxwatch_core.search.ends import Failing
 from jaxwatch_core.search.environment import Blame, EnvironmentSearch
 from jaxwatch_core.search.hunt import Judge, Pair, Side, by_outcome
 from jaxwatch_core.search.notebook import Abandon, Stop
-from jaxwatch_core.search.pins import pin_for, version_of
+from jaxwatch_core.search.pins import pin_for
 from jaxwatch_core.search.question import Conclusion, Culprit
 from jaxwatch_core.search.rehearsal import rehearse
 from jaxwatch_core.tasks import Only, Result
