@@ -58,7 +58,7 @@ class Jaxwatch:
         with self._store() as session:
             return {
                 row.cell.choices["jax"]: [
-                    f"{name}=={version}" for name, version in load_result(session, row.result).lock.releases.items()
+                    f"{package.name}=={package.version}" for package in load_result(session, row.result).lock.installed
                 ]
                 for row in session.scalars(select(CellRow)).all()
             }
