@@ -6,10 +6,10 @@ from contextlib import suppress
 from jaxwatch_core.credentials import redact
 from jaxwatch_core.tasks import Declarations, DeclarationsTask
 from jaxwatch_worker.job import Job
+from jaxwatch_worker.projects import PACKAGING_FILES
 from jaxwatch_worker.resolving import CellResolver
 from jaxwatch_worker.suites import installer_for
 
-_PACKAGING = ("pyproject.toml", "setup.cfg", "setup.py")
 _REQUIREMENTS = ("requirements*.txt", "requirements*.in", "requirements/*.txt", "requirements/*.in")
 _LARGEST_FILE = 200_000
 _MOST_FILES = 30
@@ -26,7 +26,7 @@ def declarations(job: Job, task: DeclarationsTask) -> Declarations:
     # The shortest name first: requirements.txt before requirements-test.txt.
     others = sorted((path for glob in _REQUIREMENTS for path in root.glob(glob)), key=lambda one: (len(str(one)), one))
     files = {}
-    for path in [*(root / name for name in (*_PACKAGING, *named * (not resolver.files.is_package))), *others][
+    for path in [*(root / name for name in (*PACKAGING_FILES, *named * (not resolver.files.is_package))), *others][
         :_MOST_FILES
     ]:
         with suppress(OSError, ValueError):

@@ -24,7 +24,7 @@ from jaxwatch_worker.cache import read_sealed, write_sealed
 
 _PYTEST = "pytest>=6"
 _DEFAULT_BUILD_REQUIREMENTS = ("setuptools>=40.8",)
-_PACKAGING_FILES = ("pyproject.toml", "setup.cfg", "setup.py")
+PACKAGING_FILES = ("pyproject.toml", "setup.cfg", "setup.py")
 
 
 class ProjectFiles:
@@ -66,7 +66,7 @@ class ProjectFiles:
     @cached_property
     def packaging_text(self) -> str:
         """The text of all its packaging files, for searching."""
-        files = [self.root / name for name in _PACKAGING_FILES]
+        files = [self.root / name for name in PACKAGING_FILES]
         inside = [file for file in files if file.is_file() and (self._trusted or not file.is_symlink())]
         return "\n".join(file.read_text(encoding="utf-8", errors="replace") for file in inside)
 
