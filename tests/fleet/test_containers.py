@@ -88,11 +88,10 @@ def test_a_forks_code_reaches_no_token_no_cache_and_no_network(contained, index)
     contained.start("worker", API_KEY="hunter2222", DOCKER_CONFIG=str(contained.folder / "docker"), **remote)
 
     def cached():
-        return {
-            path: path.stat().st_mtime_ns
-            for path in Path(cache).rglob("*")
-            if path.is_file() and {"git", "in-use"}.isdisjoint(path.parts)  # the worker's own clones and locks
-        }
+        # The worker's own clones, locks and ledger of sizes change at times of its choosing, even after a job's report.
+        folders = [entry for entry in Path(cache).iterdir() if entry.name not in ("git", "in-use", "sizes")]
+        files = [path for folder in folders if not folder.name.startswith("tmp") for path in folder.rglob("*")]
+        return {path: path.stat().st_mtime_ns for path in files if path.is_file()}
 
     assert contained.run(**remote).code == 0
     before = cached()
