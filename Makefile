@@ -29,6 +29,6 @@ $(BIN)/uv:
 	$(PYTHON) -m venv .venv
 	$(BIN)/python -m pip install -q "$$(grep '^uv==' requirements.lock)"
 
-$(READY): pyproject.toml requirements.lock $(wildcard alembic/*.py alembic/versions/*.py) | $(BIN)/uv
+$(READY): pyproject.toml requirements.lock | $(BIN)/uv
 	$(BIN)/uv pip install -q --python $(BIN)/python --compile-bytecode -r requirements.lock -e .
 	@touch $@

@@ -20,10 +20,10 @@ from pathlib import Path
 
 sys.path.insert(0, str(Path(__file__).parents[1] / "tests"))
 
-from support.databases import empty_database
-from support.faults import World
-from support.index import Index
-from support.ordeal import ordeal
+from support.faults.deployment import World
+from support.faults.seeded_run import ordeal
+from support.servers.databases import empty_database
+from support.servers.index import Index
 from support.workspace import Workspace
 
 FAULTS_PER_SEED = 15

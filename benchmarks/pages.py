@@ -20,9 +20,9 @@ sys.path.insert(0, str(Path(__file__).parents[1] / "tests"))
 
 from sqlalchemy import text
 
-from support.databases import empty_database
-from web.bulk import MATRIX, Project, calls, fill, repeat_regressions
-from web.stage import PRIVATE, Stage
+from support.bulk_history import MATRIX, Project, calls, fill, repeat_regressions
+from support.servers.databases import empty_database
+from support.service_harness import PRIVATE, Stage
 
 MOST_GROWTH, MOST_BYTES = 2, 20
 SIZES = (1_000_000, 10_000_000)

@@ -26,12 +26,12 @@ sys.path.insert(0, str(Path(__file__).parents[1] / "tests"))
 import httpx
 import psutil
 
-from support.databases import empty_database
-from support.index import Index
+from support import bulk_history
 from support.served import Served
+from support.servers.databases import empty_database
+from support.servers.index import Index
+from support.service_harness import Stage
 from support.workspace import BAD, GOOD, USES_LIB, Workspace, eventually, pyproject
-from web import bulk
-from web.stage import Stage
 
 MOST_GROWTH, MOST_MEGABYTES = 13, 300
 SECRET = "a secret for this benchmark"
@@ -86,7 +86,7 @@ class Bench:
         self.jaxwatch.matrix(f"{keys}\nmatrix: {{env: {{N: {list(range(cells))}}}}}")
 
     def stage(self):
-        return Stage(self.jaxwatch.variables["JAXWATCH_DATABASE_URL"], bulk.MATRIX)
+        return Stage(self.jaxwatch.variables["JAXWATCH_DATABASE_URL"], bulk_history.MATRIX)
 
 
 def help_and_plan(bench, cells):
@@ -115,7 +115,7 @@ def advise(bench, releases):
 
 def history(bench, results):
     with closing((stage := bench.stage()).database):
-        bulk.fill(stage, project := bulk.Project("large", tests=5000, cells=2), results)
+        bulk_history.fill(stage, project := bulk_history.Project("large", tests=5000, cells=2), results)
     bench.command("`history`", "history")
     assert bench.command("`history TEST`", "history", project.names[0], "--json").json["results"]
 
@@ -171,7 +171,7 @@ def long_queue(bench, jobs):
     served.complete(served.claim())
     eventually(lambda: served.get("/jobs", run=run, state="queued"))
     with closing((stage := bench.stage()).database):
-        bulk.repeat_queued_run(stage, run, jobs // 1000 - 1)
+        bulk_history.repeat_queued_run(stage, run, jobs // 1000 - 1)
     bench.time("Claiming and completing a job", lambda: served.complete(served.claim()), 300)
 
     def deliver():

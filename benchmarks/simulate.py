@@ -14,14 +14,14 @@ from dataclasses import dataclass
 from datetime import UTC, datetime
 from functools import partial
 
-from jaxwatch_core.lock import Lock, Locked
-from jaxwatch_core.recipe import Indexes, Recipe, Revision, Source, Wanted
-from jaxwatch_core.releases import Release
-from jaxwatch_core.results import Failure, Outcome, Report, Status
-from jaxwatch_core.search.investigate import search
-from jaxwatch_core.search.notebook import Answer, Notebook, Point, Span, Trial
-from jaxwatch_core.search.question import End, Question
-from jaxwatch_core.tasks import EvidenceTask, Only, ReleasesTask, ResolveTask, Result, SuiteTask
+from jaxwatch_core.model.lock import Lock, Locked
+from jaxwatch_core.model.recipe import Indexes, Recipe, Revision, Source, Wanted
+from jaxwatch_core.model.releases import Release
+from jaxwatch_core.model.results import Failure, Outcome, Report, Status
+from jaxwatch_core.protocol.tasks import EvidenceTask, Only, ReleasesTask, ResolveTask, Result, SuiteTask
+from jaxwatch_core.search.find_culprit import search
+from jaxwatch_core.search.spec import End, Question
+from jaxwatch_core.search.state import Answer, Notebook, Point, Span, Trial
 
 NOW = datetime(2027, 1, 1, tzinfo=UTC)
 REVISION = Revision(content="fixed")

@@ -10,7 +10,7 @@ import time
 from contextlib import closing
 from pathlib import Path
 
-from support.index import Index
+from support.servers.index import Index
 from support.workspace import Workspace, releases_blamed
 
 RELEASES, STEPS, SLOWDOWN = 12, 400_000, 1.3

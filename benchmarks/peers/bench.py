@@ -17,10 +17,10 @@ from cases import Suite
 from packaging.requirements import Requirement
 from uv import find_uv_bin
 
-from jaxwatch_core.credentials import Credentials
-from jaxwatch_core.recipe import Indexes
-from jaxwatch_index.catalogue import Catalogue
-from jaxwatch_index.default import default_index
+from jaxwatch_clients.default_index import default_index
+from jaxwatch_clients.package_index import Catalogue
+from jaxwatch_core.model.recipe import Indexes
+from jaxwatch_core.redaction.credentials import Credentials
 
 # What depends on a released package alone. These stay warm, like the peers' uv cache.
 _PACKAGE_CACHES = ("uv", "quirks", "bytecode", "installed")

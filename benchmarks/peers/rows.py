@@ -12,7 +12,7 @@ from cases import MATRIX, NEW_RELEASE, Breakage, Suite
 from contenders import Jaxwatch, Pins, Tox
 from scores import Scores
 
-from jaxwatch_core.releases import between, window_end
+from jaxwatch_core.model.releases import between, window_end
 
 _ALL_RELEASES = (*MATRIX, NEW_RELEASE)
 _REPEATS_OF_A_SHORT_RUN = 3

@@ -5,11 +5,11 @@ from contextlib import contextmanager
 
 from pydantic import ValidationError
 
-from jaxwatch_core.base import UsageError
-from jaxwatch_core.choices import normal_date, parse_pin
-from jaxwatch_core.matrix.mistakes import from_validation
+from jaxwatch_core.matrix.errors import from_validation
 from jaxwatch_core.matrix.plan import Selection
-from jaxwatch_core.views import EndRequest, RunOptions
+from jaxwatch_core.model.base import UsageError
+from jaxwatch_core.model.choices import normal_date, parse_pin
+from jaxwatch_core.views.requests import EndRequest, RunOptions
 
 Values = list[str] | None
 

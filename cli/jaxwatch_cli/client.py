@@ -10,12 +10,12 @@ from pydantic import TypeAdapter, ValidationError
 
 from jaxwatch_cli.output.console import write
 from jaxwatch_cli.settings import Settings
-from jaxwatch_core.backoff import FailedTry, pause_after
-from jaxwatch_core.base import Model, UsageError
-from jaxwatch_core.credentials import redact
+from jaxwatch_clients.service import Connection, Postponed
 from jaxwatch_core.matrix.config import Config
-from jaxwatch_core.views import RunView
-from jaxwatch_worker.connection import Connection, Postponed
+from jaxwatch_core.model.base import Model, UsageError
+from jaxwatch_core.redaction.credentials import redact
+from jaxwatch_core.scheduling.backoff import FailedTry, pause_after
+from jaxwatch_core.views.runs import RunView
 
 T = TypeVar("T")
 
@@ -69,7 +69,7 @@ def connect(
     if settings.server:
         yield Client(Connection(settings.server, settings.token), settings.outage_seconds)
         return
-    from jaxwatch_cli.embedding import embedded  # the whole service: slow to import
+    from jaxwatch_cli.embedded import embedded  # the whole service: slow to import
 
     if config is None:
         settings.require_stored(file)

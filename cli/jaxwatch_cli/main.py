@@ -287,17 +287,17 @@ def worker(
 @app.command()
 def backup(target: Annotated[Path, Argument(help="The file to write.")], file: FileOption = None) -> None:
     """Copy the database to one file. The service may go on running."""
-    from jaxwatch_cli.commands import upkeep
+    from jaxwatch_cli.commands import database
 
-    upkeep.back_up(file, target)
+    database.back_up(file, target)
 
 
 @app.command()
 def restore(source: Annotated[Path, Argument(exists=True, dir_okay=False)], file: FileOption = None) -> None:
     """Fill an empty database, of either kind, from a backup."""
-    from jaxwatch_cli.commands import upkeep
+    from jaxwatch_cli.commands import database
 
-    upkeep.restore(file, source)
+    database.restore(file, source)
 
 
 @app.command()
@@ -307,9 +307,9 @@ def prune(
     file: FileOption = None,
 ) -> None:
     """Delete older runs, except those that are still needed."""
-    from jaxwatch_cli.commands import upkeep
+    from jaxwatch_cli.commands import database
 
-    upkeep.prune(file, days, dry_run)
+    database.prune(file, days, dry_run)
 
 
 @app.command()
@@ -356,8 +356,8 @@ def main() -> NoReturn:
     try:
         app(prog_name="jaxwatch")
     except Exception as error:
-        from jaxwatch_core.base import JaxwatchError, UsageError
-        from jaxwatch_core.wording import plain
+        from jaxwatch_core.model.base import JaxwatchError, UsageError
+        from jaxwatch_core.model.text import plain
 
         if not isinstance(error, JaxwatchError | OSError):
             raise

@@ -3,12 +3,12 @@
 from collections.abc import Iterable
 from pathlib import Path
 
-from jaxwatch_core.base import UsageError
+from jaxwatch_clients.default_index import default_index
 from jaxwatch_core.matrix.config import Config, Surroundings, parse_config
-from jaxwatch_core.matrix.document import MAX_BYTES
-from jaxwatch_core.matrix.mistakes import Mistake
-from jaxwatch_core.wording import nearest
-from jaxwatch_index.default import default_index
+from jaxwatch_core.matrix.errors import Mistake
+from jaxwatch_core.matrix.yaml_reader import MAX_BYTES
+from jaxwatch_core.model.base import UsageError
+from jaxwatch_core.model.text import nearest
 
 DEFAULT_FILE = Path("matrix.yaml")
 

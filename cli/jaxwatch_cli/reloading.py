@@ -6,13 +6,13 @@ from datetime import UTC, datetime
 from pathlib import Path
 
 from jaxwatch_cli.matrix_file import config_from, read_content
-from jaxwatch_core.base import UsageError
+from jaxwatch_clients.package_index import IndexUnreachable
 from jaxwatch_core.matrix.config import Config
 from jaxwatch_core.matrix.plan import Selection
-from jaxwatch_index.catalogue import IndexUnreachable
+from jaxwatch_core.model.base import UsageError
+from jaxwatch_service.clusters.loop import launching_threads
 from jaxwatch_service.context import Service
-from jaxwatch_service.launchers.loop import launching_threads
-from jaxwatch_service.planning import planner_for
+from jaxwatch_service.runs.planning import planner_for
 
 logger = logging.getLogger(__name__)
 

@@ -10,11 +10,11 @@ from pydantic_settings import BaseSettings, SettingsConfigDict
 
 from jaxwatch_cli.matrix_file import located
 from jaxwatch_cli.permissions import keep_from_other_users
-from jaxwatch_core.base import UsageError
-from jaxwatch_core.search.question import Depth
+from jaxwatch_core.model.base import UsageError
+from jaxwatch_core.search.spec import Depth
 
 if TYPE_CHECKING:
-    from jaxwatch_worker.machine import Machine
+    from jaxwatch_worker.workspace.machine import Machine
 
 
 class NothingStored(UsageError):
@@ -63,8 +63,9 @@ class Settings(BaseSettings):
         return cache
 
     def machine(self) -> "Machine":
-        from jaxwatch_worker.hardware import Hardware
-        from jaxwatch_worker.machine import ContainerPolicy, Machine
+        from jaxwatch_worker.executors.base import ContainerPolicy
+        from jaxwatch_worker.host.hardware import Hardware
+        from jaxwatch_worker.workspace.machine import Machine
 
         names = ("network", "memory", "processes", "shared_memory")
         given: dict[str, Any] = {name: getattr(self, f"container_{name}") for name in names} | {"image": self.image}

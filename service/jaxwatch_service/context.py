@@ -7,11 +7,11 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
 
-from jaxwatch_core.base import JaxwatchError, UsageError
-from jaxwatch_core.launches import Launcher
 from jaxwatch_core.matrix.config import Config
-from jaxwatch_core.search.notebook import Answer, Trial
-from jaxwatch_core.search.question import Depth
+from jaxwatch_core.model.base import JaxwatchError, UsageError
+from jaxwatch_core.scheduling.launch_rules import Launcher
+from jaxwatch_core.search.state import Answer, Trial
+from jaxwatch_service.settings import Policy
 from jaxwatch_service.store.database import Database
 
 logger = logging.getLogger(__name__)
@@ -55,43 +55,11 @@ class Bell:
             self._listeners.discard(listener)
 
 
-@dataclass(frozen=True)
-class GitHubSettings:
-    api_url: str = "https://api.github.com"
-    webhook_secret: str | None = None
-    token: str | None = None
-    app_id: str | None = None
-    private_key: str | None = None
-
-    @property
-    def can_write(self) -> bool:
-        return bool(self.token or self.app_id)
-
-
-@dataclass(frozen=True)
-class Policy:
-    depth: Depth = "commit"
-    lease_seconds: float = 60
-    outage_seconds: float = 600  # how long a job waits for the index or git to come back
-    reuse_seconds: float = 7 * 24 * 3600
-    keep_days: float | None = None  # None: nothing is ever deleted
-    unmatched_seconds: float = 10  # how long a job waits for a fitting worker, while others are there
-    poll_seconds: float = 300  # between looks for new releases
-    public_url: str | None = None
-    github: GitHubSettings = GitHubSettings()
-
-    def run_url(self, run: int) -> str | None:
-        return self.public_url and f"{self.public_url.rstrip('/')}/runs/{run}"
-
-    def regression_url(self, regression: int) -> str | None:
-        return self.public_url and f"{self.public_url.rstrip('/')}/regressions/{regression}"
-
-
 @dataclass
 class Service:
     database: Database
     config: Config | None
-    policy: Policy = Policy()
+    policy: Policy = field(default_factory=Policy)
     # An embedded service tends only the runs that it started. Servers share the empty name.
     owner: str = ""
     has_refused_an_edit: bool = False  # so `config` is not what the file now says

@@ -5,16 +5,18 @@ from collections.abc import Sequence
 from sqlalchemy import func, select
 from sqlalchemy.orm import Session
 
-from jaxwatch_core.views import RunRequest, SearchRequest
-from jaxwatch_service import reading, runs
+from jaxwatch_core.views.requests import RunRequest, SearchRequest
 from jaxwatch_service.context import NoCells, Service
+from jaxwatch_service.queries import lookups
+from jaxwatch_service.runs import lifecycle
 from jaxwatch_service.store.database import serialize
-from jaxwatch_service.store.github_tables import CommitRunRow
-from jaxwatch_service.store.tables import CellRow, JobRow, RunRow, SearchRow
+from jaxwatch_service.store.tables import CellRow, CommitRunRow, JobRow, RunRow, SearchRow
 
 
 def start(service: Service, request: RunRequest) -> int:
-    return runs.start_run(service, request, reading.SEARCH_TRIGGER if isinstance(request, SearchRequest) else "manual")
+    return lifecycle.start_run(
+        service, request, lookups.SEARCH_TRIGGER if isinstance(request, SearchRequest) else "manual"
+    )
 
 
 def _is_bound_to_a_commit(run: RunRow) -> bool:
@@ -43,8 +45,8 @@ def _has_constraints(session: Session, run: RunRow) -> bool:
 
 def repeat_run(service: Service, id: int, fresh: bool) -> int:
     with service.database.reading() as session:
-        run = reading.find(session, RunRow, id)
-        if run.trigger == reading.SEARCH_TRIGGER and _has_constraints(session, run):
+        run = lookups.find(session, RunRow, id)
+        if run.trigger == lookups.SEARCH_TRIGGER and _has_constraints(session, run):
             raise NoCells(
                 "This search had `--with` constraints, which no request can set. Repeat its `jaxwatch bisect`."
             )
@@ -57,7 +59,7 @@ def repeat_run(service: Service, id: int, fresh: bool) -> int:
 def repeat_job(service: Service, id: int) -> int:
     """A request cannot choose variables or dates, so the cell's siblings along those axes run too."""
     with service.database.reading() as session:
-        job = reading.find(session, JobRow, id)
+        job = lookups.find(session, JobRow, id)
         if job.cell_id is None:
             raise NoCells(f"Job {id} is not a cell's own. Re-run its run, or use `jaxwatch repro {id}`.")
         run, row = job.run, session.get_one(CellRow, job.cell_id)

@@ -8,11 +8,11 @@ from contextlib import contextmanager
 
 import uvicorn
 
-from jaxwatch_core.base import UsageError
-from jaxwatch_service.api.access import Access
-from jaxwatch_service.api.app import create_app
+from jaxwatch_core.model.base import UsageError
+from jaxwatch_service.background.reconciler import reconcile_until_closed
 from jaxwatch_service.context import Service
-from jaxwatch_service.reconciler import reconcile_until_closed
+from jaxwatch_service.http.access.auth import Access
+from jaxwatch_service.http.app import create_app
 
 
 def listen(host: str, port: int) -> socket.socket:
@@ -54,17 +54,17 @@ def serving(service: Service, access: Access, listener: socket.socket) -> Iterat
     answering = threading.Thread(target=server.run, args=([listener.dup()],), daemon=True)
     threads = [threading.Thread(target=reconcile_until_closed, args=(service,), daemon=True)]
     if not service.database.is_sqlite:
-        from jaxwatch_service.relay import relay_until_closed  # needs the postgres extra
+        from jaxwatch_service.background.relay import relay_until_closed  # needs the postgres extra
 
         threads.append(threading.Thread(target=relay_until_closed, args=(service,), daemon=True))
     if not service.owner:
-        from jaxwatch_service.chores import chores_of
-        from jaxwatch_service.github.deliveries import router
+        from jaxwatch_service.background.loops import chores_of
+        from jaxwatch_service.http.api.webhook_routes import router
 
         app.include_router(router)
         threads += [threading.Thread(target=chore, daemon=True) for chore in chores_of(service)]
     if service.launchers:
-        from jaxwatch_service.launchers.loop import launching_threads
+        from jaxwatch_service.clusters.loop import launching_threads
 
         threads += launching_threads(service, service.launchers)
     for thread in (answering, *threads):

@@ -2,7 +2,7 @@
 
 import pytest
 
-from support.index import LONG_AGO, repacked
+from support.servers.index import LONG_AGO, repacked
 
 TEST = """
     import pathlib
@@ -14,7 +14,7 @@ TEST = """
 """
 
 
-@pytest.mark.story
+@pytest.mark.slow
 def test_a_test_may_read_flags(jaxwatch, index):
     index.put("absl-py", *repacked("absl-py"), LONG_AGO)
     jaxwatch.write({"app/test_files.py": TEST})

@@ -7,12 +7,12 @@ import pytest
 from sqlalchemy import update
 
 from jaxwatch_core.github.events import parse_event
-from jaxwatch_service.context import GitHubSettings
 from jaxwatch_service.github import outbox
 from jaxwatch_service.github.client import GitHub, GitHubError
-from jaxwatch_service.github.commanding import Conversation
-from jaxwatch_service.store.github_tables import MarkRow
-from support.github import TOKEN, FakeGitHub, Refusal
+from jaxwatch_service.github.comment_commands import Conversation
+from jaxwatch_service.settings import GitHubSettings
+from jaxwatch_service.store.tables import MarkRow
+from support.fakes.github import TOKEN, FakeGitHub, Refusal
 
 
 @pytest.fixture

@@ -12,11 +12,11 @@ from cryptography.hazmat.primitives.asymmetric import ec
 from cryptography.hazmat.primitives.serialization import Encoding, NoEncryption, PrivateFormat
 from uv import find_uv_bin
 
-from jaxwatch_core.credentials import Credentials
-from jaxwatch_core.recipe import Indexes
-from jaxwatch_index.catalogue import Catalogue
-from jaxwatch_index.default import default_index
-from support.index import make_wheel
+from jaxwatch_clients.default_index import default_index
+from jaxwatch_clients.package_index import Catalogue
+from jaxwatch_core.model.recipe import Indexes
+from jaxwatch_core.redaction.credentials import Credentials
+from support.servers.index import make_wheel
 
 
 @pytest.fixture

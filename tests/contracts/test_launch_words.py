@@ -3,10 +3,10 @@
 from pathlib import PurePath
 
 from jaxwatch_core.matrix.config import Surroundings, parse_config
-from jaxwatch_core.recipe import Accelerator
-from jaxwatch_service.launchers.cluster import mark_of
-from jaxwatch_service.launchers.slurm import Slurm
-from jaxwatch_service.launches import Order
+from jaxwatch_core.model.recipe import Accelerator
+from jaxwatch_service.clusters.base import mark_of
+from jaxwatch_service.clusters.slurm import Slurm
+from jaxwatch_service.queue.launches import Order
 
 
 def launcher(keys):
@@ -27,7 +27,7 @@ def test_a_slurm_job_has_ended_only_in_a_final_state_and_is_seen_in_a_hidden_par
 
 
 def test_kubernetes_is_given_nothing_to_expand():
-    from jaxwatch_service.launchers.kubernetes import job_manifest  # slow to import
+    from jaxwatch_service.clusters.kubernetes import job_manifest  # slow to import
 
     pods = launcher("kind: kubernetes, image: worker, env: {WORD: 'a$$b$(HOME)'}")
     (container,) = job_manifest(pods, Order("name", "token", Accelerator()), {})["spec"]["template"]["spec"][

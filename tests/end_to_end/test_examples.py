@@ -8,7 +8,7 @@ import pytest
 
 from jaxwatch_core.matrix.config import Surroundings, parse_config
 from jaxwatch_core.matrix.plan import Planner, Selection
-from jaxwatch_core.releases import Release
+from jaxwatch_core.model.releases import Release
 from support.workspace import releases_blamed
 
 EXAMPLES = Path(__file__).parents[2] / "examples"
@@ -27,7 +27,7 @@ def test_each_matrix_file_plans(file):
 
 
 @pytest.mark.real
-@pytest.mark.story
+@pytest.mark.slow
 def test_an_extension_is_built_for_each_jax_and_its_bash_suite_is_searched(jaxwatch):
     # The user's own index and cache, as the other tests on real packages have.
     for name in ("UV_DEFAULT_INDEX", "UV_HTTP_RETRIES", "JAXWATCH_CACHE"):

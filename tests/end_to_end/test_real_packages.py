@@ -15,7 +15,7 @@ ROOT = Path(__file__).parents[2]
 pytestmark = pytest.mark.real
 
 
-@pytest.mark.story
+@pytest.mark.slow
 def test_the_wheel_names_the_frozen_dict_release_from_outside_the_checkout(tmp_path):
     def run(*command):
         variables = {name: value for name, value in os.environ.items() if not name.startswith("JAXWATCH_")}

@@ -11,14 +11,13 @@ from contextlib import suppress
 from http import HTTPStatus
 from pathlib import Path
 
-from jaxwatch_core.base import JaxwatchError, UsageError
-from jaxwatch_core.fleet import Offer
-from jaxwatch_core.tasks import Lease
+from jaxwatch_clients.service import Connection, Refused, Unreachable
+from jaxwatch_core.model.base import JaxwatchError, UsageError
+from jaxwatch_core.protocol.worker import Lease, Offer
 from jaxwatch_worker.attempt import Attempt
-from jaxwatch_worker.connection import Connection, Refused, Unreachable
-from jaxwatch_worker.folders import sweep_abandoned
-from jaxwatch_worker.machine import Machine
-from jaxwatch_worker.snapshots import STATE_MARKER
+from jaxwatch_worker.source.snapshots import STATE_MARKER
+from jaxwatch_worker.workspace.folder import sweep_abandoned
+from jaxwatch_worker.workspace.machine import Machine
 
 logger = logging.getLogger(__name__)
 _CLAIM_WAIT_SECONDS = 10

@@ -10,16 +10,17 @@ from http import HTTPStatus
 
 from tenacity import Retrying, retry_if_exception_type, stop_after_delay, wait_random_exponential
 
-from jaxwatch_core.results import Status
-from jaxwatch_core.tasks import Completion, Heartbeat, Lease, Result
-from jaxwatch_worker.allocation import SickDevice
-from jaxwatch_worker.connection import Connection, Refused, Unreachable
-from jaxwatch_worker.folders import job_folder
-from jaxwatch_worker.job import Job
-from jaxwatch_worker.joblog import JobLog
-from jaxwatch_worker.machine import Machine
-from jaxwatch_worker.perform import perform
-from jaxwatch_worker.trimming import trim
+from jaxwatch_clients.service import Connection, Refused, Unreachable
+from jaxwatch_core.model.results import Status
+from jaxwatch_core.protocol.tasks import Result
+from jaxwatch_core.protocol.worker import Completion, Heartbeat, Lease
+from jaxwatch_worker.cache.eviction import trim
+from jaxwatch_worker.tasks.dispatch import perform
+from jaxwatch_worker.workspace.context import Job
+from jaxwatch_worker.workspace.device_locks import SickDevice
+from jaxwatch_worker.workspace.folder import job_folder
+from jaxwatch_worker.workspace.log import JobLog
+from jaxwatch_worker.workspace.machine import Machine
 
 logger = logging.getLogger(__name__)
 _SIGNALLED = re.compile(r"\(signal (9|15)\)")

@@ -3,14 +3,14 @@ from urllib.parse import quote
 
 from jaxwatch_cli.client import Client, connect
 from jaxwatch_cli.commands.run import following_runs
-from jaxwatch_cli.following import INTERRUPTED
+from jaxwatch_cli.follow import INTERRUPTED
 from jaxwatch_cli.output.advice import show_advice
 from jaxwatch_cli.output.console import Hints, print_json, write
 from jaxwatch_cli.settings import load_settings
 from jaxwatch_core.advice.findings import Advice
-from jaxwatch_core.base import UsageError
 from jaxwatch_core.matrix.plan import Selection
-from jaxwatch_core.views import RunOptions
+from jaxwatch_core.model.base import UsageError
+from jaxwatch_core.views.requests import RunOptions
 
 
 def _stored(client: Client, projects: tuple[str, ...]) -> list[Advice | None]:

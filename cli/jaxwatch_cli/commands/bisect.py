@@ -8,19 +8,20 @@ from packaging.utils import canonicalize_name
 
 from jaxwatch_cli.arguments import as_usage_error
 from jaxwatch_cli.client import connect
-from jaxwatch_cli.following import INTERRUPTED, follow
+from jaxwatch_cli.follow import INTERRUPTED, follow
 from jaxwatch_cli.matrix_file import check_folders, load_config, surroundings_of
 from jaxwatch_cli.output.console import Hints, print_json
 from jaxwatch_cli.output.report import findings_of, show_search
 from jaxwatch_cli.settings import load_settings
-from jaxwatch_core.base import UsageError
-from jaxwatch_core.credentials import without_credentials
 from jaxwatch_core.matrix.config import Config, build_config
-from jaxwatch_core.matrix.document import Document
-from jaxwatch_core.matrix.mistakes import Mistake
+from jaxwatch_core.matrix.errors import Mistake
 from jaxwatch_core.matrix.plan import Selection
-from jaxwatch_core.search.question import Conclusion
-from jaxwatch_core.views import EndRequest, RunOptions, RunView, SearchRequest
+from jaxwatch_core.matrix.yaml_reader import Document
+from jaxwatch_core.model.base import UsageError
+from jaxwatch_core.redaction.credentials import without_credentials
+from jaxwatch_core.search.report import Conclusion
+from jaxwatch_core.views.requests import EndRequest, RunOptions, SearchRequest
+from jaxwatch_core.views.runs import RunView
 
 
 @dataclass(frozen=True)

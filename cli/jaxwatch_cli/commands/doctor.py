@@ -9,21 +9,21 @@ from jaxwatch_cli.client import connect
 from jaxwatch_cli.matrix_file import check_folders, load_config, located
 from jaxwatch_cli.output.console import styled, write
 from jaxwatch_cli.settings import Settings, load_settings
-from jaxwatch_core.base import JaxwatchError
-from jaxwatch_core.credentials import Credentials, redact, without_credentials
-from jaxwatch_core.devices import Device, groups_for
-from jaxwatch_core.fleet_views import WorkerView
+from jaxwatch_clients.default_index import default_index
+from jaxwatch_clients.package_index import Catalogue
 from jaxwatch_core.matrix.config import Config
 from jaxwatch_core.matrix.values import parse_accelerator
-from jaxwatch_core.recipe import Indexes
-from jaxwatch_core.wording import count
-from jaxwatch_index.catalogue import Catalogue
-from jaxwatch_index.default import default_index
+from jaxwatch_core.model.base import JaxwatchError
+from jaxwatch_core.model.devices import Device, groups_for
+from jaxwatch_core.model.recipe import Indexes
+from jaxwatch_core.model.text import count
+from jaxwatch_core.redaction.credentials import Credentials, redact, without_credentials
+from jaxwatch_core.views.fleet import WorkerView
 from jaxwatch_worker.agent import usable_cores
-from jaxwatch_worker.folders import job_folder
-from jaxwatch_worker.interpreters import how_to_install, installed_python
-from jaxwatch_worker.job import Job
-from jaxwatch_worker.joblog import JobLog
+from jaxwatch_worker.installer.interpreters import how_to_install, installed_python
+from jaxwatch_worker.workspace.context import Job
+from jaxwatch_worker.workspace.folder import job_folder
+from jaxwatch_worker.workspace.log import JobLog
 
 _GIGABYTES_NEEDED = 2
 _PYTHONS = [f"3.{minor}" for minor in range(8, 16)]

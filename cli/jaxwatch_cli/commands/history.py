@@ -6,9 +6,9 @@ from jaxwatch_cli.output.console import Hints, print_json, say
 from jaxwatch_cli.output.history import show_overview, show_test_history
 from jaxwatch_cli.output.report import findings_of, run_document, show_runs, show_search
 from jaxwatch_cli.settings import NothingStored, load_settings
-from jaxwatch_core.endings.model import RegressionState
-from jaxwatch_core.views import HistoryEntry, RegressionView, RunSummary, RunView
-from jaxwatch_core.wording import plain
+from jaxwatch_core.model.text import plain
+from jaxwatch_core.regressions.states import RegressionState
+from jaxwatch_core.views.runs import HistoryEntry, RegressionView, RunSummary, RunView
 
 
 def history(

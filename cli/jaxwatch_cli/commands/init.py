@@ -10,20 +10,20 @@ from pathlib import Path
 from jaxwatch_cli.matrix_file import DEFAULT_FILE
 from jaxwatch_cli.output.console import program, say
 from jaxwatch_cli.settings import load_settings
-from jaxwatch_core.base import JaxwatchError, UsageError
-from jaxwatch_core.credentials import Credentials, without_credentials
-from jaxwatch_core.recipe import Indexes, Recipe, Source, Wanted
-from jaxwatch_core.requirements import Listed, Metadata, Uninstallable
-from jaxwatch_core.starter import calls_absltest_main, python_for, starter_matrix
-from jaxwatch_index.default import default_index
-from jaxwatch_worker.folders import job_folder
-from jaxwatch_worker.job import Job
-from jaxwatch_worker.joblog import JobLog
-from jaxwatch_worker.projects import ProjectFiles
-from jaxwatch_worker.requirement_files import RequirementsReader
-from jaxwatch_worker.resolving import CellResolver
-from jaxwatch_worker.sources import fix_revision
-from jaxwatch_worker.suites import installer_for
+from jaxwatch_clients.default_index import default_index
+from jaxwatch_core.matrix.starter import calls_absltest_main, python_for, starter_matrix
+from jaxwatch_core.model.base import JaxwatchError, UsageError
+from jaxwatch_core.model.recipe import Indexes, Recipe, Source, Wanted
+from jaxwatch_core.model.requirements import Listed, Metadata, Uninstallable
+from jaxwatch_core.redaction.credentials import Credentials, without_credentials
+from jaxwatch_worker.builds.project_files import ProjectFiles
+from jaxwatch_worker.environment.resolve import CellResolver
+from jaxwatch_worker.installer.requirement_files import RequirementsReader
+from jaxwatch_worker.source.checkout import fix_revision
+from jaxwatch_worker.tasks.run_suite import installer_for
+from jaxwatch_worker.workspace.context import Job
+from jaxwatch_worker.workspace.folder import job_folder
+from jaxwatch_worker.workspace.log import JobLog
 
 _PYTHON = f"{sys.version_info.major}.{sys.version_info.minor}"
 

@@ -3,11 +3,11 @@ from pathlib import Path
 
 from jaxwatch_cli.matrix_file import check_folders, load_config
 from jaxwatch_cli.output.console import print_json, say
-from jaxwatch_core.base import UsageError
 from jaxwatch_core.matrix.plan import Selection, selected_projects
-from jaxwatch_core.views import PlannedCell
-from jaxwatch_core.wording import count
-from jaxwatch_service.planning import planner_for
+from jaxwatch_core.matrix.planned_cell import PlannedCell
+from jaxwatch_core.model.base import UsageError
+from jaxwatch_core.model.text import count
+from jaxwatch_service.runs.planning import planner_for
 
 
 def plan(file: Path | None, projects: tuple[str, ...], selection: Selection, as_json: bool) -> None:

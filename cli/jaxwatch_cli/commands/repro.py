@@ -10,22 +10,22 @@ from jaxwatch_cli.client import connect
 from jaxwatch_cli.matrix_file import load_config, located
 from jaxwatch_cli.output.console import say
 from jaxwatch_cli.settings import load_settings
-from jaxwatch_core.base import JaxwatchError, UsageError
-from jaxwatch_core.credentials import Credentials, redact
-from jaxwatch_core.lock import Lock
-from jaxwatch_core.requirements import PROJECT_ROOT
-from jaxwatch_core.results import Status, exit_code
-from jaxwatch_core.tasks import SuiteTask
-from jaxwatch_core.views import JobView
-from jaxwatch_core.wording import plain
-from jaxwatch_index.default import default_index
-from jaxwatch_worker.allocation import SickDevice
-from jaxwatch_worker.environments import build_environment
-from jaxwatch_worker.folders import job_folder
-from jaxwatch_worker.job import Job
-from jaxwatch_worker.joblog import JobLog
-from jaxwatch_worker.perform import perform
-from jaxwatch_worker.suites import SuiteRun, installer_for
+from jaxwatch_clients.default_index import default_index
+from jaxwatch_core.model.base import JaxwatchError, UsageError
+from jaxwatch_core.model.lock import Lock
+from jaxwatch_core.model.requirements import PROJECT_ROOT
+from jaxwatch_core.model.results import Status, exit_code
+from jaxwatch_core.model.text import plain
+from jaxwatch_core.protocol.tasks import SuiteTask
+from jaxwatch_core.redaction.credentials import Credentials, redact
+from jaxwatch_core.views.runs import JobView
+from jaxwatch_worker.environment.create import build_environment
+from jaxwatch_worker.tasks.dispatch import perform
+from jaxwatch_worker.tasks.run_suite import SuiteRun, installer_for
+from jaxwatch_worker.workspace.context import Job
+from jaxwatch_worker.workspace.device_locks import SickDevice
+from jaxwatch_worker.workspace.folder import job_folder
+from jaxwatch_worker.workspace.log import JobLog
 
 
 def repro(file: Path | None, job_id: int, test: str | None, shell: bool, show: bool) -> int:

@@ -3,17 +3,18 @@ from http import HTTPStatus
 from pathlib import Path
 
 from jaxwatch_cli.client import Client, connect
-from jaxwatch_cli.following import INTERRUPTED, Followed, follow
+from jaxwatch_cli.follow import INTERRUPTED, Followed, follow
 from jaxwatch_cli.matrix_file import check_folders, load_config
 from jaxwatch_cli.output.console import Hints, print_json
 from jaxwatch_cli.output.report import run_document, show_runs
 from jaxwatch_cli.settings import Settings, load_settings
-from jaxwatch_core.base import UsageError
+from jaxwatch_clients.service import Refused
 from jaxwatch_core.github.messages import run_summary
 from jaxwatch_core.matrix.plan import Selection, matching_projects, selected_projects
-from jaxwatch_core.results import exit_code
-from jaxwatch_core.views import ProjectView, RunOptions, RunRequest, RunView
-from jaxwatch_worker.connection import Refused
+from jaxwatch_core.model.base import UsageError
+from jaxwatch_core.model.results import exit_code
+from jaxwatch_core.views.requests import RunOptions, RunRequest
+from jaxwatch_core.views.runs import ProjectView, RunView
 
 
 def _start(client: Client, projects: tuple[str, ...], selection: Selection, options: RunOptions) -> Iterator[RunView]:

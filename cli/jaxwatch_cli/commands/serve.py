@@ -4,20 +4,20 @@ from contextlib import ExitStack, suppress
 from pathlib import Path
 from urllib.parse import urlsplit
 
-from jaxwatch_cli.embedding import local_worker, open_database, policy_from
+from jaxwatch_cli.embedded import local_worker, open_database, policy_from
 from jaxwatch_cli.matrix_file import config_from, located, read_content
 from jaxwatch_cli.output.console import Hints, say
 from jaxwatch_cli.output.logs import log_to_stderr
 from jaxwatch_cli.reloading import Reloader
 from jaxwatch_cli.settings import Settings, load_settings
-from jaxwatch_service.api.access import Access
-from jaxwatch_service.api.session_routes import LINK_PATH
-from jaxwatch_service.api.sign_in_link import SignInLink
+from jaxwatch_clients.service import Connection
 from jaxwatch_service.context import Service
+from jaxwatch_service.http.access.auth import Access
+from jaxwatch_service.http.access.sign_in_link import SignInLink
+from jaxwatch_service.http.api.session_routes import LINK_PATH
 from jaxwatch_service.server import is_loopback, listen, local_url, serving
 from jaxwatch_service.store.database import refuse_newer
-from jaxwatch_service.tokens import new_token
-from jaxwatch_worker.connection import Connection
+from jaxwatch_service.store.tokens import new_token
 
 _LOOK_SECONDS = 1
 

@@ -2,11 +2,12 @@
 
 from pathlib import Path
 
-from jaxwatch_cli.embedding import open_database
+from jaxwatch_cli.embedded import open_database
 from jaxwatch_cli.output.console import print_json, say, show_table
 from jaxwatch_cli.settings import load_settings
-from jaxwatch_core.wording import count
-from jaxwatch_service import revocation, tokens
+from jaxwatch_core.model.text import count
+from jaxwatch_service.queue import revocation
+from jaxwatch_service.store import tokens
 from jaxwatch_service.store.database import moment
 
 _COLUMNS = ("id", "name", "scope", "created")

@@ -4,9 +4,9 @@ from contextlib import suppress
 from jaxwatch_cli.output.console import say
 from jaxwatch_cli.output.logs import log_to_stderr
 from jaxwatch_cli.settings import load_settings
-from jaxwatch_core.wording import count
+from jaxwatch_clients.service import Connection
+from jaxwatch_core.model.text import count
 from jaxwatch_worker.agent import Agent, usable_cores
-from jaxwatch_worker.connection import Connection
 
 
 def work(server: str, once: bool, labels: list[str], name: str, slots: int | None) -> None:

@@ -6,7 +6,7 @@ from dataclasses import replace
 from jaxwatch_cli.output.cards import filled, some_of
 from jaxwatch_cli.output.console import Hints, Piece, show_card, styled, write
 from jaxwatch_core.advice.findings import MOST_EVIDENCE, Advice, Finding
-from jaxwatch_core.wording import count
+from jaxwatch_core.model.text import count
 
 _COLOURS = {"problem": "red", "warning": "yellow", "note": "dim"}
 _DIFF_COLOURS = {"+": "green", "-": "red", "@": "cyan"}

@@ -3,14 +3,14 @@
 from collections.abc import Sequence
 
 from jaxwatch_cli.output.console import Hints, Piece, show_card, styled, write
-from jaxwatch_core.endings.grouping import group_endings
-from jaxwatch_core.endings.model import RegressionState
-from jaxwatch_core.lock import Change
-from jaxwatch_core.results import SUITE, Outcome
-from jaxwatch_core.search.merging import merged
-from jaxwatch_core.search.question import Culprit
-from jaxwatch_core.views import FailureGroup, RegressionView
-from jaxwatch_core.wording import and_more, count
+from jaxwatch_core.model.culprit import Culprit
+from jaxwatch_core.model.lock import Change
+from jaxwatch_core.model.results import SUITE, Outcome
+from jaxwatch_core.model.text import and_more, count
+from jaxwatch_core.regressions.states import RegressionState
+from jaxwatch_core.reports.ending_groups import group_endings
+from jaxwatch_core.search.explain.merge import merged
+from jaxwatch_core.views.runs import FailureGroup, RegressionView
 
 _MOST_LISTED = 4
 

@@ -16,7 +16,7 @@ from rich.panel import Panel
 from rich.table import Table
 from rich.text import Text
 
-from jaxwatch_core.wording import plain
+from jaxwatch_core.model.text import plain
 
 if TYPE_CHECKING:
     from jaxwatch_cli.settings import Settings

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 from jaxwatch_cli.output.console import Piece, show_table
 from jaxwatch_cli.output.statuses import verdict
-from jaxwatch_core.views import CellView
+from jaxwatch_core.views.runs import CellView
 
 _MOST_COLUMNS = 5
 

@@ -7,8 +7,8 @@ from rich.text import Text
 from jaxwatch_cli.output.cards import listed, show_culprit, show_endings, some
 from jaxwatch_cli.output.console import Hints, say, show_card, show_table, styled, write
 from jaxwatch_cli.output.statuses import badge
-from jaxwatch_core.search.merging import merged
-from jaxwatch_core.views import HistoryEntry, RegressionView, RunSummary
+from jaxwatch_core.search.explain.merge import merged
+from jaxwatch_core.views.runs import HistoryEntry, RegressionView, RunSummary
 
 
 def show_overview(

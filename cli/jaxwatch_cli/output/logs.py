@@ -5,8 +5,8 @@ import logging
 from datetime import UTC, datetime
 from typing import Literal
 
-from jaxwatch_core.credentials import redact
-from jaxwatch_core.wording import plain
+from jaxwatch_core.model.text import plain
+from jaxwatch_core.redaction.credentials import redact
 
 LogFormat = Literal["text", "json"]
 # The rest of a record's attributes came from `extra`.

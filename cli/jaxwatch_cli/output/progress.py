@@ -11,8 +11,8 @@ from rich.table import Column, Table
 
 from jaxwatch_cli.output.console import Piece, console, styled, write
 from jaxwatch_cli.output.statuses import badge, tally, verdict
-from jaxwatch_core.views import CellView, RunView, SearchView
-from jaxwatch_core.wording import count
+from jaxwatch_core.model.text import count
+from jaxwatch_core.views.runs import CellView, RunView, SearchView
 
 Show = Callable[[Sequence[RunView]], None]
 _RECENT_PROBES = 4

@@ -8,10 +8,10 @@ from jaxwatch_cli.output.cards import show_culprit, show_endings, show_failures,
 from jaxwatch_cli.output.console import Hints, show_table, styled, write
 from jaxwatch_cli.output.grid import show_grid
 from jaxwatch_cli.output.statuses import badge
-from jaxwatch_core.results import Outcome
-from jaxwatch_core.search.question import Conclusion, Findings
-from jaxwatch_core.views import CellView, FailureGroup, RunSummary, RunView
-from jaxwatch_core.wording import count
+from jaxwatch_core.model.results import Outcome
+from jaxwatch_core.model.text import count
+from jaxwatch_core.search.report import Conclusion, Findings
+from jaxwatch_core.views.runs import CellView, FailureGroup, RunSummary, RunView
 
 _MOST_CAUSES = 8
 

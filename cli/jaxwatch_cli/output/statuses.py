@@ -3,8 +3,8 @@
 from rich.text import Text
 
 from jaxwatch_cli.output.console import styled
-from jaxwatch_core.results import Counts
-from jaxwatch_core.views import CellView
+from jaxwatch_core.model.results import Counts
+from jaxwatch_core.views.runs import CellView
 
 _LOOKS = {
     "passed": ("✓", "green"),

@@ -5,9 +5,9 @@ from dataclasses import dataclass
 from functools import cached_property
 
 from jaxwatch_core.advice.findings import Evidence
-from jaxwatch_core.comparison import Finished
-from jaxwatch_core.remarks import Remarks
-from jaxwatch_core.views import PlannedCell
+from jaxwatch_core.matrix.planned_cell import PlannedCell
+from jaxwatch_core.model.observations import Remarks
+from jaxwatch_core.regressions.detect import Finished
 
 
 @dataclass(frozen=True, eq=False)

@@ -3,8 +3,8 @@
 from collections.abc import Iterable
 from typing import Literal, get_args
 
-from jaxwatch_core.base import Model
-from jaxwatch_core.recipe import Revision
+from jaxwatch_core.model.base import Model
+from jaxwatch_core.model.recipe import Revision
 
 Severity = Literal["problem", "warning", "note"]  # wrong now; going to be, or hiding something; worth knowing
 Kind = Literal[

@@ -4,11 +4,11 @@ from collections import Counter
 from collections.abc import Collection, Sequence
 from typing import Literal
 
-from jaxwatch_core.base import Model
 from jaxwatch_core.github.markdown import code, document, one_line
 from jaxwatch_core.github.triage import Checked
-from jaxwatch_core.results import Counts, Status
-from jaxwatch_core.wording import count
+from jaxwatch_core.model.base import Model
+from jaxwatch_core.model.results import Counts, Status
+from jaxwatch_core.model.text import count
 
 MOST_ANNOTATIONS = 50
 Conclusion = Literal["success", "failure", "neutral", "cancelled", "timed_out", "action_required"]

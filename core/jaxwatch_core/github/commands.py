@@ -5,25 +5,16 @@ from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from itertools import pairwise
 
-from jaxwatch_core.base import Model, UsageError
-from jaxwatch_core.choices import DECLARED, FLOOR, LATEST, is_exact, parse_pin
+from jaxwatch_core.matrix.command_settings import CommandSettings
 from jaxwatch_core.matrix.values import parse_accelerator
-from jaxwatch_core.recipe import Cell
-from jaxwatch_core.wording import nearest
+from jaxwatch_core.model.base import UsageError
+from jaxwatch_core.model.choices import DECLARED, FLOOR, LATEST, is_exact, parse_pin
+from jaxwatch_core.model.recipe import Cell
+from jaxwatch_core.model.text import nearest
 
 VERBS = ("retry", "bisect", "cancel", "help")
 _MOST_WORDS = 40
 _HTML_QUOTES = re.compile(r"(?<!`)<(blockquote|code|pre|q|kbd|samp|tt)\b.*?(</\1>|\Z)", re.DOTALL | re.IGNORECASE)
-
-
-class CommandSettings(Model):
-    word: str = "/te-ci"
-    tag_groups: dict[str, tuple[str, ...]] = {}
-    defaults: tuple[str, ...] = ()
-
-    def group_of(self, tag: str) -> str:
-        named = (name for name, tags in self.tag_groups.items() if tag in map(str.lower, tags))
-        return next(named, "levels" if re.fullmatch(r"l\d+", tag) else "other tags")
 
 
 class CommandMistake(Exception):

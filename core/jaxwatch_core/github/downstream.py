@@ -3,10 +3,10 @@
 from collections.abc import Collection, Sequence
 from enum import StrEnum
 
-from jaxwatch_core.base import Model
-from jaxwatch_core.choices import DECLARED, LATEST
-from jaxwatch_core.recipe import Cell
-from jaxwatch_core.views import PlannedCell
+from jaxwatch_core.matrix.planned_cell import PlannedCell
+from jaxwatch_core.model.base import Model
+from jaxwatch_core.model.choices import DECLARED, LATEST
+from jaxwatch_core.model.recipe import Cell
 
 
 class WhyNotRun(StrEnum):

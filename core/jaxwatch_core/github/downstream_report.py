@@ -6,8 +6,8 @@ from jaxwatch_core.github.downstream import Downstream, Suite, WhyNotRun, cells_
 from jaxwatch_core.github.markdown import code, document, link
 from jaxwatch_core.github.messages import RunUrl, failure_lines, listed
 from jaxwatch_core.github.triage import Checked, Fault, triage
-from jaxwatch_core.results import Outcome, Status
-from jaxwatch_core.wording import count
+from jaxwatch_core.model.results import Outcome, Status
+from jaxwatch_core.model.text import count
 
 HIDDEN_PROJECTS = "Projects that are not known to be public are left out. `github.public: true` declares one public."
 _WOULD_BREAK, _NOT_COMPARED, _RUNNING, _WOULD_BE_FIXED, _UNAFFECTED = _HEADINGS = (

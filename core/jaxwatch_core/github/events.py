@@ -7,7 +7,8 @@ from urllib.parse import urlsplit
 
 from pydantic import ConfigDict, Field
 
-from jaxwatch_core.base import Model
+from jaxwatch_core.model.base import Model
+from jaxwatch_core.model.upstreams import repository_of
 
 Sha = Annotated[str, Field(pattern=r"^[0-9a-f]{40}([0-9a-f]{24})?$")]
 
@@ -40,12 +41,6 @@ class Repository(Payload):
         host = re.escape(urlsplit(self.clone_url).netloc)
         url_or_scp = rf"[a-z+]+://([^/]+@)?{host}/|[\w.-]+@{host}:"
         return bool(host and re.match(url_or_scp, location, re.IGNORECASE))
-
-
-def repository_of(location: str) -> str | None:
-    """The owner and name in a git URL."""
-    found = re.fullmatch(r"(?:[a-z+]+://[^/]*/|[\w.-]+@[\w.-]+:)(?:.*/)?([\w.-]+/[\w.-]+?)(?:\.git)?/?", location)
-    return found[1] if found else None
 
 
 class Branch(Payload):

@@ -3,7 +3,7 @@
 import re
 from collections.abc import Iterable, Sequence
 
-from jaxwatch_core.wording import plain
+from jaxwatch_core.model.text import plain
 
 # GitHub counts some limits in bytes. This leaves room under all of its 65,535s.
 BODY_BYTES = 60_000

@@ -3,19 +3,20 @@
 import shlex
 from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 
-from jaxwatch_core.advice.combining import CommitAdvice
 from jaxwatch_core.advice.findings import Finding
-from jaxwatch_core.culprit_wording import subject_of, which
-from jaxwatch_core.endings.grouping import EndingGroup, group_endings
-from jaxwatch_core.endings.model import RegressionState
-from jaxwatch_core.endings.wording import held_back
-from jaxwatch_core.github.commands import CommandMistake, CommandSettings
+from jaxwatch_core.advice.merge import CommitAdvice
+from jaxwatch_core.github.commands import CommandMistake
 from jaxwatch_core.github.markdown import code, document, link, one_line, some
 from jaxwatch_core.github.triage import Checked, Fault, Gone, Sorted, triage
-from jaxwatch_core.results import Outcome
-from jaxwatch_core.search.question import Culprit
-from jaxwatch_core.views import RunView
-from jaxwatch_core.wording import and_more, count
+from jaxwatch_core.matrix.command_settings import CommandSettings
+from jaxwatch_core.model.culprit import Culprit
+from jaxwatch_core.model.results import Outcome
+from jaxwatch_core.model.text import and_more, count
+from jaxwatch_core.regressions.ending_wording import held_back
+from jaxwatch_core.regressions.states import RegressionState
+from jaxwatch_core.reports.culprit_wording import subject_of, which
+from jaxwatch_core.reports.ending_groups import EndingGroup, group_endings
+from jaxwatch_core.views.runs import RunView
 
 RunUrl = Callable[[int], str | None]
 _MOST_GROUPS, _MOST_TESTS, _MOST_CELLS = 15, 5, 100

@@ -4,15 +4,16 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from enum import Enum, auto
 
-from jaxwatch_core.endings.caps import caps_in
-from jaxwatch_core.endings.fates import Fates
-from jaxwatch_core.endings.judging import blamed_inside, state_for
-from jaxwatch_core.endings.model import Cap, Fate, RegressionState
-from jaxwatch_core.lock import Change, difference
-from jaxwatch_core.results import SUITE, Failure, Outcome, Status, containers
-from jaxwatch_core.search.question import Culprit
-from jaxwatch_core.tasks import Result
-from jaxwatch_core.views import PlannedCell
+from jaxwatch_core.matrix.planned_cell import PlannedCell
+from jaxwatch_core.model.culprit import Culprit
+from jaxwatch_core.model.lock import Change, difference
+from jaxwatch_core.model.results import SUITE, Failure, Outcome, Status
+from jaxwatch_core.model.test_ids import containers
+from jaxwatch_core.protocol.tasks import Result
+from jaxwatch_core.regressions.caps import caps_in
+from jaxwatch_core.regressions.endings import blamed_inside, state_for
+from jaxwatch_core.regressions.fates import Fates
+from jaxwatch_core.regressions.states import Cap, Fate, RegressionState
 
 
 class Fault(Enum):

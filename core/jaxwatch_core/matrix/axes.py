@@ -9,12 +9,12 @@ from typing import Any
 from packaging.specifiers import SpecifierSet
 from pydantic import ValidationError
 
-from jaxwatch_core.choices import is_exact, is_range
-from jaxwatch_core.matrix.document import Location
-from jaxwatch_core.matrix.mistakes import Mistake, from_validation
+from jaxwatch_core.matrix.errors import Mistake, from_validation
 from jaxwatch_core.matrix.model import Inclusion, Matrix, Rule
-from jaxwatch_core.releases import parse_version
-from jaxwatch_core.wording import nearest, suggest
+from jaxwatch_core.matrix.yaml_reader import Location
+from jaxwatch_core.model.choices import is_exact, is_range
+from jaxwatch_core.model.releases import parse_version
+from jaxwatch_core.model.text import nearest, suggest
 
 MAX_CELLS = 10_000
 MAX_COMBINATIONS = 50_000

@@ -9,19 +9,18 @@ from typing import Any
 from packaging.requirements import InvalidRequirement, Requirement
 from pydantic import ValidationError
 
-from jaxwatch_core.base import UsageError
-from jaxwatch_core.credentials import Credentials, without_credentials
-from jaxwatch_core.github.commands import CommandSettings
-from jaxwatch_core.github.events import repository_of
-from jaxwatch_core.launches import Launcher
 from jaxwatch_core.matrix.axes import SuiteMatrix, suite_matrix
-from jaxwatch_core.matrix.document import Document, LineError, read_document
-from jaxwatch_core.matrix.mistakes import Mistake, from_validation, report
+from jaxwatch_core.matrix.command_settings import CommandSettings
+from jaxwatch_core.matrix.errors import Mistake, from_validation, report
 from jaxwatch_core.matrix.model import LauncherOptions, MatrixFile, Project, Suite, UpstreamOptions
 from jaxwatch_core.matrix.values import parse_accelerator
-from jaxwatch_core.recipe import Indexes, Source
-from jaxwatch_core.upstreams import BUILT_IN, Upstream
-from jaxwatch_core.wording import suggest
+from jaxwatch_core.matrix.yaml_reader import Document, LineError, read_document
+from jaxwatch_core.model.base import UsageError
+from jaxwatch_core.model.recipe import Indexes, Source
+from jaxwatch_core.model.text import suggest
+from jaxwatch_core.model.upstreams import BUILT_IN, Upstream, repository_of
+from jaxwatch_core.redaction.credentials import Credentials, without_credentials
+from jaxwatch_core.scheduling.launch_rules import Launcher
 
 _REMOTE = re.compile(r"[a-z][a-z+]*://|[\w.-]+@[\w.-]+:", re.IGNORECASE)
 _COMMIT = re.compile(r"[0-9a-f]{7,40}")

@@ -12,9 +12,9 @@ from pydantic import (
     model_validator,
 )
 
-from jaxwatch_core.base import Model
 from jaxwatch_core.matrix import values as v
 from jaxwatch_core.matrix.values import Axis, Many
+from jaxwatch_core.model.base import Model
 
 Flags = dict[v.Flag, v.Text | None]
 _NAMES = {"anyOf": [{"type": "string"}, {"type": "array", "items": {"type": "string"}}]}

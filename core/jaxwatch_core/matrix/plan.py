@@ -4,19 +4,19 @@ from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from datetime import datetime
 
-from jaxwatch_core.base import Model, UsageError
-from jaxwatch_core.choices import GIT, end_of_day, is_exact, releases_in_range
-from jaxwatch_core.credentials import without_credentials
-from jaxwatch_core.flags import FLAG_VARIABLES, join_flags, render_flags
 from jaxwatch_core.matrix import values as v
 from jaxwatch_core.matrix.axes import MAX_CELLS, PYTHON, Axes, Combination, Effort, combinations
 from jaxwatch_core.matrix.config import Config
-from jaxwatch_core.matrix.document import Location
-from jaxwatch_core.matrix.mistakes import Mistake
+from jaxwatch_core.matrix.errors import Mistake
 from jaxwatch_core.matrix.model import Inclusion, Suite
-from jaxwatch_core.recipe import Cell, Install, Recipe
-from jaxwatch_core.releases import Listing, parse_version
-from jaxwatch_core.wording import suggest
+from jaxwatch_core.matrix.xla_flags import FLAG_VARIABLES, join_flags, render_flags
+from jaxwatch_core.matrix.yaml_reader import Location
+from jaxwatch_core.model.base import Model, UsageError
+from jaxwatch_core.model.choices import GIT, end_of_day, is_exact, releases_in_range
+from jaxwatch_core.model.recipe import Cell, Install, Recipe
+from jaxwatch_core.model.releases import Listing, parse_version
+from jaxwatch_core.model.text import suggest
+from jaxwatch_core.redaction.credentials import without_credentials
 
 MAX_JOBS = 50_000
 MAX_RUN_CHARACTERS = 200_000_000

@@ -23,10 +23,10 @@ from pydantic import (
 from pydantic.json_schema import JsonSchemaValue
 from pydantic_core import CoreSchema
 
-from jaxwatch_core.choices import git_ref, normal_choice, normal_date, package_name
-from jaxwatch_core.credentials import redact
-from jaxwatch_core.recipe import Accelerator
-from jaxwatch_core.wording import suggest
+from jaxwatch_core.model.choices import git_ref, normal_choice, normal_date, package_name
+from jaxwatch_core.model.recipe import Accelerator
+from jaxwatch_core.model.text import suggest
+from jaxwatch_core.redaction.credentials import redact
 
 T = TypeVar("T")
 TRIGGERS = ("push", "pull_request", "comment", "schedule", "release")

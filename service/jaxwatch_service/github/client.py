@@ -7,8 +7,8 @@ from typing import Any
 
 import httpx
 
-from jaxwatch_core.base import JaxwatchError, UsageError
-from jaxwatch_service.context import GitHubSettings
+from jaxwatch_core.model.base import JaxwatchError, UsageError
+from jaxwatch_service.settings import GitHubSettings
 
 _TOKEN_SECONDS = 50 * 60  # of an installation token's hour
 _MOST_PAGES = 100

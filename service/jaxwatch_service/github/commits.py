@@ -11,14 +11,13 @@ from sqlalchemy.orm import Session
 from jaxwatch_core.github.events import PullRequest, Repository
 from jaxwatch_core.matrix.config import Config, ProjectConfig
 from jaxwatch_core.matrix.plan import Plan
-from jaxwatch_core.recipe import Cell
-from jaxwatch_core.results import Status
-from jaxwatch_core.views import RunRequest
-from jaxwatch_service import runs
+from jaxwatch_core.model.recipe import Cell
+from jaxwatch_core.model.results import Status
+from jaxwatch_core.views.requests import RunRequest
 from jaxwatch_service.context import NoCells, Service
+from jaxwatch_service.runs import lifecycle
 from jaxwatch_service.store.database import now
-from jaxwatch_service.store.github_tables import CommitRow, CommitRunRow, HeadRow
-from jaxwatch_service.store.tables import CellRow
+from jaxwatch_service.store.tables import CellRow, CommitRow, CommitRunRow, HeadRow
 
 UNPUBLISHED = ""
 
@@ -35,7 +34,7 @@ def cells_for(service: Service, projects: Iterable[str], **selection: Any) -> li
     cells: list[Cell] = []
     for project in projects:
         with suppress(NoCells):
-            cells += runs.plan_run(service, RunRequest(project=project, **selection), "manual").plan.cells
+            cells += lifecycle.plan_run(service, RunRequest(project=project, **selection), "manual").plan.cells
     return cells
 
 
@@ -110,8 +109,8 @@ def start_cells(
     for project in dict.fromkeys(cell.recipe.project for cell in cells):
         own = [cell for cell in cells if cell.recipe.project == project]
         request = RunRequest(project=project, trigger=trigger, **options)
-        order = runs.Order(request, trigger, Plan(own), now(session), ref)
-        run = runs.open_run(session, service, order)
+        order = lifecycle.Order(request, trigger, Plan(own), now(session), ref)
+        run = lifecycle.open_run(session, service, order)
         run.is_repeat = is_repeat
         session.add(CommitRunRow(commit=commit, run=run, role=role))
 
@@ -159,5 +158,5 @@ def run_again(
 def cancel_runs(session: Session, commits: Iterable[CommitRow], reason: str) -> int:
     running = [link.run for commit in commits for link in commit.links if link.run.state == "running"]
     for run in running:
-        runs.stop_run(session, run, Status.CANCELLED, reason)
+        lifecycle.stop_run(session, run, Status.CANCELLED, reason)
     return len(running)

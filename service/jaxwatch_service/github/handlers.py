@@ -5,14 +5,14 @@ from sqlalchemy.orm import Session
 
 from jaxwatch_core.github.events import CheckEvent, CommentEvent, Event, PullRequestEvent, PushEvent
 from jaxwatch_core.matrix.config import Config
-from jaxwatch_core.results import Status
+from jaxwatch_core.model.results import Status
 from jaxwatch_service.context import Service
 from jaxwatch_service.github import commits
-from jaxwatch_service.github.choosing import required_cells
 from jaxwatch_service.github.client import GitHub
-from jaxwatch_service.github.commanding import Conversation, Effect, may_command, nothing
+from jaxwatch_service.github.command_cells import required_cells
+from jaxwatch_service.github.comment_commands import Conversation, Effect, may_command, nothing
 from jaxwatch_service.store.database import serialize
-from jaxwatch_service.store.github_tables import CommitRow
+from jaxwatch_service.store.tables import CommitRow
 
 
 def effect_of(service: Service, github: GitHub, event: Event | None) -> Effect:

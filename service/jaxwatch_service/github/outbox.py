@@ -11,9 +11,9 @@ from sqlalchemy.orm import Session
 
 from jaxwatch_service.context import Service
 from jaxwatch_service.github.client import GitHubError
+from jaxwatch_service.store.cursors import take_mark
 from jaxwatch_service.store.database import insert_if_absent, now
-from jaxwatch_service.store.github_tables import OutboxRow
-from jaxwatch_service.store.marks import take_mark
+from jaxwatch_service.store.tables import OutboxRow
 
 logger = logging.getLogger(__name__)
 _MOST_REFUSALS = 100  # about a day, in which a permission may yet be granted

@@ -1,7 +1,8 @@
 """Which projects an upstream's pull requests may run. They show tests and errors, and a fork's build reads source."""
 
-from jaxwatch_core.github.events import Repository, repository_of
+from jaxwatch_core.github.events import Repository
 from jaxwatch_core.matrix.config import Config, ProjectConfig
+from jaxwatch_core.model.upstreams import repository_of
 from jaxwatch_service.github.client import GitHub
 
 

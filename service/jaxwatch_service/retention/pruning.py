@@ -9,23 +9,31 @@ from typing import Any
 from sqlalchemy import ColumnElement, delete, exists, or_, select, update
 from sqlalchemy.orm import Session
 
-from jaxwatch_core.wording import count
-from jaxwatch_service.context import Policy, Service
-from jaxwatch_service.retention.needs import Expired, find_expired
-from jaxwatch_service.store.advice_tables import AdviceRow, ObservationRow, RemarksRow
+from jaxwatch_core.model.text import count
+from jaxwatch_service.context import Service
+from jaxwatch_service.retention.keep_rules import Expired, find_expired
+from jaxwatch_service.settings import Policy
+from jaxwatch_service.store.cursors import take_mark
 from jaxwatch_service.store.database import Database, now
-from jaxwatch_service.store.github_tables import CommitRow, CommitRunRow, DeliveryRow, HeadRow, MarkRow, OutboxRow
-from jaxwatch_service.store.history_tables import DurationsRow
-from jaxwatch_service.store.marks import take_mark
 from jaxwatch_service.store.results import batches
 from jaxwatch_service.store.tables import (
+    AdviceRow,
     AttemptRow,
     CellRow,
+    CommitRow,
+    CommitRunRow,
+    DeliveryRow,
+    DurationsRow,
     FailureRow,
+    HeadRow,
     JobRow,
     LaunchRow,
     LockRow,
+    MarkRow,
+    ObservationRow,
+    OutboxRow,
     RegressionRow,
+    RemarksRow,
     ResultRow,
     RosterRow,
     RunRow,

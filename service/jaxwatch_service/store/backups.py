@@ -7,7 +7,7 @@ from pathlib import Path
 
 from sqlalchemy import Connection, MetaData, Table, func, select
 
-from jaxwatch_core.base import JaxwatchError, UsageError
+from jaxwatch_core.model.base import JaxwatchError, UsageError
 from jaxwatch_service.store.database import SCHEMA, Database, refuse_newer, url_of
 from jaxwatch_service.store.tables import Table as Declared
 

@@ -16,8 +16,8 @@ from sqlalchemy.ext.compiler import compiles
 from sqlalchemy.orm import Session
 from sqlalchemy.sql.expression import FunctionElement
 
-from jaxwatch_core.base import JaxwatchError, UsageError
-from jaxwatch_core.credentials import redact
+from jaxwatch_core.model.base import JaxwatchError, UsageError
+from jaxwatch_core.redaction.credentials import redact
 
 # Known here so that a current database opens without importing Alembic. A test keeps it true.
 SCHEMA = "0006"
@@ -149,7 +149,7 @@ class Database:
         from alembic.config import Config
 
         config = Config()
-        scripts = Path(str(files("jaxwatch_migrations") / "env.py")).parent
+        scripts = files("jaxwatch_migrations")
         config.set_main_option("script_location", str(scripts).replace("%", "%%"))
         with self.writing() as session:
             serialize(session, "migrations")
@@ -157,7 +157,7 @@ class Database:
             command.upgrade(config, schema)
             if schema in ("head", SCHEMA):
                 # Not in a migration, since it reads results through the tables as this version declares them.
-                from jaxwatch_service.regression_endings import review_unexplained_fixes
+                from jaxwatch_service.runs.regression_endings import review_unexplained_fixes
 
                 review_unexplained_fixes(session)
 

@@ -6,7 +6,7 @@ from collections.abc import Mapping, Sequence
 from sqlalchemy import LargeBinary, func, insert, select
 from sqlalchemy.orm import Session
 
-from jaxwatch_service.store.history_tables import DurationsRow
+from jaxwatch_service.store.tables import DurationsRow
 
 _UNTIMED, _SHORTEST, _RATIO = 0, 0.001, 1.07
 _SECONDS = {step: float(f"{_SHORTEST * _RATIO ** (step - 1):.3g}") for step in range(1, 256)}

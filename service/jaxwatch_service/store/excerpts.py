@@ -7,8 +7,9 @@ from itertools import compress, count, islice
 from sqlalchemy import select
 from sqlalchemy.orm import Session
 
-from jaxwatch_core.results import Failure, Outcome, containers
-from jaxwatch_core.tasks import Result
+from jaxwatch_core.model.results import Failure, Outcome
+from jaxwatch_core.model.test_ids import containers
+from jaxwatch_core.protocol.tasks import Result
 from jaxwatch_service.store.durations import durations_at
 from jaxwatch_service.store.results import OUTCOME_CODES, known_test_ids, load_failures, outcome_codes, test_names
 from jaxwatch_service.store.tables import FailureRow, ResultRow, RosterRow, TestRow

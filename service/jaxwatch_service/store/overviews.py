@@ -5,12 +5,11 @@ from collections.abc import Sequence
 from sqlalchemy import select
 from sqlalchemy.orm import Session
 
-from jaxwatch_core.remarks import Metrics
-from jaxwatch_core.results import Outcome
-from jaxwatch_core.tasks import Result
-from jaxwatch_service.store.advice_tables import ObservationRow
+from jaxwatch_core.model.observations import Metrics
+from jaxwatch_core.model.results import Outcome
+from jaxwatch_core.protocol.tasks import Result
 from jaxwatch_service.store.results import load_failures, load_lock, load_outcomes, with_observation
-from jaxwatch_service.store.tables import ResultRow
+from jaxwatch_service.store.tables import ObservationRow, ResultRow
 
 
 def metrics_of(session: Session, result_ids: Sequence[int]) -> dict[int, Metrics]:

@@ -8,16 +8,15 @@ from typing import TypeVar
 from sqlalchemy import insert, select
 from sqlalchemy.orm import Session
 
-from jaxwatch_core.base import digest
-from jaxwatch_core.lock import Lock
-from jaxwatch_core.remarks import Remarks
-from jaxwatch_core.results import Counts, Failure, Outcome, Report
-from jaxwatch_core.tasks import Result
-from jaxwatch_core.thinning import thinned
-from jaxwatch_service.store.advice_tables import ObservationRow, RemarksRow
+from jaxwatch_core.model.base import digest
+from jaxwatch_core.model.lock import Lock
+from jaxwatch_core.model.observations import Remarks
+from jaxwatch_core.model.results import Counts, Failure, Outcome, Report
+from jaxwatch_core.protocol.tasks import Result
+from jaxwatch_core.verdict.truncate import thinned
 from jaxwatch_service.store.database import insert_if_absent
 from jaxwatch_service.store.durations import load_durations, save_durations
-from jaxwatch_service.store.tables import FailureRow, LockRow, ResultRow, RosterRow, TestRow
+from jaxwatch_service.store.tables import FailureRow, LockRow, ObservationRow, RemarksRow, ResultRow, RosterRow, TestRow
 
 T = TypeVar("T")
 # Positions in this tuple are stored: only ever add to its end.

@@ -2,13 +2,15 @@
 
 import threading
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from enum import Enum, auto
 from pathlib import Path
 from typing import Protocol
 
-from jaxwatch_core.base import JaxwatchError
-from jaxwatch_core.devices import Device
+import psutil
+
+from jaxwatch_core.model.base import JaxwatchError
+from jaxwatch_core.model.devices import Device
 
 INJECTED = Path(__file__).parents[1] / "injected"
 POLL_SECONDS = 0.1
@@ -63,3 +65,14 @@ class Executor(Protocol):
 
     def run(self, command: Command) -> Exit:
         """Leaves nothing running. Raises Stopped."""
+
+
+@dataclass(frozen=True)
+class ContainerPolicy:
+    always: bool = False  # or only for a suite with an `image`, and for untrusted code
+    image: str = "python:{python}"
+    network: str = "bridge"  # of trusted code; untrusted code has none
+    memory: int = field(default_factory=lambda: psutil.virtual_memory().total // 2)
+    processes: int = 16_384  # threads count too
+    shared_memory: int = 2 << 30
+    device_root: Path = Path("/")

@@ -16,11 +16,10 @@ from docker.errors import DockerException, ImageNotFound
 from docker.models.containers import Container
 from docker.types import DeviceRequest, LogConfig, Ulimit
 
-from jaxwatch_core.base import JaxwatchError, digest
-from jaxwatch_worker import variables
-from jaxwatch_worker.executors.base import POLL_SECONDS, Command, Exit, Purpose, Stopped, Unavailable
+from jaxwatch_core.model.base import JaxwatchError, digest
+from jaxwatch_worker.executors.base import POLL_SECONDS, Command, ContainerPolicy, Exit, Purpose, Stopped, Unavailable
 from jaxwatch_worker.executors.handover import hand_over, take_back
-from jaxwatch_worker.machine import ContainerPolicy
+from jaxwatch_worker.host import variables
 
 FOLDER_LABEL = "jaxwatch.folder"
 _NOBODY = 65534

@@ -21,11 +21,11 @@ from urllib.parse import quote
 from packaging.utils import canonicalize_name
 from pypi_simple import DistributionPackage
 
-from jaxwatch_core.base import Outage
-from jaxwatch_core.credentials import Credentials
-from jaxwatch_core.recipe import Indexes
-from jaxwatch_index.catalogue import IndexUnreachable
-from jaxwatch_index.mirror import Mirror
+from jaxwatch_clients.index_mirror import Mirror
+from jaxwatch_clients.package_index import IndexUnreachable
+from jaxwatch_core.model.base import Outage
+from jaxwatch_core.model.recipe import Indexes
+from jaxwatch_core.redaction.credentials import Credentials
 from jaxwatch_worker.executors.base import POLL_SECONDS
 
 PORT = 29871  # on the container's own loopback, and below the ports that a test's servers are given

@@ -8,9 +8,9 @@ import time
 from dataclasses import dataclass
 from pathlib import Path
 
-from jaxwatch_core.base import JaxwatchError
-from jaxwatch_worker import variables
+from jaxwatch_core.model.base import JaxwatchError
 from jaxwatch_worker.executors.base import INJECTED, POLL_SECONDS, Command, Exit, Stopped
+from jaxwatch_worker.host import variables
 
 
 @dataclass

@@ -5,12 +5,11 @@ import shutil
 from pathlib import Path
 from typing import Any
 
-from jaxwatch_core.credentials import without_credentials
-from jaxwatch_worker import variables
-from jaxwatch_worker.executors.base import INJECTED, Command, Exit
+from jaxwatch_core.redaction.credentials import without_credentials
+from jaxwatch_worker.executors.base import INJECTED, Command, ContainerPolicy, Exit
 from jaxwatch_worker.executors.container import ContainerExecutor
 from jaxwatch_worker.executors.index_proxy import PORT, IndexProxy
-from jaxwatch_worker.machine import ContainerPolicy
+from jaxwatch_worker.host import variables
 
 _MOUNT = "/run/jaxwatch"
 _FORWARDER = "forward_index.py"

@@ -1,0 +1,45 @@
+"""Backups and retention. Like tokens, they are managed where the database is."""
+
+import math
+from contextlib import closing
+from pathlib import Path
+
+from jaxwatch_cli.embedded import database_url, open_database, policy_from
+from jaxwatch_cli.output.console import say
+from jaxwatch_cli.settings import load_settings
+from jaxwatch_core.model.base import UsageError
+from jaxwatch_core.model.text import count
+from jaxwatch_service.retention import pruning
+from jaxwatch_service.store import backups
+from jaxwatch_service.store.database import Database
+
+
+def back_up(file: Path | None, target: Path) -> None:
+    settings = load_settings()
+    settings.require_stored(file)
+    if not target.parent.is_dir():
+        raise UsageError(f"There is no folder {target.parent}.")
+    with closing(Database(database_url(settings, file))) as database:
+        backups.back_up(database, target)
+    say(f"Wrote {target}: {count(target.stat().st_size, 'byte')}.")
+
+
+def restore(file: Path | None, source: Path) -> None:
+    with open_database(load_settings(), file) as database:
+        backups.restore(database, source)
+        say(f"Restored {source} into {database}.")
+
+
+def prune(file: Path | None, days: float | None, dry_run: bool) -> None:
+    settings = load_settings()
+    if not (days := settings.keep_days if days is None else days) or not 0 < days < math.inf:
+        raise UsageError("Say how long to keep runs for, as in --days 90.")
+    settings.require_stored(file)
+    with open_database(settings, file) as database:
+        going = pruning.expired(database, policy_from(settings), days)
+        if not dry_run:
+            pruning.prune(database, going)
+    what = f"{count(len(going.runs), 'run')} and {count(len(going.regressions), 'closed regression')}"
+    say(
+        f"{'Would delete' if dry_run else 'Deleted'} {what}. Still needed, though as old: {count(going.spared, 'run')}."
+    )

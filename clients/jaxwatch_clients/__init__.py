@@ -1,0 +1,1 @@
+"""HTTP clients that several programs need: for package indexes, and for the service."""

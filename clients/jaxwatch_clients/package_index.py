@@ -1,0 +1,213 @@
+"""The releases that a set of indexes offers. Each listing is fetched once, so one catalogue gives one view."""
+
+import os
+import shutil
+import threading
+import time
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager, suppress
+from dataclasses import replace
+from datetime import UTC, datetime
+from http import HTTPStatus
+from pathlib import Path
+from urllib.parse import unquote, urlsplit
+from urllib.request import url2pathname
+
+import pypi_simple
+import requests
+from packaging.utils import canonicalize_name
+from packaging.version import InvalidVersion, Version
+from pypi_simple import DistributionPackage, Link, ProjectPage, PyPISimple, RepositoryPage
+from requests.adapters import HTTPAdapter, Retry
+from requests.exceptions import ChunkedEncodingError, RetryError
+
+from jaxwatch_core.model.base import JaxwatchError, Outage
+from jaxwatch_core.model.lock import index_name
+from jaxwatch_core.model.recipe import Indexes
+from jaxwatch_core.model.releases import Release, parse_version
+from jaxwatch_core.redaction.credentials import Credentials, redact
+
+_TIMEOUT = 60
+_GREETING_SECONDS = 5
+_DOWN_SECONDS = 60  # before a server that did not answer is asked again
+_PARALLEL_FETCHES = 8
+_OUTAGES = (requests.ConnectionError, requests.Timeout, RetryError, ChunkedEncodingError)
+_Files = dict[Version, list[DistributionPackage]]
+
+
+class IndexUnreachable(JaxwatchError):
+    """An index gave no usable answer, which says nothing about what it holds."""
+
+
+class _IndexOutage(IndexUnreachable, Outage):
+    pass
+
+
+def _local_path(url: str) -> Path | None:
+    if url.startswith("file:"):
+        return Path(url2pathname(urlsplit(url).path))
+    return Path(url) if url.startswith("/") else None
+
+
+class Catalogue:
+    def __init__(self, indexes: Indexes, credentials: Credentials) -> None:
+        self._indexes = indexes
+        self._credentials = credentials
+        self._session = requests.Session()
+        # The variable that uv reads. Without this, only the listings would distrust a company's own certificate.
+        if Path(certificates := os.environ.get("SSL_CERT_FILE", "")).is_file():
+            self._session.verify = certificates
+        retries = Retry(total=3, backoff_factor=0.3, status_forcelist=(429, 500, 502, 503, 504))
+        for scheme in ("http://", "https://"):
+            self._session.mount(scheme, HTTPAdapter(max_retries=retries, pool_maxsize=_PARALLEL_FETCHES))
+        self._locks: dict[str, threading.Lock] = defaultdict(threading.Lock)
+        self._releases: dict[str, list[Release]] = {}
+        self._down_until: dict[str, float] = {}
+        self._linked: list[DistributionPackage] | None = None
+
+    def releases(self, name: str) -> Sequence[Release]:
+        name = index_name(name)
+        with self._locks[name]:
+            if name not in self._releases:
+                self._releases[name] = [_release(version, files) for version, files in sorted(self.files(name).items())]
+            return self._releases[name]
+
+    @property
+    def listed(self) -> list[str]:
+        """The packages that have been asked for so far."""
+        return sorted(self._releases.copy())
+
+    def prefetch(self, names: Sequence[str]) -> None:
+        with ThreadPoolExecutor(_PARALLEL_FETCHES) as pool:
+            list(pool.map(self.releases, [name for name in names if name not in self._releases]))
+
+    def files(self, name: str) -> _Files:
+        name = index_name(name)
+        listings = (self._listed(index, name) for index in (*self._indexes.preferred, self._indexes.url))
+        linked = self._found_in_links(name)
+        files = _by_version(
+            linked if linked and self._indexes.prefers_links else next(filter(None, listings), []) + linked
+        )
+        if self._indexes.nightly:
+            # A nightly index may mirror releases too; only its development builds count.
+            builds = _by_version(self._listed(self._indexes.nightly, name))
+            files |= {version: found for version, found in builds.items() if version.is_devrelease}
+        return files
+
+    def download(self, file: DistributionPackage, target: Path) -> None:
+        with self._reaching(file.url):
+            if path := _local_path(file.url):
+                shutil.copyfile(path, target)
+            else:
+                file.url = self._credentials.restore(file.url)
+                client = PyPISimple(session=self._session)
+                client.download_package(file, target, verify=bool(file.digests), timeout=_TIMEOUT)
+
+    def fetch(self, url: str) -> bytes:
+        """The content of a file that a requirement names. Raises IndexUnreachable."""
+        with self._reaching(url):
+            if path := _local_path(url):
+                return path.read_bytes()
+            response = self._get(url, "*/*")
+            response.raise_for_status()
+            return response.content
+
+    def is_up(self, url: str) -> bool:
+        """Whether a server answers at this URL, be it with a refusal."""
+        if not url.startswith(("http:", "https:")):
+            return True
+        if time.monotonic() < self._down_until.get(url, 0):
+            return False
+        try:
+            self._session.head(self._credentials.restore(url), timeout=_GREETING_SECONDS)
+        except _OUTAGES:
+            self._down_until[url] = time.monotonic() + _DOWN_SECONDS
+            return False
+        return True
+
+    def _get(self, url: str, accept: str) -> requests.Response:
+        return self._session.get(self._credentials.restore(url), timeout=_TIMEOUT, headers={"Accept": accept})
+
+    def _listed(self, index: str, name: str) -> list[DistributionPackage]:
+        with self._reaching(index):
+            if folder := _local_path(index):
+                page = folder / name / "index.html"
+                return (
+                    _packages(RepositoryPage.from_html(page.read_bytes(), page.as_uri()).links, name)
+                    if page.exists()
+                    else []
+                )
+            response = self._get(f"{index.rstrip('/')}/{canonicalize_name(name)}/", pypi_simple.ACCEPT_JSON_PREFERRED)
+            if response.status_code == HTTPStatus.NOT_FOUND:
+                return []
+            response.raise_for_status()
+            if "html" in response.headers.get("content-type", "html"):
+                return _packages(RepositoryPage.from_html(response.content, response.url).links, name)
+            return ProjectPage.from_response(response, name).packages
+
+    def _found_in_links(self, name: str) -> list[DistributionPackage]:
+        if self._linked is None:
+            # uv takes no dates from these pages, so neither may a window.
+            links = [link for location in self._indexes.find_links for link in self._links(location)]
+            self._linked = [replace(file, upload_time=None) for file in _packages(links)]
+        return [file for file in self._linked if file.project and canonicalize_name(file.project) == name]
+
+    def _links(self, location: str) -> list[Link]:
+        with self._reaching(location):
+            path = _local_path(location)
+            if path and path.is_dir():
+                return [Link(file.name, file.as_uri(), {}) for file in path.iterdir()]
+            if path:
+                return RepositoryPage.from_html(path.read_bytes(), path.as_uri()).links
+            response = self._get(location, "text/html")
+            response.raise_for_status()
+            return RepositoryPage.from_html(response.content, response.url).links
+
+    @contextmanager
+    def _reaching(self, url: str) -> Iterator[None]:
+        try:
+            yield
+        except (OSError, ValueError, pypi_simple.UnsupportedRepoVersionError) as error:
+            message = f"Cannot read the package index at {url}: {error}"
+            kind = _IndexOutage if isinstance(error, _OUTAGES) else IndexUnreachable
+            raise kind(redact(message, self._credentials.secrets)) from None
+
+
+def _packages(links: Iterable[Link], project: str | None = None) -> list[DistributionPackage]:
+    """As uv reads a page: a file's name is in its address, not in the link's text, and `data-upload-time` counts."""
+    files = []
+    for link in links:
+        filename = unquote(urlsplit(link.url).path.rpartition("/")[2])
+        files.append(file := DistributionPackage.from_link(Link(filename, link.url, link.attrs), project))
+        with suppress(ValueError):
+            uploaded = datetime.fromisoformat(link.get_str_attrib("data-upload-time") or "")
+            file.upload_time = uploaded if uploaded.tzinfo else uploaded.replace(tzinfo=UTC)
+    return files
+
+
+def _by_version(files: list[DistributionPackage]) -> _Files:
+    grouped: _Files = defaultdict(list)
+    for file in files:
+        if file.version and file.package_type in ("wheel", "sdist"):
+            with suppress(InvalidVersion):  # listings hold versions that no resolver would take
+                grouped[parse_version(file.version)].append(file)
+    return dict(grouped)
+
+
+def _release(version: Version, files: list[DistributionPackage]) -> Release:
+    tags = set()
+    for file in files:
+        if file.package_type == "wheel":
+            interpreters, abi = file.filename.split("-")[-3:-1]
+            tags |= {f"{interpreter}-{abi}" for interpreter in interpreters.split(".")}
+    uploaded = min((file.upload_time for file in files if file.upload_time), default=None)
+    return Release(
+        version=str(version),
+        uploaded=uploaded and (uploaded if uploaded.tzinfo else uploaded.replace(tzinfo=UTC)),
+        yanked=all(file.is_yanked for file in files),
+        requires_python=next((file.requires_python for file in files if file.requires_python), None),
+        has_sdist=any(file.package_type == "sdist" for file in files),
+        wheel_tags=tuple(sorted(tags)),
+    )

@@ -1,0 +1,104 @@
+"""HTTP to the service, for workers and the CLI."""
+
+import ipaddress
+import os
+from contextlib import suppress
+from http import HTTPStatus
+from typing import Any
+from urllib.parse import urlsplit
+
+import requests
+from pydantic import BaseModel
+from requests.adapters import HTTPAdapter
+from urllib3.exceptions import HTTPError
+
+from jaxwatch_core.model.base import JaxwatchError, UsageError
+from jaxwatch_core.redaction.credentials import redact
+
+_TIMEOUT = (10, 120)  # to connect, and to hear back
+_KEPT_CONNECTIONS = 1000  # one for each job's heartbeat
+
+
+class Unreachable(JaxwatchError):
+    """The service did not answer, or failed. Worth another try."""
+
+
+class Postponed(Unreachable):
+    """The service did nothing, and asks for the request again later. So even a write can safely be repeated."""
+
+
+class Refused(UsageError):
+    def __init__(self, status: int, message: str) -> None:
+        super().__init__(message)
+        self.status = status
+
+
+def _is_loopback(host: str) -> bool:
+    with suppress(ValueError):
+        return ipaddress.ip_address(host).is_loopback
+    return host == "localhost"
+
+
+def _root_of(error: BaseException) -> BaseException:
+    """What went wrong, without the layers that wrap it."""
+    return _root_of(error.__context__) if isinstance(error.__context__, OSError | HTTPError) else error
+
+
+def _is_cut_short(response: requests.Response) -> bool:
+    """http.client takes a connection that ends among the headers for a whole answer with no body."""
+    is_framed = response.headers.get("content-length") == "0" or response.raw.chunked
+    return response.status_code in (HTTPStatus.OK, HTTPStatus.CREATED) and not (response.content or is_framed)
+
+
+class Connection:
+    def __init__(self, url: str, token: str | None) -> None:
+        if not url.startswith(("http://", "https://")):
+            raise UsageError(f"'{url}' is not the URL of a jaxwatch server. Write one such as http://localhost:8000.")
+        self.url = url.rstrip("/")
+        self._token = token
+        # Not httpx, which takes three times as long to import, at the start of every command.
+        self._session = requests.Session()
+        self._session.mount(self.url, HTTPAdapter(pool_maxsize=_KEPT_CONNECTIONS))
+        self._session.auth = lambda request: request  # or an entry in .netrc would replace the token
+        # A proxy cannot reach this machine's loopback.
+        self._session.trust_env = not _is_loopback(urlsplit(url).hostname or "")
+        named = (os.environ.get(name) for name in ("SSL_CERT_FILE", "SSL_CERT_DIR"))
+        self._certificates = next(filter(None, named), True)
+
+    def request(
+        self, method: str, path: str, body: BaseModel | None = None, token: str | None = None, **query: Any
+    ) -> requests.Response:
+        headers = {"Content-Type": "application/json"}
+        if token := token or self._token:
+            headers["Authorization"] = f"Bearer {token}"
+        try:
+            response = self._session.request(
+                method,
+                f"{self.url}/api/v1{path}",
+                params=query,
+                data=body.model_dump_json().encode() if body else None,
+                headers=headers,
+                timeout=_TIMEOUT,
+                allow_redirects=False,
+                verify=self._certificates,
+            )
+        except OSError as error:
+            raise Unreachable(redact(f"Cannot reach the server at {self.url}: {_root_of(error)}")) from None
+        if _is_cut_short(response):
+            raise Unreachable(redact(f"The answer from {self.url} was cut short."))
+        if response.status_code < HTTPStatus.MULTIPLE_CHOICES:
+            return response
+        message = f"{self.url} answered {response.status_code} {response.reason}."
+        with suppress(ValueError, LookupError, TypeError):
+            message = response.json()["error"]["message"]
+        if response.status_code == HTTPStatus.SERVICE_UNAVAILABLE and "retry-after" in response.headers:
+            raise Postponed(message)
+        if (
+            response.status_code >= HTTPStatus.INTERNAL_SERVER_ERROR
+            or response.status_code == HTTPStatus.TOO_MANY_REQUESTS
+        ):
+            raise Unreachable(message)
+        raise Refused(response.status_code, message)
+
+    def close(self) -> None:
+        self._session.close()

@@ -1,0 +1,1 @@
+"""The search behind `jaxwatch advise`, which runs probes on older and newer releases."""

@@ -1,1 +1,0 @@
-"""How a regression ends: fixed, capped, accepted as known, or no longer run."""

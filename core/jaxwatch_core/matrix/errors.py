@@ -1,0 +1,121 @@
+"""Turns what is wrong in matrix.yaml into a file, a line and a suggestion."""
+
+from collections.abc import Iterable, Iterator
+from typing import Any, get_args
+
+from pydantic import BaseModel
+from pydantic_core import ErrorDetails
+
+from jaxwatch_core.matrix import model
+from jaxwatch_core.matrix.yaml_reader import NO_BREAK_SPACE, Document, Location
+from jaxwatch_core.model.base import UsageError
+from jaxwatch_core.model.text import clip, nearest, plain, suggest
+
+_MOST_SHOWN = 10
+_MOST_EXPLAINED = 200
+_LONGEST_LINE = 1000
+_HOMES: dict[str, type[BaseModel]] = {
+    "in a project": model.Project,
+    "under `matrix`": model.Matrix,
+    "in a suite, under `suites`": model.Suite,
+    "under `install`": model.InstallOptions,
+    "at the top of the file": model.MatrixFile,
+}
+_EXPECTED = {
+    "string_type": "one value",
+    "dict_type": "keys and values",
+    "model_type": "keys and values",
+    "bool_parsing": "true or false",
+    "bool_type": "true or false",
+    "int_parsing": "a whole number",
+    "int_type": "a whole number",
+}
+_EXAMPLES = {
+    "projects": "projects: {my-project: {source: .}}",
+    "source": "source: .",
+    "tag": 'tag: "v{version}"',
+    "repository": "repository: OWNER/NAME",
+    "command": "command: /ci",
+    "kind": "kind: slurm",
+    "server": "server: http://ci.internal:8000",
+    "test": "test: tests/test_a.py",
+}
+
+
+class Mistake(Exception):
+    """Something wrong at one place in the file."""
+
+    def __init__(self, location: Location, message: str) -> None:
+        super().__init__(message)
+        self.location = location
+
+
+def report(file: str, document: Document, mistakes: Iterable[Mistake]) -> UsageError:
+    lines = []
+    for mistake in sorted(mistakes, key=lambda mistake: document.line_of(mistake.location))[:_MOST_SHOWN]:
+        keys = ".".join(step for step in mistake.location if isinstance(step, str) and step != "[key]")
+        place = f"{file}:{document.line_of(mistake.location)}: {keys + ': ' if keys else ''}"
+        lines.append(clip(f"{place if file else ''}{mistake}", _LONGEST_LINE))  # options have no file
+    return UsageError(plain("\n".join(dict.fromkeys(lines))))
+
+
+def from_validation(errors: list[ErrorDetails], prefix: Location = ()) -> list[Mistake]:
+    # A misspelt key is also a missing one: say it once.
+    misspelt_in = {error["loc"][:-1] for error in errors if error["type"] == "extra_forbidden"}
+    return [
+        Mistake((*prefix, *error["loc"]), _explain(error))
+        for error in errors[:_MOST_EXPLAINED]
+        if error["type"] != "missing" or error["loc"][:-1] not in misspelt_in
+    ]
+
+
+def _explain(error: ErrorDetails) -> str:
+    kind, found, context = error["type"], error["input"], error.get("ctx", {})
+    if kind == "extra_forbidden":
+        return _unknown_key(error["loc"])
+    if kind == "missing":
+        return f"This key is required. Add it, as in `{_EXAMPLES[str(error['loc'][-1])]}`."
+    if kind == "value_error":
+        return str(context["error"])
+    if kind == "literal_error":
+        return f"Expected {context['expected']}, not {_describe(found)}."
+    if kind in _EXPECTED:
+        quoting = " Put quotes around text that holds ': '." if isinstance(found, dict) else ""
+        return f"Expected {_EXPECTED[kind]}, not {_describe(found)}.{quoting}"
+    if kind in ("too_short", "string_too_short"):
+        return "This is empty. Fill it in."
+    if kind == "string_pattern_mismatch":
+        return f"Write it as in `{_EXAMPLES[str(error['loc'][-1])]}`."
+    return f"{error['msg']}."
+
+
+def _describe(value: object) -> str:
+    if isinstance(value, str):
+        return f"'{value}'"
+    return "nothing" if value is None else "a list" if isinstance(value, list) else "keys and values"
+
+
+def _sections_in(annotation: Any) -> Iterator[type[BaseModel]]:
+    if isinstance(annotation, type) and issubclass(annotation, BaseModel):
+        yield annotation
+    for argument in get_args(annotation):
+        yield from _sections_in(argument)
+
+
+def _unknown_key(location: Location) -> str:
+    section: type[BaseModel] = model.MatrixFile
+    steps = iter(location[:-1])
+    for step in steps:
+        if step in section.model_fields:
+            if step in ("projects", "suites", "upstreams", "launchers"):
+                next(steps)  # a name of the user's, which may look like a key
+            section = next(_sections_in(section.model_fields[str(step)].annotation))
+    key = str(location[-1])
+    if "\xa0" in key:
+        return NO_BREAK_SPACE
+    if home := next((place for place, other in _HOMES.items() if key in other.model_fields), None):
+        return f"This key belongs {home}."
+    hint = suggest(key, section.model_fields)
+    if section is model.Matrix and not nearest(key, section.model_fields):
+        hint = f"A package goes under `packages`, and a variable under `env`. {hint}"
+    return f"Unknown key. {hint}"

@@ -1,0 +1,1 @@
+"""The nouns that the whole of jaxwatch shares: recipes, locks, results and culprits."""

@@ -1,0 +1,99 @@
+"""A culprit: the change that broke some tests, with its proof."""
+
+import shlex
+from datetime import datetime
+from typing import Literal
+
+from jaxwatch_core.model.base import Model
+from jaxwatch_core.model.lock import Change
+from jaxwatch_core.model.results import SLOWDOWN
+
+
+class CulpritCommit(Model):
+    sha: str
+    subject: str
+    date: datetime
+    url: str | None = None
+
+
+class Proof(Model):
+    """The jobs that ran on either side of the change. `jaxwatch repro` takes either."""
+
+    good_job: int | None
+    bad_job: int | None
+
+
+class Workaround(Model):
+    """Variables with which the bad side passes."""
+
+    variables: dict[str, str]
+    job: int
+    still_failing: tuple[str, ...] = ()
+
+    def __str__(self) -> str:
+        return " ".join(f"{name}={shlex.quote(value)}" for name, value in self.variables.items())
+
+
+class Slowdown(Model):
+    """Medians over turns in which both sides were timed."""
+
+    test: str
+    name: str
+    ratio: float
+    noise: float  # of one turn's ratio, as a share of it
+    before: float
+    after: float
+    job: int
+
+    def __str__(self) -> str:
+        return f"{self.name} is {self.ratio:.2f}× worse ({self.before:.3g} → {self.after:.3g})"
+
+
+class Culprit(Model):
+    project: str
+    suite: str
+    kind: Literal["package", "project"] = "package"
+    package: str
+    build_entry: str | None = None  # its name in the lock, if it is a build requirement
+    last_good: str | None
+    first_bad: str | None
+    commit: CulpritCommit | None = None
+    tests: tuple[str, ...]
+    error: str
+    symptom: str
+    raised_at: str | None = None
+    called_from: str | None = None  # the innermost line outside the culprit's own code
+    called_by: str | None = None  # the package that holds that line, or the project
+    given: dict[str, str] = {}
+    range: tuple[str, ...] = ()
+    fixed_in: str | None = None
+    pin: str | None = None
+    workaround: Workaround | None = None
+    slowdowns: tuple[Slowdown, ...] = ()  # if it broke no test
+    changes: tuple[Change, ...] = ()  # between the two locks of the proof
+    proof: Proof
+    proof_test: str | None = None  # the one that tells its jobs apart, if the good job has failures of its own
+    commit_proof: Proof | None = None
+    notes: tuple[str, ...] = ()
+    spared_cells: tuple[str, ...] = ()  # the keys of cells that share its search, and that it was not proved for
+
+    @property
+    def in_lock(self) -> str:
+        """The name that the package has in a lock."""
+        return self.build_entry or self.package
+
+    @property
+    def change(self) -> Change:
+        return Change(package=self.package, before=self.last_good, after=self.first_bad)
+
+    @property
+    def verb(self) -> str:
+        return "slowed" if self.slowdowns and self.error.startswith(f"{SLOWDOWN}: ") else "broke"
+
+    def repro(self, job: int | None) -> list[str]:
+        """The arguments of a command that passes for the proof's good job, and fails for its bad one."""
+        return ["repro", str(job), *(["--test", self.proof_test] if self.proof_test else [])]
+
+    @property
+    def cause(self) -> tuple[str, str | None, str | None]:
+        return self.package, self.first_bad, self.commit.sha if self.commit else None

@@ -1,0 +1,148 @@
+"""Everything that a worker must know to build and run one cell."""
+
+import operator
+from datetime import datetime
+from functools import cached_property
+from typing import Any, Literal
+
+from pydantic import Field
+
+from jaxwatch_core.model.base import Model, digest
+from jaxwatch_core.model.upstreams import BUILT_IN, Upstream
+
+
+def _unless_set(default: Any) -> Any:
+    """A field that is left out while it is empty, so that the digests of recipes stored before it still match."""
+    return Field(default, exclude_if=operator.not_)
+
+
+class Source(Model):
+    kind: Literal["folder", "git", "pypi"]
+    location: str  # an absolute folder, a git URL, or a requirement
+    ref: str | None = None
+    via: str | None = None  # a ref that leads to the commit `ref`, if no branch or tag does
+    base: str | None = None  # a commit to find the merge base with
+    distrusted: bool = False  # it is to run beside a fork's code
+
+
+class Revision(Model):
+    """One fixed state of a source."""
+
+    content: str  # a digest of the files, uncommitted ones included
+    commit: str | None = None
+    dirty: bool = False
+    version: str | None = None  # of an sdist
+    trusted: bool = True  # False for a commit that is on none of the repository's own branches and tags
+    fetched_as: str | None = None  # the ref of such a commit
+    base: str | None = None  # the merge base that the source asked for
+    from_git: bool = False  # checked out from `commit`, not copied from a snapshot
+    folder: str = ""  # the project's, in a snapshot that also holds what pytest uses from above it
+
+    def __str__(self) -> str:
+        if self.commit:
+            return self.commit[:10] + (f" + edits ({self.content[:6]})" if self.dirty else "")
+        return self.version or f"snapshot {self.content[:8]}"
+
+
+class Indexes(Model):
+    url: str
+    nightly: str | None = None
+    find_links: tuple[str, ...] = ()
+    # From a project's requirements files:
+    preferred: tuple[str, ...] = _unless_set(())  # indexes to try before `url`
+    prefers_links: bool = _unless_set(False)  # `find_links` too go before it
+
+
+class Install(Model):
+    editable: bool = False
+    isolated: bool = True
+    env: dict[str, str] = {}
+    uv_args: tuple[str, ...] = ()
+
+
+class Accelerator(Model):
+    kind: Literal["cpu", "gpu", "tpu"] = "cpu"
+    model: str | None = None
+    count: int = 1
+
+    def __str__(self) -> str:
+        return self.kind + (f":{self.model}" if self.model else "") + (f"*{self.count}" if self.count > 1 else "")
+
+
+class Recipe(Model):
+    """A suite on one Python and accelerator, with its variables: a cell, less its package choices."""
+
+    project: str
+    suite: str
+    source: Source
+    indexes: Indexes
+    upstreams: dict[str, Upstream] = {}
+    python: str
+    accelerator: Accelerator = Accelerator()
+    cuda: int | None = None  # forced
+    any_python: bool = False  # the matrix names none, so an image's own will do
+    extras: tuple[str, ...] = ()
+    cpu_extras: tuple[str, ...] = ()
+    groups: tuple[str, ...] = ()
+    requirements: tuple[str, ...] = ()
+    constraints: tuple[str, ...] = ()  # unlike the project's own bounds, no pin beats these
+    install: Install = Install()
+    setup: tuple[str, ...] = ()
+    image: str | None = None
+    secrets: tuple[str, ...] = ()
+    runs_on: tuple[str, ...] = ()
+    persist: tuple[str, ...] = _unless_set(())  # folders of the home folder that outlive an attempt
+    parse_absl_flags: bool = _unless_set(False)
+    workdir: str = "."
+    timeout: float = 3600
+    shards: int = 1
+    pytest: str = ""
+    run: str | None = None
+    junit: tuple[str, ...] = ()
+    exit_code_only: bool = False
+    known_failures: tuple[str, ...] = ()
+    env: dict[str, str | None] = {}  # None leaves a variable unset
+
+    def upstream(self, name: str) -> Upstream | None:
+        return self.upstreams.get(name) or BUILT_IN.get(name)
+
+    def on_cpu(self) -> "Recipe":
+        return self.but(accelerator=Accelerator(), cuda=None, extras=self.cpu_extras)
+
+    @property
+    def context(self) -> str:
+        """Results are comparable when this is equal, and differ only by source and lock."""
+        return digest(
+            self.but(upstreams={}, source=Source(kind=self.source.kind, location=self.source.location), shards=1)
+        )
+
+
+class Wanted(Model):
+    """The environment to resolve."""
+
+    now: datetime
+    choices: dict[str, str] = {}  # packages to add, by any choice but a range
+    as_of: datetime | None = None
+    hold: dict[str, str] = {}  # versions for packages that something else brings in
+    prefer: dict[str, str] = {}  # versions to keep unless forced off them
+    builds_as_of: datetime | None = None  # the date of the build requirements, if not today
+
+
+class Cell(Model):
+    recipe: Recipe
+    choices: dict[str, str] = {}
+    as_of: str | None = None
+    tags: tuple[str, ...] = ()
+    triggers: tuple[str, ...] | None = None
+    allow_failure: bool = False
+
+    @cached_property
+    def row(self) -> str:
+        """Equal for cells that differ only in their package choices."""
+        recipe = self.recipe
+        return digest(recipe.project, recipe.suite, recipe.python, recipe.accelerator, recipe.env, self.as_of)
+
+    @cached_property
+    def key(self) -> str:
+        """Equal for the same cell in different runs."""
+        return digest(self.row, self.choices)

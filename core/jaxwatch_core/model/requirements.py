@@ -1,0 +1,152 @@
+"""What a project asks to have installed, and what is left of that once pins have had their say."""
+
+from collections.abc import Collection, Iterable, Mapping
+from copy import copy
+from dataclasses import dataclass, field
+
+from packaging.markers import Marker
+from packaging.requirements import InvalidRequirement, Requirement
+from packaging.specifiers import SpecifierSet
+from packaging.utils import canonicalize_name
+
+from jaxwatch_core.model.base import JaxwatchError, Model
+from jaxwatch_core.model.text import suggest
+from jaxwatch_core.model.upstreams import unit_of
+
+PROJECT_ROOT = "file://${PROJECT_ROOT}"  # uv expands this, so a lock holds no path of one attempt
+
+
+class Uninstallable(JaxwatchError):
+    """The environment cannot exist as asked, for a reason that a retry would not change."""
+
+
+class Metadata(Model):
+    """A project's own packaging metadata."""
+
+    name: str
+    requires: tuple[str, ...] = ()
+    extras: tuple[str, ...] = ()
+    requires_python: str | None = None
+
+
+@dataclass(frozen=True)
+class Unnamed:
+    """A requirement that is only a folder, a file or a URL."""
+
+    url: str
+    extras: tuple[str, ...] = ()
+    marker: Marker | None = None
+
+
+@dataclass
+class Listed:
+    """What a suite's `requirements`, and the requirements files that they name, ask for."""
+
+    requirements: list[Requirement | Unnamed] = field(default_factory=list)
+    constraints: list[Requirement] = field(default_factory=list)
+    hashes: dict[Requirement, set[str]] = field(default_factory=dict)
+    editable: set[str] = field(default_factory=set)  # URLs
+    index: str | None = None
+    extra_indexes: list[str] = field(default_factory=list)
+    find_links: list[str] = field(default_factory=list)
+    no_index: bool = False
+    prereleases: bool = False
+    no_binary: set[str] = field(default_factory=set)
+    only_binary: set[str] = field(default_factory=set)
+
+
+@dataclass
+class Needs:
+    """Requirements, with their markers already judged for one interpreter."""
+
+    markers: Mapping[str, str]
+    metadata: Metadata | None = None
+    named: list[Requirement] = field(default_factory=list)
+    unnamed: list[str] = field(default_factory=list)  # paths and URLs
+    constraints: list[Requirement] = field(default_factory=list)
+    declared: list[Requirement] = field(default_factory=list)  # what every user of the project gets
+    _extras_taken: set[str] = field(default_factory=set)
+
+    def add_project(self, extras: Iterable[str]) -> None:
+        if self.metadata is None:
+            if extras := list(extras):
+                raise Uninstallable(f"The project has no packaging metadata, so it has no extra '{extras[0]}'.")
+            return
+        known = [canonicalize_name(extra) for extra in self.metadata.extras]
+        for extra in ("", *map(canonicalize_name, extras)):
+            if extra and extra not in known:
+                raise Uninstallable(f"The project has no extra '{extra}'. {suggest(extra, known)}".strip())
+            if extra not in self._extras_taken:
+                self._extras_taken.add(extra)
+                for line in self.metadata.requires:
+                    self._add(parse_requirement(line), extra)
+            if not extra and not self.declared:
+                self.declared = list(self.named)
+
+    def add_lines(self, lines: Iterable[str]) -> None:
+        """Adds requirements in the format of a package's metadata."""
+        for line in lines:
+            self._add(parse_requirement(line))
+
+    def add_listed(self, listed: Listed) -> None:
+        for requirement in listed.requirements:
+            if isinstance(requirement, Unnamed):
+                self._add_unnamed(requirement)
+            else:
+                self._add(copy(requirement))
+        constraints = Needs(self.markers)
+        for constraint in listed.constraints:
+            constraints._add(copy(constraint))
+        self.constraints += constraints.named
+
+    def _applies(self, marker: Marker | None, extra: str = "") -> bool:
+        return marker is None or marker.evaluate({**self.markers, "extra": extra})
+
+    def _add_unnamed(self, requirement: Unnamed) -> None:
+        if not self._applies(requirement.marker):
+            return
+        if requirement.url == PROJECT_ROOT:
+            self.add_project(requirement.extras if self.metadata else ())
+        else:
+            self.unnamed.append(requirement.url + _in_brackets(requirement.extras))
+
+    def _add(self, requirement: Requirement, extra: str = "") -> None:
+        if not self._applies(requirement.marker, extra):
+            return
+        requirement.marker = None
+        requirement.name = canonicalize_name(requirement.name)
+        if self.metadata and requirement.name == canonicalize_name(self.metadata.name):
+            self.add_project(requirement.extras)
+        elif requirement not in self.named:
+            self.named.append(requirement)
+
+    @property
+    def has_urls(self) -> bool:
+        return bool(self.unnamed) or any(requirement.url for requirement in (*self.named, *self.constraints))
+
+    def bounds(self, name: str, *, declared_only: bool = False) -> SpecifierSet:
+        requirements = self.declared if declared_only else self.named + self.constraints
+        return SpecifierSet(",".join(str(other.specifier) for other in requirements if other.name == name))
+
+    def lines_without_bounds_on(self, pinned: Collection[str]) -> tuple[list[str], list[str]]:
+        """Requirements and constraints. A pin beats the project's bounds, but keeps the extras that it asks for."""
+
+        def beaten(requirement: Requirement) -> bool:
+            return requirement.name in pinned or unit_of(requirement.name) in pinned
+
+        def bare(requirement: Requirement) -> str:
+            return requirement.name + _in_brackets(requirement.extras)
+
+        requirements = [bare(other) if beaten(other) else str(other) for other in self.named]
+        return requirements + self.unnamed, [str(other) for other in self.constraints if not beaten(other)]
+
+
+def _in_brackets(extras: Collection[str]) -> str:
+    return f"[{','.join(sorted(extras))}]" if extras else ""
+
+
+def parse_requirement(line: str) -> Requirement:
+    try:
+        return Requirement(line)
+    except InvalidRequirement as error:
+        raise Uninstallable(f"'{line}' is not a valid requirement: {str(error).splitlines()[0]}") from None

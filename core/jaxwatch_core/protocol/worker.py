@@ -1,0 +1,52 @@
+"""What a worker and the service tell each other about the worker and its leases."""
+
+from typing import Annotated, Literal
+
+from pydantic import Field
+
+from jaxwatch_core.model.base import Model
+from jaxwatch_core.model.devices import Device
+from jaxwatch_core.protocol.tasks import Result, Task
+from jaxwatch_core.redaction.credentials import Credentials
+
+PROTOCOL = 3
+
+
+class Offer(Model):
+    """A worker's description of itself."""
+
+    protocol: int = PROTOCOL
+    id: Annotated[str, Field(pattern=r"^[\w-]{1,64}$")]
+    name: Annotated[str, Field(max_length=200)]
+    slots: Annotated[int, Field(ge=1, le=10_000)] = 1
+    labels: tuple[str, ...] = ()
+    devices: tuple[Device, ...] = ()
+    containers: bool = False
+    state: Literal["ready", "draining", "sick", "gone"] = "ready"
+    problem: str = ""
+    launched: bool = False  # for one job, by a launcher
+    token_id: int | None = None  # of the stored token that it last used; the service sets it
+    wait: Annotated[float, Field(ge=0, le=60)] = 0
+
+
+class Lease(Model):
+    attempt: int
+    job: int
+    token: str
+    seconds: float
+    task: Task
+    credentials: Credentials = Credentials()
+
+
+Log = Annotated[str, Field(max_length=4_000_000)]  # twice what a worker keeps
+
+
+class Heartbeat(Model):
+    phase: Annotated[str, Field(max_length=200, pattern=r"^[^\x00]*$")]
+    log: Log | None = None
+    devices: tuple[str, ...] = ()  # that the job holds
+
+
+class Completion(Model):
+    result: Result
+    log: Log = ""

@@ -1,0 +1,1 @@
+"""Keeps passwords and secrets out of everything that is stored or shown."""

@@ -1,0 +1,1 @@
+"""Decides when a regression opens, where its search starts, and how it ends."""

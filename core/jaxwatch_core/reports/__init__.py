@@ -1,0 +1,1 @@
+"""Sums up results for people: culprit cards, causes, health, grids and comparisons."""

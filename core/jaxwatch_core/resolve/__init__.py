@@ -1,0 +1,1 @@
+"""Turns a cell's package choices into a lock."""

@@ -1,0 +1,155 @@
+"""Gives a release the companions of its time.
+
+A bare cutoff date is not enough: resolvers backtrack silently to ancient releases, and re-uploaded files look new.
+So the date first acts as a preference, and a cutoff binds only the packages that something forces past it.
+"""
+
+from bisect import bisect_left
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from contextlib import suppress
+from dataclasses import dataclass, field, replace
+from datetime import datetime, timedelta
+from functools import cache
+
+from packaging.specifiers import SpecifierSet
+
+from jaxwatch_core.model.lock import Locked
+from jaxwatch_core.model.releases import Listing, Release, find, installable, newest_at, parse_version, window_end
+from jaxwatch_core.model.requirements import Uninstallable
+
+_GRACE_DAYS = (0, 30, 90, 365)
+_CATCHING_UP = timedelta(days=90)
+
+
+@dataclass(frozen=True)
+class Query:
+    """One question for the resolver."""
+
+    requirements: Sequence[str]
+    constraints: Sequence[str] = ()
+    preferences: Mapping[str, str] = field(default_factory=dict)
+    cutoff: datetime | None = None
+    exempt: Sequence[str] = ()  # from the cutoff
+    binary_only: Sequence[str] = ()
+    find_links: Sequence[str] = ()
+
+    def constrained(self, *constraints: str) -> "Query":
+        return replace(self, constraints=[*self.constraints, *constraints])
+
+
+Solution = dict[str, Locked]
+Solver = Callable[[Query], Solution]  # raises Uninstallable
+
+
+def date_for(pins: Mapping[str, str], listing: Listing, now: datetime) -> datetime:
+    """The window end of the pinned jax release, else the earliest among the other pins."""
+    deciding = {"jax": pins["jax"]} if "jax" in pins else pins
+    return min((window_end(listing(name), version, now) for name, version in deciding.items()), default=now)
+
+
+def earliest_date_for(python: str, listing: Listing) -> datetime | None:
+    """The first date whose packages can be expected to work on a Python, or None if the index does not tell.
+
+    Older ones often install and then fail: pytest 6.2 cannot import a test on 3.10. NumPy publishes its first wheels
+    for each Python while that is a release candidate, and other packages follow within a few months.
+    """
+    tag = f"cp3{parse_version(python).minor}-"
+    uploads = [
+        release.uploaded
+        for release in listing("numpy")
+        if release.uploaded and any(own.startswith(tag) for own in release.wheel_tags)
+    ]
+    return min(uploads) + _CATCHING_UP if uploads else None
+
+
+@dataclass
+class DatedResolver:
+    solve: Solver
+    listing: Listing
+    prefetch: Callable[[Sequence[str]], None]
+    python: str
+    date: datetime
+    likely: Sequence[str] = ()  # packages to date in advance, which can save a round of the resolver
+    bounds: Callable[[str], SpecifierSet] = lambda name: SpecifierSet()  # the project's own, on a package
+
+    def resolve(self, query: Query, pins: Mapping[str, str], prefer: Mapping[str, str]) -> Solution:
+        preferences = {**prefer, **pins}
+        binary_only: list[str] = []
+        seen = set(preferences)
+
+        def date_new(names: Iterable[str]) -> list[str]:
+            fresh = [name for name in names if name not in seen]
+            seen.update(fresh)
+            self.prefetch(fresh)
+            for name in fresh:
+                if release := self._of_its_time(name):
+                    preferences[name] = release.version
+                    is_compiled = not any("py3-" in tag for tag in release.wheel_tags)
+                    # Where the project rules this release out, the one that it asks for may have only an sdist.
+                    is_allowed = self.bounds(name).contains(release.number, prereleases=True)
+                    if is_compiled and is_allowed and release.has_wheel_for(self.python):
+                        binary_only.append(name)
+            return fresh
+
+        date_new(self.likely)
+        while True:
+            query = replace(query, preferences=dict(preferences), binary_only=list(binary_only))
+            solution = self.solve(query)
+            fresh = date_new(name for name, package in solution.items() if package.is_release)
+            if all(_same(solution[name].version, preferences[name]) for name in fresh if name in preferences):
+                break
+        settled = {
+            name: package.version
+            for name, package in solution.items()
+            if package.is_release
+            and (name not in preferences or parse_version(package.version) <= parse_version(preferences[name]))
+        }
+        if all(name in settled or not package.is_release for name, package in solution.items()):
+            return solution
+        return self._nearest_cutoff(replace(query, preferences=preferences), settled, solution)
+
+    def _of_its_time(self, name: str) -> Release | None:
+        """The newest release at the date, or the first later one if that is what this Python can install."""
+        releases = [release for release in installable(name, self.python, self.listing) if release.uploaded]
+        # An old release of compiled code would be built from source, which says nothing about the project.
+        usable = [release for release in releases if release.has_wheel_for(self.python) or not release.wheel_tags]
+        newest = newest_at(releases, self.date)
+        later = (release for release in usable if newest is None or release.number >= newest.number)
+        return next(later, newest)
+
+    def _nearest_cutoff(self, query: Query, settled: Mapping[str, str], uncut: Solution) -> Solution:
+        held = query.constrained(*(f"{name}=={version}" for name, version in settled.items()))
+
+        @cache
+        def within(days: int) -> Solution | None:
+            with suppress(Uninstallable):
+                solution = self.solve(replace(held, cutoff=self.date + timedelta(days=days), exempt=list(settled)))
+                # jax from before its `cpu` extra resolves happily, with nothing to run on.
+                if "jaxlib" in solution or "jaxlib" not in uncut:
+                    return solution
+            return None
+
+        if solution := next(filter(None, map(within, _GRACE_DAYS)), None):
+            return solution
+        # Today's release is the least likely to work with an old one, so find the first day that is late enough.
+        forced = (release for name in uncut.keys() - settled.keys() for release in self.listing(name))
+        ages = {(release.uploaded - self.date).days + 2 for release in forced if release.uploaded}  # with all its files
+        later = sorted(days for days in ages if days > _GRACE_DAYS[-1])
+        first = bisect_left(later, True, key=lambda days: within(days) is not None)
+        return (within(later[first]) if first < len(later) else None) or uncut
+
+    def deviations(self, solution: Solution) -> list[str]:
+        releases = {name: package.version for name, package in solution.items() if package.is_release}
+        self.prefetch(list(releases))
+        notes = []
+        for name, version in releases.items():
+            release = find(self.listing(name), version)
+            if release and release.uploaded is None:
+                notes.append(f"{name} {version} has no upload time, so the date {self.date:%Y-%m-%d} did not bind it")
+            elif release and release.uploaded and release.uploaded > self.date:
+                notes.append(f"{name} {version} ({release.uploaded:%Y-%m-%d}) is newer than {self.date:%Y-%m-%d}")
+        return notes
+
+
+def _same(one: str, other: str) -> bool:
+    return parse_version(one) == parse_version(other)

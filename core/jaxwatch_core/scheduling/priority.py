@@ -1,0 +1,51 @@
+"""Decides which queued job goes next."""
+
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from jaxwatch_core.model.base import digest
+from jaxwatch_core.model.lock import Lock
+from jaxwatch_core.protocol.tasks import AnyTask, SuiteTask
+from jaxwatch_core.scheduling.matching import Demand
+
+# Lower goes first. Within each class, jobs that run no tests come one step earlier, since others wait on them.
+_PULL_REQUEST, _ASKED_FOR, _UNATTENDED, _BACKGROUND_PROBE = 1, 3, 5, 7
+_CLASSES = {"pull_request": _PULL_REQUEST, "comment": _PULL_REQUEST, "schedule": _UNATTENDED, "release": _UNATTENDED}
+_AGING_SECONDS = 600
+
+
+def priority_of(trigger: str, task: AnyTask, is_probe: bool) -> int:
+    rank = _CLASSES.get(trigger, _ASKED_FOR)
+    if is_probe and trigger != "bisect":
+        rank = _ASKED_FOR if rank == _PULL_REQUEST else rank + 2
+    return rank - (not isinstance(task, SuiteTask))
+
+
+def environment_of(task: AnyTask) -> str | None:
+    """Equal for jobs that would find each other's downloads and bytecode in a worker's cache."""
+    if not isinstance(task, SuiteTask) or not task.revision.trusted:
+        return None
+    recipe, environment = task.recipe, task.environment
+    packages = environment.identity if isinstance(environment, Lock) else (recipe.project, environment.choices)
+    return digest(recipe.python, recipe.accelerator.kind, recipe.image, packages)
+
+
+@dataclass(frozen=True)
+class Lane:
+    """The queued jobs of one project with one priority and one demand, by their oldest."""
+
+    name: str
+    project: str
+    priority: int
+    demand: Demand
+    queued: float
+
+
+def in_turn(lanes: Sequence[Lane], now: float, running: Counter[str], recent: Counter[str]) -> list[Lane]:
+    """Most urgent first, then the project that gets least. Waiting adds urgency, but never a pull request's."""
+
+    def urgency(lane: Lane) -> int:
+        return max(min(lane.priority, _ASKED_FOR), lane.priority - int((now - lane.queued) // _AGING_SECONDS))
+
+    return sorted(lanes, key=lambda lane: (urgency(lane), running[lane.project], recent[lane.project], lane.queued))

@@ -1,0 +1,85 @@
+"""What a failure suggests about its cause. Clues only set priors: a wrong one costs a probe or two."""
+
+import re
+from collections.abc import Iterable, Sequence
+
+from packaging.utils import canonicalize_name
+
+from jaxwatch_core.model.results import Failure
+from jaxwatch_core.model.upstreams import unit_of
+from jaxwatch_core.protocol.tasks import Clue
+from jaxwatch_core.search.spec import Precedent
+
+# Odds that a hinted candidate is the one, against all the others together.
+STRONG, FAIR, WEAK = 9.0, 2.0, 0.3
+_NAMED_IN_A_MODULE = (
+    r"module '(?P<module>[\w.]+)' has no attribute '(?P<name>\w+)'",
+    r"cannot import name '(?P<name>\w+)' from '(?P<module>[\w.]+)'",
+    r"(?P<module>\w+(?:\.\w+)*)\.(?P<name>\w+) (?:was|has been) removed",
+)
+_NAMED_ANYWHERE = (
+    r"object has no attribute '(\w+)'",
+    r"(?:unexpected keyword|required [\w-]+) arguments?:? '(\w+)'",
+    r"Unrecognized config option: (\w+)",
+)
+
+_ANNOUNCED = re.compile(r"(?:removed|deprecated|changed|since|as of)[^.,:;]{0,30}?\bv?(\d+(?:\.\d+)+)")
+
+
+def clues_in(failure: Failure) -> tuple[Clue, ...]:
+    text = failure.headline
+    clues = []
+    for pattern in _NAMED_IN_A_MODULE:
+        if found := re.search(pattern, text):
+            clues.append(Clue(text=found["name"], module=found["module"], whole_word=True))
+            clues.append(Clue(module=f"{found['module']}.{found['name']}"))
+    if found := re.search(r"No module named '([\w.]+)'", text):
+        clues.append(Clue(module=found[1]))
+        clues.append(Clue(text=found[1].partition(".")[0], in_requirements=True))
+    clues += [Clue(text=name, whole_word=True) for pattern in _NAMED_ANYWHERE for name in re.findall(pattern, text)]
+    if failure.frames and failure.frames[-1].package and not clues:
+        # An error that a package raises itself is often new code: look for its opening words.
+        words = re.search(r"(?:[A-Za-z_.]+ ){5}", text.partition(": ")[2])
+        clues += [Clue(text=words[0].strip(), is_wording=True)] if words else []
+    return tuple(dict.fromkeys(clues))
+
+
+def with_odds(size: int, odds: Iterable[tuple[int, float]]) -> list[float]:
+    """Prior weights for `size` candidates, raised for the hinted positions."""
+    weights = [1.0] * size
+    for position, strength in odds:
+        weights[position] += strength * size
+    return weights
+
+
+def release_odds(
+    package: str,
+    versions: Sequence[str],
+    failures: Sequence[Failure],
+    suspects: Sequence[tuple[Clue, str]],
+    precedents: Sequence[Precedent],
+) -> list[tuple[int, float]]:
+    symptoms = {failure.symptom for failure in failures}
+    hints = [
+        (one.first_bad, STRONG if one.symptom in symptoms else WEAK) for one in precedents if one.package == package
+    ]
+    hints += [(version, WEAK if clue.is_wording else STRONG) for clue, version in suspects]
+    hints += [(version, STRONG) for failure in failures for version in _ANNOUNCED.findall(failure.headline)]
+    odds = dict(sorted(hints, key=lambda hint: hint[1]))  # the strongest for each version
+    return [(position, odds[version]) for position, version in enumerate(versions) if version in odds]
+
+
+def evident_releases(failure: Failure, suspects: Sequence[tuple[Clue, str]]) -> set[str]:
+    """The releases that show a cause by themselves: a name left the wheels for good, or the error gives the version."""
+    return {version for clue, version in suspects if not clue.is_wording} | set(_ANNOUNCED.findall(failure.headline))
+
+
+def package_odds(names: Sequence[str], failure: Failure, precedents: Sequence[Precedent]) -> list[tuple[int, float]]:
+    in_traceback = {unit_of(frame.package) for frame in failure.frames if frame.package}
+    in_message = {canonicalize_name(word) for word in re.findall(r"[A-Za-z]\w+", failure.headline)}
+    known = {one.package for one in precedents if one.symptom == failure.symptom}
+    strengths = (
+        STRONG * (name in known) + FAIR * (name in in_message) + WEAK * ((name in in_traceback) + (name == "jax"))
+        for name in names
+    )
+    return [(position, strength) for position, strength in enumerate(strengths) if strength]

@@ -1,0 +1,66 @@
+"""The requirements that keep a breakage out."""
+
+from collections.abc import Iterator, Sequence
+
+from packaging.requirements import Requirement
+from packaging.specifiers import Specifier, SpecifierSet
+from packaging.version import Version
+
+from jaxwatch_core.model.culprit import Culprit
+from jaxwatch_core.model.releases import Release, between, parse_version, version_of
+
+_MOST_EXCLUSIONS = 6
+
+
+def _bounds(good: Version, bad: Version, has_gap: bool) -> Iterator[str]:
+    """Specifiers that may part two versions, the most usual first. Only == and != may name a local version."""
+    if bad < good:
+        yield f">={good.public}"
+        yield f">={good.public},!={bad}"
+    else:
+        # `<1.2` would let in what could not be tested, and a resolver takes no pre-release that nothing names.
+        if not (has_gap or good.is_prerelease or bad.is_prerelease):
+            yield f"<{bad.public}"
+        yield f"<={good.public}"
+        yield f"<={good.public},!={bad}"
+    yield f"=={good}"
+
+
+def _parts(specifiers: str, admitted: Sequence[Version], excluded: Version) -> bool:
+    allowed = SpecifierSet(specifiers, prereleases=True)
+    return all(version in allowed for version in admitted) and excluded not in allowed
+
+
+def pin_for(culprit: Culprit, releases: Sequence[Release]) -> str | None:
+    """The requirement that keeps the breakage out, and as little else as is known to be safe."""
+    good, bad, fixed = map(version_of, (culprit.last_good, culprit.first_bad, culprit.fixed_in))
+    if good is None or bad is None:
+        return None
+    if fixed and good < bad:
+        broken = between(releases, str(good), str(fixed))
+        exclusions = ",".join(f"!={release.version}" for release in broken)
+        if len(broken) <= _MOST_EXCLUSIONS and _parts(exclusions, [good, fixed], bad):
+            return culprit.package + exclusions
+    bounds = (bound for bound in _bounds(good, bad, bool(culprit.range)) if _parts(bound, [good], bad))
+    return next((culprit.package + bound for bound in bounds), None)
+
+
+def _makes_needless(cap: Specifier, other: Specifier) -> bool:
+    """Whether `cap` is an upper bound that already keeps out all that `other` does."""
+    if cap == other or cap.operator not in ("<", "<=") or other.operator not in ("<", "<=", "!="):
+        return False
+    limit, version = parse_version(cap.version), parse_version(other.version)
+    if other.operator == "!=":
+        return version >= limit and not cap.contains(version, prereleases=True)
+    return (limit, cap.operator) < (version, other.operator)
+
+
+def joined(first: str | None, second: str | None) -> str | None:
+    """One requirement that keeps out all that either pin of a package does."""
+    if not first or not second or first == second:
+        return first or second
+    requirements = Requirement(first), Requirement(second)
+    specifiers = {Specifier(str(specifier)) for requirement in requirements for specifier in requirement.specifier}
+    needed = [other for other in specifiers if not any(_makes_needless(cap, other) for cap in specifiers)]
+    needed.sort(key=lambda specifier: (specifier.operator == "!=", parse_version(specifier.version), str(specifier)))
+    return requirements[0].name + ",".join(map(str, needed))

@@ -1,0 +1,80 @@
+"""Reads the plugin's remarks out of its events."""
+
+import math
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
+from typing import Any
+
+from jaxwatch_core.model.base import digest
+from jaxwatch_core.model.observations import Deprecation, Frame, Metrics, Remarks, Uncollected
+from jaxwatch_core.model.text import plain
+from jaxwatch_core.model.upstreams import unit_of
+from jaxwatch_core.verdict.uncollected import uncollected_in
+
+Event = dict[str, Any]
+# From an absolute path, line and function to a frame, or None for one that belongs to pytest or Python.
+Locator = Callable[[str, int, str], Frame | None]
+
+_LONGEST_CASE = 60
+_MOST_METRICS_OF_A_TEST = 50
+
+
+def _of_kind(events: Iterable[Event], kind: str) -> Iterator[Event]:
+    return (event for event in events if event["event"] == kind)
+
+
+def metrics_in(events: Iterable[Event]) -> Metrics:
+    found = {
+        event["test"]: {plain(name): value for name, value in event["metrics"].items() if math.isfinite(value)}
+        for event in _of_kind(events, "metrics")
+    }
+    return {test: dict(list(own.items())[:_MOST_METRICS_OF_A_TEST]) for test, own in found.items() if own}
+
+
+def _deprecation(event: Event, locate: Locator, package: str, watched: Collection[str]) -> Deprecation | None:
+    located = (locate(*frame) for frame in event["frames"])
+    frames = [frame for frame in located if frame and unit_of(frame.package or "") != unit_of(package)]
+    # What two other packages have to settle between them is no concern of this project's.
+    if not frames or (frames[0].package and package not in watched):
+        return None
+    return Deprecation(
+        package=package,
+        **{key: plain(event[key]) for key in ("module", "category", "message", "test")},
+        trigger=frames[0],
+        via=next((frame for frame in frames if not frame.package), None) if frames[0].package else None,
+    )
+
+
+def _uncollected(events: Sequence[Event], read: Callable[[str], str]) -> Iterator[Uncollected]:
+    members = list(_of_kind(events, "members"))
+    collected = {f"{event['test']}::{name}" for event in members for name in event["names"]}
+    collected -= {event["test"] for event in members if event["empty"]}
+    bases = {base for event in members for base in event["bases"] or ()}
+    for file in sorted({event["test"] for event in members if event["bases"] is None}):
+        yield from uncollected_in(file, read(file), collected, bases)
+
+
+def _case(arguments: str) -> str:
+    text = " ".join(plain(arguments).split())
+    return text if len(text) <= _LONGEST_CASE else f"{text[:_LONGEST_CASE]}… {digest(text)[:6]})"
+
+
+def remarks_in(
+    events: Sequence[Event],
+    locate: Locator,
+    owners: Mapping[str, str],
+    watched: Collection[str],
+    read: Callable[[str], str],
+) -> Remarks:
+    """`owners` gives the package of each top-level module that is not the project's, and `read` a test file's text."""
+    warned = (
+        _deprecation(event, locate, owners[event["module"]], watched)
+        for event in _of_kind(events, "warning")
+        if event["module"] in owners
+    )
+    own = Remarks(
+        deprecations=tuple(filter(None, warned)),
+        uncollected=tuple(_uncollected(events, read)),
+        skips={event["test"]: plain(event["reason"]) for event in _of_kind(events, "skip")},
+        cases={test: _case(text) for event in _of_kind(events, "cases") for test, text in event["cases"].items()},
+    )
+    return Remarks.of_all([own, *(Remarks(options=event["options"]) for event in _of_kind(events, "options"))])

@@ -1,0 +1,1 @@
+"""The documents of the REST API, which are also what `--json` prints."""

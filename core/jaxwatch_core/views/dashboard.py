@@ -1,0 +1,168 @@
+"""The API's documents that sum up many runs: health, causes, grids, timelines and comparisons."""
+
+from datetime import datetime
+from typing import Literal
+
+from jaxwatch_core.matrix.planned_cell import PlannedCell
+from jaxwatch_core.model.base import Model
+from jaxwatch_core.model.culprit import Culprit, CulpritCommit
+from jaxwatch_core.model.lock import Change
+from jaxwatch_core.model.results import Outcome
+from jaxwatch_core.search.report import Conclusion
+from jaxwatch_core.views.runs import CellView, HistoryEntry, LinkedRun, RegressionView, RunSummary
+
+Health = Literal["failing", "incomplete", "stale", "running", "never_run", "passing"]  # worst first
+
+
+class ProjectHealth(Model):
+    name: str
+    source: str | None  # None: it has stored runs, but is not in this server's matrix.yaml
+    suites: tuple[str, ...]
+    schedule: str | None
+    health: Health
+    stale: bool
+    tested: datetime | None  # when the newest of its standing results was started
+    statuses: dict[str, int]
+    open_regressions: int
+    jax: dict[str, Health]  # by each version, and each choice such as `latest`
+    runs: tuple[RunSummary, ...]  # the latest
+
+
+class Affected(Model):
+    """What one cause does to one project."""
+
+    project: str
+    regressions: tuple[int, ...]  # oldest first
+    since: datetime
+    cells: int
+    tests: int
+    error: str
+    allowed: bool  # all the cells have allow_failure
+    pin: str | None = None
+    fixed_in: str | None = None
+    given: dict[str, str] = {}
+    verb: str = "broke"  # or slowed
+    untestable: tuple[str, ...] = ()  # candidates that may hold the cause instead
+
+
+class Progress(Model):
+    search: int
+    verdict: Conclusion | None
+    stage: str
+    executions: int
+    candidates: int | None  # that remain on the line being searched
+
+
+class Cause(Model):
+    """A change that broke something, or, with no `change`, an error whose cause is not known."""
+
+    change: Change | None = None
+    kind: Literal["package", "project"] | None = None
+    commit: CulpritCommit | None = None
+    searches: tuple[Progress, ...] = ()  # for an error whose cause is not known
+    affected: tuple[Affected, ...]
+
+    @classmethod
+    def blaming(cls, culprit: Culprit, affected: tuple[Affected, ...]) -> "Cause":
+        return cls(change=culprit.change, kind=culprit.kind, commit=culprit.commit, affected=affected)
+
+
+class Overview(Model):
+    causes: tuple[Cause, ...]
+    left_out: int  # open regressions beyond those that `causes` covers
+    projects: tuple[ProjectHealth, ...]
+    capped: tuple[RegressionView, ...] = ()  # the newest of those whose tests pass only on an older release
+    searches: tuple[RunSummary, ...] = ()  # the latest that someone started, for the overview of all projects
+
+
+class CellFilter(Model):
+    """An empty value takes all."""
+
+    suite: str = ""
+    python: str = ""
+    accelerator: str = ""
+
+    def takes(self, cell: PlannedCell) -> bool:
+        return all(wanted in ("", getattr(cell, axis)) for axis, wanted in self)
+
+
+class GridPanel(Model):
+    setting: dict[str, str]  # the values of the axes that are not x or y
+    columns: tuple[str, ...]
+    rows: tuple[str, ...]
+    cells: tuple[tuple[tuple[CellView, ...], ...], ...]  # by row, then column
+
+
+class Grid(Model):
+    axes: dict[str, tuple[str, ...]]  # each with all its values, whatever the filter
+    x: str
+    y: str
+    panels: tuple[GridPanel, ...]
+
+
+class TimelineRun(RunSummary):
+    releases: tuple[Change, ...]  # upstream versions that no earlier run on this page had
+
+
+class Spot(Model):
+    """One test in one run."""
+
+    outcome: Outcome  # the worst
+    job: int | None  # that had it
+    outcomes: dict[Outcome, int]  # how many cells had each
+    missed: int  # cells of its suite that are still running, or failed before they got to it
+
+
+class TimelineRow(Model):
+    test: str
+    spots: tuple[Spot | None, ...]  # one for each run
+
+
+class Timeline(Model):
+    runs: tuple[TimelineRun, ...]  # newest first
+    rows: tuple[TimelineRow, ...]
+    older: int | None  # pass as `before` for earlier runs
+    further: str | None  # pass as `after` for more tests
+
+
+class TestView(Model):
+    project: str
+    test: str
+    runs: tuple[RunSummary, ...]
+    results: tuple[HistoryEntry, ...]
+    executions: int  # results that were neither reused nor skipped
+    failures: int
+    flakes: int
+    flake_rate: float | None  # of the executions that ended in a pass, those that needed a retry
+    median_seconds: float | None  # of those passes
+    older: int | None
+
+
+class TestChange(Model):
+    test: str
+    before: Outcome | None
+    after: Outcome | None
+    error: str = ""
+
+
+Shift = Literal["broke", "fixed", "passing_on_older_packages", "no_longer_run", "still_failing", "new"]
+
+
+class CellComparison(Model):
+    base: CellView | None
+    head: CellView | None
+    changes: tuple[Change, ...] = ()
+    counts: dict[Shift, int] = {}
+    tests: dict[Shift, tuple[TestChange, ...]] = {}  # the first of each
+
+    @property
+    def is_unchanged(self) -> bool:
+        same_status = self.base and self.head and self.base.status and self.base.status == self.head.status
+        return bool(same_status) and self.counts.keys() <= {"still_failing"}
+
+
+class Comparison(Model):
+    base: LinkedRun
+    head: LinkedRun
+    counts: dict[Shift, int]
+    cells: tuple[CellComparison, ...]  # worst first

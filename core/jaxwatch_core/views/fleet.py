@@ -1,0 +1,34 @@
+"""The API's documents about workers, devices and the queue."""
+
+from datetime import datetime
+
+from jaxwatch_core.model.base import Model
+
+
+class DeviceView(Model):
+    id: str
+    kind: str
+    model: str
+    job: int | None  # that holds it
+
+
+class WorkerView(Model):
+    id: str
+    name: str
+    slots: int
+    busy: int
+    labels: tuple[str, ...]
+    last_seen: datetime
+    state: str = "ready"  # or draining, sick or lost
+    problem: str = ""  # why it is sick
+    containers: bool = False
+    devices: tuple[DeviceView, ...] = ()
+
+
+class WaitingJob(Model):
+    id: int
+    run: int
+    project: str
+    kind: str
+    queued: datetime
+    reason: str

@@ -1,0 +1,200 @@
+"""The documents of the REST API, which are also what `--json` prints."""
+
+from datetime import datetime
+from typing import Literal
+
+from jaxwatch_core.advice.findings import Advice
+from jaxwatch_core.matrix.planned_cell import PlannedCell
+from jaxwatch_core.model.base import Model
+from jaxwatch_core.model.culprit import Culprit
+from jaxwatch_core.model.lock import Change, Lock
+from jaxwatch_core.model.recipe import Revision
+from jaxwatch_core.model.results import Counts, Failure, Outcome, Status
+from jaxwatch_core.protocol.tasks import Task
+from jaxwatch_core.regressions.ending_wording import HEADINGS
+from jaxwatch_core.regressions.states import RegressionEnding, RegressionState
+from jaxwatch_core.search.report import Findings
+
+
+class FailureView(Failure):
+    error: str
+    cause: str  # the signature
+
+    @classmethod
+    def of(cls, failure: Failure) -> "FailureView":
+        return cls(**failure.model_dump(), error=failure.headline, cause=failure.signature)
+
+
+class CellView(PlannedCell):
+    id: int
+    run: int
+    jobs: tuple[int, ...]
+    job: int | None  # the one to read first: of several shards, the first that is not green
+    status: Status | None = None
+    phase: str = ""  # while it has no status
+    reused: bool = False
+    attempts: int = 0
+    tests: Counts = Counts()
+    seconds: float = 0
+    reason: str = ""
+    notes: tuple[str, ...] = ()
+    failures: tuple[FailureView, ...] = ()  # the first of them
+
+
+class FailurePlace(Model):
+    cell: str  # its title
+    job: int | None
+
+
+class FailureGroup(Model):
+    """The failures of a run or a job that share a signature, or an error."""
+
+    signature: str
+    outcome: Outcome  # failed, flaky or known
+    example: FailureView
+    test_count: int
+    tests: tuple[str, ...]  # the first of them
+    places: tuple[FailurePlace, ...]
+
+
+class SearchView(Findings):
+    id: int
+    run: int
+
+
+class RunSummary(Model):
+    id: int
+    project: str
+    trigger: str
+    ref: str  # empty for the project's own
+    state: Literal["running", "finished", "cancelled"]
+    revision: Revision | None
+    started: datetime
+    finished: datetime | None
+    statuses: dict[str, int]
+
+
+class LinkedRun(RunSummary):
+    commit_url: str | None  # where its source is a hosted repository
+
+
+class RunView(LinkedRun):
+    cells: tuple[CellView, ...]
+    dropped: tuple[str, ...]
+    searches: tuple[SearchView, ...]
+    culprits: tuple[Culprit, ...]
+    fixed: tuple["RegressionView", ...]  # in this run, as are the next two
+    known: tuple["RegressionView", ...] = ()
+    no_longer_run: tuple["RegressionView", ...] = ()
+    capped: tuple["RegressionView", ...] = ()  # in this run or an earlier one
+    errors: tuple[FailureGroup, ...] = ()  # the widest groups of failures with the same error
+    error_count: int = 0  # of all such groups
+    problem: str = ""  # why a search could not start
+    regressions: tuple[int, ...] = ()  # that showed in this run
+    previous: int | None = None  # the run to compare it with
+    advice: Advice | None = None  # once it has finished
+
+    @property
+    def ended(self) -> tuple["RegressionView", ...]:
+        return (*self.fixed, *self.capped, *self.known, *self.no_longer_run)
+
+
+class RegressionView(Model):
+    id: int
+    cell: PlannedCell
+    state: RegressionState
+    ending: RegressionEnding | None = None
+    summary: str = ""  # the ending, in words
+    signature: str
+    error: str
+    tests: tuple[str, ...]
+    ref: str
+    job: int | None  # in which it first showed
+    opened: datetime
+    opened_in: int
+    closed_in: int | None
+    changes: tuple[Change, ...]  # the whole lock, since the last pass
+    search: int | None
+    stage: str
+    culprits: tuple[Culprit, ...]
+
+    @property
+    def heading(self) -> str:
+        """Of its ending."""
+        return HEADINGS[self.state]
+
+
+class RegressionDetail(RegressionView):
+    last_seen_in: int
+    failure: FailureView | None  # as it first showed
+    unexplained: tuple[str, ...]  # its tests that no culprit accounts for
+    findings: SearchView | None
+    siblings: tuple[RegressionView, ...]  # that the same search serves
+
+
+class AttemptView(Model):
+    id: int
+    worker: str
+    status: Status | None
+    phase: str
+    reason: str
+    tests: Counts
+    started: datetime
+    finished: datetime | None
+
+
+class JobSummary(Model):
+    id: int
+    run: int
+    kind: str
+    state: str
+    status: Status | None
+
+
+class JobView(JobSummary):
+    project: str
+    cell: PlannedCell | None
+    search: int | None  # that asked for it
+    waiting: str = ""  # why no worker has taken it
+    reason: str
+    notes: tuple[str, ...]
+    tests: Counts
+    reused_from: int | None
+    task: Task
+    attempts: tuple[AttemptView, ...]
+    lock: Lock | None
+    failures: tuple[FailureView, ...]
+
+
+class ProjectView(Model):
+    name: str
+    source: str
+    suites: dict[str, tuple[str, ...]]  # with their tags
+
+
+class HistoryEntry(Model):
+    """One test in one cell of one run."""
+
+    test: str
+    run: int
+    job: int
+    when: datetime
+    revision: Revision
+    cell: PlannedCell
+    outcome: Outcome
+    seconds: float | None = None  # to within 4%
+    metrics: dict[str, float] = {}
+    reused: bool = False
+    error: str = ""
+    last_pass: int | None = None  # the job that `changes` start from
+    last_pass_revision: Revision | None = None
+    changes: tuple[Change, ...] = ()
+
+
+class Problem(Model):
+    status: int
+    message: str
+
+
+class ErrorView(Model):
+    error: Problem

@@ -1,1 +1,0 @@
-"""Reads package index listings, for the service and the workers alike."""

@@ -1,0 +1,1 @@
+"""Starts one-job workers on Kubernetes and Slurm."""

@@ -1,0 +1,1 @@
+"""Who may read and write, and how often."""

@@ -1,0 +1,63 @@
+"""The cookie that lets a signed-in browser read.
+
+Browsers send a cookie to every port of a host, and with requests that other sites make. So it never holds the token,
+and never allows a write.
+"""
+
+import hmac
+import re
+import secrets
+
+from fastapi import Request
+from sqlalchemy import delete, select
+from sqlalchemy.orm import Session
+
+from jaxwatch_core.model.base import digest
+from jaxwatch_service.store.cursors import take_mark
+from jaxwatch_service.store.database import now
+from jaxwatch_service.store.tables import MarkRow, TokenRow
+
+SECONDS = 30 * 24 * 3600
+_FORM = re.compile(r"(?P<claim>(?P<token>[0-9]{1,15})\.(?P<expires>[0-9]{1,15})\.[0-9a-f]{16})\.[0-9a-f]{64}")
+_SIGNED_OUT = "signed out "
+
+
+def cookie_name(request: Request) -> str:
+    """Differs by port and path, so that signing in to one service on a host does not sign out of another."""
+    ports = re.findall(r":([0-9]+)$", request.headers.get("host", ""))
+    return f"jaxwatch_read_pass_{digest(ports, request.scope.get('root_path', ''))[:8]}"
+
+
+def sent_with(request: Request) -> str:
+    """The pass in a request's cookies, valid or not, or an empty string."""
+    return request.cookies.get(cookie_name(request), "")
+
+
+def _signed(holder: TokenRow, claim: str) -> str:
+    return f"{claim}.{hmac.digest(holder.hash.encode(), claim.encode(), 'sha256').hex()}"
+
+
+def issue(session: Session, holder: TokenRow) -> str:
+    """Makes a pass that is valid until it expires, is ended, or its token is revoked."""
+    return _signed(holder, f"{holder.id}.{int(now(session)) + SECONDS}.{secrets.token_hex(8)}")
+
+
+def holder_of(session: Session, read_pass: str) -> TokenRow | None:
+    """The token behind a pass, or None unless the pass is valid."""
+    parts = _FORM.fullmatch(read_pass)
+    if parts is None or int(parts["expires"]) <= now(session):
+        return None
+    holder = session.get(TokenRow, int(parts["token"]))
+    if holder is None or holder.revoked or holder.scope != "user":
+        return None
+    if not hmac.compare_digest(read_pass, _signed(holder, parts["claim"])):
+        return None
+    has_signed_out = session.scalar(select(MarkRow.id).where(MarkRow.name == _SIGNED_OUT + digest(read_pass)))
+    return None if has_signed_out else holder
+
+
+def end(session: Session, read_pass: str) -> None:
+    """Voids a pass, so that a copy of the cookie is of no use either. It is remembered until it must have expired."""
+    time = now(session)
+    session.execute(delete(MarkRow).where(MarkRow.name.startswith(_SIGNED_OUT), MarkRow.at < time - SECONDS))
+    take_mark(session, _SIGNED_OUT + digest(read_pass), first=time)

@@ -1,0 +1,1 @@
+"""The routes of the REST API, with one module for each resource."""

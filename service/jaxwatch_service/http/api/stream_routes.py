@@ -1,0 +1,172 @@
+"""Answers that come a piece at a time: events, logs as they grow, and JUnit exports."""
+
+import time
+from collections.abc import AsyncIterator, Callable, Iterable, Iterator
+from typing import Annotated, Any, TypeVar
+
+from fastapi import APIRouter, Query
+from fastapi.concurrency import run_in_threadpool
+from fastapi.responses import StreamingResponse
+from pydantic_core import to_json
+
+from jaxwatch_core.protocol.tasks import Result
+from jaxwatch_core.reports.junit_export import junit_xml
+from jaxwatch_core.views.runs import RunSummary
+from jaxwatch_service.context import Service
+from jaxwatch_service.http.access.auth import READS, IsStillAllowed, TheService
+from jaxwatch_service.http.api.long_poll import POLL_SECONDS, until
+from jaxwatch_service.http.api.run_routes import read_run
+from jaxwatch_service.http.api.worker_routes import Id
+from jaxwatch_service.queries import job_views, lookups
+from jaxwatch_service.store.results import load_result
+from jaxwatch_service.store.tables import JobRow, ResultRow, RunRow
+
+T = TypeVar("T")
+router = APIRouter(tags=["streams"], dependencies=READS)
+Seconds = Annotated[float, Query(ge=0, le=3600, description="When to hang up if it has not ended.")]
+Events = list[tuple[str, Any]]
+_END = ("end", None)
+
+
+class EventStream(StreamingResponse):
+    media_type = "text/event-stream"
+
+
+class XmlStream(StreamingResponse):
+    media_type = "application/xml"
+
+
+def _documented(**events: str | None) -> dict[int | str, dict[str, Any]]:
+    """For each event, the name of its data's schema, or None for a string."""
+
+    def event(name: str, data: dict[str, str]) -> dict[str, Any]:
+        text = {"type": "string", "contentMediaType": "application/json", "contentSchema": data}
+        return {"type": "object", "required": ["event", "data"], "properties": {"event": {"const": name}, "data": text}}
+
+    shapes = {
+        name: {"$ref": f"#/components/schemas/{one}"} if one else {"type": "string"} for name, one in events.items()
+    }
+    kinds = [event(name, shape) for name, shape in (shapes | {"end": {"type": "null"}}).items()]
+    return {
+        200: {"description": "Server-sent events.", "content": {EventStream.media_type: {"schema": {"oneOf": kinds}}}}
+    }
+
+
+async def _follow(
+    service: Service, news: Callable[[], Events], seconds: float, is_still_allowed: IsStillAllowed
+) -> EventStream:
+    deadline = time.monotonic() + seconds
+
+    async def lines(events: Events) -> AsyncIterator[bytes]:
+        with service.runs_changed.listening() as rung:
+            while True:
+                # A comment, when there is nothing to say, keeps proxies from closing the connection.
+                yield (
+                    b"".join(b"event: %s\ndata: %s\n\n" % (name.encode(), to_json(data)) for name, data in events)
+                    or b":\n\n"
+                )
+                if _END in events or time.monotonic() >= deadline or service.closing.is_set():
+                    return
+                await until(rung, POLL_SECONDS)
+                events = await run_in_threadpool(news)
+                # After the read, so that nothing from after a revocation is sent.
+                if not await run_in_threadpool(is_still_allowed):
+                    return
+
+    # Read once before answering, so that a wrong id is a 404.
+    return EventStream(lines(await run_in_threadpool(news)), headers={"X-Accel-Buffering": "no"})
+
+
+@router.get(
+    "/runs/{id}/events",
+    response_class=StreamingResponse,
+    responses=_documented(cell="CellView", search="SearchView", run="RunSummary"),
+)
+async def follow_a_run(
+    id: Id, service: TheService, is_still_allowed: IsStillAllowed, seconds: Seconds = 600
+) -> EventStream:
+    """The events `cell`, `search` and `run`, then `end`.
+
+    Each is sent on connecting and whenever it changes, so a client that reconnects misses nothing.
+    """
+    sent: dict[tuple[str, int], object] = {}
+
+    def news() -> Events:
+        run = read_run(service, id, brief=True)
+        summary = RunSummary(**{name: getattr(run, name) for name in RunSummary.model_fields})
+        events: Events = [
+            *(("cell", cell.but(failures=(), notes=())) for cell in run.cells),
+            *(("search", search) for search in run.searches),
+            ("run", summary),
+        ]
+        changed = [(name, data) for name, data in events if sent.get((name, data.id)) != data]
+        sent.update({(name, data.id): data for name, data in changed})
+        return changed + [_END] * (run.state != "running")
+
+    return await _follow(service, news, seconds, is_still_allowed)
+
+
+@router.get("/jobs/{id}/log/events", response_class=StreamingResponse, responses=_documented(replace=None, append=None))
+async def follow_a_log(
+    id: Id, service: TheService, is_still_allowed: IsStillAllowed, seconds: Seconds = 600
+) -> EventStream:
+    """The events `replace` (the whole log) and `append`, then `end`.
+
+    A log is replaced on connecting, at a retry, and once it is so long that its middle is left out.
+    """
+    sent: str | None = None
+
+    def news() -> Events:
+        nonlocal sent
+        with service.database.reading() as session:
+            job = lookups.find(session, JobRow, id)
+            is_done, text = job.state == "done", job_views.job_log(job)
+        event = ("append", text[len(sent) :]) if sent is not None and text.startswith(sent) else ("replace", text)
+        events: Events = [event] if text != sent else []
+        sent = text
+        return events + [_END] * is_done
+
+    return await _follow(service, news, seconds, is_still_allowed)
+
+
+def _while_allowed(chunks: Iterable[T], is_still_allowed: IsStillAllowed) -> Iterator[T]:
+    """Breaks off a download whose token is revoked. What was sent is then no whole document."""
+    checked = time.monotonic()
+    for chunk in chunks:
+        if time.monotonic() - checked >= POLL_SECONDS:
+            if not is_still_allowed():
+                return
+            checked = time.monotonic()
+        yield chunk
+
+
+def _export(
+    service: Service, name: str, results: list[tuple[str, int | None]], is_still_allowed: IsStillAllowed
+) -> XmlStream:
+    def load(result_id: int, remembered: dict[str, Any]) -> Result:
+        with service.database.reading() as session:
+            session.info["rosters"] = remembered.setdefault("rosters", {})
+            return load_result(session, session.get_one(ResultRow, result_id))
+
+    def loaded() -> Iterator[tuple[str, Result | None]]:
+        remembered: dict[str, Any] = {}  # no connection is held while a slow client reads
+        return ((title, load(id, remembered) if id else None) for title, id in results)
+
+    chunks = _while_allowed(junit_xml(loaded()), is_still_allowed)
+    return XmlStream(chunks, headers={"Content-Disposition": f'attachment; filename="{name}.xml"'})
+
+
+@router.get("/runs/{id}/junit", response_class=XmlStream)
+def export_a_run(id: Id, service: TheService, is_still_allowed: IsStillAllowed) -> XmlStream:
+    """JUnit XML, with a suite for each cell. A cell that is unfinished or could not be tested holds an error."""
+    with service.database.reading() as session:
+        cells = lookups.cells_of(session, [lookups.find(session, RunRow, id)])
+        results = [(lookups.planned(session, row).title, row.result_id) for row in cells]
+    return _export(service, f"jaxwatch-run-{id}", results, is_still_allowed)
+
+
+@router.get("/jobs/{id}/junit", response_class=XmlStream)
+def export_a_job(id: Id, service: TheService, is_still_allowed: IsStillAllowed) -> XmlStream:
+    with service.database.reading() as session:
+        result_id = lookups.find(session, JobRow, id).result_id
+    return _export(service, f"jaxwatch-job-{id}", [(f"job {id}", result_id)], is_still_allowed)

@@ -1,0 +1,71 @@
+"""One shape for every error: JSON for programs, and a page for browsers."""
+
+from collections.abc import Mapping
+from typing import Any
+
+from fastapi import FastAPI, Request, Response
+from fastapi.exceptions import RequestValidationError
+from fastapi.responses import JSONResponse
+from sqlalchemy.exc import OperationalError
+from starlette.exceptions import HTTPException
+
+from jaxwatch_core.model.base import JaxwatchError, Outage, UsageError
+from jaxwatch_core.model.text import plain
+from jaxwatch_core.views.runs import ErrorView, Problem
+from jaxwatch_service.context import NoCells, NotFound
+from jaxwatch_service.http.web.rendering import error_page, path_of
+from jaxwatch_service.queue.job_queue import Fenced, WrongToken
+
+_STATUSES: dict[type[Exception], int] = {NotFound: 404, Fenced: 409, NoCells: 409, UsageError: 400, JaxwatchError: 503}
+WRONG_TOKEN = (401, "This needs the attempt's own token.", {"WWW-Authenticate": "Bearer"})
+DOCUMENTED: dict[int | str, dict[str, Any]] = {
+    status: {
+        "description": description,
+        "content": {"application/json": {"schema": {"$ref": f"#/components/schemas/{ErrorView.__name__}"}}},
+    }
+    for status, description in {
+        "4XX": "The request cannot be met. The message says why.",
+        "5XX": "The database or the package index is out of reach, or jaxwatch is at fault.",
+    }.items()
+}
+
+
+def error_response(status: int, message: str, headers: Mapping[str, str] | None = None) -> Response:
+    return JSONResponse(ErrorView(error=Problem(status=status, message=plain(message))).model_dump(), status, headers)
+
+
+def _described(error: Exception) -> tuple[int, str, Mapping[str, str] | None]:
+    if isinstance(error, HTTPException):
+        return error.status_code, error.detail, error.headers
+    if isinstance(error, RequestValidationError):
+        problems = (f"{'.'.join(map(str, one['loc'][1:] or one['loc']))}: {one['msg']}" for one in error.errors()[:10])
+        return 422, "; ".join(problems), None
+    if isinstance(error, WrongToken):
+        return WRONG_TOKEN
+    if isinstance(error, Outage):
+        return 503, str(error), {"Retry-After": "5"}
+    if status := next((status for kind, status in _STATUSES.items() if isinstance(error, kind)), None):
+        return status, str(error), None
+    if isinstance(error, OperationalError):
+        return 503, "The database is not answering. The service's log has the details.", None
+    return 500, "A fault in jaxwatch. The service's log has the traceback.", None
+
+
+def _explain(request: Request, error: Exception) -> Response:
+    wants_a_page = "text/html" in request.headers.get("accept", "") and not path_of(request).startswith("/api/")
+    return error_page(request, *_described(error)) if wants_a_page else error_response(*_described(error))
+
+
+def explain_errors(app: FastAPI) -> None:
+    for kind in (HTTPException, RequestValidationError, WrongToken, *_STATUSES, Exception):
+        app.add_exception_handler(kind, _explain)
+    describe = app.openapi
+
+    def openapi() -> dict[str, Any]:
+        # Added here, since a model on each route would be built for each route at every start.
+        document = describe()
+        schema = ErrorView.model_json_schema(ref_template="#/components/schemas/{model}")
+        document["components"]["schemas"] |= {**schema.pop("$defs"), ErrorView.__name__: schema}
+        return document
+
+    app.openapi = openapi  # type: ignore[method-assign]

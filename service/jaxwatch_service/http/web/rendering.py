@@ -1,0 +1,124 @@
+"""Renders pages. Every value is escaped, and loses its control characters, on its way into one."""
+
+import hashlib
+import shlex
+from collections.abc import Mapping
+from contextvars import ContextVar
+from datetime import UTC, datetime
+from functools import cache
+from http import HTTPStatus
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+from urllib.parse import quote, urlencode
+
+from fastapi import Request
+from fastapi.responses import HTMLResponse
+
+from jaxwatch_core.model.text import count, plain
+from jaxwatch_service.http.access import session_cookie
+from jaxwatch_service.http.parameters import origin_of
+
+if TYPE_CHECKING:
+    import jinja2
+
+STATIC = Path(__file__).with_name("static")
+_POLICY = (
+    "default-src 'none'; style-src 'self'; script-src 'self'; img-src 'self'; connect-src 'self'; "
+    "form-action 'self'; base-uri 'none'; frame-ancestors 'none'"
+)
+_AGES = (("day", 86400), ("hour", 3600), ("minute", 60))
+_root = ContextVar("root", default="")  # macros cannot see a page's values
+
+
+def root() -> str:
+    """The path under which a proxy shows this server, or nothing."""
+    return _root.get()
+
+
+def path_of(request: Request) -> str:
+    """As the routes see it."""
+    return request.url.path.removeprefix(request.scope.get("root_path", ""))
+
+
+def link(*parts: object, **query: object) -> str:
+    """A path of this server. Empty values are left out of its query."""
+    given = {name: value for name, value in query.items() if value}
+    return (
+        f"{root()}/" + "/".join(quote(str(part), safe="") for part in parts) + (f"?{urlencode(given)}" if given else "")
+    )
+
+
+def ago(moment: datetime) -> str:
+    seconds = (datetime.now(UTC) - moment).total_seconds()
+    return next((f"{count(int(seconds // size), unit)} ago" for unit, size in _AGES if seconds >= size), "just now")
+
+
+def duration(seconds: float) -> str:
+    if seconds < 0.9995:
+        return f"{seconds * 1000:.0f} ms"
+    if seconds < 100:
+        return f"{seconds:.1f} s"
+    minutes, rest = divmod(round(seconds), 60)
+    return f"{minutes} min {rest} s" if minutes < 60 else f"{minutes // 60} h {minutes % 60} min"
+
+
+def _as_text(value: object) -> object:
+    return value if hasattr(value, "__html__") else "" if value is None else plain(str(value))
+
+
+@cache
+def templates() -> "jinja2.Environment":
+    import jinja2  # an embedded service renders nothing
+
+    from jaxwatch_core.reports.causes import progress_of
+    from jaxwatch_service.http.web import charts, status_styles
+
+    environment = jinja2.Environment(
+        loader=jinja2.PackageLoader(__package__),
+        autoescape=True,
+        finalize=_as_text,
+        undefined=jinja2.StrictUndefined,
+        trim_blocks=True,
+        lstrip_blocks=True,
+        auto_reload=False,
+    )
+    assets = hashlib.sha256(b"".join(file.read_bytes() for file in sorted(STATIC.iterdir()))).hexdigest()[:10]
+    helpers = (
+        *(root, link, count, progress_of, charts.walk_picture, charts.duration_bars, charts.metric_plots),
+        *(status_styles.look, status_styles.worst_first, status_styles.state_of, status_styles.states_in),
+    )
+    environment.globals |= {helper.__name__: helper for helper in helpers} | {"assets": assets}
+    environment.filters |= {
+        "ago": ago,
+        "shell_quoted": shlex.quote,
+        "duration": duration,
+        "number": "{:,}".format,
+        "figure": "{:.4g}".format,
+    }
+    return environment
+
+
+def render(request: Request, template: str, status: int = 200, **values: Any) -> HTMLResponse:
+    def here(**changes: object) -> str:
+        """This page, with other filters."""
+        given = {name: value for name, value in {**request.query_params, **changes}.items() if value}
+        return f"?{urlencode(given)}"
+
+    # An error page may be shown to anyone.
+    values["has_refused_an_edit"] = status == HTTPStatus.OK and request.app.state.service.has_refused_an_edit
+    read_pass, sign_in_link = session_cookie.sent_with(request), request.app.state.access.link
+    values["is_signed_in"] = bool(read_pass) and status != HTTPStatus.UNAUTHORIZED
+    values["new_token"] = sign_in_link.collect_token(read_pass) if sign_in_link else None
+    site = origin_of(request)
+    _root.set(request.scope.get("root_path", ""))
+    page = templates().get_template(template)
+    text = page.render(
+        path=path_of(request), query=request.query_params, site=site, origin=site + root(), here=here, **values
+    )
+    return HTMLResponse(text, status, {"Content-Security-Policy": _POLICY})
+
+
+def error_page(request: Request, status: int, message: str, headers: Mapping[str, str] | None) -> HTMLResponse:
+    page = render(request, "error.html", status, code=status, title=HTTPStatus(status).phrase, message=message)
+    page.headers.update(headers or {})
+    return page

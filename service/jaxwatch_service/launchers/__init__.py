@@ -1,1 +1,0 @@
-"""Starts workers on Kubernetes and Slurm."""

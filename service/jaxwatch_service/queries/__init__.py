@@ -1,0 +1,1 @@
+"""Reads the store, mostly into the API's documents. Nothing here writes."""

@@ -1,0 +1,65 @@
+"""Reads jobs, their attempts and their logs into the API's documents."""
+
+import json
+
+from sqlalchemy.orm import Session
+
+from jaxwatch_core.model.results import Counts
+from jaxwatch_core.model.text import plain
+from jaxwatch_core.redaction.credentials import redact
+from jaxwatch_core.views.runs import AttemptView, FailureGroup, FailurePlace, FailureView, JobSummary, JobView
+from jaxwatch_service.context import Service
+from jaxwatch_service.queries import fleet_views, lookups
+from jaxwatch_service.store.database import moment
+from jaxwatch_service.store.results import load_failures, load_lock
+from jaxwatch_service.store.tables import AttemptRow, CellRow, JobRow
+
+
+def job_summary(job: JobRow) -> JobSummary:
+    status = job.result.status if job.result else None
+    return JobSummary(id=job.id, run=job.run_id, kind=job.kind, state=job.state, status=status)
+
+
+def _attempt_view(attempt: AttemptRow) -> AttemptView:
+    result = attempt.result
+    return AttemptView(
+        id=attempt.id,
+        worker=attempt.worker.offer.name,
+        status=result.outline.status if result else None,
+        phase=attempt.phase,
+        reason=result.outline.reason if result else "",
+        tests=result.counts if result else Counts(),
+        started=moment(attempt.started),
+        finished=moment(attempt.finished) if attempt.finished else None,
+    )
+
+
+def job_view(session: Session, service: Service, job: JobRow) -> JobView:
+    result = job.result
+    failures = load_failures(session, result, lookups.MOST_FAILURES_SHOWN) if result else ()
+    waiting = fleet_views.waiting_jobs(session, service, job.id - 1, 1) if job.state in ("queued", "launching") else []
+    return JobView(
+        **dict(job_summary(job)),
+        project=job.run.project,
+        cell=lookups.planned(session, session.get_one(CellRow, job.cell_id)) if job.cell_id else None,
+        search=job.search_id,
+        waiting=next((one.reason for one in waiting if one.id == job.id), ""),
+        reason=result.outline.reason if result else "",
+        notes=result.outline.notes if result else (),
+        tests=result.counts if result else Counts(),
+        reused_from=result.outline.reused_from if result else None,
+        task=json.loads(redact(job.task.model_dump_json())),
+        attempts=tuple(map(_attempt_view, job.attempts)),
+        lock=load_lock(session, result) if result else None,
+        failures=tuple(map(FailureView.of, failures)),
+    )
+
+
+def job_failures(session: Session, job: JobRow) -> list[FailureGroup]:
+    return lookups.failure_groups(session, [(FailurePlace(cell="", job=job.id), job.result)] if job.result else [])
+
+
+def job_log(job: JobRow) -> str:
+    if len(job.attempts) == 1:
+        return plain(job.attempts[0].log)
+    return plain("".join(f"══ attempt {number}\n{one.log}" for number, one in enumerate(job.attempts, 1)))

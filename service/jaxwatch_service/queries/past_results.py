@@ -1,0 +1,91 @@
+"""Reads a cell's earlier results, and the culprits that belong to a regression."""
+
+import re
+from collections.abc import Callable
+
+from sqlalchemy import select
+from sqlalchemy.orm import Session
+
+from jaxwatch_core.matrix.values import TRIGGERS
+from jaxwatch_core.model.culprit import Culprit
+from jaxwatch_core.model.recipe import Cell
+from jaxwatch_core.model.results import SUITE, Status
+from jaxwatch_core.model.test_ids import containers
+from jaxwatch_core.regressions.detect import (
+    Finished,
+)
+from jaxwatch_service.store.database import moment
+from jaxwatch_service.store.results import load_result
+from jaxwatch_service.store.tables import CellRow, LockRow, RegressionRow, ResultRow, RunRow, SearchRow
+
+_RECENT_RESULTS = 20
+_GREEN = (Status.PASSED, Status.FLAKY)
+
+
+def finished(session: Session, row: CellRow) -> Finished:
+    loaded: dict[int, Finished] = session.info.setdefault("finished", {})
+    if row.id not in loaded:
+        assert row.result and row.run.revision
+        loaded[row.id] = Finished(
+            row.id, row.cell, row.run.revision, moment(row.run.started), load_result(session, row.result)
+        )
+    return loaded[row.id]
+
+
+def forget_loaded(session: Session) -> None:
+    session.info.pop("finished", None)
+
+
+def refs_behind(run: RunRow) -> set[str]:
+    return {run.ref, re.sub("^pr:", "base:", run.ref), ""}  # a pull request's past includes its merge base
+
+
+def past_of(
+    session: Session, run: RunRow, cell: Cell, load: Callable[[Session, CellRow], Finished] = finished
+) -> list[Finished]:
+    """Recent results of the cell and of its row, and its last green one however old. Newest first."""
+    earlier = (
+        select(CellRow)
+        .join(RunRow)
+        .join(ResultRow)
+        .where(CellRow.run_id < run.id, RunRow.ref.in_(refs_behind(run)), ResultRow.lock_id.is_not(None))
+        .order_by(CellRow.id.desc())
+    )
+    own = earlier.where(CellRow.key == cell.key)
+    recent = [query.limit(_RECENT_RESULTS) for query in (own, earlier.where(CellRow.row == cell.row))]
+    rows = {
+        row for query in (*recent, own.where(ResultRow.status.in_(_GREEN)).limit(1)) for row in session.scalars(query)
+    }
+    trusted = [row for row in rows if row.run.revision and row.run.revision.trusted]
+    return [load(session, row) for row in sorted(trusted, key=lambda row: -row.id)]
+
+
+def culprits_of(regression: RegressionRow, search: SearchRow | None) -> list[Culprit]:
+    """One search may serve several regressions: each has the culprits that broke its own tests in its own cell."""
+    tests = set(regression.tests)
+    culprits = search.findings.culprits if search else ()
+    found = [
+        culprit for culprit in culprits if not culprit.spared_cells or regression.cell.key not in culprit.spared_cells
+    ]
+    return [
+        one
+        for one in found
+        if SUITE in tests or any(not tests.isdisjoint((test, *containers(test))) for test in one.tests)
+    ]
+
+
+_RUNS_READ = 3
+
+
+def locked_packages(session: Session, project: str) -> tuple[set[str], float]:
+    """The packages in the locks of the project's own recent runs, and when the last of those started."""
+    own = select(RunRow.id, RunRow.started).filter_by(project=project, ref="").order_by(RunRow.id.desc())
+    # Of each trigger, since some suites run for only one.
+    started = {
+        run: time
+        for trigger in ("manual", *TRIGGERS)
+        for run, time in session.execute(own.filter_by(trigger=trigger).limit(_RUNS_READ))
+    }
+    used = select(ResultRow.lock_id).join(CellRow).where(CellRow.run_id.in_(started))
+    locks = session.scalars(select(LockRow.lock).where(LockRow.id.in_(used)))
+    return {name for lock in locks for name in lock.releases}, max(started.values(), default=0)

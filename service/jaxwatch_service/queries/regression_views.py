@@ -1,0 +1,91 @@
+"""Reads regressions into the API's documents."""
+
+from collections.abc import Sequence
+
+from sqlalchemy import Select, func, select
+from sqlalchemy.orm import Session, selectinload
+
+from jaxwatch_core.regressions import slowdown_rules
+from jaxwatch_core.regressions.ending_wording import NOT_FOLLOWED, explain
+from jaxwatch_core.regressions.states import RegressionState
+from jaxwatch_core.reports.causes import unexplained_tests
+from jaxwatch_core.views.runs import FailureView, RegressionDetail, RegressionView
+from jaxwatch_service.context import NotFound
+from jaxwatch_service.queries import lookups
+from jaxwatch_service.queries.past_results import culprits_of
+from jaxwatch_service.store.database import moment
+from jaxwatch_service.store.tables import CellRow, FailureRow, RegressionRow, SightingRow
+
+_MOST_SIBLINGS = 50
+
+
+def load_regressions(session: Session, query: Select[RegressionRow]) -> Sequence[RegressionRow]:
+    parts = (selectinload(CellRow.run), selectinload(CellRow.result), selectinload(CellRow.jobs))
+    loaded = (selectinload(RegressionRow.search), selectinload(RegressionRow.cell).options(*parts))
+    return session.scalars(query.options(*loaded)).all()
+
+
+def summary_of(row: RegressionRow) -> str:
+    """How it ended, in words. Empty if it has not."""
+    if row.ending:
+        return explain(row.ending, is_slowdown=row.signature.startswith(slowdown_rules.SIGNATURE))
+    return NOT_FOLLOWED if row.state == RegressionState.RETIRED and row.closed_in else ""
+
+
+def regression_views(session: Session, rows: Sequence[RegressionRow]) -> tuple[RegressionView, ...]:
+    """A failure that was never seen to pass is left out until it has a culprit."""
+    return tuple(
+        RegressionView(
+            id=row.id,
+            cell=lookups.planned(session, row.cell),
+            state=row.state,
+            ending=row.ending,
+            summary=summary_of(row),
+            signature=row.signature,
+            error=row.error,
+            tests=tuple(row.tests),
+            ref=row.ref,
+            job=lookups.telling_job(row.cell),
+            opened=moment(row.cell.run.started),
+            opened_in=row.cell.run_id,
+            closed_in=row.closed_in,
+            changes=row.changes,
+            search=row.search_id,
+            stage=row.search.findings.stage if row.search else "",
+            culprits=tuple(culprits),
+        )
+        for row in rows
+        if (culprits := culprits_of(row, row.search)) or row.has_passed
+    )
+
+
+def list_regressions(session: Session, before: int | None, limit: int, **equal: object) -> list[RegressionView]:
+    found: list[RegressionView] = []
+    while len(found) < limit:
+        rows = load_regressions(session, lookups.newest_first(RegressionRow, before, **equal).limit(limit))
+        found += regression_views(session, rows)
+        if len(rows) < limit:
+            break
+        before = rows[-1].id
+    return found[:limit]
+
+
+def regression_detail(session: Session, id: int) -> RegressionDetail:
+    row = lookups.find(session, RegressionRow, id)
+    if not (views := regression_views(session, [row])):
+        raise NotFound(f"There is no regression {id}.")
+    first = select(FailureRow.failure).where(
+        FailureRow.result_id == row.cell.result_id,
+        FailureRow.signature + "" == row.signature,  # keeps SQLite off the index of signatures, which grows with time
+    )
+    failure = session.scalar(first.order_by(FailureRow.id).limit(1))
+    last_seen = session.scalar(select(func.max(SightingRow.run_id)).where(SightingRow.regression_id == id))
+    served = list_regressions(session, None, _MOST_SIBLINGS, search_id=row.search_id) if row.search else []
+    return RegressionDetail(
+        **dict(views[0]),
+        last_seen_in=last_seen or row.cell.run_id,
+        failure=FailureView.of(failure) if failure else None,
+        unexplained=unexplained_tests(views[0]),
+        findings=lookups.search_view(row.search) if row.search else None,
+        siblings=tuple(one for one in served if one.id != id),
+    )

@@ -1,0 +1,1 @@
+"""The job queue: which worker gets which job, and for how long."""

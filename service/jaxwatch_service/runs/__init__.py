@@ -1,0 +1,1 @@
+"""Moves a run from its request to its end, with its regressions, searches and advice."""

@@ -1,0 +1,37 @@
+"""The settings of a service process, which come from its JAXWATCH_ variables."""
+
+from dataclasses import dataclass
+
+from jaxwatch_core.search.spec import Depth
+
+
+@dataclass(frozen=True)
+class GitHubSettings:
+    api_url: str = "https://api.github.com"
+    webhook_secret: str | None = None
+    token: str | None = None
+    app_id: str | None = None
+    private_key: str | None = None
+
+    @property
+    def can_write(self) -> bool:
+        return bool(self.token or self.app_id)
+
+
+@dataclass(frozen=True)
+class Policy:
+    depth: Depth = "commit"
+    lease_seconds: float = 60
+    outage_seconds: float = 600  # how long a job waits for the index or git to come back
+    reuse_seconds: float = 7 * 24 * 3600
+    keep_days: float | None = None  # None: nothing is ever deleted
+    unmatched_seconds: float = 10  # how long a job waits for a fitting worker, while others are there
+    poll_seconds: float = 300  # between looks for new releases
+    public_url: str | None = None
+    github: GitHubSettings = GitHubSettings()
+
+    def run_url(self, run: int) -> str | None:
+        return self.public_url and f"{self.public_url.rstrip('/')}/runs/{run}"
+
+    def regression_url(self, regression: int) -> str | None:
+        return self.public_url and f"{self.public_url.rstrip('/')}/regressions/{regression}"

@@ -1,0 +1,16 @@
+"""Where each recurring chore has got to."""
+
+from sqlalchemy import select
+from sqlalchemy.orm import Session
+
+from jaxwatch_service.store.database import insert_if_absent
+from jaxwatch_service.store.tables import MarkRow
+
+
+def take_mark(session: Session, name: str, first: float = 0) -> MarkRow:
+    """Locked, so that of several replicas only one acts on it."""
+    mark = select(MarkRow).where(MarkRow.name == name).with_for_update().execution_options(populate_existing=True)
+    if found := session.scalar(mark):
+        return found
+    session.execute(insert_if_absent(session, MarkRow).values(name=name, at=first, detail=""))
+    return session.scalars(mark).one()

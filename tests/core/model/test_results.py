@@ -1,0 +1,129 @@
+import pytest
+
+from jaxwatch_core.model.observations import Frame
+from jaxwatch_core.model.results import Failure, Outcome, Report, Status, exit_code
+from jaxwatch_core.model.test_ids import containers, is_known
+from jaxwatch_core.protocol.tasks import Breadth, Only, Result
+from jaxwatch_core.redaction.credentials import Credentials, redact
+from jaxwatch_core.verdict.judge import no_passes
+from jaxwatch_core.verdict.retries import merge_shards, next_try, settle
+from jaxwatch_worker.workspace.log import JobLog
+
+WHOLE = Only()
+
+
+def ran(seconds=1, **outcomes):
+    outcomes = {f"t.py::{name}": Outcome(outcome) for name, outcome in outcomes.items()}
+    failures = tuple(
+        Failure(test=test, kind="E", message="") for test, one in outcomes.items() if one is Outcome.FAILED
+    )
+    if not failures and Outcome.PASSED not in outcomes.values():
+        failures = (no_passes(outcomes),)
+    return Result(
+        status=Status.FAILED if failures else Status.PASSED,
+        report=Report(outcomes=outcomes, failures=failures, seconds=seconds),
+    )
+
+
+def signature(message, line=1, function="f"):
+    return Failure(
+        test="t", kind="E", message=message, frames=(Frame(path="a.py", line=line, function=function),)
+    ).signature
+
+
+@pytest.mark.parametrize(
+    ("one", "other"),
+    [
+        ("<Thing at 0x7f3a12> in /tmp/a1/b.py", "<Thing at 0x55e0ff> in /var/x/c.py"),
+        ("got [1.5, -2e-3, 7]", "got [0.25]"),
+        ("took 12ms\nrun a", "took 7ms\nrun b"),
+    ],
+)
+def test_a_signature_ignores_what_is_volatile(one, other):
+    assert signature(one) == signature(other, line=99)
+
+
+def test_a_signature_keeps_what_matters():
+    assert len({signature("float32"), signature("float64"), signature("float32", function="g")}) == 3
+
+
+def test_brackets_may_hold_separators():
+    assert list(containers("a/b.py::C::t[x::y/z]")) == ["a/b.py::C", "a/b.py", "a"]
+    assert [is_known(test, ["t.py::a[1]", "u.py"]) for test in ("t.py::a[1]", "t.py::a1", "u.py::b", "u.pyx::b")] == [
+        True,
+        False,
+        True,
+        False,
+    ]
+
+
+def test_tests_that_pass_only_alone_do_not_make_a_cell_flaky():
+    tries = [(WHOLE, ran(100, a="passed", b="failed"))]
+    narrow = next_try(tries)
+    assert narrow == Only(tests=("t.py::b",), breadth=Breadth.TESTS)
+    tries.append((narrow, ran(b="passed")))
+    assert next_try(tries) == WHOLE
+    tries.append((WHOLE, ran(100, a="passed", b="failed")))
+    assert (next_try(tries), settle(tries).status) == (None, Status.FAILED)
+
+
+@pytest.mark.parametrize(
+    ("retry", "status"),
+    [
+        (ran(a="passed", b="passed"), Status.FLAKY),
+        (ran(a="passed", b="skipped"), Status.FAILED),
+        (ran(a="passed"), Status.FAILED),
+        (ran(a="failed", b="passed"), Status.FAILED),
+        (Result(status=Status.ERROR), Status.FAILED),
+    ],
+)
+def test_only_a_green_retry_that_passes_the_test_clears_it(retry, status):
+    assert settle([(WHOLE, ran(a="passed", b="failed")), (WHOLE, retry)]).status is status
+
+
+@pytest.mark.parametrize(
+    ("shards", "status"),
+    [
+        ([ran(a="passed"), ran(b="skipped")], Status.PASSED),
+        ([ran(a="skipped"), ran(b="skipped")], Status.FAILED),
+        ([ran(a="passed"), ran(b="failed")], Status.FAILED),
+        ([ran(a="passed"), Result(status=Status.ERROR)], Status.ERROR),
+    ],
+)
+def test_shards_add_up(shards, status):
+    assert merge_shards(shards).status is status
+
+
+def test_exit_codes():
+    cases = [
+        [Status.PASSED, Status.FLAKY],
+        [Status.UNAVAILABLE, Status.CRASHED],
+        [Status.PASSED, Status.UNINSTALLABLE],
+        [None],
+    ]
+    assert list(map(exit_code, cases)) == [0, 1, 3, 3]
+
+
+def test_credentials_go_back_only_to_their_own_host():
+    credentials = Credentials.found_in(["https://me:one@a.invalid/x", "lib @ git+https://two@a.invalid/y.git"])
+    assert (
+        credentials.restore("https://a.invalid/y.git https://b.invalid/x")
+        == "https://two@a.invalid/y.git https://b.invalid/x"
+    )
+    assert (
+        redact("at https://me:p@ss@a.invalid/x and ssh://git@a.invalid/r")
+        == "at https://***@a.invalid/x and ssh://git@a.invalid/r"
+    )
+
+
+def test_a_long_log_keeps_its_head_and_its_tail():
+    log = JobLog(["hunter2"])
+    for line in (b"first hunter2\n", *[b"x" * 99 + b"\n"] * 50_000, b"last \xff\n"):
+        log.write(line)
+    text = log.text()
+    assert (text[:10], text[-7:], "bytes left out" in text, len(text) < 2_100_000) == (
+        "first ***\n",
+        "last \ufffd\n",
+        True,
+        True,
+    )

@@ -1,0 +1,195 @@
+"""The pure search, against made-up histories."""
+
+from dataclasses import replace
+from itertools import combinations, product
+
+import numpy as np
+import pytest
+
+from benchmarks.simulate import FAIL, OUTAGE, PASS, SCENARIOS, Scenario, World, trial
+from jaxwatch_core.github.messages import culprit_lines
+from jaxwatch_core.model.results import Status
+from jaxwatch_core.protocol.tasks import ResolveTask, Result, SuiteTask
+from jaxwatch_core.search.find_culprit import progress_of
+from jaxwatch_core.search.look_ahead import foresee
+from jaxwatch_core.search.state import Journal
+
+
+def blamed(findings):
+    return [(culprit.last_good, culprit.first_bad) for culprit in findings.culprits]
+
+
+@pytest.mark.parametrize("width", [1, 4])
+@pytest.mark.parametrize("hint", [None, "wrong"])
+def test_every_position_is_found(width, hint):
+    for first_bad in range(2, 10):
+        findings = World(Scenario("", versions=9, hint=hint), 0, first_bad).investigate(width)
+        assert blamed(findings) == [(str(first_bad - 1), str(first_bad))]
+
+
+@pytest.mark.parametrize("scenario", SCENARIOS, ids=lambda scenario: scenario.name)
+def test_a_few_trials_of_each_scenario(scenario):
+    assert [trial(scenario, seed)["right"] for seed in range(2)] == [1] * 2
+
+
+def test_a_flaky_test_would_rarely_give_the_runs_that_prove_a_culprit():
+    """Sums, over every answer, the chance that a flaky test which just failed three times gives that answer's runs."""
+    rates = np.linspace(0.1, 0.5, 100)
+    chance = 0
+    for first_bad in range(2, 10):
+        probes = World(Scenario("", versions=9), 0, first_bad).investigate().probes
+        fails = sum(probe.failed for probe in probes)
+        chance += np.average(rates**fails * (1 - rates) ** (len(probes) - fails), weights=rates**3)
+    assert chance < 0.005
+
+
+@pytest.mark.parametrize(("hint", "runs", "environments"), [(None, 14, 6), ("right", 4, 2)])
+def test_the_cost_of_a_clean_search(hint, runs, environments):
+    findings = World(Scenario("", hint=hint), 0, first_bad=21).investigate()
+    assert (findings.executions, findings.environments) == (runs, environments)
+
+
+def test_idle_workers_get_probes_side_by_side():
+    def rounds(width):
+        world, count = World(Scenario("", versions=200), 0), []
+        assert blamed(world.investigate(width, lambda *_: count.append(1))) == [
+            (str(world.first_bad - 1), str(world.first_bad))
+        ]
+        return len(count)
+
+    assert rounds(4) < rounds(1)
+
+
+@pytest.mark.parametrize("hint", [None, "right", "wrong"])
+@pytest.mark.parametrize("first_bad", [2, 7, 16])
+def test_foresight_resolves_ahead_and_asks_for_no_needless_probe(hint, first_bad):
+    asked, foreseen, unforeseen = [], [], []
+
+    def look_ahead(notebook, tasks):
+        asked.extend(tasks)
+        unforeseen.extend(task for task in tasks if task not in foreseen)
+        if all(isinstance(task, SuiteTask) for task in tasks):
+            foreseen.extend(foresee(notebook, tasks))
+
+    World(Scenario("", versions=16, hint=hint), 0, first_bad).investigate(2, look_ahead)
+    assert [task for task in foreseen if isinstance(task, SuiteTask) and task not in asked] == []
+    if not hint:  # the first follows the listing of releases
+        assert sum(isinstance(task, ResolveTask) for task in unforeseen) == 1
+
+
+def test_a_probe_is_named_before_the_replay_reaches_its_line():
+    world, notebooks = World(Scenario("", versions=9), 0, 4), []
+    findings = world.investigate(1, lambda notebook, _: notebooks.append(notebook))
+    early = progress_of(replace(notebooks[-1], journal=Journal())).probes
+    assert len({probe.label for probe in early}) > 2
+    assert all(probe.label in final.label for probe, final in zip(early, findings.probes, strict=False))
+
+
+class Scripted(World):
+    def __init__(self, results, outage=range(0), during_outage=OUTAGE, **scenario):
+        super().__init__(Scenario("", versions=len(results), **scenario), 0)
+        self.results, self.outage, self.during_outage = results, outage, during_outage
+
+    def run(self, lock):
+        if self.round in self.outage:
+            return self.during_outage
+        return self.results[int(lock.releases[self.guilty]) - 1]
+
+
+OTHER = FAIL.but(report=FAIL.report.but(failures=(FAIL.report.failures[0].but(kind="OSError", message="other"),)))
+UNTESTABLE = Result(status=Status.UNINSTALLABLE, reason="no wheel")
+
+
+def test_a_long_untestable_stretch_is_a_range_and_is_not_walked():
+    findings = Scripted([PASS] * 5 + [UNTESTABLE] * 50 + [FAIL] * 5).investigate()
+    assert (blamed(findings), len(findings.culprits[0].range)) == ([("5", "56")], 50)
+    assert findings.environments < 25
+
+
+def test_a_failure_that_only_changes_is_one_culprit():
+    (culprit,) = Scripted([PASS] * 3 + [OTHER] * 4 + [FAIL] * 3).investigate().culprits
+    assert (culprit.first_bad, culprit.error) == ("4", "OSError: other")
+    assert culprit.notes[0].startswith("From lib00 8 it fails differently: AttributeError")
+
+
+@pytest.mark.parametrize("earlier", [FAIL, OTHER], ids=["the same error", "another error"])
+def test_the_last_of_two_breakages_is_named_wherever_they_lie(earlier):
+    for broken, fixed, again in combinations(range(2, 8), 3):
+        results = [PASS] * (broken - 1) + [earlier] * (fixed - broken) + [PASS] * (again - fixed) + [FAIL] * (8 - again)
+        (culprit,) = Scripted(results).investigate(width=1 + 3 * (broken % 2)).culprits
+        assert (culprit.first_bad, culprit.pin) == (str(again), f"lib00<{again}")
+        assert culprit.error.startswith("AttributeError")
+
+
+def test_the_last_of_three_breakages_is_named_and_the_earlier_noted():
+    (culprit,) = Scripted([PASS] + [FAIL] * 7 + [PASS, FAIL, FAIL, PASS, FAIL, FAIL]).investigate().culprits
+    assert culprit.first_bad == "13"
+    assert "was fixed before this one" in culprit.notes[0]
+
+
+def test_a_long_line_is_run_in_full_unless_the_search_is_to_stop_at_the_release():
+    results = [PASS] * 25 + [FAIL] * 20 + [PASS] + [FAIL] * 4
+    assert blamed(Scripted(results, depth="commit").investigate()) == [("46", "47")]
+    (quick,) = Scripted(results).investigate().culprits
+    assert (quick.first_bad, "later releases of lib00 did not run" in quick.notes[0]) == ("26", True)
+
+
+def test_a_fixed_breakage_with_another_error_is_passed_over_on_a_long_line():
+    (culprit,) = Scripted([PASS] * 5 + [OTHER] * 40 + [PASS] * 3 + [FAIL] * 2).investigate().culprits
+    assert (culprit.first_bad, culprit.pin) == ("49", "lib00<49")
+
+
+@pytest.mark.parametrize("width", [1, 4])
+@pytest.mark.parametrize("error", [OUTAGE, FAIL], ids=["another error", "the same error"])
+@pytest.mark.parametrize("hint", [None, "wrong"])
+def test_no_outage_convicts_a_release(width, error, hint):
+    for start, length in product(range(1, 8), (1, 3, 1000)):
+        world = Scripted([PASS] * 3 + [FAIL] * 2, range(start, start + length), error, hint=hint)
+        world.hinted = 3
+        findings = world.investigate(width)
+        if findings.culprits or length < 1000:
+            assert blamed(findings) == [("3", "4")], (start, length, findings.notes)
+            assert findings.culprits[0].error.startswith("AttributeError")
+        else:
+            assert findings.verdict == "inconclusive", (start, findings.notes)
+            assert findings.worth_repeating or "now fails on the good end too" in findings.notes[0]
+
+
+def test_two_outages_convict_no_release():
+    for first, second in combinations(range(1, 8), 2):
+        world = Scripted([PASS] * 3 + [FAIL] * 2, {first, second}, hint="wrong")
+        world.hinted = 3
+        assert blamed(world.investigate()) == [("3", "4")], (first, second)
+
+
+def test_each_cell_that_shares_a_search_gets_its_own_culprit():
+    world = Scripted([PASS, FAIL, FAIL, PASS, FAIL, FAIL])
+    ends = {version: world.end(version).but(cell=f"cell {version}") for version in (3, 5, 6)}
+    findings = world.investigate(bad=ends[3], other_bad=(ends[5], ends[6]))
+    assert [(culprit.pin, culprit.spared_cells) for culprit in findings.culprits] == [
+        ("lib00<2", ("cell 5", "cell 6")),
+        ("lib00<5", ("cell 3",)),
+    ]
+
+
+def test_a_fault_of_ours_is_never_evidence():
+    findings = Scripted([PASS] * 2 + [Result(status=Status.ERROR, reason="disk full")] * 4 + [FAIL] * 2).investigate()
+    assert (findings.verdict, findings.culprits, findings.worth_repeating) == ("inconclusive", (), True)
+
+
+def test_a_cause_outside_the_lock_names_no_release():
+    class Outage(Scripted):
+        def perform(self, task):
+            return FAIL if isinstance(task, SuiteTask) else super().perform(task)
+
+    findings = Outage([PASS] + [FAIL] * 7).investigate()
+    assert findings.culprits == ()
+    assert "now fails on the good end too" in findings.notes[0]
+
+
+def test_an_exception_that_is_named_like_a_slowdown_is_a_breakage():
+    for kind in ("Slowdown", "SlowdownError"):
+        failed = FAIL.but(report=FAIL.report.but(failures=(FAIL.report.failures[0].but(kind=kind),)))
+        (culprit,) = Scripted([PASS, PASS, failed, FAIL]).investigate().culprits
+        assert culprit.error.startswith(f"{kind}: ")
+        assert f"`jaxwatch repro {culprit.proof.bad_job}` fails" in "".join(culprit_lines(culprit))

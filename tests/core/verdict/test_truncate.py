@@ -1,0 +1,28 @@
+from hypothesis import given
+from hypothesis import strategies as st
+
+from jaxwatch_core.model.observations import Frame
+from jaxwatch_core.model.results import Failure
+from jaxwatch_core.verdict.truncate import MOST_DETAILED_FAILURES, thinned
+
+PACKAGES = (None, "jax", "flax")
+FRAMES = st.builds(
+    Frame,
+    path=st.sampled_from(["a.py", "b.py"]),
+    line=st.integers(1, 3),
+    function=st.sampled_from(["<module>", "f", "g"]),
+    package=st.sampled_from(PACKAGES),
+)
+
+
+@given(st.lists(FRAMES, max_size=20))
+def test_a_thinned_failure_keeps_what_verdicts_and_reports_read(frames):
+    def read(failure):
+        outside = [[one for one in failure.frames if one.package != package][-1:] for package in PACKAGES]
+        return failure.signature, failure.project_frame, outside, list(map(failure.is_in_an_import, PACKAGES))
+
+    whole = Failure(test="t", kind="E", message="m", frames=tuple(frames), detail="Traceback")
+    thin = thinned(whole, MOST_DETAILED_FAILURES)
+    assert (read(thin), thin.detail) == (read(whole), "")
+    assert len(thin.frames) <= 2 * len(PACKAGES)
+    assert thinned(whole, MOST_DETAILED_FAILURES - 1) == whole

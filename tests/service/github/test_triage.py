@@ -1,0 +1,92 @@
+"""What a comment, an issue and a notification claim about failures and culprits."""
+
+import pytest
+
+from jaxwatch_core.github.messages import commit_report, issue_body, issue_title, notification
+from jaxwatch_core.github.triage import Checked, Fault, triage
+from jaxwatch_core.matrix.planned_cell import PlannedCell
+from jaxwatch_core.model.culprit import Culprit, Proof
+from jaxwatch_core.model.lock import Lock, Locked
+from jaxwatch_core.model.results import Failure, Status
+from jaxwatch_core.protocol.tasks import Result
+from support.service_harness import DAY, FRAGILE, GONE, STEADY, report
+
+PASS, FAIL = report([STEADY, FRAGILE]), report([STEADY], [GONE])
+CELL = PlannedCell(
+    project="app",
+    suite="tests",
+    python="3.11",
+    accelerator="cpu",
+    packages={},
+    choices={},
+    env={},
+    as_of=None,
+    allow_failure=False,
+)
+
+
+def on(jax, result):
+    return result.but(lock=Lock(packages=(Locked(name="jax", version=jax),), date=DAY))
+
+
+def checked(result, **more):
+    return Checked("key", 1, 1, CELL, result, counts_for_the_check=True, **more)
+
+
+def comment(result, **more):
+    return commit_report([checked(result, **more)], "0" * 40, "", [], lambda run: None, is_pull=True)
+
+
+@pytest.mark.parametrize(
+    ("earlier", "faults"),
+    [
+        (on("0.6.1", FAIL), [Fault.FLAKY]),
+        (on("0.6.0", FAIL), [Fault.OTHER_PACKAGES]),
+        (Result(status=Status.UNINSTALLABLE, reason="No solution"), []),
+    ],
+)
+def test_a_pass_on_a_rerun_is_flaky_only_on_the_same_lock(earlier, faults):
+    assert [failure.fault for failure in triage([checked(on("0.6.1", PASS), earlier=[earlier])]).failures] == faults
+
+
+def test_a_pass_on_a_new_release_names_it():
+    said = comment(on("0.6.1", PASS), earlier=[on("0.6.0", FAIL)])
+    assert "jax 0.6.0 → 0.6.1" in said and "flaky" not in said.lower()
+
+
+def test_a_test_that_is_flaky_on_the_base_does_not_excuse_another_error():
+    base = report([STEADY], flaky=[GONE.but(kind="TimeoutError")])
+    assert [failure.fault for failure in triage([checked(FAIL, base=base)]).failures] == [Fault.PULL_REQUEST]
+
+
+@pytest.mark.parametrize("failure", [GONE, Failure(test="tests/test_b.py", kind="ImportError", message="gone")])
+@pytest.mark.parametrize(
+    ("result", "heading"),
+    [
+        (on("0.6.0", PASS), "Fixed by this pull request"),
+        (on("0.5.3", PASS), "Failing on the base, and capped here"),
+        (on("0.6.0", report([STEADY], known=[GONE])), "Failing on the base, and accepted as known here"),
+        (on("0.6.0", report([STEADY], skipped=[FRAGILE])), "Failing on the base, and no longer run here"),
+        (on("0.6.0", report([STEADY])), "Failing on the base, and no longer run here"),
+    ],
+)
+def test_a_pull_request_fixes_only_tests_that_pass_on_the_same_releases(failure, result, heading):
+    said = comment(result, base=on("0.6.0", report([STEADY], [failure])))
+    assert [line[5:] for line in said.splitlines() if line.startswith("#### ")] == [heading, "Cells"]
+
+
+@pytest.mark.parametrize(
+    ("last_good", "first_bad", "title", "line"),
+    [
+        ("1.0", "1.1", "helper 1.1 breaks app", "helper 1.0 → 1.1 broke 1 test in app."),
+        ("1.0", None, "helper 1.0 removed, which breaks app", "helper 1.0 removed, which broke 1 test in app."),
+        (None, "1.0", "helper 1.0 added, which breaks app", "helper 1.0 added, which broke 1 test in app."),
+    ],
+)
+def test_a_culprit_that_came_or_went_is_named_so(last_good, first_bad, title, line):
+    fields = {"tests": (FRAGILE,), "error": "KeyError", "symptom": "", "proof": Proof(good_job=1, bad_job=2)}
+    culprit = Culprit(
+        project="app", suite="tests", package="helper", last_good=last_good, first_bad=first_bad, **fields
+    )
+    assert (issue_title(culprit), notification(culprit, None, None).splitlines()[0]) == (title, line)
+    assert "None" not in issue_body(culprit, [], None, None) + comment(FAIL, base=FAIL, culprits=[culprit])

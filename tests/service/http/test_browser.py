@@ -1,0 +1,232 @@
+"""The main paths, in Chromium."""
+
+import re
+import shutil
+from contextlib import ExitStack
+
+import pytest
+
+from jaxwatch_service.http.access.auth import Access
+from jaxwatch_service.http.access.sign_in_link import SignInLink
+from support.service_harness import FRAGILE, GUILTY_COMMIT, PRIVATE, PUBLIC, SHAS, SHOWN, play_hostile
+
+pytestmark = pytest.mark.browser
+GRID = "projects: {app: {source: app, matrix: {python: [3.11, 3.12], packages: {jax: [0.4.0, 0.5.0, latest]}}}}"
+QUIET = ["--disable-gpu", "--disable-quic", "--disable-background-networking", "--disable-component-update"]
+EVERY_PAGE = ("/", "/projects/app", "/runs", "/runs/2", "/jobs/4", "/regressions", "/regressions/1", "/searches/1")
+EVERY_PAGE += ("/workers", "/compare?base=1&head=2")
+
+
+@pytest.fixture(scope="module")
+def browser():
+    from playwright.sync_api import sync_playwright
+
+    chromium = shutil.which("chromium") or shutil.which("chromium-browser")
+    assert chromium, "install Chromium, so that it is on PATH"
+    with sync_playwright() as playwright:
+        # Playwright turns off the cache that Back uses, and users have it on.
+        yield playwright.chromium.launch(
+            executable_path=chromium, args=QUIET, ignore_default_args=["--disable-back-forward-cache"]
+        )
+
+
+@pytest.fixture(scope="module")
+def expect():
+    from playwright.sync_api import expect
+
+    expect.set_options(timeout=30_000)
+    return expect
+
+
+@pytest.fixture
+def visit(browser):
+    """Serves a stage and opens a page. Afterwards, checks that no script failed and that nothing left the server."""
+    faults = []
+    with ExitStack() as stack:
+
+        def open_page(stage, path="/", access=PUBLIC, **options):
+            url = stack.enter_context(stage.served(access))
+            page = stack.enter_context(browser.new_context(base_url=url, **options)).new_page()
+            page.on("pageerror", faults.append)
+            page.on("dialog", lambda dialog: (faults.append(dialog.message), dialog.dismiss()))
+            page.on("console", lambda message: "Content Security Policy" in message.text and faults.append(message))
+            page.on("request", lambda request: request.url.startswith(url) or faults.append(request.url))
+            page.goto(path)
+            return page
+
+        yield open_page
+    assert faults == []
+
+
+def sign_in(page, token):
+    page.get_by_label("Token").fill(token)
+    page.keyboard.press("Enter")
+
+
+def test_from_the_overview_to_the_proof_by_keyboard(new_stage, visit, expect):
+    stage = new_stage(depth="commit")
+    stage.break_it()
+    page = visit(stage, permissions=["clipboard-read", "clipboard-write"])
+    for key in ("Tab", "Enter", "Tab", "Enter"):  # skip to the content, and open the first cause
+        page.keyboard.press(key)
+    expect(page.get_by_role("heading", level=1)).to_contain_text("jax 0.6.0 broke app")
+    commits = page.get_by_role("figure").filter(has_text="jax commits")
+    guilty = commits.locator(".stop.bad").first
+    expect(guilty.locator(".label")).to_have_text(SHAS[GUILTY_COMMIT][:10])
+    assert commits.get_by_text("first bad").get_attribute("x") == guilty.locator("circle").get_attribute("cx")
+    page.get_by_role("button", name="Copy jax<0.6.0").press("Enter")
+    expect(page.get_by_text("Copied.")).to_be_visible()
+    assert page.evaluate("navigator.clipboard.readText()") == "jax<0.6.0"
+    page.get_by_role("link", name="and its log").last.click()
+    expect(page.get_by_label("Log")).to_contain_text("collected 2 items")
+    page.get_by_role("link", name=FRAGILE).click()
+    expect(page.get_by_text("jax 0.5.0 → 0.6.2")).to_be_visible()
+
+
+def test_filters_live_in_the_url(new_stage, visit, expect):
+    stage = new_stage(GRID)
+    stage.break_it()
+    page = visit(stage, "/projects/app")
+    expect(page.locator("a.tile")).to_have_count(6)
+    page.get_by_role("combobox", name="Python", exact=True).select_option("3.12")
+    page.get_by_label("Problems only").check()
+    page.get_by_role("button", name="Apply").first.click()
+    expect(page.locator("a.tile")).to_have_count(1)
+    page.get_by_role("searchbox").fill("steady")
+    page.get_by_role("combobox", name="Show").select_option("all")
+    page.get_by_role("button", name="Apply").last.click()
+    expect(page).to_have_url(re.compile("python=3.12.*q=steady"))
+    page.goto(page.url.partition("#")[0])
+    expect(page.locator("#timeline a.test")).to_have_text(["tests/test_a.py::test_steady"])
+    page.locator("a.tile").click()
+    expect(page.get_by_text("jax 0.6.2 (latest) · py3.12")).to_be_visible()
+
+
+def test_sign_in_run_watch_cancel_and_repeat(new_stage, visit, expect):
+    stage = new_stage()
+    page = visit(stage, "/projects/app")
+    page.get_by_role("button", name="Run now").click()
+    sign_in(page, "jw_wrong")
+    expect(page.get_by_text("This token is unknown or revoked.")).to_be_visible()
+    assert stage.api("/runs") == []
+    sign_in(page, stage.token)
+    expect(page).to_have_url("/runs/1")
+    stage.work(jobs=1)
+    lease = stage.claim()
+    page.get_by_role("link", name="running starting").click()
+    expect(page).to_have_url(f"/jobs/{lease.job}")
+    for log in ("first line\n", "first line\n<b>second</b> line\n"):
+        stage.beat(lease, log)
+        expect(page.get_by_label("Log")).to_have_text(log)
+    stage.complete(lease)
+    expect(page.get_by_role("heading", level=1)).to_contain_text("passed")
+    page.get_by_role("button", name="Re-run cell").click()
+    expect(page).to_have_url("/runs/2")
+    page.get_by_role("button", name="Cancel run").click()
+    expect(page.get_by_role("heading", level=1)).to_contain_text("cancelled")
+    page.get_by_role("button", name="Re-run", exact=True).click()
+    expect(page).to_have_url("/runs/3")
+    page.get_by_role("link", name="Compare with run 1").click()
+    expect(page.get_by_role("heading", name="Baseline: run 1")).to_be_visible()
+
+
+def test_a_search_started_from_the_page_is_followed_to_its_culprit(new_stage, visit, expect):
+    stage = new_stage()
+    page = visit(stage, "/projects/app")
+    page.get_by_role("button", name="Find a culprit").click()
+    page.get_by_label("Good end").fill("jax==0.6.3")
+    page.get_by_label("Bad end").fill("jax==0.6.3")
+    page.get_by_role("button", name="Start the search").click()
+    sign_in(page, stage.token)
+    expect(page.get_by_text("The good and the bad end are the same.")).to_be_visible()
+    page.get_by_label("Good end").fill("jax==0.4.0")
+    page.get_by_role("button", name="Start the search").click()
+    expect(page).to_have_url("/runs/1")
+    stage.work()
+    expect(page.get_by_role("heading", name="jax 0.5.3 → 0.6.0")).to_be_visible()
+
+
+def test_after_signing_out_neither_back_nor_another_tab_shows_a_private_page(new_stage, visit, expect):
+    stage = new_stage()
+    stage.run()
+    page = visit(stage, "/runs/1", PRIVATE)
+    heading = page.get_by_role("heading", level=1)
+    page.get_by_role("button", name="Sign in with a token").click()
+    sign_in(page, stage.token)
+    expect(heading).to_have_text("Run 1")
+    other_tab = page.context.new_page()
+    other_tab.goto("/jobs/2")
+    for path in ("/api/v1/jobs/2/log", "/jobs/2", "/runs"):
+        page.goto(path)
+    page.get_by_role("button", name="Sign out").click()
+    expect(heading).to_have_text("Sign in to see this")
+    expect(other_tab.get_by_role("heading", level=1)).to_have_text("Sign in to see this")
+    assert page.evaluate("localStorage.length") == 0 and page.context.cookies() == []
+    for path, text in (
+        ("/jobs/2", "Sign in to see"),
+        ("/api/v1/jobs/2/log", "needs a token"),
+        ("/runs/1", "Sign in to see"),
+    ):
+        page.evaluate("history.back()")
+        expect(page).to_have_url(path)
+        expect(page.locator("body")).to_contain_text(text)
+
+
+def test_the_link_signs_in_for_the_buttons_too_and_leaves_no_trace(new_stage, visit, expect):
+    stage, link = new_stage(), SignInLink()
+    page = visit(stage, f"/sign-in?token={link.secret}", Access(on_loopback=True, link=link))
+    expect(page).to_have_url("/")
+    expect(page.get_by_role("button", name="Sign out")).to_be_visible()
+    history = page.context.new_cdp_session(page).send("Page.getNavigationHistory")
+    assert (
+        "jw_"
+        not in str([entry["url"] for entry in history["entries"]]) + page.evaluate("document.referrer") + page.content()
+    )
+    page.goto("/projects/app")
+    page.get_by_role("button", name="Run now").click()
+    expect(page).to_have_url("/runs/1")
+
+
+def test_a_page_says_when_the_server_has_gone(new_stage, visit, expect):
+    stage = new_stage()
+    page = visit(stage, f"/runs/{stage.start()}")
+    page.context.set_offline(True)
+    expect(page.get_by_text("may be out of date")).to_be_visible()
+    page.context.set_offline(False)
+    expect(page.get_by_text("may be out of date")).to_be_hidden()
+
+
+def test_on_a_dark_phone_hostile_text_is_text_and_nothing_overflows(new_stage, visit, expect):
+    stage = new_stage()
+    play_hostile(stage)
+    page = visit(stage, viewport={"width": 360, "height": 700}, color_scheme="dark")
+    for path in EVERY_PAGE:
+        page.goto(path)
+        assert page.evaluate("document.documentElement.scrollWidth") == 360, path
+        expect(page.locator("marquee")).to_have_count(0)
+        if path != "/runs":
+            expect(page.locator("main")).to_contain_text(SHOWN)
+
+    def brightness():
+        return int(re.findall(r"\d+", page.evaluate("getComputedStyle(document.body).backgroundColor"))[0])
+
+    assert brightness() < 50
+    page.get_by_role("button", name="Switch between light and dark").click()
+    page.reload()
+    assert brightness() > 200
+
+
+def test_what_a_real_run_stored_is_shown_by_serve(jaxwatch, browser, expect):
+    slow = "import time\n\ndef test_slow():\n    time.sleep(0.3)\n"
+    jaxwatch.write({"app/test_app.py": slow})
+    jaxwatch.matrix("")
+    assert jaxwatch.run().code == 0
+    server, url = jaxwatch.serve("--no-workers", JAXWATCH_PUBLIC="")
+    with browser.new_context(base_url=url) as context:
+        page = context.new_page()
+        page.goto(server.stdout.readline().split()[-1])
+        page.goto("/projects/app?tests=all")
+        page.get_by_role("link", name="test_slow").click()
+        expect(page.locator("rect.bar")).to_have_count(1)
+        view = context.request.get(page.get_by_role("link", name="This page as JSON").get_attribute("href")).json()
+    assert view["median_seconds"] > 0.28

@@ -1,0 +1,195 @@
+"""An outage of the index or of git delays work, and loses none."""
+
+import signal
+import threading
+from contextlib import closing
+
+import pytest
+from sqlalchemy import update
+
+from jaxwatch_core.model.results import Status
+from jaxwatch_core.protocol.tasks import Result
+from jaxwatch_core.protocol.worker import Offer
+from jaxwatch_service.background import triggers
+from jaxwatch_service.clusters import loop
+from jaxwatch_service.clusters.base import ClusterError
+from jaxwatch_service.queries import fleet_views
+from jaxwatch_service.queue import launches, next_job
+from jaxwatch_service.runs import lifecycle
+from jaxwatch_service.store.database import Database
+from jaxwatch_service.store.tables import AttemptRow, JobRow, MarkRow, RunRow
+from support.fakes.github import FakeGitHub
+from support.queue_harness import CHIPS, FAIL, PASS, Office
+from support.served import Served
+from support.servers.databases import BOTH, empty_database
+from support.service_harness import Stage
+from support.workspace import BAD, GOOD, USES_LIB, eventually, releases_blamed
+
+OUTAGE = Result(status=Status.ERROR, reason="The index answered 503.", transient=True)
+PATIENT = {"JAXWATCH_OUTAGE_SECONDS": "600"}
+
+
+@pytest.fixture(params=BOTH)
+def office(request, tmp_path, monkeypatch):
+    monkeypatch.setattr("jaxwatch_core.scheduling.backoff._FIRST_PAUSE_SECONDS", 60)
+    with empty_database(request.param, tmp_path) as url, closing(Database(url)) as database:
+        database.migrate()
+        yield Office(database)
+
+
+def let_pass(office, seconds):
+    office.keep_house(
+        update(JobRow).values(queued=JobRow.queued - seconds),
+        update(AttemptRow).values(finished=AttemptRow.finished - seconds),
+    )
+
+
+def waiting(office, **which):
+    return office.do(lambda session: fleet_views.waiting_jobs(session, office.service, None, 9, **which))
+
+
+def test_a_paused_job_says_why_and_holds_up_no_other_of_its_lane(office):
+    run = office.start("many", pins={"lib": ["1", "2"]})
+    office.complete(paused := office.claim(), OUTAGE)
+    (job,) = waiting(office, run=run, only_paused=True)
+    assert job.id == paused.job and "Next try in 60 s" in job.reason and job.reason.endswith(OUTAGE.reason)
+    assert waiting(office, run=run + 1) == []
+    office.complete(office.claim())
+    assert office.claim() is None and office.do(next_job.worth_waking, office.service, {"w"}) == set()
+    let_pass(office, 60)
+    office.complete(office.claim())
+    assert [cell.status for cell in office.view(run).cells] == ["passed", "passed"]
+
+
+def test_an_outage_that_outlasts_the_patience_is_an_error(office):
+    run = office.start("one")
+    while lease := office.claim():
+        office.complete(lease, OUTAGE)
+        let_pass(office, 60)
+    (cell,) = office.view(run).cells
+    assert (cell.status, cell.reason, cell.attempts) == ("error", OUTAGE.reason, 11)
+
+
+def test_a_second_outage_gets_its_own_patience_and_a_stopped_worker_ends_nothing(office):
+    run = office.start("one")
+    stopped = Result(status=Status.CANCELLED)
+    for result in (*[OUTAGE] * 10, FAIL, *[OUTAGE] * 9, stopped, PASS):
+        office.complete(office.claim(), result)
+        let_pass(office, 60)
+    assert office.view(run).cells[0].status == "flaky"
+
+
+def test_a_paused_job_can_be_cancelled(office):
+    run = office.start("one")
+    office.complete(office.claim(), OUTAGE)
+    office.do(lambda session: lifecycle.stop_run(session, session.get_one(RunRow, run), Status.CANCELLED, ""))
+    let_pass(office, 60)
+    assert (office.claim(), office.view(run).cells[0].status) == (None, "cancelled")
+
+
+def test_no_worker_is_launched_for_a_job_until_its_pause_is_over(office):
+    office.start("tpu", pins={"lib": ["1"]})
+    for _ in range(4):
+        order = office.do(launches.order_next, office.service, office.launcher)
+        launch = office.do(launches.id_for, order.token)
+        offer = Offer(id=order.name, name=order.name, devices=CHIPS)
+        office.complete(office.do(launches.claim, office.service, launch, offer), OUTAGE)
+        assert "Next try" in waiting(office)[0].reason
+        office.do(launches.review, office.launcher, office.do(launches.open_launches, office.launcher)[order.name], {})
+        assert office.do(launches.order_next, office.service, office.launcher) is None
+        let_pass(office, 60)
+
+
+def test_a_schedule_that_falls_due_in_an_outage_runs_after_it(tmp_path, index):
+    index.add("jax", "0.6.0")
+    stage = Stage(f"sqlite:///{tmp_path}/db", None)
+    stage.configure(
+        "projects: {app: {source: app, schedule: '0 0 1 1 *', matrix: {packages: {jax: last 3}}}}", index.url
+    )
+    with closing(stage.database):
+        triggers.keep_schedules(stage.service)
+        with stage.database.writing() as session:
+            session.execute(update(MarkRow).values(at=0))
+        for index.is_down, expected in ((True, []), (False, ["schedule"]), (False, ["schedule"])):
+            triggers.keep_schedules(stage.service)
+            assert [run["trigger"] for run in stage.api("/runs")] == expected
+
+
+@pytest.mark.slow
+def test_a_push_that_comes_in_an_outage_runs_after_it(jaxwatch, index):
+    index.add("jax", "0.6.0")
+    with closing(FakeGitHub(jaxwatch.folder / "hosted")) as github:
+        github.git.commit("Start")
+        jaxwatch.matrix(f"source: {github.clone_url}\nmatrix: {{packages: {{jax: last 3}}}}")
+        served = Served(jaxwatch, **github.variables(True))
+        github.hook, index.is_down = f"{served.url}/webhooks/github", True
+        github.announce_push()
+        eventually(lambda: "was not handled" in jaxwatch.log_of(served.process))
+        index.is_down = False
+        assert [run["trigger"] for run in eventually(lambda: served.get("/runs"))] == ["push"]
+
+
+@pytest.mark.slow
+def test_a_command_waits_out_outages_of_its_plan_its_cells_and_its_search(jaxwatch, index):
+    index.add_series("lib", [GOOD, GOOD, GOOD, BAD])
+    jaxwatch.write({"app/test_app.py": USES_LIB})
+    jaxwatch.matrix("matrix: {packages: {lib: [1.0, last 1]}}")
+    index.is_down = True
+    run = jaxwatch.start("run", "--json", "--jobs", "1", **PATIENT)
+
+    def says(text, since=0):
+        eventually(lambda: text in jaxwatch.log_of(run)[since:], 120)
+
+    says("Planning is waiting out an outage")
+    for cue in ("Run 1: app", "failed"):
+        index.is_down = False
+        says(cue)
+        index.is_down = True
+        says("is waiting out an outage", since=len(jaxwatch.log_of(run)))
+    index.is_down = False
+    done = jaxwatch.finish(run)
+    assert [cell["status"] for cell in done.json["cells"]] == ["passed", "failed"]
+    assert releases_blamed(done.json) == [("lib", "1.2", "1.3")]
+
+
+@pytest.mark.slow
+def test_a_source_that_is_out_of_reach_is_waited_for_until_ctrl_c_and_a_missing_one_is_not(jaxwatch):
+    jaxwatch.matrix(f"source: http://127.0.0.1:{jaxwatch.free_port()}/app.git")
+    run = jaxwatch.start("run", "--json", **PATIENT)
+    eventually(lambda: "Job 1 of app is waiting out an outage" in jaxwatch.log_of(run))
+    run.send_signal(signal.SIGINT)
+    done = jaxwatch.finish(run)
+    assert (done.code, done.json["cells"][0]["status"]) == (130, "cancelled")
+
+    jaxwatch.matrix(f"source: {jaxwatch.index.url}/app.git")
+    done = jaxwatch.run(**PATIENT)
+    assert done.code == 3 and "outage" not in done.err
+
+
+def test_a_cluster_that_is_out_of_reach_costs_a_job_one_launch(office, monkeypatch):
+    class Cluster:
+        """It answers one listing, fails the next five calls, and is then back."""
+
+        calls = 0
+
+        def answer(self):
+            self.calls += 1
+            if 1 < self.calls <= 6:
+                raise ClusterError("Unable to contact the controller")
+
+        def sightings(self):
+            self.answer()
+            return {}
+
+        def submit(self, order):
+            self.answer()
+            office.service.closing.set()
+
+    monkeypatch.setattr(loop, "_TICK_SECONDS", 0)
+    monkeypatch.setattr(loop, "_AFTER_A_FAILURE_SECONDS", 0)
+    office.start("tpu", pins={"lib": ["1"]})
+    deadline = threading.Timer(10, office.service.closing.set)
+    deadline.start()
+    loop.launch_until_closed(office.service, office.launcher, Cluster())
+    deadline.cancel()
+    assert [job.reason for job in waiting(office)] == ["Starting on cloud: submitted"]

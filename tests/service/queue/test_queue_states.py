@@ -1,0 +1,133 @@
+"""Any order of claims, reports, lost leases and cancellations, against a model of who holds what."""
+
+import tempfile
+from contextlib import ExitStack, closing
+from pathlib import Path
+
+import pytest
+from hypothesis import settings
+from hypothesis import strategies as st
+from hypothesis.stateful import (
+    RuleBasedStateMachine,
+    initialize,
+    invariant,
+    precondition,
+    rule,
+    run_state_machine_as_test,
+)
+from sqlalchemy import select, update
+
+from jaxwatch_core.model.results import Status
+from jaxwatch_core.protocol.tasks import Result
+from jaxwatch_service.background import reconciler
+from jaxwatch_service.queue import job_queue
+from jaxwatch_service.runs import lifecycle
+from jaxwatch_service.store.database import Database
+from jaxwatch_service.store.tables import AttemptRow, CellRow, JobRow, RunRow
+from support.queue_harness import FAIL, PASS, Office
+from support.servers.databases import BOTH, empty_database
+
+RESULTS = st.sampled_from([PASS, FAIL, Result(status=Status.ERROR), Result(status=Status.CANCELLED)])
+ANY = st.integers(0, 3)
+has_leases = precondition(lambda self: self.leases)
+
+
+class Queue(RuleBasedStateMachine):
+    def __init__(self, kind):
+        super().__init__()
+        self.stack = ExitStack()
+        folder = Path(self.stack.enter_context(tempfile.TemporaryDirectory()))
+        database = self.stack.enter_context(closing(Database(self.stack.enter_context(empty_database(kind, folder)))))
+        database.migrate()
+        self.office, self.runs, self.leases = Office(database), [], []
+        self.held = {}  # by attempt, its run
+        self.reported = {}  # by attempt, the status that was acknowledged
+        self.settled = {}  # by job, its result
+
+    def recent(self, back):
+        return self.leases[-1 - back % len(self.leases)]
+
+    @initialize()
+    def begin(self):
+        self.start()
+
+    @precondition(lambda self: len(self.runs) < 3)
+    @rule()
+    def start(self):
+        self.runs.append(self.office.start("many", pins={"lib": ["1", "2"]}))
+
+    @rule(worker=st.sampled_from("ab"))
+    def claim(self, worker):
+        if lease := self.office.claim(worker):
+            assert lease.job not in self.settled
+            assert lease.job not in [one.job for one in self.leases if one.attempt in self.held]
+            self.leases.append(lease)
+            self.held[lease.attempt] = self.office.do(lambda session: session.get_one(JobRow, lease.job).run_id)
+
+    @has_leases
+    @rule(back=ANY, result=RESULTS, advance=st.booleans())
+    def report(self, back, result, advance):
+        lease = self.recent(back)
+        if self.held.pop(lease.attempt, None):
+            self.reported[lease.attempt] = result.status
+        if lease.attempt in self.reported:
+            self.office.complete(lease, result, advance)
+        else:
+            with pytest.raises(job_queue.Fenced):
+                self.office.complete(lease, result)
+
+    @has_leases
+    @rule(back=ANY, beats_in_time=st.booleans())
+    def run_out(self, back, beats_in_time):
+        lease = self.recent(back)
+        self.office.do(
+            lambda session: session.execute(update(AttemptRow).filter_by(id=lease.attempt).values(expires=0))
+        )
+        if lease.attempt not in self.held:
+            with pytest.raises(job_queue.Fenced):
+                self.office.beat(lease)
+        elif beats_in_time:
+            self.office.beat(lease)
+        else:
+            del self.held[lease.attempt]
+        self.office.keep_house()
+
+    @precondition(lambda self: len(self.leases) > 2)
+    @rule(at=ANY)
+    def cancel(self, at):
+        run = self.runs[at % len(self.runs)]
+        self.office.do(lambda session: lifecycle.stop_run(session, session.get_one(RunRow, run), Status.CANCELLED, ""))
+        self.held = {attempt: its_run for attempt, its_run in self.held.items() if its_run != run}
+
+    @invariant()
+    def the_store_agrees(self):
+        with self.office.database.reading() as session:
+            attempts, jobs = (session.scalars(select(table)).all() for table in (AttemptRow, JobRow))
+            assert {one.id for one in attempts if one.state == "running"} == self.held.keys()
+            assert {one.id: one.result.status for one in attempts if one.state == "done"} == self.reported
+            assert {job.id for job in jobs if job.state == "running"} == {
+                one.job_id for one in attempts if one.id in self.held
+            }
+            done = {job.id: job.result_id for job in jobs if job.state == "done"}
+            assert self.settled.items() <= done.items()
+            self.settled = done
+            for cell in session.scalars(select(CellRow).where(CellRow.result_id.is_not(None))):
+                told = [self.reported.get(one.id) for one in cell.jobs[0].attempts]
+                told = [status for status in told if status in (Status.PASSED, Status.FAILED)]
+                expected = {(): ("error", "cancelled"), ("passed",): ("passed",), ("failed", "passed"): ("flaky",)}
+                assert cell.result.status in expected.get(tuple(told), ("failed", "cancelled")), told
+
+    def teardown(self):
+        """Whatever has happened, a worker that passes everything brings every run to its end."""
+        with self.stack:
+            self.office.keep_house(update(AttemptRow).values(expires=0))
+            while lease := self.office.claim("a") or self.office.claim("b"):
+                self.office.complete(lease)
+            reconciler.advance_runs(self.office.service)
+            assert "running" not in [self.office.view(run).state for run in self.runs]
+
+
+@pytest.mark.parametrize("kind", BOTH)
+def test_the_queue_keeps_its_promises(kind):
+    examples = 12 if kind == "sqlite" else 4  # each needs a new database
+    run_state_machine_as_test(lambda: Queue(kind), settings=settings(max_examples=examples, stateful_step_count=30))

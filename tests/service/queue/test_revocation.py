@@ -1,0 +1,122 @@
+"""A revoked token loses at once what it already had open. No bell rings for a revocation, as from another process."""
+
+import time
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing
+
+import httpx
+import pytest
+
+from jaxwatch_service.http.api import stream_routes
+from jaxwatch_service.queue import revocation
+from jaxwatch_service.store import tokens
+from jaxwatch_service.store.database import Database
+from support.fixtures.service import MATRIX
+from support.served import PASSED, Served
+from support.servers.databases import BOTH, empty_database
+from support.service_harness import PRIVATE, Stage
+from support.workspace import eventually
+
+SOON = 5  # seconds, on a busy machine; each request below asks to be held for 60 or more
+
+
+@pytest.fixture(params=BOTH)
+def stage(request, tmp_path):
+    with empty_database(request.param, tmp_path) as url:
+        stage = Stage(url, MATRIX)
+        with closing(stage.database):
+            yield stage
+
+
+def bearer(token):
+    return {"Authorization": f"Bearer {token}"}
+
+
+def revoke(stage, name):
+    with closing(Database(stage.database.url.render_as_string(False))) as database, database.writing() as session:
+        tokens.revoke_tokens(session, name)
+        return revocation.take_back_jobs(session)
+
+
+def test_streams_and_long_polls_end_with_their_token_or_their_cookie(stage):
+    run, other = stage.start(), stage.new_token("other")
+    paths = (f"/runs/{run}/events", "/jobs/1/log/events", f"/runs/{run}?wait=60&for_end=true")
+    with ThreadPoolExecutor(12) as pool, stage.served(PRIVATE) as url:
+
+        def cookie(token):
+            return {
+                "Cookie": httpx.post(f"{url}/api/v1/session", headers=bearer(token)).headers["set-cookie"].split(";")[0]
+            }
+
+        def hold(headers):
+            return [pool.submit(httpx.get, f"{url}/api/v1{path}", headers=headers, timeout=90) for path in paths]
+
+        leaving = cookie(other)
+        ending, going_on = (
+            [hold(one) for one in (bearer(stage.token), cookie(stage.token), leaving)],
+            hold(bearer(other)),
+        )
+        eventually(lambda: len(stage.service.runs_changed._listeners) == 12)
+        revoke(stage, "maintainer")
+        httpx.delete(f"{url}/api/v1/session", headers=leaving)
+        for requests in ending:
+            events, log, poll = (request.result(SOON) for request in requests)
+            assert (events.status_code, log.status_code, poll.status_code) == (200, 200, 401)
+            assert "event: end" not in events.text + log.text
+        assert not any(request.done() for request in going_on)
+
+
+def test_an_export_is_broken_off(monkeypatch):
+    monkeypatch.setattr(stream_routes, "POLL_SECONDS", 0)
+    answers = iter([True, True, False])
+    assert list(stream_routes._while_allowed("abcd", lambda: next(answers))) == ["a", "b"]
+
+
+@pytest.mark.parametrize("a_job_comes", [False, True])
+def test_a_waiting_worker_is_refused_and_takes_no_job(stage, a_job_comes):
+    token = stage.new_token("box", "worker")
+    with ThreadPoolExecutor() as pool, stage.served() as url:
+        offer = {"id": "box", "name": "box", "wait": 60}
+        claim = pool.submit(httpx.post, f"{url}/api/v1/claims", json=offer, headers=bearer(token), timeout=90)
+        eventually(lambda: stage.api("/workers"))
+        revoke(stage, "box")
+        if a_job_comes:
+            stage.start()
+        assert claim.result(SOON).status_code == 401
+    assert [job["state"] for job in stage.api("/jobs")] == (["queued"] if a_job_comes else [])
+
+
+def test_only_a_revoked_workers_jobs_are_taken_back_and_its_results_are_refused(stage):
+    def claim(name):
+        # The service says which token a worker has, whatever the worker claims.
+        offer = {"id": name, "name": name, "token_id": 1}
+        return stage.local.post("/api/v1/claims", json=offer, headers=bearer(stage.new_token(name, "worker"))).json()
+
+    def report(lease):
+        path = f"/api/v1/attempts/{lease['attempt']}/complete"
+        return stage.local.post(path, json={"result": PASSED}, headers=bearer(lease["token"])).status_code
+
+    stage.start(), stage.start()
+    lost, kept = claim("stolen"), claim("sound")
+    assert revoke(stage, "stolen") == 1
+    assert (report(lost), report(kept)) == (409, 204)
+    job = stage.api(f"/jobs/{lost['job']}")
+    assert (job["state"], job["attempts"][0]["reason"]) == ("queued", "The token of the worker stolen was revoked.")
+
+
+@pytest.mark.slow
+def test_a_real_worker_stops_its_tests_and_exits(jaxwatch):
+    started = jaxwatch.folder / "started"
+    jaxwatch.write(
+        {"app/test_a.py": f"import time\ndef test_a():\n    open({str(started)!r}, 'w')\n    time.sleep(600)\n"}
+    )
+    jaxwatch.matrix("")
+    served = Served(jaxwatch)
+    worker = served.start_worker("-j1", JAXWATCH_TOKEN=jaxwatch("token", "create", "box", "--worker").out.strip())
+    served.start_run("app")
+    eventually(started.exists, 120)
+    assert "Took back 1 running job" in jaxwatch("token", "revoke", "box").out
+    revoked = time.monotonic()
+    done = jaxwatch.finish(worker)
+    assert (done.code, "revoked" in done.err) == (2, True) and time.monotonic() - revoked < 20
+    assert [job["kind"] for job in served.get("/queue")] == ["test"]

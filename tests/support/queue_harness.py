@@ -1,0 +1,98 @@
+"""The queue and the store, driven by hand."""
+
+from datetime import UTC, datetime
+from pathlib import PurePath
+
+from sqlalchemy import select
+
+from jaxwatch_core.matrix.config import Surroundings, parse_config
+from jaxwatch_core.model.devices import Device
+from jaxwatch_core.model.lock import Lock, Locked
+from jaxwatch_core.model.recipe import Revision
+from jaxwatch_core.model.results import Failure, Outcome, Report, Status
+from jaxwatch_core.protocol.tasks import Result
+from jaxwatch_core.protocol.worker import Completion, Heartbeat, Offer
+from jaxwatch_core.views.requests import RunRequest
+from jaxwatch_service.background import reconciler
+from jaxwatch_service.context import Service
+from jaxwatch_service.queries import run_views
+from jaxwatch_service.queue import job_queue
+from jaxwatch_service.runs import lifecycle
+from jaxwatch_service.settings import Policy
+from jaxwatch_service.store.results import save_result
+from jaxwatch_service.store.tables import JobRow, RunRow
+
+MATRIX = """
+launchers:
+  cloud: {kind: slurm, server: "http://ci.invalid", accelerators: "tpu:v5e*4", limit: 1, pending_timeout: 100}
+projects:
+  one: .
+  many: {source: ., matrix: {packages: {lib: [1, 2, 3, 4, 5, 6]}}}
+  more: {source: ., matrix: {packages: {lib: [1, 2, 3, 4, 5, 6]}}}
+  small: {source: ., matrix: {accelerator: gpu, packages: {lib: [1, 2, 3, 4, 5, 6]}}}
+  big: {source: ., matrix: {accelerator: "gpu*2"}}
+  tpu: {source: ., matrix: {accelerator: "tpu*2", packages: {lib: [1, 2]}}}
+"""
+LOCK = Lock(packages=(Locked(name="lib", version="1"),), date=datetime(2027, 1, 1, tzinfo=UTC))
+PASS = Result(status=Status.PASSED, lock=LOCK, reuse_key="key", report=Report(outcomes={"t.py::a": Outcome.PASSED}))
+FAIL = PASS.but(
+    status=Status.FAILED,
+    report=Report(outcomes={"t.py::a": Outcome.FAILED}, failures=(Failure(test="t.py::a", kind="E", message="é"),)),
+)
+GPUS = tuple(Device(kind="gpu", id=f"GPU-{n}", model="H100", driver="580", capability=9) for n in range(2))
+CHIPS = tuple(Device(kind="tpu", id=str(n), model="v5e") for n in range(4))
+
+
+class Office:
+    """A service with no HTTP and no threads, moved along by hand."""
+
+    def __init__(self, database):
+        config = parse_config(
+            "matrix.yaml", MATRIX.encode(), Surroundings(PurePath("/"), PurePath("/"), "http://index.invalid")
+        )
+        self.service, self.database = Service(database, config, Policy(unmatched_seconds=0)), database
+        self.launcher = config.launchers[0]
+
+    def do(self, function, *arguments):
+        with self.database.writing() as session:
+            return function(session, *arguments)
+
+    def start(self, project, trusted=True, **request):
+        run = lifecycle.start_run(self.service, RunRequest(project=project, bisect=False, **request), "manual")
+        with self.database.writing() as session:
+            source = session.scalars(select(JobRow).where(JobRow.run_id == run)).one()
+            fetched = Result(status=Status.PASSED, revision=Revision(content="c", trusted=trusted))
+            job_queue.finish(source, save_result(session, project, fetched))
+        reconciler.advance_runs(self.service)
+        return run
+
+    def claim(self, worker="w", **offer):
+        return self.do(job_queue.claim, self.service, Offer(id=worker, name=worker, **{"slots": 8} | offer))
+
+    def complete(self, lease, result=PASS, advance=True):
+        self.do(
+            lambda session: job_queue.complete(
+                session,
+                job_queue.attempt_for(session, lease.attempt, lease.token),
+                Completion(result=result),
+                self.service.policy.outage_seconds,
+            )
+        )
+        if advance:
+            reconciler.advance_runs(self.service)
+
+    def beat(self, lease):
+        self.do(
+            lambda session: job_queue.renew(
+                session, self.service, job_queue.attempt_for(session, lease.attempt, lease.token), Heartbeat(phase="x")
+            )
+        )
+
+    def keep_house(self, *statements):
+        for statement in statements:
+            self.do(lambda session, statement=statement: session.execute(statement))
+        reconciler.keep_house(self.service)
+        reconciler.advance_runs(self.service)
+
+    def view(self, run):
+        return self.do(lambda session: run_views.run_view(session, session.get_one(RunRow, run)))

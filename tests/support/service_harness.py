@@ -1,0 +1,233 @@
+"""The real service, store and search, with a worker that makes its results up and so costs nothing."""
+
+from contextlib import contextmanager
+from datetime import UTC, datetime
+from functools import cache
+from html.parser import HTMLParser
+from pathlib import PurePath
+
+from fastapi.testclient import TestClient
+from sqlalchemy import update
+
+from jaxwatch_core.matrix.config import Surroundings, parse_config
+from jaxwatch_core.model.lock import Lock, Locked
+from jaxwatch_core.model.observations import Frame
+from jaxwatch_core.model.recipe import Revision
+from jaxwatch_core.model.releases import Release, parse_version
+from jaxwatch_core.model.results import Failure, Outcome, Report, Status
+from jaxwatch_core.protocol.tasks import Commit, CommitsTask, ReleasesTask, ResolveTask, Result, SourceTask, SuiteTask
+from jaxwatch_core.protocol.worker import Completion, Heartbeat, Offer
+from jaxwatch_core.views.requests import RunRequest
+from jaxwatch_service.background import reconciler
+from jaxwatch_service.context import Service
+from jaxwatch_service.http.access.auth import Access
+from jaxwatch_service.http.app import create_app
+from jaxwatch_service.queue import job_queue
+from jaxwatch_service.runs import lifecycle
+from jaxwatch_service.server import listen, local_url, serving
+from jaxwatch_service.settings import Policy
+from jaxwatch_service.store import tokens
+from jaxwatch_service.store.database import Database
+from jaxwatch_service.store.tables import RunRow
+
+DAY = datetime(2026, 1, 1, tzinfo=UTC)
+RELEASES = {"jax": [f"0.{minor}.{patch}" for minor in (4, 5, 6) for patch in range(4)], "flax": ["0.9.0", "0.10.0"]}
+SHAS = [f"{number:02x}c0ffee" * 5 for number in range(40)]
+GUILTY_COMMIT = 23
+STEADY, FRAGILE = "tests/test_a.py::test_steady", "tests/test_b.py::test_fragile"
+GONE = Failure(
+    test=FRAGILE,
+    kind="AttributeError",
+    message="module 'jax' has no attribute 'tree_map'",
+    frames=(Frame(path="model.py", line=7, function="apply"),),
+    detail="E   AttributeError: module 'jax' has no attribute 'tree_map'",
+)
+SHOWN = """</pre>"'><marquee onclick=alert(1)><img src=x onerror=alert(1)>&amp;{{7*7}}red"""
+HOSTILE = SHOWN.replace("red", "\x1b[31mred\x1b[0m\x1b]0;title\x07\u202e")
+HOSTILE_TEST = f"tests/test_b.py::test[{HOSTILE}]"
+PRIVATE = Access(on_loopback=True)
+# Its own token has no limit on its rate, which the tests of many pages would pass.
+PUBLIC = Access(on_loopback=True, public=True, own_token="own")
+
+
+def report(passed=(), failed=(), flaky=(), known=(), skipped=(), seconds=0.25):
+    """`failed`, `flaky` and `known` hold failures."""
+    outcomes = dict.fromkeys(passed, Outcome.PASSED) | dict.fromkeys(skipped, Outcome.SKIPPED)
+    for failures, outcome in ((failed, Outcome.FAILED), (flaky, Outcome.FLAKY), (known, Outcome.KNOWN)):
+        outcomes |= {failure.test: outcome for failure in failures if failure.test != "(suite)"}
+    made = Report(
+        outcomes=outcomes, failures=(*failed, *flaky, *known), durations=dict.fromkeys(outcomes, seconds), seconds=2
+    )
+    status = Status.FAILED if failed else Status.FLAKY if flaky else Status.PASSED
+    return Result(status=status, report=made, reason=failed[0].headline if failed else "")
+
+
+def has_the_change(lock):
+    jax = lock.by_name["jax"]
+    return SHAS.index(jax.commit) >= GUILTY_COMMIT if jax.commit else parse_version(jax.version) >= parse_version("0.6")
+
+
+def broken_by_jax(task, lock):
+    return report([STEADY], [GONE]) if has_the_change(lock) else report([STEADY, FRAGILE])
+
+
+@cache
+def _shared_client():
+    """Building an application takes longer than most tests."""
+    return TestClient(create_app(None, PUBLIC), base_url="http://localhost")
+
+
+class _Text(HTMLParser):
+    def __init__(self, html):
+        super().__init__()
+        self.words, self.tags, self.links = [], set(), set()
+        self.feed(html)
+
+    def handle_starttag(self, tag, attributes):
+        self.tags |= {tag, *(f"@{name}" for name, _ in attributes)}
+        self.links |= {value for name, value in attributes if name in ("href", "src")}
+
+    def handle_data(self, data):
+        self.words.append(data)
+
+    def __contains__(self, text):
+        return text in " ".join("".join(self.words).split())
+
+
+class Stage:
+    def __init__(self, database_url, matrix, depth="release"):
+        self.database = Database(database_url)
+        self.database.migrate()
+        self.service = Service(self.database, None, Policy(depth=depth))
+        if matrix:
+            self.configure(matrix)
+        self.offer = Offer(id="simulated", name="simulated")
+        self.suite = broken_by_jax
+        self.latest = {"jax": "0.5.3", "flax": "0.9.0"}
+        self.revision = Revision(content="a" * 32, commit="a" * 40)
+        self.companions = ()
+        self.subject = "Remove tree_map"
+        self.log = "collected 2 items\n"
+        self.token = self.new_token()
+
+    def configure(self, matrix, index="file:///no-index"):
+        surroundings = Surroundings(PurePath("/projects"), PurePath("/home"), index)
+        self.service.config = parse_config("matrix.yaml", matrix.encode(), surroundings)
+
+    def new_token(self, name="maintainer", scope="user"):
+        with self.database.writing() as session:
+            return tokens.create_token(session, name, scope)
+
+    def client(self, access=PUBLIC, host="localhost"):
+        return TestClient(create_app(self.service, access), base_url=f"http://{host}")
+
+    @property
+    def local(self):
+        _shared_client().app.state.service = self.service
+        return _shared_client()
+
+    def get(self, path, status=200, **query):
+        headers = {"Accept": "text/html", "Authorization": f"Bearer {PUBLIC.own_token}"}
+        response = self.local.get(path, params=query or None, headers=headers)
+        assert response.status_code == status, response.text
+        return response
+
+    def page(self, path, status=200, **query):
+        return _Text(self.get(path, status, **query).text)
+
+    def api(self, path, status=200, **query):
+        return self.get(f"/api/v1{path}", status, **query).json()
+
+    def post(self, path, status=201, **body):
+        headers = {"Authorization": f"Bearer {self.token}"}
+        response = self.local.post(f"/api/v1{path}", json=body or None, headers=headers)
+        assert response.status_code == status, response.text
+        return response.json()
+
+    @contextmanager
+    def served(self, access=PUBLIC):
+        self.service.closing.clear()
+        with listen("127.0.0.1", 0) as listener, serving(self.service, access, listener):
+            yield local_url(listener)
+
+    def start(self, project="app", trigger_name="manual", **request):
+        return lifecycle.start_run(self.service, RunRequest(project=project, **request), trigger_name)
+
+    def run(self, project="app", **request):
+        id = self.start(project, **request)
+        self.work()
+        return id
+
+    def break_it(self, project="app"):
+        """A passing run, and then one that a release of jax breaks."""
+        self.latest["jax"] = "0.5.0"
+        self.run(project)
+        self.latest["jax"] = "0.6.2"
+        return self.run(project)
+
+    def age(self, days):
+        with self.database.writing() as session:
+            shift = days * 86400
+            session.execute(update(RunRow).values(started=RunRow.started - shift, finished=RunRow.finished - shift))
+
+    def claim(self):
+        reconciler.advance_runs(self.service)
+        with self.database.writing() as session:
+            return job_queue.claim(session, self.service, self.offer)
+
+    def beat(self, lease, log):
+        with self.database.writing() as session:
+            attempt = job_queue.attempt_for(session, lease.attempt, lease.token)
+            job_queue.renew(session, self.service, attempt, Heartbeat(phase="testing", log=log))
+
+    def complete(self, lease):
+        completion = Completion(result=self._perform(lease.task), log=self.log)
+        with self.database.writing() as session:
+            job_queue.complete(session, job_queue.attempt_for(session, lease.attempt, lease.token), completion)
+        reconciler.advance_runs(self.service)
+
+    def work(self, jobs=1000):
+        for _ in range(jobs):
+            if (lease := self.claim()) is None:
+                return
+            self.complete(lease)
+
+    def _lock(self, wanted):
+        chosen = {name: choice for name, choice in wanted.choices.items() if choice[0].isdigit()}
+        versions = {"numpy": "2.0.0"} | self.latest | wanted.prefer | wanted.hold | chosen
+        packages = tuple(Locked(name=name, version=version) for name, version in sorted(versions.items()))
+        packages += tuple(one for one in self.companions if one.name not in versions)
+        return Lock(packages=packages, date=DAY, pinned=tuple(wanted.choices))
+
+    def _perform(self, task):
+        done = Result(status=Status.PASSED)
+        match task:
+            case SourceTask():
+                return done.but(revision=self.revision)
+            case ReleasesTask():
+                return done.but(releases=tuple(Release(version=one) for one in RELEASES.get(task.package, ())))
+            case ResolveTask():
+                return done.but(lock=self._lock(task.wanted))
+            case CommitsTask():
+                subjects = ("Tidy up", self.subject)
+                return done.but(
+                    commits=tuple(
+                        Commit(sha=sha, subject=subjects[at == GUILTY_COMMIT], date=DAY) for at, sha in enumerate(SHAS)
+                    )
+                )
+            case SuiteTask(environment=environment):
+                lock = environment if isinstance(environment, Lock) else self._lock(environment)
+                result = self.suite(task, lock)
+                is_installed = result.status.is_green or result.status.is_red
+                return result.but(lock=lock, installed=lock.labels) if is_installed else result
+        return done
+
+
+def play_hostile(stage):
+    """A breakage whose test name, message, log, commit subject and worker are all markup and escape codes."""
+    failure = Failure(test=HOSTILE_TEST, kind="ValueError", message=HOSTILE, detail=HOSTILE)
+    stage.suite = lambda task, lock: report([STEADY], [failure]) if has_the_change(lock) else report([failure.test])
+    stage.subject = stage.log = HOSTILE
+    stage.offer = stage.offer.but(name=HOSTILE)
+    stage.service.policy = Policy(depth="commit")
+    stage.break_it()

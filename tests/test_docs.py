@@ -1,0 +1,88 @@
+"""Keeps the manual true to the code."""
+
+import re
+import shlex
+import textwrap
+from datetime import UTC, datetime
+from pathlib import Path
+
+import pytest
+import typer.main
+
+from jaxwatch_cli.main import app
+from jaxwatch_cli.settings import Settings
+from jaxwatch_core.matrix import model
+from jaxwatch_core.matrix.config import Surroundings, parse_config
+from jaxwatch_core.matrix.plan import Planner, Selection
+from jaxwatch_service.context import Service
+from jaxwatch_service.http.access.auth import Access
+from jaxwatch_service.http.app import create_app
+
+ROOT = Path(__file__).parents[1]
+PAGES = {page: page.read_text() for page in [*ROOT.glob("*.md"), *ROOT.glob("docs/*.md")]}
+MANUAL = "\n".join(PAGES.values())
+
+
+@pytest.mark.parametrize(
+    "example", re.findall(r"```yaml\n(.*?projects:.*?)```", MANUAL, re.DOTALL), ids=lambda text: text.split()[0]
+)
+def test_each_example_plans(example):
+    config = parse_config(
+        "example", textwrap.dedent(example).encode(), Surroundings(ROOT, ROOT, "http://index.invalid")
+    )
+    planner = Planner(config, lambda name: [], "3.11", datetime.now(UTC))
+    assert all(planner.plan(name, Selection()).cells for name in config.projects)
+
+
+def test_every_key_command_and_variable_is_described():
+    sections = (
+        model.MatrixFile,
+        model.Project,
+        model.Suite,
+        model.Matrix,
+        model.InstallOptions,
+        model.UpstreamOptions,
+        model.LauncherOptions,
+    )
+    names = [f"`{key}`" for section in sections for key in section.model_fields]
+    names += [f"`{command}" for command in typer.main.get_command(app).commands]
+    names += [f"JAXWATCH_{name.upper()}" for name in Settings.model_fields]
+    assert [name for name in names if name not in MANUAL] == []
+
+
+def test_links_lead_somewhere():
+    links = [
+        page.parent / target for page, text in PAGES.items() for target in re.findall(r"\]\((?!http)([^)#]+)", text)
+    ]
+    assert [link for link in links if not link.exists()] == []
+
+
+def test_each_anchor_is_a_heading():
+    def anchors(page):
+        headings = re.findall(r"(?m)^#+ (.*)", page.read_text())
+        return {re.sub(r"[^\w -]", "", heading.lower()).replace(" ", "-") for heading in headings}
+
+    links = [(page, *link) for page, text in PAGES.items() for link in re.findall(r"\]\(([\w./-]*)#([^)]+)\)", text)]
+    broken = [link for page, *link in links if link[1] not in anchors(page.parent / link[0] if link[0] else page)]
+    assert links and broken == []
+
+
+def test_each_command_has_the_options_that_it_is_shown_with():
+    blocks = "\n".join(re.findall(r"```sh\n(.*?)```", MANUAL, re.DOTALL))
+    shown = re.findall(r"(?m)(?:^(?:\w+=\S+ )*|[(/])jaxwatch ([a-z][^|#)\n]*)", blocks) + re.findall(
+        r"`jaxwatch ([a-z][^`]*)`", MANUAL
+    )
+    assert len(shown) > 30
+    for line in shown:
+        command, words = typer.main.get_command(app), shlex.split(line.partition(" -- ")[0])
+        while hasattr(command, "commands") and words:
+            command = command.commands[words.pop(0)]
+        options = {name for parameter in command.params for name in (*parameter.opts, *parameter.secondary_opts)}
+        assert {word for word in words if word.startswith("--")} <= options, line
+
+
+def test_each_call_of_the_api_has_a_route():
+    routes = create_app(Service(None, None), Access(on_loopback=True)).openapi()["paths"]
+    known = {(method.upper(), re.sub(r"\{\w+\}", "{}", path)) for path, methods in routes.items() for method in methods}
+    calls = re.findall(r"`(GET|POST|DELETE) (/[^`? ]+)", MANUAL)
+    assert calls and {(method, re.sub(r"\{\w+\}|NAME", "{}", path)) for method, path in calls} <= known

@@ -1,0 +1,84 @@
+"""The caches' keys and their size limit, without running anything."""
+
+import os
+from contextlib import closing
+from datetime import UTC, datetime
+
+import pytest
+
+from jaxwatch_core.model.lock import Lock, Locked
+from jaxwatch_core.model.recipe import Accelerator, Indexes, Recipe, Revision, Source
+from jaxwatch_core.protocol.tasks import SuiteTask
+from jaxwatch_core.verdict.reuse import compilation_key, may_share_compilations
+from jaxwatch_worker.cache.eviction import trim
+from jaxwatch_worker.host.cache_entries import read_sealed, write_sealed
+from jaxwatch_worker.workspace.context import Job
+from jaxwatch_worker.workspace.log import JobLog
+from jaxwatch_worker.workspace.machine import Machine
+
+RECIPE = Recipe(
+    project="app", suite="unit", source=Source(kind="folder", location="/app"), indexes=Indexes(url=""), python="3.11"
+)
+MB = 1_000_000
+
+
+def lock(*more, **jaxlib):
+    packages = (Locked(name="jax", version="0.6.2"), Locked(**{"name": "jaxlib", "version": "0.6.2", **jaxlib}), *more)
+    return Lock(packages=packages, date=datetime(2025, 1, 1, tzinfo=UTC))
+
+
+def test_whatever_can_change_compiled_code_changes_its_key():
+    others = [
+        (RECIPE, lock(), "another processor"),
+        (RECIPE, lock(version="0.6.1"), "cpu"),
+        (RECIPE, lock(hashes=("sha256:0",)), "cpu"),
+        (RECIPE, lock(commit="abc"), "cpu"),
+        (RECIPE, lock(Locked(name="jax-cuda12-pjrt", version="0.6.2")), "cpu"),
+        (RECIPE, lock(Locked(name="nvidia-cudnn-cu12", version="9")), "cpu"),
+        (RECIPE.but(project="other"), lock(), "cpu"),
+        (RECIPE.but(accelerator=Accelerator(kind="gpu")), lock(), "cpu"),
+        (RECIPE.but(env={"XLA_FLAGS": "--fast"}), lock(), "cpu"),
+    ]
+    key = compilation_key(RECIPE, lock(), "cpu")
+    assert len({key, *(compilation_key(*other) for other in others)}) == len(others) + 1
+    assert compilation_key(RECIPE.but(pytest="-k new"), lock(Locked(name="chex", version="1")), "cpu") == key
+
+
+def test_only_a_trusted_first_try_shares_compilations():
+    task = SuiteTask(recipe=RECIPE, revision=Revision(content="a"), environment=lock(), may_reuse=True)
+    assert may_share_compilations(task, lock())
+    assert not may_share_compilations(task.but(may_reuse=False), lock())
+    assert not may_share_compilations(task.but(revision=Revision(content="a", trusted=False)), lock())
+    assert not may_share_compilations(task, lock(version="0.4.20"))
+    assert not may_share_compilations(task, lock(Locked(name="pytest-benchmark", version="5")))
+
+
+@pytest.mark.parametrize(
+    "damage", [lambda data: b"", lambda data: data[:-1], lambda data: data.replace(b"6.2", b"6.1")]
+)
+def test_a_damaged_entry_reads_as_missing(tmp_path, damage):
+    write_sealed(entry := tmp_path / "entry", b"jax==0.6.2")
+    assert read_sealed(entry) == b"jax==0.6.2"
+    assert read_sealed(entry, lifetime=0) is None
+    entry.write_bytes(damage(entry.read_bytes()))
+    assert read_sealed(entry) is None
+
+
+def test_the_least_recently_used_go_first_unless_a_job_holds_them(tmp_path):
+    names = ["notes/mine", "git/held", "uv/archive-v0/a", "sources/a/old", "bytecode/a", "installed/a", "compiled/a"]
+    for age, name in enumerate(names, start=1):
+        (tmp_path / name).mkdir(parents=True)
+        (tmp_path / name / "file").write_bytes(os.urandom(MB))
+        os.utime(tmp_path / name, (age, age))
+
+    def left_at(limit):
+        trim(tmp_path, limit)
+        return [name for name in names if (tmp_path / name).exists()]
+
+    with closing(Job(tmp_path, Machine(tmp_path), JobLog())) as job:
+        job.cached("git", "held")
+        assert left_at(7 * MB) == names
+        assert left_at(3.5 * MB) == ["notes/mine", "git/held", "installed/a", "compiled/a"]
+    assert left_at(1.5 * MB) == ["notes/mine", "git/held"]
+    assert left_at(0) == ["notes/mine"]
+    assert sum(file.stat().st_size for file in tmp_path.rglob("*") if file.is_file()) < 1.1 * MB

@@ -1,0 +1,1 @@
+"""Builds the project, and the dependencies that come as source."""

@@ -1,0 +1,1 @@
+"""What a machine keeps between jobs, and how that is checked and evicted."""

@@ -1,0 +1,1 @@
+"""Resolves a cell into a lock, and installs that lock."""

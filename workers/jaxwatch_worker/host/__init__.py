@@ -1,0 +1,1 @@
+"""The worker's machine: its hardware, its disk and its cache folder."""

@@ -1,0 +1,27 @@
+"""A full disk is the worker's fault, whichever test or build happened to meet it."""
+
+import re
+import shutil
+from contextlib import suppress
+from pathlib import Path
+
+from jaxwatch_core.model.results import SUITE, Status
+from jaxwatch_core.protocol.tasks import Result
+
+_NO_ROOM = re.compile("No space left on device|Disk quota exceeded")
+_LEAST_FREE_BYTES = 2_000_000
+
+
+def _is_full(folder: Path) -> bool:
+    with suppress(OSError):
+        usage = shutil.disk_usage(folder)
+        return usage.free < _LEAST_FREE_BYTES < usage.total  # some file systems give no sizes
+    return False
+
+
+def unless_the_disk_was_full(result: Result, folder: Path) -> Result:
+    # A test's own traceback quotes its source, which may only mention such an error.
+    said = (one.message + one.detail * (one.test == SUITE or one.kind == "Crash") for one in result.failing)
+    if result.failing and (any(map(_NO_ROOM.search, said)) or _is_full(folder)):
+        return Result(status=Status.ERROR, reason=f"The worker ran out of disk space. {result.reason}")
+    return result

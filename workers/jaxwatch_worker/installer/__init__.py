@@ -1,0 +1,1 @@
+"""Finds a Python, reads requirements, and runs uv."""

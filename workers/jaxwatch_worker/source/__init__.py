@@ -1,0 +1,1 @@
+"""Fetches a project's source, and lays it out for an attempt."""

@@ -1,0 +1,152 @@
+"""A project's source: fixed as one revision for a run, and laid out afresh for each attempt."""
+
+import os
+import shutil
+import tempfile
+from collections.abc import Sequence
+from pathlib import Path
+
+from packaging.requirements import Requirement
+from packaging.utils import canonicalize_name
+
+from jaxwatch_core.model.recipe import Indexes, Revision, Source
+from jaxwatch_core.model.requirements import Uninstallable
+from jaxwatch_worker.cache.listings import new_catalogue
+from jaxwatch_worker.executors.base import Unavailable
+from jaxwatch_worker.source import snapshots
+from jaxwatch_worker.source.archives import unpack
+from jaxwatch_worker.source.git import Repository
+from jaxwatch_worker.source.pytest_config import used_from_above
+from jaxwatch_worker.source.snapshots import Snapshots
+from jaxwatch_worker.workspace.context import Job
+
+
+def fix_revision(job: Job, source: Source, indexes: Indexes) -> Revision:
+    revision = _revision_of(job, source, indexes)
+    return revision.but(trusted=False) if source.distrusted else revision
+
+
+def _revision_of(job: Job, source: Source, indexes: Indexes) -> Revision:
+    if source.kind == "pypi":
+        return _unpack_sdist(job, source, Requirement(source.location), indexes)
+    if source.kind == "folder" and not Path(source.location).is_dir():
+        raise Unavailable(f"This worker has no folder {source.location}.")
+    if source.kind == "folder" and not source.ref:
+        return snapshot_folder(job, source.location, used_from_above(Path(source.location).resolve()))
+    repository = Repository(job, source.location)
+    commit, outside = repository.find_own(source.ref), None
+    if not commit and source.ref:
+        job.distrust()
+        repository, outside = Repository(job, source.location), source.via or source.ref
+        tip = repository.fetch_outside(outside)
+        commit = (repository.find(source.ref) or repository.fetch_outside(source.ref)) if source.via else tip
+    if not commit:
+        raise repository.no_such(source.ref)
+    tree = repository.git("rev-parse", f"{commit}^{{tree}}").strip()
+    base = repository.ask("merge-base", commit, source.base) if source.base else None
+    return revision_at(commit, tree).but(trusted=not outside, fetched_as=outside, base=base)
+
+
+def revision_at(commit: str, tree: str) -> Revision:
+    return Revision(content=tree, commit=commit, from_git=True)
+
+
+def lay_out(job: Job, source: Source, indexes: Indexes, revision: Revision) -> Path:
+    """The project's root, in a copy that is the job's own."""
+    target = job.scratch("source") / "project"
+    store = Snapshots(job.cache, source.location)
+    snapshot = None if revision.from_git else store.find(revision.content)
+    if not revision.from_git and not snapshot:
+        if source.kind == "pypi":
+            _unpack_sdist(job, source, Requirement(f"{Requirement(source.location).name}=={revision.version}"), indexes)
+        else:
+            fix_revision(job, source.but(ref=None), indexes)
+        snapshot = store.find(revision.content)
+    if snapshot is None:
+        if not revision.commit or revision.dirty:
+            raise Unavailable(f"{source.location} has changed, and this worker has no copy of it as {revision}.")
+        return Repository(job, source.location).check_out(revision.commit, target, revision.fetched_as)
+    _copy_snapshot(job, source.location, snapshot, revision, target)
+    return target / revision.folder
+
+
+def lay_out_folder(job: Job, location: str, content: str, target: Path) -> Path:
+    """Copies a dependency's folder as it was when it had this content."""
+    current = snapshot_folder(job, location) if Path(location).is_dir() else Revision(content="")
+    if not (snapshot := Snapshots(job.cache, location).find(content)):
+        raise Unavailable(f"{location} has changed, and this worker has no copy of it as it was locked.")
+    _copy_snapshot(job, location, snapshot, current, target)
+    return target
+
+
+def _copy_snapshot(job: Job, location: str, snapshot: Path, revision: Revision, target: Path) -> None:
+    repository = Repository(job, location)
+    if revision.commit and not revision.folder and Path(location, ".git").exists() and repository.find(revision.commit):
+        # Build backends read the version from git.
+        repository.clone_into(target)
+        repository.git("update-ref", "--no-deref", "HEAD", revision.commit, cwd=target)
+        repository.git("read-tree", "HEAD", cwd=target)
+    shutil.copytree(snapshot, target, symlinks=True, dirs_exist_ok=True)
+
+
+def _outside(top: Path, kept: Sequence[Path]) -> set[str]:
+    """The paths in `top` that are not among `kept`, inside one of them, or on the way to one."""
+    on_the_way = {folder for path in kept for folder in path.parents if folder.is_relative_to(top)}
+    partly_kept = [folder for folder in on_the_way if not any(map(folder.is_relative_to, kept))]
+    children = {child for folder in partly_kept for child in folder.iterdir()}
+    return {child.relative_to(top).as_posix() for child in children - on_the_way - set(kept)}
+
+
+def _git_ignored(repository: Repository, top: Path) -> set[str]:
+    listed = repository.ask("ls-files", "-z", "--others", "--ignored", "--exclude-standard", "--directory", cwd=top)
+    return {path.rstrip("/") for path in (listed or "").split("\0")}
+
+
+def snapshot_folder(job: Job, location: str, above: Sequence[Path] = ()) -> Revision:
+    """Stores a folder as it is on disk, with any files and folders from above it at their places."""
+    root, repository = Path(location).resolve(), Repository(job, location)
+    top = Path(os.path.commonpath([root, *above]))
+    folder = "" if top == root else root.relative_to(top).as_posix()
+    in_git = any((parent / ".git").exists() for parent in (root, *root.parents)) and repository.ask("ls-files")
+    commit, dirty, ignored = None, False, _outside(top, [root, *above])
+    if in_git:
+        commit = repository.find("HEAD")
+        checkout = Path(repository.git("rev-parse", "--show-toplevel").rstrip("\n"))
+        tracked = [path for path in above if path.is_relative_to(checkout)]
+        dirty = bool(repository.git("status", "--porcelain", "--untracked-files=normal", "--", ".", *tracked))
+        within = max(top, checkout, key=lambda path: len(path.parts))
+        ignored |= {(within / path).relative_to(top).as_posix() for path in _git_ignored(repository, within)}
+    store = Snapshots(job.cache, location)
+    content = snapshots.content_of(top, ignored)
+    if not store.find(content):
+        with tempfile.TemporaryDirectory(dir=store.folder) as partial:
+            tree = Path(partial, "tree")
+            tree.mkdir()
+            snapshots.copy(top, ignored, tree)
+            content = snapshots.content_of(tree.resolve())  # a file may have been saved in between
+            store.keep(tree, content)
+    return Revision(content=content, commit=commit, dirty=dirty, folder=folder)
+
+
+def _unpack_sdist(job: Job, source: Source, requirement: Requirement, indexes: Indexes) -> Revision:
+    catalogue = new_catalogue(job, indexes)
+    exact = any(bound.operator == "==" and "*" not in bound.version for bound in requirement.specifier)
+    sdists = {
+        version: file
+        for version, files in catalogue.files(canonicalize_name(requirement.name)).items()
+        for file in files
+        if file.package_type == "sdist" and (exact or not file.is_yanked)
+    }
+    version = max(requirement.specifier.filter(sdists), default=None)
+    if version is None:
+        raise Uninstallable(f"The index has no sdist of {requirement}. Use its git repository as the source.")
+    file, store = sdists[version], Snapshots(job.cache, source.location)
+    content = next(iter(file.digests.values()), "")[:32]
+    if not content or not store.find(content):
+        with tempfile.TemporaryDirectory(dir=store.folder) as partial:
+            archive = Path(partial, "archive")
+            catalogue.download(file, archive)
+            tree = unpack(archive, file.filename, Path(partial, "unpacked").resolve())
+            content = content or snapshots.content_of(tree)
+            store.keep(tree, content)
+    return Revision(content=content, version=str(version))

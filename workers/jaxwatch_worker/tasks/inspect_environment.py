@@ -1,0 +1,53 @@
+"""Asks an environment questions that need no tests."""
+
+import json
+import shlex
+from collections.abc import Iterable, Mapping
+from contextlib import suppress
+from typing import Any
+
+from jaxwatch_core.protocol.tasks import Inspection, InspectTask
+from jaxwatch_worker.environment.create import build_environment
+from jaxwatch_worker.executors.base import INJECTED, Purpose
+from jaxwatch_worker.host import variables
+from jaxwatch_worker.tasks.run_suite import installer_for
+from jaxwatch_worker.testing.unread_variables import unread_variables
+from jaxwatch_worker.workspace.context import Job
+
+_COMPUTE = "import jax; jax.jit(lambda x: x + 1)(1.0)"
+
+
+def inspect(job: Job, task: InspectTask) -> Inspection:
+    recipe = task.recipe
+    environment = build_environment(installer_for(job, recipe, task.revision), recipe, task.lock)
+    python, given = environment.python, job.variables() | variables.NO_DEVICES
+    job.enter("inspecting")
+
+    def computes_with(*flags: str) -> bool | None:
+        """None if it failed for some other reason than a flag, such as being killed."""
+        job.log.say(f"XLA_FLAGS={shlex.quote(' '.join(flags))}")
+        ending = job.run([python, "-I", "-c", _COMPUTE], given | {"XLA_FLAGS": " ".join(flags)}, None, Purpose.TESTING)
+        if ending.code == 0:
+            return True
+        return False if "flag" in ending.output.lower() else None
+
+    def ask(script: str, arguments: Iterable[str], found: Mapping[str, str]) -> dict[str, Any]:
+        _, printed = job.read([python, "-I", job.share(INJECTED / script), *arguments], found, Purpose.TESTING)
+        with suppress(ValueError, IndexError):
+            return dict(json.loads(printed.splitlines()[-1]))
+        return {}
+
+    holds: dict[str, bool] = ask("inspect_environment.py", task.names, given) if task.names else {}
+    defaults: dict[str, str] = {}
+    if task.defaults:
+        modules = environment.modules_of(environment.watched(recipe, task.lock))
+        of_the_suite = variables.for_suite(recipe, job.variables(), job.trusted) | variables.NO_DEVICES
+        defaults = ask("jaxwatch_options.py", modules, of_the_suite)
+    if task.xla_flags and computes_with():
+        takes_all = computes_with(*task.xla_flags)
+        for flag in task.xla_flags:
+            takes_it = takes_all if takes_all or len(task.xla_flags) == 1 else computes_with(flag)
+            if takes_it is not None:
+                holds[flag] = takes_it
+    unread = unread_variables(task.variables, environment.distributions, environment.distributions)
+    return Inspection(holds=holds | {name: name not in unread for name in task.variables}, defaults=defaults)

@@ -1,0 +1,45 @@
+"""Runs the same tests in two environments by turns, so that whatever disturbs one also disturbs the other."""
+
+from contextlib import closing
+from dataclasses import replace
+
+from jaxwatch_core.model.lock import Lock
+from jaxwatch_core.model.results import Status
+from jaxwatch_core.protocol.tasks import Result, SuiteTask, Turn
+from jaxwatch_worker.environment.create import build_environment
+from jaxwatch_worker.tasks.run_suite import SuiteRun, device_groups, installer_for
+from jaxwatch_worker.workspace.context import Job
+from jaxwatch_worker.workspace.folder import job_folder
+
+_NO_COMPILATION_CACHE = {"JAX_COMPILATION_CACHE_DIR": None, "JAX_ENABLE_COMPILATION_CACHE": "false"}
+
+
+def _prepared(job: Job, task: SuiteTask) -> SuiteRun:
+    lock = task.environment
+    assert isinstance(lock, Lock)
+    installer = installer_for(job, task.recipe, task.revision)
+    return SuiteRun(job, task, lock, build_environment(installer, task.recipe, lock))
+
+
+def time_by_turns(job: Job, task: SuiteTask) -> Result:
+    against = task.against
+    assert against
+    task = task.but(recipe=task.recipe.but(env=task.recipe.env | _NO_COMPILATION_CACHE), may_reuse=False)
+    with job_folder() as folder, closing(replace(job, folder=folder)) as other_job:
+        # Both are run alike, in a container or outside one.
+        revision = against.revision.but(trusted=against.revision.trusted and task.revision.trusted)
+        reference = _prepared(other_job, task.but(revision=revision, environment=against.lock))
+        own = _prepared(job, task)
+        turns: list[Turn] = []
+        for turn in range(against.turns):
+            results = {}
+            for side in (reference, own) if turn % 2 else (own, reference):
+                results[side is own] = side.run(device_groups(job, task.recipe, side.lock))
+                side.recipe = side.recipe.but(setup=())
+            result, other = results[True].but(lock=own.lock), results[False]
+            if not result.status.is_green:
+                return result
+            if not other.status.is_green:
+                return Result(status=Status.UNINSTALLABLE, reason=f"The reference does not pass: {other.reason}")
+            turns.append(Turn(reference=other.report.metrics, own=result.report.metrics))
+    return result.but(turns=tuple(turns))

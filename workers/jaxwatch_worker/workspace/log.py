@@ -1,0 +1,56 @@
+"""An attempt's log: its head and its tail, without secrets."""
+
+import codecs
+import threading
+from collections.abc import Callable, Iterable
+
+from jaxwatch_core.redaction.credentials import redactor_for
+
+HEAD_BYTES = 500_000
+TAIL_BYTES = 1_500_000
+
+
+class JobLog:
+    def __init__(self, secrets: Iterable[str] = (), echo: Callable[[bytes], None] | None = None) -> None:
+        """`echo` is given the log as it is written, without secrets."""
+        self.secrets = set(secrets)
+        self.size = 0
+        self._head = bytearray()
+        self._tail = bytearray()
+        self._echo = echo
+        self._decoder = codecs.getincrementaldecoder("utf-8")(errors="replace")
+        self._not_echoed = ""
+        self._lock = threading.Lock()
+
+    def write(self, data: bytes) -> None:
+        with self._lock:
+            if self._echo:
+                self._echo(self._settled_part_of(data))
+            self.size += len(data)
+            room = HEAD_BYTES - len(self._head)
+            self._head += data[:room]
+            self._tail += data[room:]
+            del self._tail[:-TAIL_BYTES]
+
+    def _settled_part_of(self, data: bytes) -> bytes:
+        """Holds back what may be the start of a secret, until later data shows whether it is."""
+        redactor, text = redactor_for(frozenset(self.secrets)), self._not_echoed + self._decoder.decode(data)
+        length = redactor.settled_length(text)
+        self._not_echoed = text[length:]
+        return redactor.redact(text[:length]).encode()
+
+    def say(self, line: str) -> None:
+        self.write(f"{line}\n".encode(errors="replace"))
+
+    def text(self, is_finished: bool = True) -> str:
+        """Until it is finished, its end is left out where that may be the start of a secret."""
+        with self._lock:
+            head, tail = bytes(self._head), bytes(self._tail)
+            lost = self.size - len(head) - len(tail)
+        if lost:
+            # Cut at line ends, so that no half of a secret escapes the redaction.
+            head, tail = head.rpartition(b"\n")[0], tail.partition(b"\n")[2]
+            head += f"\n[… {self.size - len(head) - len(tail):,} bytes left out …]\n".encode()
+        redactor = redactor_for(frozenset(self.secrets))
+        text = codecs.getincrementaldecoder("utf-8")(errors="replace").decode(head + tail, final=is_finished)
+        return redactor.redact(text if is_finished else text[: redactor.settled_length(text)])
