@@ -20,8 +20,8 @@ from pathlib import Path
 
 sys.path.insert(0, str(Path(__file__).parents[1] / "tests"))
 
-from support.faults.deployment import World
-from support.faults.seeded_run import ordeal
+from support.faults.deployment import Deployment
+from support.faults.seeded_run import run_with_faults
 from support.servers.databases import empty_database
 from support.servers.index import Index
 from support.workspace import Workspace
@@ -36,9 +36,9 @@ def play(seed, options):
         folder = Path(stack.enter_context(tempfile.TemporaryDirectory()))
         workspace = Workspace(folder, stack.enter_context(closing(Index())), folder / "cache")
         url = stack.enter_context(empty_database("postgres" if options.postgres else "sqlite", folder / "service"))
-        world = stack.enter_context(World(workspace, url, seed, small_disks=os.geteuid() == 0))
+        world = stack.enter_context(Deployment(workspace, url, seed, small_disks=os.geteuid() == 0))
         try:
-            for fault in ordeal(world, FAULTS_PER_SEED, options.kinds):
+            for fault in run_with_faults(world, FAULTS_PER_SEED, options.kinds):
                 done.append(fault)
         except Exception:
             print(*(workspace.log_of(process)[-1500:] for process in workspace.logs), sep="\n", file=sys.stderr)

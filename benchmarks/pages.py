@@ -22,33 +22,33 @@ from sqlalchemy import text
 
 from support.bulk_history import MATRIX, Project, calls, fill, repeat_regressions
 from support.servers.databases import empty_database
-from support.service_harness import PRIVATE, Stage
+from support.service_harness import PRIVATE, ServiceHarness
 
 MOST_GROWTH, MOST_BYTES = 2, 20
 SIZES = (1_000_000, 10_000_000)
 LARGE, SMALL = Project("large", tests=50_000, cells=2), Project("small", tests=100, cells=4)
 
 
-def weigh(stage):
-    with stage.database.engine.connect() as connection:
-        if stage.database.is_sqlite:
+def weigh(harness):
+    with harness.database.engine.connect() as connection:
+        if harness.database.is_sqlite:
             return connection.scalar(text("SELECT page_count * page_size FROM pragma_page_count, pragma_page_size"))
         return connection.scalar(text("SELECT pg_database_size(current_database())"))
 
 
 def build(url, results):
     """The stage, and the bytes for each result: of the large suite, and of the whole database."""
-    stage = Stage(url, MATRIX)
-    empty = weigh(stage)
-    fill(stage, LARGE, results * 4 // 5)
-    large = (weigh(stage) - empty) / (results * 4 // 5)
-    fill(stage, SMALL, results // 5)
-    repeat_regressions(stage)
-    if not stage.database.is_sqlite:
-        with stage.database.engine.begin() as connection:
+    harness = ServiceHarness(url, MATRIX)
+    empty = weigh(harness)
+    fill(harness, LARGE, results * 4 // 5)
+    large = (weigh(harness) - empty) / (results * 4 // 5)
+    fill(harness, SMALL, results // 5)
+    repeat_regressions(harness)
+    if not harness.database.is_sqlite:
+        with harness.database.engine.begin() as connection:
             connection.execute(text("ANALYZE"))  # as autovacuum would have by now
-    stage.start("small")  # so that the queue is not empty
-    return stage, large, (weigh(stage) - empty) / results
+    harness.start("small")  # so that the queue is not empty
+    return harness, large, (weigh(harness) - empty) / results
 
 
 def milliseconds(client, path):
@@ -60,10 +60,10 @@ def milliseconds(client, path):
 def measure(stages, repeats):
     """The fastest of several calls, taken in turns, so that other work on the machine falls on both alike."""
     with ExitStack() as stack:
-        clients = [stack.enter_context(stage.client(PRIVATE)) for stage in stages]
-        for stage, client in zip(stages, clients, strict=True):
-            client.headers["Authorization"] = f"Bearer {stage.token}"
-        paths = [calls(stage, (LARGE, SMALL)) for stage in stages]
+        clients = [stack.enter_context(harness.client(PRIVATE)) for harness in stages]
+        for harness, client in zip(stages, clients, strict=True):
+            client.headers["Authorization"] = f"Bearer {harness.token}"
+        paths = [calls(harness, (LARGE, SMALL)) for harness in stages]
         for name in paths[0]:
             rounds = [
                 [milliseconds(client, own[name]) for client, own in zip(clients, paths, strict=True)]
@@ -85,10 +85,10 @@ def main():
         for size in SIZES:
             folder = Path(stack.enter_context(tempfile.TemporaryDirectory()))
             url = stack.enter_context(empty_database("postgres" if options.postgres else "sqlite", folder))
-            stage, large, whole = build(url, size)
-            stack.enter_context(closing(stage.database))
+            harness, large, whole = build(url, size)
+            stack.enter_context(closing(harness.database))
             print(f"{size:,} results: {large:.1f} bytes each in the large suite, {whole:.1f} overall", flush=True)
-            stages.append(stage)
+            stages.append(harness)
             holds &= large <= MOST_BYTES
         print("\n| Call | 1 million, ms | 10 million, ms | Ratio |\n|---|---|---|---|")
         for name, fewer, more in measure(stages, options.repeats):

@@ -30,7 +30,7 @@ from support import bulk_history
 from support.served import Served
 from support.servers.databases import empty_database
 from support.servers.index import Index
-from support.service_harness import Stage
+from support.service_harness import ServiceHarness
 from support.workspace import BAD, GOOD, USES_LIB, Workspace, eventually, pyproject
 
 MOST_GROWTH, MOST_MEGABYTES = 13, 300
@@ -85,8 +85,8 @@ class Bench:
         self.jaxwatch.write({f"app/{name}": text for name, text in files.items()})
         self.jaxwatch.matrix(f"{keys}\nmatrix: {{env: {{N: {list(range(cells))}}}}}")
 
-    def stage(self):
-        return Stage(self.jaxwatch.variables["JAXWATCH_DATABASE_URL"], bulk_history.MATRIX)
+    def harness(self):
+        return ServiceHarness(self.jaxwatch.variables["JAXWATCH_DATABASE_URL"], bulk_history.MATRIX)
 
 
 def help_and_plan(bench, cells):
@@ -114,8 +114,8 @@ def advise(bench, releases):
 
 
 def history(bench, results):
-    with closing((stage := bench.stage()).database):
-        bulk_history.fill(stage, project := bulk_history.Project("large", tests=5000, cells=2), results)
+    with closing((harness := bench.harness()).database):
+        bulk_history.fill(harness, project := bulk_history.Project("large", tests=5000, cells=2), results)
     bench.command("`history`", "history")
     assert bench.command("`history TEST`", "history", project.names[0], "--json").json["results"]
 
@@ -170,8 +170,8 @@ def long_queue(bench, jobs):
     run = served.start_run("app")
     served.complete(served.claim())
     eventually(lambda: served.get("/jobs", run=run, state="queued"))
-    with closing((stage := bench.stage()).database):
-        bulk_history.repeat_queued_run(stage, run, jobs // 1000 - 1)
+    with closing((harness := bench.harness()).database):
+        bulk_history.repeat_queued_run(harness, run, jobs // 1000 - 1)
     bench.time("Claiming and completing a job", lambda: served.complete(served.claim()), 300)
 
     def deliver():

@@ -15,13 +15,13 @@ from datetime import UTC, datetime
 from functools import partial
 
 from jaxwatch_core.model.lock import Lock, Locked
-from jaxwatch_core.model.recipe import Indexes, Recipe, Revision, Source, Wanted
+from jaxwatch_core.model.recipe import Indexes, Recipe, ResolveRequest, Revision, Source
 from jaxwatch_core.model.releases import Release
 from jaxwatch_core.model.results import Failure, Outcome, Report, Status
-from jaxwatch_core.protocol.tasks import EvidenceTask, Only, ReleasesTask, ResolveTask, Result, SuiteTask
+from jaxwatch_core.protocol.tasks import ReleasesTask, ResolveTask, Result, ScanWheelsTask, SuiteTask, TestSelection
 from jaxwatch_core.search.find_culprit import search
-from jaxwatch_core.search.spec import End, Question
-from jaxwatch_core.search.state import Answer, Notebook, Point, Span, Trial
+from jaxwatch_core.search.spec import End, SearchSpec
+from jaxwatch_core.search.state import Candidate, CompletedTask, Probe, SearchState, Span
 
 NOW = datetime(2027, 1, 1, tzinfo=UTC)
 REVISION = Revision(content="fixed")
@@ -104,7 +104,7 @@ class World:
         match task:
             case ReleasesTask():
                 return done.but(releases=tuple(Release(version=str(n + 1)) for n in range(self.scenario.versions)))
-            case EvidenceTask():
+            case ScanWheelsTask():
                 return done.but(suspects=((task.clues[0], str(self.hinted)),) if self.scenario.hint else ())
             case ResolveTask(wanted=wanted):
                 return done.but(lock=lock_of(wanted.prefer | wanted.hold | wanted.choices))
@@ -112,25 +112,27 @@ class World:
 
     def end(self, version):
         versions = dict.fromkeys(self.names, str(version))
-        wanted = Wanted(now=NOW, choices=versions if len(versions) == 1 else {})
+        wanted = ResolveRequest(now=NOW, choices=versions if len(versions) == 1 else {})
         return End(revision=REVISION, wanted=wanted, lock=lock_of(versions))
 
-    def investigate(self, width=1, on_round=lambda notebook, tasks: None, **asked):
+    def investigate(self, width=1, on_round=lambda state, tasks: None, **asked):
         good, bad = self.end(1), self.end(self.scenario.versions)
         while (tries := [self.run(bad.lock) for _ in range(3)]).count(FAIL) < self.scenario.failed_tries:
             pass
         results = [(good, PASS), *((bad, result) for result in tries)]
-        history = [Trial(0, Point(REVISION, end.lock), Only(), result) for end, result in results]
-        question = Question(recipe=RECIPE, now=NOW, good=good, bad=bad, tests=(TEST,), depth=self.scenario.depth)
+        history = [Probe(0, Candidate(REVISION, end.lock), TestSelection(), result) for end, result in results]
+        question = SearchSpec(recipe=RECIPE, now=NOW, good=good, bad=bad, tests=(TEST,), depth=self.scenario.depth)
         question, answers = question.but(**asked), []
         while True:
-            findings, tasks = search(notebook := Notebook(question, answers, history, width))
+            findings, tasks = search(state := SearchState(question, answers, history, width))
             if not tasks:
                 return findings
-            on_round(notebook, tasks)
+            on_round(state, tasks)
             self.round += any(isinstance(task, SuiteTask) for task in tasks)
             span = Span(self.round, self.round + 1)  # the tasks of a round run side by side
-            answers += [Answer(len(answers) + at, task, self.perform(task), span) for at, task in enumerate(tasks, 1)]
+            answers += [
+                CompletedTask(len(answers) + at, task, self.perform(task), span) for at, task in enumerate(tasks, 1)
+            ]
 
 
 def trial(scenario, seed, width=1):

@@ -12,7 +12,7 @@ import typer.main
 from jaxwatch_cli.main import app
 from jaxwatch_cli.settings import Settings
 from jaxwatch_core.matrix import model
-from jaxwatch_core.matrix.config import Surroundings, parse_config
+from jaxwatch_core.matrix.config import FileContext, parse_config
 from jaxwatch_core.matrix.plan import Planner, Selection
 from jaxwatch_service.context import Service
 from jaxwatch_service.http.access.auth import Access
@@ -27,9 +27,7 @@ MANUAL = "\n".join(PAGES.values())
     "example", re.findall(r"```yaml\n(.*?projects:.*?)```", MANUAL, re.DOTALL), ids=lambda text: text.split()[0]
 )
 def test_each_example_plans(example):
-    config = parse_config(
-        "example", textwrap.dedent(example).encode(), Surroundings(ROOT, ROOT, "http://index.invalid")
-    )
+    config = parse_config("example", textwrap.dedent(example).encode(), FileContext(ROOT, ROOT, "http://index.invalid"))
     planner = Planner(config, lambda name: [], "3.11", datetime.now(UTC))
     assert all(planner.plan(name, Selection()).cells for name in config.projects)
 

@@ -18,7 +18,7 @@ from packaging.requirements import Requirement
 from uv import find_uv_bin
 
 from jaxwatch_clients.default_index import default_index
-from jaxwatch_clients.package_index import Catalogue
+from jaxwatch_clients.package_index import PackageIndex
 from jaxwatch_core.model.recipe import Indexes
 from jaxwatch_core.redaction.credentials import Credentials
 
@@ -41,7 +41,7 @@ class Timed:
 class Bench:
     def __init__(self, folder: Path) -> None:
         self.folder = folder
-        self.catalogue = Catalogue(Indexes(url=default_index()), Credentials())
+        self.catalogue = PackageIndex(Indexes(url=default_index()), Credentials())
         self._tools = folder / "tools" / "bin"
         unwanted = ("JAXWATCH_", "JAX_", "PYTEST_", "PYTHONDONTWRITEBYTECODE", "VIRTUAL_ENV", "PIP_FIND_LINKS")
         self._variables = {name: value for name, value in os.environ.items() if not name.startswith(unwanted)} | {

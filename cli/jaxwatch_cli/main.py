@@ -357,10 +357,10 @@ def main() -> NoReturn:
         app(prog_name="jaxwatch")
     except Exception as error:
         from jaxwatch_core.model.base import JaxwatchError, UsageError
-        from jaxwatch_core.model.text import plain
+        from jaxwatch_core.model.text import strip_control_codes
 
         if not isinstance(error, JaxwatchError | OSError):
             raise
-        print(plain(str(error)), file=sys.stderr)
+        print(strip_control_codes(str(error)), file=sys.stderr)
         sys.exit(2 if isinstance(error, UsageError) else 3)
     sys.exit(0)

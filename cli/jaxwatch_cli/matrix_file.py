@@ -4,8 +4,8 @@ from collections.abc import Iterable
 from pathlib import Path
 
 from jaxwatch_clients.default_index import default_index
-from jaxwatch_core.matrix.config import Config, Surroundings, parse_config
-from jaxwatch_core.matrix.errors import Mistake
+from jaxwatch_core.matrix.config import Config, FileContext, parse_config
+from jaxwatch_core.matrix.errors import ConfigError
 from jaxwatch_core.matrix.yaml_reader import MAX_BYTES
 from jaxwatch_core.model.base import UsageError
 from jaxwatch_core.model.text import nearest
@@ -18,8 +18,8 @@ def located(file: Path | None) -> Path:
     return file / DEFAULT_FILE if file.is_dir() else file
 
 
-def surroundings_of(folder: Path) -> Surroundings:
-    return Surroundings(folder.resolve(), Path.home(), default_index())
+def surroundings_of(folder: Path) -> FileContext:
+    return FileContext(folder.resolve(), Path.home(), default_index())
 
 
 def read_content(file: Path) -> bytes:
@@ -46,4 +46,4 @@ def check_folders(config: Config, projects: Iterable[str]) -> None:
         source = config.projects[name].source
         if source.kind == "folder" and not Path(source.location).is_dir():
             message = f"There is no folder {source.location}. Write a folder, a git URL or pypi:NAME==VERSION."
-            raise config.explain(Mistake(("projects", name, "source"), message))
+            raise config.explain(ConfigError(("projects", name, "source"), message))

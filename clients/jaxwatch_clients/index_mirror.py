@@ -14,7 +14,7 @@ from packaging.utils import canonicalize_name
 from pypi_simple import DistributionPackage
 from requests.adapters import DEFAULT_POOLSIZE, HTTPAdapter
 
-from jaxwatch_clients.package_index import _TIMEOUT, Catalogue, _packages
+from jaxwatch_clients.package_index import _TIMEOUT, PackageIndex, _packages
 from jaxwatch_core.model.recipe import Indexes
 from jaxwatch_core.redaction.credentials import Credentials
 
@@ -31,7 +31,7 @@ class Download:
     chunks: Iterator[bytes]
 
 
-class Mirror(Catalogue):
+class Mirror(PackageIndex):
     """Follows the index's links and redirects, which may lead to any host. So it checks what it finds there.
 
     Each method raises IndexUnreachable, which is also an Outage if the index may be back soon.

@@ -51,7 +51,7 @@ def _local_path(url: str) -> Path | None:
     return Path(url) if url.startswith("/") else None
 
 
-class Catalogue:
+class PackageIndex:
     def __init__(self, indexes: Indexes, credentials: Credentials) -> None:
         self._indexes = indexes
         self._credentials = credentials

@@ -10,7 +10,7 @@ from dataclasses import dataclass, field
 from jaxwatch_core.matrix.config import Config
 from jaxwatch_core.model.base import JaxwatchError, UsageError
 from jaxwatch_core.scheduling.launch_rules import Launcher
-from jaxwatch_core.search.state import Answer, Trial
+from jaxwatch_core.search.state import CompletedTask, Probe
 from jaxwatch_service.settings import Policy
 from jaxwatch_service.store.database import Database
 
@@ -25,7 +25,7 @@ class NoCells(UsageError):
     pass
 
 
-class Bell:
+class Notifier:
     """Wakes those in this process who wait for a change. They also poll, for changes made by other processes."""
 
     def __init__(self) -> None:
@@ -65,9 +65,9 @@ class Service:
     has_refused_an_edit: bool = False  # so `config` is not what the file now says
     constraints: tuple[str, ...] = ()  # from `bisect --with`: no request can set these
     # Stored results, already decoded, of the searches under way.
-    search_memory: dict[int, tuple[dict[int, Answer], list[Trial]]] = field(default_factory=dict)
-    jobs_queued: Bell = field(default_factory=Bell)
-    runs_changed: Bell = field(default_factory=Bell)
+    search_memory: dict[int, tuple[dict[int, CompletedTask], list[Probe]]] = field(default_factory=dict)
+    jobs_queued: Notifier = field(default_factory=Notifier)
+    runs_changed: Notifier = field(default_factory=Notifier)
     news: threading.Event = field(default_factory=threading.Event)  # for the reconciler
     deliveries: threading.Event = field(default_factory=threading.Event)
     closing: threading.Event = field(default_factory=threading.Event)

@@ -11,7 +11,7 @@ from jaxwatch_service.github import outbox
 from jaxwatch_service.github.client import GitHub, GitHubError
 from jaxwatch_service.github.comment_commands import Conversation
 from jaxwatch_service.settings import GitHubSettings
-from jaxwatch_service.store.tables import MarkRow
+from jaxwatch_service.store.tables import CursorRow
 from support.fakes.github import TOKEN, FakeGitHub, Refusal
 
 
@@ -22,18 +22,18 @@ def github(tmp_path):
         yield fake
 
 
-def test_an_hours_creations_are_kept_for_each_owner_and_cells_give_way(new_stage, monkeypatch):
+def test_an_hours_creations_are_kept_for_each_owner_and_cells_give_way(new_harness, monkeypatch):
     assert outbox._CREATIONS_PER_HOUR + max(outbox._BURST.values()) < 500
     monkeypatch.setattr(outbox, "_BURST", {outbox.URGENT: 4.5, outbox.LATER: 2.5})
-    stage, sent = new_stage(), Counter()
+    harness, sent = new_harness(), Counter()
 
     def send(target, rank, count, text="first"):
-        with stage.database.writing() as session:
-            session.execute(update(MarkRow).where(MarkRow.name == "outbox").values(at=0))
+        with harness.database.writing() as session:
+            session.execute(update(CursorRow).where(CursorRow.name == "outbox").values(at=0))
             for number in range(count):
                 outbox.want(session, f"{target} {rank} {number}", "check", target, {"text": text}, rank)
         sent.clear()
-        while outbox.send_next(stage.service, {"check": lambda letter: sent.update([letter.target]) or 1}):
+        while outbox.send_next(harness.service, {"check": lambda letter: sent.update([letter.target]) or 1}):
             pass
         return sent[target]
 
@@ -56,7 +56,7 @@ def test_the_pause_grows_while_a_secondary_limit_lasts(github):
 
 
 @pytest.mark.parametrize("is_private", [False, True])
-def test_a_public_upstreams_pull_request_runs_no_private_project(new_stage, github, is_private):
+def test_a_public_upstreams_pull_request_runs_no_private_project(new_harness, github, is_private):
     sources = {
         "open": f"{github.origin}/acme/open.git",
         "elsewhere": "https://git.test/a/open",
@@ -66,12 +66,12 @@ def test_a_public_upstreams_pull_request_runs_no_private_project(new_stage, gith
         "ssh": "git@git.test:a/ssh.git",
     }
     github.is_private = {"acme/open": False, "acme/closed": True}
-    stage = new_stage(f"upstreams: {{lib: '{github.clone_url}'}}\nprojects: {sources}")
+    harness = new_harness(f"upstreams: {{lib: '{github.clone_url}'}}\nprojects: {sources}")
     github.git.commit("Start")
     github.push_to_pull(1, {"a": "1"}, send=False)
     payload = github.say(1, "/te-ci", send=False)
     payload["repository"]["private"] = is_private
-    effect = Conversation(stage.service, stage.service.config, github.client, parse_event(payload)).effect()
-    with stage.database.writing() as session:
+    effect = Conversation(harness.service, harness.service.config, github.client, parse_event(payload)).effect()
+    with harness.database.writing() as session:
         effect(session)
-    assert {run["project"] for run in stage.api("/runs")} == (set(sources) if is_private else {"open"})
+    assert {run["project"] for run in harness.api("/runs")} == (set(sources) if is_private else {"open"})

@@ -13,7 +13,7 @@ from cryptography.hazmat.primitives.serialization import Encoding, NoEncryption,
 from uv import find_uv_bin
 
 from jaxwatch_clients.default_index import default_index
-from jaxwatch_clients.package_index import Catalogue
+from jaxwatch_clients.package_index import PackageIndex
 from jaxwatch_core.model.recipe import Indexes
 from jaxwatch_core.redaction.credentials import Credentials
 from support.servers.index import make_wheel
@@ -58,7 +58,7 @@ def test_the_default_index_and_its_dates_are_uvs(folder, monkeypatch, way):
         (folder / "system/uv").mkdir(parents=True)
         (folder / "system/uv/uv.toml").write_text('[[index]]\nurl = "../../simple"\ndefault = true\n')
         monkeypatch.setenv("XDG_CONFIG_DIRS", f"{folder / 'none'}:{folder / 'system'}")
-    releases = Catalogue(Indexes(url=default_index()), Credentials()).releases("lib")
+    releases = PackageIndex(Indexes(url=default_index()), Credentials()).releases("lib")
     dated = [(one.version, one.uploaded) for one in releases]
     assert dated == [("1.0", datetime(2020, 1, 1, tzinfo=UTC)), ("2.0+cpu", datetime(2022, 1, 1, tzinfo=UTC))]
     assert (uv_picks(folder), uv_picks(folder, "--exclude-newer=2021-01-01")) == ("lib==2.0+cpu", "lib==1.0")
@@ -82,9 +82,11 @@ def test_an_index_is_trusted_through_the_certificate_that_uv_is_given(index, tmp
     private = key.private_bytes(Encoding.PEM, PrivateFormat.PKCS8, NoEncryption())
     (pem := tmp_path / "index.pem").write_bytes(private + certificate.public_bytes(Encoding.PEM))
     (context := ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)).load_cert_chain(pem)
-    plain = Catalogue(Indexes(url=index.url), Credentials()).releases("pytest")
+    plain = PackageIndex(Indexes(url=index.url), Credentials()).releases("pytest")
     index._server.socket = context.wrap_socket(index._server.socket, server_side=True)
     for variable in ("REQUESTS_CA_BUNDLE", "CURL_CA_BUNDLE"):
         monkeypatch.delenv(variable, raising=False)
     monkeypatch.setenv("SSL_CERT_FILE", str(pem))
-    assert Catalogue(Indexes(url=index.url.replace("http", "https")), Credentials()).releases("pytest") == plain != []
+    assert (
+        PackageIndex(Indexes(url=index.url.replace("http", "https")), Credentials()).releases("pytest") == plain != []
+    )

@@ -2,17 +2,17 @@
 
 from pathlib import PurePath
 
-from jaxwatch_core.matrix.config import Surroundings, parse_config
+from jaxwatch_core.matrix.config import FileContext, parse_config
 from jaxwatch_core.model.recipe import Accelerator
 from jaxwatch_service.clusters.base import mark_of
 from jaxwatch_service.clusters.slurm import Slurm
-from jaxwatch_service.queue.launches import Order
+from jaxwatch_service.queue.launches import LaunchRequest
 
 
 def launcher(keys):
     matrix = f"launchers: {{one: {{server: 'http://ci.invalid', {keys}}}}}\nprojects: {{app: .}}"
     return parse_config(
-        "matrix.yaml", matrix.encode(), Surroundings(PurePath("/"), PurePath("/"), "file:///")
+        "matrix.yaml", matrix.encode(), FileContext(PurePath("/"), PurePath("/"), "file:///")
     ).launchers[0]
 
 
@@ -30,7 +30,7 @@ def test_kubernetes_is_given_nothing_to_expand():
     from jaxwatch_service.clusters.kubernetes import job_manifest  # slow to import
 
     pods = launcher("kind: kubernetes, image: worker, env: {WORD: 'a$$b$(HOME)'}")
-    (container,) = job_manifest(pods, Order("name", "token", Accelerator()), {})["spec"]["template"]["spec"][
+    (container,) = job_manifest(pods, LaunchRequest("name", "token", Accelerator()), {})["spec"]["template"]["spec"][
         "containers"
     ]
     assert {"name": "WORD", "value": "a$$$$b$$(HOME)"} in container["env"]

@@ -14,7 +14,7 @@ from jaxwatch_core.github.commands import CommandMistake, command_words, parse_c
 from jaxwatch_core.github.events import parse_event
 from jaxwatch_core.matrix import values
 from jaxwatch_core.matrix.command_settings import CommandSettings
-from jaxwatch_core.matrix.config import Surroundings, parse_config
+from jaxwatch_core.matrix.config import FileContext, parse_config
 from jaxwatch_core.matrix.plan import Planner, Selection
 from jaxwatch_core.model.base import UsageError
 from jaxwatch_core.model.choices import git_ref, normal_choice, normal_date, package_name
@@ -58,7 +58,7 @@ SYNTAX = made_of(*"[]{},:-?&*!|>'\"#%@`\\\t\n\r ", "<<: ", "*a", "---\n", "!!", 
 @example(0, 0, b'x-b: "\\UFFFFFFFF"\n')
 def test_a_damaged_matrix_plans_or_is_explained_with_a_line(at, lost, added):
     try:
-        here = Surroundings(PurePath("/here"), PurePath("/me"), "http://index.invalid")
+        here = FileContext(PurePath("/here"), PurePath("/me"), "http://index.invalid")
         config = parse_config("matrix.yaml", MATRIX[:at] + added + MATRIX[at + lost :], here)
         planner = Planner(config, lambda name: [], "3.11", datetime(2027, 1, 1, tzinfo=UTC))
         cells = [cell for name in config.projects for cell in planner.plan(name, Selection()).cells]

@@ -18,11 +18,11 @@ from jaxwatch_service.store.tables import (
     FailureRow,
     JobRow,
     LockRow,
+    RegressionOccurrenceRow,
     RegressionRow,
     RosterRow,
     RunRow,
     SearchRow,
-    SightingRow,
 )
 from support.service_harness import GONE, has_the_change, report
 
@@ -116,28 +116,28 @@ def _repeat_run(session, run, copies):
     _copy(session, attempt, _each(job_id=jobs, result_id=[link["result_id"] for _, link in order]))
 
 
-def repeat_queued_run(stage, run_id, copies):
-    with stage.database.writing() as session:
+def repeat_queued_run(harness, run_id, copies):
+    with harness.database.writing() as session:
         cells = session.scalars(select(CellRow).where(CellRow.run_id == run_id)).all()
         for run in _copy(session, session.get_one(RunRow, run_id), [{}] * copies):
             ids = _copy(session, cells[0], [{"run_id": run, "key": cell.key} for cell in cells])
             _copy(session, cells[0].jobs[0], [{"run_id": run, "cell_id": id} for id in ids])
 
 
-def fill(stage, project, results):
+def fill(harness, project, results):
     """One real run and its copies, then two real runs that a release of jax has broken."""
-    stage.suite, stage.latest["jax"], stage.companions = _suite(project), "0.5.3", COMPANIONS
-    first = stage.run(project.name, trigger_name="schedule")
-    with stage.database.writing() as session:
+    harness.suite, harness.latest["jax"], harness.companions = _suite(project), "0.5.3", COMPANIONS
+    first = harness.run(project.name, trigger_name="schedule")
+    with harness.database.writing() as session:
         _repeat_run(session, session.get_one(RunRow, first), results // (project.tests * project.cells) - 3)
-    stage.latest["jax"] = "0.6.2"
+    harness.latest["jax"] = "0.6.2"
     for _ in range(2):
-        stage.run(project.name)
+        harness.run(project.name)
 
 
-def repeat_regressions(stage):
+def repeat_regressions(harness):
     """A fixed regression, with its search, for one run in ten."""
-    with stage.database.writing() as session:
+    with harness.database.writing() as session:
         for row in {one.project: one for one in session.scalars(select(RegressionRow))}.values():
             own = select(CellRow.id, CellRow.run_id).where(CellRow.key == row.cell.key).order_by(CellRow.id)
             cells, runs = zip(*session.execute(own).all()[::RUNS_PER_REGRESSION], strict=True)
@@ -147,10 +147,12 @@ def repeat_regressions(stage):
                 for one in _each(cell_id=cells, closed_in=runs, search_id=searches)
             ]
             regressions = _copy(session, row, closed)
-            session.execute(insert(SightingRow), _each(run_id=runs, regression_id=regressions, search_id=searches))
+            session.execute(
+                insert(RegressionOccurrenceRow), _each(run_id=runs, regression_id=regressions, search_id=searches)
+            )
 
 
-def calls(stage, projects):
+def calls(harness, projects):
     """Every page and list call, by a name that is the same in any database."""
     found = {path: path for path in ("/", "/runs", "/regressions", "/regressions?state=open", "/workers", "/metrics")}
     lists = (
@@ -160,8 +162,8 @@ def calls(stage, projects):
     found |= {f"/api/v1/{path}": f"/api/v1/{path}" for path in lists}
     for project in projects:
         name = project.name
-        head, _, base = (run["id"] for run in stage.api("/runs", project=name, state="finished", limit=3))
-        regression = stage.api("/regressions", project=name, state="open")[0]
+        head, _, base = (run["id"] for run in harness.api("/runs", project=name, state="finished", limit=3))
+        regression = harness.api("/regressions", project=name, state="open")[0]
         values = {
             "run": head,
             "base": base,

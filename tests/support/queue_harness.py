@@ -5,13 +5,13 @@ from pathlib import PurePath
 
 from sqlalchemy import select
 
-from jaxwatch_core.matrix.config import Surroundings, parse_config
+from jaxwatch_core.matrix.config import FileContext, parse_config
 from jaxwatch_core.model.devices import Device
 from jaxwatch_core.model.lock import Lock, Locked
 from jaxwatch_core.model.recipe import Revision
 from jaxwatch_core.model.results import Failure, Outcome, Report, Status
 from jaxwatch_core.protocol.tasks import Result
-from jaxwatch_core.protocol.worker import Completion, Heartbeat, Offer
+from jaxwatch_core.protocol.worker import Completion, Heartbeat, WorkerInfo
 from jaxwatch_core.views.requests import RunRequest
 from jaxwatch_service.background import reconciler
 from jaxwatch_service.context import Service
@@ -43,12 +43,12 @@ GPUS = tuple(Device(kind="gpu", id=f"GPU-{n}", model="H100", driver="580", capab
 CHIPS = tuple(Device(kind="tpu", id=str(n), model="v5e") for n in range(4))
 
 
-class Office:
+class QueueHarness:
     """A service with no HTTP and no threads, moved along by hand."""
 
     def __init__(self, database):
         config = parse_config(
-            "matrix.yaml", MATRIX.encode(), Surroundings(PurePath("/"), PurePath("/"), "http://index.invalid")
+            "matrix.yaml", MATRIX.encode(), FileContext(PurePath("/"), PurePath("/"), "http://index.invalid")
         )
         self.service, self.database = Service(database, config, Policy(unmatched_seconds=0)), database
         self.launcher = config.launchers[0]
@@ -67,7 +67,7 @@ class Office:
         return run
 
     def claim(self, worker="w", **offer):
-        return self.do(job_queue.claim, self.service, Offer(id=worker, name=worker, **{"slots": 8} | offer))
+        return self.do(job_queue.claim, self.service, WorkerInfo(id=worker, name=worker, **{"slots": 8} | offer))
 
     def complete(self, lease, result=PASS, advance=True):
         self.do(

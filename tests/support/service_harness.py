@@ -9,14 +9,14 @@ from pathlib import PurePath
 from fastapi.testclient import TestClient
 from sqlalchemy import update
 
-from jaxwatch_core.matrix.config import Surroundings, parse_config
+from jaxwatch_core.matrix.config import FileContext, parse_config
 from jaxwatch_core.model.lock import Lock, Locked
 from jaxwatch_core.model.observations import Frame
 from jaxwatch_core.model.recipe import Revision
 from jaxwatch_core.model.releases import Release, parse_version
 from jaxwatch_core.model.results import Failure, Outcome, Report, Status
 from jaxwatch_core.protocol.tasks import Commit, CommitsTask, ReleasesTask, ResolveTask, Result, SourceTask, SuiteTask
-from jaxwatch_core.protocol.worker import Completion, Heartbeat, Offer
+from jaxwatch_core.protocol.worker import Completion, Heartbeat, WorkerInfo
 from jaxwatch_core.views.requests import RunRequest
 from jaxwatch_service.background import reconciler
 from jaxwatch_service.context import Service
@@ -94,14 +94,14 @@ class _Text(HTMLParser):
         return text in " ".join("".join(self.words).split())
 
 
-class Stage:
+class ServiceHarness:
     def __init__(self, database_url, matrix, depth="release"):
         self.database = Database(database_url)
         self.database.migrate()
         self.service = Service(self.database, None, Policy(depth=depth))
         if matrix:
             self.configure(matrix)
-        self.offer = Offer(id="simulated", name="simulated")
+        self.offer = WorkerInfo(id="simulated", name="simulated")
         self.suite = broken_by_jax
         self.latest = {"jax": "0.5.3", "flax": "0.9.0"}
         self.revision = Revision(content="a" * 32, commit="a" * 40)
@@ -111,7 +111,7 @@ class Stage:
         self.token = self.new_token()
 
     def configure(self, matrix, index="file:///no-index"):
-        surroundings = Surroundings(PurePath("/projects"), PurePath("/home"), index)
+        surroundings = FileContext(PurePath("/projects"), PurePath("/home"), index)
         self.service.config = parse_config("matrix.yaml", matrix.encode(), surroundings)
 
     def new_token(self, name="maintainer", scope="user"):
@@ -223,11 +223,11 @@ class Stage:
         return done
 
 
-def play_hostile(stage):
+def play_hostile(harness):
     """A breakage whose test name, message, log, commit subject and worker are all markup and escape codes."""
     failure = Failure(test=HOSTILE_TEST, kind="ValueError", message=HOSTILE, detail=HOSTILE)
-    stage.suite = lambda task, lock: report([STEADY], [failure]) if has_the_change(lock) else report([failure.test])
-    stage.subject = stage.log = HOSTILE
-    stage.offer = stage.offer.but(name=HOSTILE)
-    stage.service.policy = Policy(depth="commit")
-    stage.break_it()
+    harness.suite = lambda task, lock: report([STEADY], [failure]) if has_the_change(lock) else report([failure.test])
+    harness.subject = harness.log = HOSTILE
+    harness.offer = harness.offer.but(name=HOSTILE)
+    harness.service.policy = Policy(depth="commit")
+    harness.break_it()

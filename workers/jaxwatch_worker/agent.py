@@ -13,7 +13,7 @@ from pathlib import Path
 
 from jaxwatch_clients.service import Connection, Refused, Unreachable
 from jaxwatch_core.model.base import JaxwatchError, UsageError
-from jaxwatch_core.protocol.worker import Lease, Offer
+from jaxwatch_core.protocol.worker import Lease, WorkerInfo
 from jaxwatch_worker.attempt import Attempt
 from jaxwatch_worker.source.snapshots import STATE_MARKER
 from jaxwatch_worker.workspace.folder import sweep_abandoned
@@ -43,7 +43,7 @@ class Agent:
             raise UsageError(f"JAXWATCH_EXECUTOR is docker. {machine.why_no_containers}")
         self._connection = connection
         self._machine = machine
-        self._offer = Offer(
+        self._offer = WorkerInfo(
             id=uuid.uuid4().hex,
             name=name or socket.gethostname(),
             slots=slots,
@@ -53,7 +53,7 @@ class Agent:
         self._free = threading.Semaphore(slots)
         self._draining, self._going_down, self._changed = threading.Event(), threading.Event(), threading.Event()
         self._quarantine = (0.0, "")
-        self._asking_as: Offer | None = None
+        self._asking_as: WorkerInfo | None = None
         self._attempts: dict[Attempt, threading.Thread] = {}
         self._lock = threading.Lock()
         self._examine()
@@ -67,7 +67,7 @@ class Agent:
             logger.warning("This worker is %s", f"out of service: {problem}" if problem else "back in service.")
         self._offer = self._offer.but(devices=known if gone else tuple(survey.devices), problem=problem)
 
-    def _described(self) -> Offer:
+    def _described(self) -> WorkerInfo:
         state = "draining" if self._draining.is_set() else "sick" if self._offer.problem else "ready"
         return self._offer.but(state="gone" if self._going_down.is_set() else state)
 

@@ -16,10 +16,10 @@ from jaxwatch_core.protocol.tasks import Result
 from jaxwatch_core.protocol.worker import Completion, Heartbeat, Lease
 from jaxwatch_worker.cache.eviction import trim
 from jaxwatch_worker.tasks.dispatch import perform
-from jaxwatch_worker.workspace.context import Job
+from jaxwatch_worker.workspace.context import AttemptContext
 from jaxwatch_worker.workspace.device_locks import SickDevice
-from jaxwatch_worker.workspace.folder import job_folder
-from jaxwatch_worker.workspace.log import JobLog
+from jaxwatch_worker.workspace.folder import attempt_folder
+from jaxwatch_worker.workspace.log import AttemptLog
 from jaxwatch_worker.workspace.machine import Machine
 
 logger = logging.getLogger(__name__)
@@ -35,9 +35,9 @@ class Attempt:
         self._connection = connection
         self._lease = lease
         self._machine = machine
-        self._job: Job | None = None
+        self._context: AttemptContext | None = None
         self._going_down = going_down
-        self._log = JobLog(lease.credentials.secrets)
+        self._log = AttemptLog(lease.credentials.secrets)
         self._phase = "starting"
         self._news = threading.Event()
         self._over = False
@@ -61,7 +61,7 @@ class Attempt:
                 return
             size = self._log.size
             try:
-                devices = tuple(device.id for device in self._job.devices) if self._job else ()
+                devices = tuple(device.id for device in self._context.devices) if self._context else ()
                 log = self._log.text(is_finished=False) if size != sent else None
                 self._post("heartbeat", Heartbeat(phase=self._phase, log=log, devices=devices))
                 sent = size
@@ -79,16 +79,18 @@ class Attempt:
     def run(self, on_sickness: Callable[[str], None], draining: threading.Event) -> None:
         threading.Thread(target=self._beat, daemon=True).start()
         try:
-            with job_folder() as folder:
-                self._job = Job(folder, self._machine, self._log, self._lease.credentials, self.stop, self._enter)
-                with closing(self._job):
-                    result = perform(self._job, self._lease.task, self._find_reusable)
+            with attempt_folder() as folder:
+                self._context = AttemptContext(
+                    folder, self._machine, self._log, self._lease.credentials, self.stop, self._enter
+                )
+                with closing(self._context):
+                    result = perform(self._context, self._lease.task, self._find_reusable)
                 # A cluster that wants its node back signals the tests too, which is no fault of theirs.
                 was_signalled = any(_SIGNALLED.search(one.message) for one in result.failing)
                 if was_signalled and draining.wait(_SIGNAL_LAG_SECONDS):
                     result = Result(status=Status.CANCELLED, reason="The worker and its tests were told to stop.")
                 self._report(result)
-            if self._job.has_installed:  # whatever else fills the cache comes before such a job
+            if self._context.has_installed:  # whatever else fills the cache comes before such a job
                 trim(self._machine.cache, self._machine.cache_limit)
         except SickDevice as fault:
             on_sickness(str(fault))  # first, so that the job does not come straight back

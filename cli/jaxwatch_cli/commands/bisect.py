@@ -14,12 +14,12 @@ from jaxwatch_cli.output.console import Hints, print_json
 from jaxwatch_cli.output.report import findings_of, show_search
 from jaxwatch_cli.settings import load_settings
 from jaxwatch_core.matrix.config import Config, build_config
-from jaxwatch_core.matrix.errors import Mistake
+from jaxwatch_core.matrix.errors import ConfigError
 from jaxwatch_core.matrix.plan import Selection
 from jaxwatch_core.matrix.yaml_reader import Document
 from jaxwatch_core.model.base import UsageError
 from jaxwatch_core.redaction.credentials import without_credentials
-from jaxwatch_core.search.report import Conclusion
+from jaxwatch_core.search.report import SearchVerdict
 from jaxwatch_core.views.requests import EndRequest, RunOptions, SearchRequest
 from jaxwatch_core.views.runs import RunView
 
@@ -106,7 +106,7 @@ def _configure(subject: Subject, suites: tuple[str, ...]) -> tuple[str, Config]:
     try:
         with as_usage_error():
             config = build_config("", Document(document | {"upstreams": upstreams}), surroundings_of(folder))
-    except Mistake as mistake:
+    except ConfigError as mistake:
         raise UsageError(str(mistake)) from None
     check_folders(config, [name])
     return name, config
@@ -167,5 +167,9 @@ def bisect(
     if followed.interrupted or not findings:
         return INTERRUPTED
     return (
-        0 if findings.verdict is Conclusion.FOUND else 3 if findings.worth_repeating and not findings.executions else 1
+        0
+        if findings.verdict is SearchVerdict.FOUND
+        else 3
+        if findings.worth_repeating and not findings.executions
+        else 1
     )

@@ -10,7 +10,7 @@ from jaxwatch_cli.matrix_file import check_folders, load_config, located
 from jaxwatch_cli.output.console import styled, write
 from jaxwatch_cli.settings import Settings, load_settings
 from jaxwatch_clients.default_index import default_index
-from jaxwatch_clients.package_index import Catalogue
+from jaxwatch_clients.package_index import PackageIndex
 from jaxwatch_core.matrix.config import Config
 from jaxwatch_core.matrix.values import parse_accelerator
 from jaxwatch_core.model.base import JaxwatchError
@@ -21,9 +21,9 @@ from jaxwatch_core.redaction.credentials import Credentials, redact, without_cre
 from jaxwatch_core.views.fleet import WorkerView
 from jaxwatch_worker.agent import usable_cores
 from jaxwatch_worker.installer.interpreters import how_to_install, installed_python
-from jaxwatch_worker.workspace.context import Job
-from jaxwatch_worker.workspace.folder import job_folder
-from jaxwatch_worker.workspace.log import JobLog
+from jaxwatch_worker.workspace.context import AttemptContext
+from jaxwatch_worker.workspace.folder import attempt_folder
+from jaxwatch_worker.workspace.log import AttemptLog
 
 _GIGABYTES_NEEDED = 2
 _PYTHONS = [f"3.{minor}" for minor in range(8, 16)]
@@ -49,7 +49,7 @@ def _folder(path: Path, variable: str) -> str:
 def _index(config: Config | None) -> str:
     url = default_index()
     indexes = config.indexes if config else Indexes(url=without_credentials(url))
-    if not Catalogue(indexes, config.credentials if config else Credentials.found_in([url])).releases("pytest"):
+    if not PackageIndex(indexes, config.credentials if config else Credentials.found_in([url])).releases("pytest"):
         raise JaxwatchError(f"{indexes.url} has no pytest. The URL of an index usually ends in /simple.")
     return indexes.url
 
@@ -73,7 +73,7 @@ def _fail(message: str) -> Callable[[], str]:
     return check
 
 
-def _needs_of(config: Config, job: Job, devices: Sequence[Device]) -> Iterator[Check]:
+def _needs_of(config: Config, job: AttemptContext, devices: Sequence[Device]) -> Iterator[Check]:
     for name, project in config.projects.items():
         for suite_name, suite in project.suites.items():
             label, matrices = f"{name}/{suite_name}", [suite.matrix.axes, *(axes for axes, _ in suite.matrix.include)]
@@ -90,7 +90,7 @@ def _needs_of(config: Config, job: Job, devices: Sequence[Device]) -> Iterator[C
                     yield label, _fail(f"The secret {secret} is not set. Export it before starting jaxwatch.")
 
 
-def _checks(file: Path | None, settings: Settings, job: Job) -> Iterator[Check]:
+def _checks(file: Path | None, settings: Settings, job: AttemptContext) -> Iterator[Check]:
     yield "cores", lambda: str(usable_cores())
     yield "git", lambda: _program("git")
     yield "bash", lambda: _program("bash")
@@ -130,8 +130,8 @@ def _checks(file: Path | None, settings: Settings, job: Job) -> Iterator[Check]:
 
 def doctor(file: Path | None) -> int:
     settings, problems = load_settings(), 0
-    with job_folder() as folder:
-        for label, check in _checks(file, settings, Job(folder, settings.machine(), JobLog())):
+    with attempt_folder() as folder:
+        for label, check in _checks(file, settings, AttemptContext(folder, settings.machine(), AttemptLog())):
             try:
                 write(styled("✓ ", "green"), f"{label}: {redact(check())}")
             except JaxwatchError as error:

@@ -6,7 +6,7 @@ from jaxwatch_cli.output.console import Hints, print_json, say
 from jaxwatch_cli.output.history import show_overview, show_test_history
 from jaxwatch_cli.output.report import findings_of, run_document, show_runs, show_search
 from jaxwatch_cli.settings import NothingStored, load_settings
-from jaxwatch_core.model.text import plain
+from jaxwatch_core.model.text import strip_control_codes
 from jaxwatch_core.regressions.states import RegressionState
 from jaxwatch_core.views.runs import HistoryEntry, RegressionView, RunSummary, RunView
 
@@ -54,4 +54,4 @@ def _show_overview(client: Client, project: str | None, limit: int, hints: Hints
 
 def log(file: Path | None, job: int) -> None:
     with connect(load_settings(), file) as client:
-        sys.stdout.write(plain(client.text(f"/jobs/{job}/log")))
+        sys.stdout.write(strip_control_codes(client.text(f"/jobs/{job}/log")))

@@ -13,7 +13,7 @@ from jaxwatch_cli.settings import load_settings
 from jaxwatch_clients.default_index import default_index
 from jaxwatch_core.matrix.starter import calls_absltest_main, python_for, starter_matrix
 from jaxwatch_core.model.base import JaxwatchError, UsageError
-from jaxwatch_core.model.recipe import Indexes, Recipe, Source, Wanted
+from jaxwatch_core.model.recipe import Indexes, Recipe, ResolveRequest, Source
 from jaxwatch_core.model.requirements import Listed, Metadata, Uninstallable
 from jaxwatch_core.redaction.credentials import Credentials, without_credentials
 from jaxwatch_worker.builds.project_files import ProjectFiles
@@ -21,9 +21,9 @@ from jaxwatch_worker.environment.resolve import CellResolver
 from jaxwatch_worker.installer.requirement_files import RequirementsReader
 from jaxwatch_worker.source.checkout import fix_revision
 from jaxwatch_worker.tasks.run_suite import installer_for
-from jaxwatch_worker.workspace.context import Job
-from jaxwatch_worker.workspace.folder import job_folder
-from jaxwatch_worker.workspace.log import JobLog
+from jaxwatch_worker.workspace.context import AttemptContext
+from jaxwatch_worker.workspace.folder import attempt_folder
+from jaxwatch_worker.workspace.log import AttemptLog
 
 _PYTHON = f"{sys.version_info.major}.{sys.version_info.minor}"
 
@@ -36,12 +36,12 @@ def _metadata(files: ProjectFiles) -> Metadata | None:
     recipe = Recipe(
         project="", suite="", source=source, indexes=Indexes(url=without_credentials(index)), python=_PYTHON
     )
-    with job_folder() as folder:
-        job = Job(folder, load_settings().machine(), JobLog(), Credentials.found_in([index]))
+    with attempt_folder() as folder:
+        job = AttemptContext(folder, load_settings().machine(), AttemptLog(), Credentials.found_in([index]))
         try:
             revision = fix_revision(job, source, recipe.indexes)
             installer = installer_for(job, recipe, revision)
-            return CellResolver(installer, recipe, revision, Wanted(now=datetime.now(UTC))).metadata()
+            return CellResolver(installer, recipe, revision, ResolveRequest(now=datetime.now(UTC))).metadata()
         except JaxwatchError as error:
             say(f"The metadata could not be read, so check the extras and packages by hand. {error}")
             return None

@@ -15,17 +15,17 @@ from jaxwatch_core.model.base import JaxwatchError, UsageError
 from jaxwatch_core.model.lock import Lock
 from jaxwatch_core.model.requirements import PROJECT_ROOT
 from jaxwatch_core.model.results import Status, exit_code
-from jaxwatch_core.model.text import plain
+from jaxwatch_core.model.text import strip_control_codes
 from jaxwatch_core.protocol.tasks import SuiteTask
 from jaxwatch_core.redaction.credentials import Credentials, redact
 from jaxwatch_core.views.runs import JobView
 from jaxwatch_worker.environment.create import build_environment
 from jaxwatch_worker.tasks.dispatch import perform
 from jaxwatch_worker.tasks.run_suite import SuiteRun, installer_for
-from jaxwatch_worker.workspace.context import Job
+from jaxwatch_worker.workspace.context import AttemptContext
 from jaxwatch_worker.workspace.device_locks import SickDevice
-from jaxwatch_worker.workspace.folder import job_folder
-from jaxwatch_worker.workspace.log import JobLog
+from jaxwatch_worker.workspace.folder import attempt_folder
+from jaxwatch_worker.workspace.log import AttemptLog
 
 
 def repro(file: Path | None, job_id: int, test: str | None, shell: bool, show: bool) -> int:
@@ -47,11 +47,11 @@ def repro(file: Path | None, job_id: int, test: str | None, shell: bool, show: b
     credentials = load_config(file).credentials if located(file).exists() else Credentials.found_in([default_index()])
 
     def echo(data: bytes) -> None:
-        sys.stdout.write(plain(data.decode()))
+        sys.stdout.write(strip_control_codes(data.decode()))
         sys.stdout.flush()
 
-    log = JobLog(credentials.secrets, echo)
-    with job_folder() as folder, closing(Job(folder, settings.machine(), log, credentials)) as job:
+    log = AttemptLog(credentials.secrets, echo)
+    with attempt_folder() as folder, closing(AttemptContext(folder, settings.machine(), log, credentials)) as job:
         if shell and isinstance(lock, Lock):
             return _open_shell(job, task, lock)
         try:
@@ -66,7 +66,7 @@ def repro(file: Path | None, job_id: int, test: str | None, shell: bool, show: b
     return exit_code([status])
 
 
-def _open_shell(job: Job, task: SuiteTask, lock: Lock) -> int:
+def _open_shell(job: AttemptContext, task: SuiteTask, lock: Lock) -> int:
     suite = SuiteRun(
         job, task, lock, build_environment(installer_for(job, task.recipe, task.revision), task.recipe, lock)
     )

@@ -16,7 +16,7 @@ from rich.panel import Panel
 from rich.table import Table
 from rich.text import Text
 
-from jaxwatch_core.model.text import plain
+from jaxwatch_core.model.text import strip_control_codes
 
 if TYPE_CHECKING:
     from jaxwatch_cli.settings import Settings
@@ -31,7 +31,7 @@ def console(stderr: bool = False) -> Console:
 
 
 def styled(text: Piece, style: str = "") -> Text:
-    return text if isinstance(text, Text) else Text(plain(text), style)
+    return text if isinstance(text, Text) else Text(strip_control_codes(text), style)
 
 
 def write(*pieces: Piece, stderr: bool = False) -> None:
@@ -39,7 +39,7 @@ def write(*pieces: Piece, stderr: bool = False) -> None:
 
 
 def say(text: str) -> None:
-    print(plain(text), flush=True)
+    print(strip_control_codes(text), flush=True)
 
 
 def print_json(document: object) -> None:

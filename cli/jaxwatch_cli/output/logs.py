@@ -5,7 +5,7 @@ import logging
 from datetime import UTC, datetime
 from typing import Literal
 
-from jaxwatch_core.model.text import plain
+from jaxwatch_core.model.text import strip_control_codes
 from jaxwatch_core.redaction.credentials import redact
 
 LogFormat = Literal["text", "json"]
@@ -16,7 +16,7 @@ _USUAL = {*vars(logging.makeLogRecord({})), "message", "asctime", "color_message
 class _Text(logging.Formatter):
     def format(self, record: logging.LogRecord) -> str:
         # Indented, so that no message can pass for another event.
-        return redact(plain(super().format(record))).replace("\n", "\n    ")
+        return redact(strip_control_codes(super().format(record))).replace("\n", "\n    ")
 
 
 class _Json(logging.Formatter):

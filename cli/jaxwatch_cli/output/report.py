@@ -10,7 +10,7 @@ from jaxwatch_cli.output.grid import show_grid
 from jaxwatch_cli.output.statuses import badge
 from jaxwatch_core.model.results import Outcome
 from jaxwatch_core.model.text import count
-from jaxwatch_core.search.report import Conclusion, Findings
+from jaxwatch_core.search.report import SearchReport, SearchVerdict
 from jaxwatch_core.views.runs import CellView, FailureGroup, RunSummary, RunView
 
 _MOST_CAUSES = 8
@@ -31,11 +31,11 @@ def run_document(runs: Sequence[RunView]) -> dict[str, object]:
     }
 
 
-def findings_of(run: RunView) -> Findings:
+def findings_of(run: RunView) -> SearchReport:
     """Of a run that is one search."""
     if run.searches:
         return run.searches[0]
-    return Findings(verdict=Conclusion.INCONCLUSIVE, notes=(run.problem,), worth_repeating=True)
+    return SearchReport(verdict=SearchVerdict.INCONCLUSIVE, notes=(run.problem,), worth_repeating=True)
 
 
 def _show_remarks(cells: Sequence[CellView]) -> None:
@@ -93,7 +93,7 @@ def show_runs(runs: Sequence[RunView], hints: Hints) -> None:
     write("Open the results: ", styled(hints.browse, "cyan"), ", or here: ", styled(hints.command("history"), "cyan"))
 
 
-def show_search(findings: Findings, hints: Hints) -> None:
+def show_search(findings: SearchReport, hints: Hints) -> None:
     if findings.probes:
         rows = [(str(probe.job), probe.label, badge(probe.status), probe.error[:70]) for probe in findings.probes]
         write()

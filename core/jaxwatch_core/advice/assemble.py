@@ -6,11 +6,11 @@ from datetime import datetime
 
 from jaxwatch_core.advice.bounds.reconcile import Breakage, brought_up_to_date
 from jaxwatch_core.advice.bounds.review import BoundsReview
-from jaxwatch_core.advice.cells import Cited
+from jaxwatch_core.advice.cells import CellResultWithJob
 from jaxwatch_core.advice.checks import deprecations, suite_health
 from jaxwatch_core.advice.checks.stopped_tests import stopped_tests
 from jaxwatch_core.advice.findings import MOST_TESTS, Advice, Evidence, Finding, cited, in_order
-from jaxwatch_core.advice.probe_results import Inquiry, Learned, Survey
+from jaxwatch_core.advice.probe_results import AdviceProbeResults, AdviceSpec, Survey
 from jaxwatch_core.matrix.model import KnownFailure
 from jaxwatch_core.model.choices import DECLARED, NIGHTLY
 from jaxwatch_core.model.culprit import Culprit
@@ -18,14 +18,14 @@ from jaxwatch_core.model.lock import Change
 from jaxwatch_core.model.releases import parse_version
 from jaxwatch_core.model.text import count
 from jaxwatch_core.protocol.tasks import Declarations
-from jaxwatch_core.search.spec import Question
+from jaxwatch_core.search.spec import SearchSpec
 
 _MOST_DEPRECATIONS_DATED = 20
 
 
-def _rows_to_survey(rows: Sequence[Sequence[Cited]]) -> set[str]:
+def _rows_to_survey(rows: Sequence[Sequence[CellResultWithJob]]) -> set[str]:
     """For each suite: its first row on the CPU, one on its newest Python, and any whose cells disagree."""
-    suites: dict[str, list[Sequence[Cited]]] = {}
+    suites: dict[str, list[Sequence[CellResultWithJob]]] = {}
     for row in sorted(rows, key=lambda row: row[0].cell.recipe.accelerator.kind != "cpu"):
         if not all(cell.cell.allow_failure for cell in row):
             suites.setdefault(row[0].cell.recipe.suite, []).append(row)
@@ -36,8 +36,8 @@ def _rows_to_survey(rows: Sequence[Sequence[Cited]]) -> set[str]:
     return {row[0].cell.row for row in chosen}
 
 
-def questions_about(cells: Sequence[Cited], now: datetime) -> Iterator[Question]:
-    rows: dict[str, list[Cited]] = {}
+def questions_about(cells: Sequence[CellResultWithJob], now: datetime) -> Iterator[SearchSpec]:
+    rows: dict[str, list[CellResultWithJob]] = {}
     for cell in cells:
         rows.setdefault(cell.cell.row, []).append(cell)
     surveyed = _rows_to_survey(list(rows.values()))
@@ -46,7 +46,7 @@ def questions_about(cells: Sequence[Cited], now: datetime) -> Iterator[Question]
         first, recipe = row[0], row[0].cell.recipe
         warned = {topic: lines[0][0] for topic, lines in deprecations.by_topic(row).items() if topic in topics}
         variables = [name for name, value in recipe.env.items() if value is not None]
-        inquiry = Inquiry(
+        inquiry = AdviceSpec(
             title=first.row_title,
             locks=tuple(cell.result.lock.identity for cell in row if cell.result.lock),
             bounds=key in surveyed,
@@ -63,7 +63,7 @@ def questions_about(cells: Sequence[Cited], now: datetime) -> Iterator[Question]
                 for name, choice in cell.cell.choices.items()
             }
             end = first.end.but(wanted=first.end.wanted.but(choices=choices))
-            yield Question(recipe=recipe, now=now, bad=end, inquiry=inquiry)
+            yield SearchSpec(recipe=recipe, now=now, bad=end, inquiry=inquiry)
 
 
 def _of_culprit(culprit: Culprit) -> Iterator[Finding]:
@@ -97,22 +97,22 @@ def _of_culprit(culprit: Culprit) -> Iterator[Finding]:
 
 
 @dataclass(frozen=True)
-class Grounds:
+class AdviceInputs:
     """All that one run's advice is made from."""
 
-    cells: Sequence[Cited]  # those that ran on their lock
+    cells: Sequence[CellResultWithJob]  # those that ran on their lock
     is_whole: bool  # they are all the project's cells
     now: datetime
     known_failures: Sequence[KnownFailure]
     flakes: Mapping[str, suite_health.Flakes]
     culprits: Sequence[Culprit]
     breakages: Sequence[Breakage] = ()
-    learned: Sequence[Learned] = ()  # by the run that the advice names as `searched_in`
+    learned: Sequence[AdviceProbeResults] = ()  # by the run that the advice names as `searched_in`
     declarations: Mapping[str, Declarations] = field(default_factory=dict)  # of this run's source, by the row's title
     releases: Mapping[str, Sequence[str]] = field(default_factory=dict)  # that the index lists now
 
 
-def _surveys(blank: Advice, grounds: Grounds) -> list[Survey]:
+def _surveys(blank: Advice, grounds: AdviceInputs) -> list[Survey]:
     """Those that finished. A release must pass in every row, so one unfinished survey voids its package's others."""
     if any(learned.lacks_surveys for learned in grounds.learned):
         return []
@@ -130,13 +130,13 @@ def _surveys(blank: Advice, grounds: Grounds) -> list[Survey]:
     ]
 
 
-def _gaps(learned: Sequence[Learned]) -> Iterator[str]:
+def _gaps(learned: Sequence[AdviceProbeResults]) -> Iterator[str]:
     for part in learned:
         yield from part.problems
         yield from (survey.problem for survey in part.surveys if survey.problem)
 
 
-def advise(blank: Advice, grounds: Grounds) -> Advice:
+def advise(blank: Advice, grounds: AdviceInputs) -> Advice:
     """Fills in `blank`, which says whose advice it is, and which run made the searches."""
     cells = grounds.cells
     onsets = [onset for learned in grounds.learned for onset in learned.onsets]

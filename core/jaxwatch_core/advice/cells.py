@@ -6,18 +6,18 @@ from functools import cached_property
 
 from jaxwatch_core.advice.findings import Evidence
 from jaxwatch_core.matrix.planned_cell import PlannedCell
-from jaxwatch_core.model.observations import Remarks
-from jaxwatch_core.regressions.detect import Finished
+from jaxwatch_core.model.observations import Observations
+from jaxwatch_core.regressions.detect import CellResult
 
 
 @dataclass(frozen=True, eq=False)
-class Cited(Finished):
+class CellResultWithJob(CellResult):
     job: int
     is_ancestor: bool = True  # of an earlier result: its source led to this run's, so its tests should still exist
-    past: Sequence["Cited"] = ()  # of the same cell, newest first, leaving out those with the same outcomes
+    past: Sequence["CellResultWithJob"] = ()  # of the same cell, newest first, leaving out those with the same outcomes
 
     @property
-    def remarks(self) -> Remarks:
+    def remarks(self) -> Observations:
         return self.result.report.remarks
 
     @cached_property

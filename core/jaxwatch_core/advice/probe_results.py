@@ -7,7 +7,7 @@ from jaxwatch_core.model.base import Model
 from jaxwatch_core.model.observations import Deprecation
 
 
-class Inquiry(Model):
+class AdviceSpec(Model):
     """About one row of cells: a suite on one Python and accelerator, with one set of variables."""
 
     title: str
@@ -46,7 +46,7 @@ class Survey(Model):
     unexplained: tuple[Tried, ...] = ()  # a later run's failing cells, which no search has traced to any package
 
 
-class Onset(Model):
+class FirstRelease(Model):
     """The first release in which something is so."""
 
     what: Literal["warns", "removed", "unread", "rejected"]
@@ -60,8 +60,8 @@ class Onset(Model):
     label: str = ""  # of the build in which it first is so, which for an XLA flag is jaxlib's
 
 
-class Learned(Model):
+class AdviceProbeResults(Model):
     surveys: tuple[Survey, ...] = ()
-    onsets: tuple[Onset, ...] = ()
+    onsets: tuple[FirstRelease, ...] = ()
     problems: tuple[str, ...] = ()
     lacks_surveys: bool = False  # it was to find bounds, and ended before it could tell of which packages

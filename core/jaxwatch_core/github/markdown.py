@@ -3,7 +3,7 @@
 import re
 from collections.abc import Iterable, Sequence
 
-from jaxwatch_core.model.text import plain
+from jaxwatch_core.model.text import strip_control_codes
 
 # GitHub counts some limits in bytes. This leaves room under all of its 65,535s.
 BODY_BYTES = 60_000
@@ -11,7 +11,7 @@ _CUT = "\n\n*The rest is cut to fit GitHub's limit.*"
 
 
 def one_line(text: str, limit: int) -> str:
-    line = " ".join(plain(text).split())
+    line = " ".join(strip_control_codes(text).split())
     return line if len(line) <= limit else line[: limit - 1] + "…"
 
 

@@ -9,7 +9,7 @@ from typing import Any
 from packaging.specifiers import SpecifierSet
 from pydantic import ValidationError
 
-from jaxwatch_core.matrix.errors import Mistake, from_validation
+from jaxwatch_core.matrix.errors import ConfigError, from_validation
 from jaxwatch_core.matrix.model import Inclusion, Matrix, Rule
 from jaxwatch_core.matrix.yaml_reader import Location
 from jaxwatch_core.model.choices import is_exact, is_range
@@ -46,15 +46,15 @@ class Effort:
 
     def spend(self, size: int, checks_each: int, location: Location) -> None:
         if size > MAX_CELLS:
-            raise Mistake(location, f"This matrix is past the limit of {MAX_CELLS:,} cells. Narrow an axis.")
+            raise ConfigError(location, f"This matrix is past the limit of {MAX_CELLS:,} cells. Narrow an axis.")
         self.combinations += max(size, 1)
         self.rule_checks += size * checks_each
         if self.combinations > MAX_COMBINATIONS:
             limit = f"{MAX_COMBINATIONS:,} cells, counting those that are excluded or repeated"
-            raise Mistake(location, f"The plan has more than {limit}. Narrow an axis, or choose fewer projects.")
+            raise ConfigError(location, f"The plan has more than {limit}. Narrow an axis, or choose fewer projects.")
         if self.rule_checks > MAX_RULE_CHECKS:
             limit = f"{MAX_RULE_CHECKS:,} checks of a cell against a value in `exclude`"
-            raise Mistake(location, f"The plan needs more than {limit}. Narrow an axis instead.")
+            raise ConfigError(location, f"The plan needs more than {limit}. Narrow an axis instead.")
 
 
 def _axes_of(section: Matrix | Rule) -> Axes:
@@ -70,17 +70,17 @@ def _rule_axes(rule: Rule, known: Axes, location: Location) -> Axes:
     for key, value in (rule.model_extra or {}).items():
         group = "env" if ("env", key) in known or key.isupper() else "packages"
         if key not in names and (meant := nearest(key, type(rule).model_fields, closeness=0.8)):
-            raise Mistake((*location, key), f"Unknown key. Did you mean '{meant}'?")
+            raise ConfigError((*location, key), f"Unknown key. Did you mean '{meant}'?")
         try:
             axes |= _axes_of(Rule.model_validate({group: {key: value}}))
         except ValidationError as error:
-            raise Mistake((*location, key), str(from_validation(error.errors())[0])) from None
+            raise ConfigError((*location, key), str(from_validation(error.errors())[0])) from None
     if not isinstance(rule, Inclusion):
         for axis in axes:
             if axis not in known and axis[0] not in PLAIN_AXES:
-                raise Mistake((*location, axis[-1]), f"The matrix has no such axis. {suggest(axis[-1], names)}")
+                raise ConfigError((*location, axis[-1]), f"The matrix has no such axis. {suggest(axis[-1], names)}")
         if not axes:
-            raise Mistake(location, "An empty rule would exclude every cell. Name an axis.")
+            raise ConfigError(location, "An empty rule would exclude every cell. Name an axis.")
     return axes
 
 

@@ -11,7 +11,7 @@ from pydantic import ValidationError
 
 from jaxwatch_core.matrix.axes import SuiteMatrix, suite_matrix
 from jaxwatch_core.matrix.command_settings import CommandSettings
-from jaxwatch_core.matrix.errors import Mistake, from_validation, report
+from jaxwatch_core.matrix.errors import ConfigError, from_validation, report
 from jaxwatch_core.matrix.model import LauncherOptions, MatrixFile, Project, Suite, UpstreamOptions
 from jaxwatch_core.matrix.values import parse_accelerator
 from jaxwatch_core.matrix.yaml_reader import Document, LineError, read_document
@@ -31,7 +31,7 @@ def _with_lower_scheme(text: str) -> str:
 
 
 @dataclass(frozen=True)
-class Surroundings:
+class FileContext:
     """What the meaning of a file depends on, besides its text."""
 
     folder: PurePath
@@ -78,11 +78,11 @@ class Config:
             raise UsageError(f"There is no project '{name}'. {suggest(name, self.projects)}")
         return self.projects[name]
 
-    def explain(self, mistake: Mistake) -> UsageError:
+    def explain(self, mistake: ConfigError) -> UsageError:
         return report(self.file, self.document, [mistake])
 
 
-def parse_config(file: str, content: bytes, surroundings: Surroundings) -> Config:
+def parse_config(file: str, content: bytes, surroundings: FileContext) -> Config:
     try:
         document = read_document(content)
     except LineError as error:
@@ -91,11 +91,11 @@ def parse_config(file: str, content: bytes, surroundings: Surroundings) -> Confi
         return build_config(file, document, surroundings)
     except ValidationError as error:
         raise report(file, document, from_validation(error.errors())) from None
-    except Mistake as mistake:
+    except ConfigError as mistake:
         raise report(file, document, [mistake]) from None
 
 
-def build_config(file: str, document: Document, surroundings: Surroundings) -> Config:
+def build_config(file: str, document: Document, surroundings: FileContext) -> Config:
     parsed = MatrixFile.model_validate(document.value)
     index = parsed.index or surroundings.default_index
     urls = [index, parsed.nightly_index or "", *parsed.find_links]
@@ -121,7 +121,7 @@ def build_config(file: str, document: Document, surroundings: Surroundings) -> C
     )
 
 
-def _upstream(name: str, options: UpstreamOptions, surroundings: Surroundings) -> Upstream:
+def _upstream(name: str, options: UpstreamOptions, surroundings: FileContext) -> Upstream:
     given: dict[str, Any] = options.model_dump(exclude_unset=True)
     if options.repo:
         given["repo"] = surroundings.locate(options.repo)
@@ -131,11 +131,11 @@ def _upstream(name: str, options: UpstreamOptions, surroundings: Surroundings) -
     if name in BUILT_IN:
         return BUILT_IN[name].but(**given)
     if not options.repo:
-        raise Mistake(("upstreams", name), "This upstream is not built in. Add its `repo`.")
+        raise ConfigError(("upstreams", name), "This upstream is not built in. Add its `repo`.")
     return Upstream(**given)
 
 
-def _launcher(name: str, options: LauncherOptions, surroundings: Surroundings) -> Launcher:
+def _launcher(name: str, options: LauncherOptions, surroundings: FileContext) -> Launcher:
     accelerators, pod = (
         tuple(map(parse_accelerator, options.accelerators)),
         options.pod and surroundings.locate(options.pod),
@@ -143,22 +143,22 @@ def _launcher(name: str, options: LauncherOptions, surroundings: Surroundings) -
     return Launcher(name=name, **dict(options) | {"accelerators": accelerators, "pod": pod})
 
 
-def _source(name: str, project: Project, surroundings: Surroundings) -> Source:
+def _source(name: str, project: Project, surroundings: FileContext) -> Source:
     text = project.source.strip()
     if text.lower().startswith("pypi:"):
         if project.ref:
-            raise Mistake(("projects", name, "ref"), "An sdist has no refs. Give its version in `source`.")
+            raise ConfigError(("projects", name, "ref"), "An sdist has no refs. Give its version in `source`.")
         try:
             return Source(kind="pypi", location=str(Requirement(text[len("pypi:") :])))
         except InvalidRequirement:
-            raise Mistake(("projects", name, "source"), "Write pypi:NAME or pypi:NAME==VERSION.") from None
+            raise ConfigError(("projects", name, "source"), "Write pypi:NAME or pypi:NAME==VERSION.") from None
     kind = "git" if _REMOTE.match(text) else "folder"
     return Source(kind=kind, location=surroundings.locate(text).removeprefix("git+"), ref=project.ref)
 
 
-def _project(name: str, project: Project, surroundings: Surroundings) -> ProjectConfig:
+def _project(name: str, project: Project, surroundings: FileContext) -> ProjectConfig:
     if project.github.issues and not (project.github.repository or repository_of(project.source)):
-        raise Mistake(
+        raise ConfigError(
             ("projects", name, "github", "issues"), "`source` names no repository. Add `repository: OWNER/NAME`."
         )
     suites = {}
@@ -167,7 +167,7 @@ def _project(name: str, project: Project, surroundings: Surroundings) -> Project
         inherited = (project.model_fields_set & Suite.model_fields.keys()) - suite.model_fields_set
         options = suite.but(**{key: getattr(project, key) for key in inherited})
         if options.shards > 1 and (options.junit or options.report == "exit-code"):
-            raise Mistake((*at, "shards"), "Only pytest's tests can be split. Set `shards: 1` for this suite.")
+            raise ConfigError((*at, "shards"), "Only pytest's tests can be split. Set `shards: 1` for this suite.")
         matrix = suite_matrix(project.matrix, suite.matrix, ("projects", name, "matrix"), (*at, "matrix"))
         suites[suite_name] = SuiteConfig(options, matrix)
     return ProjectConfig(project, _source(name, project, surroundings), suites)

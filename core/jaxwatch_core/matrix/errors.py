@@ -9,7 +9,7 @@ from pydantic_core import ErrorDetails
 from jaxwatch_core.matrix import model
 from jaxwatch_core.matrix.yaml_reader import NO_BREAK_SPACE, Document, Location
 from jaxwatch_core.model.base import UsageError
-from jaxwatch_core.model.text import clip, nearest, plain, suggest
+from jaxwatch_core.model.text import clip, nearest, strip_control_codes, suggest
 
 _MOST_SHOWN = 10
 _MOST_EXPLAINED = 200
@@ -42,7 +42,7 @@ _EXAMPLES = {
 }
 
 
-class Mistake(Exception):
+class ConfigError(Exception):
     """Something wrong at one place in the file."""
 
     def __init__(self, location: Location, message: str) -> None:
@@ -50,20 +50,20 @@ class Mistake(Exception):
         self.location = location
 
 
-def report(file: str, document: Document, mistakes: Iterable[Mistake]) -> UsageError:
+def report(file: str, document: Document, mistakes: Iterable[ConfigError]) -> UsageError:
     lines = []
     for mistake in sorted(mistakes, key=lambda mistake: document.line_of(mistake.location))[:_MOST_SHOWN]:
         keys = ".".join(step for step in mistake.location if isinstance(step, str) and step != "[key]")
         place = f"{file}:{document.line_of(mistake.location)}: {keys + ': ' if keys else ''}"
         lines.append(clip(f"{place if file else ''}{mistake}", _LONGEST_LINE))  # options have no file
-    return UsageError(plain("\n".join(dict.fromkeys(lines))))
+    return UsageError(strip_control_codes("\n".join(dict.fromkeys(lines))))
 
 
-def from_validation(errors: list[ErrorDetails], prefix: Location = ()) -> list[Mistake]:
+def from_validation(errors: list[ErrorDetails], prefix: Location = ()) -> list[ConfigError]:
     # A misspelt key is also a missing one: say it once.
     misspelt_in = {error["loc"][:-1] for error in errors if error["type"] == "extra_forbidden"}
     return [
-        Mistake((*prefix, *error["loc"]), _explain(error))
+        ConfigError((*prefix, *error["loc"]), _explain(error))
         for error in errors[:_MOST_EXPLAINED]
         if error["type"] != "missing" or error["loc"][:-1] not in misspelt_in
     ]

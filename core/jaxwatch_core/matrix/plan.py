@@ -7,7 +7,7 @@ from datetime import datetime
 from jaxwatch_core.matrix import values as v
 from jaxwatch_core.matrix.axes import MAX_CELLS, PYTHON, Axes, Combination, Effort, combinations
 from jaxwatch_core.matrix.config import Config
-from jaxwatch_core.matrix.errors import Mistake
+from jaxwatch_core.matrix.errors import ConfigError
 from jaxwatch_core.matrix.model import Inclusion, Suite
 from jaxwatch_core.matrix.xla_flags import FLAG_VARIABLES, join_flags, render_flags
 from jaxwatch_core.matrix.yaml_reader import Location
@@ -91,7 +91,7 @@ class Planner:
     def plan(self, name: str, selection: Selection) -> Plan:
         try:
             return self._plan(name, selection)
-        except Mistake as mistake:
+        except ConfigError as mistake:
             raise self.config.explain(mistake) from None
 
     def _plan(self, name: str, selection: Selection) -> Plan:
@@ -113,7 +113,7 @@ class Planner:
             def expand(package: str, choice: str, python: str, at: Location = at) -> list[str]:
                 versions, reasons = releases_in_range(package, choice, python, self.listing)
                 if not versions and not reasons:
-                    raise Mistake((*at, "packages", package), self._nothing_in_range(package, choice))
+                    raise ConfigError((*at, "packages", package), self._nothing_in_range(package, choice))
                 dropped.update(dict.fromkeys(f"Python {python}: {reason}" for reason in reasons))
                 return versions
 
@@ -126,7 +126,7 @@ class Planner:
                 cell = _cell(base, suite.options, combination, inclusion)
                 for package, choice in cell.choices.items():
                     if choice.startswith(GIT) and not base.upstream(package):
-                        raise Mistake((*at, "packages", package), f"Add {package}'s `repo` under `upstreams`.")
+                        raise ConfigError((*at, "packages", package), f"Add {package}'s `repo` under `upstreams`.")
                 if selection.is_triggered(cell) and cells.setdefault(_identity(cell), cell) is cell:
                     jobs += base.shards
                 stored += base.shards * (
@@ -164,12 +164,14 @@ class Planner:
 
 def _check_size(at: Location, cells: int, jobs: int, characters: int) -> None:
     if cells > MAX_CELLS:
-        raise Mistake(at, f"The project has more than {MAX_CELLS:,} cells. Narrow an axis.")
+        raise ConfigError(at, f"The project has more than {MAX_CELLS:,} cells. Narrow an axis.")
     if jobs > MAX_JOBS:
-        raise Mistake(at, f"The project's shards make more than {MAX_JOBS:,} jobs. Lower `shards`, or narrow an axis.")
+        raise ConfigError(
+            at, f"The project's shards make more than {MAX_JOBS:,} jobs. Lower `shards`, or narrow an axis."
+        )
     if characters > MAX_RUN_CHARACTERS:
         limit = f"{MAX_RUN_CHARACTERS:,} characters of commands and variables"
-        raise Mistake(at, f"The project's jobs hold more than {limit} in all. Move long scripts into files.")
+        raise ConfigError(at, f"The project's jobs hold more than {limit} in all. Move long scripts into files.")
 
 
 def _identity(cell: Cell) -> str:

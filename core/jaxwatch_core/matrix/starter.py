@@ -8,7 +8,7 @@ from contextlib import suppress
 from packaging.specifiers import InvalidSpecifier, SpecifierSet
 
 from jaxwatch_core.model.releases import parse_version
-from jaxwatch_core.model.requirements import Listed, Metadata, Needs
+from jaxwatch_core.model.requirements import Listed, Metadata, ProjectRequirements
 from jaxwatch_core.model.upstreams import BUILT_IN
 
 _PYTHON_MINORS = range(8, 30)
@@ -64,7 +64,7 @@ def starter_matrix(
         files = ["requirements.txt", *files]
     keys["requirements"] = [f"-r {file}" for file in files]
 
-    needs = Needs({"python_version": python, "python_full_version": f"{python}.99"}, metadata)
+    needs = ProjectRequirements({"python_version": python, "python_full_version": f"{python}.99"}, metadata)
     needs.add_project(keys.get("extras", ()))
     needs.add_listed(read(keys["requirements"]))
     direct = {requirement.name for requirement in needs.named}

@@ -5,7 +5,7 @@ from collections.abc import Iterable
 from functools import cached_property
 
 from jaxwatch_core.model.base import Model
-from jaxwatch_core.model.text import steady
+from jaxwatch_core.model.text import normalize_message
 
 Metrics = dict[str, dict[str, float]]  # by test, then by name
 
@@ -43,13 +43,13 @@ class Deprecation(Model):
     @property
     def is_of_its_name(self) -> bool:
         """And not of one way to call it, as in "Passing a_min to jax.numpy.clip is deprecated"."""
-        return bool(self.name) and self.topic == f"{self.package}: {steady(self.name or '')} is deprecated"
+        return bool(self.name) and self.topic == f"{self.package}: {normalize_message(self.name or '')} is deprecated"
 
     @cached_property
     def topic(self) -> str:
         """The same in releases that word the rest of the message differently."""
         claim = re.split(r"(?<=deprecated)\b|[.;:]\s|\n", self.message.strip(), maxsplit=1)[0]
-        return f"{self.package}: {steady(re.sub(r'[`*]', '', claim))}"
+        return f"{self.package}: {normalize_message(re.sub(r'[`*]', '', claim))}"
 
 
 class Uncollected(Model):
@@ -59,7 +59,7 @@ class Uncollected(Model):
     why: str
 
 
-class Remarks(Model):
+class Observations(Model):
     deprecations: tuple[Deprecation, ...] = ()
     uncollected: tuple[Uncollected, ...] = ()
     skips: dict[str, str] = {}  # the reason, by test
@@ -68,7 +68,7 @@ class Remarks(Model):
     unread: dict[str, str] = {}  # the suite's variables that their package does not read, with that package
 
     @classmethod
-    def of_all(cls, parts: Iterable["Remarks"]) -> "Remarks":
+    def of_all(cls, parts: Iterable["Observations"]) -> "Observations":
         parts = list(parts)
         warned = sorted((one for part in parts for one in part.deprecations), key=lambda one: one.test, reverse=True)
         by_line = {(one.topic, str(one.trigger)): one for one in warned}

@@ -117,7 +117,7 @@ class Recipe(Model):
         )
 
 
-class Wanted(Model):
+class ResolveRequest(Model):
     """The environment to resolve."""
 
     now: datetime

@@ -11,7 +11,7 @@ from packaging.utils import canonicalize_name
 
 from jaxwatch_core.model.base import JaxwatchError, Model
 from jaxwatch_core.model.text import suggest
-from jaxwatch_core.model.upstreams import unit_of
+from jaxwatch_core.model.upstreams import release_group
 
 PROJECT_ROOT = "file://${PROJECT_ROOT}"  # uv expands this, so a lock holds no path of one attempt
 
@@ -56,7 +56,7 @@ class Listed:
 
 
 @dataclass
-class Needs:
+class ProjectRequirements:
     """Requirements, with their markers already judged for one interpreter."""
 
     markers: Mapping[str, str]
@@ -94,7 +94,7 @@ class Needs:
                 self._add_unnamed(requirement)
             else:
                 self._add(copy(requirement))
-        constraints = Needs(self.markers)
+        constraints = ProjectRequirements(self.markers)
         for constraint in listed.constraints:
             constraints._add(copy(constraint))
         self.constraints += constraints.named
@@ -132,7 +132,7 @@ class Needs:
         """Requirements and constraints. A pin beats the project's bounds, but keeps the extras that it asks for."""
 
         def beaten(requirement: Requirement) -> bool:
-            return requirement.name in pinned or unit_of(requirement.name) in pinned
+            return requirement.name in pinned or release_group(requirement.name) in pinned
 
         def bare(requirement: Requirement) -> str:
             return requirement.name + _in_brackets(requirement.extras)

@@ -6,9 +6,9 @@ from enum import StrEnum
 from functools import cached_property
 
 from jaxwatch_core.model.base import Model, digest
-from jaxwatch_core.model.observations import Frame, Metrics, Remarks
+from jaxwatch_core.model.observations import Frame, Metrics, Observations
 from jaxwatch_core.model.test_ids import containers
-from jaxwatch_core.model.text import steady
+from jaxwatch_core.model.text import normalize_message
 
 # Ids for what fails outside any test. SUITE also stands for every test that such a failure kept from starting.
 SUITE, INSTALL = "(suite)", "(install)"
@@ -118,7 +118,7 @@ class Failure(Model):
     @cached_property
     def symptom(self) -> str:
         """The error without its volatile parts: the same in any project that meets it."""
-        return steady(self.headline)
+        return normalize_message(self.headline)
 
     @cached_property
     def signature(self) -> str:
@@ -133,7 +133,7 @@ class Report(Model):
     durations: dict[str, float] = {}  # seconds, with set-up and tear-down, for the tests that were timed
     seconds: float = 0
     wrong_environment: bool = False  # the tests did not run on the lock, so they say nothing about it
-    remarks: Remarks = Remarks()
+    remarks: Observations = Observations()
     metrics: Metrics = {}
     collected: dict[str, str] = {}  # of a shard: for each file, a digest of all its cases, the other shards' too
 

@@ -16,12 +16,12 @@ _VOLATILE = re.compile(
 )
 
 
-def plain(text: str) -> str:
+def strip_control_codes(text: str) -> str:
     """Text from a test or a repository, without anything that a terminal would obey."""
     return _CONTROLS.sub("", _ESCAPES.sub("", text))
 
 
-def steady(text: str) -> str:
+def normalize_message(text: str) -> str:
     """A message without the parts that change from one run to the next."""
     return re.sub(r"#(?:[\s,]+#)+", "#", " ".join(_VOLATILE.sub("#", text).split()))
 

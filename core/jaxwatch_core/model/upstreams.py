@@ -53,7 +53,7 @@ BUILT_IN: Mapping[str, Upstream] = {
 _JAX_BINARIES = re.compile(r"jaxlib|libtpu(-nightly)?|jax-(cuda|rocm)\d*-(plugin|pjrt)")
 
 
-def unit_of(name: str) -> str:
+def release_group(name: str) -> str:
     """jaxlib and the plugins move with jax, by jax's own metadata. Every other package stands alone."""
     return "jax" if _JAX_BINARIES.fullmatch(name) else name
 

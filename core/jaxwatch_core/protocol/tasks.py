@@ -9,29 +9,29 @@ from pydantic import Field
 from jaxwatch_core.model.base import Model
 from jaxwatch_core.model.lock import Lock
 from jaxwatch_core.model.observations import Metrics
-from jaxwatch_core.model.recipe import Indexes, Recipe, Revision, Source, Wanted
+from jaxwatch_core.model.recipe import Indexes, Recipe, ResolveRequest, Revision, Source
 from jaxwatch_core.model.releases import Release
 from jaxwatch_core.model.results import INSTALL, SUITE, Failure, Report, Status
 from jaxwatch_core.model.test_ids import containers, file_of
 
 
-class Breadth(IntEnum):
+class SelectionScope(IntEnum):
     TESTS = 0
     FILES = 1
     SUITE = 2
 
 
-class Only(Model):
+class TestSelection(Model):
     """The part of a suite to run."""
 
     tests: tuple[str, ...] = ()
-    breadth: Breadth = Breadth.SUITE
+    breadth: SelectionScope = SelectionScope.SUITE
 
     @property
     def ids(self) -> list[str] | None:
-        if self.breadth is Breadth.SUITE:
+        if self.breadth is SelectionScope.SUITE:
             return None
-        return sorted({file_of(test) if self.breadth is Breadth.FILES else test for test in self.tests})
+        return sorted({file_of(test) if self.breadth is SelectionScope.FILES else test for test in self.tests})
 
     def covers(self, test: str) -> bool:
         ids = self.ids
@@ -48,7 +48,7 @@ class Clue(Model):
     is_wording: bool = False  # of the message, which may be older than the breakage
 
 
-class Landmark(Model):
+class CommitRangeEnd(Model):
     """One end of a range of commits: a commit, or a release to look up by tag or, for a nightly, by time."""
 
     version: str = ""
@@ -77,7 +77,7 @@ class ResolveTask(Model):
     kind: Literal["resolve"] = "resolve"
     recipe: Recipe
     revision: Revision
-    wanted: Wanted
+    wanted: ResolveRequest
 
 
 class Reference(Model):
@@ -97,8 +97,8 @@ class SuiteTask(Model):
     kind: Literal["test"] = "test"
     recipe: Recipe
     revision: Revision
-    environment: Lock | Wanted
-    only: Only = Only()
+    environment: Lock | ResolveRequest
+    only: TestSelection = TestSelection()
     shard: int | None = None
     placement: dict[str, int] = {}  # the shard of each long test, the same in all of a cell's tasks
     may_reuse: bool = False
@@ -126,7 +126,7 @@ class DeclarationsTask(Model):
     kind: Literal["declarations"] = "declarations"
     recipe: Recipe
     revision: Revision
-    wanted: Wanted
+    wanted: ResolveRequest
 
 
 class Declarations(Model):
@@ -142,7 +142,7 @@ class ReleasesTask(Model):
     now: datetime
 
 
-class EvidenceTask(Model):
+class ScanWheelsTask(Model):
     kind: Literal["evidence"] = "evidence"
     indexes: Indexes
     package: str
@@ -155,14 +155,14 @@ class CommitsTask(Model):
     kind: Literal["commits"] = "commits"
     recipe: Recipe
     package: str | None  # None: the project
-    good: Landmark
-    bad: Landmark
+    good: CommitRangeEnd
+    bad: CommitRangeEnd
     clues: tuple[Clue, ...] = ()
     paths: tuple[str, ...] = ()  # of the traceback
 
 
 ProjectTask = ResolveTask | SuiteTask | InspectTask | DeclarationsTask  # these may run the project's code
-AnyTask = SourceTask | ProjectTask | ReleasesTask | EvidenceTask | CommitsTask
+AnyTask = SourceTask | ProjectTask | ReleasesTask | ScanWheelsTask | CommitsTask
 Task = Annotated[AnyTask, Field(discriminator="kind")]
 
 

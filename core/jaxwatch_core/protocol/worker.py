@@ -12,7 +12,7 @@ from jaxwatch_core.redaction.credentials import Credentials
 PROTOCOL = 3
 
 
-class Offer(Model):
+class WorkerInfo(Model):
     """A worker's description of itself."""
 
     protocol: int = PROTOCOL

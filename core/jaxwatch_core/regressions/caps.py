@@ -7,8 +7,8 @@ from jaxwatch_core.model.culprit import Culprit
 from jaxwatch_core.model.lock import Change, is_build_entry
 from jaxwatch_core.model.releases import version_of
 from jaxwatch_core.model.results import INSTALL, SUITE, Status
-from jaxwatch_core.protocol.tasks import Breadth, Only, ResolveTask, Result, SuiteTask
-from jaxwatch_core.regressions.detect import Finished, wanted_by
+from jaxwatch_core.protocol.tasks import ResolveTask, Result, SelectionScope, SuiteTask, TestSelection
+from jaxwatch_core.regressions.detect import CellResult, wanted_by
 from jaxwatch_core.regressions.fates import Fates
 from jaxwatch_core.regressions.states import Cap, CapOutcome, CapTrial, Fate
 
@@ -55,7 +55,7 @@ def _versions(caps: Iterable[Cap], labels: Mapping[str, str]) -> dict[str, str]:
     return {cap.package: labels[cap.package] for cap in caps if cap.package in labels}
 
 
-def _outcome(result: Result, capped: Finished, tests: Sequence[str]) -> CapOutcome | None:
+def _outcome(result: Result, capped: CellResult, tests: Sequence[str]) -> CapOutcome | None:
     """A cap can go if all that passes under it also passes without it. None if the result shows neither."""
     if result.status is Status.UNINSTALLABLE:
         return CapOutcome.STILL_FAILS
@@ -70,7 +70,7 @@ def _outcome(result: Result, capped: Finished, tests: Sequence[str]) -> CapOutco
 
 
 def trial_among(
-    others: Mapping[int, Finished], capped: Finished, caps: Sequence[Cap], tests: Sequence[str]
+    others: Mapping[int, CellResult], capped: CellResult, caps: Sequence[Cap], tests: Sequence[str]
 ) -> CapTrial | None:
     """What the newest of the run's other cells, given by job, shows of the releases past the caps."""
     past = {job: other for job, other in others.items() if _is_past(caps, other.labels)}
@@ -85,7 +85,7 @@ def trial_among(
 
 def try_without_caps(
     ask: Ask,
-    capped: Finished,
+    capped: CellResult,
     caps: Sequence[Cap],
     tests: Sequence[str],
     changes: Sequence[Change],
@@ -112,16 +112,16 @@ def try_without_caps(
     if earlier and is_tried and (earlier.outcome is CapOutcome.CAN_GO or earlier.revision.content == revision.content):
         return earlier
     # The broken tests go first, since they usually still fail. Only the whole suite can clear a release.
-    selections = [Only()]
+    selections = [TestSelection()]
     named = tuple(test for test in tests if test not in (SUITE, INSTALL) and test in capped.result.report.outcomes)
     if named and len(named) < len(capped.result.report.outcomes) and not recipe.junit:
-        selections.insert(0, Only(tests=named, breadth=Breadth.TESTS))
+        selections.insert(0, TestSelection(tests=named, breadth=SelectionScope.TESTS))
     for only in selections:
         answer = ask(SuiteTask(recipe=recipe, revision=revision, environment=lock, only=only))
         if answer is None:
             return earlier
         job, result = answer
         outcome = _outcome(result, capped, tests)
-        if outcome is CapOutcome.STILL_FAILS or (outcome and only.breadth is Breadth.SUITE):
+        if outcome is CapOutcome.STILL_FAILS or (outcome and only.breadth is SelectionScope.SUITE):
             return CapTrial(outcome=outcome, versions=versions, revision=revision, job=job)
     return earlier

@@ -8,23 +8,23 @@ from packaging.version import Version
 
 from jaxwatch_core.model.choices import end_of_day, is_exact
 from jaxwatch_core.model.culprit import Culprit
-from jaxwatch_core.model.recipe import Cell, Revision, Wanted
+from jaxwatch_core.model.recipe import Cell, ResolveRequest, Revision
 from jaxwatch_core.model.releases import parse_version, version_of
 from jaxwatch_core.model.results import INSTALL, NO_PASSES, SUITE, Failure
 from jaxwatch_core.protocol.tasks import Result
 from jaxwatch_core.regressions.renumbering import numbered_like
-from jaxwatch_core.search.spec import End, Question
+from jaxwatch_core.search.spec import End, SearchSpec
 
 # Stepping back runs the whole suite many times, which these would make slow or pointless.
 _NOT_WORTH_STEPPING_BACK = (NO_PASSES, "Timeout", "Uninstallable")
 
 
-def wanted_by(cell: Cell, now: datetime) -> Wanted:
-    return Wanted(now=now, choices=cell.choices, as_of=end_of_day(cell.as_of, now) if cell.as_of else None)
+def wanted_by(cell: Cell, now: datetime) -> ResolveRequest:
+    return ResolveRequest(now=now, choices=cell.choices, as_of=end_of_day(cell.as_of, now) if cell.as_of else None)
 
 
 @dataclass(frozen=True, eq=False)
-class Finished:
+class CellResult:
     """A cell of some run, with its result."""
 
     id: int
@@ -57,24 +57,24 @@ class Finished:
 
 
 @dataclass(eq=False)
-class Lead:
+class SearchStart:
     """What one search starts from."""
 
-    bad: Finished
-    good: Finished | None
-    later: Finished | None
+    bad: CellResult
+    good: CellResult | None
+    later: CellResult | None
     tests: list[str] = field(default_factory=list)
-    other_bad: list[Finished] = field(default_factory=list)  # cells of its row that fail alike
+    other_bad: list[CellResult] = field(default_factory=list)  # cells of its row that fail alike
 
 
 @dataclass(frozen=True)
-class Suspicion:
+class SuspectedRegression:
     """One cell's failures with one signature."""
 
-    cell: Finished
+    cell: CellResult
     failures: list[Failure]
-    good: Finished | None
-    later: Finished | None
+    good: CellResult | None
+    later: CellResult | None
     regression: int | None  # that already holds them
 
     @property
@@ -89,10 +89,10 @@ class Suspicion:
         return not self.later and self.failures[0].kind not in _NOT_WORTH_STEPPING_BACK
 
 
-def _neighbours(cell: Finished, row: Sequence[Finished], direction: int) -> list[Finished]:
+def _neighbours(cell: CellResult, row: Sequence[CellResult], direction: int) -> list[CellResult]:
     """The row's cells whose versions all lie to one side of this one's, nearest first."""
 
-    def steps(other: Finished) -> list[int]:
+    def steps(other: CellResult) -> list[int]:
         names = cell.cell.choices | other.cell.choices
         differing = (name for name in names if cell.cell.choices.get(name) != other.cell.choices.get(name))
         return [
@@ -107,10 +107,10 @@ def _neighbours(cell: Finished, row: Sequence[Finished], direction: int) -> list
     return sorted(by_version, key=lambda other: len(steps(other)))
 
 
-class Surroundings:
+class Baselines:
     """The results that a cell can be compared with: its row in this run, and that row's past, newest first."""
 
-    def __init__(self, cell: Finished, row: Sequence[Finished], past: Sequence[Finished]) -> None:
+    def __init__(self, cell: CellResult, row: Sequence[CellResult], past: Sequence[CellResult]) -> None:
         self._cell = cell
         past = [
             replace(other, result=own)
@@ -127,37 +127,39 @@ class Surroundings:
         self._higher = _neighbours(cell, row, 1)
 
     @property
-    def earlier(self) -> tuple[Sequence[Finished], Sequence[Finished]]:
+    def earlier(self) -> tuple[Sequence[CellResult], Sequence[CellResult]]:
         """In time, and in versions."""
         return self._own_past, self._lower
 
-    def last_pass(self, test: str) -> Finished | None:
+    def last_pass(self, test: str) -> CellResult | None:
         return next((other for other in (*self._own_past, *self._lower) if other.clears(test)), None)
 
-    def later_pass(self, test: str) -> Finished | None:
+    def later_pass(self, test: str) -> CellResult | None:
         return next((other for other in self._higher if other.clears(test)), None)
 
-    def before_it_existed(self, test: str) -> Finished | None:
+    def before_it_existed(self, test: str) -> CellResult | None:
         ran = (other for other in self._own_past if other.result.report.outcomes and not other.result.failure_of(test))
         return next((other for other in ran if other.revision.content != self._cell.revision.content), None)
 
 
 def suspicions(
-    cells: Sequence[Finished], past: Callable[[Cell], Sequence[Finished]], standing: Mapping[tuple[str, str, str], int]
-) -> list[Suspicion]:
+    cells: Sequence[CellResult],
+    past: Callable[[Cell], Sequence[CellResult]],
+    standing: Mapping[tuple[str, str, str], int],
+) -> list[SuspectedRegression]:
     """Lower versions come first in the answer.
 
     `past` gives the earlier results of a cell's row, and `standing` the open regression for a cell, signature and test.
     """
-    rows: dict[str, list[Finished]] = {}
+    rows: dict[str, list[CellResult]] = {}
     for cell in cells:
         rows.setdefault(cell.cell.row, []).append(cell)
-    found: list[Suspicion] = []
+    found: list[SuspectedRegression] = []
     failing = [cell for cell in cells if cell.result.failing and not cell.result.report.wrong_environment]
     for cell in sorted(failing, key=lambda cell: [cell.version(name) for name in cell.cell.choices]):
-        surroundings = Surroundings(cell, rows[cell.cell.row], past(cell.cell))
+        surroundings = Baselines(cell, rows[cell.cell.row], past(cell.cell))
         # One signature can have several causes, so tests with different pasts stay apart.
-        groups: dict[object, Suspicion] = {}
+        groups: dict[object, SuspectedRegression] = {}
         for failure in cell.result.failing:
             test, regression = failure.test, standing.get((cell.cell.key, failure.signature, failure.test))
             good, later = (
@@ -166,12 +168,12 @@ def suspicions(
             )
             if good or test != INSTALL:
                 key = regression or (failure.signature, good, later)
-                groups.setdefault(key, Suspicion(cell, [], good, later, regression)).failures.append(failure)
+                groups.setdefault(key, SuspectedRegression(cell, [], good, later, regression)).failures.append(failure)
         found += groups.values()
     return found
 
 
-def shared_key(suspicion: Suspicion) -> object:
+def shared_key(suspicion: SuspectedRegression) -> object:
     """Equal for suspicions that one search answers: the same failures, in one row, that passed in the same result.
 
     Another variable, device, Python or companion can move the boundary, so such cells never share a search.
@@ -182,21 +184,21 @@ def shared_key(suspicion: Suspicion) -> object:
     return bad.cell.row, suspicion.signature, frozenset(failure.test for failure in suspicion.failures), start
 
 
-def leads_for(unanswered: Sequence[Suspicion]) -> dict[int, Lead]:
+def leads_for(unanswered: Sequence[SuspectedRegression]) -> dict[int, SearchStart]:
     """A lead for the position of each suspicion. Those with the same ends share one, and so its probes."""
-    by_ends: dict[object, Lead] = {}
-    by_key: dict[object, Lead] = {}
+    by_ends: dict[object, SearchStart] = {}
+    by_key: dict[object, SearchStart] = {}
     for suspicion in unanswered:
         if (lead := by_key.get(shared_key(suspicion))) is None:
             ends = (suspicion.cell, suspicion.good, suspicion.later)
-            lead = by_key[shared_key(suspicion)] = by_ends.setdefault(ends, Lead(*ends))
+            lead = by_key[shared_key(suspicion)] = by_ends.setdefault(ends, SearchStart(*ends))
             lead.tests += [failure.test for failure in suspicion.failures]
         elif suspicion.cell not in (lead.bad, *lead.other_bad):
             lead.other_bad.append(suspicion.cell)
     return {position: by_key[shared_key(suspicion)] for position, suspicion in enumerate(unanswered)}
 
 
-def was_proved_for(cell: Finished, culprits: Sequence[Culprit], question: Question) -> bool:
+def was_proved_for(cell: CellResult, culprits: Sequence[Culprit], question: SearchSpec) -> bool:
     """Whether a search ran as this cell does, up to the releases that the cell now has of its culprits.
 
     A later release may have fixed the breakage, and one after that have broken the test again.
@@ -209,7 +211,7 @@ def was_proved_for(cell: Finished, culprits: Sequence[Culprit], question: Questi
     return all(searched.get(culprit.in_lock) == cell.labels.get(culprit.in_lock) for culprit in culprits)
 
 
-def still_applies(culprit: Culprit, cell: Finished) -> bool:
+def still_applies(culprit: Culprit, cell: CellResult) -> bool:
     """Whether a cell still holds the change that an earlier search blamed."""
     if culprit.kind == "project":
         return True

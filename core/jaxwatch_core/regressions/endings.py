@@ -7,9 +7,9 @@ from dataclasses import dataclass
 from jaxwatch_core.model.culprit import Culprit
 from jaxwatch_core.model.lock import Change, difference
 from jaxwatch_core.model.test_ids import containers
-from jaxwatch_core.model.upstreams import unit_of
+from jaxwatch_core.model.upstreams import release_group
 from jaxwatch_core.regressions.caps import caps_in, is_older
-from jaxwatch_core.regressions.detect import Finished
+from jaxwatch_core.regressions.detect import CellResult
 from jaxwatch_core.regressions.fates import Fates
 from jaxwatch_core.regressions.renumbering import renumbered
 from jaxwatch_core.regressions.states import Cap, Fate, FixedBy, RegressionEnding, RegressionState
@@ -25,21 +25,21 @@ class Breakage:
     tests: Sequence[str]  # with those that its failures kept from running
     culprits: Sequence[Culprit]
     changes: Sequence[Change]  # from its last pass to its first failure
-    last_failure: Callable[[], Finished]  # a call, since most verdicts do not need to load it
+    last_failure: Callable[[], CellResult]  # a call, since most verdicts do not need to load it
 
-    def caps_in(self, cell: Finished) -> tuple[Cap, ...]:
+    def caps_in(self, cell: CellResult) -> tuple[Cap, ...]:
         return caps_in(cell.labels, self.culprits, self.changes)
 
-    def _moves(self, cell: Finished) -> dict[str, str]:
+    def _moves(self, cell: CellResult) -> dict[str, str]:
         has_numbered_cases = bool(cell.result.report.remarks.cases)
         return renumbered(self.last_failure().result.report, cell.result.report) if has_numbered_cases else {}
 
-    def fails_under_new_ids(self, cell: Finished) -> bool:
+    def fails_under_new_ids(self, cell: CellResult) -> bool:
         """Whether its cases have only shifted, so that their old ids pass."""
         moves = self._moves(cell)
         return any(cell.result.failure_of(moves[test]) for test in self.tests if test in moves)
 
-    def fates_in(self, cell: Finished) -> Counter[Fate]:
+    def fates_in(self, cell: CellResult) -> Counter[Fate]:
         harmless = {failure.test for failure in self.last_failure().result.failing} if cell.result.failing else set()
         moves = self._moves(cell)
         return Fates(cell.result, harmless).count(moves.get(test, test) for test in self.tests)
@@ -61,7 +61,7 @@ def state_for(fates: Mapping[Fate, int], is_capped: bool) -> RegressionState:
     return RegressionState.FIXED if set(fates) == {Fate.PASSED} else RegressionState.NO_LONGER_RUN
 
 
-def ending_in(breakage: Breakage, cell: Finished) -> RegressionEnding | None:
+def ending_in(breakage: Breakage, cell: CellResult) -> RegressionEnding | None:
     """How a cell's result ends a regression. None if its tests still fail, or may not have been reached."""
     fates, caps = breakage.fates_in(cell), breakage.caps_in(cell)
     state = state_for(fates, is_capped=bool(caps))
@@ -74,8 +74,8 @@ def ending_in(breakage: Breakage, cell: Finished) -> RegressionEnding | None:
 
 
 def ending_among(
-    breakage: Breakage, successors: Sequence[Finished], is_capped: bool
-) -> tuple[RegressionEnding | None, Finished | None]:
+    breakage: Breakage, successors: Sequence[CellResult], is_capped: bool
+) -> tuple[RegressionEnding | None, CellResult | None]:
     """For a regression whose cell has left the matrix. `successors` have taken its place, as when a pin changes."""
     by_version = sorted(successors, key=lambda cell: [cell.version(name) for name in sorted(cell.cell.choices)])
     endings = [(ending_in(breakage, cell), cell) for cell in by_version]
@@ -93,7 +93,7 @@ def ending_among(
 
 
 def ending_if_unmeasured(
-    passing: RegressionEnding, metrics: Sequence[Metric], cell: Finished
+    passing: RegressionEnding, metrics: Sequence[Metric], cell: CellResult
 ) -> RegressionEnding | None:
     """Ends a slowdown whose tests pass, but record none of its metrics any more."""
     if any(metric.value(cell.result.report.metrics) is not None for metric in metrics):
@@ -102,7 +102,7 @@ def ending_if_unmeasured(
     return RegressionEnding(state=RegressionState.NO_LONGER_RUN, job=passing.job, tests=tests, revision=cell.revision)
 
 
-def with_its_fix(ending: RegressionEnding, breakage: Breakage, cell: Finished) -> RegressionEnding:
+def with_its_fix(ending: RegressionEnding, breakage: Breakage, cell: CellResult) -> RegressionEnding:
     """Adds what changed between the last failure and this pass, and names the fix if only one thing can be it."""
     failing = breakage.last_failure()
     changes = difference(failing.labels, cell.labels)
@@ -126,7 +126,7 @@ def with_its_fix(ending: RegressionEnding, breakage: Breakage, cell: Finished) -
         fixed_by = FixedBy.NOTHING
     elif len(candidates) == 1:
         fixed_by = candidates[0]
-    if fixed_by is FixedBy.RELEASE and len(set(map(unit_of, moved))) > 1:
+    if fixed_by is FixedBy.RELEASE and len(set(map(release_group, moved))) > 1:
         fixed_by = FixedBy.SEVERAL
     return ending.but(
         failing_revision=failing.revision,

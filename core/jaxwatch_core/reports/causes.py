@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from jaxwatch_core.model.culprit import Culprit
 from jaxwatch_core.model.results import SUITE, Failure
 from jaxwatch_core.model.test_ids import containers
-from jaxwatch_core.search.report import Walk
+from jaxwatch_core.search.report import BisectionTrace
 from jaxwatch_core.views.dashboard import Affected, Cause, Progress
 from jaxwatch_core.views.runs import RegressionView, SearchView
 
@@ -31,7 +31,7 @@ def unexplained_tests(regression: RegressionView) -> tuple[str, ...]:
     return tuple(test for test in regression.tests if test not in explained)
 
 
-def remaining_candidates(walk: Walk) -> int:
+def remaining_candidates(walk: BisectionTrace) -> int:
     """The steps between the first mark that failed and the last before it that only passed."""
     bad = min((mark.position for mark in walk.marks if mark.fails), default=walk.length - 1)
     return bad - max((mark.position for mark in walk.marks if mark.passes and mark.position < bad), default=0)

@@ -19,7 +19,7 @@ _SCHEDULED = Selection(trigger="schedule")
 
 
 @dataclass(frozen=True)
-class Standing:
+class LatestResult:
     cell: Cell
     view: CellView
     started: datetime
@@ -29,13 +29,13 @@ class Standing:
         return self.view.status not in (None, Status.CANCELLED)
 
 
-def standing_cells(runs: Iterable[tuple[Selection | None, Callable[[], Sequence[Standing]]]]) -> list[Standing]:
+def standing_cells(runs: Iterable[tuple[Selection | None, Callable[[], Sequence[LatestResult]]]]) -> list[LatestResult]:
     """Each cell's newest result, from runs given newest first.
 
     A complete run retires the older cells that it would have run if they still existed. A run without a selection
     repeats some cells of another, and retires none.
     """
-    found: dict[str, Standing] = {}
+    found: dict[str, LatestResult] = {}
     complete: list[Selection] = []
     for selection, load in runs:
         if selection in complete:
@@ -53,7 +53,7 @@ def standing_cells(runs: Iterable[tuple[Selection | None, Callable[[], Sequence[
     return list(found.values())
 
 
-def is_stale(cells: Sequence[Standing], schedule: str | None, now: datetime) -> bool:
+def is_stale(cells: Sequence[LatestResult], schedule: str | None, now: datetime) -> bool:
     """A fresh run of one cell does not vouch for the others."""
     settled = [one for one in cells if one.is_settled]
     if not settled:
@@ -75,9 +75,9 @@ def health_of(cells: Sequence[CellView], *, stale: bool, regressed: bool = False
     return "running" if None in statuses else "stale" if stale else "passing"
 
 
-def by_version(cells: Sequence[Standing], package: str) -> dict[str, list[Standing]]:
+def by_version(cells: Sequence[LatestResult], package: str) -> dict[str, list[LatestResult]]:
     """Under the version that each cell installed, and under a choice such as `latest`."""
-    found: dict[str, list[Standing]] = {}
+    found: dict[str, list[LatestResult]] = {}
     for one in cells:
         choice = one.view.choices.get(package)
         for version in {one.view.packages.get(package), choice} - {None}:

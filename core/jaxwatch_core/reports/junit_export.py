@@ -5,7 +5,7 @@ from collections.abc import Iterable, Iterator
 from xml.etree.ElementTree import Element, SubElement, tostring
 
 from jaxwatch_core.model.results import SUITE, Failure, Outcome
-from jaxwatch_core.model.text import plain
+from jaxwatch_core.model.text import strip_control_codes
 from jaxwatch_core.protocol.tasks import Result
 
 _NOT_XML = re.compile("[\ufffe\uffff]")
@@ -26,7 +26,13 @@ def _case(suite: Element, test: str, seconds: float | None = None) -> Element:
 
 def _report(case: Element, tag: str, failure: Failure | None) -> None:
     if failure:
-        _add(case, tag, plain(failure.detail), type=plain(failure.kind), message=plain(failure.headline))
+        _add(
+            case,
+            tag,
+            strip_control_codes(failure.detail),
+            type=strip_control_codes(failure.kind),
+            message=strip_control_codes(failure.headline),
+        )
     else:
         _add(case, tag)
 
@@ -35,7 +41,7 @@ def _fill(suite: Element, result: Result) -> None:
     report = result.report
     failures = {failure.test: failure for failure in reversed(report.failures)}
     for test, outcome in report.outcomes.items():
-        case = _case(suite, plain(test), report.durations.get(test))
+        case = _case(suite, strip_control_codes(test), report.durations.get(test))
         if outcome is Outcome.FAILED:
             _report(case, "failure", failures.get(test))
         elif outcome is Outcome.FLAKY:
@@ -44,17 +50,17 @@ def _fill(suite: Element, result: Result) -> None:
             _add(case, "skipped", message="a known failure" if outcome is Outcome.KNOWN else "skipped")
     for failure in result.failing:
         if failure.test not in report.outcomes:
-            _report(_case(suite, plain(failure.test)), "error", failure)
+            _report(_case(suite, strip_control_codes(failure.test)), "error", failure)
 
 
 def _suite(title: str, result: Result | None) -> str:
-    suite = Element("testsuite", name=plain(title), time=f"{result.report.seconds if result else 0:.3f}")
+    suite = Element("testsuite", name=strip_control_codes(title), time=f"{result.report.seconds if result else 0:.3f}")
     if result:
         _fill(suite, result)
     is_flagged = any(suite.find(f"*/{tag}") is not None for tag in ("failure", "error"))
     if not (is_flagged or (result and result.status.is_green)):
         kind, reason = (result.status.value, result.reason) if result else ("unfinished", "There is no result yet.")
-        _add(_case(suite, SUITE), "error", type=kind, message=plain(reason))
+        _add(_case(suite, SUITE), "error", type=kind, message=strip_control_codes(reason))
     suite.set("tests", str(len(suite)))
     for name, tag in (("failures", "failure"), ("errors", "error"), ("skipped", "skipped")):
         suite.set(name, str(len(suite.findall(f"*/{tag}"))))

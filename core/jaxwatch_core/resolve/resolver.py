@@ -8,10 +8,10 @@ from datetime import datetime
 from jaxwatch_core.model.choices import DECLARED, FLOOR, GIT, LATEST, NIGHTLY, is_exact
 from jaxwatch_core.model.devices import JaxExtra
 from jaxwatch_core.model.lock import Lock, Locked
-from jaxwatch_core.model.recipe import Wanted
+from jaxwatch_core.model.recipe import ResolveRequest
 from jaxwatch_core.model.releases import Listing, Release, installable, obstacle, offered, parse_version
-from jaxwatch_core.model.requirements import Needs, Uninstallable
-from jaxwatch_core.model.upstreams import unit_of
+from jaxwatch_core.model.requirements import ProjectRequirements, Uninstallable
+from jaxwatch_core.model.upstreams import release_group
 from jaxwatch_core.resolve.by_date import DatedResolver, Query, Solution, Solver, date_for, earliest_date_for
 
 
@@ -23,9 +23,9 @@ class Resolver:
     build_commit: Callable[[str, str], tuple[Locked, str]]  # a package and a ref, to its entry and its wheel's URL
     python: str
     extra_for: Callable[[str], JaxExtra] | None  # by jax version; None on the CPU
-    needs: Needs
+    needs: ProjectRequirements
     constraints: Sequence[str]
-    wanted: Wanted
+    wanted: ResolveRequest
     provided: Mapping[str, str] = field(default_factory=dict)  # the image's packages, which stay as they are
     likely: Sequence[str] = ()  # to be in the lock
     _extra: JaxExtra = field(default_factory=lambda: JaxExtra(name="cpu"))
@@ -84,7 +84,7 @@ class Resolver:
         self._pins |= {} if built else {"jax": version}
         solution = self._solve_at(dated)
         if not any(
-            unit_of(name) == "jax" and (name not in ("jax", "jaxlib") or "+cuda" in one.version)
+            release_group(name) == "jax" and (name not in ("jax", "jaxlib") or "+cuda" in one.version)
             for name, one in solution.items()
         ):
             raise Uninstallable(

@@ -6,7 +6,7 @@ from typing import Literal
 from jaxwatch_core.model.base import Model
 from jaxwatch_core.model.devices import is_model
 from jaxwatch_core.model.recipe import Accelerator
-from jaxwatch_core.scheduling.matching import Demand
+from jaxwatch_core.scheduling.matching import JobRequirements
 
 # A launch that has only just been submitted may not be listed yet.
 _LISTING_LAG_SECONDS = 30
@@ -30,7 +30,7 @@ class Launcher(Model):
     pod: str | None
     sbatch: tuple[str, ...]
 
-    def accelerator_for(self, demand: Demand) -> Accelerator | None:
+    def accelerator_for(self, demand: JobRequirements) -> Accelerator | None:
         """What to ask the cluster for, or None if this launcher cannot take the job."""
         if not set(demand.labels) <= set(self.labels) or (demand.container and not self.containers):
             return None
@@ -44,7 +44,7 @@ class Launcher(Model):
 
 
 @dataclass(frozen=True)
-class Sighting:
+class LaunchStatus:
     """What a cluster says of one launch."""
 
     phase: Phase
@@ -58,7 +58,7 @@ class Loss:
 
 
 def loss_of(
-    launcher: Launcher, sighting: Sighting | None, age: float, was_seen: bool, has_claimed: bool
+    launcher: Launcher, sighting: LaunchStatus | None, age: float, was_seen: bool, has_claimed: bool
 ) -> Loss | None:
     """For a launch whose job still waits on it."""
     if sighting is None:

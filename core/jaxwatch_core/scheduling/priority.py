@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from jaxwatch_core.model.base import digest
 from jaxwatch_core.model.lock import Lock
 from jaxwatch_core.protocol.tasks import AnyTask, SuiteTask
-from jaxwatch_core.scheduling.matching import Demand
+from jaxwatch_core.scheduling.matching import JobRequirements
 
 # Lower goes first. Within each class, jobs that run no tests come one step earlier, since others wait on them.
 _PULL_REQUEST, _ASKED_FOR, _UNATTENDED, _BACKGROUND_PROBE = 1, 3, 5, 7
@@ -38,7 +38,7 @@ class Lane:
     name: str
     project: str
     priority: int
-    demand: Demand
+    demand: JobRequirements
     queued: float
 
 

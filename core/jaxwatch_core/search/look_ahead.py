@@ -9,29 +9,29 @@ from itertools import chain, product, zip_longest
 from math import prod
 
 from jaxwatch_core.model.lock import Lock
-from jaxwatch_core.protocol.tasks import AnyTask, Breadth, CommitsTask, Result, SuiteTask
+from jaxwatch_core.protocol.tasks import AnyTask, CommitsTask, Result, SelectionScope, SuiteTask
 from jaxwatch_core.search.find_culprit import search
-from jaxwatch_core.search.state import Answer, Journal, Notebook, Point, Span, distinct
+from jaxwatch_core.search.state import Candidate, CompletedTask, SearchProgress, SearchState, Span, distinct
 
 _MOST_FUTURES = 4
 _MOST_TESTS = 10_000  # past which a replay takes longer than it could save
 
 
-def _stand_ins(notebook: Notebook, probe: SuiteTask) -> list[Result]:
+def _stand_ins(state: SearchState, probe: SuiteTask) -> list[Result]:
     """One result if the probe should go as it went before, and otherwise a pass and a failure from elsewhere."""
     assert isinstance(probe.environment, Lock)
-    is_usual = probe.recipe == notebook.question.recipe
-    own = notebook.trials(Point(probe.revision, probe.environment)) if is_usual else []
-    whole = [trial.result for trial in own if trial.only.breadth is Breadth.SUITE]
+    is_usual = probe.recipe == state.question.recipe
+    own = state.trials(Candidate(probe.revision, probe.environment)) if is_usual else []
+    whole = [trial.result for trial in own if trial.only.breadth is SelectionScope.SUITE]
     alike = [
         (task, answer.result)
-        for answer in notebook.answers
+        for answer in state.answers
         if isinstance(task := answer.task, SuiteTask) and task.only == probe.only
     ]
     repeated = [result for task, result in alike if task.but(repeat=probe.repeat) == probe]
     if len({result.status for result in repeated or whole}) == 1:
         return (repeated or whole)[-1:]
-    others = [trial.result for trial in notebook.history if trial.only.breadth is Breadth.SUITE]
+    others = [trial.result for trial in state.history if trial.only.breadth is SelectionScope.SUITE]
     others += [result for _, result in alike]
     by_side = {result.status.is_green: result for result in others if result.status.is_green or result.status.is_red}
     return list(by_side.values()) if len(by_side) == 2 else []
@@ -42,21 +42,21 @@ def _must_wait(task: AnyTask) -> bool:
     return isinstance(task, SuiteTask) and task.repeat > 0
 
 
-def foresee(notebook: Notebook, running: Sequence[SuiteTask]) -> list[AnyTask]:
+def look_ahead(state: SearchState, running: Sequence[SuiteTask]) -> list[AnyTask]:
     """What any likely future prepares for its probes, but only the probes and clones that they all ask for."""
-    is_large = any(len(trial.result.report.outcomes) > _MOST_TESTS for trial in (*notebook.history, *notebook.probes))
+    is_large = any(len(trial.result.report.outcomes) > _MOST_TESTS for trial in (*state.history, *state.probes))
     if is_large or any(probe.against for probe in running):
         return []
-    stand_ins = [_stand_ins(notebook, probe) for probe in running]
+    stand_ins = [_stand_ins(state, probe) for probe in running]
     if prod(map(len, stand_ins)) > _MOST_FUTURES:
         return []
 
-    latest = max((trial.span.ended for trial in notebook.all_probes), default=0)
+    latest = max((trial.span.ended for trial in state.all_probes), default=0)
     span = Span(latest, latest + 1)
 
     def asked_after(results: Sequence[Result]) -> list[AnyTask]:
-        imagined = [Answer(0, probe, result, span) for probe, result in zip(running, results, strict=True)]
-        return search(replace(notebook, answers=[*notebook.answers, *imagined], journal=Journal()))[1]
+        imagined = [CompletedTask(0, probe, result, span) for probe, result in zip(running, results, strict=True)]
+        return search(replace(state, answers=[*state.answers, *imagined], progress=SearchProgress()))[1]
 
     futures = list(map(asked_after, product(*stand_ins)))
     asked = [task for task in distinct(filter(None, chain(*zip_longest(*futures)))) if not _must_wait(task)]

@@ -2,12 +2,12 @@
 
 from enum import StrEnum
 
-from jaxwatch_core.advice.probe_results import Learned
+from jaxwatch_core.advice.probe_results import AdviceProbeResults
 from jaxwatch_core.model.base import Model
 from jaxwatch_core.model.culprit import Culprit
 
 
-class Mark(Model):
+class TriedCandidate(Model):
     """A candidate that was tried."""
 
     position: int
@@ -16,16 +16,16 @@ class Mark(Model):
     fails: int = 0
 
 
-class Walk(Model):
+class BisectionTrace(Model):
     """One line of candidates, from good at position 0 to bad at the last."""
 
     title: str
     length: int
-    marks: tuple[Mark, ...]
+    marks: tuple[TriedCandidate, ...]
     boundary: tuple[int, int] | None = None
 
 
-class Probe(Model):
+class ProbeSummary(Model):
     job: int
     label: str
     status: str
@@ -34,7 +34,7 @@ class Probe(Model):
     error: str = ""
 
 
-class Conclusion(StrEnum):
+class SearchVerdict(StrEnum):
     FOUND = "found"
     FLAKY = "flaky"
     NOT_REPRODUCED = "not_reproduced"
@@ -42,16 +42,16 @@ class Conclusion(StrEnum):
     SURVEYED = "surveyed"  # an inquiry's
 
 
-class Findings(Model):
+class SearchReport(Model):
     """Where a search stands. It is over once it has a verdict."""
 
-    verdict: Conclusion | None = None
+    verdict: SearchVerdict | None = None
     stage: str = ""
     culprits: tuple[Culprit, ...] = ()
     notes: tuple[str, ...] = ()  # on the failures that got no culprit
     environments: int = 0
     executions: int = 0
-    probes: tuple[Probe, ...] = ()
-    walks: tuple[Walk, ...] = ()
+    probes: tuple[ProbeSummary, ...] = ()
+    walks: tuple[BisectionTrace, ...] = ()
     worth_repeating: bool = False  # cut short by something that may be different next time
-    learned: Learned | None = None
+    learned: AdviceProbeResults | None = None

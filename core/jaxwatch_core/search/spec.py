@@ -3,10 +3,10 @@
 from datetime import datetime
 from typing import Literal
 
-from jaxwatch_core.advice.probe_results import Inquiry
+from jaxwatch_core.advice.probe_results import AdviceSpec
 from jaxwatch_core.model.base import Model
 from jaxwatch_core.model.lock import Lock
-from jaxwatch_core.model.recipe import Recipe, Revision, Wanted
+from jaxwatch_core.model.recipe import Recipe, ResolveRequest, Revision
 
 Depth = Literal["release", "commit"]
 DEFAULT_BUDGET = 150
@@ -14,12 +14,12 @@ DEFAULT_BUDGET = 150
 
 class End(Model):
     revision: Revision
-    wanted: Wanted
+    wanted: ResolveRequest
     lock: Lock | None = None
     cell: str | None = None  # the key of the cell that it is a result of
 
 
-class Precedent(Model):
+class EarlierCulprit(Model):
     """A culprit that another search found."""
 
     package: str
@@ -28,7 +28,7 @@ class Precedent(Model):
     symptom: str
 
 
-class Question(Model):
+class SearchSpec(Model):
     recipe: Recipe
     now: datetime
     bad: End
@@ -39,7 +39,7 @@ class Question(Model):
     held: tuple[str, ...] = ()  # pins that stay put when stepping back
     depth: Depth = "commit"
     budget: int = DEFAULT_BUDGET  # executions
-    precedents: tuple[Precedent, ...] = ()
+    precedents: tuple[EarlierCulprit, ...] = ()
     flakiness: dict[str, tuple[int, int]] = {}  # for a test: its earlier green runs, and how many needed a retry
     metrics: tuple[tuple[str, str], ...] = ()  # each test and name that seems worse, if that is the regression
-    inquiry: Inquiry | None = None  # if it is asked for advice, and not for a culprit
+    inquiry: AdviceSpec | None = None  # if it is asked for advice, and not for a culprit

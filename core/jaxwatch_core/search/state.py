@@ -8,48 +8,48 @@ from typing import NamedTuple, TypeVar
 
 from jaxwatch_core.model.base import digest
 from jaxwatch_core.model.lock import Lock, listed_indexes
-from jaxwatch_core.model.recipe import Indexes, Recipe, Revision, Wanted
+from jaxwatch_core.model.recipe import Indexes, Recipe, ResolveRequest, Revision
 from jaxwatch_core.model.releases import Release
 from jaxwatch_core.model.results import Status
 from jaxwatch_core.protocol.tasks import (
     AnyTask,
-    Only,
     ProjectTask,
     Reference,
     ReleasesTask,
     ResolveTask,
     Result,
     SuiteTask,
+    TestSelection,
 )
-from jaxwatch_core.search.report import Conclusion, Walk
-from jaxwatch_core.search.spec import End, Question
+from jaxwatch_core.search.report import BisectionTrace, SearchVerdict
+from jaxwatch_core.search.spec import End, SearchSpec
 
 T = TypeVar("T")
 R = TypeVar("R")
 _BROKEN = (Status.ERROR, Status.UNAVAILABLE, Status.CANCELLED)
 
 
-class Need(Exception):
+class ResultsNeeded(Exception):
     """The search cannot go on without these results."""
 
     def __init__(self, tasks: Sequence[AnyTask]) -> None:
         self.tasks = tasks
 
 
-class Stop(Exception):
+class NoCulprit(Exception):
     """A failure gets no culprit, for this reason."""
 
-    def __init__(self, reason: str, conclusion: Conclusion = Conclusion.INCONCLUSIVE) -> None:
+    def __init__(self, reason: str, conclusion: SearchVerdict = SearchVerdict.INCONCLUSIVE) -> None:
         super().__init__(reason)
         self.conclusion = conclusion
 
 
-class Abandon(Stop):
+class SearchAborted(NoCulprit):
     """The whole search ends here, though another might get further."""
 
 
 @dataclass(frozen=True)
-class Point:
+class Candidate:
     """Something that can be tested."""
 
     revision: Revision
@@ -71,7 +71,7 @@ _BEFORE_THE_SEARCH = Span(0, 0)
 
 
 @dataclass(frozen=True)
-class Answer:
+class CompletedTask:
     job: int
     task: AnyTask
     result: Result
@@ -83,10 +83,10 @@ class Answer:
 
 
 @dataclass(frozen=True)
-class Trial:
+class Probe:
     job: int
-    point: Point
-    only: Only
+    point: Candidate
+    only: TestSelection
     result: Result
     fresh: bool = False  # run for this search, not taken from history
     aside: str = ""  # how it was run, if not as the question's suite is
@@ -103,60 +103,60 @@ def distinct(tasks: Iterable[AnyTask]) -> list[AnyTask]:
     return list({task_key(task): task for task in tasks}.values())
 
 
-def together(function: Callable[[T], R], items: Iterable[T]) -> list[R]:
+def map_in_parallel(function: Callable[[T], R], items: Iterable[T]) -> list[R]:
     """Like map, but asks for all that is missing at once, so that it runs in parallel."""
     results: list[R] = []
     missing: list[AnyTask] = []
     for item in items:
         try:
             results.append(function(item))
-        except Need as need:
+        except ResultsNeeded as need:
             missing += need.tasks
     if missing:
-        raise Need(missing)
+        raise ResultsNeeded(missing)
     return results
 
 
 @dataclass
-class Journal:
+class SearchProgress:
     """What a search has to tell people, whichever accelerator it is on."""
 
     stage: str = ""
     proved: list[str] = field(default_factory=list)  # changes, told at once, since what follows can take longer
-    walks: list[Walk] = field(default_factory=list)
+    walks: list[BisectionTrace] = field(default_factory=list)
     labels: dict[tuple[str, str], str] = field(default_factory=dict)
     cut_short: bool = False  # a step on the way to a commit met something that may be different next time
 
 
 @dataclass
-class Notebook:
-    question: Question
-    answers: Sequence[Answer]
-    history: Sequence[Trial] = ()
+class SearchState:
+    question: SearchSpec
+    answers: Sequence[CompletedTask]
+    history: Sequence[Probe] = ()
     width: int = 1  # how many tasks the workers could take now
-    journal: Journal = field(default_factory=Journal)
+    progress: SearchProgress = field(default_factory=SearchProgress)
     against: Reference | None = None  # with which its probes are timed
     reading: Callable[[Result], Result] | None = None  # makes a timing a pass or a failure
 
     def __post_init__(self) -> None:
-        self._answers: dict[str, Answer] = {}
+        self._answers: dict[str, CompletedTask] = {}
         self._resolved: dict[tuple[str, str], Result] = {}
-        self.probes: list[Trial] = []  # that were run as this notebook runs them
-        self.all_probes: list[Trial] = []
+        self.probes: list[Probe] = []  # that were run as this notebook runs them
+        self.all_probes: list[Probe] = []
         accelerator = self.question.recipe.accelerator
         for answer in self.answers:
             task = answer.task
             if isinstance(task, SuiteTask) and isinstance(task.environment, Lock):
-                point, aside = Point(task.revision, task.environment), self._aside(task)
+                point, aside = Candidate(task.revision, task.environment), self._aside(task)
                 result = self.reading(answer.result) if self.reading and not aside else answer.result
                 span = answer.span or Span(answer.job, answer.job + 1)
-                self.all_probes.append(Trial(answer.job, point, task.only, result, fresh=True, aside=aside, span=span))
+                self.all_probes.append(Probe(answer.job, point, task.only, result, fresh=True, aside=aside, span=span))
                 self.probes += self.all_probes[-1:] * (not aside)
             elif not isinstance(task, ResolveTask):
                 self._answers[answer.key] = answer
             elif task.recipe.accelerator == accelerator:
                 self._resolved[task.revision.content, _wanted_key(task.wanted)] = answer.result
-        self._trials: dict[tuple[str, str], list[Trial]] = defaultdict(list)
+        self._trials: dict[tuple[str, str], list[Probe]] = defaultdict(list)
         for trial in (*self.history, *self.probes):
             self._trials[trial.point.key].append(trial)
 
@@ -173,30 +173,30 @@ class Notebook:
         ]
         return ", ".join(differences)
 
-    def _running(self, recipe: Recipe) -> "Notebook":
+    def _running(self, recipe: Recipe) -> "SearchState":
         return replace(self, question=self.question.but(recipe=recipe), history=())
 
-    def towards(self, bad: End) -> "Notebook":
+    def towards(self, bad: End) -> "SearchState":
         """The same probes and budget, for a search to another bad end."""
         return replace(self, question=self.question.but(bad=bad))
 
     @cached_property
-    def on_cpu(self) -> "Notebook":
+    def on_cpu(self) -> "SearchState":
         return self._running(self.question.recipe.on_cpu())
 
-    def with_variables(self, variables: dict[str, str]) -> "Notebook":
+    def with_variables(self, variables: dict[str, str]) -> "SearchState":
         recipe = self.question.recipe
         return self._running(recipe.but(env=recipe.env | variables))
 
-    def _answer(self, task: AnyTask) -> Answer:
+    def _answer(self, task: AnyTask) -> CompletedTask:
         if (answer := self._answers.get(task_key(task))) is None:
-            raise Need([task])
+            raise ResultsNeeded([task])
         return answer
 
     def ask(self, task: AnyTask) -> Result:
         return self._answer(task).result
 
-    def sound_answer(self, task: AnyTask) -> Answer:
+    def sound_answer(self, task: AnyTask) -> CompletedTask:
         _sound((answer := self._answer(task)).result)
         return answer
 
@@ -210,27 +210,29 @@ class Notebook:
         task = ReleasesTask(indexes=self.indexes, package=package, now=self.question.now)
         return self.sound_answer(task).result.releases
 
-    def resolution(self, revision: Revision, wanted: Wanted) -> Result:
+    def resolution(self, revision: Revision, wanted: ResolveRequest) -> Result:
         if (result := self._resolved.get((revision.content, _wanted_key(wanted)))) is None:
-            raise Need([ResolveTask.model_construct(recipe=self.question.recipe, revision=revision, wanted=wanted)])
+            raise ResultsNeeded(
+                [ResolveTask.model_construct(recipe=self.question.recipe, revision=revision, wanted=wanted)]
+            )
         return _sound(result)
 
-    def resolve(self, revision: Revision, wanted: Wanted) -> Point | None:
+    def resolve(self, revision: Revision, wanted: ResolveRequest) -> Candidate | None:
         lock = self.resolution(revision, wanted).lock
-        return Point(revision, lock) if lock else None
+        return Candidate(revision, lock) if lock else None
 
-    def trials(self, point: Point) -> list[Trial]:
+    def trials(self, point: Candidate) -> list[Probe]:
         return self._trials.get(point.key, [])
 
     def require_sound_probes(self) -> None:
         for probe in self.probes:
             _sound(probe.result)
 
-    def run(self, runs: Sequence[tuple[Point, Only]]) -> Need:
+    def run(self, runs: Sequence[tuple[Candidate, TestSelection]]) -> ResultsNeeded:
         self.require_sound_probes()
         if len(self.all_probes) >= self.question.budget:
-            raise Abandon(
-                f"The search used its budget of {self.question.budget} executions while {self.journal.stage}."
+            raise SearchAborted(
+                f"The search used its budget of {self.question.budget} executions while {self.progress.stage}."
             )
         repeats = {point.key: sum(trial.fresh for trial in self.trials(point)) for point, _ in runs}
         tasks = []
@@ -238,10 +240,10 @@ class Notebook:
             task = SuiteTask(recipe=self.question.recipe, revision=point.revision, environment=point.lock, only=only)
             tasks.append(task.but(repeat=repeats[point.key], against=self.against))
             repeats[point.key] += 1
-        return Need(tasks[: self.question.budget - len(self.all_probes)])
+        return ResultsNeeded(tasks[: self.question.budget - len(self.all_probes)])
 
 
-def _wanted_key(wanted: Wanted) -> str:
+def _wanted_key(wanted: ResolveRequest) -> str:
     versions = [sorted(part.items()) for part in (wanted.choices, wanted.hold, wanted.prefer)]
     return repr((versions, [date and date.timestamp() for date in (wanted.as_of, wanted.builds_as_of)]))
 
@@ -249,5 +251,5 @@ def _wanted_key(wanted: Wanted) -> str:
 def _sound(result: Result) -> Result:
     """A fault of ours is never evidence."""
     if result.status in _BROKEN:
-        raise Abandon(f"A probe could not run: {result.reason}")
+        raise SearchAborted(f"A probe could not run: {result.reason}")
     return result

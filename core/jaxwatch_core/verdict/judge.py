@@ -5,7 +5,7 @@ import signal
 from dataclasses import dataclass
 
 from jaxwatch_core.model.results import NO_PASSES, SUITE, Failure, Outcome, Report, Status, worst
-from jaxwatch_core.model.text import clip, count, plain
+from jaxwatch_core.model.text import clip, count, strip_control_codes
 from jaxwatch_core.protocol.tasks import Result
 from jaxwatch_core.verdict.pytest_events import Observed, native_message
 
@@ -16,7 +16,7 @@ _LAST_EXCEPTION = re.compile(r"^(?:[\w.]+\.)?(\w+(?:Error|Exception|Warning))(?:
 
 
 @dataclass(frozen=True)
-class Ending:
+class ProcessExit:
     """How a command ended."""
 
     code: int  # negative for a signal
@@ -41,9 +41,9 @@ def no_passes(outcomes: dict[str, Outcome]) -> Failure:
     return Failure(test=SUITE, kind=NO_PASSES, message=message)
 
 
-def command_failure(what: str, ending: Ending) -> Failure:
+def command_failure(what: str, ending: ProcessExit) -> Failure:
     """For a command with no test report: the last exception in its output, if there is one."""
-    output = plain(ending.output)
+    output = strip_control_codes(ending.output)
     detail = clip(output, _DETAIL)
     if ending.timed_out:
         return Failure(
@@ -58,8 +58,8 @@ def command_failure(what: str, ending: Ending) -> Failure:
     return Failure(test=SUITE, kind="CommandFailed", message=message, detail=detail)
 
 
-def _crash(test: str, stderr: str, ending: Ending) -> Failure:
-    output = plain(ending.output)
+def _crash(test: str, stderr: str, ending: ProcessExit) -> Failure:
+    output = strip_control_codes(ending.output)
     if ending.memory_limit:
         message = f"killed at the container's memory limit of {ending.memory_limit / 2**20:,.0f} MiB"
         return Failure(test=test, kind="OutOfMemory", message=message, detail=clip(output, _DETAIL))
@@ -67,10 +67,15 @@ def _crash(test: str, stderr: str, ending: Ending) -> Failure:
     last_words = re.search(r"Fatal Python error: .*", output)
     how = str(ending) if ending.killed_by or not last_words else last_words[0]
     message = " / ".join(filter(None, [native_message(stderr) or native_message(output), f"process died: {how}"]))
-    return Failure(test=test, kind="Crash", message=message, detail=clip(f"{plain(stderr)}\n{output}".strip(), _DETAIL))
+    return Failure(
+        test=test,
+        kind="Crash",
+        message=message,
+        detail=clip(f"{strip_control_codes(stderr)}\n{output}".strip(), _DETAIL),
+    )
 
 
-def status_of_command(ending: Ending) -> Status:
+def status_of_command(ending: ProcessExit) -> Status:
     return (
         Status.TIMED_OUT
         if ending.timed_out
@@ -80,7 +85,7 @@ def status_of_command(ending: Ending) -> Status:
     )
 
 
-def judge(observed: Observed, ending: Ending, *, needs_tests: bool, known_exit: bool = False) -> Result:
+def judge(observed: Observed, ending: ProcessExit, *, needs_tests: bool, known_exit: bool = False) -> Result:
     """`known_exit` is for runners that cannot be told of known failures, and so exit 1 over them."""
     status, added = _vetoes(observed, ending, known_exit)
     collected = {test for test, _ in observed.outcomes}
@@ -109,7 +114,7 @@ def summary(report: Report) -> str:
     return f"{where}{first.headline}" + (f" (and {len(others):,} more)" if others else "")
 
 
-def _vetoes(observed: Observed, ending: Ending, known_exit: bool) -> tuple[Status, list[Failure]]:
+def _vetoes(observed: Observed, ending: ProcessExit, known_exit: bool) -> tuple[Status, list[Failure]]:
     if observed.mismatches:
         message = "; ".join(dict.fromkeys(observed.mismatches))
         return Status.FAILED, [Failure(test=SUITE, kind="WrongEnvironment", message=message)]
@@ -128,7 +133,9 @@ def _vetoes(observed: Observed, ending: Ending, known_exit: bool) -> tuple[Statu
         message = f"pytest stopped early: {count(len(never_ran), 'test')} never ran, from {never_ran[0]}"
         return Status.CRASHED, [Failure(test=SUITE, kind="Incomplete", message=message)]
     if observed.complaints:
-        said = next(iter(re.findall(r"(?m)^(?:ERROR: (?!usage)|\S+: error: )(.*)", plain(ending.output))), "")
+        said = next(
+            iter(re.findall(r"(?m)^(?:ERROR: (?!usage)|\S+: error: )(.*)", strip_control_codes(ending.output))), ""
+        )
         message = ": ".join(filter(None, [observed.complaints[0], said]))
         return Status.FAILED, [command_failure("pytest", ending).but(kind="PytestError", message=message)]
     excused = known_exit and ending.code == 1 and Outcome.KNOWN in outcomes.values()

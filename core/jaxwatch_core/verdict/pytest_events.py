@@ -6,9 +6,9 @@ from collections.abc import Iterable
 from dataclasses import dataclass, field
 from functools import cache
 
-from jaxwatch_core.model.observations import Metrics, Remarks
+from jaxwatch_core.model.observations import Metrics, Observations
 from jaxwatch_core.model.results import SUITE, Failure, Outcome
-from jaxwatch_core.model.text import plain
+from jaxwatch_core.model.text import strip_control_codes
 from jaxwatch_core.verdict.pytest_observations import Event, Locator
 from jaxwatch_core.verdict.truncate import thinned
 
@@ -42,7 +42,7 @@ class Observed:
     never_ran: list[str] = field(default_factory=list)
     complaints: list[str] = field(default_factory=list)  # why a pytest that failed no test was not content
     mismatches: list[str] = field(default_factory=list)  # how the environment differed from the lock
-    remarks: Remarks = field(default_factory=Remarks)
+    remarks: Observations = field(default_factory=Observations)
     metrics: Metrics = field(default_factory=dict)
     fingerprints: dict[str, set[str]] = field(default_factory=dict)  # by file, from each pytest that collected it
 
@@ -57,7 +57,7 @@ class Observed:
 
 def native_message(stderr: str) -> str:
     """The line with which native code explained its own death."""
-    lines = [line for line in plain(stderr).splitlines() if line.strip()]
+    lines = [line for line in strip_control_codes(stderr).splitlines() if line.strip()]
     fatal = [line for line in lines if _FATAL.search(line) and "Fatal Python error" not in line and line[0] != " "]
     return _LOG_PREFIX.sub("", fatal[0]).strip() if fatal else ""
 
@@ -121,9 +121,9 @@ def _failure(test: str, event: Event, locate: Locator) -> Failure:
     frames = (locate(path, line, function) for path, line, function in event["frames"])
     return Failure(
         test=test,
-        kind=plain(event["kind"]),
-        message=plain(event["message"]),
+        kind=strip_control_codes(event["kind"]),
+        message=strip_control_codes(event["message"]),
         frames=tuple(frame for frame in frames if frame),
-        detail=plain(event["detail"]),
+        detail=strip_control_codes(event["detail"]),
         seconds=event["seconds"],
     )

@@ -5,9 +5,9 @@ from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, S
 from typing import Any
 
 from jaxwatch_core.model.base import digest
-from jaxwatch_core.model.observations import Deprecation, Frame, Metrics, Remarks, Uncollected
-from jaxwatch_core.model.text import plain
-from jaxwatch_core.model.upstreams import unit_of
+from jaxwatch_core.model.observations import Deprecation, Frame, Metrics, Observations, Uncollected
+from jaxwatch_core.model.text import strip_control_codes
+from jaxwatch_core.model.upstreams import release_group
 from jaxwatch_core.verdict.uncollected import uncollected_in
 
 Event = dict[str, Any]
@@ -24,7 +24,9 @@ def _of_kind(events: Iterable[Event], kind: str) -> Iterator[Event]:
 
 def metrics_in(events: Iterable[Event]) -> Metrics:
     found = {
-        event["test"]: {plain(name): value for name, value in event["metrics"].items() if math.isfinite(value)}
+        event["test"]: {
+            strip_control_codes(name): value for name, value in event["metrics"].items() if math.isfinite(value)
+        }
         for event in _of_kind(events, "metrics")
     }
     return {test: dict(list(own.items())[:_MOST_METRICS_OF_A_TEST]) for test, own in found.items() if own}
@@ -32,13 +34,13 @@ def metrics_in(events: Iterable[Event]) -> Metrics:
 
 def _deprecation(event: Event, locate: Locator, package: str, watched: Collection[str]) -> Deprecation | None:
     located = (locate(*frame) for frame in event["frames"])
-    frames = [frame for frame in located if frame and unit_of(frame.package or "") != unit_of(package)]
+    frames = [frame for frame in located if frame and release_group(frame.package or "") != release_group(package)]
     # What two other packages have to settle between them is no concern of this project's.
     if not frames or (frames[0].package and package not in watched):
         return None
     return Deprecation(
         package=package,
-        **{key: plain(event[key]) for key in ("module", "category", "message", "test")},
+        **{key: strip_control_codes(event[key]) for key in ("module", "category", "message", "test")},
         trigger=frames[0],
         via=next((frame for frame in frames if not frame.package), None) if frames[0].package else None,
     )
@@ -54,7 +56,7 @@ def _uncollected(events: Sequence[Event], read: Callable[[str], str]) -> Iterato
 
 
 def _case(arguments: str) -> str:
-    text = " ".join(plain(arguments).split())
+    text = " ".join(strip_control_codes(arguments).split())
     return text if len(text) <= _LONGEST_CASE else f"{text[:_LONGEST_CASE]}… {digest(text)[:6]})"
 
 
@@ -64,17 +66,19 @@ def remarks_in(
     owners: Mapping[str, str],
     watched: Collection[str],
     read: Callable[[str], str],
-) -> Remarks:
+) -> Observations:
     """`owners` gives the package of each top-level module that is not the project's, and `read` a test file's text."""
     warned = (
         _deprecation(event, locate, owners[event["module"]], watched)
         for event in _of_kind(events, "warning")
         if event["module"] in owners
     )
-    own = Remarks(
+    own = Observations(
         deprecations=tuple(filter(None, warned)),
         uncollected=tuple(_uncollected(events, read)),
-        skips={event["test"]: plain(event["reason"]) for event in _of_kind(events, "skip")},
+        skips={event["test"]: strip_control_codes(event["reason"]) for event in _of_kind(events, "skip")},
         cases={test: _case(text) for event in _of_kind(events, "cases") for test, text in event["cases"].items()},
     )
-    return Remarks.of_all([own, *(Remarks(options=event["options"]) for event in _of_kind(events, "options"))])
+    return Observations.of_all(
+        [own, *(Observations(options=event["options"]) for event in _of_kind(events, "options"))]
+    )

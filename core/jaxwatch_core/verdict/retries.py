@@ -3,9 +3,9 @@
 from collections.abc import Sequence
 
 from jaxwatch_core.model.lock import difference
-from jaxwatch_core.model.observations import Remarks
+from jaxwatch_core.model.observations import Observations
 from jaxwatch_core.model.results import NO_PASSES, SUITE, Outcome, Report, Status, worst
-from jaxwatch_core.protocol.tasks import Breadth, Only, Result
+from jaxwatch_core.protocol.tasks import Result, SelectionScope, TestSelection
 from jaxwatch_core.verdict.judge import no_passes, summary
 
 _WORTH_NARROWING_SECONDS = 10
@@ -14,35 +14,35 @@ _WORST_FIRST = (
     *(Status.ERROR, Status.UNAVAILABLE, Status.CANCELLED, Status.FLAKY, Status.PASSED),
 )
 
-Try = tuple[Only, Result]
+Try = tuple[TestSelection, Result]
 
 
 def _only_lacks_passes(result: Result) -> bool:
     return [failure.kind for failure in result.failing] == [NO_PASSES]
 
 
-def next_try(tries: Sequence[Try]) -> Only | None:
+def next_try(tries: Sequence[Try]) -> TestSelection | None:
     """What to run next after these attempts, if anything.
 
     Failing tests that pass alone may have been broken by the tests before them, so only a whole run can clear them.
     """
     only, last = tries[-1]
     if len(tries) > 1:
-        return Only() if only.breadth is not Breadth.SUITE and not last.status.is_red else None
+        return TestSelection() if only.breadth is not SelectionScope.SUITE and not last.status.is_red else None
     if not last.status.is_red or last.report.wrong_environment or _only_lacks_passes(last):
         return None
     failing = last.failing
     saved = last.report.seconds - sum(failure.seconds for failure in failing)
     if last.status is Status.FAILED and saved > _WORTH_NARROWING_SECONDS and all(one.test != SUITE for one in failing):
-        return Only(tests=tuple(failure.test for failure in failing), breadth=Breadth.TESTS)
-    return Only()
+        return TestSelection(tests=tuple(failure.test for failure in failing), breadth=SelectionScope.TESTS)
+    return TestSelection()
 
 
 def settle(tries: Sequence[Try]) -> Result:
     """One job's result, from all its attempts."""
     first = tries[0][1]
     only, last = tries[-1]
-    if len(tries) == 1 or only.breadth is not Breadth.SUITE or not (last.status.is_green or last.status.is_red):
+    if len(tries) == 1 or only.breadth is not SelectionScope.SUITE or not (last.status.is_green or last.status.is_red):
         return first
     changes = [change for change in difference(first.installed, last.installed) if change.before and change.after]
     if changes:
@@ -90,7 +90,7 @@ def merge_shards(shards: Sequence[Result]) -> Result:
         durations={test: seconds for shard in shards for test, seconds in shard.report.durations.items()},
         seconds=sum(shard.report.seconds for shard in shards),
         wrong_environment=any(shard.report.wrong_environment for shard in shards),
-        remarks=Remarks.of_all(shard.report.remarks for shard in shards),
+        remarks=Observations.of_all(shard.report.remarks for shard in shards),
         metrics={test: own for shard in shards for test, own in shard.report.metrics.items()},
     )
     reused = lead.reused_from if all(shard.reused_from for shard in shards) else None

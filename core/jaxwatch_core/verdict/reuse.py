@@ -7,7 +7,7 @@ from jaxwatch_core.model.lock import Lock, Locked
 from jaxwatch_core.model.recipe import Recipe
 from jaxwatch_core.model.releases import parse_version
 from jaxwatch_core.model.requirements import PROJECT_ROOT
-from jaxwatch_core.model.upstreams import unit_of
+from jaxwatch_core.model.upstreams import release_group
 from jaxwatch_core.protocol.tasks import SuiteTask
 
 _FIRST_TO_CACHE = parse_version("0.4.30")
@@ -52,7 +52,7 @@ def compilation_key(recipe: Recipe, lock: Lock, machine: object) -> str:
     compilers = [
         (one.name, one.version, one.hashes, one.url, one.commit, one.commit and recipe.upstream(one.name))
         for one in lock.packages
-        if unit_of(one.name) == "jax" or one.name.startswith(("nvidia-", "libtpu"))
+        if release_group(one.name) == "jax" or one.name.startswith(("nvidia-", "libtpu"))
     ]
     suite = (recipe.source.location, recipe.project, recipe.suite, recipe.accelerator, recipe.env, recipe.setup)
     return digest(suite, sorted(compilers, key=lambda one: one[0]), machine)

@@ -8,7 +8,7 @@ from jaxwatch_core.model.base import Model
 from jaxwatch_core.model.culprit import Culprit, CulpritCommit
 from jaxwatch_core.model.lock import Change
 from jaxwatch_core.model.results import Outcome
-from jaxwatch_core.search.report import Conclusion
+from jaxwatch_core.search.report import SearchVerdict
 from jaxwatch_core.views.runs import CellView, HistoryEntry, LinkedRun, RegressionView, RunSummary
 
 Health = Literal["failing", "incomplete", "stale", "running", "never_run", "passing"]  # worst first
@@ -47,7 +47,7 @@ class Affected(Model):
 
 class Progress(Model):
     search: int
-    verdict: Conclusion | None
+    verdict: SearchVerdict | None
     stage: str
     executions: int
     candidates: int | None  # that remain on the line being searched

@@ -13,7 +13,7 @@ from jaxwatch_core.model.results import Counts, Failure, Outcome, Status
 from jaxwatch_core.protocol.tasks import Task
 from jaxwatch_core.regressions.ending_wording import HEADINGS
 from jaxwatch_core.regressions.states import RegressionEnding, RegressionState
-from jaxwatch_core.search.report import Findings
+from jaxwatch_core.search.report import SearchReport
 
 
 class FailureView(Failure):
@@ -57,7 +57,7 @@ class FailureGroup(Model):
     places: tuple[FailurePlace, ...]
 
 
-class SearchView(Findings):
+class SearchView(SearchReport):
     id: int
     run: int
 

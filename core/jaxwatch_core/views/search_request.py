@@ -5,8 +5,8 @@ from datetime import datetime
 
 from jaxwatch_core.model.base import UsageError
 from jaxwatch_core.model.choices import DECLARED, end_of_day, is_range
-from jaxwatch_core.model.recipe import Cell, Revision, Wanted
-from jaxwatch_core.search.spec import End, Question
+from jaxwatch_core.model.recipe import Cell, ResolveRequest, Revision
+from jaxwatch_core.search.spec import End, SearchSpec
 from jaxwatch_core.views.requests import EndRequest, SearchRequest
 
 
@@ -34,19 +34,19 @@ def searched_cell(request: SearchRequest, cells: Sequence[Cell], constraints: tu
     return first.but(choices=choices, recipe=first.recipe.but(constraints=constraints))
 
 
-def question_for(request: SearchRequest, cell: Cell, revision: Revision, now: datetime) -> Question:
+def question_for(request: SearchRequest, cell: Cell, revision: Revision, now: datetime) -> SearchSpec:
     given = [end for end in (request.good, request.bad, request.fixed) if end]
     # A package that one end pins is in every end, if only as the project declares it.
     searched = {name: DECLARED for end in given for name in end.pins}
 
     def end_of(end: EndRequest) -> End:
         day = end.date or cell.as_of
-        wanted = Wanted(
+        wanted = ResolveRequest(
             now=now, choices=cell.choices | searched | end.pins, as_of=end_of_day(day, now) if day else None
         )
         return End(revision=revision, wanted=wanted)
 
-    return Question(
+    return SearchSpec(
         recipe=cell.recipe,
         now=now,
         good=end_of(request.good) if request.good else None,

@@ -3,8 +3,8 @@
 from typing import Protocol
 
 from jaxwatch_core.model.base import JaxwatchError, digest
-from jaxwatch_core.scheduling.launch_rules import Launcher, Sighting
-from jaxwatch_service.queue.launches import Order
+from jaxwatch_core.scheduling.launch_rules import Launcher, LaunchStatus
+from jaxwatch_service.queue.launches import LaunchRequest
 
 
 class ClusterError(JaxwatchError):
@@ -12,9 +12,9 @@ class ClusterError(JaxwatchError):
 
 
 class Cluster(Protocol):
-    def submit(self, order: Order) -> None: ...
+    def submit(self, order: LaunchRequest) -> None: ...
 
-    def sightings(self) -> dict[str, Sighting]:
+    def sightings(self) -> dict[str, LaunchStatus]:
         """This launcher's launches, by name."""
 
     def remove(self, name: str) -> None: ...
@@ -25,6 +25,6 @@ def mark_of(launcher: Launcher) -> str:
     return digest(launcher.server, launcher.name)[:12]
 
 
-def worker_command(launcher: Launcher, order: Order) -> list[str]:
+def worker_command(launcher: Launcher, order: LaunchRequest) -> list[str]:
     labels = [word for label in launcher.labels for word in ("--label", label)]
     return [*launcher.command, "worker", "--once", "--server", launcher.server, "--name", order.name, *labels]

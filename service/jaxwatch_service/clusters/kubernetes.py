@@ -16,9 +16,9 @@ from ruamel.yaml.error import YAMLError
 from jaxwatch_core.model.base import UsageError
 from jaxwatch_core.model.devices import short_model
 from jaxwatch_core.model.recipe import Accelerator
-from jaxwatch_core.scheduling.launch_rules import Launcher, Sighting
+from jaxwatch_core.scheduling.launch_rules import Launcher, LaunchStatus
 from jaxwatch_service.clusters.base import ClusterError, mark_of, worker_command
-from jaxwatch_service.queue.launches import Order
+from jaxwatch_service.queue.launches import LaunchRequest
 
 _LABEL = "jaxwatch/launcher"
 _TIMEOUT_SECONDS = 30
@@ -59,7 +59,7 @@ def _literal(text: str) -> str:
     return text.replace("$", "$$")
 
 
-def job_manifest(launcher: Launcher, order: Order, base_pod: Manifest) -> Manifest:
+def job_manifest(launcher: Launcher, order: LaunchRequest, base_pod: Manifest) -> Manifest:
     pod, accelerator = {"automountServiceAccountToken": False, **copy.deepcopy(base_pod)}, order.accelerator
     pod["restartPolicy"] = "Never"
     container = pod.setdefault("containers", [{"name": "worker"}])[0]
@@ -92,7 +92,7 @@ def job_manifest(launcher: Launcher, order: Order, base_pod: Manifest) -> Manife
     }
 
 
-def sighting_of(job: Manifest, pod: Manifest | None) -> Sighting:
+def sighting_of(job: Manifest, pod: Manifest | None) -> LaunchStatus:
     status = pod.get("status", {}) if pod else {}
     states = [state for container in status.get("containerStatuses", ()) for state in container["state"].values()]
     conditions = [
@@ -112,10 +112,10 @@ def sighting_of(job: Manifest, pod: Manifest | None) -> Sighting:
         (": ".join(filter(None, [one["reason"], one.get("message")])) for one in sources if one.get("reason")), ""
     )
     if endings or status.get("phase") in ("Succeeded", "Failed") or job["status"].get("failed"):
-        return Sighting("ended", detail)
+        return LaunchStatus("ended", detail)
     if status.get("phase") == "Running":
-        return Sighting("running")
-    return Sighting(
+        return LaunchStatus("running")
+    return LaunchStatus(
         "pending", detail or ("starting" if pod else "it has no pod; check the namespace's quota and policies")
     )
 
@@ -150,12 +150,12 @@ class Kubernetes:
             faults = (f"{'.'.join(map(str, one['loc']))}: {one['msg']}" for one in error.errors())
             raise ClusterError("; ".join(faults)) from None
 
-    def submit(self, order: Order) -> None:
+    def submit(self, order: LaunchRequest) -> None:
         manifest: Any = job_manifest(self._launcher, order, self._base_pod)  # the client takes plain values too
         with self._calling() as common:
             self._batch.create_namespaced_job(body=manifest, **common)
 
-    def sightings(self) -> dict[str, Sighting]:
+    def sightings(self) -> dict[str, LaunchStatus]:
         selector = f"{_LABEL}={mark_of(self._launcher)}"
         with self._calling() as common:
             jobs, pods = (

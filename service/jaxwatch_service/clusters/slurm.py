@@ -4,9 +4,9 @@ import os
 import shlex
 import subprocess
 
-from jaxwatch_core.scheduling.launch_rules import Launcher, Phase, Sighting
+from jaxwatch_core.scheduling.launch_rules import Launcher, LaunchStatus, Phase
 from jaxwatch_service.clusters.base import ClusterError, mark_of, worker_command
-from jaxwatch_service.queue.launches import Order
+from jaxwatch_service.queue.launches import LaunchRequest
 
 _TIMEOUT_SECONDS = 60
 # squeue shows a flag such as SIGNALING in place of the state, and releases add flags. So only the ends are listed.
@@ -26,7 +26,7 @@ def _call(*command: str, script: str = "") -> str:
     return done.stdout
 
 
-def batch_job(launcher: Launcher, order: Order) -> tuple[list[str], str]:
+def batch_job(launcher: Launcher, order: LaunchRequest) -> tuple[list[str], str]:
     """The options of sbatch, and its script. The token is in the script, which other users cannot read."""
     accelerator = order.accelerator
     gres = ":".join(filter(None, [accelerator.kind, accelerator.model, str(accelerator.count)]))
@@ -51,11 +51,11 @@ class Slurm:
         self._launcher = launcher
         self._finished: set[str] = set()
 
-    def submit(self, order: Order) -> None:
+    def submit(self, order: LaunchRequest) -> None:
         options, script = batch_job(self._launcher, order)
         _call("sbatch", *options, script=script)
 
-    def sightings(self) -> dict[str, Sighting]:
+    def sightings(self) -> dict[str, LaunchStatus]:
         # Without --all, a job in a hidden partition would seem to have vanished.
         listing = _call(
             "squeue", "--noheader", "--all", "--states=all", f"--user={os.getuid()}", "--format=%k|%j|%T|%r"
@@ -65,7 +65,7 @@ class Slurm:
             mark, name, state, reason = [*line.split("|", 3), "", "", ""][:4]
             if mark == mark_of(self._launcher):
                 phase: Phase = "ended" if state in _ENDED else "running" if state in _RUNNING else "pending"
-                found[name] = Sighting(phase, state if reason == "None" else f"{state} ({reason})")
+                found[name] = LaunchStatus(phase, state if reason == "None" else f"{state} ({reason})")
         self._finished = {name for name, sighting in found.items() if sighting.phase == "ended"}
         return found
 

@@ -21,7 +21,14 @@ from jaxwatch_service.queries.lookups import planned
 from jaxwatch_service.queries.past_results import culprits_of, finished
 from jaxwatch_service.store.database import serialize
 from jaxwatch_service.store.results import load_lock, load_result
-from jaxwatch_service.store.tables import CellRow, CommitRow, CommitRunRow, RegressionRow, RunRow, SightingRow
+from jaxwatch_service.store.tables import (
+    CellRow,
+    CommitRow,
+    CommitRunRow,
+    RegressionOccurrenceRow,
+    RegressionRow,
+    RunRow,
+)
 
 CHECK_NAME = "jaxwatch"
 _HISTORY_READ = 50
@@ -123,8 +130,12 @@ def _base_runs(session: Session, commit: CommitRow) -> dict[str, CellRow]:
     }
 
 
-def _sightings(session: Session, row: CellRow | None) -> list[SightingRow]:
-    found = session.scalars(select(SightingRow).where(SightingRow.run_id == row.run_id)) if row else ()
+def _sightings(session: Session, row: CellRow | None) -> list[RegressionOccurrenceRow]:
+    found = (
+        session.scalars(select(RegressionOccurrenceRow).where(RegressionOccurrenceRow.run_id == row.run_id))
+        if row
+        else ()
+    )
     return [sighting for sighting in found if row and sighting.regression.cell.key == row.key]
 
 

@@ -109,7 +109,7 @@ def start_cells(
     for project in dict.fromkeys(cell.recipe.project for cell in cells):
         own = [cell for cell in cells if cell.recipe.project == project]
         request = RunRequest(project=project, trigger=trigger, **options)
-        order = lifecycle.Order(request, trigger, Plan(own), now(session), ref)
+        order = lifecycle.PlannedRun(request, trigger, Plan(own), now(session), ref)
         run = lifecycle.open_run(session, service, order)
         run.is_repeat = is_repeat
         session.add(CommitRunRow(commit=commit, run=run, role=role))

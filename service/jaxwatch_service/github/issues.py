@@ -18,8 +18,8 @@ from jaxwatch_core.views.runs import RegressionView
 from jaxwatch_service.context import Service
 from jaxwatch_service.github import outbox
 from jaxwatch_service.queries.regression_views import load_regressions, regression_views
-from jaxwatch_service.store.cursors import take_mark
-from jaxwatch_service.store.tables import MarkRow, RegressionRow, RunRow
+from jaxwatch_service.store.cursors import lock_cursor
+from jaxwatch_service.store.tables import CursorRow, RegressionRow, RunRow
 
 _MARK = "announcements of "
 _UNRESOLVED = (RegressionState.OPEN, RegressionState.CAPPED)  # their issue is open
@@ -37,7 +37,7 @@ def announce_causes(service: Service) -> None:
 
 def announced_regressions(session: Session) -> set[int]:
     """Those that the next change to an issue will need."""
-    details = session.scalars(select(MarkRow.detail).where(MarkRow.name.startswith(_MARK)))
+    details = session.scalars(select(CursorRow.detail).where(CursorRow.name.startswith(_MARK)))
     return {id for detail in details for ids in json.loads(detail or "{}").values() for id in ids}
 
 
@@ -47,7 +47,7 @@ def _causes_of(regression: RegressionView) -> dict[str, Culprit]:
 
 
 def _announce(session: Session, service: Service, name: str, project: ProjectConfig) -> None:
-    mark = take_mark(session, f"{_MARK}{name}")
+    mark = lock_cursor(session, f"{_MARK}{name}")
     last_end = session.scalar(select(func.max(RunRow.finished)).where(RunRow.project == name, RunRow.ref == "")) or 0
     if last_end == mark.at:
         return

@@ -11,7 +11,7 @@ from sqlalchemy.orm import Session
 
 from jaxwatch_service.context import Service
 from jaxwatch_service.github.client import GitHubError
-from jaxwatch_service.store.cursors import take_mark
+from jaxwatch_service.store.cursors import lock_cursor
 from jaxwatch_service.store.database import insert_if_absent, now
 from jaxwatch_service.store.tables import OutboxRow
 
@@ -59,7 +59,7 @@ def _is_free(row: OutboxRow) -> bool:
 
 def _pay_for_creating(session: Session, row: OutboxRow, time: float) -> bool:
     """Each owner has an installation, and so a limit, of its own. If it cannot be paid for yet, the row is put off."""
-    paid, cost = take_mark(session, f"creations for {row.target.partition('/')[0]}"), 3600 / _CREATIONS_PER_HOUR
+    paid, cost = lock_cursor(session, f"creations for {row.target.partition('/')[0]}"), 3600 / _CREATIONS_PER_HOUR
     if (soonest := paid.at - _BURST[row.rank] * cost) > time:
         row.due = soonest
         return False
@@ -75,7 +75,7 @@ def _take(session: Session, service: Service, kinds: list[str]) -> tuple[int, Le
     if not session.scalar(due.with_only_columns(OutboxRow.id).limit(1)):
         return None
     # The mark is the time by which the writes so far are paid for. It is shared by replicas, and outlives restarts.
-    pace = take_mark(session, "outbox")
+    pace = lock_cursor(session, "outbox")
     rows = (
         ()
         if pace.at > time + 60
@@ -100,7 +100,7 @@ def send_next(service: Service, senders: dict[str, Callable[[Letter], int | None
     except GitHubError as error:
         failure = error
     with service.database.writing() as session:
-        time, pace = now(session), take_mark(session, "outbox")
+        time, pace = now(session), lock_cursor(session, "outbox")
         row = session.get_one(OutboxRow, row_id, with_for_update=True)
         if failure is None:
             row.remote_id, row.sent, row.in_doubt, row.tries, row.problem = remote_id, letter.wanted, False, 0, ""

@@ -9,8 +9,8 @@ from jaxwatch_service.http import errors
 from jaxwatch_service.http.access.auth import Access, TheService
 from jaxwatch_service.http.access.rate_limits import Rates
 from jaxwatch_service.http.api import advice_routes, job_routes, regression_routes, run_routes, worker_routes
-from jaxwatch_service.http.api.idle_workers import Lobby
-from jaxwatch_service.http.request_limits import Gate
+from jaxwatch_service.http.api.idle_workers import IdleWorkers
+from jaxwatch_service.http.request_limits import RequestLimitsMiddleware
 from jaxwatch_service.store.database import now
 
 _DESCRIPTION = (
@@ -42,9 +42,9 @@ def create_app(service: Service, access: Access) -> FastAPI:
         docs_url=None,
         redoc_url=None,
     )
-    app.state.service, app.state.access, app.state.lobby = service, access, Lobby()
+    app.state.service, app.state.access, app.state.lobby = service, access, IdleWorkers()
     app.state.rates = Rates()
-    app.add_middleware(Gate, access=access)
+    app.add_middleware(RequestLimitsMiddleware, access=access)
     errors.explain_errors(app)
     for routes in (run_routes, job_routes, regression_routes, advice_routes, worker_routes):
         app.include_router(routes.router, prefix="/api/v1")

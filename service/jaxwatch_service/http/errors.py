@@ -10,7 +10,7 @@ from sqlalchemy.exc import OperationalError
 from starlette.exceptions import HTTPException
 
 from jaxwatch_core.model.base import JaxwatchError, Outage, UsageError
-from jaxwatch_core.model.text import plain
+from jaxwatch_core.model.text import strip_control_codes
 from jaxwatch_core.views.runs import ErrorView, Problem
 from jaxwatch_service.context import NoCells, NotFound
 from jaxwatch_service.http.web.rendering import error_page, path_of
@@ -31,7 +31,9 @@ DOCUMENTED: dict[int | str, dict[str, Any]] = {
 
 
 def error_response(status: int, message: str, headers: Mapping[str, str] | None = None) -> Response:
-    return JSONResponse(ErrorView(error=Problem(status=status, message=plain(message))).model_dump(), status, headers)
+    return JSONResponse(
+        ErrorView(error=Problem(status=status, message=strip_control_codes(message))).model_dump(), status, headers
+    )
 
 
 def _described(error: Exception) -> tuple[int, str, Mapping[str, str] | None]:

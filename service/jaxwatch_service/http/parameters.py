@@ -35,7 +35,7 @@ def _cell_filter(suite: Text = "", python: Text = "", accelerator: Text = "") ->
     return CellFilter(suite=suite, python=python, accelerator=accelerator)
 
 
-Wanted = Annotated[CellFilter, Depends(_cell_filter)]
+CellFilterQuery = Annotated[CellFilter, Depends(_cell_filter)]
 NEXT_LINK: dict[int | str, dict[str, Any]] = {
     200: {"headers": {"Link": {"description": 'The next page, as rel="next".', "schema": {"type": "string"}}}}
 }

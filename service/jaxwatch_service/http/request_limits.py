@@ -59,7 +59,7 @@ def _check_attempt(service: Service, id: int, request: Request) -> None:
         job_queue.attempt_for(session, id, request.headers.get("authorization", "").partition(" ")[2])
 
 
-class Gate:
+class RequestLimitsMiddleware:
     def __init__(self, app: ASGIApp, access: Access) -> None:
         self._app = app
         self._access = access

@@ -5,7 +5,7 @@ import json
 from sqlalchemy.orm import Session
 
 from jaxwatch_core.model.results import Counts
-from jaxwatch_core.model.text import plain
+from jaxwatch_core.model.text import strip_control_codes
 from jaxwatch_core.redaction.credentials import redact
 from jaxwatch_core.views.runs import AttemptView, FailureGroup, FailurePlace, FailureView, JobSummary, JobView
 from jaxwatch_service.context import Service
@@ -61,5 +61,5 @@ def job_failures(session: Session, job: JobRow) -> list[FailureGroup]:
 
 def job_log(job: JobRow) -> str:
     if len(job.attempts) == 1:
-        return plain(job.attempts[0].log)
-    return plain("".join(f"══ attempt {number}\n{one.log}" for number, one in enumerate(job.attempts, 1)))
+        return strip_control_codes(job.attempts[0].log)
+    return strip_control_codes("".join(f"══ attempt {number}\n{one.log}" for number, one in enumerate(job.attempts, 1)))

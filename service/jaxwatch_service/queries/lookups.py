@@ -73,7 +73,7 @@ def planned(session: Session, row: CellRow) -> PlannedCell:
     )
 
 
-def telling_job(row: CellRow) -> int | None:
+def representative_job(row: CellRow) -> int | None:
     if len(row.jobs) > 1 and row.result:
         return next((job for job in row.jobs if job.result and job.result.status == row.result.status), row.jobs[0]).id
     return row.jobs[0].id if row.jobs else None
@@ -94,7 +94,7 @@ def cell_view(session: Session, row: CellRow, brief: bool = True) -> CellView:
         id=row.id,
         run=row.run_id,
         jobs=tuple(job.id for job in row.jobs),
-        job=telling_job(row),
+        job=representative_job(row),
         attempts=max((len(job.attempts) for job in row.jobs), default=0),
     )
     if row.result is None:
@@ -182,7 +182,7 @@ def failure_groups(
 
 def _with_failures(session: Session, cells: Sequence[CellRow]) -> list[tuple[FailurePlace, ResultRow]]:
     return [
-        (FailurePlace(cell=planned(session, row).title, job=telling_job(row)), row.result)
+        (FailurePlace(cell=planned(session, row).title, job=representative_job(row)), row.result)
         for row in cells
         if row.result and any(judged_failures(session, row.result))
     ]

@@ -12,7 +12,7 @@ from jaxwatch_core.model.recipe import Cell
 from jaxwatch_core.model.results import SUITE, Status
 from jaxwatch_core.model.test_ids import containers
 from jaxwatch_core.regressions.detect import (
-    Finished,
+    CellResult,
 )
 from jaxwatch_service.store.database import moment
 from jaxwatch_service.store.results import load_result
@@ -22,11 +22,11 @@ _RECENT_RESULTS = 20
 _GREEN = (Status.PASSED, Status.FLAKY)
 
 
-def finished(session: Session, row: CellRow) -> Finished:
-    loaded: dict[int, Finished] = session.info.setdefault("finished", {})
+def finished(session: Session, row: CellRow) -> CellResult:
+    loaded: dict[int, CellResult] = session.info.setdefault("finished", {})
     if row.id not in loaded:
         assert row.result and row.run.revision
-        loaded[row.id] = Finished(
+        loaded[row.id] = CellResult(
             row.id, row.cell, row.run.revision, moment(row.run.started), load_result(session, row.result)
         )
     return loaded[row.id]
@@ -41,8 +41,8 @@ def refs_behind(run: RunRow) -> set[str]:
 
 
 def past_of(
-    session: Session, run: RunRow, cell: Cell, load: Callable[[Session, CellRow], Finished] = finished
-) -> list[Finished]:
+    session: Session, run: RunRow, cell: Cell, load: Callable[[Session, CellRow], CellResult] = finished
+) -> list[CellResult]:
     """Recent results of the cell and of its row, and its last green one however old. Newest first."""
     earlier = (
         select(CellRow)

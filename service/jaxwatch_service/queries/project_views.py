@@ -12,7 +12,7 @@ from jaxwatch_core.model.text import suggest
 from jaxwatch_core.regressions.states import RegressionState
 from jaxwatch_core.reports.causes import group_by_cause
 from jaxwatch_core.reports.grid import in_version_order
-from jaxwatch_core.reports.health import Standing, by_version, health_of, is_stale, standing_cells
+from jaxwatch_core.reports.health import LatestResult, by_version, health_of, is_stale, standing_cells
 from jaxwatch_core.views.dashboard import Cause, Health, Overview, ProjectHealth
 from jaxwatch_core.views.runs import RegressionView
 from jaxwatch_service.context import NotFound, Service
@@ -65,10 +65,10 @@ def runs_behind_health(session: Session, project: str) -> list[RunRow]:
     return list(_with_older(session, _recent_runs(session, project, "")))
 
 
-def _standing(session: Session, recent: Sequence[RunRow]) -> list[Standing]:
-    def cells(run: RunRow) -> list[Standing]:
+def _standing(session: Session, recent: Sequence[RunRow]) -> list[LatestResult]:
+    def cells(run: RunRow) -> list[LatestResult]:
         rows = lookups.cells_of(session, [run], attempts=True)
-        return [Standing(row.cell, lookups.cell_view(session, row), moment(run.started)) for row in rows]
+        return [LatestResult(row.cell, lookups.cell_view(session, row), moment(run.started)) for row in rows]
 
     consulted = list(_with_older(session, recent))
     head = next((run.revision for run in consulted if run.revision and not run.is_repeat), None)
@@ -80,7 +80,7 @@ def _standing(session: Session, recent: Sequence[RunRow]) -> list[Standing]:
     )
 
 
-def standing(session: Session, project: str, ref: str = "") -> list[Standing]:
+def standing(session: Session, project: str, ref: str = "") -> list[LatestResult]:
     return _standing(session, _recent_runs(session, project, ref))
 
 
@@ -103,7 +103,7 @@ def _health(
     recent = _recent_runs(session, name, ref)
     cells = _standing(session, recent)
 
-    def judged(some: Sequence[Standing], regressed: bool = False) -> Health:
+    def judged(some: Sequence[LatestResult], regressed: bool = False) -> Health:
         return health_of([one.view for one in some], stale=is_stale(some, schedule, time), regressed=regressed)
 
     by_jax = by_version(cells, "jax")

@@ -14,7 +14,7 @@ from jaxwatch_service.context import NotFound
 from jaxwatch_service.queries import lookups
 from jaxwatch_service.queries.past_results import culprits_of
 from jaxwatch_service.store.database import moment
-from jaxwatch_service.store.tables import CellRow, FailureRow, RegressionRow, SightingRow
+from jaxwatch_service.store.tables import CellRow, FailureRow, RegressionOccurrenceRow, RegressionRow
 
 _MOST_SIBLINGS = 50
 
@@ -45,7 +45,7 @@ def regression_views(session: Session, rows: Sequence[RegressionRow]) -> tuple[R
             error=row.error,
             tests=tuple(row.tests),
             ref=row.ref,
-            job=lookups.telling_job(row.cell),
+            job=lookups.representative_job(row.cell),
             opened=moment(row.cell.run.started),
             opened_in=row.cell.run_id,
             closed_in=row.closed_in,
@@ -79,7 +79,9 @@ def regression_detail(session: Session, id: int) -> RegressionDetail:
         FailureRow.signature + "" == row.signature,  # keeps SQLite off the index of signatures, which grows with time
     )
     failure = session.scalar(first.order_by(FailureRow.id).limit(1))
-    last_seen = session.scalar(select(func.max(SightingRow.run_id)).where(SightingRow.regression_id == id))
+    last_seen = session.scalar(
+        select(func.max(RegressionOccurrenceRow.run_id)).where(RegressionOccurrenceRow.regression_id == id)
+    )
     served = list_regressions(session, None, _MOST_SIBLINGS, search_id=row.search_id) if row.search else []
     return RegressionDetail(
         **dict(views[0]),

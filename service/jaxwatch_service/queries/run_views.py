@@ -12,7 +12,7 @@ from jaxwatch_service.queries import lookups
 from jaxwatch_service.queries.advice_views import advice_of_run
 from jaxwatch_service.queries.past_results import culprits_of
 from jaxwatch_service.queries.regression_views import regression_views
-from jaxwatch_service.store.tables import RegressionRow, RunRow, SearchRow, SightingRow
+from jaxwatch_service.store.tables import RegressionOccurrenceRow, RegressionRow, RunRow, SearchRow
 
 _MOST_ERRORS = 50
 
@@ -20,8 +20,12 @@ _MOST_ERRORS = 50
 def run_view(session: Session, run: RunRow, brief: bool = False) -> RunView:
     """`brief` leaves out failures and notes while the run is going, for those who poll."""
     brief = brief and run.state == "running"
-    seen = select(SightingRow).where(SightingRow.run_id == run.id).order_by(SightingRow.id)
-    sightings = session.scalars(seen.options(selectinload(SightingRow.regression))).all()
+    seen = (
+        select(RegressionOccurrenceRow)
+        .where(RegressionOccurrenceRow.run_id == run.id)
+        .order_by(RegressionOccurrenceRow.id)
+    )
+    sightings = session.scalars(seen.options(selectinload(RegressionOccurrenceRow.regression))).all()
     own = session.scalars(select(SearchRow).where(SearchRow.run_id == run.id).order_by(SearchRow.id)).all()
     searches = {one.id: one for one in (*own, *(sighting.search for sighting in sightings)) if one}
     blamed = [(one.regression, culprits_of(one.regression, one.search)) for one in sightings]

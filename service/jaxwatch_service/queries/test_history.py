@@ -10,7 +10,7 @@ from sqlalchemy.orm import Session
 from jaxwatch_core.model.lock import difference
 from jaxwatch_core.model.results import INSTALL, SUITE, Outcome
 from jaxwatch_core.model.test_ids import pattern_of
-from jaxwatch_core.regressions.detect import Finished, Surroundings
+from jaxwatch_core.regressions.detect import Baselines, CellResult
 from jaxwatch_core.reports.run_diff import outcome_in
 from jaxwatch_core.views.dashboard import TestView
 from jaxwatch_core.views.runs import HistoryEntry
@@ -50,8 +50,8 @@ class _Reader:
     def __init__(self, session: Session, project: str, tests: Sequence[str]) -> None:
         self._session, self._tests = session, tests
         self._excerpts = Excerpts(session, project, tests)
-        self._finished: dict[int, Finished] = {}
-        self._pasts: dict[int, Surroundings] = {}
+        self._finished: dict[int, CellResult] = {}
+        self._pasts: dict[int, Baselines] = {}
 
     def entries(self, cells: Sequence[CellRow]) -> Iterator[tuple[CellRow, HistoryEntry]]:
         results = [row.result for row in cells if row.result]
@@ -69,7 +69,7 @@ class _Reader:
                 entry = HistoryEntry(
                     test=test,
                     run=row.run_id,
-                    job=lookups.telling_job(row),
+                    job=lookups.representative_job(row),
                     when=moment(row.run.started),
                     revision=row.run.revision,
                     cell=lookups.planned(self._session, row),
@@ -81,11 +81,11 @@ class _Reader:
                 )
                 yield row, entry
 
-    def _load(self, session: Session, row: CellRow) -> Finished:
+    def _load(self, session: Session, row: CellRow) -> CellResult:
         if row.id not in self._finished:
             assert row.result and row.run.revision
             result = self._excerpts.result(row.result, with_errors=SUITE in self._tests)
-            self._finished[row.id] = Finished(
+            self._finished[row.id] = CellResult(
                 row.id,
                 row.cell,
                 row.run.revision,
@@ -94,7 +94,7 @@ class _Reader:
             )
         return self._finished[row.id]
 
-    def _last_pass(self, row: CellRow, cells: Sequence[CellRow], test: str) -> Finished | None:
+    def _last_pass(self, row: CellRow, cells: Sequence[CellRow], test: str) -> CellResult | None:
         session = self._session
         # It is usually among the runs already read, which saves loading the cell's whole recent past.
         at_hand = (one for one in cells if one.key == row.key and one.run_id < row.run_id and not one.run.ref)
@@ -105,7 +105,7 @@ class _Reader:
             same_row = (one for one in cells if one.result and (one.run_id, one.row) == (row.run_id, row.row))
             beside = [self._load(session, one) for one in same_row]
             past = past_of(session, row.run, row.cell, self._load)
-            self._pasts[row.id] = Surroundings(self._load(session, row), beside, past)
+            self._pasts[row.id] = Baselines(self._load(session, row), beside, past)
         return self._pasts[row.id].last_pass(test) or self._pasts[row.id].later_pass(test)
 
     def since_last_pass(self, row: CellRow, cells: Sequence[CellRow], entry: HistoryEntry) -> HistoryEntry:
@@ -113,7 +113,7 @@ class _Reader:
         if (good := self._last_pass(row, cells, entry.test)) is None:
             return entry
         changes = difference(good.labels, self._load(self._session, row).labels)
-        job = lookups.telling_job(self._session.get_one(CellRow, good.id))
+        job = lookups.representative_job(self._session.get_one(CellRow, good.id))
         return entry.but(last_pass=job, last_pass_revision=good.revision, changes=changes)
 
 

@@ -90,7 +90,7 @@ def _row(excerpts: Excerpts, test: str, columns: Sequence[Sequence[CellRow]]) ->
         silent = (cell.result for cell in own if not outcomes.get(cell))
         return Spot(
             outcome=worst,
-            job=lookups.telling_job(its_cell),
+            job=lookups.representative_job(its_cell),
             outcomes=Counter(outcome for outcome, _ in ran),
             missed=sum(result is None or Status(result.status).is_red for result in silent),
         )

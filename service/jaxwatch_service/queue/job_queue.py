@@ -8,11 +8,11 @@ from sqlalchemy.orm import Session
 from jaxwatch_core.model.base import digest
 from jaxwatch_core.model.recipe import Recipe, Revision
 from jaxwatch_core.model.results import Status
-from jaxwatch_core.protocol.tasks import AnyTask, Only, Result, SuiteTask
-from jaxwatch_core.protocol.worker import Completion, Heartbeat, Lease, Offer
+from jaxwatch_core.protocol.tasks import AnyTask, Result, SuiteTask, TestSelection
+from jaxwatch_core.protocol.worker import Completion, Heartbeat, Lease, WorkerInfo
 from jaxwatch_core.redaction.credentials import Credentials
 from jaxwatch_core.scheduling.backoff import FailedTry, pause_after
-from jaxwatch_core.scheduling.matching import Demand, why_unmet
+from jaxwatch_core.scheduling.matching import JobRequirements, why_unmet
 from jaxwatch_core.scheduling.priority import environment_of, priority_of
 from jaxwatch_core.verdict.retries import next_try, settle
 from jaxwatch_service.context import Service
@@ -38,7 +38,7 @@ def context_of(recipe: Recipe, revision: Revision) -> str:
 
 
 def _set_task(job: JobRow, task: AnyTask) -> None:
-    job.task, job.demand = task, Demand.of(task).model_dump_json()
+    job.task, job.demand = task, JobRequirements.of(task).model_dump_json()
     job.lane = digest(job.project, job.priority, job.demand)
 
 
@@ -58,20 +58,20 @@ def enqueue(session: Session, run: RunRow, task: AnyTask, queued: float, **links
     session.add(job)
 
 
-def announce(session: Session, service: Service, offer: Offer) -> WorkerRow:
+def announce(session: Session, service: Service, offer: WorkerInfo) -> WorkerRow:
     fields = {"owner": service.owner, "offer": offer, "last_seen": now(session)}
     if not session.scalar(update(WorkerRow).where(WorkerRow.key == offer.id).values(fields).returning(WorkerRow.id)):
         session.execute(insert_if_absent(session, WorkerRow).values(key=offer.id, **fields))
     return session.scalars(select(WorkerRow).where(WorkerRow.key == offer.id)).one()
 
 
-def is_still_ready(session: Session, offer: Offer) -> bool:
+def is_still_ready(session: Session, offer: WorkerInfo) -> bool:
     """A worker may fall sick or start to drain while its request for work is waiting."""
     latest = session.scalar(select(WorkerRow.offer).where(WorkerRow.key == offer.id))
     return latest is None or latest.state == offer.state
 
 
-def claim(session: Session, service: Service, offer: Offer) -> Lease | None:
+def claim(session: Session, service: Service, offer: WorkerInfo) -> Lease | None:
     worker = announce(session, service, offer)
     job = next_job.next_job(session, service, worker) if offer.state == "ready" else None
     return lease(session, service, worker, job) if job else None
@@ -79,7 +79,7 @@ def claim(session: Session, service: Service, offer: Offer) -> Lease | None:
 
 def lease(session: Session, service: Service, worker: WorkerRow, job: JobRow) -> Lease:
     token, seconds, task, time = new_token(), service.policy.lease_seconds, job.task, worker.last_seen
-    only = task.only if isinstance(task, SuiteTask) else Only()
+    only = task.only if isinstance(task, SuiteTask) else TestSelection()
     attempt = AttemptRow(
         job=job, worker=worker, token_hash=hash_of(token), only=only, started=time, expires=time + seconds
     )
@@ -253,7 +253,7 @@ def close_unmatched(session: Session, service: Service) -> None:
     lanes = next_job.lanes(session, service.owner)
     offers = next_job.known_offers(session, service) if lanes else []
     for lane in lanes:
-        if not offers and not (service.launchers and lane.demand != Demand()):
+        if not offers and not (service.launchers and lane.demand != JobRequirements()):
             continue
         reason = why_unmet(lane.demand, offers)
         if reason and not any(launcher.accelerator_for(lane.demand) for launcher in service.launchers):

@@ -10,9 +10,9 @@ from sqlalchemy.orm import Session
 from jaxwatch_core.model.recipe import Accelerator
 from jaxwatch_core.model.results import Status
 from jaxwatch_core.protocol.tasks import Result
-from jaxwatch_core.protocol.worker import Lease, Offer
+from jaxwatch_core.protocol.worker import Lease, WorkerInfo
 from jaxwatch_core.scheduling.backoff import MOST_ERRORS
-from jaxwatch_core.scheduling.launch_rules import Launcher, Loss, Sighting, loss_of
+from jaxwatch_core.scheduling.launch_rules import Launcher, LaunchStatus, Loss, loss_of
 from jaxwatch_core.scheduling.matching import why_unmet
 from jaxwatch_service.context import Service
 from jaxwatch_service.queue import job_queue, next_job
@@ -25,7 +25,7 @@ _ORPHAN_SECONDS = 3600
 
 
 @dataclass(frozen=True)
-class Order:
+class LaunchRequest:
     """What to ask a cluster for."""
 
     name: str
@@ -52,7 +52,7 @@ def open_launches(session: Session, launcher: Launcher) -> dict[str, Known]:
     return {row.name: Known(row.id, time - row.created, row.detail is not None) for row in session.scalars(rows)}
 
 
-def order_next(session: Session, service: Service, launcher: Launcher) -> Order | None:
+def order_next(session: Session, service: Service, launcher: Launcher) -> LaunchRequest | None:
     """Standing workers come first, since they start at once."""
     serialize(session, f"launcher {launcher.name}")
     if len(open_launches(session, launcher)) >= launcher.limit:
@@ -63,7 +63,7 @@ def order_next(session: Session, service: Service, launcher: Launcher) -> Order 
         if not accelerator or fleet.anyone_could_start(lane.demand):
             continue
         if job := next_job.take_first(session, next_job.jobs_in(session, lane, service.owner)):
-            order = Order(f"jaxwatch-{job.id}-{secrets.token_hex(4)}", new_token(), accelerator)
+            order = LaunchRequest(f"jaxwatch-{job.id}-{secrets.token_hex(4)}", new_token(), accelerator)
             job.state = "launching"
             session.add(
                 LaunchRow(
@@ -84,7 +84,7 @@ def _locked(session: Session, launch_id: int) -> LaunchRow:
     return launch
 
 
-def claim(session: Session, service: Service, launch_id: int, offer: Offer) -> Lease | None:
+def claim(session: Session, service: Service, launch_id: int, offer: WorkerInfo) -> Lease | None:
     launch = _locked(session, launch_id)
     if launch.state != "open" or launch.attempt_id or launch.job.state != "launching":
         raise job_queue.Fenced("This launch's job has been taken or cancelled.")
@@ -131,7 +131,7 @@ def _still_awaited(session: Session, launch_id: int) -> LaunchRow | None:
     return launch
 
 
-def review(session: Session, launcher: Launcher, before: Known, sightings: Mapping[str, Sighting]) -> None:
+def review(session: Session, launcher: Launcher, before: Known, sightings: Mapping[str, LaunchStatus]) -> None:
     """`before` is from before the listing: what another replica has seen since may be newer than the listing is."""
     if not (launch := _still_awaited(session, before.id)):
         return

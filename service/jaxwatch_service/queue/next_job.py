@@ -7,8 +7,8 @@ from functools import cached_property, lru_cache
 from sqlalchemy import Select, bindparam, func, select
 from sqlalchemy.orm import Session
 
-from jaxwatch_core.protocol.worker import Offer
-from jaxwatch_core.scheduling.matching import Demand
+from jaxwatch_core.protocol.worker import WorkerInfo
+from jaxwatch_core.scheduling.matching import JobRequirements
 from jaxwatch_core.scheduling.priority import Lane, in_turn
 from jaxwatch_service.context import Service
 from jaxwatch_service.store.database import now
@@ -22,7 +22,7 @@ _LOOK_AHEAD = 20
 _MOST_PASSED_OVER = 5
 _KEPT_FOR_A_WARM_WORKER_SECONDS = 2
 
-demand_from = lru_cache(1024)(Demand.model_validate_json)
+demand_from = lru_cache(1024)(JobRequirements.model_validate_json)
 _NEXT_LANE = (
     select(JobRow.lane, JobRow.project, JobRow.priority, JobRow.demand, JobRow.queued)
     .where(JobRow.state == "queued", JobRow.owner == bindparam("owner"), JobRow.lane > bindparam("after"))
@@ -44,7 +44,7 @@ def lanes(session: Session, owner: str) -> list[Lane]:
     return found
 
 
-def lanes_in_turn(session: Session, owner: str, takes: Callable[[Demand], object]) -> list[Lane]:
+def lanes_in_turn(session: Session, owner: str, takes: Callable[[JobRequirements], object]) -> list[Lane]:
     open_lanes = [lane for lane in lanes(session, owner) if takes(lane.demand)]
     running: Counter[str] = Counter()
     recent: Counter[str] = Counter()
@@ -82,7 +82,7 @@ def _workers_since(session: Session, service: Service, seconds: float) -> list[W
     return list(session.scalars(recent))
 
 
-def known_offers(session: Session, service: Service) -> list[Offer]:
+def known_offers(session: Session, service: Service) -> list[WorkerInfo]:
     offers = [
         worker.offer for worker in _workers_since(session, service, _RESTART_SECONDS) if not worker.offer.launched
     ]
@@ -95,7 +95,7 @@ class Fleet:
     def __init__(self, session: Session, service: Service) -> None:
         self._session = session
         self._service = service
-        self._startable: dict[Demand, bool] = {}
+        self._startable: dict[JobRequirements, bool] = {}
 
     @cached_property
     def ready(self) -> list[WorkerRow]:
@@ -103,17 +103,17 @@ class Fleet:
         return [worker for worker in live if worker.offer.state == "ready" and not worker.offer.launched]
 
     @cached_property
-    def _running(self) -> dict[int, list[Demand]]:
-        running: dict[int, list[Demand]] = {}
+    def _running(self) -> dict[int, list[JobRequirements]]:
+        running: dict[int, list[JobRequirements]] = {}
         attempts = select(AttemptRow.worker_id, JobRow.demand).join(JobRow).where(AttemptRow.state == "running")
         for worker_id, demand in self._session.execute(attempts):
             running.setdefault(worker_id, []).append(demand_from(demand))
         return running
 
-    def spare_devices(self, worker: WorkerRow, demand: Demand) -> int:
+    def spare_devices(self, worker: WorkerRow, demand: JobRequirements) -> int:
         return demand.spare_devices(worker.offer, self._running.get(worker.id, ()))
 
-    def could_start(self, worker: WorkerRow, demand: Demand) -> bool:
+    def could_start(self, worker: WorkerRow, demand: JobRequirements) -> bool:
         has_a_slot = len(self._running.get(worker.id, ())) < worker.offer.slots
         return (
             has_a_slot
@@ -121,12 +121,12 @@ class Fleet:
             and (not demand.holds_devices or self.spare_devices(worker, demand) >= demand.accelerator.count)
         )
 
-    def anyone_could_start(self, demand: Demand) -> bool:
+    def anyone_could_start(self, demand: JobRequirements) -> bool:
         if demand not in self._startable:
             self._startable[demand] = any(self.could_start(worker, demand) for worker in self.ready)
         return self._startable[demand]
 
-    def should_take(self, worker: WorkerRow, demand: Demand) -> bool:
+    def should_take(self, worker: WorkerRow, demand: JobRequirements) -> bool:
         """A host whose devices are busy may take one job more, and prepare it meanwhile.
 
         That job then gets the devices as they come free, so small jobs cannot keep a big one waiting for ever.

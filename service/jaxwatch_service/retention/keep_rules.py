@@ -19,11 +19,11 @@ from jaxwatch_service.store.tables import (
     CommitRow,
     CommitRunRow,
     JobRow,
+    RegressionOccurrenceRow,
     RegressionRow,
     ResultRow,
     RunRow,
     SearchRow,
-    SightingRow,
 )
 
 
@@ -45,7 +45,9 @@ def _regressions_in_use(session: Session, before: float) -> set[int]:
     in_use = or_(
         RegressionRow.state == "open",
         RegressionRow.closed_in.in_(recent),
-        RegressionRow.id.in_(select(SightingRow.regression_id).where(SightingRow.run_id.in_(recent))),
+        RegressionRow.id.in_(
+            select(RegressionOccurrenceRow.regression_id).where(RegressionOccurrenceRow.run_id.in_(recent))
+        ),
         RegressionRow.id == select(func.max(RegressionRow.id)).correlate(None).scalar_subquery(),
     )
     ended = session.execute(select(RegressionRow.id, RegressionRow.ending).where(RegressionRow.state.in_(TRACKED)))
@@ -56,7 +58,9 @@ def _regressions_in_use(session: Session, before: float) -> set[int]:
 def _runs_of_a_regression(session: Session, regression: RegressionRow) -> Iterator[int | None]:
     """Where it was first and last seen, where it was closed, its search, and the jobs that its ending cites."""
     yield from (regression.cell.run_id, regression.closed_in, regression.search.run_id if regression.search else None)
-    yield session.scalar(select(func.max(SightingRow.run_id)).where(SightingRow.regression_id == regression.id))
+    yield session.scalar(
+        select(func.max(RegressionOccurrenceRow.run_id)).where(RegressionOccurrenceRow.regression_id == regression.id)
+    )
     if ending := regression.ending:
         jobs = (ending.job, ending.trial.job if ending.trial else None)
         yield from session.scalars(select(JobRow.run_id).where(JobRow.id.in_(jobs)))
@@ -109,7 +113,9 @@ def _runs_behind(session: Session, runs: set[int], regressions: set[int]) -> Ite
             jobs = [job for proof in proofs for job in (proof.good_job, proof.bad_job)]
             yield from session.scalars(select(JobRow.run_id).where(JobRow.id.in_(jobs)))
         sighted = (
-            select(SightingRow.regression_id, SearchRow.run_id).join(SearchRow).where(SightingRow.run_id.in_(batch))
+            select(RegressionOccurrenceRow.regression_id, SearchRow.run_id)
+            .join(SearchRow)
+            .where(RegressionOccurrenceRow.run_id.in_(batch))
         )
         yield from (run for regression, run in session.execute(sighted) if regression in regressions)
         # A commit's check adds up all of its runs, and would turn green if only a failing one went.
@@ -145,5 +151,9 @@ def find_expired(session: Session, before: float, reusable_since: float) -> Expi
 
 
 def _is_explained_in(session: Session, regression: RegressionRow, runs: set[int]) -> bool:
-    explaining = select(SearchRow.run_id).join(SightingRow).where(SightingRow.regression_id == regression.id)
+    explaining = (
+        select(SearchRow.run_id)
+        .join(RegressionOccurrenceRow)
+        .where(RegressionOccurrenceRow.regression_id == regression.id)
+    )
     return not runs.isdisjoint(session.scalars(explaining))

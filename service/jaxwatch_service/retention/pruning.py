@@ -13,7 +13,7 @@ from jaxwatch_core.model.text import count
 from jaxwatch_service.context import Service
 from jaxwatch_service.retention.keep_rules import Expired, find_expired
 from jaxwatch_service.settings import Policy
-from jaxwatch_service.store.cursors import take_mark
+from jaxwatch_service.store.cursors import lock_cursor
 from jaxwatch_service.store.database import Database, now
 from jaxwatch_service.store.results import batches
 from jaxwatch_service.store.tables import (
@@ -22,6 +22,7 @@ from jaxwatch_service.store.tables import (
     CellRow,
     CommitRow,
     CommitRunRow,
+    CursorRow,
     DeliveryRow,
     DurationsRow,
     FailureRow,
@@ -29,16 +30,15 @@ from jaxwatch_service.store.tables import (
     JobRow,
     LaunchRow,
     LockRow,
-    MarkRow,
     ObservationRow,
     OutboxRow,
+    RegressionOccurrenceRow,
     RegressionRow,
-    RemarksRow,
+    ResultObservationsRow,
     ResultRow,
     RosterRow,
     RunRow,
     SearchRow,
-    SightingRow,
     Table,
     TestRow,
     TokenRow,
@@ -56,7 +56,7 @@ LASTING = {
     HeadRow: "approving a fork's commit depends on every head that it has had",
     CommitRow: "it says which cells a check requires",
     OutboxRow: "it knows which comment, issue or check to edit",
-    MarkRow: "there are a few for each project",
+    CursorRow: "there are a few for each project",
 }
 
 
@@ -91,7 +91,7 @@ def _delete_results(session: Session, ids: Iterable[int]) -> None:
         _delete(session, FailureRow, FailureRow.result_id.in_(going))
         _delete(session, DurationsRow, DurationsRow.result_id.in_(going))
         _delete(session, ResultRow, ResultRow.id.in_(going))
-        _delete_unused(session, RemarksRow, remarks)
+        _delete_unused(session, ResultObservationsRow, remarks)
         _delete_unused(session, LockRow, {row.lock_id for row in rows if row.lock_id})
         _delete_unused(session, RosterRow, {row.roster_id for row in rows if row.roster_id})
 
@@ -99,7 +99,7 @@ def _delete_results(session: Session, ids: Iterable[int]) -> None:
 def _delete_run(session: Session, run: int) -> None:
     jobs = select(JobRow.id).where(JobRow.run_id == run)
     _delete(session, LaunchRow, LaunchRow.job_id.in_(jobs))
-    _delete(session, SightingRow, SightingRow.run_id == run)
+    _delete(session, RegressionOccurrenceRow, RegressionOccurrenceRow.run_id == run)
     _delete(session, AdviceRow, AdviceRow.run_id == run)
     results = _delete(session, AttemptRow, AttemptRow.job_id.in_(jobs), giving=AttemptRow.result_id)
     results |= _delete(session, JobRow, JobRow.run_id == run, giving=JobRow.result_id)
@@ -113,7 +113,7 @@ def prune(database: Database, going: Expired, stop: Event | None = None) -> None
     """It may stop at any point: what is left is sound, and goes next time."""
     with database.writing() as session:
         for batch in batches(going.regressions):
-            _delete(session, SightingRow, SightingRow.regression_id.in_(batch))
+            _delete(session, RegressionOccurrenceRow, RegressionOccurrenceRow.regression_id.in_(batch))
             _delete(session, RegressionRow, RegressionRow.id.in_(batch))
         for batch in batches(going.runs):
             _delete(session, CommitRunRow, CommitRunRow.run_id.in_(batch))
@@ -137,7 +137,7 @@ def prune_when_due(service: Service) -> None:
     if (days := service.policy.keep_days) is None:
         return
     with service.database.writing() as session:
-        time, turn = now(session), take_mark(session, "retention")
+        time, turn = now(session), lock_cursor(session, "retention")
         if turn.at > time - _SECONDS_BETWEEN:
             return
         turn.at = time

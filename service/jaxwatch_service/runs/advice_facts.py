@@ -6,8 +6,8 @@ from dataclasses import replace
 from sqlalchemy import select
 from sqlalchemy.orm import Session
 
-from jaxwatch_core.advice.assemble import Grounds
-from jaxwatch_core.advice.cells import Cited
+from jaxwatch_core.advice.assemble import AdviceInputs
+from jaxwatch_core.advice.cells import CellResultWithJob
 from jaxwatch_core.advice.probing.package_releases import releases_to_bound
 from jaxwatch_core.model.base import digest
 from jaxwatch_core.model.lock import listed_indexes
@@ -29,7 +29,7 @@ def _setting(recipe: Recipe) -> tuple[str, str, tuple[str, ...]]:
     return recipe.suite, recipe.python, recipe.extras
 
 
-def ask_for_facts(session: Session, run: RunRow, cells: Sequence[Cited], packages: Collection[str]) -> bool:
+def ask_for_facts(session: Session, run: RunRow, cells: Sequence[CellResultWithJob], packages: Collection[str]) -> bool:
     """Queues jobs to read the requirements of the cells, and to list the packages. True once they have all ended."""
     jobs = _jobs(session, run)
     if any(job.state != "done" and job.search_id is None for job in jobs):
@@ -51,7 +51,7 @@ def ask_for_facts(session: Session, run: RunRow, cells: Sequence[Cited], package
     return not tasks
 
 
-def with_facts(session: Session, run: RunRow, grounds: Grounds) -> Grounds:
+def with_facts(session: Session, run: RunRow, grounds: AdviceInputs) -> AdviceInputs:
     by_setting, releases = {}, {}
     for job in _jobs(session, run):
         task, result = job.task, job.result.outline if job.result else None

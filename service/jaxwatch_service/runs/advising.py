@@ -6,12 +6,12 @@ from dataclasses import replace
 from sqlalchemy import select
 from sqlalchemy.orm import Session, joinedload
 
-from jaxwatch_core.advice.assemble import Grounds, advise, questions_about
+from jaxwatch_core.advice.assemble import AdviceInputs, advise, questions_about
 from jaxwatch_core.advice.bounds.reconcile import Breakage
-from jaxwatch_core.advice.cells import Cited
+from jaxwatch_core.advice.cells import CellResultWithJob
 from jaxwatch_core.advice.checks.suite_health import Flakes
 from jaxwatch_core.advice.findings import Advice
-from jaxwatch_core.advice.probe_results import Learned
+from jaxwatch_core.advice.probe_results import AdviceProbeResults
 from jaxwatch_core.model.culprit import Culprit
 from jaxwatch_core.model.results import Outcome, Status
 from jaxwatch_core.search.explain.merge import merged
@@ -21,23 +21,31 @@ from jaxwatch_service.queries.advice_views import last_searched
 from jaxwatch_service.queries.past_results import culprits_of, refs_behind
 from jaxwatch_service.runs import searches
 from jaxwatch_service.runs.advice_facts import ask_for_facts, with_facts
-from jaxwatch_service.runs.regressions import is_aside
+from jaxwatch_service.runs.regressions import is_side_run
 from jaxwatch_service.store.database import moment
 from jaxwatch_service.store.excerpts import tests_with
 from jaxwatch_service.store.overviews import overviews, shared_outcomes
 from jaxwatch_service.store.results import test_names
-from jaxwatch_service.store.tables import AdviceRow, CellRow, RegressionRow, ResultRow, RunRow, SearchRow, SightingRow
+from jaxwatch_service.store.tables import (
+    AdviceRow,
+    CellRow,
+    RegressionOccurrenceRow,
+    RegressionRow,
+    ResultRow,
+    RunRow,
+    SearchRow,
+)
 
 _RUNS_READ = 20
 _RAN = [status for status in Status if status.is_green or status.is_red]
 
 
-def _cited(session: Session, rows: Sequence[CellRow]) -> list[Cited]:
+def _cited(session: Session, rows: Sequence[CellRow]) -> list[CellResultWithJob]:
     results = overviews(session, [row.result for row in rows if row.result])
     return [
-        Cited(row.id, row.cell, revision, moment(row.run.started), result, job)
+        CellResultWithJob(row.id, row.cell, revision, moment(row.run.started), result, job)
         for row in rows
-        if (revision := row.run.revision) and (job := lookups.telling_job(row)) and row.result_id
+        if (revision := row.run.revision) and (job := lookups.representative_job(row)) and row.result_id
         if (result := results[row.result_id]).status in (*_RAN, Status.UNINSTALLABLE)
         and not result.report.wrong_environment
     ]
@@ -48,7 +56,9 @@ def _recent_runs(session: Session, run: RunRow) -> dict[int, RunRow]:
     return {one.id: one for one in session.scalars(own.limit(_RUNS_READ)) if one.revision and one.revision.trusted}
 
 
-def _with_pasts(session: Session, run: RunRow, rows: Sequence[CellRow], recent: dict[int, RunRow]) -> list[Cited]:
+def _with_pasts(
+    session: Session, run: RunRow, rows: Sequence[CellRow], recent: dict[int, RunRow]
+) -> list[CellResultWithJob]:
     """Nearly all earlier results have the same outcomes as today's, and those are never decoded."""
     seen = {(row.key, row.result.roster_id, row.result.outcomes) for row in rows if row.result}
     keys, differing = {row.key for row in rows}, []
@@ -61,7 +71,7 @@ def _with_pasts(session: Session, run: RunRow, rows: Sequence[CellRow], recent: 
             differing.append(id)
     loaded = select(CellRow).where(CellRow.id.in_(differing)).options(joinedload(CellRow.result))
     past_rows = {row.id: row for row in session.scalars(loaded.order_by(CellRow.id.desc()))} if differing else {}
-    pasts: dict[str, list[Cited]] = {}
+    pasts: dict[str, list[CellResultWithJob]] = {}
     base = run.revision.base if run.revision else None
     for one in _cited(session, list(past_rows.values())):
         # Another branch may have tests that this one never had.
@@ -77,7 +87,7 @@ def _flakes(session: Session, run_ids: Sequence[int]) -> dict[str, Flakes]:
         cells.where(ResultRow.status.in_((Status.FLAKY, Status.FAILED))).order_by(CellRow.id.desc())
     ):
         for id, _ in tests_with(session, row.result, [Outcome.FLAKY]) if row.result else ():
-            jobs.setdefault(id, []).append(lookups.telling_job(row) or 0)
+            jobs.setdefault(id, []).append(lookups.representative_job(row) or 0)
     flakes = {name: Flakes(0, jobs[id]) for id, name in test_names(session, list(jobs)).items()}
     for row in session.scalars(cells) if flakes else ():
         if row.result and not row.result.outline.reused_from:
@@ -101,7 +111,7 @@ def open_inquiries(session: Session, run: RunRow) -> list[SearchRow]:
 
 def _project_ref(run: RunRow) -> str:
     """The ref whose regressions and searched advice hold for the run. A pull request goes by the project's own."""
-    return "" if is_aside(run) else run.ref
+    return "" if is_side_run(run) else run.ref
 
 
 def _searching_run(session: Session, run: RunRow) -> RunRow | None:
@@ -112,11 +122,11 @@ def _searching_run(session: Session, run: RunRow) -> RunRow | None:
     return session.get(RunRow, searched.run) if searched else None
 
 
-def _learned_in(session: Session, run: RunRow | None) -> list[Learned]:
+def _learned_in(session: Session, run: RunRow | None) -> list[AdviceProbeResults]:
     learned = []
     for search in _searches_of(session, run.id) if run else ():
         if inquiry := search.question.inquiry:
-            abandoned = Learned(problems=search.findings.notes, lacks_surveys=inquiry.bounds)
+            abandoned = AdviceProbeResults(problems=search.findings.notes, lacks_surveys=inquiry.bounds)
             learned.append(search.findings.learned or abandoned)
     return learned
 
@@ -126,8 +136,12 @@ def _id_if_outdated(earlier: RunRow, run: RunRow) -> int | None:
     return None if is_same_source else earlier.id
 
 
-def _sightings(session: Session, run: RunRow) -> Sequence[SightingRow]:
-    return session.scalars(select(SightingRow).where(SightingRow.run_id == run.id).order_by(SightingRow.id)).all()
+def _sightings(session: Session, run: RunRow) -> Sequence[RegressionOccurrenceRow]:
+    return session.scalars(
+        select(RegressionOccurrenceRow)
+        .where(RegressionOccurrenceRow.run_id == run.id)
+        .order_by(RegressionOccurrenceRow.id)
+    ).all()
 
 
 def _breakages(session: Session, run: RunRow) -> list[Breakage]:
@@ -174,7 +188,7 @@ def record_advice(session: Session, service: Service, run: RunRow) -> None:
         return
     project = service.config.projects.get(run.project) if service.config else None
     searching_run = _searching_run(session, run)
-    grounds = Grounds(
+    grounds = AdviceInputs(
         cells=cells,
         is_whole=run.speaks_for_its_ref and not run.request.trigger and len(cells) == len(rows),
         now=moment(run.started),

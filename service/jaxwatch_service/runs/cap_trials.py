@@ -12,7 +12,7 @@ from jaxwatch_service.queries import lookups
 from jaxwatch_service.queries.past_results import finished
 from jaxwatch_service.queue import job_queue
 from jaxwatch_service.runs.regression_endings import RunJudge
-from jaxwatch_service.runs.regressions import is_aside
+from jaxwatch_service.runs.regressions import is_side_run
 from jaxwatch_service.store.database import now, serialize
 from jaxwatch_service.store.results import load_result
 from jaxwatch_service.store.tables import JobRow, RegressionRow, RunRow
@@ -42,7 +42,7 @@ def step(session: Session, run: RunRow) -> bool:
     # A pass says nothing of a slowdown.
     capped = select(RegressionRow).where(~RegressionRow.signature.startswith(slowdown_rules.SIGNATURE))
     capped = capped.filter_by(project=run.project, ref=run.ref, state=RegressionState.CAPPED)
-    if is_aside(run) or not session.scalar(select(capped.exists())):
+    if is_side_run(run) or not session.scalar(select(capped.exists())):
         return True
     serialize(session, f"regressions of {run.project}")
     judge, jobs = RunJudge(session, run), _Jobs(session, run)
@@ -57,7 +57,9 @@ def step(session: Session, run: RunRow) -> bool:
             trial = try_without_caps(jobs.ask, cell, ending.caps, breakage.tests, breakage.changes, earlier)
         else:
             others = {
-                job: finished(session, row) for row in judge.row_of(regression) if (job := lookups.telling_job(row))
+                job: finished(session, row)
+                for row in judge.row_of(regression)
+                if (job := lookups.representative_job(row))
             }
             trial = trial_among(others, cell, ending.caps, breakage.tests)
         if trial and trial != stored.trial:

@@ -32,7 +32,7 @@ _SUPERSEDING = ("push", "pull_request")
 
 
 @dataclass(frozen=True)
-class Order:
+class PlannedRun:
     """A run that is planned, and not yet started."""
 
     request: RunRequest
@@ -42,7 +42,7 @@ class Order:
     ref: str  # whose history it belongs to
 
 
-def plan_run(service: Service, request: RunRequest, trigger: str) -> Order:
+def plan_run(service: Service, request: RunRequest, trigger: str) -> PlannedRun:
     """Reads the index, so it belongs outside any transaction."""
     config = service.config
     if config is None or request.project not in config.projects:
@@ -62,10 +62,10 @@ def plan_run(service: Service, request: RunRequest, trigger: str) -> Order:
     trigger = request.trigger if request.trigger and trigger == "manual" else trigger
     if trigger in _UNATTENDED and config.projects[request.project].options.advise:
         request = request.but(advise=True)
-    return Order(request, trigger, plan, started, request.ref or "")
+    return PlannedRun(request, trigger, plan, started, request.ref or "")
 
 
-def open_run(session: Session, service: Service, order: Order, series: str | None = None) -> RunRow:
+def open_run(session: Session, service: Service, order: PlannedRun, series: str | None = None) -> RunRow:
     request, cells = order.request, order.plan.cells
     run = RunRow(
         project=request.project,

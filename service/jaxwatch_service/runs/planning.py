@@ -11,15 +11,15 @@ from jaxwatch_core.matrix.plan import Planner
 from jaxwatch_core.model.releases import Release
 
 if TYPE_CHECKING:
-    from jaxwatch_clients.package_index import Catalogue
+    from jaxwatch_clients.package_index import PackageIndex
 
 
 def planner_for(config: Config, now: datetime) -> Planner:
     @cache
-    def catalogue() -> "Catalogue":
-        from jaxwatch_clients.package_index import Catalogue  # slow to import, and only ranges need it
+    def catalogue() -> "PackageIndex":
+        from jaxwatch_clients.package_index import PackageIndex  # slow to import, and only ranges need it
 
-        return Catalogue(config.indexes, config.credentials)
+        return PackageIndex(config.indexes, config.credentials)
 
     def listing(name: str) -> Sequence[Release]:
         return catalogue().releases(name)

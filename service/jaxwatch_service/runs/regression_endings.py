@@ -9,15 +9,15 @@ from sqlalchemy.orm import Session
 from jaxwatch_core.model.culprit import Culprit
 from jaxwatch_core.model.test_ids import containers
 from jaxwatch_core.regressions import slowdown_rules
-from jaxwatch_core.regressions.detect import Finished, still_applies
+from jaxwatch_core.regressions.detect import CellResult, still_applies
 from jaxwatch_core.regressions.endings import Breakage, blamed_inside, ending_among, ending_in, with_proven_fix
 from jaxwatch_core.regressions.states import TRACKED, Fate, RegressionEnding, RegressionState
 from jaxwatch_service.queries import lookups
 from jaxwatch_service.queries.past_results import culprits_of, finished
 from jaxwatch_service.runs import searches
-from jaxwatch_service.runs.regressions import is_aside
+from jaxwatch_service.runs.regressions import is_side_run
 from jaxwatch_service.store.database import moment
-from jaxwatch_service.store.tables import CellRow, RegressionRow, RunRow, SearchRow, SightingRow
+from jaxwatch_service.store.tables import CellRow, RegressionOccurrenceRow, RegressionRow, RunRow, SearchRow
 
 
 class RunJudge:
@@ -32,8 +32,10 @@ class RunJudge:
         return {row.key: row for row in self._session.scalars(select(CellRow).where(CellRow.run_id == self._run.id))}
 
     def _last_sighting(self, regression: RegressionRow, before: int | None = None) -> int:
-        newest = select(func.max(SightingRow.run_id)).where(SightingRow.regression_id == regression.id)
-        return self._session.scalar(newest.where(SightingRow.run_id < before) if before else newest) or 0
+        newest = select(func.max(RegressionOccurrenceRow.run_id)).where(
+            RegressionOccurrenceRow.regression_id == regression.id
+        )
+        return self._session.scalar(newest.where(RegressionOccurrenceRow.run_id < before) if before else newest) or 0
 
     def is_overtaken(self, regression: RegressionRow) -> bool:
         """Whether a newer run has had its say on the regression already."""
@@ -41,7 +43,7 @@ class RunJudge:
 
     def breakage(self, regression: RegressionRow) -> Breakage:
         @cache
-        def last_failure() -> Finished:
+        def last_failure() -> CellResult:
             run_id = self._last_sighting(regression, before=self._run.id)
             row = self._session.scalar(select(CellRow).filter_by(run_id=run_id, key=regression.cell.key))
             return finished(self._session, row or regression.cell)
@@ -55,7 +57,7 @@ class RunJudge:
         """The run's cells that differ from the regression's at most in their package choices."""
         return [row for row in self._cells.values() if row.row == regression.cell.row]
 
-    def successors(self, regression: RegressionRow) -> list[Finished]:
+    def successors(self, regression: RegressionRow) -> list[CellResult]:
         """The cells of its row that the matrix has gained since the regression opened."""
         first_run = regression.cell.run
         selection = first_run.selection
@@ -65,11 +67,11 @@ class RunJudge:
         gained = (cell for cell in row if cell.key not in earlier and selection.is_triggered(cell.cell))
         return [finished(self._session, cell) for cell in gained]
 
-    def own_cell(self, regression: RegressionRow) -> Finished | None:
+    def own_cell(self, regression: RegressionRow) -> CellResult | None:
         row = self._cells.get(regression.cell.key)
         return finished(self._session, row) if row else None
 
-    def ending_of(self, regression: RegressionRow) -> tuple[RegressionEnding | None, Finished | None]:
+    def ending_of(self, regression: RegressionRow) -> tuple[RegressionEnding | None, CellResult | None]:
         """The ending that the run shows, if any, and the cell that speaks for the regression, if any."""
         breakage, selection = self.breakage(regression), self._run.selection
         ending = None
@@ -79,7 +81,7 @@ class RunJudge:
             is_capped = regression.state == RegressionState.CAPPED
             ending, cell = ending_among(breakage, self.successors(regression), is_capped)
         if ending and cell:
-            ending = ending.but(job=lookups.telling_job(self._cells[cell.cell.key]))
+            ending = ending.but(job=lookups.representative_job(self._cells[cell.cell.key]))
         return ending, cell
 
 
@@ -102,7 +104,7 @@ def reopen(regression: RegressionRow) -> None:
 
 def follow(session: Session, run: RunRow) -> None:
     """Brings the state of each tracked regression up to date, before the run's failures are compared with them."""
-    if is_aside(run):
+    if is_side_run(run):
         return
     tracked = select(RegressionRow).where(
         RegressionRow.project == run.project,
@@ -129,7 +131,7 @@ def follow(session: Session, run: RunRow) -> None:
     session.flush()
 
 
-def _is_back(regression: RegressionRow, breakage: Breakage, cell: Finished) -> bool:
+def _is_back(regression: RegressionRow, breakage: Breakage, cell: CellResult) -> bool:
     """Whether the tests fail for the old reason. Any other failure gets a regression of its own."""
     if regression.state == RegressionState.CAPPED and breakage.caps_in(cell):
         return False
@@ -140,7 +142,7 @@ def _is_back(regression: RegressionRow, breakage: Breakage, cell: Finished) -> b
 
 
 def _search_for_the_fix(
-    session: Session, run: RunRow, regression: RegressionRow, cell: Finished, continued: dict[int, SearchRow]
+    session: Session, run: RunRow, regression: RegressionRow, cell: CellResult, continued: dict[int, SearchRow]
 ) -> None:
     """`continued` holds the searches that this run has carried on already, which regressions may share."""
     search = regression.search
@@ -153,7 +155,7 @@ def _search_for_the_fix(
     regression.search = continued[search.id]
 
 
-def _moved_on(culprits: Sequence[Culprit], search: SearchRow, cell: Finished) -> bool:
+def _moved_on(culprits: Sequence[Culprit], search: SearchRow, cell: CellResult) -> bool:
     """Whether a newer release of a culprit may be what fixed it, so that the search should find which."""
     failing = search.question.bad.lock
     return (

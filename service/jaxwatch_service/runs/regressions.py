@@ -11,24 +11,24 @@ from jaxwatch_core.model.recipe import Cell
 from jaxwatch_core.model.results import Outcome
 from jaxwatch_core.regressions import slowdown_rules
 from jaxwatch_core.regressions.detect import (
-    Finished,
-    Lead,
-    Suspicion,
+    CellResult,
+    SearchStart,
+    SuspectedRegression,
     leads_for,
     still_applies,
     suspicions,
     was_proved_for,
 )
 from jaxwatch_core.regressions.fates import blocked_tests
-from jaxwatch_core.search.spec import Question
+from jaxwatch_core.search.spec import SearchSpec
 from jaxwatch_service.context import Service
 from jaxwatch_service.queries.past_results import _GREEN, culprits_of, finished, past_of
 from jaxwatch_service.runs import searches
 from jaxwatch_service.store.database import moment
-from jaxwatch_service.store.tables import CellRow, RegressionRow, RunRow, SearchRow, SightingRow
+from jaxwatch_service.store.tables import CellRow, RegressionOccurrenceRow, RegressionRow, RunRow, SearchRow
 
 
-def is_aside(run: RunRow) -> bool:
+def is_side_run(run: RunRow) -> bool:
     """A run for a pull request, a passing branch or a fork. It may use the project's regressions, but changes none."""
     return ":" in run.ref or not (run.revision and run.revision.trusted)
 
@@ -36,7 +36,7 @@ def is_aside(run: RunRow) -> bool:
 def compare(session: Session, service: Service, run: RunRow) -> None:
     standing = select(RegressionRow).where(RegressionRow.project == run.project, RegressionRow.state == "open")
     standing = standing.where(~RegressionRow.signature.startswith(slowdown_rules.SIGNATURE))
-    aside = is_aside(run)
+    aside = is_side_run(run)
     if aside and not run.request.bisect:
         return
     regressions = {
@@ -46,9 +46,9 @@ def compare(session: Session, service: Service, run: RunRow) -> None:
     if all(row.result and row.result.status in _GREEN for row in rows):
         return
     cells = {row.key: finished(session, row) for row in rows}
-    pasts: dict[str, list[Finished]] = {}
+    pasts: dict[str, list[CellResult]] = {}
 
-    def past(cell: Cell) -> list[Finished]:
+    def past(cell: Cell) -> list[CellResult]:
         pasts[cell.key] = past_of(session, run, cell)
         return pasts[cell.key]
 
@@ -61,17 +61,19 @@ def compare(session: Session, service: Service, run: RunRow) -> None:
             row.search = None
             if run.request.bisect and suspicion.is_searchable:
                 unanswered.append((suspicion, row))
-    started: dict[Lead, SearchRow] = {}
+    started: dict[SearchStart, SearchRow] = {}
     for position, lead in leads_for([suspicion for suspicion, _ in unanswered]).items():
         if lead not in started:
             started[lead] = searches.open_search(session, run, _question(run, lead, pasts[lead.bad.cell.key]))
         unanswered[position][1].search = started[lead]
-    session.add_all(SightingRow(run_id=run.id, regression=row, search=row.search) for _, row in seen)
+    session.add_all(RegressionOccurrenceRow(run_id=run.id, regression=row, search=row.search) for _, row in seen)
 
 
-def _record(session: Session, run: RunRow, standing: RegressionRow | None, suspicion: Suspicion) -> RegressionRow:
+def _record(
+    session: Session, run: RunRow, standing: RegressionRow | None, suspicion: SuspectedRegression
+) -> RegressionRow:
     cell, good = suspicion.cell, suspicion.good
-    aside = is_aside(run)
+    aside = is_side_run(run)
     row = standing
     if row is None or aside:
         key = digest(cell.cell.key, run.ref, suspicion.signature, min(failure.test for failure in suspicion.failures))
@@ -95,7 +97,7 @@ def _record(session: Session, run: RunRow, standing: RegressionRow | None, suspi
     return row
 
 
-def _stands(service: Service, run: RunRow, row: RegressionRow, suspicion: Suspicion) -> bool:
+def _stands(service: Service, run: RunRow, row: RegressionRow, suspicion: SuspectedRegression) -> bool:
     """Whether the regression's last search is still the answer."""
     search, request = row.search, run.request
     assert search
@@ -110,7 +112,7 @@ def _stands(service: Service, run: RunRow, row: RegressionRow, suspicion: Suspic
     return not (request.bisect and (request.fresh or knows_more or goes_deeper or has_moved))
 
 
-def _question(run: RunRow, lead: Lead, past: Sequence[Finished]) -> Question:
+def _question(run: RunRow, lead: SearchStart, past: Sequence[CellResult]) -> SearchSpec:
     flakiness = {}
     for test in lead.tests:
         outcomes = [
@@ -120,7 +122,7 @@ def _question(run: RunRow, lead: Lead, past: Sequence[Finished]) -> Question:
         ]
         if green := sum(outcome.is_pass for outcome in outcomes):
             flakiness[test] = (green, outcomes.count(Outcome.FLAKY))
-    return Question(
+    return SearchSpec(
         recipe=lead.bad.cell.recipe,
         now=moment(run.started),
         bad=lead.bad.end,

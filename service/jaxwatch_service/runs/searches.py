@@ -7,11 +7,11 @@ from sqlalchemy.orm import Session, undefer
 
 from jaxwatch_core.model.recipe import Revision
 from jaxwatch_core.model.results import Status
-from jaxwatch_core.protocol.tasks import AnyTask, Only, SuiteTask
-from jaxwatch_core.scheduling.matching import Demand
-from jaxwatch_core.search.report import Conclusion
-from jaxwatch_core.search.spec import Precedent, Question
-from jaxwatch_core.search.state import Answer, Notebook, Point, Span, Trial, task_key
+from jaxwatch_core.protocol.tasks import AnyTask, SuiteTask, TestSelection
+from jaxwatch_core.scheduling.matching import JobRequirements
+from jaxwatch_core.search.report import SearchVerdict
+from jaxwatch_core.search.spec import EarlierCulprit, SearchSpec
+from jaxwatch_core.search.state import Candidate, CompletedTask, Probe, SearchState, Span, task_key
 from jaxwatch_service.context import Service
 from jaxwatch_service.queue import job_queue, next_job
 from jaxwatch_service.store.database import now
@@ -22,7 +22,7 @@ _MOST_HISTORY = 150
 _MOST_PRECEDENTS = 300
 
 
-def _precedents(session: Session) -> tuple[Precedent, ...]:
+def _precedents(session: Session) -> tuple[EarlierCulprit, ...]:
     recent = (
         select(SearchRow.findings, RunRow.revision)
         .join(RunRow)
@@ -30,7 +30,7 @@ def _precedents(session: Session) -> tuple[Precedent, ...]:
         .order_by(SearchRow.id.desc())
     )
     found = (
-        Precedent(package=one.package, first_bad=one.first_bad, commit=one.cause[2], symptom=one.symptom)
+        EarlierCulprit(package=one.package, first_bad=one.first_bad, commit=one.cause[2], symptom=one.symptom)
         for findings, revision in session.execute(recent.limit(_MOST_PRECEDENTS))
         if revision and revision.trusted
         for one in findings.culprits
@@ -39,7 +39,7 @@ def _precedents(session: Session) -> tuple[Precedent, ...]:
     return tuple(dict.fromkeys(found))
 
 
-def open_search(session: Session, run: RunRow, question: Question, continues: SearchRow | None = None) -> SearchRow:
+def open_search(session: Session, run: RunRow, question: SearchSpec, continues: SearchRow | None = None) -> SearchRow:
     request = run.request
     if continues is None:
         precedents = () if request.fresh else _precedents(session)
@@ -73,7 +73,7 @@ def contexts_of(search: SearchRow) -> dict[str, Revision]:
     }
 
 
-def _history(session: Session, search: SearchRow, lineage: list[int]) -> list[Trial]:
+def _history(session: Session, search: SearchRow, lineage: list[int]) -> list[Probe]:
     revisions = contexts_of(search)
     attempts = session.scalars(
         select(AttemptRow)
@@ -88,12 +88,15 @@ def _history(session: Session, search: SearchRow, lineage: list[int]) -> list[Tr
         job, row, only = attempt.job, attempt.result, attempt.only
         if job.cell_id and isinstance(job.task, SuiteTask) and job.task.shard is not None:
             # One shard is not the suite, but their sum is.
-            row, only = None if job.cell_id in sharded else session.get_one(CellRow, job.cell_id).result, Only()
+            row, only = (
+                None if job.cell_id in sharded else session.get_one(CellRow, job.cell_id).result,
+                TestSelection(),
+            )
             sharded.add(job.cell_id)
         if row and row.lock_id and row.status not in (Status.ERROR, Status.CANCELLED, Status.UNAVAILABLE):
             result = load_result(session, row)
             assert result.lock and job.context
-            trials.append(Trial(job.id, Point(revisions[job.context], result.lock), only, result))
+            trials.append(Probe(job.id, Candidate(revisions[job.context], result.lock), only, result))
     return trials[::-1]
 
 
@@ -104,7 +107,7 @@ def _span(session: Session, job: JobRow) -> Span:
     return Span(began or job.queued, ended or began or job.queued)
 
 
-def _notebook(session: Session, service: Service, search: SearchRow, width: int) -> Notebook:
+def _notebook(session: Session, service: Service, search: SearchRow, width: int) -> SearchState:
     lineage = list(_lineage(session, search))
     if search.id not in service.search_memory:
         service.search_memory[search.id] = ({}, _history(session, search, lineage))
@@ -113,8 +116,8 @@ def _notebook(session: Session, service: Service, search: SearchRow, width: int)
     for id in set(session.scalars(done)) - answers.keys():
         job = session.get_one(JobRow, id)
         assert job.result
-        answers[id] = Answer(id, job.task, load_result(session, job.result), _span(session, job))
-    return Notebook(search.question, [answers[id] for id in sorted(answers)], history, width)
+        answers[id] = CompletedTask(id, job.task, load_result(session, job.result), _span(session, job))
+    return SearchState(search.question, [answers[id] for id in sorted(answers)], history, width)
 
 
 def step(session: Session, service: Service, search: SearchRow) -> None:
@@ -122,14 +125,14 @@ def step(session: Session, service: Service, search: SearchRow) -> None:
     # These import NumPy, which a green run never needs.
     from jaxwatch_core.advice.probing.find_bounds import inquire
     from jaxwatch_core.search.find_culprit import search as investigate
-    from jaxwatch_core.search.look_ahead import foresee
+    from jaxwatch_core.search.look_ahead import look_ahead
 
     unfinished = select(JobRow).where(JobRow.search_id == search.id, JobRow.state != "done").order_by(JobRow.id)
     under_way = {job.key: job.task for job in session.scalars(unfinished.options(undefer(JobRow.task)))}
     if under_way and search.question.inquiry:
         return
     width = max(1, next_job.idle_slots(session, service) + len(under_way))
-    notebook = _notebook(session, service, search, width)
+    state = _notebook(session, service, search, width)
 
     def new(tasks: Sequence[AnyTask]) -> dict[str, AnyTask]:
         return {key: task for task in tasks if (key := task_key(task)) not in under_way}
@@ -141,14 +144,18 @@ def step(session: Session, service: Service, search: SearchRow) -> None:
             under_way[key] = task
 
     if not any(isinstance(task, SuiteTask) for task in under_way.values()):
-        findings, tasks = (inquire if search.question.inquiry else investigate)(notebook)
+        findings, tasks = (inquire if search.question.inquiry else investigate)(state)
         if tasks or not under_way:
             search.findings, search.state = findings, "running" if tasks else "done"
         start(tasks)
     probes = [task for task in under_way.values() if isinstance(task, SuiteTask)]
     if probes and not search.question.inquiry and (idle := width - len(under_way)) > 0:
         fleet = next_job.Fleet(session, service)  # never a launcher, whose cluster is not idle
-        ahead = [task for task in new(foresee(notebook, probes)).values() if fleet.anyone_could_start(Demand.of(task))]
+        ahead = [
+            task
+            for task in new(look_ahead(state, probes)).values()
+            if fleet.anyone_could_start(JobRequirements.of(task))
+        ]
         # Probes that were chosen together go together.
         start([task for at, task in enumerate(ahead) if at < idle or isinstance(task, SuiteTask)])
 
@@ -163,6 +170,6 @@ def forget_ended(session: Session, service: Service) -> None:
 
 def abandon(search: SearchRow, reason: str) -> None:
     findings = search.findings
-    verdict = Conclusion.FOUND if findings.culprits else Conclusion.INCONCLUSIVE
+    verdict = SearchVerdict.FOUND if findings.culprits else SearchVerdict.INCONCLUSIVE
     search.state = "cancelled"
     search.findings = findings.but(verdict=verdict, stage="", notes=(*findings.notes, reason), worth_repeating=True)

@@ -8,17 +8,17 @@ from sqlalchemy.orm import Session
 from jaxwatch_core.model.lock import difference
 from jaxwatch_core.model.results import SLOWDOWN
 from jaxwatch_core.regressions.endings import CELL_LEFT, ending_if_unmeasured
-from jaxwatch_core.regressions.slowdown_rules import SIGNATURE, Hunch, hunches, looks_recovered, point_of
+from jaxwatch_core.regressions.slowdown_rules import SIGNATURE, SuspectedSlowdown, hunches, looks_recovered, point_of
 from jaxwatch_core.regressions.states import TRACKED, RegressionState
 from jaxwatch_core.search.metrics import Metric
-from jaxwatch_core.search.report import Conclusion
-from jaxwatch_core.search.spec import Question
+from jaxwatch_core.search.report import SearchVerdict
+from jaxwatch_core.search.spec import SearchSpec
 from jaxwatch_service.queries.past_results import culprits_of, finished, past_of
 from jaxwatch_service.runs import searches
 from jaxwatch_service.runs.regression_endings import RunJudge, end, reopen
-from jaxwatch_service.runs.regressions import is_aside
+from jaxwatch_service.runs.regressions import is_side_run
 from jaxwatch_service.store.database import moment
-from jaxwatch_service.store.tables import CellRow, ObservationRow, RegressionRow, RunRow, SightingRow
+from jaxwatch_service.store.tables import CellRow, ObservationRow, RegressionOccurrenceRow, RegressionRow, RunRow
 
 
 def compare(session: Session, run: RunRow) -> None:
@@ -31,7 +31,7 @@ def compare(session: Session, run: RunRow) -> None:
         RegressionRow.project == run.project, RegressionRow.signature.startswith(SIGNATURE)
     )
     tracked = slowdowns.where(RegressionRow.state.in_(TRACKED), RegressionRow.ref == run.ref)
-    standing, judge = [] if is_aside(run) else session.scalars(tracked).all(), RunJudge(session, run)
+    standing, judge = [] if is_side_run(run) else session.scalars(tracked).all(), RunJudge(session, run)
     explained = {(row.cell.key, metric) for row in standing for metric in _follow_up(session, run, row, judge)}
     if not run.request.bisect:
         return
@@ -46,16 +46,16 @@ def compare(session: Session, run: RunRow) -> None:
             _open(session, run, hunch, metrics)
 
 
-def _open(session: Session, run: RunRow, hunch: Hunch, metrics: Sequence[Metric]) -> None:
+def _open(session: Session, run: RunRow, hunch: SuspectedSlowdown, metrics: Sequence[Metric]) -> None:
     good, bad = hunch.good, hunch.bad
-    question = Question(
+    question = SearchSpec(
         recipe=bad.cell.recipe, now=moment(run.started), good=good.end, bad=bad.end, metrics=tuple(metrics)
     )
     row = RegressionRow(
         project=run.project,
         ref=run.ref,
         signature=hunch.signature,
-        state="retired" if is_aside(run) else "open",
+        state="retired" if is_side_run(run) else "open",
         search=searches.open_search(session, run, question),
         has_passed=False,
         error=f"{SLOWDOWN}: {metrics[0].name} got worse",
@@ -63,7 +63,7 @@ def _open(session: Session, run: RunRow, hunch: Hunch, metrics: Sequence[Metric]
         changes=difference(good.labels, bad.labels),
         cell_id=bad.id,
     )
-    session.add(SightingRow(run_id=run.id, regression=row, search=row.search))
+    session.add(RegressionOccurrenceRow(run_id=run.id, regression=row, search=row.search))
 
 
 def _follow_up(session: Session, run: RunRow, row: RegressionRow, judge: RunJudge) -> list[Metric]:
@@ -91,16 +91,16 @@ def _follow_up(session: Session, run: RunRow, row: RegressionRow, judge: RunJudg
     has_moved = point_of(cell) != (bad.revision.content, bad.lock and bad.lock.identity)
     if run.request.bisect and has_moved and looks_recovered(slowdowns, cell):
         search = searches.open_search(session, run, search.question.but(bad=cell.end, now=moment(run.started)))
-    session.add(SightingRow(run_id=run.id, regression=row, search=search))
+    session.add(RegressionOccurrenceRow(run_id=run.id, regression=row, search=search))
     return metrics
 
 
 def settle(session: Session, run: RunRow) -> None:
     """Once the run's searches are over."""
     seen = (
-        select(SightingRow)
+        select(RegressionOccurrenceRow)
         .join(RegressionRow)
-        .where(SightingRow.run_id == run.id, RegressionRow.signature.startswith(SIGNATURE))
+        .where(RegressionOccurrenceRow.run_id == run.id, RegressionRow.signature.startswith(SIGNATURE))
     )
     for sighting in session.scalars(seen).all():
         row, search = sighting.regression, sighting.search
@@ -111,7 +111,7 @@ def settle(session: Session, run: RunRow) -> None:
             row.error = found[0].error
         elif row.search is search:
             row.state = "retired"
-        elif search.findings.verdict is Conclusion.NOT_REPRODUCED:
+        elif search.findings.verdict is SearchVerdict.NOT_REPRODUCED:
             ending, _ = RunJudge(session, run).ending_of(row)
             if ending:
                 end(row, run, ending)

@@ -10,13 +10,21 @@ from sqlalchemy.orm import Session
 
 from jaxwatch_core.model.base import digest
 from jaxwatch_core.model.lock import Lock
-from jaxwatch_core.model.observations import Remarks
+from jaxwatch_core.model.observations import Observations
 from jaxwatch_core.model.results import Counts, Failure, Outcome, Report
 from jaxwatch_core.protocol.tasks import Result
 from jaxwatch_core.verdict.truncate import thinned
 from jaxwatch_service.store.database import insert_if_absent
 from jaxwatch_service.store.durations import load_durations, save_durations
-from jaxwatch_service.store.tables import FailureRow, LockRow, ObservationRow, RemarksRow, ResultRow, RosterRow, TestRow
+from jaxwatch_service.store.tables import (
+    FailureRow,
+    LockRow,
+    ObservationRow,
+    ResultObservationsRow,
+    ResultRow,
+    RosterRow,
+    TestRow,
+)
 
 T = TypeVar("T")
 # Positions in this tuple are stored: only ever add to its end.
@@ -30,7 +38,10 @@ def batches(items: Sequence[T]) -> Iterator[Sequence[T]]:
 
 
 def _interned(
-    session: Session, table: type[LockRow | RosterRow | RemarksRow], key: str, content: Callable[[], dict[str, object]]
+    session: Session,
+    table: type[LockRow | RosterRow | ResultObservationsRow],
+    key: str,
+    content: Callable[[], dict[str, object]],
 ) -> int:
     existing = select(table.id).where(table.digest == key)
     if found := session.scalar(existing):
@@ -89,7 +100,7 @@ def save_result(session: Session, project: str, result: Result) -> ResultRow:
     row = ResultRow(
         status=result.status,
         outline=result.but(
-            lock=None, report=report.but(outcomes={}, durations={}, failures=(), remarks=Remarks(), metrics={})
+            lock=None, report=report.but(outcomes={}, durations={}, failures=(), remarks=Observations(), metrics={})
         ),
         counts=Counts.of(report.outcomes),
         lock_id=lock_id,
@@ -99,8 +110,10 @@ def save_result(session: Session, project: str, result: Result) -> ResultRow:
     session.add(row)
     session.flush()
     save_durations(session, row.id, names, report.durations)
-    if report.metrics or report.remarks != Remarks():
-        remarks_id = _interned(session, RemarksRow, digest(report.remarks), lambda: {"remarks": report.remarks})
+    if report.metrics or report.remarks != Observations():
+        remarks_id = _interned(
+            session, ResultObservationsRow, digest(report.remarks), lambda: {"remarks": report.remarks}
+        )
         observed = {"result_id": row.id, "remarks_id": remarks_id, "metrics": report.metrics or None}
         session.execute(insert(ObservationRow).values(observed))
     for positions in batches(range(len(report.failures))):
@@ -136,10 +149,10 @@ def load_lock(session: Session, row: ResultRow) -> Lock | None:
     return locks.get(row.lock_id or 0)
 
 
-def _load_remarks(session: Session, remarks_id: int) -> Remarks:
-    remarks: dict[int, Remarks] = session.info.setdefault("remarks", {})
+def _load_remarks(session: Session, remarks_id: int) -> Observations:
+    remarks: dict[int, Observations] = session.info.setdefault("remarks", {})
     if remarks_id not in remarks:
-        remarks[remarks_id] = session.get_one(RemarksRow, remarks_id).remarks
+        remarks[remarks_id] = session.get_one(ResultObservationsRow, remarks_id).remarks
     return remarks[remarks_id]
 
 

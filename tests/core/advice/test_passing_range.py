@@ -10,37 +10,37 @@ from packaging.specifiers import SpecifierSet
 
 from benchmarks.simulate import FAIL, NOW, PASS, RECIPE, REVISION, TEST, lock_of
 from jaxwatch_core.advice.bounds.recommend import Bounds
-from jaxwatch_core.advice.probe_results import Inquiry
+from jaxwatch_core.advice.probe_results import AdviceSpec
 from jaxwatch_core.advice.probing.find_bounds import inquire
 from jaxwatch_core.advice.probing.first_release import Seen, first_so, named_in
 from jaxwatch_core.model.observations import Frame
-from jaxwatch_core.model.recipe import Wanted
+from jaxwatch_core.model.recipe import ResolveRequest
 from jaxwatch_core.model.releases import Release
 from jaxwatch_core.model.results import Status
 from jaxwatch_core.protocol.tasks import (
-    Breadth,
     Declarations,
     DeclarationsTask,
-    Only,
     ReleasesTask,
     ResolveTask,
     Result,
+    SelectionScope,
     SuiteTask,
+    TestSelection,
     Turn,
 )
 from jaxwatch_core.search.find_culprit import search
 from jaxwatch_core.search.metrics import direction
-from jaxwatch_core.search.spec import End, Question
-from jaxwatch_core.search.state import Answer, Notebook, Point, Trial
+from jaxwatch_core.search.spec import End, SearchSpec
+from jaxwatch_core.search.state import Candidate, CompletedTask, Probe, SearchState
 
 DONE = Result(status=Status.PASSED)
 
 
 def end(choice):
-    return End(revision=REVISION, wanted=Wanted(now=NOW, choices={"lib": choice}))
+    return End(revision=REVISION, wanted=ResolveRequest(now=NOW, choices={"lib": choice}))
 
 
-SURVEY = Question(recipe=RECIPE, now=NOW, bad=end("declared"), inquiry=Inquiry(title="row", bounds=True))
+SURVEY = SearchSpec(recipe=RECIPE, now=NOW, bad=end("declared"), inquiry=AdviceSpec(title="row", bounds=True))
 
 
 def play(
@@ -62,10 +62,10 @@ def play(
 
     answers = []
     while True:
-        findings, tasks = think(Notebook(question, answers, history))
+        findings, tasks = think(SearchState(question, answers, history))
         if not tasks:
             return findings
-        answers += [Answer(len(answers) + at, task, perform(task)) for at, task in enumerate(tasks)]
+        answers += [CompletedTask(len(answers) + at, task, perform(task)) for at, task in enumerate(tasks)]
 
 
 def bounds_of(fates, declared="", seconds=0, on_run=lambda fate, task: None, earlier=()):
@@ -81,7 +81,10 @@ def bounds_of(fates, declared="", seconds=0, on_run=lambda fate, task: None, ear
         return result.but(report=result.report.but(seconds=seconds))
 
     releases = [str(at + 1) for at in range(len(fates))]
-    history = [Trial(0, Point(REVISION, lock_of({"lib": releases[at]})), Only(), results[fates[at]]) for at in earlier]
+    history = [
+        Probe(0, Candidate(REVISION, lock_of({"lib": releases[at]})), TestSelection(), results[fates[at]])
+        for at in earlier
+    ]
     (survey,) = play(inquire, SURVEY, releases, run, declared, history=history).learned.surveys
     return None if survey.problem else Bounds([survey], declared)
 
@@ -182,9 +185,9 @@ def test_a_companion_that_broke_is_not_blamed_on_the_package_and_costs_few_probe
 
 def test_a_culprit_that_is_known_saves_the_halving_and_is_not_believed():
     def survey(last_good, claimed):
-        only = Only(tests=(TEST,), breadth=Breadth.TESTS)
+        only = TestSelection(tests=(TEST,), breadth=SelectionScope.TESTS)
         history = [
-            Trial(0, Point(REVISION, lock_of({"lib": str(version)})), only, result)
+            Probe(0, Candidate(REVISION, lock_of({"lib": str(version)})), only, result)
             for version, result in ((claimed, PASS), (claimed + 1, FAIL))
         ]
 
@@ -267,7 +270,7 @@ def slowdowns_in(costs, seed, noise):
         return PASS.but(turns=timed, report=PASS.report.but(metrics=measure(task.environment)))
 
     releases = [str(at + 1) for at in range(len(costs))]
-    question = Question(recipe=RECIPE, now=NOW, good=end("1"), bad=end(releases[-1]), depth="release")
+    question = SearchSpec(recipe=RECIPE, now=NOW, good=end("1"), bad=end(releases[-1]), depth="release")
     return [one.first_bad for one in play(search, question, releases, run).culprits]
 
 
@@ -302,4 +305,4 @@ def test_a_slow_suite_is_not_run_whole_on_each_release_that_cannot_be_imported(e
     quick = bounds_of(fates, ">=1")
     slow = bounds_of(fates, ">=1", 60, lambda fate, task: runs.append((fate, task.only.breadth)), earlier)
     assert (slow.surveys[0].unimportable, slow.requirement) == (quick.surveys[0].unimportable, quick.requirement)
-    assert (runs.count(("i", Breadth.TESTS)), runs.count(("i", Breadth.SUITE))) == (12, 0)
+    assert (runs.count(("i", SelectionScope.TESTS)), runs.count(("i", SelectionScope.SUITE))) == (12, 0)

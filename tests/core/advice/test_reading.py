@@ -9,16 +9,16 @@ import pytest
 
 from benchmarks.simulate import NOW, RECIPE, REVISION, lock_of
 from jaxwatch_core.advice.bounds.requirement_edits import diff_of, places_of
-from jaxwatch_core.advice.cells import Cited
+from jaxwatch_core.advice.cells import CellResultWithJob
 from jaxwatch_core.advice.checks.deprecations import deprecations
 from jaxwatch_core.advice.checks.stopped_tests import stopped_tests
 from jaxwatch_core.advice.checks.suite_health import Flakes, flakiest, known_failures
 from jaxwatch_core.matrix.model import KnownFailure
-from jaxwatch_core.model.observations import Deprecation, Frame, Remarks
+from jaxwatch_core.model.observations import Deprecation, Frame, Observations
 from jaxwatch_core.model.recipe import Cell
 from jaxwatch_core.model.results import Failure, Outcome, Report, Status
 from jaxwatch_core.protocol.tasks import Result
-from jaxwatch_core.regressions.detect import Surroundings
+from jaxwatch_core.regressions.detect import Baselines
 from jaxwatch_core.reports.run_diff import shifted_tests
 from jaxwatch_core.verdict.uncollected import uncollected_in
 
@@ -101,12 +101,12 @@ def test_what_only_looks_like_a_test():
 def result_of(outcomes, cases=None):
     failures = tuple(Failure(test=test, kind="E", message="") for test, one in outcomes.items() if one == "failed")
     outcomes = {test: Outcome(one) for test, one in outcomes.items()}
-    report = Report(outcomes=outcomes, failures=failures, remarks=Remarks(cases=cases or {}))
+    report = Report(outcomes=outcomes, failures=failures, remarks=Observations(cases=cases or {}))
     return Result(status=Status.FAILED if failures else Status.PASSED, report=report, lock=lock_of({}))
 
 
 def cell_of(result, **fields):
-    return Cited(1, Cell(recipe=RECIPE), REVISION, NOW, result, job=1, **fields)
+    return CellResultWithJob(1, Cell(recipe=RECIPE), REVISION, NOW, result, job=1, **fields)
 
 
 def positional(**cases):
@@ -130,7 +130,7 @@ def test_positional_ids_that_only_shifted_are_no_change():
     }
     earlier = positional(a="failed", b="passed")
     later = cell_of(positional(new="passed", a="failed", b="passed"))
-    assert Surroundings(later, [later], [cell_of(earlier)]).last_pass("t.py::T::test_p1") is None
+    assert Baselines(later, [later], [cell_of(earlier)]).last_pass("t.py::T::test_p1") is None
 
 
 def test_a_positional_case_that_went_is_named_by_its_arguments():
@@ -181,6 +181,6 @@ def test_neither_a_function_with_an_old_argument_nor_a_replacement_is_called_dep
     line = Frame(path="app.py", line=1, function="f")
     warned = Deprecation(package="lib", module="lib", category="W", message=message, test="t.py::a", trigger=line)
     result = result_of({})
-    result = result.but(report=result.report.but(remarks=Remarks(deprecations=(warned,))))
+    result = result.but(report=result.report.but(remarks=Observations(deprecations=(warned,))))
     [found] = deprecations([cell_of(result)], [])
     assert warned.name == name and found.title.startswith(title)

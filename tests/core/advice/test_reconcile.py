@@ -5,13 +5,13 @@ from dataclasses import replace
 import pytest
 
 from benchmarks.simulate import FAIL, NOW, PASS, RECIPE, REVISION, TEST, lock_of
-from jaxwatch_core.advice.assemble import Grounds, advise
+from jaxwatch_core.advice.assemble import AdviceInputs, advise
 from jaxwatch_core.advice.bounds.reconcile import Breakage
-from jaxwatch_core.advice.cells import Cited
+from jaxwatch_core.advice.cells import CellResultWithJob
 from jaxwatch_core.advice.checks.suite_health import Flakes
 from jaxwatch_core.advice.findings import Advice
 from jaxwatch_core.advice.merge import beside_the_projects, carried_forward
-from jaxwatch_core.advice.probe_results import Learned, Onset, Survey, Tried
+from jaxwatch_core.advice.probe_results import AdviceProbeResults, FirstRelease, Survey, Tried
 from jaxwatch_core.model.culprit import Culprit, Proof, Workaround
 from jaxwatch_core.model.recipe import Accelerator, Cell
 from jaxwatch_core.protocol.tasks import Declarations
@@ -22,7 +22,9 @@ SEARCHING_RUN, THIS_RUN = 1, 2
 
 def cell(result, recipe=RECIPE, **versions):
     choices = dict.fromkeys(versions, "latest")
-    return Cited(1, Cell(recipe=recipe, choices=choices), REVISION, NOW, result.but(lock=lock_of(versions)), job=99)
+    return CellResultWithJob(
+        1, Cell(recipe=recipe, choices=choices), REVISION, NOW, result.but(lock=lock_of(versions)), job=99
+    )
 
 
 ROW = cell(PASS).row_title
@@ -46,13 +48,15 @@ def culprit(last_good="3", first_bad="4", package="lib", **fields):
 def surveyed(fates, **fields):
     """Release n has the nth fate: it passed, failed, or was not run."""
     tried = [Tried(version=str(at + 1), passes=fate == "+", job=at) for at, fate in enumerate(fates) if fate != "."]
-    return Learned(surveys=[Survey(package="lib", row=ROW, releases=RELEASES[: len(fates)], tried=tried, **fields)])
+    return AdviceProbeResults(
+        surveys=[Survey(package="lib", row=ROW, releases=RELEASES[: len(fates)], tried=tried, **fields)]
+    )
 
 
 def advised(declared, cells, culprits=(), learned=(), releases=RELEASES, is_outdated=True, **fields):
     if isinstance(declared, str):
         declared = Declarations(bounds={"lib": declared}, files={"requirements.txt": f"lib{declared}\n"})
-    grounds = Grounds(
+    grounds = AdviceInputs(
         cells=cells,
         is_whole=True,
         now=NOW,
@@ -207,7 +211,7 @@ def test_a_cap_is_not_called_needless_while_a_cell_fails_beyond_it():
 
 
 @pytest.mark.parametrize(
-    "unfinished", [surveyed("", problem="No budget."), Learned(problems=["No budget."], lacks_surveys=True)]
+    "unfinished", [surveyed("", problem="No budget."), AdviceProbeResults(problems=["No budget."], lacks_surveys=True)]
 )
 def test_a_search_that_did_not_finish_gives_no_bounds_and_hides_no_culprit(unfinished):
     advice = advised(">=1", [cell(FAIL, lib="6")], [culprit()], [surveyed("++++++"), unfinished])
@@ -231,7 +235,7 @@ def test_searches_that_ended_after_the_newest_run_say_nothing_of_another_sources
 
 
 def onset(what, subject):
-    found = Onset(
+    found = FirstRelease(
         what=what,
         subject=subject,
         package="jax",
@@ -241,7 +245,7 @@ def onset(what, subject):
         newest="jax 5",
         evidence=(),
     )
-    return [Learned(onsets=[found])]
+    return [AdviceProbeResults(onsets=[found])]
 
 
 @pytest.mark.parametrize(

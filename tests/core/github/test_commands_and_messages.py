@@ -12,7 +12,7 @@ from jaxwatch_core.github.checks import cell_check, overall
 from jaxwatch_core.github.commands import CommandMistake, command_words, parse_command
 from jaxwatch_core.github.messages import commit_report
 from jaxwatch_core.github.triage import Checked
-from jaxwatch_core.matrix.config import Surroundings, parse_config
+from jaxwatch_core.matrix.config import FileContext, parse_config
 from jaxwatch_core.matrix.plan import Planner, Selection
 from jaxwatch_core.matrix.planned_cell import PlannedCell
 from jaxwatch_core.model.observations import Frame
@@ -27,7 +27,7 @@ SUITES = ", ".join(
 CONFIG = parse_config(
     "",
     f"github: {{defaults: L0}}\nprojects: {{te: {{source: ., suites: {{{SUITES}}}}}}}".encode(),
-    Surroundings(PurePath("/"), PurePath("/"), ""),
+    FileContext(PurePath("/"), PurePath("/"), ""),
 )
 NOW = datetime(2027, 1, 1, tzinfo=UTC)
 CELLS = Planner(CONFIG, lambda name: [], "3.11", NOW).plan("te", Selection()).cells

@@ -9,14 +9,14 @@ from hypothesis import given
 from hypothesis import strategies as st
 from ruamel.yaml import YAML
 
-from jaxwatch_core.matrix.config import Surroundings, parse_config
+from jaxwatch_core.matrix.config import FileContext, parse_config
 from jaxwatch_core.matrix.plan import Planner, Selection
 from jaxwatch_core.matrix.schema import json_schema
 from jaxwatch_core.model.base import UsageError
 from jaxwatch_core.model.releases import Release
 
 ROOT = Path(__file__).parents[3]
-HERE = Surroundings(PurePath("/here"), PurePath("/me"), "http://index.invalid/simple")
+HERE = FileContext(PurePath("/here"), PurePath("/me"), "http://index.invalid/simple")
 ANY = ("py3-none",)
 RELEASES = {
     "jax": [

@@ -3,13 +3,13 @@ import pytest
 from jaxwatch_core.model.observations import Frame
 from jaxwatch_core.model.results import Failure, Outcome, Report, Status, exit_code
 from jaxwatch_core.model.test_ids import containers, is_known
-from jaxwatch_core.protocol.tasks import Breadth, Only, Result
+from jaxwatch_core.protocol.tasks import Result, SelectionScope, TestSelection
 from jaxwatch_core.redaction.credentials import Credentials, redact
 from jaxwatch_core.verdict.judge import no_passes
 from jaxwatch_core.verdict.retries import merge_shards, next_try, settle
-from jaxwatch_worker.workspace.log import JobLog
+from jaxwatch_worker.workspace.log import AttemptLog
 
-WHOLE = Only()
+WHOLE = TestSelection()
 
 
 def ran(seconds=1, **outcomes):
@@ -60,7 +60,7 @@ def test_brackets_may_hold_separators():
 def test_tests_that_pass_only_alone_do_not_make_a_cell_flaky():
     tries = [(WHOLE, ran(100, a="passed", b="failed"))]
     narrow = next_try(tries)
-    assert narrow == Only(tests=("t.py::b",), breadth=Breadth.TESTS)
+    assert narrow == TestSelection(tests=("t.py::b",), breadth=SelectionScope.TESTS)
     tries.append((narrow, ran(b="passed")))
     assert next_try(tries) == WHOLE
     tries.append((WHOLE, ran(100, a="passed", b="failed")))
@@ -117,7 +117,7 @@ def test_credentials_go_back_only_to_their_own_host():
 
 
 def test_a_long_log_keeps_its_head_and_its_tail():
-    log = JobLog(["hunter2"])
+    log = AttemptLog(["hunter2"])
     for line in (b"first hunter2\n", *[b"x" * 99 + b"\n"] * 50_000, b"last \xff\n"):
         log.write(line)
     text = log.text()

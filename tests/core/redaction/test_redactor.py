@@ -16,7 +16,7 @@ from hypothesis import strategies as st
 
 from jaxwatch_core.model.text import clip
 from jaxwatch_core.redaction.credentials import redact
-from jaxwatch_worker.workspace.log import JobLog
+from jaxwatch_worker.workspace.log import AttemptLog
 from support.fakes.made_up_secrets import ACCOUNT, KEY_LINES, PEM, TOKEN, pieces_shown
 
 PASSWORD = "zq'7\"\\w &é<ЖK9+/vx%"
@@ -136,7 +136,7 @@ def test_any_secret_can_be_hidden(secret, text):
 def test_a_log_shows_nothing_of_a_secret_that_is_half_written(kind, printer):
     secret, confidential = SECRETS[kind]
     echoed = bytearray()
-    log = JobLog([secret], echoed.extend)
+    log = AttemptLog([secret], echoed.extend)
     for byte in f"é key={PRINTERS[printer](secret)}; done\n".encode():
         log.write(bytes([byte]))
         assert pieces_shown(log.text(is_finished=False), confidential) == []
@@ -145,7 +145,7 @@ def test_a_log_shows_nothing_of_a_secret_that_is_half_written(kind, printer):
 
 
 def test_a_live_log_holds_back_an_unfinished_url_but_not_progress():
-    log = JobLog()
+    log = AttemptLog()
     log.write(b"test_a.py ..F.")
     assert log.text(is_finished=False) == "test_a.py ..F."
     log.write(b" https://me:hunt")

@@ -11,8 +11,8 @@ from jaxwatch_core.github.messages import culprit_lines
 from jaxwatch_core.model.results import Status
 from jaxwatch_core.protocol.tasks import ResolveTask, Result, SuiteTask
 from jaxwatch_core.search.find_culprit import progress_of
-from jaxwatch_core.search.look_ahead import foresee
-from jaxwatch_core.search.state import Journal
+from jaxwatch_core.search.look_ahead import look_ahead
+from jaxwatch_core.search.state import SearchProgress
 
 
 def blamed(findings):
@@ -65,13 +65,13 @@ def test_idle_workers_get_probes_side_by_side():
 def test_foresight_resolves_ahead_and_asks_for_no_needless_probe(hint, first_bad):
     asked, foreseen, unforeseen = [], [], []
 
-    def look_ahead(notebook, tasks):
+    def on_round(state, tasks):
         asked.extend(tasks)
         unforeseen.extend(task for task in tasks if task not in foreseen)
         if all(isinstance(task, SuiteTask) for task in tasks):
-            foreseen.extend(foresee(notebook, tasks))
+            foreseen.extend(look_ahead(state, tasks))
 
-    World(Scenario("", versions=16, hint=hint), 0, first_bad).investigate(2, look_ahead)
+    World(Scenario("", versions=16, hint=hint), 0, first_bad).investigate(2, on_round)
     assert [task for task in foreseen if isinstance(task, SuiteTask) and task not in asked] == []
     if not hint:  # the first follows the listing of releases
         assert sum(isinstance(task, ResolveTask) for task in unforeseen) == 1
@@ -79,8 +79,8 @@ def test_foresight_resolves_ahead_and_asks_for_no_needless_probe(hint, first_bad
 
 def test_a_probe_is_named_before_the_replay_reaches_its_line():
     world, notebooks = World(Scenario("", versions=9), 0, 4), []
-    findings = world.investigate(1, lambda notebook, _: notebooks.append(notebook))
-    early = progress_of(replace(notebooks[-1], journal=Journal())).probes
+    findings = world.investigate(1, lambda state, _: notebooks.append(state))
+    early = progress_of(replace(notebooks[-1], progress=SearchProgress())).probes
     assert len({probe.label for probe in early}) > 2
     assert all(probe.label in final.label for probe, final in zip(early, findings.probes, strict=False))
 

@@ -110,22 +110,22 @@ def test_gpu_locks_resolve_on_the_real_index_for_old_and_new_jax(jaxwatch, host)
         import json, sys
         from datetime import UTC, datetime
         from jaxwatch_cli.settings import load_settings
-        from jaxwatch_core.recipe import Accelerator, Indexes, Recipe, Source, Wanted
-        from jaxwatch_core.tasks import ResolveTask, SourceTask
-        from jaxwatch_index.default import default_index
-        from jaxwatch_worker.folders import job_folder
-        from jaxwatch_worker.job import Job
-        from jaxwatch_worker.joblog import JobLog
-        from jaxwatch_worker.perform import perform
+        from jaxwatch_core.model.recipe import Accelerator, Indexes, Recipe, ResolveRequest, Source
+        from jaxwatch_core.protocol.tasks import ResolveTask, SourceTask
+        from jaxwatch_clients.default_index import default_index
+        from jaxwatch_worker.workspace.folder import attempt_folder
+        from jaxwatch_worker.workspace.context import AttemptContext
+        from jaxwatch_worker.workspace.log import AttemptLog
+        from jaxwatch_worker.tasks.dispatch import perform
 
         where = {"source": Source(kind="folder", location=sys.argv[1]), "indexes": Indexes(url=default_index())}
         recipe = Recipe(project="p", suite="s", python=sys.argv[2], accelerator=Accelerator(kind="gpu"), **where)
-        with job_folder() as folder:
-            job = Job(folder, load_settings().machine(), JobLog())
-            revision = perform(job, SourceTask(**where)).revision
+        with attempt_folder() as folder:
+            context = AttemptContext(folder, load_settings().machine(), AttemptLog())
+            revision = perform(context, SourceTask(**where)).revision
             for jax in sys.argv[3:]:
-                wanted = Wanted(now=datetime.now(UTC), choices={"jax": jax})
-                result = perform(job, ResolveTask(recipe=recipe, revision=revision, wanted=wanted))
+                wanted = ResolveRequest(now=datetime.now(UTC), choices={"jax": jax})
+                result = perform(context, ResolveTask(recipe=recipe, revision=revision, wanted=wanted))
                 print(json.dumps(result.lock.labels if result.lock else result.reason))
     """
     jaxwatch.write({"resolve.py": script, "app/empty": ""})

@@ -14,9 +14,9 @@ import pytest
 
 from jaxwatch_core.model.base import Outage
 from jaxwatch_core.model.recipe import Indexes
-from jaxwatch_worker.workspace.context import Job
-from jaxwatch_worker.workspace.folder import job_folder
-from jaxwatch_worker.workspace.log import JobLog
+from jaxwatch_worker.workspace.context import AttemptContext
+from jaxwatch_worker.workspace.folder import attempt_folder
+from jaxwatch_worker.workspace.log import AttemptLog
 from jaxwatch_worker.workspace.machine import Machine
 from support.fakes.hosts import Host, add_jax
 from support.servers.index import Index, make_wheel
@@ -157,7 +157,7 @@ def test_a_forks_build_setup_and_tests_reach_the_index_and_nothing_else(containe
 
 def test_a_forks_command_that_fails_while_the_index_is_down_is_an_outage(contained, index, tmp_path):
     script = "import os, urllib.request; urllib.request.urlopen(os.environ['PIP_INDEX_URL'] + '/pytest/')"
-    with job_folder() as folder, closing(Job(folder, Machine(tmp_path), JobLog())) as job:
+    with attempt_folder() as folder, closing(AttemptContext(folder, Machine(tmp_path), AttemptLog())) as job:
         job.distrust()
         job.contain(os.environ["JAXWATCH_IMAGE"], Indexes(url=index.url))
         index.is_down = True

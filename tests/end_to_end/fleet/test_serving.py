@@ -53,8 +53,8 @@ def test_edits_tokens_backups_and_an_upgrade_by_another_replica(jaxwatch):
     assert (events["api.write"]["token"], events["matrix.reloaded"]["level"]) == ("me", "info")
 
 
-def test_only_a_settled_and_sound_edit_is_taken(new_stage, tmp_path):
-    service, file = new_stage().service, tmp_path / "matrix.yaml"
+def test_only_a_settled_and_sound_edit_is_taken(new_harness, tmp_path):
+    service, file = new_harness().service, tmp_path / "matrix.yaml"
     reloader = Reloader(service, file, b"")
 
     def after(text, looks=2):
@@ -70,13 +70,13 @@ def test_only_a_settled_and_sound_edit_is_taken(new_stage, tmp_path):
     assert after(None) == (["c"], True)
 
 
-def test_a_launcher_comes_and_goes_with_an_edit(new_stage, tmp_path, monkeypatch):
+def test_a_launcher_comes_and_goes_with_an_edit(new_harness, tmp_path, monkeypatch):
     for name in ("sbatch", "squeue"):
         (tmp_path / name).write_text("#!/bin/sh\n")
         (tmp_path / name).chmod(0o755)
     monkeypatch.setenv("PATH", str(tmp_path))
-    stage, file = new_stage(), tmp_path / "matrix.yaml"
-    reloader = Reloader(stage.service, file, b"")
+    harness, file = new_harness(), tmp_path / "matrix.yaml"
+    reloader = Reloader(harness.service, file, b"")
 
     def edit(launchers):
         file.write_text(f"launchers: {{{launchers}}}\nprojects: {{app: .}}")
@@ -84,26 +84,26 @@ def test_a_launcher_comes_and_goes_with_an_edit(new_stage, tmp_path, monkeypatch
         reloader.look()
 
     def launched():
-        with stage.database.reading() as session:
+        with harness.database.reading() as session:
             return session.execute(select(LaunchRow.launcher, LaunchRow.state).order_by(LaunchRow.id)).all()
 
     try:
         edit("old: {kind: slurm, server: 'http://ci.invalid'}")
-        first = stage.start()
+        first = harness.start()
         eventually(launched)
         edit("new: {kind: slurm, server: 'http://ci.invalid'}")
-        stage.post(f"/runs/{first}/cancel", 200)
-        stage.start()
+        harness.post(f"/runs/{first}/cancel", 200)
+        harness.start()
         eventually(lambda: launched() == [("old", "over"), ("new", "open")])
     finally:
-        stage.service.closing.set()
+        harness.service.closing.set()
 
 
-def test_an_answer_with_fields_that_this_version_lacks_is_explained(new_stage):
+def test_an_answer_with_fields_that_this_version_lacks_is_explained(new_harness):
     class OlderProject(Model):
         name: str
 
-    with new_stage().served() as url, pytest.raises(UsageError, match="install the same jaxwatch"):
+    with new_harness().served() as url, pytest.raises(UsageError, match="install the same jaxwatch"):
         Client(Connection(url, None)).get(list[OlderProject], "/projects")
 
 

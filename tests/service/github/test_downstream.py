@@ -9,7 +9,7 @@ from jaxwatch_core.github.downstream import Downstream, Suite, WhyNotRun
 from jaxwatch_core.github.downstream_report import downstream_report
 from jaxwatch_core.github.events import Repository
 from jaxwatch_core.github.triage import Checked
-from jaxwatch_core.matrix.config import Surroundings, parse_config
+from jaxwatch_core.matrix.config import FileContext, parse_config
 from jaxwatch_core.matrix.planned_cell import PlannedCell
 from jaxwatch_core.model.results import Status
 from jaxwatch_core.protocol.tasks import Result
@@ -44,7 +44,7 @@ PRIVATE_INDEX = "https://index.invalid/simple"
 def test_only_what_is_known_or_declared_public_takes_part_in_public(github, keys, index, takes_part):
     github.is_private = {"acme/open": False, "acme/closed": True}
     matrix = f"projects:\n  app: {{{keys.replace('HOST', github.origin)}}}"
-    config = parse_config("", matrix.encode(), Surroundings(PurePath("/"), PurePath("/"), index))
+    config = parse_config("", matrix.encode(), FileContext(PurePath("/"), PurePath("/"), index))
     client = GitHub(GitHubSettings(api_url=f"{github.origin}/api/v3", token=TOKEN))
     upstream = Repository(full_name=github.name, clone_url=github.clone_url)
     assert may_take_part(config.projects["app"], upstream, config, client) is takes_part

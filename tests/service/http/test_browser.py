@@ -44,8 +44,8 @@ def visit(browser):
     faults = []
     with ExitStack() as stack:
 
-        def open_page(stage, path="/", access=PUBLIC, **options):
-            url = stack.enter_context(stage.served(access))
+        def open_page(harness, path="/", access=PUBLIC, **options):
+            url = stack.enter_context(harness.served(access))
             page = stack.enter_context(browser.new_context(base_url=url, **options)).new_page()
             page.on("pageerror", faults.append)
             page.on("dialog", lambda dialog: (faults.append(dialog.message), dialog.dismiss()))
@@ -63,10 +63,10 @@ def sign_in(page, token):
     page.keyboard.press("Enter")
 
 
-def test_from_the_overview_to_the_proof_by_keyboard(new_stage, visit, expect):
-    stage = new_stage(depth="commit")
-    stage.break_it()
-    page = visit(stage, permissions=["clipboard-read", "clipboard-write"])
+def test_from_the_overview_to_the_proof_by_keyboard(new_harness, visit, expect):
+    harness = new_harness(depth="commit")
+    harness.break_it()
+    page = visit(harness, permissions=["clipboard-read", "clipboard-write"])
     for key in ("Tab", "Enter", "Tab", "Enter"):  # skip to the content, and open the first cause
         page.keyboard.press(key)
     expect(page.get_by_role("heading", level=1)).to_contain_text("jax 0.6.0 broke app")
@@ -83,10 +83,10 @@ def test_from_the_overview_to_the_proof_by_keyboard(new_stage, visit, expect):
     expect(page.get_by_text("jax 0.5.0 → 0.6.2")).to_be_visible()
 
 
-def test_filters_live_in_the_url(new_stage, visit, expect):
-    stage = new_stage(GRID)
-    stage.break_it()
-    page = visit(stage, "/projects/app")
+def test_filters_live_in_the_url(new_harness, visit, expect):
+    harness = new_harness(GRID)
+    harness.break_it()
+    page = visit(harness, "/projects/app")
     expect(page.locator("a.tile")).to_have_count(6)
     page.get_by_role("combobox", name="Python", exact=True).select_option("3.12")
     page.get_by_label("Problems only").check()
@@ -102,23 +102,23 @@ def test_filters_live_in_the_url(new_stage, visit, expect):
     expect(page.get_by_text("jax 0.6.2 (latest) · py3.12")).to_be_visible()
 
 
-def test_sign_in_run_watch_cancel_and_repeat(new_stage, visit, expect):
-    stage = new_stage()
-    page = visit(stage, "/projects/app")
+def test_sign_in_run_watch_cancel_and_repeat(new_harness, visit, expect):
+    harness = new_harness()
+    page = visit(harness, "/projects/app")
     page.get_by_role("button", name="Run now").click()
     sign_in(page, "jw_wrong")
     expect(page.get_by_text("This token is unknown or revoked.")).to_be_visible()
-    assert stage.api("/runs") == []
-    sign_in(page, stage.token)
+    assert harness.api("/runs") == []
+    sign_in(page, harness.token)
     expect(page).to_have_url("/runs/1")
-    stage.work(jobs=1)
-    lease = stage.claim()
+    harness.work(jobs=1)
+    lease = harness.claim()
     page.get_by_role("link", name="running starting").click()
     expect(page).to_have_url(f"/jobs/{lease.job}")
     for log in ("first line\n", "first line\n<b>second</b> line\n"):
-        stage.beat(lease, log)
+        harness.beat(lease, log)
         expect(page.get_by_label("Log")).to_have_text(log)
-    stage.complete(lease)
+    harness.complete(lease)
     expect(page.get_by_role("heading", level=1)).to_contain_text("passed")
     page.get_by_role("button", name="Re-run cell").click()
     expect(page).to_have_url("/runs/2")
@@ -130,29 +130,29 @@ def test_sign_in_run_watch_cancel_and_repeat(new_stage, visit, expect):
     expect(page.get_by_role("heading", name="Baseline: run 1")).to_be_visible()
 
 
-def test_a_search_started_from_the_page_is_followed_to_its_culprit(new_stage, visit, expect):
-    stage = new_stage()
-    page = visit(stage, "/projects/app")
+def test_a_search_started_from_the_page_is_followed_to_its_culprit(new_harness, visit, expect):
+    harness = new_harness()
+    page = visit(harness, "/projects/app")
     page.get_by_role("button", name="Find a culprit").click()
     page.get_by_label("Good end").fill("jax==0.6.3")
     page.get_by_label("Bad end").fill("jax==0.6.3")
     page.get_by_role("button", name="Start the search").click()
-    sign_in(page, stage.token)
+    sign_in(page, harness.token)
     expect(page.get_by_text("The good and the bad end are the same.")).to_be_visible()
     page.get_by_label("Good end").fill("jax==0.4.0")
     page.get_by_role("button", name="Start the search").click()
     expect(page).to_have_url("/runs/1")
-    stage.work()
+    harness.work()
     expect(page.get_by_role("heading", name="jax 0.5.3 → 0.6.0")).to_be_visible()
 
 
-def test_after_signing_out_neither_back_nor_another_tab_shows_a_private_page(new_stage, visit, expect):
-    stage = new_stage()
-    stage.run()
-    page = visit(stage, "/runs/1", PRIVATE)
+def test_after_signing_out_neither_back_nor_another_tab_shows_a_private_page(new_harness, visit, expect):
+    harness = new_harness()
+    harness.run()
+    page = visit(harness, "/runs/1", PRIVATE)
     heading = page.get_by_role("heading", level=1)
     page.get_by_role("button", name="Sign in with a token").click()
-    sign_in(page, stage.token)
+    sign_in(page, harness.token)
     expect(heading).to_have_text("Run 1")
     other_tab = page.context.new_page()
     other_tab.goto("/jobs/2")
@@ -172,9 +172,9 @@ def test_after_signing_out_neither_back_nor_another_tab_shows_a_private_page(new
         expect(page.locator("body")).to_contain_text(text)
 
 
-def test_the_link_signs_in_for_the_buttons_too_and_leaves_no_trace(new_stage, visit, expect):
-    stage, link = new_stage(), SignInLink()
-    page = visit(stage, f"/sign-in?token={link.secret}", Access(on_loopback=True, link=link))
+def test_the_link_signs_in_for_the_buttons_too_and_leaves_no_trace(new_harness, visit, expect):
+    harness, link = new_harness(), SignInLink()
+    page = visit(harness, f"/sign-in?token={link.secret}", Access(on_loopback=True, link=link))
     expect(page).to_have_url("/")
     expect(page.get_by_role("button", name="Sign out")).to_be_visible()
     history = page.context.new_cdp_session(page).send("Page.getNavigationHistory")
@@ -187,19 +187,19 @@ def test_the_link_signs_in_for_the_buttons_too_and_leaves_no_trace(new_stage, vi
     expect(page).to_have_url("/runs/1")
 
 
-def test_a_page_says_when_the_server_has_gone(new_stage, visit, expect):
-    stage = new_stage()
-    page = visit(stage, f"/runs/{stage.start()}")
+def test_a_page_says_when_the_server_has_gone(new_harness, visit, expect):
+    harness = new_harness()
+    page = visit(harness, f"/runs/{harness.start()}")
     page.context.set_offline(True)
     expect(page.get_by_text("may be out of date")).to_be_visible()
     page.context.set_offline(False)
     expect(page.get_by_text("may be out of date")).to_be_hidden()
 
 
-def test_on_a_dark_phone_hostile_text_is_text_and_nothing_overflows(new_stage, visit, expect):
-    stage = new_stage()
-    play_hostile(stage)
-    page = visit(stage, viewport={"width": 360, "height": 700}, color_scheme="dark")
+def test_on_a_dark_phone_hostile_text_is_text_and_nothing_overflows(new_harness, visit, expect):
+    harness = new_harness()
+    play_hostile(harness)
+    page = visit(harness, viewport={"width": 360, "height": 700}, color_scheme="dark")
     for path in EVERY_PAGE:
         page.goto(path)
         assert page.evaluate("document.documentElement.scrollWidth") == 360, path

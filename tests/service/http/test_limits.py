@@ -52,11 +52,11 @@ def test_a_matrix_past_a_limit_is_refused_under_a_cap_on_memory(tmp_path, limit)
     assert (done.returncode, limit in done.stderr) == (2, True), done.stderr
 
 
-def test_cells_that_are_repeated_count_towards_the_plans_limit(new_stage, monkeypatch):
+def test_cells_that_are_repeated_count_towards_the_plans_limit(new_harness, monkeypatch):
     monkeypatch.setattr(axes, "MAX_COMBINATIONS", 5)
-    stage = new_stage(f"{APP}matrix: {{include: [&same {{python: 3.11}}, {'*same,' * 5}]}}")
+    harness = new_harness(f"{APP}matrix: {{include: [&same {{python: 3.11}}, {'*same,' * 5}]}}")
     with pytest.raises(UsageError, match="excluded or repeated"):
-        stage.start()
+        harness.start()
 
 
 def begin_a_request(url, path, size, token="", sent=0):
@@ -67,18 +67,18 @@ def begin_a_request(url, path, size, token="", sent=0):
     return connection
 
 
-def test_a_large_body_is_refused_before_it_is_sent_unless_its_attempt_may_send_it(new_stage):
-    stage = new_stage()
-    stage.start()
-    lease = stage.claim()
+def test_a_large_body_is_refused_before_it_is_sent_unless_its_attempt_may_send_it(new_harness):
+    harness = new_harness()
+    harness.start()
+    lease = harness.claim()
     attempt = f"/api/v1/attempts/{lease.attempt}"
-    with stage.served() as url:
+    with harness.served() as url:
         for path, size, token, status in (
-            ("/api/v1/runs", 1_000_001, stage.token, b"413"),
+            ("/api/v1/runs", 1_000_001, harness.token, b"413"),
             ("/webhooks/github", 25 * 2**20 + 1, "", b"413"),
             (f"{attempt}/heartbeat", 16_000_001, lease.token, b"413"),
             (f"{attempt}/complete", 256_000_001, lease.token, b"413"),
-            (f"{attempt}/complete", 200_000_000, stage.token, b"401"),
+            (f"{attempt}/complete", 200_000_000, harness.token, b"401"),
         ):
             with begin_a_request(url, path, size, token) as connection:
                 assert connection.recv(100).split()[1] == status, path
@@ -86,10 +86,10 @@ def test_a_large_body_is_refused_before_it_is_sent_unless_its_attempt_may_send_i
         assert httpx.post(f"{url}{attempt}/heartbeat", json=beat, headers=bearer(lease.token)).status_code == 204
 
 
-def test_large_bodies_share_a_bounded_room_and_never_crowd_out_small_ones(new_stage, monkeypatch):
+def test_large_bodies_share_a_bounded_room_and_never_crowd_out_small_ones(new_harness, monkeypatch):
     monkeypatch.setattr(request_limits, "OTHERS", request_limits.BodyLimit(1_000_000, 250_000))
-    stage = new_stage()
-    with stage.served() as url, httpx.Client(base_url=url, headers=bearer(stage.token)) as client:
+    harness = new_harness()
+    with harness.served() as url, httpx.Client(base_url=url, headers=bearer(harness.token)) as client:
 
         def status(padding):
             return client.post("/api/v1/runs", json={"project": "none", "tags": ["x" * padding]}).status_code
@@ -108,10 +108,10 @@ def test_large_bodies_share_a_bounded_room_and_never_crowd_out_small_ones(new_st
         eventually(lambda: status(100_000) == 404)
 
 
-def test_each_client_has_a_rate_of_its_own(new_stage, monkeypatch):
+def test_each_client_has_a_rate_of_its_own(new_harness, monkeypatch):
     monkeypatch.setattr(rate_limits, "PER_MINUTE", {"reader": 2, "user": 2, "worker": 3})
-    stage, clock = new_stage(), [0]
-    client = stage.client(Access(on_loopback=True, public=True, own_token="own"))
+    harness, clock = new_harness(), [0]
+    client = harness.client(Access(on_loopback=True, public=True, own_token="own"))
     client.app.state.rates = rate_limits.Rates(lambda: clock[0])
 
     def statuses(method, path, headers, **more):
@@ -119,34 +119,34 @@ def test_each_client_has_a_rate_of_its_own(new_stage, monkeypatch):
 
     offer = {"id": "a", "name": "a"}
     assert statuses("GET", "/runs", {}) == [200, 200, 429, 429]
-    assert statuses("POST", "/runs/9/cancel", bearer(stage.token)) == [404, 404, 429, 429]
+    assert statuses("POST", "/runs/9/cancel", bearer(harness.token)) == [404, 404, 429, 429]
     assert statuses("POST", "/runs/9/cancel", bearer("own")) == [404] * 4
-    assert statuses("POST", "/offers", bearer(stage.token), json=offer) == [204, 204, 204, 429]
+    assert statuses("POST", "/offers", bearer(harness.token), json=offer) == [204, 204, 204, 429]
     clock[0] = 45
     assert client.get("/runs").headers["retry-after"] == "15"
     clock[0] = 60
     assert client.get("/runs").status_code == 200
 
 
-def test_failed_sign_ins_are_limited_and_lock_nobody_out(new_stage, monkeypatch):
+def test_failed_sign_ins_are_limited_and_lock_nobody_out(new_harness, monkeypatch):
     monkeypatch.setitem(rate_limits.PER_MINUTE, "reader", 2)
-    stage = new_stage()
-    client = stage.client(Access(on_loopback=True))
+    harness = new_harness()
+    client = harness.client(Access(on_loopback=True))
     assert [client.post("/api/v1/session", headers=bearer("guess")).status_code for _ in range(3)] == [401, 401, 429]
     assert client.get("/sign-in?token=guess").status_code == 429
-    assert client.post("/api/v1/session", headers=bearer(stage.token)).status_code == 200
+    assert client.post("/api/v1/session", headers=bearer(harness.token)).status_code == 200
     assert client.get("/runs").status_code == 200
 
 
-def test_the_clients_of_a_proxy_are_told_apart(new_stage, monkeypatch):
+def test_the_clients_of_a_proxy_are_told_apart(new_harness, monkeypatch):
     monkeypatch.setitem(rate_limits.PER_MINUTE, "reader", 1)
-    stage = new_stage()
-    with stage.served(Access(on_loopback=True, public=True)) as url:
+    harness = new_harness()
+    with harness.served(Access(on_loopback=True, public=True)) as url:
         chains = ("192.0.2.1", "192.0.2.2", "192.0.2.3, 192.0.2.1")
         assert [httpx.get(url, headers={"X-Forwarded-For": one}).status_code for one in chains] == [200, 200, 429]
 
 
 @pytest.mark.parametrize("path", ["/offers", "/claims"])
-def test_a_worker_of_another_version_is_told_so_whatever_else_it_says(new_stage, path):
-    refusal = new_stage().post(path, 426, protocol=PROTOCOL + 1, id="a", name="a", a_new_field=1)
+def test_a_worker_of_another_version_is_told_so_whatever_else_it_says(new_harness, path):
+    refusal = new_harness().post(path, 426, protocol=PROTOCOL + 1, id="a", name="a", a_new_field=1)
     assert f"protocol {PROTOCOL + 1}, and the service {PROTOCOL}" in refusal["error"]["message"]

@@ -6,7 +6,7 @@ from urllib.parse import urldefrag, urljoin
 from jaxwatch_core.model.devices import Device
 from jaxwatch_core.model.results import Status
 from jaxwatch_core.protocol.tasks import Result
-from jaxwatch_core.search.report import Mark, Walk
+from jaxwatch_core.search.report import BisectionTrace, TriedCandidate
 from jaxwatch_service.http.web.charts import walk_picture
 from jaxwatch_service.queue import job_queue
 from support.service_harness import GONE, STEADY, broken_by_jax, report
@@ -21,55 +21,55 @@ projects:
 """
 
 
-def test_a_crawl_meets_no_dead_link_or_fault(new_stage):
-    stage = new_stage(MATRIX)
+def test_a_crawl_meets_no_dead_link_or_fault(new_harness):
+    harness = new_harness(MATRIX)
     conflict = Result(status=Status.UNINSTALLABLE, reason="No solution.")
-    stage.suite = lambda task, lock: conflict if lock.labels["jax"] == "0.4.0" else broken_by_jax(task, lock)
-    stage.run("a b+c")
-    stage.post(f"/runs/{stage.start('a b+c', ref='feature/x')}/cancel", 200)
-    stage.start("waits")
-    stage.work(jobs=1)
-    stage.claim()
+    harness.suite = lambda task, lock: conflict if lock.labels["jax"] == "0.4.0" else broken_by_jax(task, lock)
+    harness.run("a b+c")
+    harness.post(f"/runs/{harness.start('a b+c', ref='feature/x')}/cancel", 200)
+    harness.start("waits")
+    harness.work(jobs=1)
+    harness.claim()
     seen, waiting = set(), {"/"}
     while waiting:
         seen.add(path := waiting.pop())
-        page = stage.page(path)
+        page = harness.page(path)
         links = {urldefrag(urljoin(path, link)).url for link in page.links if not path.startswith("/api/")}
         waiting |= {link for link in links if link.startswith("/") and link != "/openapi.json"} - seen
     kinds = {re.match(r"/(api/v1/)?\w*", path)[0] for path in seen}
     assert kinds >= {"/projects", "/runs", "/jobs", "/regressions", "/searches", "/compare", "/workers", "/badges"}
 
 
-def test_a_sharded_cell_leads_to_the_shard_that_failed(new_stage):
-    stage = new_stage("projects: {app: {source: app, shards: 3}}")
-    stage.suite = lambda task, lock: report([f"{STEADY}[{task.shard}]"], [GONE] * (task.shard == 1))
-    (cell,) = stage.api(f"/runs/{stage.run(bisect=False)}")["cells"]
-    assert "Shard 2 of 3" in stage.page(f"/jobs/{cell['job']}")
-    assert stage.api("/projects/app/test", id=f"{STEADY}[2]")["median_seconds"]
+def test_a_sharded_cell_leads_to_the_shard_that_failed(new_harness):
+    harness = new_harness("projects: {app: {source: app, shards: 3}}")
+    harness.suite = lambda task, lock: report([f"{STEADY}[{task.shard}]"], [GONE] * (task.shard == 1))
+    (cell,) = harness.api(f"/runs/{harness.run(bisect=False)}")["cells"]
+    assert "Shard 2 of 3" in harness.page(f"/jobs/{cell['job']}")
+    assert harness.api("/projects/app/test", id=f"{STEADY}[2]")["median_seconds"]
 
 
-def test_the_workers_page_shows_devices_and_why_jobs_wait(new_stage):
-    stage = new_stage(MATRIX)
-    stage.start("waits")
-    stage.work()
-    sick = stage.offer.but(
+def test_the_workers_page_shows_devices_and_why_jobs_wait(new_harness):
+    harness = new_harness(MATRIX)
+    harness.start("waits")
+    harness.work()
+    sick = harness.offer.but(
         id="s", state="sick", problem="Disk full.", devices=(Device(id="0", kind="gpu", model="A9"),)
     )
-    with stage.database.writing() as session:
-        job_queue.announce(session, stage.service, sick)
-    page = stage.page("/workers")
+    with harness.database.writing() as session:
+        job_queue.announce(session, harness.service, sick)
+    page = harness.page("/workers")
     assert "Disk full." in page and "gpu A9" in page
-    assert stage.api("/queue")[0]["reason"] in page
+    assert harness.api("/queue")[0]["reason"] in page
 
 
 def test_the_picture_of_a_search_accounts_for_every_candidate():
     marks = (
-        Mark(position=0, label="jax 0.1", passes=2),
-        Mark(position=100, label="jax 0.2", passes=1, fails=1),
-        Mark(position=101, label="jax 0.3"),
-        Mark(position=103, label="jax 0.4", fails=2),
+        TriedCandidate(position=0, label="jax 0.1", passes=2),
+        TriedCandidate(position=100, label="jax 0.2", passes=1, fails=1),
+        TriedCandidate(position=101, label="jax 0.3"),
+        TriedCandidate(position=103, label="jax 0.4", fails=2),
     )
-    picture = walk_picture(Walk(title="jax releases", length=106, marks=marks, boundary=(100, 103)))
+    picture = walk_picture(BisectionTrace(title="jax releases", length=106, marks=marks, boundary=(100, 103)))
     assert [(stop.label, stop.state) for stop in picture.stops] == [
         ("0.1", "passed"),
         ("0.2", "flaky"),

@@ -24,15 +24,15 @@ CHECKS = (
 @pytest.mark.parametrize(
     "kind", [pytest.param("sqlite", marks=pytest.mark.browser), pytest.param("postgres", marks=pytest.mark.postgres)]
 )
-def test_no_call_gets_a_5xx_or_an_answer_outside_the_schema(new_stage, kind, tmp_path):
-    stage = new_stage(kind=kind)
-    play_hostile(stage)
-    with closing(Index()) as index, stage.served() as url:
-        stage.configure(MATRIX, index.url)
+def test_no_call_gets_a_5xx_or_an_answer_outside_the_schema(new_harness, kind, tmp_path):
+    harness = new_harness(kind=kind)
+    play_hostile(harness)
+    with closing(Index()) as index, harness.served() as url:
+        harness.configure(MATRIX, index.url)
         done = subprocess.run(
             [
                 *(Path(sys.executable).with_name("schemathesis"), "run", f"{url}/openapi.json"),
-                *("--header", f"Authorization: Bearer {stage.token}", "--checks", ",".join(CHECKS)),
+                *("--header", f"Authorization: Bearer {harness.token}", "--checks", ",".join(CHECKS)),
                 *("--seed", "5", "--max-examples", "15", "--phases", "coverage,fuzzing"),
                 *("--generation-database", "none", "--suppress-health-check", "all", "--no-color"),
             ],
@@ -44,4 +44,4 @@ def test_no_call_gets_a_5xx_or_an_answer_outside_the_schema(new_stage, kind, tmp
         )
     print(done.stdout, done.stderr)
     assert done.returncode == 0
-    assert len(stage.api("/runs")) > 2, "no call got as far as starting a run"
+    assert len(harness.api("/runs")) > 2, "no call got as far as starting a run"

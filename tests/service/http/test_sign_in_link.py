@@ -17,13 +17,13 @@ from support.workspace import eventually
 class Linked:
     """A private server with a sign-in link, and a clock to set."""
 
-    def __init__(self, stage, **access):
-        self.stage, self.seconds = stage, 0
+    def __init__(self, harness, **access):
+        self.harness, self.seconds = harness, 0
         self.link = SignInLink(lambda: self.seconds)
         self.access = Access(on_loopback=True, link=self.link, **access)
 
     def browser_after_opening(self, secret=None):
-        browser = self.stage.client(self.access)
+        browser = self.harness.client(self.access)
         response = browser.get("/sign-in", params={"token": secret or self.link.secret}, follow_redirects=False)
         assert (response.status_code, response.headers["location"]) == (303, f"{self.access.root}/")
         assert self.link.secret not in str(response.headers)
@@ -33,16 +33,16 @@ class Linked:
         return self.browser_after_opening(secret).get("/api/v1/runs").status_code == 200
 
 
-def token_names(stage):
-    with stage.database.reading() as session:
+def token_names(harness):
+    with harness.database.reading() as session:
         return [row.name for row in tokens.active_tokens(session)]
 
 
 @pytest.mark.parametrize("root", ["", "/ci"])
-def test_the_link_signs_in_and_only_the_first_page_holds_the_buttons_token(new_stage, root):
-    server = Linked(new_stage(), root=root)
+def test_the_link_signs_in_and_only_the_first_page_holds_the_buttons_token(new_harness, root):
+    server = Linked(new_harness(), root=root)
     browser = server.browser_after_opening()
-    assert "data-new-token" not in server.stage.client(server.access).get("/", headers={"Accept": "text/html"}).text
+    assert "data-new-token" not in server.harness.client(server.access).get("/", headers={"Accept": "text/html"}).text
     (token,) = re.findall('data-new-token="(.*?)"', browser.get("/").text)
     assert token not in browser.get("/").text
 
@@ -52,13 +52,13 @@ def test_the_link_signs_in_and_only_the_first_page_holds_the_buttons_token(new_s
     assert (start_with(token).status_code, start_with(server.link.secret).status_code) == (201, 401)
 
 
-def test_a_link_found_in_a_log_or_a_history_is_of_no_use(new_stage):
-    stage = new_stage()
-    unopened, opened = Linked(stage), Linked(stage)
+def test_a_link_found_in_a_log_or_a_history_is_of_no_use(new_harness):
+    harness = new_harness()
+    unopened, opened = Linked(harness), Linked(harness)
     unopened.seconds = 3600
     assert not unopened.signs_in()
-    assert not opened.signs_in(unopened.link.secret) and not opened.signs_in(stage.token)
-    assert token_names(stage) == ["maintainer"]
+    assert not opened.signs_in(unopened.link.secret) and not opened.signs_in(harness.token)
+    assert token_names(harness) == ["maintainer"]
 
     opened.seconds = 3599
     browser = opened.browser_after_opening()
@@ -70,36 +70,36 @@ def test_a_link_found_in_a_log_or_a_history_is_of_no_use(new_stage):
     assert page.status_code == 200 and "data-new-token" not in page.text
 
 
-def test_a_browser_stays_signed_in_over_a_restart_and_tokens_do_not_pile_up(new_stage):
-    stage = new_stage()
-    browser = Linked(stage).browser_after_opening()
-    restarted = Linked(stage)
-    elsewhere = stage.client(restarted.access)
+def test_a_browser_stays_signed_in_over_a_restart_and_tokens_do_not_pile_up(new_harness):
+    harness = new_harness()
+    browser = Linked(harness).browser_after_opening()
+    restarted = Linked(harness)
+    elsewhere = harness.client(restarted.access)
     elsewhere.cookies = browser.cookies
     assert elsewhere.get("/").status_code == 200
     assert restarted.signs_in()
-    assert token_names(stage) == ["maintainer", TOKEN_NAME]
+    assert token_names(harness) == ["maintainer", TOKEN_NAME]
     assert elsewhere.get("/").status_code == 401
-    with stage.database.writing() as session:
+    with harness.database.writing() as session:
         tokens.revoke_tokens(session, TOKEN_NAME)
     assert not restarted.signs_in()
 
 
-def test_signing_out_voids_copies_of_the_cookie_and_no_other_browsers(stage):
-    leaving, staying, copy = (stage.client(PRIVATE) for _ in range(3))
+def test_signing_out_voids_copies_of_the_cookie_and_no_other_browsers(harness):
+    leaving, staying, copy = (harness.client(PRIVATE) for _ in range(3))
     for browser in (leaving, staying):
-        browser.post("/api/v1/session", headers={"Authorization": f"Bearer {stage.token}"})
+        browser.post("/api/v1/session", headers={"Authorization": f"Bearer {harness.token}"})
     copy.cookies = dict(leaving.cookies)
     assert copy.get("/").status_code == 200
     leaving.delete("/api/v1/session")
     assert [browser.get("/").status_code for browser in (leaving, copy, staying)] == [401, 401, 200]
 
 
-def test_services_on_two_ports_of_a_host_keep_their_own_cookies(new_stage):
-    stages = new_stage(), new_stage()
+def test_services_on_two_ports_of_a_host_keep_their_own_cookies(new_harness):
+    stages = new_harness(), new_harness()
     with stages[0].served(PRIVATE) as first, stages[1].served(PRIVATE) as second, httpx.Client() as browser:
-        for stage, url in zip(stages, (first, second), strict=True):
-            browser.post(f"{url}/api/v1/session", headers={"Authorization": f"Bearer {stage.token}"})
+        for harness, url in zip(stages, (first, second), strict=True):
+            browser.post(f"{url}/api/v1/session", headers={"Authorization": f"Bearer {harness.token}"})
         assert [browser.get(url).status_code for url in (first, second)] == [200, 200]
         browser.delete(f"{first}/api/v1/session")
         assert [browser.get(url).status_code for url in (first, second)] == [401, 200]

@@ -5,11 +5,11 @@ import re
 from jaxwatch_service.http.access.auth import Access
 
 
-def test_every_address_on_every_page_stays_under_the_path(new_stage):
-    stage = new_stage()
-    stage.break_it()
-    stage.start()
-    client = stage.client(Access(on_loopback=True, public=True, root="/ci"))
+def test_every_address_on_every_page_stays_under_the_path(new_harness):
+    harness = new_harness()
+    harness.break_it()
+    harness.start()
+    client = harness.client(Access(on_loopback=True, public=True, root="/ci"))
     seen, waiting = {}, {"/ci"}
     while waiting:
         response = client.get(path := waiting.pop())

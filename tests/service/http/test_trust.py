@@ -27,18 +27,18 @@ def operations(client):
 
 
 @pytest.mark.parametrize(("on_loopback", "host"), [(True, "127.0.0.1:8000"), (False, "ci.test")])
-def test_everything_needs_a_token_and_a_signed_in_browser_can_only_read(new_stage, on_loopback, host):
-    stage = new_stage()
-    stage.break_it()
-    client = stage.client(Access(on_loopback), host)
+def test_everything_needs_a_token_and_a_signed_in_browser_can_only_read(new_harness, on_loopback, host):
+    harness = new_harness()
+    harness.break_it()
+    client = harness.client(Access(on_loopback), host)
     calls = operations(client) | {("get", path) for path in (*PAGES, "/projects/app", "/projects/app/test")}
     assert {client.request(method, path).status_code for method, path in calls} == {401}
     assert "Sign in to see this" in client.get("/", headers={"Accept": "text/html"}).text
-    assert client.post("/api/v1/session", headers=bearer(stage.new_token("w", "worker"))).status_code == 403
+    assert client.post("/api/v1/session", headers=bearer(harness.new_token("w", "worker"))).status_code == 403
 
-    response = client.post("/api/v1/session", headers=bearer(stage.token))
+    response = client.post("/api/v1/session", headers=bearer(harness.token))
     cookie = response.headers["set-cookie"]
-    assert "HttpOnly" in cookie and stage.token not in cookie and tokens.hash_of(stage.token) not in cookie
+    assert "HttpOnly" in cookie and harness.token not in cookie and tokens.hash_of(harness.token) not in cookie
     assert {client.get(path).status_code for path in PAGES} == {200}
     assert {client.request(method, path).status_code for method, path in calls if method != "get"} == {401}
 
@@ -54,51 +54,51 @@ def test_everything_needs_a_token_and_a_signed_in_browser_can_only_read(new_stag
         return client.get("/runs", headers={"Cookie": f"{name}={value}"}).status_code
 
     assert [status_with(one) for one in (value, f"{id}.{int(expires) + 1}.{signature}", "1")] == [200, 401, 401]
-    with stage.database.writing() as session:
+    with harness.database.writing() as session:
         tokens.revoke_tokens(session, "maintainer")
     assert status_with(value) == 401
 
 
-def test_a_read_pass_expires(new_stage, monkeypatch):
-    stage = new_stage(matrix=None)
-    with stage.database.reading() as session:
-        holder = tokens.holder_of(session, stage.token)
+def test_a_read_pass_expires(new_harness, monkeypatch):
+    harness = new_harness(matrix=None)
+    with harness.database.reading() as session:
+        holder = tokens.holder_of(session, harness.token)
         assert session_cookie.holder_of(session, session_cookie.issue(session, holder)) is holder
         monkeypatch.setattr(session_cookie, "SECONDS", -1)
         assert session_cookie.holder_of(session, session_cookie.issue(session, holder)) is None
 
 
-def test_on_a_public_server_writes_still_need_a_token(new_stage):
-    stage = new_stage()
-    for client in (stage.local, stage.client(Access(on_loopback=False, public=True), host="ci.test")):
+def test_on_a_public_server_writes_still_need_a_token(new_harness):
+    harness = new_harness()
+    for client in (harness.local, harness.client(Access(on_loopback=False, public=True), host="ci.test")):
         assert client.get("/badges/app.svg").status_code == 200
         assert {client.request(*call).status_code for call in operations(client) if call[0] != "get"} == {401}
-    assert stage.local.get("/", headers={"Host": "elsewhere.test"}).status_code == 400
+    assert harness.local.get("/", headers={"Host": "elsewhere.test"}).status_code == 400
 
 
-def test_markup_and_escape_codes_show_as_text_on_every_page(stage):
-    play_hostile(stage)
-    failing_job = stage.api("/regressions/1")["job"]
+def test_markup_and_escape_codes_show_as_text_on_every_page(harness):
+    play_hostile(harness)
+    failing_job = harness.api("/regressions/1")["job"]
     with_the_text = ["/", "/projects/app", "/runs/2", f"/jobs/{failing_job}", "/regressions", "/regressions/1"]
     with_the_text += ["/searches/1", "/workers", "/compare?base=1&head=2"]
     queries = [("/projects/app/test", {"id": HOSTILE_TEST}), ("/projects/app", {"q": HOSTILE, "python": HOSTILE})]
     for path, query in [*((path, {}) for path in with_the_text), *queries, ("/runs", {"project": HOSTILE})]:
-        response, page = stage.get(path, **query), stage.page(path, **query)
+        response, page = harness.get(path, **query), harness.page(path, **query)
         assert SHOWN in page, path
         assert page.tags.isdisjoint({"marquee", "@onerror", "@onclick"}), path
         assert not re.search("[\x00-\x08\x1b\u202e]", response.text), path
         assert "script-src 'self';" in response.headers["content-security-policy"]
-    assert SHOWN in stage.page("/projects/app/test", 404, id=HOSTILE)
-    log = stage.get(f"/api/v1/jobs/{failing_job}/log")
+    assert SHOWN in harness.page("/projects/app/test", 404, id=HOSTILE)
+    log = harness.get(f"/api/v1/jobs/{failing_job}/log")
     assert SHOWN in log.text and log.headers["x-content-type-options"] == "nosniff"
 
 
-def test_markup_and_escape_codes_stay_text_in_xml(new_stage):
-    stage = new_stage()
+def test_markup_and_escape_codes_stay_text_in_xml(new_harness):
+    harness = new_harness()
     failure = Failure(test=f"t.py::test[{HOSTILE}]", kind="E", message=HOSTILE, detail=f"]]>\uffff\x00{HOSTILE}")
-    stage.suite = lambda task, lock: report([STEADY], [failure])
-    stage.run(bisect=False)
-    (element,) = ElementTree.fromstring(stage.get("/api/v1/runs/1/junit").content).iter("failure")
+    harness.suite = lambda task, lock: report([STEADY], [failure])
+    harness.run(bisect=False)
+    (element,) = ElementTree.fromstring(harness.get("/api/v1/runs/1/junit").content).iter("failure")
     assert (element.get("message"), element.text) == (f"E: {SHOWN}", f"]]>{SHOWN}")
-    badge = ElementTree.fromstring(stage.get("/badges/app.svg", jax='"><a>\x1b\uffff').content)
+    badge = ElementTree.fromstring(harness.get("/badges/app.svg", jax='"><a>\x1b\uffff').content)
     assert badge.get("aria-label") == 'jax "><a>: never run'

@@ -7,13 +7,13 @@ from jaxwatch_core.views.runs import RunView
 from support.service_harness import STEADY, report
 
 
-def test_advice_counts_the_tests_that_it_does_not_keep(new_stage, capsys):
-    stage = new_stage()
-    stage.suite = lambda task, lock: report([STEADY, *(f"test_c.py::test_{number}" for number in range(300))])
-    stage.run()
-    stage.suite = lambda task, lock: report([STEADY])
-    run = RunView(**stage.api(f"/runs/{stage.run()}"))
+def test_advice_counts_the_tests_that_it_does_not_keep(new_harness, capsys):
+    harness = new_harness()
+    harness.suite = lambda task, lock: report([STEADY, *(f"test_c.py::test_{number}" for number in range(300))])
+    harness.run()
+    harness.suite = lambda task, lock: report([STEADY])
+    run = RunView(**harness.api(f"/runs/{harness.run()}"))
     show_advice(run.advice, Hints(None, None))
     assert "and 297 more" in capsys.readouterr().out
     assert "and 295 more" in run_summary([run])
-    assert "and 292 more" in stage.page("/runs/2")
+    assert "and 292 more" in harness.page("/runs/2")

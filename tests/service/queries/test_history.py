@@ -23,98 +23,98 @@ def outcomes(timeline):
     return {row["test"]: [spot and spot["outcome"] for spot in row["spots"]] for row in timeline["rows"]}
 
 
-def run_with(stage, result, **request):
-    stage.suite = lambda task, lock: result
-    return stage.run(bisect=False, **request)
+def run_with(harness, result, **request):
+    harness.suite = lambda task, lock: result
+    return harness.run(bisect=False, **request)
 
 
-def test_the_grid_takes_any_two_axes_and_filters(new_stage):
-    stage = new_stage(GRID)
-    stage.run(bisect=False)
-    grid = stage.api("/projects/app/grid")
+def test_the_grid_takes_any_two_axes_and_filters(new_harness):
+    harness = new_harness(GRID)
+    harness.run(bisect=False)
+    grid = harness.api("/projects/app/grid")
     assert (grid["x"], grid["y"]) == ("jax", "flax")
     assert [panel["setting"]["python"] for panel in grid["panels"]] == ["3.11", "3.12"]
     assert grid["panels"][0]["rows"] == ["0.9.0", "0.10.0"]
     assert statuses(grid["panels"][0]) == [["passed", "failed"], ["passed", "failed"]]
-    turned = stage.api("/projects/app/grid", x="python", y="jax", python="3.12", problems=True)
+    turned = harness.api("/projects/app/grid", x="python", y="jax", python="3.12", problems=True)
     assert [(panel["setting"]["flax"], statuses(panel)) for panel in turned["panels"]] == [
         ("0.9.0", [["failed"]]),
         ("0.10.0", [["failed"]]),
     ]
-    assert "Did you mean 'flax'" in stage.api("/projects/app/grid", 400, x="flux")["error"]["message"]
-    assert f"https://git.example.invalid/app/commit/{'a' * 40}" in stage.page("/runs/1").links
+    assert "Did you mean 'flax'" in harness.api("/projects/app/grid", 400, x="flux")["error"]["message"]
+    assert f"https://git.example.invalid/app/commit/{'a' * 40}" in harness.page("/runs/1").links
 
 
-def test_the_timeline_marks_releases_and_pages_through_runs_and_tests(stage, monkeypatch):
-    stage.run()
-    stage.latest["flax"] = "0.10.0"
-    stage.run()
-    stage.latest["jax"] = "0.6.2"
-    stage.run(bisect=False)
-    timeline = stage.api("/projects/app/timeline")
+def test_the_timeline_marks_releases_and_pages_through_runs_and_tests(harness, monkeypatch):
+    harness.run()
+    harness.latest["flax"] = "0.10.0"
+    harness.run()
+    harness.latest["jax"] = "0.6.2"
+    harness.run(bisect=False)
+    timeline = harness.api("/projects/app/timeline")
     assert outcomes(timeline) == {FRAGILE: ["failed", "passed", "passed"]}
     assert [[list(one.values()) for one in run["releases"]] for run in timeline["runs"]] == [
         [["jax", "0.5.3", "0.6.2"]],
         [["flax", "0.9.0", "0.10.0"]],
         [],
     ]
-    assert "New upstream releases" in stage.page("/projects/app")
-    assert list(outcomes(stage.api("/projects/app/timeline", tests="all", q="STEADY"))) == [STEADY]
-    assert outcomes(stage.api("/projects/app/timeline", tests="all", q="%")) == {}
+    assert "New upstream releases" in harness.page("/projects/app")
+    assert list(outcomes(harness.api("/projects/app/timeline", tests="all", q="STEADY"))) == [STEADY]
+    assert outcomes(harness.api("/projects/app/timeline", tests="all", q="%")) == {}
     monkeypatch.setattr("jaxwatch_service.queries.timelines.RUNS", 2)
     monkeypatch.setattr("jaxwatch_service.queries.timelines.TESTS", 1)
-    first = stage.api("/projects/app/timeline", tests="all")
+    first = harness.api("/projects/app/timeline", tests="all")
     assert outcomes(first) == {STEADY: ["passed", "passed"]}
-    rest = stage.api("/projects/app/timeline", tests="all", after=first["further"], before=first["older"])
+    rest = harness.api("/projects/app/timeline", tests="all", after=first["further"], before=first["older"])
     assert (outcomes(rest), rest["older"], rest["further"]) == ({FRAGILE: ["passed"]}, None, None)
 
 
-def test_a_test_that_was_kept_from_running_never_shows_as_passed(stage):
-    run_with(stage, report([STEADY, FRAGILE]))
-    run_with(stage, report([STEADY], [IMPORT_ERROR]))
-    run_with(stage, report(failed=[Failure(test="(suite)", kind="ImportError", message="in conftest.py")]))
+def test_a_test_that_was_kept_from_running_never_shows_as_passed(harness):
+    run_with(harness, report([STEADY, FRAGILE]))
+    run_with(harness, report([STEADY], [IMPORT_ERROR]))
+    run_with(harness, report(failed=[Failure(test="(suite)", kind="ImportError", message="in conftest.py")]))
     wrong = report([STEADY, FRAGILE], [Failure(test="(suite)", kind="WrongEnvironment", message="jax 0.1")])
-    run_with(stage, wrong.but(report=wrong.report.but(wrong_environment=True)))
-    found = outcomes(stage.api("/projects/app/timeline", tests="all"))
+    run_with(harness, wrong.but(report=wrong.report.but(wrong_environment=True)))
+    found = outcomes(harness.api("/projects/app/timeline", tests="all"))
     assert found[FRAGILE] == found["tests/test_b.py"] == [None, "failed", "failed", "passed"]
     assert found[STEADY] == [None, "failed", "passed", "passed"]
-    results = stage.api("/projects/app/test", id=FRAGILE)["results"]
+    results = harness.api("/projects/app/test", id=FRAGILE)["results"]
     assert [one["error"] for one in results] == ["ImportError: in conftest.py", IMPORT_ERROR.headline, ""]
 
 
-def test_a_pass_beside_a_crash_is_only_partly_run(new_stage):
-    stage = new_stage("projects: {app: {source: app, matrix: {python: [3.11, 3.12]}}}")
+def test_a_pass_beside_a_crash_is_only_partly_run(new_harness):
+    harness = new_harness("projects: {app: {source: app, matrix: {python: [3.11, 3.12]}}}")
     crashed = report(failed=[GONE.but(test=STEADY, kind="Crash")]).but(status=Status.CRASHED)
-    stage.suite = lambda task, lock: crashed if task.recipe.python == "3.12" else report([STEADY, FRAGILE])
-    stage.run(bisect=False)
-    (row,) = stage.api("/projects/app/timeline", tests="all", q="fragile")["rows"]
+    harness.suite = lambda task, lock: crashed if task.recipe.python == "3.12" else report([STEADY, FRAGILE])
+    harness.run(bisect=False)
+    (row,) = harness.api("/projects/app/timeline", tests="all", q="fragile")["rows"]
     assert (row["spots"][0]["outcomes"], row["spots"][0]["missed"]) == ({"passed": 1}, 1)
-    assert "1 passed, 1 did not get to it" in stage.get("/projects/app", tests="all").text
+    assert "1 passed, 1 did not get to it" in harness.get("/projects/app", tests="all").text
 
 
-def test_flake_rate_and_duration(stage):
+def test_flake_rate_and_duration(harness):
     for seconds in (1, 2, 90):
-        run_with(stage, report([STEADY, FRAGILE], seconds=seconds))
-    run_with(stage, report([STEADY], flaky=[GONE], seconds=2))
-    run_with(stage, report([STEADY], skipped=[FRAGILE]))
-    stage.latest["jax"] = "0.6.2"
-    run_with(stage, report([STEADY], [GONE], seconds=500))
-    view = stage.api("/projects/app/test", id=FRAGILE)
+        run_with(harness, report([STEADY, FRAGILE], seconds=seconds))
+    run_with(harness, report([STEADY], flaky=[GONE], seconds=2))
+    run_with(harness, report([STEADY], skipped=[FRAGILE]))
+    harness.latest["jax"] = "0.6.2"
+    run_with(harness, report([STEADY], [GONE], seconds=500))
+    view = harness.api("/projects/app/test", id=FRAGILE)
     assert (view["executions"], view["failures"], view["flake_rate"]) == (5, 1, 0.25)
     assert view["median_seconds"] == pytest.approx(2, rel=0.04)
     assert [one["seconds"] for one in view["results"]] == pytest.approx([500, 0.25, 2, 90, 2, 1], rel=0.04)
     assert view["results"][0]["changes"] == [{"package": "jax", "before": "0.5.3", "after": "0.6.2"}]
-    assert "Flake rate25%" in stage.page("/projects/app/test", id=FRAGILE)
-    stage.api("/projects/app/test", 404, id="tests/test_a.py::test_unheard_of")
+    assert "Flake rate25%" in harness.page("/projects/app/test", id=FRAGILE)
+    harness.api("/projects/app/test", 404, id="tests/test_a.py::test_unheard_of")
 
 
-def test_two_runs_compared(stage):
+def test_two_runs_compared(harness):
     mended, dropped, added, stuck = (f"tests/test_c.py::test_{number}" for number in range(4))
     blocked = "tests/test_b.py::test_blocked"
-    base = run_with(stage, report([STEADY, dropped, blocked], [GONE.but(test=mended), GONE.but(test=stuck)]))
-    stage.latest["flax"], stage.revision = "0.10.0", Revision(content="b" * 32)
-    head = run_with(stage, report([STEADY, mended, added], [IMPORT_ERROR, GONE.but(test=stuck)]))
-    (cell,) = stage.api("/comparison", base=base, head=head)["cells"]
+    base = run_with(harness, report([STEADY, dropped, blocked], [GONE.but(test=mended), GONE.but(test=stuck)]))
+    harness.latest["flax"], harness.revision = "0.10.0", Revision(content="b" * 32)
+    head = run_with(harness, report([STEADY, mended, added], [IMPORT_ERROR, GONE.but(test=stuck)]))
+    (cell,) = harness.api("/comparison", base=base, head=head)["cells"]
     assert {shift: [one["test"] for one in tests] for shift, tests in cell["tests"].items()} == {
         "broke": ["tests/test_b.py", blocked],
         "fixed": [mended],
@@ -123,32 +123,32 @@ def test_two_runs_compared(stage):
         "still_failing": [stuck],
     }
     assert cell["changes"] == [{"package": "flax", "before": "0.9.0", "after": "0.10.0"}]
-    assert "2 broke" in stage.page("/compare", base=base, head=head)
-    assert "No cell or test has another result" in stage.page("/compare", base=head, head=head)
+    assert "2 broke" in harness.page("/compare", base=base, head=head)
+    assert "No cell or test has another result" in harness.page("/compare", base=head, head=head)
 
 
-def test_a_bumped_pin_is_compared_with_the_pin_before_it(new_stage):
-    stage = new_stage()
-    base, head = (stage.run(pins={"jax": [version]}, bisect=False) for version in ("0.5.0", "0.6.2"))
-    assert stage.api("/comparison", base=base, head=head)["counts"] == {"broke": 1}
+def test_a_bumped_pin_is_compared_with_the_pin_before_it(new_harness):
+    harness = new_harness()
+    base, head = (harness.run(pins={"jax": [version]}, bisect=False) for version in ("0.5.0", "0.6.2"))
+    assert harness.api("/comparison", base=base, head=head)["counts"] == {"broke": 1}
 
 
-def test_failures_are_grouped_by_signature_with_flaky_and_known_ones_apart(stage):
+def test_failures_are_grouped_by_signature_with_flaky_and_known_ones_apart(harness):
     many = [GONE.but(test=f"{FRAGILE}[{number}]") for number in range(250)]
     last = Failure(test="tests/test_z.py::test_last", kind="KeyError", message="'z'")
-    run = run_with(stage, report([], [*many, last], flaky=[GONE.but(test=STEADY)], known=[GONE.but(test="t.py::k")]))
-    groups = [(one["outcome"], one["test_count"]) for one in stage.api(f"/runs/{run}/failures")]
+    run = run_with(harness, report([], [*many, last], flaky=[GONE.but(test=STEADY)], known=[GONE.but(test="t.py::k")]))
+    groups = [(one["outcome"], one["test_count"]) for one in harness.api(f"/runs/{run}/failures")]
     assert groups == [("failed", 250), ("failed", 1), ("flaky", 1), ("known", 1)]
-    assert "and 200 more" in stage.page(f"/runs/{run}")
+    assert "and 200 more" in harness.page(f"/runs/{run}")
 
 
-def test_a_failure_is_set_against_its_last_pass_however_far_back(new_stage):
-    stage = new_stage()
-    stage.run()
-    stage.latest["flax"] = "0.10.0"
-    passing_job = stage.api(f"/runs/{stage.run()}")["cells"][0]["job"]
-    stage.latest["jax"] = "0.6.2"
-    stage.run(bisect=False)
+def test_a_failure_is_set_against_its_last_pass_however_far_back(new_harness):
+    harness = new_harness()
+    harness.run()
+    harness.latest["flax"] = "0.10.0"
+    passing_job = harness.api(f"/runs/{harness.run()}")["cells"][0]["job"]
+    harness.latest["jax"] = "0.6.2"
+    harness.run(bisect=False)
     for runs in (1, 3):
-        newest = stage.api("/projects/app/test", id=FRAGILE, runs=runs)["results"][0]
+        newest = harness.api("/projects/app/test", id=FRAGILE, runs=runs)["results"][0]
         assert (newest["last_pass"], [one["package"] for one in newest["changes"]]) == (passing_job, ["jax"])

@@ -9,7 +9,7 @@ from sqlalchemy import update
 
 from jaxwatch_core.model.results import Status
 from jaxwatch_core.protocol.tasks import Result
-from jaxwatch_core.protocol.worker import Offer
+from jaxwatch_core.protocol.worker import WorkerInfo
 from jaxwatch_service.background import triggers
 from jaxwatch_service.clusters import loop
 from jaxwatch_service.clusters.base import ClusterError
@@ -17,12 +17,12 @@ from jaxwatch_service.queries import fleet_views
 from jaxwatch_service.queue import launches, next_job
 from jaxwatch_service.runs import lifecycle
 from jaxwatch_service.store.database import Database
-from jaxwatch_service.store.tables import AttemptRow, JobRow, MarkRow, RunRow
+from jaxwatch_service.store.tables import AttemptRow, CursorRow, JobRow, RunRow
 from support.fakes.github import FakeGitHub
-from support.queue_harness import CHIPS, FAIL, PASS, Office
+from support.queue_harness import CHIPS, FAIL, PASS, QueueHarness
 from support.served import Served
 from support.servers.databases import BOTH, empty_database
-from support.service_harness import Stage
+from support.service_harness import ServiceHarness
 from support.workspace import BAD, GOOD, USES_LIB, eventually, releases_blamed
 
 OUTAGE = Result(status=Status.ERROR, reason="The index answered 503.", transient=True)
@@ -30,89 +30,96 @@ PATIENT = {"JAXWATCH_OUTAGE_SECONDS": "600"}
 
 
 @pytest.fixture(params=BOTH)
-def office(request, tmp_path, monkeypatch):
+def queue_harness(request, tmp_path, monkeypatch):
     monkeypatch.setattr("jaxwatch_core.scheduling.backoff._FIRST_PAUSE_SECONDS", 60)
     with empty_database(request.param, tmp_path) as url, closing(Database(url)) as database:
         database.migrate()
-        yield Office(database)
+        yield QueueHarness(database)
 
 
-def let_pass(office, seconds):
-    office.keep_house(
+def let_pass(queue_harness, seconds):
+    queue_harness.keep_house(
         update(JobRow).values(queued=JobRow.queued - seconds),
         update(AttemptRow).values(finished=AttemptRow.finished - seconds),
     )
 
 
-def waiting(office, **which):
-    return office.do(lambda session: fleet_views.waiting_jobs(session, office.service, None, 9, **which))
+def waiting(queue_harness, **which):
+    return queue_harness.do(lambda session: fleet_views.waiting_jobs(session, queue_harness.service, None, 9, **which))
 
 
-def test_a_paused_job_says_why_and_holds_up_no_other_of_its_lane(office):
-    run = office.start("many", pins={"lib": ["1", "2"]})
-    office.complete(paused := office.claim(), OUTAGE)
-    (job,) = waiting(office, run=run, only_paused=True)
+def test_a_paused_job_says_why_and_holds_up_no_other_of_its_lane(queue_harness):
+    run = queue_harness.start("many", pins={"lib": ["1", "2"]})
+    queue_harness.complete(paused := queue_harness.claim(), OUTAGE)
+    (job,) = waiting(queue_harness, run=run, only_paused=True)
     assert job.id == paused.job and "Next try in 60 s" in job.reason and job.reason.endswith(OUTAGE.reason)
-    assert waiting(office, run=run + 1) == []
-    office.complete(office.claim())
-    assert office.claim() is None and office.do(next_job.worth_waking, office.service, {"w"}) == set()
-    let_pass(office, 60)
-    office.complete(office.claim())
-    assert [cell.status for cell in office.view(run).cells] == ["passed", "passed"]
+    assert waiting(queue_harness, run=run + 1) == []
+    queue_harness.complete(queue_harness.claim())
+    assert (
+        queue_harness.claim() is None and queue_harness.do(next_job.worth_waking, queue_harness.service, {"w"}) == set()
+    )
+    let_pass(queue_harness, 60)
+    queue_harness.complete(queue_harness.claim())
+    assert [cell.status for cell in queue_harness.view(run).cells] == ["passed", "passed"]
 
 
-def test_an_outage_that_outlasts_the_patience_is_an_error(office):
-    run = office.start("one")
-    while lease := office.claim():
-        office.complete(lease, OUTAGE)
-        let_pass(office, 60)
-    (cell,) = office.view(run).cells
+def test_an_outage_that_outlasts_the_patience_is_an_error(queue_harness):
+    run = queue_harness.start("one")
+    while lease := queue_harness.claim():
+        queue_harness.complete(lease, OUTAGE)
+        let_pass(queue_harness, 60)
+    (cell,) = queue_harness.view(run).cells
     assert (cell.status, cell.reason, cell.attempts) == ("error", OUTAGE.reason, 11)
 
 
-def test_a_second_outage_gets_its_own_patience_and_a_stopped_worker_ends_nothing(office):
-    run = office.start("one")
+def test_a_second_outage_gets_its_own_patience_and_a_stopped_worker_ends_nothing(queue_harness):
+    run = queue_harness.start("one")
     stopped = Result(status=Status.CANCELLED)
     for result in (*[OUTAGE] * 10, FAIL, *[OUTAGE] * 9, stopped, PASS):
-        office.complete(office.claim(), result)
-        let_pass(office, 60)
-    assert office.view(run).cells[0].status == "flaky"
+        queue_harness.complete(queue_harness.claim(), result)
+        let_pass(queue_harness, 60)
+    assert queue_harness.view(run).cells[0].status == "flaky"
 
 
-def test_a_paused_job_can_be_cancelled(office):
-    run = office.start("one")
-    office.complete(office.claim(), OUTAGE)
-    office.do(lambda session: lifecycle.stop_run(session, session.get_one(RunRow, run), Status.CANCELLED, ""))
-    let_pass(office, 60)
-    assert (office.claim(), office.view(run).cells[0].status) == (None, "cancelled")
+def test_a_paused_job_can_be_cancelled(queue_harness):
+    run = queue_harness.start("one")
+    queue_harness.complete(queue_harness.claim(), OUTAGE)
+    queue_harness.do(lambda session: lifecycle.stop_run(session, session.get_one(RunRow, run), Status.CANCELLED, ""))
+    let_pass(queue_harness, 60)
+    assert (queue_harness.claim(), queue_harness.view(run).cells[0].status) == (None, "cancelled")
 
 
-def test_no_worker_is_launched_for_a_job_until_its_pause_is_over(office):
-    office.start("tpu", pins={"lib": ["1"]})
+def test_no_worker_is_launched_for_a_job_until_its_pause_is_over(queue_harness):
+    queue_harness.start("tpu", pins={"lib": ["1"]})
     for _ in range(4):
-        order = office.do(launches.order_next, office.service, office.launcher)
-        launch = office.do(launches.id_for, order.token)
-        offer = Offer(id=order.name, name=order.name, devices=CHIPS)
-        office.complete(office.do(launches.claim, office.service, launch, offer), OUTAGE)
-        assert "Next try" in waiting(office)[0].reason
-        office.do(launches.review, office.launcher, office.do(launches.open_launches, office.launcher)[order.name], {})
-        assert office.do(launches.order_next, office.service, office.launcher) is None
-        let_pass(office, 60)
+        order = queue_harness.do(launches.order_next, queue_harness.service, queue_harness.launcher)
+        launch = queue_harness.do(launches.id_for, order.token)
+        offer = WorkerInfo(id=order.name, name=order.name, devices=CHIPS)
+        queue_harness.complete(queue_harness.do(launches.claim, queue_harness.service, launch, offer), OUTAGE)
+        assert "Next try" in waiting(queue_harness)[0].reason
+        queue_harness.do(
+            launches.review,
+            queue_harness.launcher,
+            queue_harness.do(launches.open_launches, queue_harness.launcher)[order.name],
+            {},
+        )
+        assert queue_harness.do(launches.order_next, queue_harness.service, queue_harness.launcher) is None
+        let_pass(queue_harness, 60)
 
 
 def test_a_schedule_that_falls_due_in_an_outage_runs_after_it(tmp_path, index):
     index.add("jax", "0.6.0")
-    stage = Stage(f"sqlite:///{tmp_path}/db", None)
-    stage.configure(
+    harness = ServiceHarness(f"sqlite:///{tmp_path}/db", None)
+    harness.configure(
         "projects: {app: {source: app, schedule: '0 0 1 1 *', matrix: {packages: {jax: last 3}}}}", index.url
     )
-    with closing(stage.database):
-        triggers.keep_schedules(stage.service)
-        with stage.database.writing() as session:
-            session.execute(update(MarkRow).values(at=0))
+    with closing(harness.database):
+        triggers.keep_schedules(harness.service)
+        with harness.database.writing() as session:
+            session.execute(update(CursorRow).values(at=0))
         for index.is_down, expected in ((True, []), (False, ["schedule"]), (False, ["schedule"])):
-            triggers.keep_schedules(stage.service)
-            assert [run["trigger"] for run in stage.api("/runs")] == expected
+            triggers.keep_schedules(harness.service)
+            assert [run["trigger"] for run in harness.api("/runs")] == expected
 
 
 @pytest.mark.slow
@@ -166,7 +173,7 @@ def test_a_source_that_is_out_of_reach_is_waited_for_until_ctrl_c_and_a_missing_
     assert done.code == 3 and "outage" not in done.err
 
 
-def test_a_cluster_that_is_out_of_reach_costs_a_job_one_launch(office, monkeypatch):
+def test_a_cluster_that_is_out_of_reach_costs_a_job_one_launch(queue_harness, monkeypatch):
     class Cluster:
         """It answers one listing, fails the next five calls, and is then back."""
 
@@ -183,13 +190,13 @@ def test_a_cluster_that_is_out_of_reach_costs_a_job_one_launch(office, monkeypat
 
         def submit(self, order):
             self.answer()
-            office.service.closing.set()
+            queue_harness.service.closing.set()
 
     monkeypatch.setattr(loop, "_TICK_SECONDS", 0)
     monkeypatch.setattr(loop, "_AFTER_A_FAILURE_SECONDS", 0)
-    office.start("tpu", pins={"lib": ["1"]})
-    deadline = threading.Timer(10, office.service.closing.set)
+    queue_harness.start("tpu", pins={"lib": ["1"]})
+    deadline = threading.Timer(10, queue_harness.service.closing.set)
     deadline.start()
-    loop.launch_until_closed(office.service, office.launcher, Cluster())
+    loop.launch_until_closed(queue_harness.service, queue_harness.launcher, Cluster())
     deadline.cancel()
-    assert [job.reason for job in waiting(office)] == ["Starting on cloud: submitted"]
+    assert [job.reason for job in waiting(queue_harness)] == ["Starting on cloud: submitted"]

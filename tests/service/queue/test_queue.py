@@ -10,241 +10,258 @@ from alembic.migration import MigrationContext
 from sqlalchemy import select, text, update
 
 from jaxwatch_core.model.base import UsageError
-from jaxwatch_core.protocol.worker import Offer
-from jaxwatch_core.scheduling.launch_rules import Sighting
+from jaxwatch_core.protocol.worker import WorkerInfo
+from jaxwatch_core.scheduling.launch_rules import LaunchStatus
 from jaxwatch_service.queries import fleet_views
 from jaxwatch_service.queue import job_queue, launches, next_job
 from jaxwatch_service.store.database import SCHEMA, Database
 from jaxwatch_service.store.results import load_result, save_result
 from jaxwatch_service.store.tables import AttemptRow, JobRow, RegressionRow, Table
-from support.queue_harness import CHIPS, FAIL, GPUS, PASS, Office
+from support.queue_harness import CHIPS, FAIL, GPUS, PASS, QueueHarness
 from support.servers.databases import BOTH, empty_database
 
 
 @pytest.fixture(params=BOTH)
-def office(request, tmp_path):
+def queue_harness(request, tmp_path):
     with empty_database(request.param, tmp_path) as url, closing(Database(url)) as database:
         database.migrate()
-        yield Office(database)
+        yield QueueHarness(database)
 
 
 EXPIRE = update(AttemptRow).values(expires=0)
 
 
-def test_the_migrations_give_the_declared_schema(office):
-    with office.database.engine.connect() as connection:
+def test_the_migrations_give_the_declared_schema(queue_harness):
+    with queue_harness.database.engine.connect() as connection:
         context = MigrationContext.configure(connection)
         assert (context.get_current_revision(), compare_metadata(context, Table.metadata)) == (SCHEMA, [])
 
 
-def test_a_newer_database_is_refused(office):
-    office.do(lambda session: session.execute(text("UPDATE alembic_version SET version_num = '9999'")))
+def test_a_newer_database_is_refused(queue_harness):
+    queue_harness.do(lambda session: session.execute(text("UPDATE alembic_version SET version_num = '9999'")))
     with pytest.raises(UsageError, match="newer jaxwatch"):
-        office.database.migrate()
+        queue_harness.database.migrate()
 
 
-def test_a_result_comes_back_whole(office):
-    assert office.do(lambda session: load_result(session, save_result(session, "p", FAIL))) == FAIL
+def test_a_result_comes_back_whole(queue_harness):
+    assert queue_harness.do(lambda session: load_result(session, save_result(session, "p", FAIL))) == FAIL
 
 
-def test_workers_at_once_never_share_a_job(office):
-    office.start("many")
+def test_workers_at_once_never_share_a_job(queue_harness):
+    queue_harness.start("many")
     with ThreadPoolExecutor(8) as pool:
-        leases = [lease for lease in pool.map(office.claim, map(str, range(12))) if lease]
-        list(pool.map(office.complete, leases))
+        leases = [lease for lease in pool.map(queue_harness.claim, map(str, range(12))) if lease]
+        list(pool.map(queue_harness.complete, leases))
     assert len({lease.job for lease in leases}) == len(leases) == 6
 
 
-def test_a_late_worker_is_fenced_and_a_repeated_answer_is_harmless(office):
-    run = office.start("one")
-    late = office.claim()
-    office.keep_house(EXPIRE)
-    current = office.claim("other")
-    for write in (office.beat, lambda lease: office.complete(lease, FAIL)):
+def test_a_late_worker_is_fenced_and_a_repeated_answer_is_harmless(queue_harness):
+    run = queue_harness.start("one")
+    late = queue_harness.claim()
+    queue_harness.keep_house(EXPIRE)
+    current = queue_harness.claim("other")
+    for write in (queue_harness.beat, lambda lease: queue_harness.complete(lease, FAIL)):
         with pytest.raises(job_queue.Fenced):
             write(late)
     with pytest.raises(job_queue.WrongToken):
-        office.complete(current.but(token=late.token))
-    office.complete(current)
-    office.complete(current, FAIL)
-    assert [(cell.status, cell.attempts) for cell in office.view(run).cells] == [("passed", 2)]
+        queue_harness.complete(current.but(token=late.token))
+    queue_harness.complete(current)
+    queue_harness.complete(current, FAIL)
+    assert [(cell.status, cell.attempts) for cell in queue_harness.view(run).cells] == [("passed", 2)]
 
 
-def test_a_job_that_keeps_losing_its_worker_ends_as_an_error(office):
-    run = office.start("one")
-    while office.claim():
-        office.keep_house(EXPIRE)
-    assert [(cell.status, cell.attempts) for cell in office.view(run).cells] == [("error", 3)]
+def test_a_job_that_keeps_losing_its_worker_ends_as_an_error(queue_harness):
+    run = queue_harness.start("one")
+    while queue_harness.claim():
+        queue_harness.keep_house(EXPIRE)
+    assert [(cell.status, cell.attempts) for cell in queue_harness.view(run).cells] == [("error", 3)]
 
 
-def test_a_later_failure_voids_a_reusable_pass(office):
+def test_a_later_failure_voids_a_reusable_pass(queue_harness):
     for results, is_reusable in (([PASS], True), ([FAIL, PASS], False), ([PASS], True), ([FAIL, FAIL], False)):
-        office.start("one")
+        queue_harness.start("one")
         for result in results:
-            office.complete(office.claim(), result)
-        assert bool(office.do(job_queue.reusable, office.service, "key")) is is_reusable
+            queue_harness.complete(queue_harness.claim(), result)
+        assert bool(queue_harness.do(job_queue.reusable, queue_harness.service, "key")) is is_reusable
 
 
-def test_a_forks_results_feed_no_reuse_and_no_baseline(office):
-    office.start("one", trusted=False, ref="refs/pull/1/head")
-    assert office.claim() is None
-    office.complete(office.claim(containers=True))
-    assert office.do(job_queue.reusable, office.service, "key") is None
-    office.start("one", trusted=False, ref="refs/pull/1/head")
+def test_a_forks_results_feed_no_reuse_and_no_baseline(queue_harness):
+    queue_harness.start("one", trusted=False, ref="refs/pull/1/head")
+    assert queue_harness.claim() is None
+    queue_harness.complete(queue_harness.claim(containers=True))
+    assert queue_harness.do(job_queue.reusable, queue_harness.service, "key") is None
+    queue_harness.start("one", trusted=False, ref="refs/pull/1/head")
     for _ in range(2):
-        office.complete(office.claim(containers=True), FAIL)
-    assert office.do(lambda session: session.scalars(select(RegressionRow)).all()) == []
+        queue_harness.complete(queue_harness.claim(containers=True), FAIL)
+    assert queue_harness.do(lambda session: session.scalars(select(RegressionRow)).all()) == []
 
 
-def test_pull_requests_go_first_and_projects_take_turns(office):
-    office.start("small", trigger="schedule")
-    office.start("many")
-    office.start("more")
-    office.start("one", trigger="pull_request")
+def test_pull_requests_go_first_and_projects_take_turns(queue_harness):
+    queue_harness.start("small", trigger="schedule")
+    queue_harness.start("many")
+    queue_harness.start("more")
+    queue_harness.start("one", trigger="pull_request")
     order = []
-    while lease := office.claim(devices=GPUS):
+    while lease := queue_harness.claim(devices=GPUS):
         order.append(lease.task.recipe.project)
-        office.complete(lease)
+        queue_harness.complete(lease)
     assert order == ["one", *["many", "more"] * 6, *["small"] * 6]
 
 
-def test_waiting_raises_a_scheduled_job_but_not_past_a_pull_request(office):
-    office.start("more", trigger="schedule")
-    office.keep_house(update(JobRow).values(queued=0))
-    office.start("many")
-    office.start("one", trigger="pull_request")
-    assert [office.claim().task.recipe.project for _ in range(2)] == ["one", "more"]
+def test_waiting_raises_a_scheduled_job_but_not_past_a_pull_request(queue_harness):
+    queue_harness.start("more", trigger="schedule")
+    queue_harness.keep_house(update(JobRow).values(queued=0))
+    queue_harness.start("many")
+    queue_harness.start("one", trigger="pull_request")
+    assert [queue_harness.claim().task.recipe.project for _ in range(2)] == ["one", "more"]
 
 
-def test_a_big_job_is_not_starved_and_holds_back_small_ones(office):
-    office.start("small")
-    first = office.claim(devices=GPUS)
-    office.start("big")
-    big = office.claim(devices=GPUS)  # prepared while it waits for the second GPU
-    assert (big.task.recipe.project, office.claim(devices=GPUS)) == ("big", None)
-    office.complete(first)
-    assert office.claim(devices=GPUS).task.recipe.project == "small"
+def test_a_big_job_is_not_starved_and_holds_back_small_ones(queue_harness):
+    queue_harness.start("small")
+    first = queue_harness.claim(devices=GPUS)
+    queue_harness.start("big")
+    big = queue_harness.claim(devices=GPUS)  # prepared while it waits for the second GPU
+    assert (big.task.recipe.project, queue_harness.claim(devices=GPUS)) == ("big", None)
+    queue_harness.complete(first)
+    assert queue_harness.claim(devices=GPUS).task.recipe.project == "small"
 
 
-def test_a_job_goes_to_the_worker_that_holds_its_environment(office):
-    office.start("many", pins={"lib": "5"})
-    office.complete(office.claim("warm"))
-    office.start("many", pins={"lib": ["5", "6"]})
-    assert office.claim("cold").task.environment.choices == {"lib": "6"}
-    office.start("many", pins={"lib": "1"})
-    assert office.claim("warm").task.environment.choices == {"lib": "5"}
+def test_a_job_goes_to_the_worker_that_holds_its_environment(queue_harness):
+    queue_harness.start("many", pins={"lib": "5"})
+    queue_harness.complete(queue_harness.claim("warm"))
+    queue_harness.start("many", pins={"lib": ["5", "6"]})
+    assert queue_harness.claim("cold").task.environment.choices == {"lib": "6"}
+    queue_harness.start("many", pins={"lib": "1"})
+    assert queue_harness.claim("warm").task.environment.choices == {"lib": "5"}
 
 
-def test_only_the_workers_that_a_job_needs_are_woken(office):
+def test_only_the_workers_that_a_job_needs_are_woken(queue_harness):
     def woken():
-        return office.do(next_job.worth_waking, office.service, {"a", "b", "warm", "gpu"})
+        return queue_harness.do(next_job.worth_waking, queue_harness.service, {"a", "b", "warm", "gpu"})
 
-    office.start("many", pins={"lib": "5"})
-    office.complete(office.claim("warm"))
-    idle = [office.claim("a"), office.claim("b"), office.claim("elsewhere"), office.claim("gpu", devices=GPUS)]
+    queue_harness.start("many", pins={"lib": "5"})
+    queue_harness.complete(queue_harness.claim("warm"))
+    idle = [
+        queue_harness.claim("a"),
+        queue_harness.claim("b"),
+        queue_harness.claim("elsewhere"),
+        queue_harness.claim("gpu", devices=GPUS),
+    ]
     assert (idle, woken()) == ([None] * 4, set())
-    office.start("many", pins={"lib": "5"})
+    queue_harness.start("many", pins={"lib": "5"})
     assert woken() == {"warm"}
-    office.start("big")
+    queue_harness.start("big")
     assert woken() == {"warm", "gpu"}
-    office.start("more")
+    queue_harness.start("more")
     assert woken() == {"a", "b", "warm", "gpu"}
 
 
-def test_a_new_push_supersedes_the_run_before_it(office):
-    old, other = office.start("one", trigger="push"), office.start("one", trigger="push", ref="other")
-    running = office.claim()
-    new = office.start("one", trigger="push")
-    assert [office.view(run).state for run in (old, other, new)] == ["cancelled", "running", "running"]
+def test_a_new_push_supersedes_the_run_before_it(queue_harness):
+    old, other = queue_harness.start("one", trigger="push"), queue_harness.start("one", trigger="push", ref="other")
+    running = queue_harness.claim()
+    new = queue_harness.start("one", trigger="push")
+    assert [queue_harness.view(run).state for run in (old, other, new)] == ["cancelled", "running", "running"]
     with pytest.raises(job_queue.Fenced, match="superseded"):
-        office.beat(running)
+        queue_harness.beat(running)
 
 
-def test_a_job_that_no_worker_can_take_says_so(office):
-    run = office.start("big")
-    assert office.claim(devices=GPUS[:1]) is None
-    assert office.do(fleet_views.waiting_jobs, office.service, None, 9)[0].reason == "No worker has a gpu*2 device."
-    office.keep_house()
-    assert [(cell.status, cell.reason) for cell in office.view(run).cells] == [
+def test_a_job_that_no_worker_can_take_says_so(queue_harness):
+    run = queue_harness.start("big")
+    assert queue_harness.claim(devices=GPUS[:1]) is None
+    assert (
+        queue_harness.do(fleet_views.waiting_jobs, queue_harness.service, None, 9)[0].reason
+        == "No worker has a gpu*2 device."
+    )
+    queue_harness.keep_house()
+    assert [(cell.status, cell.reason) for cell in queue_harness.view(run).cells] == [
         ("unavailable", "No worker has a gpu*2 device.")
     ]
 
 
-def launch(office):
-    order = office.do(launches.order_next, office.service, office.launcher)
-    return order, office.do(launches.id_for, order.token)
+def launch(queue_harness):
+    order = queue_harness.do(launches.order_next, queue_harness.service, queue_harness.launcher)
+    return order, queue_harness.do(launches.id_for, order.token)
 
 
-def review(office, sightings):
-    for known in office.do(launches.open_launches, office.launcher).values():
-        office.do(launches.review, office.launcher, known, sightings)
+def review(queue_harness, sightings):
+    for known in queue_harness.do(launches.open_launches, queue_harness.launcher).values():
+        queue_harness.do(launches.review, queue_harness.launcher, known, sightings)
 
 
-def test_a_listing_older_than_another_replicas_does_not_lose_a_launch(office):
-    office.start("tpu")
-    order, launch_id = launch(office)
-    before_it_was_listed = office.do(launches.open_launches, office.launcher)[order.name]
-    review(office, {order.name: Sighting("running")})
-    office.do(launches.review, office.launcher, before_it_was_listed, {})
-    assert office.do(launches.id_for, order.token) == launch_id
-    review(office, {})
-    assert office.do(launches.id_for, order.token) is None
+def test_a_listing_older_than_another_replicas_does_not_lose_a_launch(queue_harness):
+    queue_harness.start("tpu")
+    order, launch_id = launch(queue_harness)
+    before_it_was_listed = queue_harness.do(launches.open_launches, queue_harness.launcher)[order.name]
+    review(queue_harness, {order.name: LaunchStatus("running")})
+    queue_harness.do(launches.review, queue_harness.launcher, before_it_was_listed, {})
+    assert queue_harness.do(launches.id_for, order.token) == launch_id
+    review(queue_harness, {})
+    assert queue_harness.do(launches.id_for, order.token) is None
 
 
-def test_a_launchs_token_gets_its_own_job_once(office):
-    office.start("tpu")
-    order, launch_id = launch(office)
-    assert (str(order.accelerator), office.do(launches.order_next, office.service, office.launcher)) == (
+def test_a_launchs_token_gets_its_own_job_once(queue_harness):
+    queue_harness.start("tpu")
+    order, launch_id = launch(queue_harness)
+    assert (
+        str(order.accelerator),
+        queue_harness.do(launches.order_next, queue_harness.service, queue_harness.launcher),
+    ) == (
         "tpu:v5e*4",
         None,
     )
-    offer = Offer(id="pod", name="pod", devices=CHIPS)
-    lease = office.do(launches.claim, office.service, launch_id, offer)
+    offer = WorkerInfo(id="pod", name="pod", devices=CHIPS)
+    lease = queue_harness.do(launches.claim, queue_harness.service, launch_id, offer)
     with pytest.raises(job_queue.Fenced):
-        office.do(launches.claim, office.service, launch_id, offer)
-    office.complete(lease)
-    review(office, {})
-    assert office.do(launches.id_for, order.token) is None
+        queue_harness.do(launches.claim, queue_harness.service, launch_id, offer)
+    queue_harness.complete(lease)
+    review(queue_harness, {})
+    assert queue_harness.do(launches.id_for, order.token) is None
 
 
-def test_a_launch_whose_launcher_left_the_matrix_is_given_up(office):
-    run = office.start("tpu")
-    order, launch_id = launch(office)
+def test_a_launch_whose_launcher_left_the_matrix_is_given_up(queue_harness):
+    run = queue_harness.start("tpu")
+    order, launch_id = launch(queue_harness)
     long_ago = text("UPDATE launches SET created = 0")
-    office.keep_house(long_ago)
-    assert office.do(launches.id_for, order.token) == launch_id  # its own launcher judges it
+    queue_harness.keep_house(long_ago)
+    assert queue_harness.do(launches.id_for, order.token) == launch_id  # its own launcher judges it
 
-    office.service.config = replace(office.service.config, launchers=())
-    office.keep_house(text("UPDATE launches SET created = (SELECT max(queued) FROM jobs)"))
-    assert office.do(launches.id_for, order.token) == launch_id  # it may yet start
-    office.keep_house(long_ago)
-    assert office.do(launches.id_for, order.token) is None
+    queue_harness.service.config = replace(queue_harness.service.config, launchers=())
+    queue_harness.keep_house(text("UPDATE launches SET created = (SELECT max(queued) FROM jobs)"))
+    assert queue_harness.do(launches.id_for, order.token) == launch_id  # it may yet start
+    queue_harness.keep_house(long_ago)
+    assert queue_harness.do(launches.id_for, order.token) is None
     for _ in range(2):
-        office.complete(office.claim(devices=CHIPS))
-    assert [cell.status for cell in office.view(run).cells] == ["passed", "passed"]
+        queue_harness.complete(queue_harness.claim(devices=CHIPS))
+    assert [cell.status for cell in queue_harness.view(run).cells] == ["passed", "passed"]
 
 
-def test_a_launch_that_started_outlives_its_launcher(office):
-    run = office.start("tpu")
-    order, launch_id = launch(office)
-    office.service.config = replace(office.service.config, launchers=())
-    lease = office.do(launches.claim, office.service, launch_id, Offer(id="pod", name="pod", devices=CHIPS))
-    office.keep_house(text("UPDATE launches SET created = 0"))
-    office.complete(lease)
-    office.keep_house()
-    assert (office.view(run).cells[0].status, office.do(launches.id_for, order.token)) == ("passed", None)
+def test_a_launch_that_started_outlives_its_launcher(queue_harness):
+    run = queue_harness.start("tpu")
+    order, launch_id = launch(queue_harness)
+    queue_harness.service.config = replace(queue_harness.service.config, launchers=())
+    lease = queue_harness.do(
+        launches.claim, queue_harness.service, launch_id, WorkerInfo(id="pod", name="pod", devices=CHIPS)
+    )
+    queue_harness.keep_house(text("UPDATE launches SET created = 0"))
+    queue_harness.complete(lease)
+    queue_harness.keep_house()
+    assert (queue_harness.view(run).cells[0].status, queue_harness.do(launches.id_for, order.token)) == ("passed", None)
 
 
-def test_launches_that_are_evicted_vanish_or_never_start(office):
-    run = office.start("tpu")
-    for sightings in ([Sighting("ended", "Evicted")], [Sighting("running"), None], [Sighting("ended", "Evicted")]):
-        order, _ = launch(office)
+def test_launches_that_are_evicted_vanish_or_never_start(queue_harness):
+    run = queue_harness.start("tpu")
+    for sightings in (
+        [LaunchStatus("ended", "Evicted")],
+        [LaunchStatus("running"), None],
+        [LaunchStatus("ended", "Evicted")],
+    ):
+        order, _ = launch(queue_harness)
         for sighting in sightings:
-            review(office, {order.name: sighting} if sighting else {})
-    order, _ = launch(office)
-    office.keep_house(text("UPDATE launches SET created = 0"))
-    review(office, {order.name: Sighting("pending", "Insufficient google.com/tpu")})
-    office.keep_house()
-    lost, stuck = office.view(run).cells
+            review(queue_harness, {order.name: sighting} if sighting else {})
+    order, _ = launch(queue_harness)
+    queue_harness.keep_house(text("UPDATE launches SET created = 0"))
+    review(queue_harness, {order.name: LaunchStatus("pending", "Insufficient google.com/tpu")})
+    queue_harness.keep_house()
+    lost, stuck = queue_harness.view(run).cells
     assert (lost.status, "Evicted" in lost.reason) == ("error", True)
     assert (stuck.status, "Insufficient google.com/tpu" in stuck.reason) == ("unavailable", True)

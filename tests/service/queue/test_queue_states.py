@@ -24,7 +24,7 @@ from jaxwatch_service.queue import job_queue
 from jaxwatch_service.runs import lifecycle
 from jaxwatch_service.store.database import Database
 from jaxwatch_service.store.tables import AttemptRow, CellRow, JobRow, RunRow
-from support.queue_harness import FAIL, PASS, Office
+from support.queue_harness import FAIL, PASS, QueueHarness
 from support.servers.databases import BOTH, empty_database
 
 RESULTS = st.sampled_from([PASS, FAIL, Result(status=Status.ERROR), Result(status=Status.CANCELLED)])
@@ -39,7 +39,7 @@ class Queue(RuleBasedStateMachine):
         folder = Path(self.stack.enter_context(tempfile.TemporaryDirectory()))
         database = self.stack.enter_context(closing(Database(self.stack.enter_context(empty_database(kind, folder)))))
         database.migrate()
-        self.office, self.runs, self.leases = Office(database), [], []
+        self.queue_harness, self.runs, self.leases = QueueHarness(database), [], []
         self.held = {}  # by attempt, its run
         self.reported = {}  # by attempt, the status that was acknowledged
         self.settled = {}  # by job, its result
@@ -54,15 +54,15 @@ class Queue(RuleBasedStateMachine):
     @precondition(lambda self: len(self.runs) < 3)
     @rule()
     def start(self):
-        self.runs.append(self.office.start("many", pins={"lib": ["1", "2"]}))
+        self.runs.append(self.queue_harness.start("many", pins={"lib": ["1", "2"]}))
 
     @rule(worker=st.sampled_from("ab"))
     def claim(self, worker):
-        if lease := self.office.claim(worker):
+        if lease := self.queue_harness.claim(worker):
             assert lease.job not in self.settled
             assert lease.job not in [one.job for one in self.leases if one.attempt in self.held]
             self.leases.append(lease)
-            self.held[lease.attempt] = self.office.do(lambda session: session.get_one(JobRow, lease.job).run_id)
+            self.held[lease.attempt] = self.queue_harness.do(lambda session: session.get_one(JobRow, lease.job).run_id)
 
     @has_leases
     @rule(back=ANY, result=RESULTS, advance=st.booleans())
@@ -71,37 +71,39 @@ class Queue(RuleBasedStateMachine):
         if self.held.pop(lease.attempt, None):
             self.reported[lease.attempt] = result.status
         if lease.attempt in self.reported:
-            self.office.complete(lease, result, advance)
+            self.queue_harness.complete(lease, result, advance)
         else:
             with pytest.raises(job_queue.Fenced):
-                self.office.complete(lease, result)
+                self.queue_harness.complete(lease, result)
 
     @has_leases
     @rule(back=ANY, beats_in_time=st.booleans())
     def run_out(self, back, beats_in_time):
         lease = self.recent(back)
-        self.office.do(
+        self.queue_harness.do(
             lambda session: session.execute(update(AttemptRow).filter_by(id=lease.attempt).values(expires=0))
         )
         if lease.attempt not in self.held:
             with pytest.raises(job_queue.Fenced):
-                self.office.beat(lease)
+                self.queue_harness.beat(lease)
         elif beats_in_time:
-            self.office.beat(lease)
+            self.queue_harness.beat(lease)
         else:
             del self.held[lease.attempt]
-        self.office.keep_house()
+        self.queue_harness.keep_house()
 
     @precondition(lambda self: len(self.leases) > 2)
     @rule(at=ANY)
     def cancel(self, at):
         run = self.runs[at % len(self.runs)]
-        self.office.do(lambda session: lifecycle.stop_run(session, session.get_one(RunRow, run), Status.CANCELLED, ""))
+        self.queue_harness.do(
+            lambda session: lifecycle.stop_run(session, session.get_one(RunRow, run), Status.CANCELLED, "")
+        )
         self.held = {attempt: its_run for attempt, its_run in self.held.items() if its_run != run}
 
     @invariant()
     def the_store_agrees(self):
-        with self.office.database.reading() as session:
+        with self.queue_harness.database.reading() as session:
             attempts, jobs = (session.scalars(select(table)).all() for table in (AttemptRow, JobRow))
             assert {one.id for one in attempts if one.state == "running"} == self.held.keys()
             assert {one.id: one.result.status for one in attempts if one.state == "done"} == self.reported
@@ -120,11 +122,11 @@ class Queue(RuleBasedStateMachine):
     def teardown(self):
         """Whatever has happened, a worker that passes everything brings every run to its end."""
         with self.stack:
-            self.office.keep_house(update(AttemptRow).values(expires=0))
-            while lease := self.office.claim("a") or self.office.claim("b"):
-                self.office.complete(lease)
-            reconciler.advance_runs(self.office.service)
-            assert "running" not in [self.office.view(run).state for run in self.runs]
+            self.queue_harness.keep_house(update(AttemptRow).values(expires=0))
+            while lease := self.queue_harness.claim("a") or self.queue_harness.claim("b"):
+                self.queue_harness.complete(lease)
+            reconciler.advance_runs(self.queue_harness.service)
+            assert "running" not in [self.queue_harness.view(run).state for run in self.runs]
 
 
 @pytest.mark.parametrize("kind", BOTH)

@@ -14,34 +14,34 @@ from jaxwatch_service.store.database import Database
 from support.fixtures.service import MATRIX
 from support.served import PASSED, Served
 from support.servers.databases import BOTH, empty_database
-from support.service_harness import PRIVATE, Stage
+from support.service_harness import PRIVATE, ServiceHarness
 from support.workspace import eventually
 
 SOON = 5  # seconds, on a busy machine; each request below asks to be held for 60 or more
 
 
 @pytest.fixture(params=BOTH)
-def stage(request, tmp_path):
+def harness(request, tmp_path):
     with empty_database(request.param, tmp_path) as url:
-        stage = Stage(url, MATRIX)
-        with closing(stage.database):
-            yield stage
+        harness = ServiceHarness(url, MATRIX)
+        with closing(harness.database):
+            yield harness
 
 
 def bearer(token):
     return {"Authorization": f"Bearer {token}"}
 
 
-def revoke(stage, name):
-    with closing(Database(stage.database.url.render_as_string(False))) as database, database.writing() as session:
+def revoke(harness, name):
+    with closing(Database(harness.database.url.render_as_string(False))) as database, database.writing() as session:
         tokens.revoke_tokens(session, name)
         return revocation.take_back_jobs(session)
 
 
-def test_streams_and_long_polls_end_with_their_token_or_their_cookie(stage):
-    run, other = stage.start(), stage.new_token("other")
+def test_streams_and_long_polls_end_with_their_token_or_their_cookie(harness):
+    run, other = harness.start(), harness.new_token("other")
     paths = (f"/runs/{run}/events", "/jobs/1/log/events", f"/runs/{run}?wait=60&for_end=true")
-    with ThreadPoolExecutor(12) as pool, stage.served(PRIVATE) as url:
+    with ThreadPoolExecutor(12) as pool, harness.served(PRIVATE) as url:
 
         def cookie(token):
             return {
@@ -53,11 +53,11 @@ def test_streams_and_long_polls_end_with_their_token_or_their_cookie(stage):
 
         leaving = cookie(other)
         ending, going_on = (
-            [hold(one) for one in (bearer(stage.token), cookie(stage.token), leaving)],
+            [hold(one) for one in (bearer(harness.token), cookie(harness.token), leaving)],
             hold(bearer(other)),
         )
-        eventually(lambda: len(stage.service.runs_changed._listeners) == 12)
-        revoke(stage, "maintainer")
+        eventually(lambda: len(harness.service.runs_changed._listeners) == 12)
+        revoke(harness, "maintainer")
         httpx.delete(f"{url}/api/v1/session", headers=leaving)
         for requests in ending:
             events, log, poll = (request.result(SOON) for request in requests)
@@ -73,34 +73,36 @@ def test_an_export_is_broken_off(monkeypatch):
 
 
 @pytest.mark.parametrize("a_job_comes", [False, True])
-def test_a_waiting_worker_is_refused_and_takes_no_job(stage, a_job_comes):
-    token = stage.new_token("box", "worker")
-    with ThreadPoolExecutor() as pool, stage.served() as url:
+def test_a_waiting_worker_is_refused_and_takes_no_job(harness, a_job_comes):
+    token = harness.new_token("box", "worker")
+    with ThreadPoolExecutor() as pool, harness.served() as url:
         offer = {"id": "box", "name": "box", "wait": 60}
         claim = pool.submit(httpx.post, f"{url}/api/v1/claims", json=offer, headers=bearer(token), timeout=90)
-        eventually(lambda: stage.api("/workers"))
-        revoke(stage, "box")
+        eventually(lambda: harness.api("/workers"))
+        revoke(harness, "box")
         if a_job_comes:
-            stage.start()
+            harness.start()
         assert claim.result(SOON).status_code == 401
-    assert [job["state"] for job in stage.api("/jobs")] == (["queued"] if a_job_comes else [])
+    assert [job["state"] for job in harness.api("/jobs")] == (["queued"] if a_job_comes else [])
 
 
-def test_only_a_revoked_workers_jobs_are_taken_back_and_its_results_are_refused(stage):
+def test_only_a_revoked_workers_jobs_are_taken_back_and_its_results_are_refused(harness):
     def claim(name):
         # The service says which token a worker has, whatever the worker claims.
         offer = {"id": name, "name": name, "token_id": 1}
-        return stage.local.post("/api/v1/claims", json=offer, headers=bearer(stage.new_token(name, "worker"))).json()
+        return harness.local.post(
+            "/api/v1/claims", json=offer, headers=bearer(harness.new_token(name, "worker"))
+        ).json()
 
     def report(lease):
         path = f"/api/v1/attempts/{lease['attempt']}/complete"
-        return stage.local.post(path, json={"result": PASSED}, headers=bearer(lease["token"])).status_code
+        return harness.local.post(path, json={"result": PASSED}, headers=bearer(lease["token"])).status_code
 
-    stage.start(), stage.start()
+    harness.start(), harness.start()
     lost, kept = claim("stolen"), claim("sound")
-    assert revoke(stage, "stolen") == 1
+    assert revoke(harness, "stolen") == 1
     assert (report(lost), report(kept)) == (409, 204)
-    job = stage.api(f"/jobs/{lost['job']}")
+    job = harness.api(f"/jobs/{lost['job']}")
     assert (job["state"], job["attempts"][0]["reason"]) == ("queued", "The token of the worker stolen was revoked.")
 
 

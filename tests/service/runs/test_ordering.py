@@ -4,23 +4,23 @@ from jaxwatch_core.model.recipe import Revision
 from support.service_harness import STEADY, report
 
 
-def test_new_cells_go_first_and_then_the_longest(new_stage):
-    stage, order = new_stage("projects: {app: {source: app, matrix: {env: {TAKES: [1, 3, 2]}}}}"), []
+def test_new_cells_go_first_and_then_the_longest(new_harness):
+    harness, order = new_harness("projects: {app: {source: app, matrix: {env: {TAKES: [1, 3, 2]}}}}"), []
 
     def suite(task, lock):
         order.append(int(task.recipe.env["TAKES"]))
         passed = report([STEADY])
         return passed.but(report=passed.report.but(seconds=order[-1]))
 
-    stage.suite = suite
-    stage.run()
-    stage.configure("projects: {app: {source: app, matrix: {env: {TAKES: [1, 3, 2, 0]}}}}")
-    stage.run(fresh=True)
+    harness.suite = suite
+    harness.run()
+    harness.configure("projects: {app: {source: app, matrix: {env: {TAKES: [1, 3, 2, 0]}}}}")
+    harness.run(fresh=True)
     assert order == [1, 3, 2, 0, 3, 2, 1]
 
 
-def test_shards_are_balanced_once_the_source_changes_and_then_stay(new_stage):
-    stage = new_stage("projects: {app: {source: app, shards: 2}}")
+def test_shards_are_balanced_once_the_source_changes_and_then_stay(new_harness):
+    harness = new_harness("projects: {app: {source: app, shards: 2}}")
     seconds = {"t.py::a": 10, "t.py::b": 1, "t.py::c": 10, "t.py::d": 1}
 
     def placements(content):
@@ -31,8 +31,8 @@ def test_shards_are_balanced_once_the_source_changes_and_then_stay(new_stage):
             passed = report(seconds)
             return passed.but(report=passed.report.but(durations=seconds))
 
-        stage.suite, stage.revision = suite, Revision(content=content)
-        stage.run(fresh=True)
+        harness.suite, harness.revision = suite, Revision(content=content)
+        harness.run(fresh=True)
         assert seen[0] == seen[1]
         return seen[0]
 

@@ -25,50 +25,50 @@ def matrix(jax="latest", more=""):
 
 
 @pytest.fixture
-def app(new_stage):
-    return new_stage(matrix())
+def app(new_harness):
+    return new_harness(matrix())
 
 
-def commit(stage, letter, result=None):
-    stage.revision = Revision(content=letter * 32, commit=letter * 40)
+def commit(harness, letter, result=None):
+    harness.revision = Revision(content=letter * 32, commit=letter * 40)
     if result:
-        stage.suite = lambda task, lock: result
+        harness.suite = lambda task, lock: result
 
 
-def run(stage, **request):
+def run(harness, **request):
     """The endings that the run reports, with the summary of the first regression of each."""
-    view = stage.api(f"/runs/{stage.run(**request)}")
-    announce_causes(stage.service)
+    view = harness.api(f"/runs/{harness.run(**request)}")
+    announce_causes(harness.service)
     return {ending: view[ending][0]["summary"] for ending in ENDINGS if view[ending]}
 
 
-def break_it(stage):
-    stage.break_it()
-    announce_causes(stage.service)
+def break_it(harness):
+    harness.break_it()
+    announce_causes(harness.service)
 
 
-def announced(stage, kind):
-    with stage.database.reading() as session:
+def announced(harness, kind):
+    with harness.database.reading() as session:
         return session.scalars(select(OutboxRow.wanted).filter_by(kind=kind).order_by(OutboxRow.id)).all()
 
 
-def issue_state(stage):
-    (issue,) = announced(stage, "issue")
+def issue_state(harness):
+    (issue,) = announced(harness, "issue")
     return issue["state"], issue["reason"]
 
 
-def notifications(stage):
-    return [message["text"].split("\n")[1] for message in announced(stage, "notification")]
+def notifications(harness):
+    return [message["text"].split("\n")[1] for message in announced(harness, "notification")]
 
 
-def states(stage):
-    return [regression["state"] for regression in stage.api("/regressions")]
+def states(harness):
+    return [regression["state"] for regression in harness.api("/regressions")]
 
 
-def cap_jax(stage, version="0.5.3"):
+def cap_jax(harness, version="0.5.3"):
     """As a bound in the project's requirements does: it holds, unless a cell asks for another release."""
-    uncapped = type(stage)._lock.__get__(stage)
-    stage._lock = lambda wanted: uncapped(wanted if "jax" in wanted.choices else wanted.but(hold={"jax": version}))
+    uncapped = type(harness)._lock.__get__(harness)
+    harness._lock = lambda wanted: uncapped(wanted if "jax" in wanted.choices else wanted.but(hold={"jax": version}))
 
 
 @pytest.mark.parametrize(
@@ -170,8 +170,8 @@ def test_a_fix_that_no_job_tells_apart_names_every_change(app):
     }
 
 
-def test_a_cap_is_tracked_until_it_can_go_and_has_gone(new_stage):
-    app = new_stage(matrix().replace("matrix: {packages: {jax: latest}},", ""))
+def test_a_cap_is_tracked_until_it_can_go_and_has_gone(new_harness):
+    app = new_harness(matrix().replace("matrix: {packages: {jax: latest}},", ""))
     break_it(app)
     commit(app, "b")
     cap_jax(app)
@@ -264,20 +264,20 @@ def test_a_cap_on_the_release_that_dropped_a_package_is_a_cap(app):
         ("[0.5.0, 0.6.2]", "[0.5.0, 0.6.3]", "fixed"),
     ],
 )
-def test_a_cell_that_leaves_the_matrix_is_judged_by_the_one_that_takes_its_place(new_stage, before, after, state):
+def test_a_cell_that_leaves_the_matrix_is_judged_by_the_one_that_takes_its_place(new_harness, before, after, state):
     def suite(task, lock):
         is_mended = parse_version(lock.labels["jax"]) >= parse_version("0.6.3")
         return report([STEADY, FRAGILE]) if is_mended else broken_by_jax(task, lock)
 
-    app = new_stage(matrix(before))
+    app = new_harness(matrix(before))
     app.suite = suite
     run(app)
     app.configure(matrix(after))
     assert list(run(app)) == [state]
 
 
-def test_a_cause_is_not_fixed_while_one_of_its_suites_was_only_removed(new_stage):
-    app = new_stage(matrix(more="suites: {a: {}, b: {}}"))
+def test_a_cause_is_not_fixed_while_one_of_its_suites_was_only_removed(new_harness):
+    app = new_harness(matrix(more="suites: {a: {}, b: {}}"))
     break_it(app)
     app.configure(matrix(more="suites: {a: {}}"))
     commit(app, "b", report([STEADY, FRAGILE]))

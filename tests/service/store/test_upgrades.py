@@ -23,7 +23,7 @@ from jaxwatch_service.store.database import SCHEMA, Database
 from jaxwatch_service.store.tables import CellRow, JobRow, RunRow, Table
 from support.released_history import MATRIX, play_history
 from support.servers.databases import BOTH, empty_database
-from support.service_harness import Stage
+from support.service_harness import ServiceHarness
 
 
 def unpacked(name, folder):
@@ -60,14 +60,14 @@ def fill_at(schema, url, released):
         return contents(database)
 
 
-def carry_on(stage):
+def carry_on(harness):
     """What was stored reads as it did, and the search that was under way comes to its end."""
-    assert stage.api("/runs/3")["culprits"][0]["first_bad"] == "0.6.0"
-    assert "flax" in stage.page("/jobs/2") and "test_fragile" in stage.page("/regressions/1")
-    stage.latest["jax"] = "0.6.2"
-    stage.work()
-    stage.run("app")
-    blamed = [(one["cell"]["project"], one["culprits"][0]["first_bad"]) for one in stage.api("/regressions")]
+    assert harness.api("/runs/3")["culprits"][0]["first_bad"] == "0.6.0"
+    assert "flax" in harness.page("/jobs/2") and "test_fragile" in harness.page("/regressions/1")
+    harness.latest["jax"] = "0.6.2"
+    harness.work()
+    harness.run("app")
+    blamed = [(one["cell"]["project"], one["culprits"][0]["first_bad"]) for one in harness.api("/regressions")]
     assert blamed == [("lib", "0.6.0"), ("app", "0.6.0")]
 
 
@@ -95,8 +95,8 @@ def test_a_filled_database_keeps_every_value_when_replicas_migrate_it_at_once(ur
 
 def test_the_released_versions_history_is_still_understood(url, released):
     fill_at("0003", url, released)
-    with closing((stage := Stage(url, MATRIX)).database):
-        with stage.database.reading() as session:
+    with closing((harness := ServiceHarness(url, MATRIX)).database):
+        with harness.database.reading() as session:
             for mapper in Table.registry.mappers:
                 session.scalars(select(mapper).options(undefer("*"))).all()
             # History is found by these digests, so they must come out as they did.
@@ -104,7 +104,7 @@ def test_the_released_versions_history_is_still_understood(url, released):
             for job in session.scalars(select(JobRow)):
                 assert job.context is None or job.context == job_queue.context_of(job.task.recipe, job.task.revision)
             assert session.scalars(select(RunRow.id).where(RunRow.is_repeat)).all() == [5]
-        carry_on(stage)
+        carry_on(harness)
 
 
 @pytest.mark.parametrize("is_restored", [False, True], ids=["migrated", "restored"])
@@ -116,8 +116,8 @@ def test_what_an_older_version_called_fixed_is_judged_again(url, tmp_path, is_re
             backups.restore(database, old)
     else:
         assert {row["state"] for row in fill_at("0005", url, old)["regressions"]} == {"fixed"}
-    with closing((stage := Stage(url, None)).database):
-        regressions = {regression["cell"]["project"]: regression for regression in stage.api("/regressions")}
+    with closing((harness := ServiceHarness(url, None)).database):
+        regressions = {regression["cell"]["project"]: regression for regression in harness.api("/regressions")}
         assert {name: regression["state"] for name, regression in regressions.items()} == {
             "mended": "fixed",
             "skipped": "no_longer_run",
@@ -126,7 +126,7 @@ def test_what_an_older_version_called_fixed_is_judged_again(url, tmp_path, is_re
             "blocked": "no_longer_run",
         }
         for regression in regressions.values():
-            assert regression["summary"] in stage.page(f"/runs/{regression['closed_in']}")
+            assert regression["summary"] in harness.page(f"/runs/{regression['closed_in']}")
 
 
 def test_sqlite_is_copied_before_it_is_migrated(released):
@@ -144,43 +144,43 @@ def test_a_backup_from_before_an_upgrade_restores_into_either_kind(url, released
     with closing(Database(url)) as database:
         database.migrate()
         backups.restore(database, tmp_path / "a backup?#%20.db")
-    with closing((stage := Stage(url, MATRIX)).database):
-        carry_on(stage)
+    with closing((harness := ServiceHarness(url, MATRIX)).database):
+        carry_on(harness)
 
 
-def test_a_backup_holds_every_row_and_overwrites_nothing(stage, tmp_path):
-    stage.configure(MATRIX)
-    play_history(stage)
-    backups.back_up(stage.database, file := tmp_path / "backup.db")
+def test_a_backup_holds_every_row_and_overwrites_nothing(harness, tmp_path):
+    harness.configure(MATRIX)
+    play_history(harness)
+    backups.back_up(harness.database, file := tmp_path / "backup.db")
     assert file.stat().st_mode & 0o077 == 0 and list(tmp_path.iterdir()) == [file]
     with pytest.raises(UsageError, match="exists already"):
-        backups.back_up(stage.database, file)
+        backups.back_up(harness.database, file)
     with pytest.raises(UsageError, match="in use"):
-        backups.restore(stage.database, file)
+        backups.restore(harness.database, file)
     with closing(Database(f"sqlite:///{tmp_path / 'restored.db'}")) as restored:
         restored.migrate()
         backups.restore(restored, file)
-        assert contents(restored) == contents(stage.database)
+        assert contents(restored) == contents(harness.database)
         assert contents(restored).keys() == {"alembic_version", *Table.metadata.tables}
 
 
-def test_a_backup_is_one_snapshot_while_the_service_writes(stage, tmp_path, monkeypatch):
-    stage.run()
-    before, insert = contents(stage.database), backups.Table.insert
+def test_a_backup_is_one_snapshot_while_the_service_writes(harness, tmp_path, monkeypatch):
+    harness.run()
+    before, insert = contents(harness.database), backups.Table.insert
 
     def insert_after_another_run(table):
         if table.name == "runs":
-            stage.run()
+            harness.run()
         return insert(table)
 
     monkeypatch.setattr(backups.Table, "insert", insert_after_another_run)
-    backups.back_up(stage.database, tmp_path / "backup.db")
+    backups.back_up(harness.database, tmp_path / "backup.db")
     with closing(Database(f"sqlite:///{tmp_path / 'backup.db'}")) as backup:
-        assert contents(backup) == before != contents(stage.database)
+        assert contents(backup) == before != contents(harness.database)
 
 
-def test_what_is_no_sound_backup_restores_nothing(new_stage, released):
-    database = new_stage(matrix=None).database
+def test_what_is_no_sound_backup_restores_nothing(new_harness, released):
+    database = new_harness(matrix=None).database
     with database.writing() as session:
         session.execute(text("DELETE FROM tokens"))
     whole, empty = released.read_bytes(), contents(database)

@@ -31,7 +31,7 @@ def _accepts(port):
         return True
 
 
-class World:
+class Deployment:
     """A project that passes with lib 1.0, and that one commit in one later release has broken."""
 
     def __init__(self, workspace, database_url, seed, small_disks=False):

@@ -82,7 +82,7 @@ def _wait_for_the_next_point(world, most_requests):
     time.sleep(world.random.random() ** 2 / 2)
 
 
-def ordeal(world, faults, kinds=()):
+def run_with_faults(world, faults, kinds=()):
     """Yields each fault as it is done. They come a few of the worker's requests apart, and only while a run goes on."""
     known = {name: one for name, one in world.faults().items() if not kinds or any(word in name for word in kinds)}
     run = world.served.start_run("app", depth="commit")

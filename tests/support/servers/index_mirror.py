@@ -1,14 +1,14 @@
 """Makes the loopback index pass on the real one's listings, so that a real release can be held back and then appear."""
 
 from jaxwatch_clients.default_index import default_index
-from jaxwatch_clients.package_index import Catalogue
+from jaxwatch_clients.package_index import PackageIndex
 from jaxwatch_core.model.recipe import Indexes
 from jaxwatch_core.redaction.credentials import Credentials
 
 
 class _Listings(dict):
     def __init__(self, is_out):
-        self._is_out, self._catalogue = is_out, Catalogue(Indexes(url=default_index()), Credentials())
+        self._is_out, self._catalogue = is_out, PackageIndex(Indexes(url=default_index()), Credentials())
 
     def __contains__(self, name):
         return bool(self[name])

@@ -12,8 +12,8 @@ from jaxwatch_core.protocol.tasks import SuiteTask
 from jaxwatch_core.verdict.reuse import compilation_key, may_share_compilations
 from jaxwatch_worker.cache.eviction import trim
 from jaxwatch_worker.host.cache_entries import read_sealed, write_sealed
-from jaxwatch_worker.workspace.context import Job
-from jaxwatch_worker.workspace.log import JobLog
+from jaxwatch_worker.workspace.context import AttemptContext
+from jaxwatch_worker.workspace.log import AttemptLog
 from jaxwatch_worker.workspace.machine import Machine
 
 RECIPE = Recipe(
@@ -75,7 +75,7 @@ def test_the_least_recently_used_go_first_unless_a_job_holds_them(tmp_path):
         trim(tmp_path, limit)
         return [name for name in names if (tmp_path / name).exists()]
 
-    with closing(Job(tmp_path, Machine(tmp_path), JobLog())) as job:
+    with closing(AttemptContext(tmp_path, Machine(tmp_path), AttemptLog())) as job:
         job.cached("git", "held")
         assert left_at(7 * MB) == names
         assert left_at(3.5 * MB) == ["notes/mine", "git/held", "installed/a", "compiled/a"]

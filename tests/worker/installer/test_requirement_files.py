@@ -3,7 +3,7 @@
 import pytest
 from packaging.markers import default_environment
 
-from jaxwatch_core.model.requirements import PROJECT_ROOT, Metadata, Needs, Uninstallable
+from jaxwatch_core.model.requirements import PROJECT_ROOT, Metadata, ProjectRequirements, Uninstallable
 from jaxwatch_worker.installer.requirement_files import RequirementsReader
 
 INNER = f"{PROJECT_ROOT}/inner"
@@ -23,7 +23,9 @@ def read(root, content, **options):
 
 
 def lines_of(listed):
-    needs = Needs(default_environment(), Metadata(name="app", requires=("kit; extra == 'test'",), extras=("test",)))
+    needs = ProjectRequirements(
+        default_environment(), Metadata(name="app", requires=("kit; extra == 'test'",), extras=("test",))
+    )
     needs.add_listed(listed)
     return needs.lines_without_bounds_on(())
 

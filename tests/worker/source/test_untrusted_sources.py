@@ -13,8 +13,8 @@ from jaxwatch_worker.executors.base import Unavailable
 from jaxwatch_worker.host.distributions import Distribution
 from jaxwatch_worker.installer.uv import Installer
 from jaxwatch_worker.source.git import Repository
-from jaxwatch_worker.workspace.context import Job
-from jaxwatch_worker.workspace.log import JobLog
+from jaxwatch_worker.workspace.context import AttemptContext
+from jaxwatch_worker.workspace.log import AttemptLog
 from jaxwatch_worker.workspace.machine import Machine
 from support.servers.web_server import WebServer
 from support.workspace import GitRepository
@@ -25,7 +25,7 @@ PULL = "refs/pull/1/head"
 @pytest.fixture
 def job(tmp_path):
     (folder := tmp_path / "private/work").mkdir(parents=True)
-    with closing(Job(folder, Machine(tmp_path / "cache"), JobLog())) as made:
+    with closing(AttemptContext(folder, Machine(tmp_path / "cache"), AttemptLog())) as made:
         made.distrust()
         yield made
 

@@ -4,7 +4,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from jaxwatch_core.verdict.judge import Ending, judge
+from jaxwatch_core.verdict.judge import ProcessExit, judge
 from jaxwatch_core.verdict.pytest_events import Observed
 from jaxwatch_worker.testing import junit
 
@@ -25,7 +25,7 @@ def judged(tmp_path_factory):
     def read(content):
         (folder / "out.xml").write_bytes(content if isinstance(content, bytes) else content.encode())
         junit.read_reports(folder, ["*.xml"], [], observed := Observed())
-        return judge(observed, Ending(0), needs_tests=True)
+        return judge(observed, ProcessExit(0), needs_tests=True)
 
     return read
 

@@ -14,7 +14,7 @@ from jaxwatch_core.model.requirements import Uninstallable
 from jaxwatch_core.verdict.judge import command_failure
 from jaxwatch_worker.executors.base import Stopped
 from jaxwatch_worker.host import variables
-from jaxwatch_worker.workspace.context import Job
+from jaxwatch_worker.workspace.context import AttemptContext
 
 if TYPE_CHECKING:
     from build import ProjectBuilder
@@ -24,18 +24,20 @@ warnings.filterwarnings("ignore", category=pyproject_hooks.BuildBackendWarning)
 
 
 @contextmanager
-def build_backend(job: Job, root: Path, python: Path, env: Mapping[str, str]) -> Iterator["ProjectBuilder"]:
+def build_backend(
+    context: AttemptContext, root: Path, python: Path, env: Mapping[str, str]
+) -> Iterator["ProjectBuilder"]:
     """The backend of the source at `root`, in the environment of `python`. A hook that fails raises Uninstallable."""
     import build  # slow to import, and most projects never need it
 
-    build_variables = variables.prepend({**job.variables(), **variables.NO_DEVICES, **env}, "PATH", python.parent)
+    build_variables = variables.prepend({**context.variables(), **variables.NO_DEVICES, **env}, "PATH", python.parent)
 
     def run_hook(cmd: Sequence[str], cwd: str | None = None, extra_environ: Mapping[str, str] | None = None) -> None:
         # The hook's script and its exchange folder are the worker's, so the command gets them through the job's.
         interpreter, script, hook, exchange = cmd
-        shared = shutil.copytree(exchange, job.scratch("hook"), dirs_exist_ok=True)
-        ending = job.run(
-            [interpreter, job.share(Path(script)), hook, shared],
+        shared = shutil.copytree(exchange, context.scratch("hook"), dirs_exist_ok=True)
+        ending = context.run(
+            [interpreter, context.share(Path(script)), hook, shared],
             {**build_variables, **(extra_environ or {})},
             Path(cwd or root),
         )

@@ -14,7 +14,7 @@ from pathlib import Path
 from jaxwatch_core.model.base import digest
 from jaxwatch_core.model.choices import is_exact
 from jaxwatch_core.model.lock import Lock, Locked, build_entry, build_requirements_in, index_name, of_build
-from jaxwatch_core.model.recipe import Install, Wanted
+from jaxwatch_core.model.recipe import Install, ResolveRequest
 from jaxwatch_core.model.requirements import Listed, Uninstallable
 from jaxwatch_core.resolve.by_date import Query
 from jaxwatch_worker.builds.backends import build_backend
@@ -37,7 +37,7 @@ class Buildable:
 class BuildRequirements:
     """Those of one cell."""
 
-    def __init__(self, installer: Installer, files: ProjectFiles, options: Install, wanted: Wanted) -> None:
+    def __init__(self, installer: Installer, files: ProjectFiles, options: Install, wanted: ResolveRequest) -> None:
         self._installer, self._files, self._options, self._wanted = installer, files, options, wanted
         # A build has nothing of the tests' environment: no nightly, no package of an image, no `--pre`.
         self._isolated = replace(installer, listed=Listed(), nightlies=(), more_links=())
@@ -82,7 +82,7 @@ class BuildRequirements:
         return lock.but(packages=(*lock.packages, *entries), has_unlocked_build=of_project is None)
 
 
-def _lock(installer: Installer, source: Buildable, wanted: Wanted, pins: Mapping[str, str]) -> list[Locked]:
+def _lock(installer: Installer, source: Buildable, wanted: ResolveRequest, pins: Mapping[str, str]) -> list[Locked]:
     """The newest build requirements, as an install gets them today, but for those that a search holds or prefers.
 
     They do not follow the cell's date, since a project's source is often far newer than the release that is pinned.
@@ -114,9 +114,9 @@ def _lock(installer: Installer, source: Buildable, wanted: Wanted, pins: Mapping
 
 def _declared(installer: Installer, source: Buildable) -> tuple[list[str], bool]:
     """What pyproject.toml lists, and whether the backend may add to that."""
-    entry = installer.job.cached("metadata", digest("build requirements", source.owner, source.content))
+    entry = installer.context.cached("metadata", digest("build requirements", source.owner, source.content))
     if not (stored := read_sealed(entry)):
-        files = ProjectFiles(source.root(), installer.job.trusted)
+        files = ProjectFiles(source.root(), installer.context.trusted)
         stored = json.dumps([files.build_requirements, files.may_ask_for_more_to_build]).encode()
         write_sealed(entry, stored)
     declared, may_ask_for_more = json.loads(stored)
@@ -125,18 +125,18 @@ def _declared(installer: Installer, source: Buildable) -> tuple[list[str], bool]
 
 def _asked_for(installer: Installer, source: Buildable, declared: Sequence[Locked]) -> list[str]:
     """What the backend adds, such as setuptools' `setup_requires`. If it fails here, the build will say why."""
-    job, options = installer.job, source.options
-    entry = job.cached("metadata", digest(source.owner, source.content, options, declared, installer.interpreter))
-    with job.holding(entry), suppress(Uninstallable):
+    context, options = installer.context, source.options
+    entry = context.cached("metadata", digest(source.owner, source.content, options, declared, installer.interpreter))
+    with context.holding(entry), suppress(Uninstallable):
         if not (stored := read_sealed(entry)):
-            job.enter("reading the build requirements")
-            folder = job.scratch("build")
+            context.enter("reading the build requirements")
+            folder = context.scratch("build")
             python = installer.create_venv(folder / "env")
             if declared:
                 installer.install_locked(python, declared)
             # The backend may write into the source, and what the build writes there is recorded later.
             root = shutil.copytree(source.root(), folder / "source", symlinks=True)
-            with build_backend(job, root, python, options.env) as backend:
+            with build_backend(context, root, python, options.env) as backend:
                 asked = backend.get_requires_for_build("editable" if options.editable else "wheel")
             write_sealed(entry, stored := json.dumps(sorted(asked)).encode())
         return list(json.loads(stored))

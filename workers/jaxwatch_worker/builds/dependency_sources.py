@@ -23,31 +23,33 @@ from jaxwatch_worker.installer.uv import Installer
 from jaxwatch_worker.source.archives import unpack
 from jaxwatch_worker.source.checkout import lay_out_folder, snapshot_folder
 from jaxwatch_worker.source.git import Repository
-from jaxwatch_worker.workspace.context import Job
+from jaxwatch_worker.workspace.context import AttemptContext
 
 _GIT = re.compile(r"git\+(?P<repository>.+)@(?P<commit>[0-9a-f]{40,64})")
 
 
-def _require_inside(job: Job, path: Path, package: Locked) -> None:
+def _require_inside(context: AttemptContext, path: Path, package: Locked) -> None:
     """The worker reads a dependency's folder and copies it, so untrusted code may name only the job's own."""
-    if not Path(os.path.normpath(path)).is_relative_to(job.folder) or not path.resolve().is_relative_to(job.folder):
+    if not Path(os.path.normpath(path)).is_relative_to(context.folder) or not path.resolve().is_relative_to(
+        context.folder
+    ):
         raise Uninstallable(f"{package.name} is outside the project.")
 
 
 def identify_url(installer: Installer, package: Locked) -> Locked:
     """Adds to a dependency that is given by URL what its content is, and whether it has to be built."""
     assert package.url
-    job, url = installer.job, package.url.partition("#")[0]
+    context, url = installer.context, package.url.partition("#")[0]
     path = path_of(url, installer.root)
     is_editable = package.url in installer.listed.editable
-    if path and not job.trusted:
-        _require_inside(job, path, package)
+    if path and not context.trusted:
+        _require_inside(context, path, package)
     if path and path.is_dir() and url.startswith(PROJECT_ROOT):
         return package.but(from_source=True, editable=is_editable)  # the project's revision covers it
-    if not job.trusted:
+    if not context.trusted:
         return package  # the worker fetches nothing that a fork names
     if path and path.is_dir():
-        content = snapshot_folder(job, str(path)).content
+        content = snapshot_folder(context, str(path)).content
         return package.but(content=content, from_source=True, editable=is_editable)
     if git := _GIT.fullmatch(url):
         return package.but(content=git["commit"], from_source=True)
@@ -69,27 +71,27 @@ class DependencySource:
 
     def lay_out(self) -> Path:
         """Makes a copy of it that is the job's own, and returns the root of that."""
-        job, package = self.installer.job, self.package
+        context, package = self.installer.context, self.package
         url, _, fragment = (package.url or "").partition("#")
-        path, target = path_of(url, self.installer.root), job.scratch("dependency") / "source"
+        path, target = path_of(url, self.installer.root), context.scratch("dependency") / "source"
         if git := _GIT.fullmatch(url):
-            repository = Repository(job, git["repository"])
+            repository = Repository(context, git["repository"])
             repository.require_dependency(git["commit"])
             top = repository.check_out(git["commit"], target)
         elif path and url.startswith(PROJECT_ROOT) and path.is_dir():
             top = path
         elif path and not package.hashes:
-            top = lay_out_folder(job, str(path), package.content, target)
+            top = lay_out_folder(context, str(path), package.content, target)
         else:
             top = self._unpack(path, url, target)
         root = top / parse_qs(fragment).get("subdirectory", [""])[0]
-        if not job.trusted:
-            _require_inside(job, root, package)
+        if not context.trusted:
+            _require_inside(context, root, package)
         return root
 
     def _unpack(self, path: Path | None, url: str, target: Path) -> Path:
         package, archive = self.package, target.with_name("archive")
-        catalogue = new_catalogue(self.installer.job, self.installer.local_indexes)
+        catalogue = new_catalogue(self.installer.context, self.installer.local_indexes)
         name = unquote(urlsplit(url).path)
         if path:
             shutil.copyfile(path, archive)
@@ -108,22 +110,22 @@ class DependencySource:
     def install(self, python: Path, lock: Lock, rebuild: bool) -> None:
         """Builds it with the lock's build requirements, unless that wheel is cached, and installs it."""
         installer, package = replace(self.installer, subject=self.package.name), self.package
-        job, requirements = installer.job, lock.build_requirements(package.name)
+        context, requirements = installer.context, lock.build_requirements(package.name)
         if package.editable or not package.content:
-            job.enter(f"building {package.name}")
+            context.enter(f"building {package.name}")
             options = ["--no-deps", "--reinstall", "--build-constraints", str(installer.constraints(requirements))]
             if package.editable:
                 options.append("--editable")
             installer.install(python, *options, self.lay_out(), extra_variables=installer.build_folders)
             return
-        built = job.scratch("wheels")
-        entry = job.cached("builds", digest(self.content, requirements, installer.interpreter))
-        with job.holding(entry):
+        built = context.scratch("wheels")
+        entry = context.cached("builds", digest(self.content, requirements, installer.interpreter))
+        with context.holding(entry):
             if stored := None if rebuild else read_sealed(entry):
                 name, _, content = stored.partition(b"\n")
                 (built / name.decode()).write_bytes(content)
             else:
-                job.enter(f"building {package.name}")
+                context.enter(f"building {package.name}")
                 installer.uv(
                     *build_arguments(installer, requirements, built),
                     self.lay_out(),

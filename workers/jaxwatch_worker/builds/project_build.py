@@ -49,7 +49,7 @@ class ProjectBuild:
         if wheel := self.wheel():
             self.installer.install(python, "--no-deps", "--no-cache", wheel)
             return
-        self.installer.job.enter("building the project")
+        self.installer.context.enter("building the project")
         options = self.recipe.install
         arguments = [*options.uv_args, "--build-constraints", str(self.installer.constraints(self.requirements))]
         if not options.isolated:
@@ -62,20 +62,20 @@ class ProjectBuild:
     def wheel(self) -> Path | None:
         """None if the project must be built in its environment. That also says best why a build fails."""
         options = self.recipe.install
-        built = self.installer.job.folder / f"wheel-{digest(str(self.installer.root), self.requirements)}"
+        built = self.installer.context.folder / f"wheel-{digest(str(self.installer.root), self.requirements)}"
         if options.isolated and not (options.editable or options.uv_args or built.exists()):
             built.mkdir()
             self._provide(built)
         return next(built.glob("*.whl"), None)
 
     def _provide(self, built: Path) -> None:
-        installer, job, before = self.installer, self.installer.job, _state(self.installer.root)
+        installer, context, before = self.installer, self.installer.context, _state(self.installer.root)
         if not self.requirements or any(name.endswith(_COMPILED) for name in before):
             return
         source = (self.recipe.source.location, installer.revision)
         key = digest(source, self.recipe.install, self.requirements, installer.indexes, installer.interpreter)
-        entry = job.cached("builds", key)
-        with job.holding(entry):
+        entry = context.cached("builds", key)
+        with context.holding(entry):
             stored = None if self.rebuild else read_sealed(entry)
             if stored is None:
                 self._build(built)
@@ -85,7 +85,7 @@ class ProjectBuild:
 
     def _build(self, built: Path) -> None:
         installer = self.installer
-        installer.job.enter("building the project")
+        installer.context.enter("building the project")
         with suppress(Uninstallable):
             arguments = build_arguments(installer, self.requirements, built)
             installer.uv_once(
@@ -103,7 +103,7 @@ class ProjectBuild:
         written = [path for path in written if "__pycache__" not in path.relative_to(root).parts]
         with zipfile.ZipFile(wheel) as archive:
             contents = [*map(archive.read, archive.namelist()), *(one.read_bytes() for one in written if one.is_file())]
-        if any(os.fsencode(self.installer.job.folder.parent.name) in content for content in contents):
+        if any(os.fsencode(self.installer.context.folder.parent.name) in content for content in contents):
             return b""
         with zipfile.ZipFile(buffer := io.BytesIO(), "w", strict_timestamps=False) as archive:
             archive.write(wheel, _WHEEL + wheel.name)

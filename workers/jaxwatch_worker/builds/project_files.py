@@ -17,7 +17,7 @@ from packaging.specifiers import SpecifierSet
 
 from jaxwatch_core.model.base import digest
 from jaxwatch_core.model.recipe import Recipe
-from jaxwatch_core.model.requirements import Listed, Metadata, Needs, Uninstallable
+from jaxwatch_core.model.requirements import Listed, Metadata, ProjectRequirements, Uninstallable
 from jaxwatch_worker.builds.backends import build_backend
 from jaxwatch_worker.builds.project_build import ProjectBuild
 from jaxwatch_worker.host.cache_entries import read_sealed, write_sealed
@@ -97,11 +97,11 @@ class ProjectFiles:
             first = error.exceptions[0] if isinstance(error, ExceptionGroup) else error
             raise Uninstallable(f"The dependency groups of pyproject.toml cannot be used: {first}") from None
 
-    def needs(self, recipe: Recipe, metadata: Metadata | None, markers: Mapping[str, str]) -> Needs:
+    def needs(self, recipe: Recipe, metadata: Metadata | None, markers: Mapping[str, str]) -> ProjectRequirements:
         python = markers["python_full_version"]
         if metadata and not SpecifierSet(metadata.requires_python or "").contains(python, prereleases=True):
             raise Uninstallable(f"The project needs Python {metadata.requires_python}, not {python}.")
-        needs = Needs(markers, metadata)
+        needs = ProjectRequirements(markers, metadata)
         needs.add_project(recipe.extras)
         needs.add_lines(self.groups(recipe.groups))
         needs.add_listed(self._listed)
@@ -141,10 +141,10 @@ def metadata_of(
     """
     if files.static_metadata or not files.is_package:
         return files.static_metadata
-    job = build.installer.job
-    of_any_build = job.cached("metadata", digest(key, build.recipe.install, build.installer.interpreter))
-    cached = job.cached("metadata", digest(of_any_build.name, build.requirements))
-    with job.holding(cached):
+    context = build.installer.context
+    of_any_build = context.cached("metadata", digest(key, build.recipe.install, build.installer.interpreter))
+    cached = context.cached("metadata", digest(of_any_build.name, build.requirements))
+    with context.holding(cached):
         if stored := read_sealed(cached):
             return Metadata.model_validate_json(stored)
         try:
@@ -164,18 +164,18 @@ def _built_metadata(files: ProjectFiles, build: ProjectBuild, prepare: Callable[
         with zipfile.ZipFile(wheel) as archive:
             name = next(name for name in archive.namelist() if re.fullmatch(r"[^/]+\.dist-info/METADATA", name))
             return _parsed(archive.read(name))
-    installer, options, job = build.installer, build.recipe.install, build.installer.job
-    job.enter("reading the project's metadata")
-    python = installer.create_venv(job.scratch("build") / "env")
+    installer, options, context = build.installer, build.recipe.install, build.installer.context
+    context.enter("reading the project's metadata")
+    python = installer.create_venv(context.scratch("build") / "env")
     if not options.isolated:
         prepare(python)
     elif build.requirements:
         installer.install_locked(python, build.requirements)
     elif files.build_requirements:
         installer.install(python, *options.uv_args, *files.build_requirements)
-    with build_backend(job, files.root, python, options.env) as backend:
-        written = Path(backend.metadata_path(job.scratch("metadata")), "METADATA").resolve()
-    return _parsed(ProjectFiles(job.folder, job.trusted).read(str(written)))
+    with build_backend(context, files.root, python, options.env) as backend:
+        written = Path(backend.metadata_path(context.scratch("metadata")), "METADATA").resolve()
+    return _parsed(ProjectFiles(context.folder, context.trusted).read(str(written)))
 
 
 def _parsed(text: str | bytes) -> Metadata:

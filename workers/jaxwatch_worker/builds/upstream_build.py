@@ -17,44 +17,44 @@ from jaxwatch_worker.host.distributions import Distribution
 from jaxwatch_worker.installer.uv import Installer
 from jaxwatch_worker.source.git import Repository
 from jaxwatch_worker.source.snapshots import content_of
-from jaxwatch_worker.workspace.context import Job
+from jaxwatch_worker.workspace.context import AttemptContext
 
 _GENERATED = re.compile(r"(.*/)?(_+version_*|version|.*_pb2(_grpc)?)\.py")
 _SEAL = "seal"
 _PACKAGE_FOLDERS = (".", "src", "python", "lib")
 
 
-def _check_out(job: Job, upstream: Upstream, commit: str) -> Path:
-    repository = Repository(job, upstream.repo)
-    checkout = job.scratch("upstream") / "repository"
-    root = repository.check_out(commit, checkout, None if job.trusted else commit)
+def _check_out(context: AttemptContext, upstream: Upstream, commit: str) -> Path:
+    repository = Repository(context, upstream.repo)
+    checkout = context.scratch("upstream") / "repository"
+    root = repository.check_out(commit, checkout, None if context.trusted else commit)
     for patch in upstream.patches:
         if patch.startswith("/") and not Path(patch).is_file():
             raise JaxwatchError(f"This worker has no patch file {patch}.")
-        file = Path(patch) if patch.startswith("/") else job.scratch("patch") / "commit.patch"
+        file = Path(patch) if patch.startswith("/") else context.scratch("patch") / "commit.patch"
         if not file.exists():
             repository.git("show", "--binary", "--first-parent", f"--output={file}", patch)
         if repository.ask("apply", file, cwd=checkout) is None:
-            job.log.say(f"{patch} does not apply to {commit[:10]}, and is left out")
-    if not job.trusted:
-        take_back(job.folder)
+            context.log.say(f"{patch} does not apply to {commit[:10]}, and is left out")
+    if not context.trusted:
+        take_back(context.folder)
     return root / upstream.subdirectory
 
 
 def wheels(installer: Installer, name: str, upstream: Upstream, commit: str) -> list[Path]:
-    job = installer.job
+    context = installer.context
     patches = [Path(patch).read_bytes().hex() if Path(patch).is_file() else patch for patch in upstream.patches]
-    store = job.cached("commits", digest(upstream, patches, commit, installer.interpreter))
-    with job.holding(store):
+    store = context.cached("commits", digest(upstream, patches, commit, installer.interpreter))
+    with context.holding(store):
         if not store.exists() or read_sealed(store / _SEAL) != _contents(store):
-            throw_away(job.cache, store)
-            job.enter(f"building {name} {commit[:10]}")
-            root, built = _check_out(job, upstream, commit), job.scratch("wheels")
+            throw_away(context.cache, store)
+            context.enter(f"building {name} {commit[:10]}")
+            root, built = _check_out(context, upstream, commit), context.scratch("wheels")
             if upstream.build:
                 _run_build(installer, upstream.build, root, built)
             else:
                 installer.uv("build", "--wheel", "--python", installer.interpreter.executable, "--out-dir", built, root)
-            partial = job.cached("commits", f"{store.name}.partial")
+            partial = context.cached("commits", f"{store.name}.partial")
             shutil.rmtree(partial, ignore_errors=True)
             partial.mkdir()
             for wheel in [*built.glob("*.whl")] or root.glob("dist/*.whl"):
@@ -70,12 +70,12 @@ def _contents(store: Path) -> bytes:
 
 
 def _run_build(installer: Installer, script: str, root: Path, built: Path) -> None:
-    python = installer.create_venv(installer.job.scratch("build") / "env")
+    python = installer.create_venv(installer.context.scratch("build") / "env")
     installer.add_pip(python)
-    found = variables.inside(python, installer.indexes, installer.job.executor.variables()) | {
+    found = variables.inside(python, installer.indexes, installer.context.executor.variables()) | {
         "JAXWATCH_WHEEL_DIR": str(built)
     }
-    ending = installer.job.bash(script, found, root)
+    ending = installer.context.bash(script, found, root)
     if ending.code:
         raise Uninstallable(f"The commit does not build: {command_failure('`build`', ending).headline}")
 
@@ -87,9 +87,9 @@ def wheel_of(name: str, built: list[Path]) -> Path:
     raise Uninstallable(f"The build left no wheel of {name} in $JAXWATCH_WHEEL_DIR or dist/.")
 
 
-def overlay(job: Job, upstream: Upstream, commit: str, installed: Distribution) -> list[str]:
+def overlay(context: AttemptContext, upstream: Upstream, commit: str, installed: Distribution) -> list[str]:
     """Swaps an installed release's Python files for a commit's, and returns those. Compiled code stays."""
-    root, site = _check_out(job, upstream, commit), installed.site
+    root, site = _check_out(context, upstream, commit), installed.site
     sources = {}
     for top in installed.top_level:
         found = next((path for folder in _PACKAGE_FOLDERS if (path := root / folder / top).exists()), None)

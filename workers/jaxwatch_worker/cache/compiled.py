@@ -19,7 +19,7 @@ from jaxwatch_core.model.results import Status
 from jaxwatch_core.protocol.tasks import Result, SuiteTask
 from jaxwatch_core.verdict.reuse import compilation_key, could_notice_a_compilation_cache, may_share_compilations
 from jaxwatch_worker.host.cache_entries import read_sealed, write_sealed
-from jaxwatch_worker.workspace.context import Job
+from jaxwatch_worker.workspace.context import AttemptContext
 
 # JAX does not say which entries it still uses, so an archive starts afresh once it is old or large.
 _LIFETIME = timedelta(days=7)
@@ -30,14 +30,14 @@ _COMPLAINT = re.compile("persistent compilation cache", re.IGNORECASE)
 
 
 class CompilationCache:
-    def __init__(self, job: Job, task: SuiteTask, lock: Lock, root: Path, machine: object) -> None:
-        self._job, self._task, self._lock, self._root = job, task, lock, root
+    def __init__(self, context: AttemptContext, task: SuiteTask, lock: Lock, root: Path, machine: object) -> None:
+        self._context, self._task, self._lock, self._root = context, task, lock, root
         self._key = compilation_key(task.recipe, lock, machine)
         self._folder: Path | None = None
         self._loaded: set[str] = set()
 
     def _entry(self, suffix: str) -> Path:
-        return self._job.cached("compiled", f"{self._key}.{suffix}")
+        return self._context.cached("compiled", f"{self._key}.{suffix}")
 
     @property
     def _suspects(self) -> Path:
@@ -60,7 +60,7 @@ class CompilationCache:
         """The variables that turn it on, if this run may have it."""
         if not self._is_wanted(given):
             return {}
-        self._folder = self._job.scratch("compiled")
+        self._folder = self._context.scratch("compiled")
         stored = self._entry("zip")
         try:
             with zipfile.ZipFile(stored) as archive:
@@ -68,10 +68,10 @@ class CompilationCache:
                     archive.extractall(self._folder)
                     self._loaded = set(archive.namelist())
         except Exception:  # missing, or damaged in any of many ways
-            self._folder = self._job.scratch("compiled")
+            self._folder = self._context.scratch("compiled")
         if not self._loaded:
             stored.unlink(missing_ok=True)
-        self._job.log.say(f"JAX's compilation cache holds {len(self._loaded):,} programs")
+        self._context.log.say(f"JAX's compilation cache holds {len(self._loaded):,} programs")
         return {
             "JAX_COMPILATION_CACHE_DIR": str(self._folder),
             "JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS": "0",
@@ -83,7 +83,7 @@ class CompilationCache:
     def close(self, result: Result, output: str, is_intact: bool) -> None:
         """Raises if the result is the cache's doing, and the job is then tried again without it."""
         if self._folder is None:
-            suspects = read_sealed(self._suspects) if self._job.trusted else None
+            suspects = read_sealed(self._suspects) if self._context.trusted else None
             if suspects and any(map(result.passes, suspects.decode().split("\0"))):
                 self._ban("a test that failed with it has passed without it")
             return
@@ -102,7 +102,7 @@ class CompilationCache:
                 self._store(self._folder)
 
     def _ban(self, reason: str) -> None:
-        self._job.log.say(f"JAX's compilation cache is now off for this suite: {reason}")
+        self._context.log.say(f"JAX's compilation cache is now off for this suite: {reason}")
         write_sealed(self._entry("off"), reason.encode())
         self._entry("zip").unlink(missing_ok=True)
 
@@ -110,7 +110,7 @@ class CompilationCache:
         if not (added := {file.name for file in folder.iterdir() if file.is_file()} - self._loaded):
             return
         stored = self._entry("zip")
-        with self._job.holding(stored), tempfile.TemporaryDirectory(dir=stored.parent) as scratch:
+        with self._context.holding(stored), tempfile.TemporaryDirectory(dir=stored.parent) as scratch:
             partial = Path(scratch, "partial")
             with suppress(FileNotFoundError):
                 shutil.copyfile(stored, partial)

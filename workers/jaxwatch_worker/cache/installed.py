@@ -16,7 +16,7 @@ from pathlib import Path, PurePosixPath
 
 from jaxwatch_worker.host.cache_entries import read_sealed, write_sealed
 from jaxwatch_worker.host.distributions import Distribution
-from jaxwatch_worker.workspace.context import Job
+from jaxwatch_worker.workspace.context import AttemptContext
 
 _MOST_COPIES = 8
 _SECOND = 10**9
@@ -98,21 +98,23 @@ def _overlapping(roots: Iterable[str]) -> set[str]:
 
 
 @dataclass
-class Spares:
+class InstalledPackageCache:
     """Those of one environment. They go back to the cache when the job closes."""
 
-    job: Job
+    context: AttemptContext
     prefix: Path
 
     def __post_init__(self) -> None:
-        self._store = self.job.cache / "installed"
+        self._store = self.context.cache / "installed"
         self._held: dict[str, Stamps] = {}  # by key
         self._roots: dict[str, set[str]] = {}  # by name
         self._store.mkdir(parents=True, exist_ok=True)
         here, there = self.prefix.stat(), self._store.stat()
         # A container's files change owner, and times in whole seconds could miss an edit.
-        self._usable = not self.job.executor.image and here.st_dev == there.st_dev and bool(here.st_ctime_ns % _SECOND)
-        self.job.held.callback(self._give_back)
+        self._usable = (
+            not self.context.executor.image and here.st_dev == there.st_dev and bool(here.st_ctime_ns % _SECOND)
+        )
+        self.context.held.callback(self._give_back)
 
     def take(self, keys: Mapping[str, str]) -> set[str]:
         """Moves in what the cache has of these distributions, and returns their names."""
@@ -124,7 +126,7 @@ class Spares:
 
     def _take(self, key: str, entry: Path) -> bool:
         try:
-            ours = entry.rename(self.job.folder.with_name(entry.name))
+            ours = entry.rename(self.context.folder.with_name(entry.name))
         except OSError:  # another job was first, or the cache is another mount of the same disk
             return False
         with suppress(_Touched, FileNotFoundError, NotADirectoryError):
@@ -150,7 +152,7 @@ class Spares:
         for key, stamps in self._held.items():
             if copies[key] < _MOST_COPIES:
                 with suppress(_Touched, OSError):
-                    entry = self.job.folder.with_name(f"{key}-{uuid.uuid4().hex}")
+                    entry = self.context.folder.with_name(f"{key}-{uuid.uuid4().hex}")
                     moved = _move(stamps, self.prefix, entry / "files")
                     write_sealed(entry / "stamps", json.dumps([str(self.prefix), moved]).encode())
                     entry.rename(self._store / entry.name)

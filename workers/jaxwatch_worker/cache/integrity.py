@@ -10,13 +10,13 @@ from pathlib import Path
 from jaxwatch_core.model.base import digest
 from jaxwatch_worker.host.cache_entries import read_sealed, write_sealed
 from jaxwatch_worker.host.distributions import Distribution
-from jaxwatch_worker.workspace.context import Job
+from jaxwatch_worker.workspace.context import AttemptContext
 
 _SHA256 = "sha256="
 
 
 @dataclass(frozen=True)
-class Doubt:
+class HashMismatch:
     """A distribution with files that its RECORD does not vouch for."""
 
     name: str
@@ -33,7 +33,7 @@ def _hash_of(path: Path) -> str:
     return _SHA256 + base64.urlsafe_b64encode(hashed).decode().rstrip("=")
 
 
-def _doubts(infos: Collection[Path]) -> list[Doubt]:
+def _doubts(infos: Collection[Path]) -> list[HashMismatch]:
     records = {info: Distribution("", info).hashes if (info / "RECORD").exists() else {} for info in infos}
     claims: dict[str, set[str]] = defaultdict(set)  # two distributions may write the same file
     for record in records.values():
@@ -47,15 +47,17 @@ def _doubts(infos: Collection[Path]) -> list[Doubt]:
             record[file].startswith(_SHA256) or hashed == "missing" for file, hashed in unproven.items()
         )
         if unproven or is_contradicted:
-            doubts.append(Doubt(info.name, digest(unproven).encode(), is_contradicted))
+            doubts.append(HashMismatch(info.name, digest(unproven).encode(), is_contradicted))
     return doubts
 
 
-def suspects_among(infos: Collection[Path], job: Job, origin: object, *, just_fetched: bool) -> set[Doubt]:
+def suspects_among(
+    infos: Collection[Path], context: AttemptContext, origin: object, *, just_fetched: bool
+) -> set[HashMismatch]:
     """Some wheels have a wrong RECORD, or one without hashes. Those are held to what they were when last fetched."""
     suspects = set()
     for doubt in _doubts(infos):
-        entry = job.cached("quirks", digest(doubt.name, origin))
+        entry = context.cached("quirks", digest(doubt.name, origin))
         is_first_sight = not entry.exists() and not doubt.is_contradicted
         if not is_first_sight and read_sealed(entry) != doubt.content:
             suspects.add(doubt)

@@ -7,27 +7,27 @@ from typing import TYPE_CHECKING
 
 from jaxwatch_core.model.base import digest
 from jaxwatch_core.model.recipe import Indexes
-from jaxwatch_worker.workspace.context import Job
+from jaxwatch_worker.workspace.context import AttemptContext
 
 if TYPE_CHECKING:
-    from jaxwatch_clients.package_index import Catalogue
+    from jaxwatch_clients.package_index import PackageIndex
 
 _KEPT = 4
-_recent: OrderedDict[str, "Catalogue"] = OrderedDict()
+_recent: OrderedDict[str, "PackageIndex"] = OrderedDict()
 _lock = threading.Lock()
 
 
-def new_catalogue(job: Job, indexes: Indexes) -> "Catalogue":
-    from jaxwatch_clients.package_index import Catalogue  # slow to import, and a cached lock needs none
+def new_catalogue(context: AttemptContext, indexes: Indexes) -> "PackageIndex":
+    from jaxwatch_clients.package_index import PackageIndex  # slow to import, and a cached lock needs none
 
-    return Catalogue(indexes, job.credentials)
+    return PackageIndex(indexes, context.credentials)
 
 
-def catalogue_for(job: Job, indexes: Indexes, run_started: datetime) -> "Catalogue":
-    key = digest(indexes, job.credentials, run_started)
+def catalogue_for(context: AttemptContext, indexes: Indexes, run_started: datetime) -> "PackageIndex":
+    key = digest(indexes, context.credentials, run_started)
     with _lock:
         if key not in _recent:
-            _recent[key] = new_catalogue(job, indexes)
+            _recent[key] = new_catalogue(context, indexes)
         _recent.move_to_end(key)
         if len(_recent) > _KEPT:
             _recent.popitem(last=False)

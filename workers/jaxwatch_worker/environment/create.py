@@ -10,12 +10,12 @@ from jaxwatch_core.model.lock import Lock, Locked
 from jaxwatch_core.model.recipe import Recipe
 from jaxwatch_core.model.releases import parse_version
 from jaxwatch_core.model.requirements import Uninstallable
-from jaxwatch_core.model.upstreams import unit_of
+from jaxwatch_core.model.upstreams import release_group
 from jaxwatch_worker.builds import upstream_build
 from jaxwatch_worker.builds.dependency_sources import DependencySource
 from jaxwatch_worker.builds.project_build import ProjectBuild
 from jaxwatch_worker.builds.project_files import ProjectFiles
-from jaxwatch_worker.cache.installed import Spares
+from jaxwatch_worker.cache.installed import InstalledPackageCache
 from jaxwatch_worker.executors.base import INJECTED, Purpose
 from jaxwatch_worker.host.distributions import Distribution, installed_in, site_of
 from jaxwatch_worker.installer.uv import Installer
@@ -34,7 +34,7 @@ class Environment:
         return {
             name: version
             for name, version in self.versions.items()
-            if name in lock.by_name and (name in lock.pinned or recipe.upstream(unit_of(name)))
+            if name in lock.by_name and (name in lock.pinned or recipe.upstream(release_group(name)))
         }
 
     def modules_of(self, packages: Iterable[str]) -> dict[str, str]:
@@ -70,20 +70,20 @@ def install_lock(installer: Installer, recipe: Recipe, lock: Lock, python: Path,
         package = lock.by_name[name]
         assert package.commit
         if package in from_index:
-            unshared += upstream_build.overlay(installer.job, upstream, package.commit, installed_in(python)[name])
+            unshared += upstream_build.overlay(installer.context, upstream, package.commit, installed_in(python)[name])
         else:
             built = upstream_build.wheels(installer, name, upstream, package.commit)
             # A build for the search may also make companions, such as jaxlib beside jax.
             wheels = built if package.overlaid else [upstream_build.wheel_of(name, built)]
-            installer.install(python, "--no-deps", "--no-cache", "--reinstall", *map(installer.job.share, wheels))
+            installer.install(python, "--no-deps", "--no-cache", "--reinstall", *map(installer.context.share, wheels))
             unshared += installed_in(python)[name].python_files
     _provide_bytecode(installer, python, {}, unshared)
 
 
 def _install_releases(installer: Installer, packages: list[Locked], python: Path) -> None:
-    spares = Spares(installer.job, python.parents[1])
+    spares = InstalledPackageCache(installer.context, python.parents[1])
     # How a script's first line is written depends on the path of the temporary folder.
-    setting = (installer.indexes, installer.interpreter, str(installer.job.folder.parents[1]))
+    setting = (installer.indexes, installer.interpreter, str(installer.context.folder.parents[1]))
     keys = {
         one.name: digest(one.name, one.version, one.hashes, setting)
         for one in packages
@@ -99,7 +99,7 @@ def _install_releases(installer: Installer, packages: list[Locked], python: Path
             sources = [file for file in distribution.python_files if "/tests/" not in file]
             if package.is_release and package.version == distribution.version:
                 key = digest(package.name, package.version, package.hashes, installer.interpreter.build)
-                shared[str(installer.job.executor.tool_cache / "bytecode" / f"{key}.zip")] = sources
+                shared[str(installer.context.executor.tool_cache / "bytecode" / f"{key}.zip")] = sources
             else:
                 unshared += sources
     _provide_bytecode(installer, python, shared, unshared)
@@ -110,12 +110,12 @@ def _provide_bytecode(installer: Installer, python: Path, shared: dict[str, list
     """Not only for speed: under `filterwarnings = error`, compiling an old dependency at import can fail."""
     if not shared and not unshared:
         return
-    job = installer.job
-    request = job.scratch("bytecode") / "request.json"
+    context = installer.context
+    request = context.scratch("bytecode") / "request.json"
     request.write_text(json.dumps({"site": str(site_of(python)), "shared": shared, "unshared": unshared}), "utf-8")
-    ending = job.run(
-        [python, "-I", "-S", job.share(INJECTED / "compile_bytecode.py"), request],
-        job.executor.variables(),
+    ending = context.run(
+        [python, "-I", "-S", context.share(INJECTED / "compile_bytecode.py"), request],
+        context.executor.variables(),
         None,
         Purpose.INSTALLING,
     )
@@ -124,15 +124,15 @@ def _provide_bytecode(installer: Installer, python: Path, shared: dict[str, list
 
 
 def build_environment(installer: Installer, recipe: Recipe, lock: Lock, rebuild: bool = False) -> Environment:
-    job, installer = installer.job, replace(installer, indexes=lock.indexes or installer.indexes)
-    job.enter("installing")
-    job.log.say(" ".join(f"{name}=={label}" for name, label in lock.labels.items()))
-    python = installer.create_venv(job.folder / "env")
+    context, installer = installer.context, replace(installer, indexes=lock.indexes or installer.indexes)
+    context.enter("installing")
+    context.log.say(" ".join(f"{name}=={label}" for name, label in lock.labels.items()))
+    python = installer.create_venv(context.folder / "env")
     install_lock(installer, recipe, lock, python, rebuild)
     if (recipe.run or recipe.setup) and "pip" not in lock.by_name:
         installer.add_pip(python)
     before = installed_in(python)
-    if ProjectFiles(installer.root, job.trusted).is_package:
+    if ProjectFiles(installer.root, context.trusted).is_package:
         ProjectBuild(installer, recipe, lock.build_requirements(None), rebuild).install(python)
     if lock.lacks_metadata:
         raise JaxwatchError("The project built, though it had not when this lock was made without its requirements.")

@@ -10,9 +10,9 @@ from jaxwatch_core.model.base import Outage, digest
 from jaxwatch_core.model.choices import DECLARED, NIGHTLY, is_exact
 from jaxwatch_core.model.devices import groups_for, jax_extra
 from jaxwatch_core.model.lock import Lock, Locked, is_build_entry
-from jaxwatch_core.model.recipe import Recipe, Revision, Wanted
+from jaxwatch_core.model.recipe import Recipe, ResolveRequest, Revision
 from jaxwatch_core.model.releases import parse_version
-from jaxwatch_core.model.requirements import Listed, Metadata, Needs, Uninstallable
+from jaxwatch_core.model.requirements import Listed, Metadata, ProjectRequirements, Uninstallable
 from jaxwatch_core.resolve.by_date import Query, Solution
 from jaxwatch_core.resolve.resolver import Resolver
 from jaxwatch_worker.builds import upstream_build
@@ -37,13 +37,13 @@ class CellResolver:
     installer: Installer
     recipe: Recipe
     revision: Revision
-    wanted: Wanted
+    wanted: ResolveRequest
     use_cache: bool = True
 
     def __post_init__(self) -> None:
-        self.job = self.installer.job
-        self.files = ProjectFiles(self.installer.root, self.job.trusted, self.installer.listed)
-        indexes, self._down = indexes_for(self.job, self.recipe.indexes, self.installer.listed, self.wanted.now)
+        self.context = self.installer.context
+        self.files = ProjectFiles(self.installer.root, self.context.trusted, self.installer.listed)
+        indexes, self._down = indexes_for(self.context, self.recipe.indexes, self.installer.listed, self.wanted.now)
         with_builds, self.wanted = self.wanted, _without_builds(self.wanted)
         versions = self.wanted.hold | self.wanted.prefer | self.wanted.choices
         nightlies = {
@@ -52,15 +52,15 @@ class CellResolver:
             if one == NIGHTLY or (is_exact(one) and parse_version(one).is_devrelease)
         }
         if "jax" in nightlies and self.recipe.indexes.nightly:
-            jaxlibs = catalogue_for(self.job, self.recipe.indexes, self.wanted.now).releases("jaxlib")
+            jaxlibs = catalogue_for(self.context, self.recipe.indexes, self.wanted.now).releases("jaxlib")
             nightlies |= {"jaxlib"} if any(release.number.is_devrelease for release in jaxlibs) else set()
         pinned = [name for name, choice in self.wanted.choices.items() if choice != DECLARED]
         self._provided = provided_by(self.installer.interpreter, pinned)
-        stand_ins = [str(write_stand_ins(self._provided, self.job.scratch("provided")))] if self._provided else []
+        stand_ins = [str(write_stand_ins(self._provided, self.context.scratch("provided")))] if self._provided else []
         self.installer = replace(self.installer, indexes=indexes, nightlies=sorted(nightlies), more_links=stand_ins)
         self._builds = BuildRequirements(self.installer, self.files, self.recipe.install, with_builds)
         accelerator = self.recipe.accelerator
-        devices = self.job.machine.hardware.survey().devices if accelerator.kind != "cpu" else []
+        devices = self.context.machine.hardware.survey().devices if accelerator.kind != "cpu" else []
         self._devices = [device for group in groups_for(accelerator, devices, self.recipe.cuda) for device in group]
 
     def lock(self) -> Lock:
@@ -105,9 +105,9 @@ class CellResolver:
         key = (self.revision.content, None if self.recipe.install.isolated else self.wanted)
         return metadata_of(self.files, build, key, prepare)
 
-    def _lock_for(self, needs: Needs) -> Lock:
+    def _lock_for(self, needs: ProjectRequirements) -> Lock:
         recipe, metadata = self.recipe, needs.metadata
-        self.job.enter("resolving")
+        self.context.enter("resolving")
         wanted, listed = self.wanted, self.installer.listed
         fixed = all(is_exact(choice) or choice == DECLARED for choice in wanted.choices.values())
         if not fixed or needs.has_urls or self.installer.indexes.find_links:
@@ -120,8 +120,8 @@ class CellResolver:
             (wanted.choices, wanted.as_of, wanted.hold, wanted.prefer),
             (recipe.constraints, recipe.accelerator.kind, self.installer.indexes, self.installer.interpreter),
         )
-        cached = self.job.cached("locks", key)
-        with self.job.holding(cached):
+        cached = self.context.cached("locks", key)
+        with self.context.holding(cached):
             stored = read_sealed(cached, _CACHE_SECONDS) if self.use_cache else None
             if stored and self._is_current(lock := Lock.model_validate_json(stored)):
                 return lock
@@ -146,8 +146,8 @@ class CellResolver:
         found |= {package.name: identify_url(self.installer, package) for package in lock.packages if package.url}
         return lock.but(packages=tuple(found.get(package.name, package) for package in lock.packages))
 
-    def _resolve(self, needs: Needs) -> Lock:
-        catalogue = catalogue_for(self.job, self.installer.local_indexes, self.wanted.now)
+    def _resolve(self, needs: ProjectRequirements) -> Lock:
+        catalogue = catalogue_for(self.context, self.installer.local_indexes, self.wanted.now)
         is_first = True
 
         def solve(query: Query) -> Solution:
@@ -175,17 +175,17 @@ class CellResolver:
         upstream = self.recipe.upstream(name)
         if upstream is None:
             raise Uninstallable(f"Add {name}'s `repo` under `upstreams`.")
-        repository = Repository(self.job, upstream.repo)
-        commit = repository.find_own(ref) or (None if self.job.trusted else repository.fetch_outside(ref))
+        repository = Repository(self.context, upstream.repo)
+        commit = repository.find_own(ref) or (None if self.context.trusted else repository.fetch_outside(ref))
         if commit is None:
             raise repository.no_such(ref)
         wheel = upstream_build.wheel_of(name, upstream_build.wheels(self.installer, name, upstream, commit))
-        return Locked(name=name, version=str(parse_wheel_filename(wheel.name)[1]), commit=commit), self.job.share(
+        return Locked(name=name, version=str(parse_wheel_filename(wheel.name)[1]), commit=commit), self.context.share(
             wheel
         ).as_uri()
 
 
-def _without_builds(wanted: Wanted) -> Wanted:
+def _without_builds(wanted: ResolveRequest) -> ResolveRequest:
     """What is wanted of the tests' own environment."""
 
     def own(versions: dict[str, str]) -> dict[str, str]:

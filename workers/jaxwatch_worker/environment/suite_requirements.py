@@ -14,26 +14,26 @@ from jaxwatch_worker.cache.listings import catalogue_for, new_catalogue
 from jaxwatch_worker.host import variables
 from jaxwatch_worker.installer.requirement_files import RequirementsReader
 from jaxwatch_worker.installer.uv_settings import add_uv_settings
-from jaxwatch_worker.workspace.context import Job
+from jaxwatch_worker.workspace.context import AttemptContext
 
 
-def read_requirements(job: Job, recipe: Recipe, revision: Revision, root: Path) -> Listed:
+def read_requirements(context: AttemptContext, recipe: Recipe, revision: Revision, root: Path) -> Listed:
     """Reads the requirements, and gives the job their passwords, which no lock holds."""
-    secrets = variables.secrets_of(recipe) if job.trusted else {}
-    is_folder = recipe.source.kind == "folder" and job.trusted
+    secrets = variables.secrets_of(recipe) if context.trusted else {}
+    is_folder = recipe.source.kind == "folder" and context.trusted
     reader = RequirementsReader(
         root,
         # A checkout holds the whole repository, while a snapshot holds all of the project alone.
         tree=next(filter(_is_checkout, (root, *root.parents)), None) if revision.from_git else None,
         origin=Path(recipe.source.location).resolve() if is_folder else None,
-        trusted=job.trusted,
+        trusted=context.trusted,
         variables={name: value for name, value in recipe.env.items() if value} | secrets,
-        fetch=lambda url: new_catalogue(job, recipe.indexes).fetch(url),
+        fetch=lambda url: new_catalogue(context, recipe.indexes).fetch(url),
     )
     listed = reader.read(recipe.requirements)
     if recipe.source.kind != "pypi":  # nobody who installs a release gets its author's sources
         add_uv_settings(reader, listed)
-    if not job.trusted:
+    if not context.trusted:
         return listed  # it reaches none of these URLs
     urls = [own.url or "" for own in (*listed.requirements, *listed.constraints)]
     urls += [listed.index or "", *listed.extra_indexes, *listed.find_links]
@@ -42,10 +42,10 @@ def read_requirements(job: Job, recipe: Recipe, revision: Revision, root: Path) 
             raise Uninstallable(
                 f"The secret {name} would be stored in the lock. Use it only as a URL's user or password."
             )
-    in_metadata = re.findall(r"""https?://[^\s"']+""", ProjectFiles(root, job.trusted).packaging_text)
+    in_metadata = re.findall(r"""https?://[^\s"']+""", ProjectFiles(root, context.trusted).packaging_text)
     found = Credentials.found_in([*urls, *in_metadata])
-    job.credentials = Credentials(by_url=found.by_url | job.credentials.by_url)
-    job.log.secrets |= found.secrets
+    context.credentials = Credentials(by_url=found.by_url | context.credentials.by_url)
+    context.log.secrets |= found.secrets
     return listed
 
 
@@ -53,7 +53,9 @@ def _is_checkout(folder: Path) -> bool:
     return (folder / ".git").is_dir()
 
 
-def indexes_for(job: Job, indexes: Indexes, listed: Listed, run_started: datetime) -> tuple[Indexes, list[str]]:
+def indexes_for(
+    context: AttemptContext, indexes: Indexes, listed: Listed, run_started: datetime
+) -> tuple[Indexes, list[str]]:
     """The matrix's indexes with those that the requirements add, and the added ones that do not answer.
 
     As with pip, a further index that is down is passed over, but not one that stands in for the default.
@@ -62,11 +64,11 @@ def indexes_for(job: Job, indexes: Indexes, listed: Listed, run_started: datetim
     named = [without_credentials(url) for url in named]
     extra = [without_credentials(url) for url in listed.extra_indexes if not _is_the_public_index(url)]
     links = [without_credentials(url) for url in listed.find_links]
-    if not job.trusted:
+    if not context.trusted:
         return indexes.but(find_links=(*indexes.find_links, *(url for url in links if url.startswith("file:")))), []
     if not (named or extra or links):
         return indexes, []
-    catalogue = catalogue_for(job, indexes, run_started)
+    catalogue = catalogue_for(context, indexes, run_started)
     down = [url for url in (*named, *extra) if not catalogue.is_up(f"{url.rstrip('/')}/pytest/")]
     down += [url for url in links if not catalogue.is_up(url)]
     if named and named[0] in down:

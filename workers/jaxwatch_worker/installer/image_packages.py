@@ -4,13 +4,13 @@ import zipfile
 from collections.abc import Collection, Mapping
 from pathlib import Path
 
-from jaxwatch_core.model.upstreams import unit_of
+from jaxwatch_core.model.upstreams import release_group
 from jaxwatch_worker.installer.interpreters import Interpreter
 
 
 def provided_by(interpreter: Interpreter, pinned: Collection[str]) -> dict[str, str]:
     """All that the image holds beside its jax, unless the cell asks for a jax of its own."""
-    if "jax" not in interpreter.distributions or any(unit_of(name) == "jax" for name in pinned):
+    if "jax" not in interpreter.distributions or any(release_group(name) == "jax" for name in pinned):
         return {}
     return {name: version for name, version in interpreter.distributions.items() if name not in (*pinned, "pip")}
 

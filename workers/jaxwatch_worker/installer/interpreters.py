@@ -14,7 +14,7 @@ from uv import find_uv_bin
 from jaxwatch_core.model.base import Model
 from jaxwatch_worker.executors.base import INJECTED, Unavailable
 from jaxwatch_worker.host import variables
-from jaxwatch_worker.workspace.context import Job
+from jaxwatch_worker.workspace.context import AttemptContext
 
 
 class Interpreter(Model):
@@ -44,7 +44,7 @@ def _search_variables() -> dict[str, str]:
     return variables.for_uv(variables.basic()) | {"PATH": os.pathsep.join(path), "UV_NO_CONFIG": "1"}
 
 
-def installed_python(job: Job, version: str) -> str | None:
+def installed_python(context: AttemptContext, version: str) -> str | None:
     if f"{platform.python_version()}.".startswith(f"{version}."):
         return sys.executable
     command = [
@@ -56,38 +56,38 @@ def installed_python(job: Job, version: str) -> str | None:
         "--no-project",
         version,
     ]
-    ending, printed = job.read(command, _search_variables())
+    ending, printed = context.read(command, _search_variables())
     return None if ending.code else printed.strip()
 
 
-def find_interpreter(job: Job, version: str, any_will_do: bool = False) -> Interpreter:
-    key = (version, job.executor.image)
+def find_interpreter(context: AttemptContext, version: str, any_will_do: bool = False) -> Interpreter:
+    key = (version, context.executor.image)
     with _searching:
-        if key in _found and (job.executor.image or Path(_found[key].executable).exists()):
+        if key in _found and (context.executor.image or Path(_found[key].executable).exists()):
             return _found[key]
-        if not job.executor.image:
-            _found[key] = _describe(job, installed_python(job, version) or _download(job, version))
+        if not context.executor.image:
+            _found[key] = _describe(context, installed_python(context, version) or _download(context, version))
             return _found[key]
-    interpreter = _in_image(job, version, any_will_do)
+    interpreter = _in_image(context, version, any_will_do)
     if f"{interpreter.version}.".startswith(f"{version}."):
         _found[key] = interpreter
     return interpreter
 
 
-def _describe(job: Job, executable: str, *options: str) -> Interpreter:
-    ending, printed = job.read(
-        [executable, "-I", job.share(INJECTED / "describe_python.py"), *options], job.executor.variables()
+def _describe(context: AttemptContext, executable: str, *options: str) -> Interpreter:
+    ending, printed = context.read(
+        [executable, "-I", context.share(INJECTED / "describe_python.py"), *options], context.executor.variables()
     )
     if ending.code:
         raise Unavailable(f"{executable} does not start: {ending.output.strip()}")
-    return Interpreter.model_validate_json(printed).but(image=job.executor.image)
+    return Interpreter.model_validate_json(printed).but(image=context.executor.image)
 
 
-def _in_image(job: Job, version: str, any_will_do: bool) -> Interpreter:
+def _in_image(context: AttemptContext, version: str, any_will_do: bool) -> Interpreter:
     problem = ""
     for name in ("python3", f"python{'.'.join(version.split('.')[:2])}"):
         try:
-            found = _describe(job, name, "--distributions")
+            found = _describe(context, name, "--distributions")
         except Unavailable as error:
             problem = problem or str(error)
             continue
@@ -102,12 +102,12 @@ def _is_version(text: str) -> bool:
     return bool(re.fullmatch(VERSION_PATTERN, text, re.VERBOSE | re.IGNORECASE))
 
 
-def _download(job: Job, version: str) -> str:
+def _download(context: AttemptContext, version: str) -> str:
     why = "UV_PYTHON_DOWNLOADS forbids a download"
     if os.environ.get("UV_PYTHON_DOWNLOADS", "").lower() not in ("never", "manual", "false", "0"):
-        job.enter(f"downloading Python {version}")
-        ending = job.run([find_uv_bin(), "python", "install", "--no-bin", version], _search_variables())
-        if executable := installed_python(job, version):
+        context.enter(f"downloading Python {version}")
+        ending = context.run([find_uv_bin(), "python", "install", "--no-bin", version], _search_variables())
+        if executable := installed_python(context, version):
             return executable
         why = f"uv could not download it ({ending.output.strip().splitlines()[-1].strip()})"
     raise Unavailable(f"Python {version} is not on PATH or in pyenv, and {why}. {how_to_install(version)}")

@@ -22,7 +22,7 @@ from jaxwatch_core.model.text import clip
 from jaxwatch_core.redaction.credentials import without_credentials
 from jaxwatch_core.resolve.by_date import Query, Solution
 from jaxwatch_core.verdict.judge import command_failure
-from jaxwatch_worker.cache.integrity import Doubt, suspects_among
+from jaxwatch_worker.cache.integrity import HashMismatch, suspects_among
 from jaxwatch_worker.executors.base import Purpose
 from jaxwatch_worker.host import variables
 from jaxwatch_worker.host.cache_entries import throw_away
@@ -30,7 +30,7 @@ from jaxwatch_worker.host.distributions import infos_in
 from jaxwatch_worker.installer.interpreters import Interpreter
 from jaxwatch_worker.installer.requirement_files import path_of
 from jaxwatch_worker.source.git import is_git_outage
-from jaxwatch_worker.workspace.context import Job
+from jaxwatch_worker.workspace.context import AttemptContext
 
 _OUTAGE = re.compile(
     r"error sending request|Request failed after|HTTP status server error|HTTP status client error \((408|429)"
@@ -63,7 +63,7 @@ class _NoBetter(Exception):
 
 @dataclass
 class Installer:
-    job: Job
+    context: AttemptContext
     indexes: Indexes
     interpreter: Interpreter
     root: Path  # the project's, where relative requirements start
@@ -81,7 +81,7 @@ class Installer:
     @property
     def _can_do_without_cache(self) -> bool:
         """An untrusted job's own starts empty."""
-        return self.job.trusted and not os.environ.get("UV_OFFLINE")
+        return self.context.trusted and not os.environ.get("UV_OFFLINE")
 
     def _despite_damage(self, attempt: Callable[..., None]) -> None:
         """uv trusts its cache. A failure that is not a conflict counts only if it also happens without that."""
@@ -90,12 +90,12 @@ class Installer:
         except (_Unexplained, _CacheFailed):
             if not self._can_do_without_cache:
                 raise
-        self.job.log.say("Trying again without uv's cache")
+        self.context.log.say("Trying again without uv's cache")
         attempt("--no-cache")
-        cache = self.job.executor.tool_cache / "uv"
-        with self.job.holding(cache, "use"):
+        cache = self.context.executor.tool_cache / "uv"
+        with self.context.holding(cache, "use"):
             for bucket in cache.glob("*-v*"):
-                throw_away(self.job.cache, bucket)
+                throw_away(self.context.cache, bucket)
         return None
 
     def _settings(self) -> str:
@@ -103,13 +103,13 @@ class Installer:
         # A nightly's own page serves as a find-links page, so no other package can come from that index.
         nightly = self.indexes.nightly
         pages = [f"{nightly.rstrip('/')}/{name}/" for name in self.nightlies] if nightly else []
-        own_links = [self.job.links_address(self._reachable(link)) for link in self.local_indexes.find_links]
-        links = [*own_links, *map(self.job.links_address, (*self.more_links, *pages))]
+        own_links = [self.context.links_address(self._reachable(link)) for link in self.local_indexes.find_links]
+        links = [*own_links, *map(self.context.links_address, (*self.more_links, *pages))]
         lines = [f"find-links = {_toml(links)}", 'index-strategy = "unsafe-first-match"']
         for link in own_links if self.indexes.prefers_links else ():
             lines += ["[[index]]", f"url = {_toml(link)}", 'format = "flat"']
         for index in (*self.indexes.preferred, self.indexes.url):
-            lines += ["[[index]]", f"url = {_toml(self.job.index_address(index))}"]
+            lines += ["[[index]]", f"url = {_toml(self.context.index_address(index))}"]
         return "\n".join([*lines, "default = true", ""])
 
     @property
@@ -122,24 +122,24 @@ class Installer:
 
     def uv_once(self, *arguments: str | Path, extra_variables: Mapping[str, str] = {}, quiet: bool = False) -> None:
         # Credentials go in a private file, where neither `ps` nor a build backend's environment shows them.
-        with tempfile.NamedTemporaryFile("w", suffix=".toml", dir=self.job.folder, encoding="utf-8") as settings:
+        with tempfile.NamedTemporaryFile("w", suffix=".toml", dir=self.context.folder, encoding="utf-8") as settings:
             settings.write(self._settings())
             settings.flush()
             options = [
                 "--config-file",
                 settings.name,
                 "--cache-dir",
-                str(self.job.executor.tool_cache / "uv"),
+                str(self.context.executor.tool_cache / "uv"),
                 "--color",
                 "never",
             ]
-            found = variables.for_uv(self.job.executor.variables()) | {
+            found = variables.for_uv(self.context.executor.variables()) | {
                 "UV_PYTHON_DOWNLOADS": "never",
                 "UV_NO_WRAP": "1",
                 **extra_variables,
             }
-            command = [self.job.share(Path(find_uv_bin())), *options, *arguments]
-            ending = self.job.run(command, found, self.root, Purpose.INSTALLING, quiet)
+            command = [self.context.share(Path(find_uv_bin())), *options, *arguments]
+            ending = self.context.run(command, found, self.root, Purpose.INSTALLING, quiet)
         if ending.code == 0:
             return
         said = ending.output[max(ending.output.find("error:"), 0) :].replace(self.root.as_uri(), ".").strip()
@@ -148,7 +148,7 @@ class Installer:
         if _CACHE_FAILED.search(said):
             raise _CacheFailed(clip(" ".join(said.split()), 1000))
         if _OUTAGE.search(said) or is_git_outage(said):
-            raise self.job.connection_error(clip(" ".join(said.split()), 1000))
+            raise self.context.connection_error(clip(" ".join(said.split()), 1000))
         if _NOT_THE_PROJECTS_FAULT.search(said):
             raise JaxwatchError(clip(" ".join(said.split()), 1000))
         if build := _BUILD_FAILED.search(said):
@@ -163,10 +163,10 @@ class Installer:
 
     def _signed(self, text: str) -> str:
         """An untrusted build could read whatever uv is given."""
-        return self.job.credentials.restore(text) if self.job.trusted else text
+        return self.context.credentials.restore(text) if self.context.trusted else text
 
     def _reachable(self, link: str) -> str:
-        return str(self.job.share(Path(link))) if link.startswith("/") else link
+        return str(self.context.share(Path(link))) if link.startswith("/") else link
 
     def _file(self, folder: Path, name: str, lines: Iterable[str]) -> Path:
         path = folder / name
@@ -175,7 +175,7 @@ class Installer:
 
     def solve(self, query: Query, project: str | None, refresh: bool) -> Solution:
         """Resolves a query. With `refresh`, uv asks again about all that it has cached."""
-        with tempfile.TemporaryDirectory(dir=self.job.folder) as name:
+        with tempfile.TemporaryDirectory(dir=self.context.folder) as name:
             folder = Path(name)
             # uv keeps what its output file already holds wherever it can, which makes these preferences.
             output = self._file(folder, "lock.txt", (f"{one}=={version}" for one, version in query.preferences.items()))
@@ -208,7 +208,7 @@ class Installer:
         """Each release, with a digest of those of its files that this interpreter would install."""
         if not releases:
             return {}
-        with tempfile.TemporaryDirectory(dir=self.job.folder) as name:
+        with tempfile.TemporaryDirectory(dir=self.context.folder) as name:
             pins = self._file(Path(name), "requirements.in", (f"{own.name}=={own.version}" for own in releases))
             output = Path(name, "pylock.toml")
             options = ["--no-deps", "--python", self.interpreter.executable, *self._resolver_options(refresh)]
@@ -237,7 +237,7 @@ class Installer:
         options = ["--quiet", "--link-mode", "copy", "--no-sources"]
         command, before = ["pip", "install", "--python", str(python), *options, *arguments], infos_in(python)
 
-        suspects: list[set[Doubt]] = []
+        suspects: list[set[HashMismatch]] = []
 
         def attempt(*without_cache: str) -> None:
             for info in infos_in(python) - before:
@@ -245,7 +245,7 @@ class Installer:
             self.uv_once(*without_cache, *command, extra_variables=extra_variables)
             if self._can_do_without_cache:
                 new, origin = infos_in(python) - before, (self.indexes, self.interpreter)
-                suspects.append(suspects_among(new, self.job, origin, just_fetched=bool(without_cache)))
+                suspects.append(suspects_among(new, self.context, origin, just_fetched=bool(without_cache)))
                 if suspects[0] and not without_cache:
                     raise _Unexplained("A package is damaged in uv's cache.")
                 if len(suspects) > 1 and suspects[0] <= suspects[1]:
@@ -258,18 +258,18 @@ class Installer:
 
     def install_locked(self, python: Path, packages: Sequence[Locked]) -> None:
         lines = [package.requirement for package in packages]
-        with tempfile.TemporaryDirectory(dir=self.job.folder) as folder:
+        with tempfile.TemporaryDirectory(dir=self.context.folder) as folder:
             self.install(python, "--no-deps", "--requirements", self._file(Path(folder), "lock.txt", lines))
 
     def constraints(self, packages: Sequence[Locked]) -> Path:
         """A file that holds uv to these packages."""
         lines = [package.requirement for package in packages]
-        return self._file(self.job.scratch("constraints"), "constraints.txt", lines)
+        return self._file(self.context.scratch("constraints"), "constraints.txt", lines)
 
     @property
     def build_folders(self) -> dict[str, str]:
         """The variables that give a build the attempt's own home. Downloads keep the worker's, for its logins."""
-        return {name: value for name, value in self.job.variables().items() if name in ("HOME", "TMPDIR")}
+        return {name: value for name, value in self.context.variables().items() if name in ("HOME", "TMPDIR")}
 
     def add_pip(self, python: Path) -> None:
         """Without it, a script's `pip install` would reach some other Python on this machine."""

@@ -18,26 +18,26 @@ from jaxwatch_worker.source.archives import unpack
 from jaxwatch_worker.source.git import Repository
 from jaxwatch_worker.source.pytest_config import used_from_above
 from jaxwatch_worker.source.snapshots import Snapshots
-from jaxwatch_worker.workspace.context import Job
+from jaxwatch_worker.workspace.context import AttemptContext
 
 
-def fix_revision(job: Job, source: Source, indexes: Indexes) -> Revision:
-    revision = _revision_of(job, source, indexes)
+def fix_revision(context: AttemptContext, source: Source, indexes: Indexes) -> Revision:
+    revision = _revision_of(context, source, indexes)
     return revision.but(trusted=False) if source.distrusted else revision
 
 
-def _revision_of(job: Job, source: Source, indexes: Indexes) -> Revision:
+def _revision_of(context: AttemptContext, source: Source, indexes: Indexes) -> Revision:
     if source.kind == "pypi":
-        return _unpack_sdist(job, source, Requirement(source.location), indexes)
+        return _unpack_sdist(context, source, Requirement(source.location), indexes)
     if source.kind == "folder" and not Path(source.location).is_dir():
         raise Unavailable(f"This worker has no folder {source.location}.")
     if source.kind == "folder" and not source.ref:
-        return snapshot_folder(job, source.location, used_from_above(Path(source.location).resolve()))
-    repository = Repository(job, source.location)
+        return snapshot_folder(context, source.location, used_from_above(Path(source.location).resolve()))
+    repository = Repository(context, source.location)
     commit, outside = repository.find_own(source.ref), None
     if not commit and source.ref:
-        job.distrust()
-        repository, outside = Repository(job, source.location), source.via or source.ref
+        context.distrust()
+        repository, outside = Repository(context, source.location), source.via or source.ref
         tip = repository.fetch_outside(outside)
         commit = (repository.find(source.ref) or repository.fetch_outside(source.ref)) if source.via else tip
     if not commit:
@@ -51,36 +51,38 @@ def revision_at(commit: str, tree: str) -> Revision:
     return Revision(content=tree, commit=commit, from_git=True)
 
 
-def lay_out(job: Job, source: Source, indexes: Indexes, revision: Revision) -> Path:
+def lay_out(context: AttemptContext, source: Source, indexes: Indexes, revision: Revision) -> Path:
     """The project's root, in a copy that is the job's own."""
-    target = job.scratch("source") / "project"
-    store = Snapshots(job.cache, source.location)
+    target = context.scratch("source") / "project"
+    store = Snapshots(context.cache, source.location)
     snapshot = None if revision.from_git else store.find(revision.content)
     if not revision.from_git and not snapshot:
         if source.kind == "pypi":
-            _unpack_sdist(job, source, Requirement(f"{Requirement(source.location).name}=={revision.version}"), indexes)
+            _unpack_sdist(
+                context, source, Requirement(f"{Requirement(source.location).name}=={revision.version}"), indexes
+            )
         else:
-            fix_revision(job, source.but(ref=None), indexes)
+            fix_revision(context, source.but(ref=None), indexes)
         snapshot = store.find(revision.content)
     if snapshot is None:
         if not revision.commit or revision.dirty:
             raise Unavailable(f"{source.location} has changed, and this worker has no copy of it as {revision}.")
-        return Repository(job, source.location).check_out(revision.commit, target, revision.fetched_as)
-    _copy_snapshot(job, source.location, snapshot, revision, target)
+        return Repository(context, source.location).check_out(revision.commit, target, revision.fetched_as)
+    _copy_snapshot(context, source.location, snapshot, revision, target)
     return target / revision.folder
 
 
-def lay_out_folder(job: Job, location: str, content: str, target: Path) -> Path:
+def lay_out_folder(context: AttemptContext, location: str, content: str, target: Path) -> Path:
     """Copies a dependency's folder as it was when it had this content."""
-    current = snapshot_folder(job, location) if Path(location).is_dir() else Revision(content="")
-    if not (snapshot := Snapshots(job.cache, location).find(content)):
+    current = snapshot_folder(context, location) if Path(location).is_dir() else Revision(content="")
+    if not (snapshot := Snapshots(context.cache, location).find(content)):
         raise Unavailable(f"{location} has changed, and this worker has no copy of it as it was locked.")
-    _copy_snapshot(job, location, snapshot, current, target)
+    _copy_snapshot(context, location, snapshot, current, target)
     return target
 
 
-def _copy_snapshot(job: Job, location: str, snapshot: Path, revision: Revision, target: Path) -> None:
-    repository = Repository(job, location)
+def _copy_snapshot(context: AttemptContext, location: str, snapshot: Path, revision: Revision, target: Path) -> None:
+    repository = Repository(context, location)
     if revision.commit and not revision.folder and Path(location, ".git").exists() and repository.find(revision.commit):
         # Build backends read the version from git.
         repository.clone_into(target)
@@ -102,9 +104,9 @@ def _git_ignored(repository: Repository, top: Path) -> set[str]:
     return {path.rstrip("/") for path in (listed or "").split("\0")}
 
 
-def snapshot_folder(job: Job, location: str, above: Sequence[Path] = ()) -> Revision:
+def snapshot_folder(context: AttemptContext, location: str, above: Sequence[Path] = ()) -> Revision:
     """Stores a folder as it is on disk, with any files and folders from above it at their places."""
-    root, repository = Path(location).resolve(), Repository(job, location)
+    root, repository = Path(location).resolve(), Repository(context, location)
     top = Path(os.path.commonpath([root, *above]))
     folder = "" if top == root else root.relative_to(top).as_posix()
     in_git = any((parent / ".git").exists() for parent in (root, *root.parents)) and repository.ask("ls-files")
@@ -116,7 +118,7 @@ def snapshot_folder(job: Job, location: str, above: Sequence[Path] = ()) -> Revi
         dirty = bool(repository.git("status", "--porcelain", "--untracked-files=normal", "--", ".", *tracked))
         within = max(top, checkout, key=lambda path: len(path.parts))
         ignored |= {(within / path).relative_to(top).as_posix() for path in _git_ignored(repository, within)}
-    store = Snapshots(job.cache, location)
+    store = Snapshots(context.cache, location)
     content = snapshots.content_of(top, ignored)
     if not store.find(content):
         with tempfile.TemporaryDirectory(dir=store.folder) as partial:
@@ -128,8 +130,8 @@ def snapshot_folder(job: Job, location: str, above: Sequence[Path] = ()) -> Revi
     return Revision(content=content, commit=commit, dirty=dirty, folder=folder)
 
 
-def _unpack_sdist(job: Job, source: Source, requirement: Requirement, indexes: Indexes) -> Revision:
-    catalogue = new_catalogue(job, indexes)
+def _unpack_sdist(context: AttemptContext, source: Source, requirement: Requirement, indexes: Indexes) -> Revision:
+    catalogue = new_catalogue(context, indexes)
     exact = any(bound.operator == "==" and "*" not in bound.version for bound in requirement.specifier)
     sdists = {
         version: file
@@ -140,7 +142,7 @@ def _unpack_sdist(job: Job, source: Source, requirement: Requirement, indexes: I
     version = max(requirement.specifier.filter(sdists), default=None)
     if version is None:
         raise Uninstallable(f"The index has no sdist of {requirement}. Use its git repository as the source.")
-    file, store = sdists[version], Snapshots(job.cache, source.location)
+    file, store = sdists[version], Snapshots(context.cache, source.location)
     content = next(iter(file.digests.values()), "")[:32]
     if not content or not store.find(content):
         with tempfile.TemporaryDirectory(dir=store.folder) as partial:

@@ -9,7 +9,7 @@ from jaxwatch_core.model.base import JaxwatchError, Outage, digest
 from jaxwatch_worker.executors.base import Unavailable
 from jaxwatch_worker.host import variables
 from jaxwatch_worker.host.cache_entries import throw_away
-from jaxwatch_worker.workspace.context import Job
+from jaxwatch_worker.workspace.context import AttemptContext
 
 _DEFAULT_BRANCH = "refs/jaxwatch/default"
 _OUTSIDE = "refs/jaxwatch/outside"
@@ -42,12 +42,12 @@ class _Damaged(GitError):
 
 @dataclass
 class Repository:
-    job: Job
+    context: AttemptContext
     location: str  # a folder or a URL
 
     def __post_init__(self) -> None:
         self.is_local = self.location.startswith("/")
-        self.folder = Path(self.location) if self.is_local else self.job.cached("git", digest(self.location))
+        self.folder = Path(self.location) if self.is_local else self.context.cached("git", digest(self.location))
         self._fetched = self.is_local
 
     def _variables(self) -> dict[str, str]:
@@ -59,7 +59,7 @@ class Repository:
         }
         if self.is_local or self.location.startswith("file:"):
             settings["protocol.file.allow"] = "always"  # for its submodules
-        if (signed := self.job.credentials.restore(self.location)) != self.location:
+        if (signed := self.context.credentials.restore(self.location)) != self.location:
             # Through the environment, the password reaches neither a command line nor .git/config.
             origin, signed_origin = ("{}://{}/".format(*urlsplit(url)[:2]) for url in (self.location, signed))
             settings[f"url.{signed_origin}.insteadOf"] = origin
@@ -72,14 +72,16 @@ class Repository:
         try:
             return self._run(*arguments, cwd=cwd)
         except GitError as error:
-            if self.is_local or self.ask("--git-dir", self.folder, "fsck", cwd=self.job.folder.parent) is not None:
+            if self.is_local or self.ask("--git-dir", self.folder, "fsck", cwd=self.context.folder.parent) is not None:
                 raise
-            throw_away(self.job.cache, self.folder)
+            throw_away(self.context.cache, self.folder)
             self._fetched = False
             raise _Damaged(f"{error} The cached clone was damaged, and is dropped.") from None
 
     def _run(self, *arguments: str | Path, cwd: Path | None = None) -> str:
-        ending, printed = self.job.read(["git", "-C", cwd or self.folder, *arguments], self._variables(), on_host=True)
+        ending, printed = self.context.read(
+            ["git", "-C", cwd or self.folder, *arguments], self._variables(), on_host=True
+        )
         if ending.code:
             said = " ".join(ending.output.split()) or str(ending)
             kind = _GitOutage if is_git_outage(said) else GitError
@@ -99,9 +101,9 @@ class Repository:
         if self._fetched:
             return
         refs = ["+refs/heads/*:refs/heads/*", "+refs/tags/*:refs/tags/*"]
-        if self._run("ls-remote", "--", self.location, "HEAD", cwd=self.job.folder.parent):
+        if self._run("ls-remote", "--", self.location, "HEAD", cwd=self.context.folder.parent):
             refs.append(f"+HEAD:{_DEFAULT_BRANCH}")
-        with self.job.holding(self.folder):
+        with self.context.holding(self.folder):
             try:
                 self._update(refs)
             except _Damaged:
@@ -137,7 +139,7 @@ class Repository:
 
     def fetch_outside(self, ref: str) -> str | None:
         """A ref that is no branch or tag, such as a pull request's. Only a distrusted job's own mirror may hold it."""
-        assert not self.job.trusted
+        assert not self.context.trusted
         if self.is_local:
             return self.find(ref)
         self.fetch()
@@ -171,7 +173,7 @@ class Repository:
     def clone_into(self, target: Path) -> None:
         common = self.git("rev-parse", "--path-format=absolute", "--git-common-dir").rstrip("\n")
         # A container cannot see the mirror, and must not be able to write to it through a hard link.
-        sharing = "--no-hardlinks" if self.job.executor.image else "--shared"
+        sharing = "--no-hardlinks" if self.context.executor.image else "--shared"
         self.git("clone", "--quiet", sharing, "--no-checkout", "--", common, target)
 
     def _require_own_settings(self, commit: str) -> None:
@@ -190,7 +192,7 @@ class Repository:
         if origin:
             self.git("remote", "set-url", "origin", origin, cwd=target)  # relative submodule URLs start here
         update = ["submodule", "update", "--quiet", "--init", "--recursive"]
-        if self.job.executor.image or is_outside:
+        if self.context.executor.image or is_outside:
             # A clone by path would share files with that repository, and hold commits that are on no branch.
             update = ["-c", "url.file:///.insteadOf=/", *update]
         if not (is_outside and self._moves_a_submodule(commit)):

@@ -5,25 +5,25 @@ from functools import lru_cache
 from typing import Any
 
 from jaxwatch_core.model.base import JaxwatchError, Outage
-from jaxwatch_core.model.observations import Remarks
+from jaxwatch_core.model.observations import Observations
 from jaxwatch_core.model.requirements import Uninstallable
 from jaxwatch_core.model.results import Failure, Status, worst
-from jaxwatch_core.model.text import plain
+from jaxwatch_core.model.text import strip_control_codes
 from jaxwatch_core.protocol.tasks import (
     AnyTask,
     CommitsTask,
     DeclarationsTask,
-    EvidenceTask,
     InspectTask,
     ReleasesTask,
     ResolveTask,
     Result,
+    ScanWheelsTask,
     SourceTask,
     SuiteTask,
     Turn,
 )
 from jaxwatch_core.redaction.credentials import redact
-from jaxwatch_core.scheduling.matching import Demand
+from jaxwatch_core.scheduling.matching import JobRequirements
 from jaxwatch_worker.cache.listings import catalogue_for
 from jaxwatch_worker.environment.resolve import CellResolver
 from jaxwatch_worker.executors.base import Stopped, Unavailable
@@ -37,40 +37,40 @@ from jaxwatch_worker.tasks.run_suite import FindReusable, installer_for, run_sui
 from jaxwatch_worker.tasks.scan_wheels import suspect_releases
 from jaxwatch_worker.tasks.time_suite import time_by_turns
 from jaxwatch_worker.workspace.attempt_paths import rewrites_for, without_attempt_paths
-from jaxwatch_worker.workspace.context import Job
+from jaxwatch_worker.workspace.context import AttemptContext
 from jaxwatch_worker.workspace.device_locks import SickDevice, having_the_host
 
 
-def _dispatch(job: Job, task: AnyTask, find_reusable: FindReusable) -> Result:
+def _dispatch(context: AttemptContext, task: AnyTask, find_reusable: FindReusable) -> Result:
     done = Result(status=Status.PASSED)
     match task:
         case SuiteTask():
-            return time_by_turns(job, task) if task.against else run_suite(job, task, find_reusable)
+            return time_by_turns(context, task) if task.against else run_suite(context, task, find_reusable)
         case SourceTask():
-            job.enter("fetching")
-            return done.but(revision=fix_revision(job, task.source, task.indexes))
+            context.enter("fetching")
+            return done.but(revision=fix_revision(context, task.source, task.indexes))
         case ResolveTask():
-            installer = installer_for(job, task.recipe, task.revision)
+            installer = installer_for(context, task.recipe, task.revision)
             return done.but(lock=CellResolver(installer, task.recipe, task.revision, task.wanted).lock())
         case InspectTask():
-            return done.but(inspection=inspect(job, task))
+            return done.but(inspection=inspect(context, task))
         case DeclarationsTask():
-            return done.but(declarations=declarations(job, task))
+            return done.but(declarations=declarations(context, task))
         case ReleasesTask():
-            return done.but(releases=tuple(catalogue_for(job, task.indexes, task.now).releases(task.package)))
-        case EvidenceTask():
-            return done.but(suspects=suspect_releases(job, task))
+            return done.but(releases=tuple(catalogue_for(context, task.indexes, task.now).releases(task.package)))
+        case ScanWheelsTask():
+            return done.but(suspects=suspect_releases(context, task))
         case CommitsTask():
             try:
-                return done.but(commits=commits_between(job, task))
+                return done.but(commits=commits_between(context, task))
             except GitError as error:
                 raise Unavailable(str(error)) from None  # not worth a retry: the release is the answer for now
 
 
-def perform(job: Job, task: AnyTask, find_reusable: FindReusable = lambda key: None) -> Result:
+def perform(context: AttemptContext, task: AnyTask, find_reusable: FindReusable = lambda key: None) -> Result:
     try:
-        with having_the_host(job, alone=Demand.of(task).alone):
-            result = _dispatch(job, task, find_reusable)
+        with having_the_host(context, alone=JobRequirements.of(task).alone):
+            result = _dispatch(context, task, find_reusable)
     except SickDevice:
         raise
     except Stopped:
@@ -82,21 +82,21 @@ def perform(job: Job, task: AnyTask, find_reusable: FindReusable = lambda key: N
     except (JaxwatchError, OSError) as error:
         result = Result(status=Status.ERROR, reason=str(error), transient=isinstance(error, Outage))
     except Exception as error:
-        job.log.say(traceback.format_exc())
+        context.log.say(traceback.format_exc())
         result = Result(status=Status.ERROR, reason=f"A fault in jaxwatch: {error!r}. The job's log has the traceback.")
-    result = unless_the_disk_was_full(result, job.folder)
-    job.log.say(f"── {result.status}" + (f": {result.reason}" if result.reason else ""))
-    return _fit_to_keep(result, job)
+    result = unless_the_disk_was_full(result, context.folder)
+    context.log.say(f"── {result.status}" + (f": {result.reason}" if result.reason else ""))
+    return _fit_to_keep(result, context)
 
 
-def _fit_to_keep(result: Result, job: Job) -> Result:
+def _fit_to_keep(result: Result, context: AttemptContext) -> Result:
     """No secret, escape code or path of this attempt in anything that a test or a tool said."""
 
-    rewrites = rewrites_for(job.folder)
+    rewrites = rewrites_for(context.folder)
 
     @lru_cache(1024)
     def clean_text(text: str) -> str:
-        return without_attempt_paths(plain(redact(text, job.log.secrets)), rewrites)
+        return without_attempt_paths(strip_control_codes(redact(text, context.log.secrets)), rewrites)
 
     def clean_failure(failure: Failure) -> Failure:
         cleaned = clean(fields := failure.model_dump())
@@ -114,7 +114,7 @@ def _fit_to_keep(result: Result, job: Job) -> Result:
     outcomes = worst((names[test], outcome) for test, outcome in report.outcomes.items())
     durations = {names[test]: seconds for test, seconds in report.durations.items() if test in names}
     failures = tuple(map(clean_failure, report.failures))
-    remarks, metrics = Remarks(**clean(report.remarks.model_dump())), clean(report.metrics)
+    remarks, metrics = Observations(**clean(report.remarks.model_dump())), clean(report.metrics)
     report = report.but(outcomes=outcomes, durations=durations, failures=failures, remarks=remarks, metrics=metrics)
     report = report.but(collected=clean(report.collected))
     turns = tuple(Turn(**clean(turn.model_dump())) for turn in result.turns)

@@ -12,27 +12,29 @@ from jaxwatch_worker.executors.base import INJECTED, Purpose
 from jaxwatch_worker.host import variables
 from jaxwatch_worker.tasks.run_suite import installer_for
 from jaxwatch_worker.testing.unread_variables import unread_variables
-from jaxwatch_worker.workspace.context import Job
+from jaxwatch_worker.workspace.context import AttemptContext
 
 _COMPUTE = "import jax; jax.jit(lambda x: x + 1)(1.0)"
 
 
-def inspect(job: Job, task: InspectTask) -> Inspection:
+def inspect(context: AttemptContext, task: InspectTask) -> Inspection:
     recipe = task.recipe
-    environment = build_environment(installer_for(job, recipe, task.revision), recipe, task.lock)
-    python, given = environment.python, job.variables() | variables.NO_DEVICES
-    job.enter("inspecting")
+    environment = build_environment(installer_for(context, recipe, task.revision), recipe, task.lock)
+    python, given = environment.python, context.variables() | variables.NO_DEVICES
+    context.enter("inspecting")
 
     def computes_with(*flags: str) -> bool | None:
         """None if it failed for some other reason than a flag, such as being killed."""
-        job.log.say(f"XLA_FLAGS={shlex.quote(' '.join(flags))}")
-        ending = job.run([python, "-I", "-c", _COMPUTE], given | {"XLA_FLAGS": " ".join(flags)}, None, Purpose.TESTING)
+        context.log.say(f"XLA_FLAGS={shlex.quote(' '.join(flags))}")
+        ending = context.run(
+            [python, "-I", "-c", _COMPUTE], given | {"XLA_FLAGS": " ".join(flags)}, None, Purpose.TESTING
+        )
         if ending.code == 0:
             return True
         return False if "flag" in ending.output.lower() else None
 
     def ask(script: str, arguments: Iterable[str], found: Mapping[str, str]) -> dict[str, Any]:
-        _, printed = job.read([python, "-I", job.share(INJECTED / script), *arguments], found, Purpose.TESTING)
+        _, printed = context.read([python, "-I", context.share(INJECTED / script), *arguments], found, Purpose.TESTING)
         with suppress(ValueError, IndexError):
             return dict(json.loads(printed.splitlines()[-1]))
         return {}
@@ -41,7 +43,7 @@ def inspect(job: Job, task: InspectTask) -> Inspection:
     defaults: dict[str, str] = {}
     if task.defaults:
         modules = environment.modules_of(environment.watched(recipe, task.lock))
-        of_the_suite = variables.for_suite(recipe, job.variables(), job.trusted) | variables.NO_DEVICES
+        of_the_suite = variables.for_suite(recipe, context.variables(), context.trusted) | variables.NO_DEVICES
         defaults = ask("jaxwatch_options.py", modules, of_the_suite)
     if task.xla_flags and computes_with():
         takes_all = computes_with(*task.xla_flags)

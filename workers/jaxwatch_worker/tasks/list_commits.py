@@ -4,12 +4,12 @@ import re
 from dataclasses import dataclass
 from datetime import datetime, timedelta
 
-from jaxwatch_core.model.text import plain
+from jaxwatch_core.model.text import strip_control_codes
 from jaxwatch_core.model.upstreams import Upstream
-from jaxwatch_core.protocol.tasks import Clue, Commit, CommitsTask, Landmark
+from jaxwatch_core.protocol.tasks import Clue, Commit, CommitRangeEnd, CommitsTask
 from jaxwatch_worker.source.checkout import revision_at
 from jaxwatch_worker.source.git import GitError, Repository
-from jaxwatch_worker.workspace.context import Job
+from jaxwatch_worker.workspace.context import AttemptContext
 
 _FORMAT = "--format=%x01%H%x00%T%x00%P%x00%cI%x00%s%x00%b%x00"
 _TOUCHES_THE_TRACEBACK = 0.15
@@ -29,13 +29,17 @@ def _entries(printed: str) -> list[_Entry]:
     entries = []
     for record in printed.split("\x01")[1:]:
         sha, tree, parents, date, subject, body, raw = record.split("\0", 6)
-        commit = Commit(sha=sha, subject=plain(subject), date=datetime.fromisoformat(date), parents=parents.split())
+        commit = Commit(
+            sha=sha, subject=strip_control_codes(subject), date=datetime.fromisoformat(date), parents=parents.split()
+        )
         changes = {path: (old, new) for old, new, path in re.findall(r"^:\d+ \d+ (\w+) (\w+) \w+\t(.*)$", raw, re.M)}
         entries.append(_Entry(commit, tree, f"{subject}\n{body}", changes))
     return entries
 
 
-def _locate(repository: Repository, upstream: Upstream | None, name: str, landmark: Landmark, lag: timedelta) -> str:
+def _locate(
+    repository: Repository, upstream: Upstream | None, name: str, landmark: CommitRangeEnd, lag: timedelta
+) -> str:
     if landmark.commit or upstream is None:
         repository.require(landmark.commit or "", landmark.fetched_as)
         return landmark.commit or ""
@@ -80,13 +84,13 @@ def _undone_by(entries: list[_Entry]) -> dict[str, list[str]]:
     return undoes
 
 
-def commits_between(job: Job, task: CommitsTask) -> tuple[Commit, ...]:
+def commits_between(context: AttemptContext, task: CommitsTask) -> tuple[Commit, ...]:
     name = task.package or task.recipe.project
-    job.enter(f"reading the history of {name}")
+    context.enter(f"reading the history of {name}")
     if task.bad.fetched_as:
-        job.distrust()
+        context.distrust()
     upstream = task.recipe.upstream(task.package) if task.package else None
-    repository = Repository(job, upstream.repo if upstream else task.recipe.source.location)
+    repository = Repository(context, upstream.repo if upstream else task.recipe.source.location)
     good = _locate(repository, upstream, name, task.good, _NIGHTLY_LAG)
     bad = _locate(repository, upstream, name, task.bad, timedelta())
     # Release tags often sit on side branches, so the good one need not be an ancestor of the bad one.

@@ -8,15 +8,15 @@ from jaxwatch_core.redaction.credentials import redact
 from jaxwatch_worker.builds.project_files import PACKAGING_FILES
 from jaxwatch_worker.environment.resolve import CellResolver
 from jaxwatch_worker.tasks.run_suite import installer_for
-from jaxwatch_worker.workspace.context import Job
+from jaxwatch_worker.workspace.context import AttemptContext
 
 _REQUIREMENTS = ("requirements*.txt", "requirements*.in", "requirements/*.txt", "requirements/*.in")
 _LARGEST_FILE = 200_000
 _MOST_FILES = 30
 
 
-def declarations(job: Job, task: DeclarationsTask) -> Declarations:
-    installer = installer_for(job, task.recipe, task.revision)
+def declarations(context: AttemptContext, task: DeclarationsTask) -> Declarations:
+    installer = installer_for(context, task.recipe, task.revision)
     resolver = CellResolver(installer, task.recipe, task.revision, task.wanted)
     needs = resolver.files.needs(task.recipe, resolver.metadata(), installer.interpreter.markers)
     root = installer.root
@@ -31,7 +31,7 @@ def declarations(job: Job, task: DeclarationsTask) -> Declarations:
     ]:
         with suppress(OSError, ValueError):
             if path.resolve().is_relative_to(root.resolve()) and path.stat().st_size <= _LARGEST_FILE:
-                files[path.relative_to(root).as_posix()] = redact(path.read_bytes().decode(), job.log.secrets)
+                files[path.relative_to(root).as_posix()] = redact(path.read_bytes().decode(), context.log.secrets)
     bounds = {one.name: str(needs.bounds(one.name, declared_only=True)) for one in needs.declared if not one.url}
     suite_bounds = {
         requirement.name: str(needs.bounds(requirement.name)) for requirement in (*needs.named, *needs.constraints)

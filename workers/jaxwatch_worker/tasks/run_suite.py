@@ -31,29 +31,29 @@ from jaxwatch_worker.installer.uv import Installer
 from jaxwatch_worker.source.checkout import lay_out
 from jaxwatch_worker.testing import junit
 from jaxwatch_worker.testing.plugin import Reporting
-from jaxwatch_worker.workspace.context import Job
+from jaxwatch_worker.workspace.context import AttemptContext
 from jaxwatch_worker.workspace.device_locks import blame_hardware, holding_devices, verify_devices
 
 _DEVICE_CHECK_SECONDS = 300
 FindReusable = Callable[[str], int | None]
 
 
-def installer_for(job: Job, recipe: Recipe, revision: Revision) -> Installer:
-    policy = job.machine.containers
+def installer_for(context: AttemptContext, recipe: Recipe, revision: Revision) -> Installer:
+    policy = context.machine.containers
     if not revision.trusted:
-        job.distrust()
+        context.distrust()
     elif missing := [name for name in recipe.secrets if name not in variables.secrets_of(recipe)]:
         raise Unavailable(f"The suite needs the secret {missing[0]}. Set that variable for the worker.")
-    job.log.secrets |= set(variables.secrets_of(recipe).values())
+    context.log.secrets |= set(variables.secrets_of(recipe).values())
     if recipe.image or policy.always or not revision.trusted:
-        job.contain((recipe.image or policy.image).replace("{python}", recipe.python), recipe.indexes)
-    interpreter = find_interpreter(job, recipe.python, any_will_do=recipe.any_python and bool(recipe.image))
-    job.enter("fetching")
-    root = lay_out(job, recipe.source, recipe.indexes, revision)
+        context.contain((recipe.image or policy.image).replace("{python}", recipe.python), recipe.indexes)
+    interpreter = find_interpreter(context, recipe.python, any_will_do=recipe.any_python and bool(recipe.image))
+    context.enter("fetching")
+    root = lay_out(context, recipe.source, recipe.indexes, revision)
     if not revision.trusted:
-        take_back(job.folder)
-    listed = read_requirements(job, recipe, revision, root)
-    return Installer(job, recipe.indexes, interpreter, root, revision, listed=listed)
+        take_back(context.folder)
+    listed = read_requirements(context, recipe, revision, root)
+    return Installer(context, recipe.indexes, interpreter, root, revision, listed=listed)
 
 
 @cache
@@ -65,38 +65,38 @@ def _this_machine() -> str:
     return digest(platform.platform(), model, [file.read_text("utf-8") for file in sorted(INJECTED.glob("*.py"))])
 
 
-def device_groups(job: Job, recipe: Recipe, lock: Lock) -> list[list[Device]]:
+def device_groups(context: AttemptContext, recipe: Recipe, lock: Lock) -> list[list[Device]]:
     if recipe.accelerator.kind == "cpu":
         return []
-    groups = groups_for(recipe.accelerator, job.machine.hardware.survey().devices, cuda_in(lock.by_name))
+    groups = groups_for(recipe.accelerator, context.machine.hardware.survey().devices, cuda_in(lock.by_name))
     if not groups:
-        blame_hardware(job)
+        blame_hardware(context)
         raise Unavailable(f"This machine has no {recipe.accelerator} device that the environment can use.")
     return groups
 
 
-def run_suite(job: Job, task: SuiteTask, find_reusable: FindReusable) -> Result:
-    installer = installer_for(job, task.recipe, task.revision)
+def run_suite(context: AttemptContext, task: SuiteTask, find_reusable: FindReusable) -> Result:
+    installer = installer_for(context, task.recipe, task.revision)
     lock = task.environment
     is_fresh = not task.may_reuse and not isinstance(lock, Lock)  # a retry or a probe has its lock
     if not isinstance(lock, Lock):
         lock = CellResolver(installer, task.recipe, task.revision, lock, use_cache=task.may_reuse).lock()
-    groups = device_groups(job, task.recipe, lock)
+    groups = device_groups(context, task.recipe, lock)
     devices = sorted({(device.model, device.driver) for group in groups for device in group})
-    given = variables.for_suite(task.recipe, job.variables(), job.trusted)
-    given = {name: value.replace(str(job.folder), "") for name, value in given.items()}
+    given = variables.for_suite(task.recipe, context.variables(), context.trusted)
+    given = {name: value.replace(str(context.folder), "") for name, value in given.items()}
     machine = (_this_machine(), installer.interpreter, devices)
     key = reuse_key(task, lock, given, machine)
     if key and task.may_reuse and (earlier := find_reusable(key)):
-        job.log.say(f"Nothing has changed since job {earlier} passed, so its result stands.")
+        context.log.say(f"Nothing has changed since job {earlier} passed, so its result stands.")
         return Result(status=Status.PASSED, lock=lock, reuse_key=key, reused_from=earlier)
     try:
         environment = build_environment(installer, task.recipe, lock, rebuild=is_fresh)
     except Uninstallable as error:
         return Result(status=Status.UNINSTALLABLE, reason=str(error), lock=lock)
     flags = [given.get(name) for name in FLAG_VARIABLES.values()]
-    compilations = CompilationCache(job, task, lock, environment.root, (machine, flags))
-    result = SuiteRun(job, task, lock, environment, compilations).run(groups)
+    compilations = CompilationCache(context, task, lock, environment.root, (machine, flags))
+    result = SuiteRun(context, task, lock, environment, compilations).run(groups)
     installed = {name: one.version for name, one in installed_in(environment.python).items()}
     drift = [f"The suite itself changed the environment: {one}" for one in difference(environment.versions, installed)]
     installed = {one.name: one.version for one in lock.packages if one.provided} | installed
@@ -108,7 +108,7 @@ def run_suite(job: Job, task: SuiteTask, find_reusable: FindReusable) -> Result:
 
 @dataclass
 class SuiteRun:
-    job: Job
+    context: AttemptContext
     task: SuiteTask
     lock: Lock
     environment: Environment
@@ -116,32 +116,32 @@ class SuiteRun:
 
     def __post_init__(self) -> None:
         recipe = self.recipe = self.task.recipe
-        given = variables.for_suite(recipe, self.job.variables(), self.job.trusted)
+        given = variables.for_suite(recipe, self.context.variables(), self.context.trusted)
         self.variables = variables.inside(self.environment.python, recipe.indexes, given)
         if self.task.shard is not None:
             seed = hash_seed(recipe.context, self.task.revision.content, self.lock.identity)
             self.variables.setdefault("PYTHONHASHSEED", seed)
         self.workdir = self.environment.root / recipe.workdir
-        if self.job.trusted:
+        if self.context.trusted:
             self._mount_persistent_folders()
 
     def _mount_persistent_folders(self) -> None:
         """Puts the folders that `persist` names into the attempt's home. They are kept for each project."""
         for path in self.recipe.persist:
-            stored = self.job.cached("persist", digest(self.recipe.project, self.recipe.source.location, path))
+            stored = self.context.cached("persist", digest(self.recipe.project, self.recipe.source.location, path))
             stored.mkdir(exist_ok=True)
-            at = Path(self.job.variables()["HOME"], path)
+            at = Path(self.context.variables()["HOME"], path)
             shutil.rmtree(at, ignore_errors=True)  # what the project's build left there
             at.parent.mkdir(parents=True, exist_ok=True)
-            self.job.executor.mount(stored, at)
+            self.context.executor.mount(stored, at)
 
     def set_up(self) -> Result | None:
         """Returns a result only if the setup fails."""
         if not self.workdir.is_dir():
             raise Uninstallable(f"The project has no folder '{self.recipe.workdir}', which `workdir` names.")
         for command in self.recipe.setup:
-            self.job.enter("setting up")
-            ending = self.job.bash(command, self.variables | variables.NO_DEVICES, self.workdir)
+            self.context.enter("setting up")
+            ending = self.context.bash(command, self.variables | variables.NO_DEVICES, self.workdir)
             if ending.code:
                 report = Report(failures=(command_failure(f"setup `{command.strip()}`", ending),))
                 return Result(status=status_of_command(ending), reason=summary(report), report=report)
@@ -159,36 +159,36 @@ class SuiteRun:
 
     def run(self, groups: Sequence[Sequence[Device]]) -> Result:
         """Devices are taken last, and only for as long as the tests run."""
-        job, accelerator = self.job, self.recipe.accelerator
-        job.timeout = self.recipe.timeout
+        context, accelerator = self.context, self.recipe.accelerator
+        context.timeout = self.recipe.timeout
         if failed := self.set_up():
             return failed
         if not groups:
             return self._test(self.variables | device_variables([]), verified=True)
-        job.enter(f"waiting for {accelerator}")
-        with holding_devices(job.machine.hardware, groups, accelerator.count, job.stop) as job.devices:
+        context.enter(f"waiting for {accelerator}")
+        with holding_devices(context.machine.hardware, groups, accelerator.count, context.stop) as context.devices:
             try:
-                chips, is_contained = len(job.machine.hardware.chips()), bool(job.executor.image)
-                given = self.variables | device_variables(job.devices, chips, renumbered=is_contained)
-                job.timeout = max(job.timeout, _DEVICE_CHECK_SECONDS)
-                verified = verify_devices(job, self.environment.python, given, accelerator)
-                job.timeout = self.recipe.timeout
+                chips, is_contained = len(context.machine.hardware.chips()), bool(context.executor.image)
+                given = self.variables | device_variables(context.devices, chips, renumbered=is_contained)
+                context.timeout = max(context.timeout, _DEVICE_CHECK_SECONDS)
+                verified = verify_devices(context, self.environment.python, given, accelerator)
+                context.timeout = self.recipe.timeout
                 result = self._test(given, verified)
                 if not result.status.is_green:
-                    blame_hardware(job)
+                    blame_hardware(context)
                 return result
             finally:
-                job.devices = ()
+                context.devices = ()
 
     def _test(self, given: Mapping[str, str], verified: bool) -> Result:
         recipe, root = self.recipe, self.environment.root
         for stale in junit.matching_files(root, recipe.junit):
             stale.unlink()
         environments = self._environments_in_the_project()
-        reporting = Reporting(self.job, self.task, self.lock, self.environment)
+        reporting = Reporting(self.context, self.task, self.lock, self.environment)
         given = {**given, **(self.compilations.open(given) if self.compilations else {})}
-        self.job.enter("testing")
-        ending = self.job.bash(self.command, reporting.enabled_in(given), self.workdir, Purpose.TESTING)
+        self.context.enter("testing")
+        ending = self.context.bash(self.command, reporting.enabled_in(given), self.workdir, Purpose.TESTING)
         observed = reporting.collect()
         junit.read_reports(root, recipe.junit, recipe.known_failures, observed)
         installed = installed_in(self.environment.python)

@@ -8,10 +8,10 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from jaxwatch_core.model.releases import parse_version
-from jaxwatch_core.protocol.tasks import Clue, EvidenceTask
+from jaxwatch_core.protocol.tasks import Clue, ScanWheelsTask
 from jaxwatch_worker.cache.listings import catalogue_for
 from jaxwatch_worker.executors.base import Stopped
-from jaxwatch_worker.workspace.context import Job
+from jaxwatch_worker.workspace.context import AttemptContext
 
 if TYPE_CHECKING:
     from pypi_simple import DistributionPackage
@@ -55,17 +55,17 @@ def _holds(wheel: Path, clue: Clue) -> bool:
         return any(not clue.text or pattern.search(archive.read(name)) for name in names)
 
 
-def suspect_releases(job: Job, task: EvidenceTask) -> tuple[tuple[Clue, str], ...]:
-    job.enter(f"comparing {task.package} wheels")
-    catalogue = catalogue_for(job, task.indexes, task.now)
+def suspect_releases(context: AttemptContext, task: ScanWheelsTask) -> tuple[tuple[Clue, str], ...]:
+    context.enter(f"comparing {task.package} wheels")
+    catalogue = catalogue_for(context, task.indexes, task.now)
     files = catalogue.files(task.package)
     wheels = [(version, wheel) for version in task.versions if (wheel := _pick(files.get(parse_version(version), [])))]
 
     @cache
     def downloaded(position: int) -> Path:
-        if job.stop.is_set():
+        if context.stop.is_set():
             raise Stopped
-        target = job.folder / f"{position}.whl"
+        target = context.folder / f"{position}.whl"
         catalogue.download(wheels[position][1], target)
         return target
 
@@ -79,6 +79,6 @@ def suspect_releases(job: Job, task: EvidenceTask) -> tuple[tuple[Clue, str], ..
             # A name may have come back and gone again, so the latest wheels are all read. Earlier ones are halved.
             tried = after - 1 if len(wheels) - after <= _MOST_READ_IN_TURN else (before + after) // 2
             before, after = (tried, after) if _holds(downloaded(tried), clue) == at_first else (before, tried)
-        job.log.say(f"{clue.text or clue.module} {'went' if at_first else 'came'} in {wheels[after][0]}")
+        context.log.say(f"{clue.text or clue.module} {'went' if at_first else 'came'} in {wheels[after][0]}")
         suspects.append((clue, wheels[after][0]))
     return tuple(suspects)

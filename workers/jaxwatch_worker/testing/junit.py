@@ -8,7 +8,7 @@ from xml.etree.ElementTree import ParseError, XMLParser
 
 from jaxwatch_core.model.results import SUITE, Failure, Outcome
 from jaxwatch_core.model.test_ids import is_known
-from jaxwatch_core.model.text import clip, plain
+from jaxwatch_core.model.text import clip, strip_control_codes
 from jaxwatch_core.verdict.pytest_events import Observed
 
 MAX_BYTES = 200_000_000
@@ -33,7 +33,7 @@ def read_reports(root: Path, patterns: Sequence[str], known: Sequence[str], obse
         observed.complaints.append(f"the JUnit files are larger than the limit of {MAX_BYTES:,} bytes")
         return
     for file in files:
-        name = plain(str(file.relative_to(root)))
+        name = strip_control_codes(str(file.relative_to(root)))
         parser = XMLParser(target=_Reader(name, known, observed))
         try:
             with file.open("rb") as opened:
@@ -107,7 +107,7 @@ class _Reader:
                 observed.mismatches.append(f"{self._file} comes from a pytest that did not run in this environment")
         elif suite.claims_problems and (suite.problem or self._failures == suite.failures_before):
             self._failures += 1
-            message = plain(f"the suite {name[:200]} reports errors outside its test cases")
+            message = strip_control_codes(f"the suite {name[:200]} reports errors outside its test cases")
             observed.add(Failure(test=SUITE, kind="JUnitError", message=message))
 
     def _end_case(self, case: _Element) -> None:
@@ -115,7 +115,7 @@ class _Reader:
         if "pytest" in suites:
             return
         group = attributes.get("classname") or next(iter(suites), "")
-        test = plain(f"{group[:1000]}::{attributes.get('name', '')}")
+        test = strip_control_codes(f"{group[:1000]}::{attributes.get('name', '')}")
         with suppress(ValueError):  # a time such as "1,5" is no reason to distrust the outcome
             observed.time(test, float(attributes.get("time", "")))
         if case.marks & _FAILED:
@@ -129,7 +129,9 @@ class _Reader:
 
 
 def _failure(test: str, problem: _Element) -> Failure:
-    detail = plain("".join(problem.text))
-    kind = plain(problem.attributes.get("type") or problem.tag.removeprefix("flaky").title()).rpartition(".")[2]
-    message = plain(problem.attributes.get("message") or detail)
+    detail = strip_control_codes("".join(problem.text))
+    kind = strip_control_codes(problem.attributes.get("type") or problem.tag.removeprefix("flaky").title()).rpartition(
+        "."
+    )[2]
+    message = strip_control_codes(problem.attributes.get("message") or detail)
     return Failure(test=test, kind=kind[:200], message=message[:2000], detail=clip(detail, 6000))

@@ -9,7 +9,7 @@ from functools import cached_property
 from jaxwatch_core.model.lock import Lock
 from jaxwatch_core.model.observations import Frame
 from jaxwatch_core.model.test_ids import pattern_of
-from jaxwatch_core.model.upstreams import unit_of
+from jaxwatch_core.model.upstreams import release_group
 from jaxwatch_core.protocol.tasks import SuiteTask
 from jaxwatch_core.verdict.pytest_events import Observed, Stream, observe
 from jaxwatch_core.verdict.pytest_observations import metrics_in, remarks_in
@@ -19,7 +19,7 @@ from jaxwatch_worker.host import variables
 from jaxwatch_worker.host.distributions import site_of
 from jaxwatch_worker.testing.unread_variables import unread_variables
 from jaxwatch_worker.workspace.attempt_paths import rewrites_for
-from jaxwatch_worker.workspace.context import Job
+from jaxwatch_worker.workspace.context import AttemptContext
 
 PLUGIN = "jaxwatch_pytest"
 _STDERR_KEPT = 20_000
@@ -27,10 +27,10 @@ _RUNNERS = {"pytest", "pluggy", "pytest-xdist"}
 
 
 class Reporting:
-    def __init__(self, job: Job, task: SuiteTask, lock: Lock, environment: Environment) -> None:
+    def __init__(self, context: AttemptContext, task: SuiteTask, lock: Lock, environment: Environment) -> None:
         self._environment = environment
         self._site = site_of(environment.python)
-        self._plugin, self._reports = job.scratch("plugin"), job.scratch("reports")
+        self._plugin, self._reports = context.scratch("plugin"), context.scratch("reports")
         recipe = task.recipe
         self._variables = [name for name, value in recipe.env.items() if value is not None]
         self.watched = environment.watched(recipe, lock)
@@ -41,9 +41,9 @@ class Reporting:
             "prefix": str(environment.python.parents[1]),
             "backend": recipe.accelerator.kind,
             "versions": self.watched
-            | {one.name: one.version for one in lock.packages if one.provided and unit_of(one.name) == "jax"},
+            | {one.name: one.version for one in lock.packages if one.provided and release_group(one.name) == "jax"},
             "modules": environment.modules_of(self.watched),
-            "attempt_paths": rewrites_for(job.folder),
+            "attempt_paths": rewrites_for(context.folder),
             "parse_absl_flags": recipe.parse_absl_flags,
             "only": task.only.ids,
             "shard": None if task.shard is None else (task.shard, recipe.shards, task.placement),

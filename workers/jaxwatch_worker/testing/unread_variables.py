@@ -6,7 +6,7 @@ from collections.abc import Iterable, Iterator, Mapping
 from contextlib import suppress
 from pathlib import Path
 
-from jaxwatch_core.model.upstreams import unit_of
+from jaxwatch_core.model.upstreams import release_group
 from jaxwatch_worker.host.distributions import Distribution
 
 
@@ -32,12 +32,12 @@ def unread_variables(
     variables: Iterable[str], packages: Iterable[str], installed: Mapping[str, Distribution]
 ) -> dict[str, str]:
     prefixes = {
-        f"{top.upper()}_": name for name in packages if name == unit_of(name) for top in installed[name].top_level
+        f"{top.upper()}_": name for name in packages if name == release_group(name) for top in installed[name].top_level
     }
     unread = {}
     for variable in variables:
         if prefix := max((one for one in prefixes if variable.startswith(one)), key=len, default=None):
-            unit = (one for name, one in installed.items() if unit_of(name) == prefixes[prefix])
+            unit = (one for name, one in installed.items() if release_group(name) == prefixes[prefix])
             if not any(_mentions(file, variable.upper(), prefix) for file in _files(unit)):
                 unread[variable] = prefixes[prefix]
     return unread

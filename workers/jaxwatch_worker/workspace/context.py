@@ -14,12 +14,12 @@ from jaxwatch_core.model.base import JaxwatchError, Outage
 from jaxwatch_core.model.devices import Device
 from jaxwatch_core.model.recipe import Indexes
 from jaxwatch_core.redaction.credentials import Credentials
-from jaxwatch_core.verdict.judge import Ending
+from jaxwatch_core.verdict.judge import ProcessExit
 from jaxwatch_worker.executors.base import Command, Executor, Purpose, Stopped, Unavailable
 from jaxwatch_worker.executors.process import ProcessExecutor
 from jaxwatch_worker.host import variables
 from jaxwatch_worker.host.cache_entries import lock_of, locked, touch
-from jaxwatch_worker.workspace.log import JobLog
+from jaxwatch_worker.workspace.log import AttemptLog
 from jaxwatch_worker.workspace.machine import Machine
 
 if TYPE_CHECKING:
@@ -30,10 +30,10 @@ Words = Sequence[str | Path]
 
 
 @dataclass
-class Job:
+class AttemptContext:
     folder: Path  # all that a container sees; its parent is the worker's alone
     machine: Machine
-    log: JobLog
+    log: AttemptLog
     credentials: Credentials = field(default_factory=Credentials)
     stop: threading.Event = field(default_factory=threading.Event)
     on_phase: Callable[[str], None] = lambda phase: None
@@ -148,7 +148,7 @@ class Job:
         quiet: bool = False,
         on_stdout: Callable[[bytes], object] | None = None,
         on_host: bool = False,
-    ) -> Ending:
+    ) -> ProcessExit:
         """Runs a command and all that it starts, for no longer than `timeout`."""
         started, output = time.monotonic(), bytearray()
 
@@ -175,11 +175,11 @@ class Job:
                 stack.enter_context(self.holding(self.executor.tool_cache / "uv", "use", shared=True))
             left = (self.host if on_host else self.executor).run(command)
         seconds = self.timeout if left.timed_out else time.monotonic() - started
-        return Ending(left.code, output.decode(errors="replace"), seconds, left.timed_out, left.memory_limit)
+        return ProcessExit(left.code, output.decode(errors="replace"), seconds, left.timed_out, left.memory_limit)
 
     def read(
         self, words: Words, variables: Mapping[str, str], purpose: Purpose = Purpose.PREPARING, on_host: bool = False
-    ) -> tuple[Ending, str]:
+    ) -> tuple[ProcessExit, str]:
         """Runs a command for what it prints, keeping it out of the log."""
         printed = bytearray()
         ending = self.run(words, variables, None, purpose, quiet=True, on_stdout=printed.extend, on_host=on_host)
@@ -187,6 +187,6 @@ class Job:
 
     def bash(
         self, script: str, variables: Mapping[str, str], cwd: Path, purpose: Purpose = Purpose.PREPARING
-    ) -> Ending:
+    ) -> ProcessExit:
         self.log.say(f"$ {script}")
         return self.run(["bash", "-e", "-o", "pipefail", "-c", script], variables, cwd, purpose)

@@ -14,7 +14,7 @@ from jaxwatch_core.model.devices import Device
 from jaxwatch_core.model.recipe import Accelerator
 from jaxwatch_worker.executors.base import INJECTED, POLL_SECONDS, Purpose, Stopped, Unavailable
 from jaxwatch_worker.host.hardware import Hardware
-from jaxwatch_worker.workspace.context import Job
+from jaxwatch_worker.workspace.context import AttemptContext
 
 # What the runtimes say when the fault is the device's, or another program's.
 _DEVICE_FAULT = re.compile(
@@ -45,18 +45,18 @@ def _try_lock(hardware: Hardware, name: str, held: ExitStack, mode: int = fcntl.
 
 
 @contextmanager
-def having_the_host(job: Job, alone: bool) -> Iterator[None]:
+def having_the_host(context: AttemptContext, alone: bool) -> Iterator[None]:
     """Jobs share the host, but for one that measures time. While that waits at the turnstile, no other gets in."""
 
     def wait_for(name: str, held: ExitStack) -> None:
         for tries in itertools.count():
             with ExitStack() as attempt:
-                if _try_lock(job.machine.hardware, name, attempt, fcntl.LOCK_EX if alone else fcntl.LOCK_SH):
+                if _try_lock(context.machine.hardware, name, attempt, fcntl.LOCK_EX if alone else fcntl.LOCK_SH):
                     held.push(attempt.pop_all())
                     return
             if not tries:
-                job.enter("waiting for the host's other jobs" if alone else "waiting for a timing on this host")
-            if job.stop.wait(POLL_SECONDS):
+                context.enter("waiting for the host's other jobs" if alone else "waiting for a timing on this host")
+            if context.stop.wait(POLL_SECONDS):
                 raise Stopped
 
     with ExitStack() as held:
@@ -99,10 +99,12 @@ def holding_devices(
         yield taken
 
 
-def blame_hardware(job: Job, said: str = "") -> None:
+def blame_hardware(context: AttemptContext, said: str = "") -> None:
     """Raises SickDevice if the job's devices, and not its code, explain a failure."""
-    survey = job.machine.hardware.survey()
-    gone = [f"{device.kind.upper()} {device.id} has gone." for device in job.devices if device not in survey.devices]
+    survey = context.machine.hardware.survey()
+    gone = [
+        f"{device.kind.upper()} {device.id} has gone." for device in context.devices if device not in survey.devices
+    ]
     if (
         faults := survey.faults
         + gone
@@ -111,16 +113,18 @@ def blame_hardware(job: Job, said: str = "") -> None:
         raise SickDevice(faults[0])
 
 
-def verify_devices(job: Job, python: Path, variables: Mapping[str, str], wanted: Accelerator) -> bool:
+def verify_devices(context: AttemptContext, python: Path, variables: Mapping[str, str], wanted: Accelerator) -> bool:
     """Whether jax computes on the job's devices. False if it dies before it can tell, as on an unknown flag."""
-    job.enter("checking the devices")
-    ending, printed = job.read([python, job.share(INJECTED / "check_devices.py")], variables, purpose=Purpose.TESTING)
-    job.log.say(ending.output)
+    context.enter("checking the devices")
+    ending, printed = context.read(
+        [python, context.share(INJECTED / "check_devices.py")], variables, purpose=Purpose.TESTING
+    )
+    context.log.say(ending.output)
     found = json.loads(printed.splitlines()[-1]) if printed.endswith("}\n") else {}
     platforms = found.get("platforms", [])
     if platforms.count(wanted.kind) >= wanted.count:
         return True
-    blame_hardware(job, f"{found.get('error', '')}\n{ending.output}")
+    blame_hardware(context, f"{found.get('error', '')}\n{ending.output}")
     if not found:
         return False
     saw = found.get("error") or f"it sees only {', '.join(platforms)}"

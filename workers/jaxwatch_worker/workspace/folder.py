@@ -17,7 +17,7 @@ _SETTLED_SECONDS = 10
 
 
 @contextmanager
-def job_folder() -> Iterator[Path]:
+def attempt_folder() -> Iterator[Path]:
     # Not under the cache, which may sit inside a repository whose pytest settings would then apply.
     with tempfile.TemporaryDirectory(prefix=_PREFIX, ignore_cleanup_errors=True) as name:
         private = Path(name).resolve()

@@ -10,7 +10,7 @@ HEAD_BYTES = 500_000
 TAIL_BYTES = 1_500_000
 
 
-class JobLog:
+class AttemptLog:
     def __init__(self, secrets: Iterable[str] = (), echo: Callable[[bytes], None] | None = None) -> None:
         """`echo` is given the log as it is written, without secrets."""
         self.secrets = set(secrets)

@@ -7,7 +7,7 @@ from itertools import groupby
 from packaging.requirements import InvalidRequirement, Requirement
 
 from jaxwatch_core.advice.bounds.recommend import refuses
-from jaxwatch_core.advice.cells import Cited
+from jaxwatch_core.advice.cells import CellResultWithJob
 from jaxwatch_core.advice.findings import MOST_TESTS, Evidence
 from jaxwatch_core.advice.probe_results import Survey, Tried
 from jaxwatch_core.advice.specifiers import allowed, exclusions_in, is_version
@@ -21,7 +21,7 @@ class Breakage:
     """A culprit that still stands, with a cell that failed because of it."""
 
     culprit: Culprit
-    cell: Cited
+    cell: CellResultWithJob
     outdated_proof: int | None = None  # the run that proved it, if the source has changed since
     outdated_cell: int | None = None  # the same, for the cell
 
@@ -62,7 +62,7 @@ def _without_mended_failures(results: Sequence[Tried], passing: Sequence[str]) -
 
 def brought_up_to_date(
     survey: Survey,
-    cells: Sequence[Cited],
+    cells: Sequence[CellResultWithJob],
     breakages: Sequence[Breakage],
     releases: Sequence[str],
     outdated_run: int | None,
@@ -136,7 +136,11 @@ def _failures(breakage: Breakage) -> list[Tried]:
 
 
 def survey_of(
-    breakage: Breakage, cells: Sequence[Cited], releases: Sequence[str], surveys: Sequence[Survey], declared: str
+    breakage: Breakage,
+    cells: Sequence[CellResultWithJob],
+    releases: Sequence[str],
+    surveys: Sequence[Survey],
+    declared: str,
 ) -> Survey | None:
     """What a culprit shows about its package's releases, or None if the project excludes each failure by name."""
     culprit, package, row = breakage.culprit, breakage.culprit.package, breakage.cell.row_title

@@ -7,12 +7,12 @@ from functools import cached_property
 from jaxwatch_core.advice.bounds.recommend import Bounds
 from jaxwatch_core.advice.bounds.reconcile import Breakage, survey_of
 from jaxwatch_core.advice.bounds.requirement_edits import Place, diff_of, places_of
-from jaxwatch_core.advice.cells import Cited
+from jaxwatch_core.advice.cells import CellResultWithJob
 from jaxwatch_core.advice.findings import Advice, Finding
 from jaxwatch_core.advice.probe_results import Survey
 from jaxwatch_core.advice.specifiers import allowed
 from jaxwatch_core.model.choices import DECLARED, is_exact
-from jaxwatch_core.model.upstreams import unit_of
+from jaxwatch_core.model.upstreams import release_group
 from jaxwatch_core.protocol.tasks import Declarations
 from jaxwatch_core.regressions.detect import still_applies
 
@@ -40,7 +40,7 @@ def _how_to_change(places: Sequence[Place], package: str, bounds: Bounds) -> str
 class BoundsReview:
     surveys: Sequence[Survey]
     breakages: Sequence[Breakage]
-    cells: Sequence[Cited]
+    cells: Sequence[CellResultWithJob]
     releases: Mapping[str, Sequence[str]]
     declarations: Mapping[str, Declarations]  # by the title of a row
 
@@ -51,12 +51,12 @@ class BoundsReview:
         """A package that the project does not name may have come in only because the cell's pin beat another's cap."""
         declarations = self._declarations_for(breakage.cell.row_title)
         package = breakage.culprit.package
-        if package in declarations.bounds and unit_of(package) == package:
+        if package in declarations.bounds and release_group(package) == package:
             return True
         return all(
             allowed([_declared(declarations, name) or ""], [version])
             for name, version in breakage.cell.releases.items()
-            if name != package and (package not in declarations.bounds or unit_of(name) == unit_of(package))
+            if name != package and (package not in declarations.bounds or release_group(name) == release_group(package))
         )
 
     @cached_property
@@ -111,7 +111,7 @@ class BoundsReview:
             findings=tuple(findings),
             requirements=requirements,
             inferred={package: versions for package, versions in inferred.items() if versions},
-            not_searched=tuple(sorted(name for name in required if unit_of(name) not in surveyed)),
+            not_searched=tuple(sorted(name for name in required if release_group(name) not in surveyed)),
             diff=diff_of(files, changes),
         )
 

@@ -2,9 +2,9 @@
 
 from collections.abc import Iterator, Sequence
 
-from jaxwatch_core.advice.cells import Cited
+from jaxwatch_core.advice.cells import CellResultWithJob
 from jaxwatch_core.advice.findings import MOST_TESTS, Evidence, Finding, Severity, cited
-from jaxwatch_core.advice.probe_results import Onset
+from jaxwatch_core.advice.probe_results import FirstRelease
 from jaxwatch_core.matrix.xla_flags import split_flags
 from jaxwatch_core.model.choices import NIGHTLY
 from jaxwatch_core.model.observations import Deprecation
@@ -13,30 +13,30 @@ from jaxwatch_core.model.releases import parse_version
 _MOST_LINES = 8
 
 
-def _onset_of(onsets: Sequence[Onset], what: str, subject: str) -> Onset | None:
+def _onset_of(onsets: Sequence[FirstRelease], what: str, subject: str) -> FirstRelease | None:
     return next((one for one in onsets if (one.what, one.subject) == (what, subject)), None)
 
 
-def _release(onset: Onset) -> str:
+def _release(onset: FirstRelease) -> str:
     if onset.release == NIGHTLY:
         return f"the nightly ({onset.newest})"
     return f"{onset.package} {onset.release}" + " or earlier" * (not onset.is_exact)
 
 
-def _installed(cell: Cited, package: str) -> str:
+def _installed(cell: CellResultWithJob, package: str) -> str:
     return f"{package} {cell.labels[package]}" if package in cell.labels else package
 
 
-def _from_onset_on(onset: Onset, cells: Sequence[Cited]) -> list[Cited]:
+def _from_onset_on(onset: FirstRelease, cells: Sequence[CellResultWithJob]) -> list[CellResultWithJob]:
     """The cells that have the onset's release or a later one."""
     if onset.release == NIGHTLY:
         return []
     return [cell for cell in cells if cell.version(onset.package) >= parse_version(onset.release)]
 
 
-def by_topic(cells: Sequence[Cited]) -> dict[str, list[tuple[Deprecation, Cited]]]:
+def by_topic(cells: Sequence[CellResultWithJob]) -> dict[str, list[tuple[Deprecation, CellResultWithJob]]]:
     """Each line once, from the lowest release that warned there. The project's own lines come first."""
-    found: dict[str, dict[str, tuple[Deprecation, Cited]]] = {}
+    found: dict[str, dict[str, tuple[Deprecation, CellResultWithJob]]] = {}
     for cell in cells:
         for one in cell.remarks.deprecations:
             lines = found.setdefault(one.topic, {})
@@ -59,7 +59,7 @@ def _where(one: Deprecation) -> str:
     return f"{one.trigger}, in {one.trigger.package}, a third package" + (f", called from {one.via}" if one.via else "")
 
 
-def deprecations(cells: Sequence[Cited], onsets: Sequence[Onset]) -> Iterator[Finding]:
+def deprecations(cells: Sequence[CellResultWithJob], onsets: Sequence[FirstRelease]) -> Iterator[Finding]:
     for topic, lines in by_topic(cells).items():
         first = lines[0][0]
         lowest = min((cell for _, cell in lines), key=lambda cell: cell.version(first.package))
@@ -100,17 +100,19 @@ def deprecations(cells: Sequence[Cited], onsets: Sequence[Onset]) -> Iterator[Fi
         )
 
 
-def _setters(cells: Sequence[Cited], variable: str) -> list[Cited]:
+def _setters(cells: Sequence[CellResultWithJob], variable: str) -> list[CellResultWithJob]:
     return [cell for cell in cells if cell.cell.recipe.env.get(variable) is not None]
 
 
-def _reads(cell: Cited, variable: str, package: str) -> bool:
+def _reads(cell: CellResultWithJob, variable: str, package: str) -> bool:
     """Whether a cell found the variable's name in the package. It looks only in those that it watches."""
     is_watched = package in cell.labels and (package in cell.cell.choices or bool(cell.cell.recipe.upstream(package)))
     return is_watched and bool(cell.result.report.outcomes) and variable not in cell.remarks.unread
 
 
-def _dead_variable(variable: str, package: str, cells: Sequence[Cited], onset: Onset | None) -> Finding:
+def _dead_variable(
+    variable: str, package: str, cells: Sequence[CellResultWithJob], onset: FirstRelease | None
+) -> Finding:
     ordered = sorted(_setters(cells, variable), key=lambda cell: cell.version(package))
     ignoring = [cell for cell in ordered if variable in cell.remarks.unread]
     reading = [cell for cell in ordered if _reads(cell, variable, package)]
@@ -142,14 +144,14 @@ def _dead_variable(variable: str, package: str, cells: Sequence[Cited], onset: O
     )
 
 
-def _is_still_unread(onset: Onset, cells: Sequence[Cited]) -> bool:
+def _is_still_unread(onset: FirstRelease, cells: Sequence[CellResultWithJob]) -> bool:
     setters = _setters(cells, onset.subject)
     return bool(setters) and not any(
         _reads(cell, onset.subject, onset.package) for cell in _from_onset_on(onset, setters)
     )
 
 
-def dead_variables(cells: Sequence[Cited], onsets: Sequence[Onset]) -> Iterator[Finding]:
+def dead_variables(cells: Sequence[CellResultWithJob], onsets: Sequence[FirstRelease]) -> Iterator[Finding]:
     unread = {variable: package for cell in cells for variable, package in cell.remarks.unread.items()}
     # An earlier run's onset is void once the matrix stops setting the variable, or a later release reads it again.
     onsets = [onset for onset in onsets if onset.what == "unread" and _is_still_unread(onset, cells)]
@@ -158,16 +160,16 @@ def dead_variables(cells: Sequence[Cited], onsets: Sequence[Onset]) -> Iterator[
         yield _dead_variable(variable, package, cells, _onset_of(onsets, "unread", variable))
 
 
-def flags_of(cell: Cited) -> list[str]:
+def flags_of(cell: CellResultWithJob) -> list[str]:
     return split_flags(cell.cell.recipe.env.get("XLA_FLAGS") or "")
 
 
-def _aborts_over(cell: Cited, flag: str) -> bool:
+def _aborts_over(cell: CellResultWithJob, flag: str) -> bool:
     name = flag.lstrip("-").partition("=")[0]
     return any(one.kind == "Crash" and name in one.message for one in cell.result.failing)
 
 
-def _is_taken_on_a_device(flag: str, onset: Onset, cells: Sequence[Cited]) -> bool:
+def _is_taken_on_a_device(flag: str, onset: FirstRelease, cells: Sequence[CellResultWithJob]) -> bool:
     """Flags are tried on the CPU, whose verdict does not hold for a device on which the same release has run."""
     return any(
         cell.cell.recipe.accelerator.kind != "cpu" and cell.result.status.is_green and flag in flags_of(cell)
@@ -175,7 +177,7 @@ def _is_taken_on_a_device(flag: str, onset: Onset, cells: Sequence[Cited]) -> bo
     )
 
 
-def rejected_flags(cells: Sequence[Cited], onsets: Sequence[Onset]) -> Iterator[Finding]:
+def rejected_flags(cells: Sequence[CellResultWithJob], onsets: Sequence[FirstRelease]) -> Iterator[Finding]:
     for flag in dict.fromkeys(flag for cell in cells for flag in flags_of(cell)):
         onset = _onset_of(onsets, "rejected", flag)
         aborted = sorted((cell for cell in cells if _aborts_over(cell, flag)), key=lambda cell: cell.version("jaxlib"))

@@ -4,7 +4,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from itertools import chain
 
-from jaxwatch_core.advice.cells import Cited
+from jaxwatch_core.advice.cells import CellResultWithJob
 from jaxwatch_core.advice.findings import MOST_TESTS, Evidence, Finding, cited
 from jaxwatch_core.model.base import digest
 from jaxwatch_core.model.lock import difference
@@ -17,7 +17,7 @@ _MISSING = "no longer collected"
 _MOST_CHANGES_NAMED = 4
 
 
-def _stopped(before: Cited, after: Cited) -> dict[str, str]:
+def _stopped(before: CellResultWithJob, after: CellResultWithJob) -> dict[str, str]:
     """Each test, with what became of it."""
     report = after.result.report
     if before.result.report.outcomes is report.outcomes or not report.outcomes:
@@ -49,7 +49,7 @@ class _Group:
     details: dict[str, None] = field(default_factory=dict)
 
 
-def _what_differs(before: Cited, after: Cited) -> str:
+def _what_differs(before: CellResultWithJob, after: CellResultWithJob) -> str:
     changes = difference(before.labels, after.labels)
     named = [str(one) for one in sorted(changes, key=lambda one: one.package not in after.cell.choices)]
     parts = named[:_MOST_CHANGES_NAMED] + [f"and {len(named) - _MOST_CHANGES_NAMED} more"] * (
@@ -60,12 +60,14 @@ def _what_differs(before: Cited, after: Cited) -> str:
     return f"Since the pass: {', '.join(parts)}." if parts else ""
 
 
-def _is_newer(after: Cited, before: Cited) -> bool:
+def _is_newer(after: CellResultWithJob, before: CellResultWithJob) -> bool:
     names = chain(after.cell.choices, before.cell.choices)
     return after.cell.row == before.cell.row and all(after.version(name) >= before.version(name) for name in names)
 
 
-def _neighbours(alike: Sequence[Sequence[Cited]]) -> Iterator[tuple[Cited, Cited, bool]]:
+def _neighbours(
+    alike: Sequence[Sequence[CellResultWithJob]],
+) -> Iterator[tuple[CellResultWithJob, CellResultWithJob, bool]]:
     """For each test that some of a suite's cells did not run, one cell in which it passed: an older one, if any."""
     outcomes = [cells[0].result.report.outcomes for cells in alike]
     passed = [{test for test, outcome in own.items() if outcome.is_pass} for own in outcomes]
@@ -81,9 +83,9 @@ def _neighbours(alike: Sequence[Sequence[Cited]]) -> Iterator[tuple[Cited, Cited
                         yield *pair, is_forward
 
 
-def _comparisons(cells: Sequence[Cited]) -> Iterator[tuple[Cited, Cited, bool]]:
+def _comparisons(cells: Sequence[CellResultWithJob]) -> Iterator[tuple[CellResultWithJob, CellResultWithJob, bool]]:
     """Earlier, later, and whether that is a step forward in time or versions. Cells that agree count once."""
-    suites: dict[str, dict[int, list[Cited]]] = {}
+    suites: dict[str, dict[int, list[CellResultWithJob]]] = {}
     compared = set()
     for cell in cells:
         outcomes = id(cell.result.report.outcomes)
@@ -96,7 +98,7 @@ def _comparisons(cells: Sequence[Cited]) -> Iterator[tuple[Cited, Cited, bool]]:
         yield from _neighbours(list(alike.values())) if len(alike) > 1 else ()
 
 
-def stopped_tests(cells: Sequence[Cited]) -> list[Finding]:
+def stopped_tests(cells: Sequence[CellResultWithJob]) -> list[Finding]:
     groups: dict[tuple[bool, str, str], _Group] = {}
     told: set[tuple[str, str, str]] = set()
     for before, after, is_forward in sorted(_comparisons(cells), key=lambda one: not one[2]):

@@ -5,7 +5,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from datetime import datetime, timedelta
 
-from jaxwatch_core.advice.cells import Cited
+from jaxwatch_core.advice.cells import CellResultWithJob
 from jaxwatch_core.advice.findings import MOST_TESTS, Evidence, Finding, Severity, cited
 from jaxwatch_core.matrix.model import KnownFailure
 from jaxwatch_core.model.choices import end_of_day
@@ -17,7 +17,7 @@ _NOTICE = timedelta(days=14)
 _FLAKIEST = 10
 
 
-def never_collected(cells: Sequence[Cited]) -> Iterator[Finding]:
+def never_collected(cells: Sequence[CellResultWithJob]) -> Iterator[Finding]:
     first = {one: cell for cell in reversed(cells) for one in cell.remarks.uncollected}
     for one, cell in sorted(first.items(), key=lambda item: (item[0].at.path, item[0].at.line)):
         name = f"{one.at.path}::{one.at.function}"
@@ -33,7 +33,9 @@ def never_collected(cells: Sequence[Cited]) -> Iterator[Finding]:
         )
 
 
-def _known_failure(known: KnownFailure, cells: Sequence[Cited], now: datetime, is_whole: bool) -> Finding | None:
+def _known_failure(
+    known: KnownFailure, cells: Sequence[CellResultWithJob], now: datetime, is_whole: bool
+) -> Finding | None:
     pattern = re.compile(pattern_of(known.test), re.DOTALL)
     reports = {id(cell.result.report.outcomes): cell for cell in cells}
     matched = [
@@ -86,7 +88,7 @@ def _known_failure(known: KnownFailure, cells: Sequence[Cited], now: datetime, i
 
 
 def known_failures(
-    listed: Sequence[KnownFailure], cells: Sequence[Cited], now: datetime, is_whole: bool
+    listed: Sequence[KnownFailure], cells: Sequence[CellResultWithJob], now: datetime, is_whole: bool
 ) -> list[Finding]:
     return [finding for known in listed if cells and (finding := _known_failure(known, cells, now, is_whole))]
 

@@ -6,105 +6,109 @@ from functools import partial
 
 from packaging.specifiers import SpecifierSet
 
-from jaxwatch_core.advice.probe_results import Inquiry, Learned, Onset, Survey
+from jaxwatch_core.advice.probe_results import AdviceProbeResults, AdviceSpec, FirstRelease, Survey
 from jaxwatch_core.advice.probing.first_release import Inspector, first_seen, first_warning
-from jaxwatch_core.advice.probing.package_releases import Shelf
-from jaxwatch_core.advice.probing.passing_range import Surveyor
+from jaxwatch_core.advice.probing.package_releases import PackageReleases
+from jaxwatch_core.advice.probing.passing_range import PassingRangeSearch
 from jaxwatch_core.model.choices import DECLARED, is_exact
 from jaxwatch_core.model.observations import Deprecation
-from jaxwatch_core.model.upstreams import unit_of
+from jaxwatch_core.model.upstreams import release_group
 from jaxwatch_core.protocol.tasks import AnyTask, DeclarationsTask
 from jaxwatch_core.search.find_culprit import progress_of
-from jaxwatch_core.search.report import Conclusion, Findings
-from jaxwatch_core.search.state import Need, Notebook, Stop, distinct, together
+from jaxwatch_core.search.report import SearchReport, SearchVerdict
+from jaxwatch_core.search.state import NoCulprit, ResultsNeeded, SearchState, distinct, map_in_parallel
 
 
-def inquire(notebook: Notebook) -> tuple[Findings, list[AnyTask]]:
+def inquire(state: SearchState) -> tuple[SearchReport, list[AnyTask]]:
     try:
-        learned = _conduct(notebook)
-    except Need as need:
-        return progress_of(notebook), distinct(need.tasks)
-    except Stop as stop:
-        inquiry = notebook.question.inquiry
-        learned = Learned(problems=(str(stop),), lacks_surveys=bool(inquiry and inquiry.bounds))
-    return progress_of(notebook).but(verdict=Conclusion.SURVEYED, stage="", learned=learned), []
+        learned = _conduct(state)
+    except ResultsNeeded as need:
+        return progress_of(state), distinct(need.tasks)
+    except NoCulprit as stop:
+        inquiry = state.question.inquiry
+        learned = AdviceProbeResults(problems=(str(stop),), lacks_surveys=bool(inquiry and inquiry.bounds))
+    return progress_of(state).but(verdict=SearchVerdict.SURVEYED, stage="", learned=learned), []
 
 
 def _is_one_release(bounds: str) -> bool:
     return any(one.operator in ("==", "===") and "*" not in one.version for one in SpecifierSet(bounds))
 
 
-def _subjects(notebook: Notebook, declared: dict[str, str]) -> list[str]:
+def _subjects(state: SearchState, declared: dict[str, str]) -> list[str]:
     """What the matrix varies, and the upstreams that the project itself names, unless it asks for one release."""
-    question = notebook.question
+    question = state.question
     choices, lock = question.bad.wanted.choices, question.bad.lock
     varied = [name for name, choice in choices.items() if not is_exact(choice) or name in (*declared, "jax")]
     named = [name for name in declared if question.recipe.upstream(name) and not _is_one_release(declared[name])]
     provided = [one.name for one in lock.packages if one.provided] if lock else []
-    return [name for name in dict.fromkeys([*varied, *named]) if unit_of(name) == name and name not in provided]
+    return [name for name in dict.fromkeys([*varied, *named]) if release_group(name) == name and name not in provided]
 
 
-def _conduct(notebook: Notebook) -> Learned:
-    question = notebook.question
+def _conduct(state: SearchState) -> AdviceProbeResults:
+    question = state.question
     inquiry, end = question.inquiry, question.bad
     assert inquiry
-    notebook.journal.stage = "reading the project's requirements"
-    read = notebook.sound_answer(DeclarationsTask(recipe=question.recipe, revision=end.revision, wanted=end.wanted))
+    state.progress.stage = "reading the project's requirements"
+    read = state.sound_answer(DeclarationsTask(recipe=question.recipe, revision=end.revision, wanted=end.wanted))
     if read.result.declarations is None:
-        raise Stop(f"The project's requirements could not be read. {read.result.reason}")
+        raise NoCulprit(f"The project's requirements could not be read. {read.result.reason}")
     declared = read.result.declarations.bounds
-    subjects = _subjects(notebook, declared)
+    subjects = _subjects(state, declared)
     # While one package moves, the others are what a user would have got with it.
     choices = {
-        name: choice if is_exact(choice) and unit_of(name) not in subjects else DECLARED
+        name: choice if is_exact(choice) and release_group(name) not in subjects else DECLARED
         for name, choice in end.wanted.choices.items()
     }
-    notebook = replace(notebook, question=question.but(bad=end.but(wanted=end.wanted.but(choices=choices))))
+    state = replace(state, question=question.but(bad=end.but(wanted=end.wanted.but(choices=choices))))
     problems: list[str] = []
 
     def survey(package: str) -> Survey:
         try:
-            return Surveyor(Shelf(notebook, package), SpecifierSet(declared.get(package, "")), inquiry).survey()
-        except Stop as stop:
+            return PassingRangeSearch(
+                PackageReleases(state, package), SpecifierSet(declared.get(package, "")), inquiry
+            ).survey()
+        except NoCulprit as stop:
             return Survey(package=package, row=inquiry.title, problem=f"The bounds of {package} are unknown. {stop}")
 
-    def onset(find: Callable[[], Onset | None]) -> Onset | None:
+    def onset(find: Callable[[], FirstRelease | None]) -> FirstRelease | None:
         try:
             return find()
-        except Stop as stop:
+        except NoCulprit as stop:
             problems.append(str(stop))
             return None
 
     try:
-        surveys = together(survey, subjects if inquiry.bounds else ())
-        onsets = together(onset, list(_questions(notebook, inquiry)))
+        surveys = map_in_parallel(survey, subjects if inquiry.bounds else ())
+        onsets = map_in_parallel(onset, list(_questions(state, inquiry)))
     finally:
-        _label_the_rest(notebook, subjects)
-    return Learned(surveys=tuple(surveys), onsets=tuple(filter(None, onsets)), problems=tuple(dict.fromkeys(problems)))
+        _label_the_rest(state, subjects)
+    return AdviceProbeResults(
+        surveys=tuple(surveys), onsets=tuple(filter(None, onsets)), problems=tuple(dict.fromkeys(problems))
+    )
 
 
-def _label_the_rest(notebook: Notebook, subjects: list[str]) -> None:
+def _label_the_rest(state: SearchState, subjects: list[str]) -> None:
     """A swap that has passed is not made again, so no survey labels it."""
-    for trial in notebook.probes:
+    for trial in state.probes:
         labels = trial.point.lock.labels
         if named := [f"{name} {labels[name]}" for name in subjects if name in labels]:
-            notebook.journal.labels.setdefault(trial.point.key, ", ".join(named))
+            state.progress.labels.setdefault(trial.point.key, ", ".join(named))
 
 
-def _caller_of(notebook: Notebook, warned: Deprecation) -> dict[str, str]:
+def _caller_of(state: SearchState, warned: Deprecation) -> dict[str, str]:
     """A third package stays at the release that makes the call, or else its own past would be dated."""
     caller = warned.trigger.package or ""
-    locks = (trial.point.lock for trial in notebook.history if warned in trial.result.report.remarks.deprecations)
+    locks = (trial.point.lock for trial in state.history if warned in trial.result.report.remarks.deprecations)
     return next(({caller: lock.releases[caller]} for lock in locks if caller in lock.releases), {})
 
 
-def _questions(notebook: Notebook, inquiry: Inquiry) -> Iterator[Callable[[], Onset | None]]:
-    installed = {name for trial in notebook.history for name in trial.point.lock.releases}
+def _questions(state: SearchState, inquiry: AdviceSpec) -> Iterator[Callable[[], FirstRelease | None]]:
+    installed = {name for trial in state.history for name in trial.point.lock.releases}
     owners = {
         variable: name
         for variable in inquiry.variables
         for name in sorted(installed, key=len)
-        if variable.startswith(f"{name.upper().replace('-', '_')}_") and unit_of(name) == name
+        if variable.startswith(f"{name.upper().replace('-', '_')}_") and release_group(name) == name
     }
     packages = {one.package for one in inquiry.deprecations} | set(owners.values())
     for package in sorted(packages | ({"jax"} & installed if inquiry.xla_flags else set())):
@@ -112,17 +116,21 @@ def _questions(notebook: Notebook, inquiry: Inquiry) -> Iterator[Callable[[], On
         tests = sorted({one.test for one in warned})
         # The CPU is enough to see what a release holds.
         inspector = Inspector(
-            Shelf(replace(notebook.on_cpu, history=notebook.history), package),
+            PackageReleases(replace(state.on_cpu, history=state.history), package),
             inquiry.has_nightly,
             names=tuple(sorted({one.name for one in warned if one.name})),
             variables=tuple(variable for variable, owner in owners.items() if owner == package),
             xla_flags=inquiry.xla_flags if package == "jax" else (),
         )
         for one in warned:
-            yield partial(first_warning, Shelf(notebook, package, _caller_of(notebook, one)), one, tests)
+            yield partial(first_warning, PackageReleases(state, package, _caller_of(state, one)), one, tests)
             if one.name:
                 yield partial(
-                    inspector.first_without, "removed", one.topic, one.name, first_seen(Shelf(notebook, package), one)
+                    inspector.first_without,
+                    "removed",
+                    one.topic,
+                    one.name,
+                    first_seen(PackageReleases(state, package), one),
                 )
         yield from (partial(inspector.first_without, "unread", one, one) for one in inspector.variables)
         yield from (partial(inspector.first_without, "rejected", one, one) for one in inspector.xla_flags)

@@ -7,13 +7,13 @@ from itertools import pairwise
 from typing import Literal, NamedTuple
 
 from jaxwatch_core.advice.findings import Evidence
-from jaxwatch_core.advice.probe_results import Onset
-from jaxwatch_core.advice.probing.package_releases import Shelf
+from jaxwatch_core.advice.probe_results import FirstRelease
+from jaxwatch_core.advice.probing.package_releases import PackageReleases
 from jaxwatch_core.model.choices import LATEST, NIGHTLY
-from jaxwatch_core.model.observations import Deprecation, Remarks
+from jaxwatch_core.model.observations import Deprecation, Observations
 from jaxwatch_core.model.releases import parse_version
-from jaxwatch_core.protocol.tasks import Breadth, InspectTask, Only
-from jaxwatch_core.search.state import Point, Trial
+from jaxwatch_core.protocol.tasks import InspectTask, SelectionScope, TestSelection
+from jaxwatch_core.search.state import Candidate, Probe
 
 What = Literal["warns", "removed", "unread", "rejected"]
 
@@ -66,14 +66,14 @@ def named_in(message: str, versions: Sequence[str]) -> list[str]:
 
 
 def _onset(
-    shelf: Shelf,
+    shelf: PackageReleases,
     what: What,
     subject: str,
     last: str,
     ask: Callable[[str], Seen | None],
     start: str | None = None,
     likely: Iterable[str] = (),
-) -> Onset | None:
+) -> FirstRelease | None:
     if not (newest := ask(last)) or not newest.is_so:
         return None
     # A nightly comes after every release.
@@ -82,7 +82,7 @@ def _onset(
     low, high = first_so(versions, ask, [*shelf.whole_runs, *likely])
     before, first = ask(versions[low]) if low >= 0 else None, ask(versions[high])
     assert first
-    return Onset(
+    return FirstRelease(
         what=what,
         subject=subject,
         package=shelf.package,
@@ -97,21 +97,21 @@ def _onset(
     )
 
 
-def _warns(trial: Trial, warned: Deprecation) -> bool:
+def _warns(trial: Probe, warned: Deprecation) -> bool:
     return any(one.topic == warned.topic for one in trial.result.report.remarks.deprecations)
 
 
-def first_seen(shelf: Shelf, warned: Deprecation) -> str | None:
+def first_seen(shelf: PackageReleases, warned: Deprecation) -> str | None:
     """The lowest release on which the whole suite has met the warning."""
     runs = shelf.whole_runs
     return next((one for one in shelf.versions if any(_warns(trial, warned) for trial in runs.get(one, ()))), None)
 
 
-def first_warning(shelf: Shelf, warned: Deprecation, tests: Sequence[str]) -> Onset | None:
+def first_warning(shelf: PackageReleases, warned: Deprecation, tests: Sequence[str]) -> FirstRelease | None:
     """`tests` are those of all the package's deprecations, so that one probe answers for each."""
-    notebook = shelf.notebook
+    state = shelf.state
 
-    def seen_in(trials: Iterable[Trial]) -> Seen | None:
+    def seen_in(trials: Iterable[Probe]) -> Seen | None:
         found = []
         for trial in trials:
             remarks, labels = trial.result.report.remarks, trial.point.lock.labels
@@ -119,7 +119,7 @@ def first_warning(shelf: Shelf, warned: Deprecation, tests: Sequence[str]) -> On
             if _warns(trial, warned):
                 return Seen(True, trial.job, label)
             # A result from before remarks were kept is silent for that reason. So may be another release of the caller.
-            can_tell = (trial.fresh or remarks != Remarks()) and shelf.held.items() <= labels.items()
+            can_tell = (trial.fresh or remarks != Observations()) and shelf.held.items() <= labels.items()
             if can_tell and trial.result.passes(warned.test or next(iter(trial.result.report.outcomes), "")):
                 found.append(Seen(False, trial.job, label))
         return next(iter(found), None)
@@ -127,14 +127,14 @@ def first_warning(shelf: Shelf, warned: Deprecation, tests: Sequence[str]) -> On
     def ask(version: str) -> Seen | None:
         if (seen := seen_in(shelf.whole_runs.get(version, ()))) or (point := shelf.at(version)) is None:
             return seen
-        only = Only(tests=tuple(tests), breadth=Breadth.TESTS) if all(tests) else Only()
-        trials = [one for one in notebook.trials(point) if one.fresh and all(map(one.only.covers, tests))]
+        only = TestSelection(tests=tuple(tests), breadth=SelectionScope.TESTS) if all(tests) else TestSelection()
+        trials = [one for one in state.trials(point) if one.fresh and all(map(one.only.covers, tests))]
         if not trials:
-            raise notebook.run([(point, only)])
+            raise state.run([(point, only)])
         return seen_in(trials)
 
-    notebook.require_sound_probes()
-    notebook.journal.stage = f"dating the warnings of {shelf.package}"
+    state.require_sound_probes()
+    state.progress.stage = f"dating the warnings of {shelf.package}"
     first = first_seen(shelf, warned)
     likely = named_in(warned.message, shelf.versions)
     return _onset(shelf, "warns", warned.topic, first, ask, likely=likely) if first else None
@@ -144,31 +144,31 @@ def first_warning(shelf: Shelf, warned: Deprecation, tests: Sequence[str]) -> On
 class Inspector:
     """Puts all of a package's questions to each environment at once."""
 
-    shelf: Shelf
+    shelf: PackageReleases
     has_nightly: bool
     names: tuple[str, ...] = ()
     variables: tuple[str, ...] = ()
     xla_flags: tuple[str, ...] = ()
 
-    def _inspect(self, point: Point, key: str) -> Seen | None:
-        notebook, package = self.shelf.notebook, self.shelf.package
+    def _inspect(self, point: Candidate, key: str) -> Seen | None:
+        state, package = self.shelf.state, self.shelf.package
         task = InspectTask(
-            recipe=notebook.question.recipe,
+            recipe=state.question.recipe,
             revision=point.revision,
             lock=point.lock,
             names=self.names,
             variables=self.variables,
             xla_flags=self.xla_flags,
         )
-        answer = notebook.sound_answer(task)
+        answer = state.sound_answer(task)
         holds = answer.result.inspection.holds.get(key) if answer.result.inspection else None
         shown = "jaxlib" if key in self.xla_flags and "jaxlib" in point.lock.by_name else package
         return None if holds is None else Seen(not holds, answer.job, f"{shown} {point.lock.labels.get(shown)}")
 
-    def first_without(self, what: What, subject: str, key: str, start: str | None = None) -> Onset | None:
+    def first_without(self, what: What, subject: str, key: str, start: str | None = None) -> FirstRelease | None:
         """`start` is a release that is known to have it."""
         shelf = self.shelf
-        shelf.notebook.journal.stage = f"looking for {key} in later releases"
+        shelf.state.progress.stage = f"looking for {key} in later releases"
 
         def ask(choice: str) -> Seen | None:
             point = shelf.at(choice)

@@ -14,16 +14,16 @@ from itertools import pairwise
 from packaging.specifiers import SpecifierSet
 
 from jaxwatch_core.advice.findings import MOST_TESTS, Evidence
-from jaxwatch_core.advice.probe_results import Inquiry, Survey, Tried
-from jaxwatch_core.advice.probing.package_releases import Shelf
+from jaxwatch_core.advice.probe_results import AdviceSpec, Survey, Tried
+from jaxwatch_core.advice.probing.package_releases import PackageReleases
 from jaxwatch_core.advice.specifiers import allowed, at_least, at_most, exclusions_in
 from jaxwatch_core.model.choices import FLOOR, LATEST
 from jaxwatch_core.model.releases import parse_version
 from jaxwatch_core.model.results import INSTALL, SUITE, Failure, Status
-from jaxwatch_core.protocol.tasks import Breadth, Only
+from jaxwatch_core.protocol.tasks import SelectionScope, TestSelection
 from jaxwatch_core.search.bisection import candidate_locks
-from jaxwatch_core.search.bisection.bisector import Hunt, Pair, by_outcome
-from jaxwatch_core.search.state import Need, Point, Stop, Trial, together
+from jaxwatch_core.search.bisection.bisector import Bisector, Bracket, by_outcome
+from jaxwatch_core.search.state import Candidate, NoCulprit, Probe, ResultsNeeded, map_in_parallel
 from jaxwatch_core.search.steps.ends import sample, whole_runs
 from jaxwatch_core.search.steps.workaround import find_workaround
 
@@ -36,18 +36,18 @@ _WORTH_SCREENING_SECONDS = 20
 
 @dataclass(frozen=True)
 class _Mark:
-    trial: Trial
+    trial: Probe
     broken: dict[str, Failure]  # empty for a pass
 
 
 @dataclass
-class Surveyor:
-    shelf: Shelf
+class PassingRangeSearch:
+    shelf: PackageReleases
     declared: SpecifierSet
-    inquiry: Inquiry
+    inquiry: AdviceSpec
 
     def __post_init__(self) -> None:
-        self.notebook, self.package = self.shelf.notebook, self.shelf.package
+        self.state, self.package = self.shelf.state, self.shelf.package
         self._line: list[str] = []
         self._marks: dict[int, _Mark] = {}
         self._untestable: set[int] = set()
@@ -55,26 +55,26 @@ class Surveyor:
 
     @cached_property
     def _always_failing(self) -> set[str]:
-        trials = (*self.notebook.history, *self.notebook.probes)
-        whole = [trial.result for trial in trials if trial.only.breadth is Breadth.SUITE]
+        trials = (*self.state.history, *self.state.probes)
+        whole = [trial.result for trial in trials if trial.only.breadth is SelectionScope.SUITE]
         best = max(
             whole, key=lambda one: (one.status.is_green, sum(map(one.passes, one.report.outcomes))), default=None
         )
         failing = {one.test for one in best.failing} - {SUITE} if best and best.status is Status.FAILED else set()
         return {test for test in failing if not any(trial.result.passes(test) for trial in trials)}
 
-    def _in_own_import(self, trial: Trial) -> dict[str, Failure]:
+    def _in_own_import(self, trial: Probe) -> dict[str, Failure]:
         return {one.test: one for one in trial.result.failing if one.is_in_an_import(self.package)}
 
     def _import_failures(self, position: int) -> dict[str, Failure]:
-        trials = (*self.notebook.history, *self.notebook.probes)
+        trials = (*self.state.history, *self.state.probes)
         own = (trial for trial in trials if self.shelf.version_in(trial.point) == self._line[position])
         return next(filter(None, map(self._in_own_import, own)), {})
 
-    def _judge(self, point: Point) -> _Mark | None:
+    def _judge(self, point: Candidate) -> _Mark | None:
         """None if it has not run, or its runs say nothing about the project."""
-        trials = [one for one in self.notebook.trials(point) if one.result.status.is_green or one.result.status.is_red]
-        whole = [trial for trial in trials if trial.only.breadth is Breadth.SUITE]
+        trials = [one for one in self.state.trials(point) if one.result.status.is_green or one.result.status.is_red]
+        whole = [trial for trial in trials if trial.only.breadth is SelectionScope.SUITE]
         for trial in whole:
             if trial.result.status.is_green:
                 return _Mark(trial, {})
@@ -103,7 +103,7 @@ class Surveyor:
         version = self._line[position]
         marks = [self._judge(trial.point) for trial in self.shelf.whole_runs.get(version, ())]
         good, dated = next((mark for mark in marks if mark and not mark.broken), None), None
-        with suppress(Need):
+        with suppress(ResultsNeeded):
             point = self.shelf.at(version)
             if not (dated := point and self._judge(point)) and not good and (not point or self._has_run(point)):
                 self._untestable.add(position)
@@ -115,7 +115,7 @@ class Surveyor:
         """Once dates have misled, a failure counts only in the company of some good release."""
         dated = self._marks.pop(position, None)
         for good in sorted(self._good, key=lambda at: abs(at - position)):
-            with suppress(Need):
+            with suppress(ResultsNeeded):
                 swapped = self._swapped(good, position)
                 if not swapped or self._has_run(swapped):
                     # Where the two cannot be mixed, its own date is all there is.
@@ -123,15 +123,15 @@ class Surveyor:
                         self._marks[position] = mark
                     return
 
-    def _swapped(self, good: int, position: int) -> Point | None:
+    def _swapped(self, good: int, position: int) -> Candidate | None:
         version = self._line[position]
-        point = candidate_locks.with_release(self.notebook, self._marks[good].trial.point, self.package, version)
+        point = candidate_locks.with_release(self.state, self._marks[good].trial.point, self.package, version)
         return self.shelf.labelled(point) if point and self.shelf.holds(point, version) else None
 
-    def _has_run(self, point: Point) -> bool:
+    def _has_run(self, point: Candidate) -> bool:
         """The whole suite, or enough of it to show that the release cannot be imported."""
-        fresh = (trial for trial in self.notebook.trials(point) if trial.fresh)
-        return any(trial.only.breadth is Breadth.SUITE or self._in_own_import(trial) for trial in fresh)
+        fresh = (trial for trial in self.state.trials(point) if trial.fresh)
+        return any(trial.only.breadth is SelectionScope.SUITE or self._in_own_import(trial) for trial in fresh)
 
     def _try(self, position: int) -> None:
         nearest = min(self._good, key=lambda at: abs(at - position)) if self._is_dating_unsafe else None
@@ -139,43 +139,47 @@ class Surveyor:
         if point is None or self._has_run(point):
             point = self.shelf.at(self._line[position])
         assert point
-        raise self.notebook.run([(point, self._first_to_run(position, point))])
+        raise self.state.run([(point, self._first_to_run(position, point))])
 
-    def _first_to_run(self, position: int, point: Point) -> Only:
+    def _first_to_run(self, position: int, point: Candidate) -> TestSelection:
         """Where the suite is slow, the tests that broke nearby go first."""
         seconds = max((mark.trial.result.report.seconds for mark in self._marks.values()), default=0)
-        is_screened = any(trial.fresh or not self._in_own_import(trial) for trial in self.notebook.trials(point))
-        if seconds <= _WORTH_SCREENING_SECONDS or is_screened or self.notebook.question.recipe.junit:
-            return Only()
+        is_screened = any(trial.fresh or not self._in_own_import(trial) for trial in self.state.trials(point))
+        if seconds <= _WORTH_SCREENING_SECONDS or is_screened or self.state.question.recipe.junit:
+            return TestSelection()
         broken = {at: self._import_failures(at) for at in (*self._untestable, position)}
         broken |= {at: mark.broken for at, mark in self._marks.items()}
         bad = [at for at in sorted(broken) if broken[at]]
         tests = sample(broken[min(bad, key=lambda at: abs(at - position))]) if bad else ()
-        return Only(tests=tests, breadth=Breadth.TESTS) if tests and SUITE not in tests else Only()
+        return (
+            TestSelection(tests=tests, breadth=SelectionScope.TESTS)
+            if tests and SUITE not in tests
+            else TestSelection()
+        )
 
     def _confirm(self, good: int, bad: int) -> None:
         dated, swapped = self.shelf.at(self._line[bad]), self._swapped(good, bad)
         is_mixable = swapped and (self._judge(swapped) or not self._has_run(swapped))
         point = swapped if swapped and is_mixable else self._marks[bad].trial.point
-        jobs = [trial.job for trial in whole_runs(self.notebook, point) if trial.fresh]
+        jobs = [trial.job for trial in whole_runs(self.state, point) if trial.fresh]
         mark = self._judge(point) or self._marks[bad]
         if not jobs or (mark.broken and max(jobs) < self._pass_after(min(jobs), good, mark.broken)):
-            raise self.notebook.run([(point, Only())])
-        if dated and dated.key != point.key and not self.notebook.trials(dated):
-            raise self.notebook.run([(dated, Only())])
+            raise self.state.run([(point, TestSelection())])
+        if dated and dated.key != point.key and not self.state.trials(dated):
+            raise self.state.run([(dated, TestSelection())])
         self._marks[bad] = mark
 
     def _pass_after(self, job: int, good: int, broken: Collection[str]) -> int:
         """A later job in which the good release does not fail those tests, as it would in an outage."""
         point = self._marks[good].trial.point
-        later = [trial for trial in whole_runs(self.notebook, point) if trial.fresh and trial.job > job]
+        later = [trial for trial in whole_runs(self.state, point) if trial.fresh and trial.job > job]
         for trial in later:
             failing = {failure.test for failure in trial.result.failing}
             if failing.isdisjoint({*broken, SUITE, INSTALL}):
                 return trial.job
         if len(later) >= _MOST_RERUNS_OF_A_PASS:
-            raise Stop(f"{self.package} {self._line[good]} passed, and now fails, so something else is at fault.")
-        raise self.notebook.run([(point, Only())])
+            raise NoCulprit(f"{self.package} {self._line[good]} passed, and now fails, so something else is at fault.")
+        raise self.state.run([(point, TestSelection())])
 
     def _unknown(self, positions: range) -> list[int]:
         return [at for at in positions if at not in self._marks and at not in self._untestable]
@@ -186,7 +190,7 @@ class Surveyor:
         testable = [at for at in every if at not in self._untestable]
         ends = [at for at in (*testable[:1], *testable[-1:]) if len(self._untestable) < _MOST_TRIED_BLIND]
         in_cells = {
-            self.shelf.version_in(one.point) for one in self.notebook.history if one.point.key[1] in self.inquiry.locks
+            self.shelf.version_in(one.point) for one in self.state.history if one.point.key[1] in self.inquiry.locks
         }
         wanted = [at for at in self._unknown(every) if at in ends or self._line[at] in in_cells]
         yield from wanted
@@ -199,7 +203,7 @@ class Surveyor:
     @cached_property
     def _beside_known_breaks(self) -> set[int]:
         """An earlier search ran only some tests, which sets no bound, but shows where one is likely to be."""
-        seen = [(self.shelf.version_in(trial.point), trial.result.status) for trial in self.notebook.history]
+        seen = [(self.shelf.version_in(trial.point), trial.result.status) for trial in self.state.history]
         green, red = {one for one, status in seen if status.is_green}, {one for one, status in seen if status.is_red}
         return {
             at + side
@@ -232,17 +236,17 @@ class Surveyor:
         ]
 
     def _lay_out_the_line(self) -> None:
-        ends = [self.shelf.version_in(point) for point in together(self.shelf.at, (FLOOR, LATEST))]
+        ends = [self.shelf.version_in(point) for point in map_in_parallel(self.shelf.at, (FLOOR, LATEST))]
         if not (known := [version for version in ends if version] or list(self.shelf.whole_runs)):
-            raise Stop(f"No release of {self.package} can be installed with the project.")
+            raise NoCulprit(f"No release of {self.package} can be installed with the project.")
         low = min(known if ends[0] else [*known, *self.shelf.whole_runs], key=parse_version)
         high = max([*known, *self.shelf.whole_runs], key=parse_version)
         exclusions = exclusions_in(str(self.declared))
         self._line = allowed([at_least(low), at_most(high), *exclusions], self.shelf.versions)
 
     def survey(self) -> Survey:
-        self.notebook.journal.stage = f"finding the bounds of {self.package}"
-        self.notebook.require_sound_probes()
+        self.state.progress.stage = f"finding the bounds of {self.package}"
+        self.state.require_sound_probes()
         self._lay_out_the_line()
         for position in range(len(self._line)):
             self._look(position)
@@ -250,10 +254,10 @@ class Surveyor:
             set(range(len(self._line))) - {*self._good, *self._untestable} if self._is_dating_unsafe else ()
         ):
             self._look_again(position)
-        together(self._try, list(self._opening()))
-        together(lambda step: step(), list(self._steps()))
-        together(self._try, self._just_past_the_bounds())
-        tried = together(self._tried, sorted(self._marks))
+        map_in_parallel(self._try, list(self._opening()))
+        map_in_parallel(lambda step: step(), list(self._steps()))
+        map_in_parallel(self._try, self._just_past_the_bounds())
+        tried = map_in_parallel(self._tried, sorted(self._marks))
         testable = {one for at, one in enumerate(self._line) if at not in self._untestable}
         return Survey(
             package=self.package,
@@ -277,8 +281,8 @@ class Surveyor:
         )
         below = self._marks.get(max((at for at in self._marks if at < position), default=-1))
         if below and not below.broken:
-            hunt = Hunt(self.notebook, failure.test, Only(), by_outcome(failure.test))
-            way = find_workaround(hunt, Pair(below.trial.point, mark.trial.point), failure, list(mark.broken))
+            bisector = Bisector(self.state, failure.test, TestSelection(), by_outcome(failure.test))
+            way = find_workaround(bisector, Bracket(below.trial.point, mark.trial.point), failure, list(mark.broken))
             if way and not way.still_failing:
                 return tried.but(workaround=Evidence(job=way.job, shows=str(way)))
         return tried

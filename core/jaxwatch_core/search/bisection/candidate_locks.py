@@ -5,17 +5,17 @@ from datetime import datetime
 
 from jaxwatch_core.model.choices import DECLARED, FLOOR, GIT, LATEST, is_exact
 from jaxwatch_core.model.lock import Lock, Locked
-from jaxwatch_core.model.recipe import Revision, Wanted
+from jaxwatch_core.model.recipe import ResolveRequest, Revision
 from jaxwatch_core.model.releases import find, newest_at, offered, parse_version, window_end
-from jaxwatch_core.model.upstreams import unit_of
-from jaxwatch_core.search.state import Notebook, Point, together
+from jaxwatch_core.model.upstreams import release_group
+from jaxwatch_core.search.state import Candidate, SearchState, map_in_parallel
 
 
 def moved(before: Lock, after: Lock) -> list[str]:
     """Packages in both locks that differ. jaxlib and the plugins count as part of jax, if that moved too."""
     old = before.labels
     names = [name for name, label in after.labels.items() if old.get(name, label) != label]
-    return [name for name in names if unit_of(name) == name or unit_of(name) not in names]
+    return [name for name in names if release_group(name) == name or release_group(name) not in names]
 
 
 def dependencies_first(names: Collection[str], lock: Lock) -> list[str]:
@@ -32,9 +32,9 @@ def dependencies_first(names: Collection[str], lock: Lock) -> list[str]:
     return sorted(names, key=lambda name: (-dependents(name), name))
 
 
-def _choices(notebook: Notebook, packages: dict[str, Locked]) -> dict[str, str]:
+def _choices(state: SearchState, packages: dict[str, Locked]) -> dict[str, str]:
     """The cell's choices, each fixed at what `packages` holds."""
-    question = notebook.question
+    question = state.question
     asked = (question.good.wanted.choices if question.good else {}) | question.bad.wanted.choices
     choices = {name: f"{GIT}{package.commit}" for name, package in packages.items() if package.commit}
     for name, choice in asked.items():
@@ -43,25 +43,25 @@ def _choices(notebook: Notebook, packages: dict[str, Locked]) -> dict[str, str]:
     return choices
 
 
-def wanted_like(notebook: Notebook, lock: Lock) -> Wanted:
-    choices = _choices(notebook, lock.by_name)
-    return Wanted(now=notebook.question.now, choices=choices, as_of=lock.date, prefer=lock.releases)
+def wanted_like(state: SearchState, lock: Lock) -> ResolveRequest:
+    choices = _choices(state, lock.by_name)
+    return ResolveRequest(now=state.question.now, choices=choices, as_of=lock.date, prefer=lock.releases)
 
 
-def like(notebook: Notebook, lock: Lock, revision: Revision) -> Point | None:
+def like(state: SearchState, lock: Lock, revision: Revision) -> Candidate | None:
     """A lock's packages, as far as another revision of the project allows them."""
-    return notebook.resolve(revision, wanted_like(notebook, lock))
+    return state.resolve(revision, wanted_like(state, lock))
 
 
-def with_release(notebook: Notebook, base: Point, name: str, version: str) -> Point | None:
+def with_release(state: SearchState, base: Candidate, name: str, version: str) -> Candidate | None:
     """`base` with one release swapped in. Whatever that forces moves to a release of its time."""
-    question = notebook.question
-    wanted = Wanted(
+    question = state.question
+    wanted = ResolveRequest(
         now=question.now,
-        choices=_choices(notebook, base.lock.by_name | {name: Locked(name=name, version=version)}),
-        as_of=window_end(notebook.releases(name), version, question.now),
+        choices=_choices(state, base.lock.by_name | {name: Locked(name=name, version=version)}),
+        as_of=window_end(state.releases(name), version, question.now),
         hold={name: version},
-        prefer={other: kept for other, kept in base.lock.releases.items() if unit_of(other) != name},
+        prefer={other: kept for other, kept in base.lock.releases.items() if release_group(other) != name},
     )
     # Another pin may be forced too, if the ends themselves differ in it.
     good, bad = question.good.wanted.choices if question.good else {}, question.bad.wanted.choices
@@ -70,51 +70,51 @@ def with_release(notebook: Notebook, base: Point, name: str, version: str) -> Po
         for other in wanted.choices
         if other != name and other not in question.held and (good.get(other) != bad.get(other) or not good)
     }
-    point = notebook.resolve(base.revision, wanted)
-    return point or notebook.resolve(base.revision, wanted.but(choices=wanted.choices | free))
+    point = state.resolve(base.revision, wanted)
+    return point or state.resolve(base.revision, wanted.but(choices=wanted.choices | free))
 
 
-def with_mildest(notebook: Notebook, good: Point, bad: Point, leader: str, name: str) -> Point | None:
+def with_mildest(state: SearchState, good: Candidate, bad: Candidate, leader: str, name: str) -> Candidate | None:
     """`bad` with a package that `leader` forces or brings in taken no further than it must be."""
-    now, version = notebook.question.now, bad.lock.releases[name]
+    now, version = state.question.now, bad.lock.releases[name]
     if name in good.lock.releases:
         choice = FLOOR if parse_version(version) > parse_version(good.lock.releases[name]) else LATEST
     else:
         # An old enough release of a new dependency passes for no good reason, so it goes back only to the leader's day.
-        own = find(notebook.releases(leader), bad.lock.by_name[leader].version)
-        then = newest_at(offered(notebook.releases(name)), own.uploaded) if own and own.uploaded else None
+        own = find(state.releases(leader), bad.lock.by_name[leader].version)
+        then = newest_at(offered(state.releases(name)), own.uploaded) if own and own.uploaded else None
         if then is None or then.number >= parse_version(version):
             return None
         choice = then.version
-    hold = {other: kept for other, kept in bad.lock.releases.items() if unit_of(other) != name}
-    choices = _choices(notebook, bad.lock.by_name) | {name: choice}
-    point = notebook.resolve(bad.revision, Wanted(now=now, choices=choices, as_of=now, hold=hold))
+    hold = {other: kept for other, kept in bad.lock.releases.items() if release_group(other) != name}
+    choices = _choices(state, bad.lock.by_name) | {name: choice}
+    point = state.resolve(bad.revision, ResolveRequest(now=now, choices=choices, as_of=now, hold=hold))
     return point if point and point.key != bad.key else None
 
 
-def mixed(notebook: Notebook, good: Point, bad: Point, names: Collection[str]) -> Point | None:
+def mixed(state: SearchState, good: Candidate, bad: Candidate, names: Collection[str]) -> Candidate | None:
     """`good`, with these packages and those that they force as they are in `bad`."""
 
-    def exactly(taken: Collection[str]) -> Point | None:
-        theirs = {name: one for name, one in bad.lock.by_name.items() if name in taken or unit_of(name) in taken}
+    def exactly(taken: Collection[str]) -> Candidate | None:
+        theirs = {name: one for name, one in bad.lock.by_name.items() if name in taken or release_group(name) in taken}
         packages = bad.lock.by_name | good.lock.by_name | theirs
         hold = {name: package.version for name, package in packages.items() if package.is_release}
-        now = notebook.question.now
-        choices = _choices(notebook, good.lock.by_name | theirs)
-        return notebook.resolve(good.revision, Wanted(now=now, choices=choices, as_of=now, hold=hold))
+        now = state.question.now
+        choices = _choices(state, good.lock.by_name | theirs)
+        return state.resolve(good.revision, ResolveRequest(now=now, choices=choices, as_of=now, hold=hold))
 
     taken = set(names)
     while (point := exactly(taken)) is None:
         moving = {name: bad.lock.by_name[name] for name in sorted(taken)}
         # Even a pinned package may be forced here, since both ends have a version of it.
-        loose = Wanted(
-            now=notebook.question.now,
-            choices=dict.fromkeys(_choices(notebook, good.lock.by_name), DECLARED) | _choices(notebook, moving),
+        loose = ResolveRequest(
+            now=state.question.now,
+            choices=dict.fromkeys(_choices(state, good.lock.by_name), DECLARED) | _choices(state, moving),
             as_of=bad.lock.date,
             hold={name: package.version for name, package in moving.items() if package.is_release},
-            prefer={name: version for name, version in good.lock.releases.items() if unit_of(name) not in taken},
+            prefer={name: version for name, version in good.lock.releases.items() if release_group(name) not in taken},
         )
-        found = notebook.resolve(good.revision, loose)
+        found = state.resolve(good.revision, loose)
         forced = set(moved(good.lock, found.lock)) & set(moved(good.lock, bad.lock)) - taken if found else set()
         if not forced:
             return None
@@ -122,17 +122,17 @@ def mixed(notebook: Notebook, good: Point, bad: Point, names: Collection[str]) -
     return point
 
 
-def pins_at(notebook: Notebook, pins: dict[str, str], date: datetime, floor: Lock | None = None) -> dict[str, str]:
+def pins_at(state: SearchState, pins: dict[str, str], date: datetime, floor: Lock | None = None) -> dict[str, str]:
     """Each pin turned back to the newest release at a date: never above itself, nor below `floor`."""
 
     def turned_back(name: str) -> str:
         if not is_exact(pins[name]):
             return pins[name]
         ceiling = parse_version(pins[name])
-        releases = [release for release in offered(notebook.releases(name)) if release.number <= ceiling]
+        releases = [release for release in offered(state.releases(name)) if release.number <= ceiling]
         newest = newest_at(releases, date) or next(iter(releases), None)
         version = newest.version if newest else pins[name]
         lowest = floor.releases.get(name, version) if floor else version
         return max(version, lowest, key=parse_version)
 
-    return dict(zip(pins, together(turned_back, pins), strict=True))
+    return dict(zip(pins, map_in_parallel(turned_back, pins), strict=True))

@@ -9,17 +9,24 @@ from contextlib import suppress
 from dataclasses import dataclass
 
 from jaxwatch_core.search.bisection import outages, relapses
-from jaxwatch_core.search.bisection.bisector import Hunt, Pair, Side
-from jaxwatch_core.search.bisection.posterior import UNAIDED_CONFIDENCE, Boundary, Line, NoBoundary, Tally, decide
-from jaxwatch_core.search.report import Conclusion, Mark, Walk
-from jaxwatch_core.search.state import Need, Point, Stop, together
+from jaxwatch_core.search.bisection.bisector import Bisector, Bracket, Side
+from jaxwatch_core.search.bisection.posterior import (
+    UNAIDED_CONFIDENCE,
+    Boundary,
+    CandidateTallies,
+    NoBoundary,
+    Tally,
+    decide,
+)
+from jaxwatch_core.search.report import BisectionTrace, SearchVerdict, TriedCandidate
+from jaxwatch_core.search.state import Candidate, NoCulprit, ResultsNeeded, map_in_parallel
 
 _MOST_REPEATS_ON_A_LINE = 70
 _MOST_SKIPPED_TO_RETRY = 8
 _SHARE_OF_BUDGET_FOR_LATER_CANDIDATES = 0.5
 
 # The point at a position, or None if it cannot exist. It is told which positions are about to run and may pass.
-Locate = Callable[[int, Collection[int]], Point | None]
+Locate = Callable[[int, Collection[int]], Candidate | None]
 Decision = Boundary | NoBoundary | list[int]
 
 
@@ -36,71 +43,73 @@ class Candidates:
     may_relapse: bool = False  # whether to run the candidates after a boundary, in case one passes again
 
 
-def walk(hunt: Hunt, ends: Pair, candidates: Candidates) -> Pair:
-    hunt.notebook.journal.stage = f"searching {candidates.title}"
-    return _Walker(hunt, ends, candidates).pair()
+def walk(bisector: Bisector, ends: Bracket, candidates: Candidates) -> Bracket:
+    bisector.state.progress.stage = f"searching {candidates.title}"
+    return _Walker(bisector, ends, candidates).pair()
 
 
 class _Walker:
-    def __init__(self, hunt: Hunt, ends: Pair, candidates: Candidates) -> None:
-        self.hunt, self.ends, self.candidates = hunt, ends, candidates
-        self.notebook = hunt.notebook
+    def __init__(self, bisector: Bisector, ends: Bracket, candidates: Candidates) -> None:
+        self.bisector, self.ends, self.candidates = bisector, ends, candidates
+        self.state = bisector.state
         self.last = len(candidates.labels) - 1
         self.points, self.untestable = self._survey()
         for position, point in self.points.items():
-            self.notebook.journal.labels.setdefault(point.key, candidates.labels[position])
-        self.tallies = [hunt.tally(self.points[at]) if at in self.points else Tally() for at in range(self.last + 1)]
+            self.state.progress.labels.setdefault(point.key, candidates.labels[position])
+        self.tallies = [
+            bisector.tally(self.points[at]) if at in self.points else Tally() for at in range(self.last + 1)
+        ]
         self.recovery = relapses.last_recovery(self.tallies)
         self.line = self._line_from(self.recovery.fixed if self.recovery else 0)
 
-    def _survey(self) -> tuple[dict[int, Point], dict[int, Point | None]]:
+    def _survey(self) -> tuple[dict[int, Candidate], dict[int, Candidate | None]]:
         """The candidates resolved so far, and the untestable ones. One with another's lock tells nothing of its own."""
         points = {0: self.ends.good, self.last: self.ends.bad}
         keys = {self.ends.good.key, self.ends.bad.key}
-        untestable: dict[int, Point | None] = {}
+        untestable: dict[int, Candidate | None] = {}
         for position in range(1, self.last):
-            with suppress(Need):
+            with suppress(ResultsNeeded):
                 point = self.candidates.locate(position, ())
                 if point is None or point.key in keys:
                     untestable[position] = None
-                elif self.hunt.is_untestable(point):
+                elif self.bisector.is_untestable(point):
                     untestable[position] = point
                 else:
                     points[position] = point
                     keys.add(point.key)
         return points, untestable
 
-    def _line_from(self, start: int) -> Line:
+    def _line_from(self, start: int) -> CandidateTallies:
         keys = {point.key for point in self.points.values()}
         # Before a fix, the candidates that ever passed still show how noisy the test is.
         before = sum((tally for tally in self.tallies[:start] if tally.passes), Tally())
-        good, bad = self.hunt.elsewhere(Side.GOOD, keys) + before, self.hunt.elsewhere(Side.BAD, keys)
-        return Line(self.tallies, self.candidates.weights, self.untestable.keys(), good, bad, start)
+        good, bad = self.bisector.elsewhere(Side.GOOD, keys) + before, self.bisector.elsewhere(Side.BAD, keys)
+        return CandidateTallies(self.tallies, self.candidates.weights, self.untestable.keys(), good, bad, start)
 
-    def pair(self) -> Pair:
+    def pair(self) -> Bracket:
         decision = self._decide()
         self._record(decision)
         if isinstance(decision, Boundary):
             return self._accept(decision)
         for end in (self.ends.good, self.ends.bad):
-            if self.hunt.is_untestable(end):
-                raise Stop(f"{self.hunt.test} no longer runs on {self.notebook.journal.labels[end.key]}.")
+            if self.bisector.is_untestable(end):
+                raise NoCulprit(f"{self.bisector.test} no longer runs on {self.state.progress.labels[end.key]}.")
         repeats = sum(tally.runs for tally in self.tallies if tally.runs > 1)
         if isinstance(decision, NoBoundary) or repeats > _MOST_REPEATS_ON_A_LINE:
             raise self._no_boundary(sure=isinstance(decision, NoBoundary))
-        located = together(lambda position: self._locate(position, decision), decision)
-        raise self.hunt.run(*(point for point in located if point))
+        located = map_in_parallel(lambda position: self._locate(position, decision), decision)
+        raise self.bisector.run(*(point for point in located if point))
 
-    def _locate(self, position: int, batch: list[int]) -> Point | None:
+    def _locate(self, position: int, batch: list[int]) -> Candidate | None:
         if position in (0, self.last):
             return self.points[position]
         first_failing = next((at for at in range(self.line.start, self.last) if self.tallies[at].fails), self.last)
         return self.candidates.locate(position, [at for at in batch if at < first_failing])
 
     def _decide(self) -> Decision:
-        width = self.notebook.width
+        width = self.state.width
         decision = decide(self.line, width)
-        if self.notebook.against:
+        if self.state.against:
             return decision  # each probe is timed by turns with the good end, and the pair is then measured again
         if runs := self._to_check_recovery(decision):
             return runs
@@ -133,16 +142,16 @@ class _Walker:
         return [recovery.to_run] if is_past_the_boundary or not self._is_noisy else []
 
     def _to_take_turns(self, boundary: Boundary) -> list[int]:
-        side = self.hunt.side_to_confirm(Pair(self.points[boundary.good], self.points[boundary.bad]))
+        side = self.bisector.side_to_confirm(Bracket(self.points[boundary.good], self.points[boundary.bad]))
         return [] if side is None else [boundary.good if side is Side.GOOD else boundary.bad]
 
     def _to_retry(self, boundary: Boundary) -> list[int]:
         """The candidates in the boundary's gap that were skipped for one failure, which an outage may have caused."""
         skipped = {at: self.untestable.get(at) for at in range(boundary.good + 1, boundary.bad)}
-        failed = {at: point for at, point in skipped.items() if point and self.hunt.failure(point)}
+        failed = {at: point for at, point in skipped.items() if point and self.bisector.failure(point)}
         if len(failed) > _MOST_SKIPPED_TO_RETRY:
             return []
-        return [at for at, point in failed.items() if len(self.hunt.fresh_trials(point)) == 1]
+        return [at for at, point in failed.items() if len(self.bisector.fresh_trials(point)) == 1]
 
     def _unchecked(self, boundary: Boundary) -> list[int]:
         """The candidates after a boundary of which nothing is known, latest first."""
@@ -152,31 +161,31 @@ class _Walker:
         return [at for at in later if not self.tallies[at].runs and at not in self.untestable]
 
     def _to_look_past(self, boundary: Boundary) -> list[int]:
-        allowance = self.notebook.question.budget * _SHARE_OF_BUDGET_FOR_LATER_CANDIDATES
-        if not self.candidates.may_relapse or len(self.notebook.all_probes) >= allowance:
+        allowance = self.state.question.budget * _SHARE_OF_BUDGET_FOR_LATER_CANDIDATES
+        if not self.candidates.may_relapse or len(self.state.all_probes) >= allowance:
             return []
-        return self._unchecked(boundary)[: self.notebook.width]
+        return self._unchecked(boundary)[: self.state.width]
 
     def _record(self, decision: Decision) -> None:
         marks = tuple(
-            Mark(position=at, label=self.candidates.labels[at], passes=tally.passes, fails=tally.fails)
+            TriedCandidate(position=at, label=self.candidates.labels[at], passes=tally.passes, fails=tally.fails)
             for at, tally in enumerate(self.tallies)
             if tally.runs or at in self.untestable
         )
         boundary = (decision.good, decision.bad) if isinstance(decision, Boundary) else None
-        record = Walk(title=self.candidates.title, length=self.last + 1, marks=marks, boundary=boundary)
-        if record not in self.notebook.journal.walks:
-            self.notebook.journal.walks.append(record)
+        record = BisectionTrace(title=self.candidates.title, length=self.last + 1, marks=marks, boundary=boundary)
+        if record not in self.state.progress.walks:
+            self.state.progress.walks.append(record)
 
-    def _accept(self, boundary: Boundary) -> Pair:
+    def _accept(self, boundary: Boundary) -> Bracket:
         labels = self.candidates.labels
         for position, point in self.points.items():
             if position >= self.line.start or self.tallies[position].passes:
-                self.hunt.placed[point.key] = (Side.GOOD if position <= boundary.good else Side.BAD, point)
+                self.bisector.placed[point.key] = (Side.GOOD if position <= boundary.good else Side.BAD, point)
         notes = []
         if self.recovery:
             notes.append(f"An earlier breakage, which {labels[self.recovery.broken]} has, was fixed before this one.")
-        return Pair(
+        return Bracket(
             self.points[boundary.good],
             self.points[boundary.bad],
             untestable=tuple(labels[boundary.good + 1 : boundary.bad]),
@@ -185,16 +194,16 @@ class _Walker:
             notes=tuple(notes),
         )
 
-    def _no_boundary(self, sure: bool) -> Stop:
-        test, total = self.hunt.test, sum(self.tallies, Tally())
-        failure = self.hunt.failure(self.ends.good)
+    def _no_boundary(self, sure: bool) -> NoCulprit:
+        test, total = self.bisector.test, sum(self.tallies, Tally())
+        failure = self.bisector.failure(self.ends.good)
         if failure and total.fresh_fails and not total.fresh_passes:
-            return Stop(f"{test} now fails on the good end too: {failure.headline}")
-        if outages.looks_like_an_outage(self.notebook, test):
-            return self.hunt.outage()
+            return NoCulprit(f"{test} now fails on the good end too: {failure.headline}")
+        if outages.looks_like_an_outage(self.state, test):
+            return self.bisector.outage()
         seen = f"{test} failed {total.fails} of {total.runs} runs"
         if not total.fresh_fails:
-            return Stop(f"{seen}, and none of the {total.fresh_passes} new ones.", Conclusion.FLAKY)
+            return NoCulprit(f"{seen}, and none of the {total.fresh_passes} new ones.", SearchVerdict.FLAKY)
         if sure:
-            return Stop(f"{seen}, on old and new versions alike: it is flaky.", Conclusion.FLAKY)
-        return Stop(f"{seen}, too erratically to place a boundary.")
+            return NoCulprit(f"{seen}, on old and new versions alike: it is flaky.", SearchVerdict.FLAKY)
+        return NoCulprit(f"{seen}, too erratically to place a boundary.")

@@ -48,7 +48,7 @@ class Tally:
 
 
 @dataclass(frozen=True)
-class Line:
+class CandidateTallies:
     tallies: Sequence[Tally]  # the first is the good end, and the last the bad end
     weights: Sequence[float]  # the prior that each candidate after the first is the first bad one
     untestable: Collection[int] = ()
@@ -56,7 +56,7 @@ class Line:
     bad_elsewhere: Tally = Tally()
     start: int = 0  # a candidate that stands in for the good end, since it fixed an earlier breakage
 
-    def after(self, position: int, failed: bool) -> "Line":
+    def after(self, position: int, failed: bool) -> "CandidateTallies":
         tallies = list(self.tallies)
         tallies[position] += Tally(fails=1, fresh_fails=1) if failed else Tally(passes=1, fresh_passes=1)
         return replace(self, tallies=tallies)
@@ -92,7 +92,7 @@ def _x_log_x(values: Array) -> Array:
 class _Belief:
     """The posterior over gaps, where gap g lies between the g-th and the next testable candidate."""
 
-    def __init__(self, line: Line, testable: NDArray[np.intp]) -> None:
+    def __init__(self, line: CandidateTallies, testable: NDArray[np.intp]) -> None:
         fails, passes = np.array([(line.tallies[at].fails, line.tallies[at].passes) for at in testable], float).T
         fails[0] += line.good_elsewhere.fails
         passes[0] += line.good_elsewhere.passes
@@ -132,7 +132,7 @@ class _Belief:
         return fails, self.entropy - left_if_fails - left_if_passes
 
 
-def _chance_testable(line: Line) -> Array:
+def _chance_testable(line: CandidateTallies) -> Array:
     """Untestable candidates come in stretches: find a stretch's edges by halving, and give up on its inside."""
     chance = np.ones(len(line.tallies))
     chance[list(line.untestable)] = 0
@@ -146,7 +146,7 @@ def _chance_testable(line: Line) -> Array:
     return chance
 
 
-def _unconfirmed(line: Line, good: int, bad: int) -> list[int]:
+def _unconfirmed(line: CandidateTallies, good: int, bad: int) -> list[int]:
     """Hints and history are never proof: both neighbours must have run fresh, and each side more than once."""
     before, after = sum(line.tallies[:bad], line.good_elsewhere), sum(line.tallies[bad:], line.bad_elsewhere)
     good_is_shown = line.tallies[good].fresh_passes and before.fresh_passes > 1
@@ -154,7 +154,7 @@ def _unconfirmed(line: Line, good: int, bad: int) -> list[int]:
     return [good] * (not good_is_shown) + [bad] * (not bad_is_shown)
 
 
-def decide(line: Line, width: int = 1, confidence: float = CONFIDENCE) -> Boundary | NoBoundary | list[int]:
+def decide(line: CandidateTallies, width: int = 1, confidence: float = CONFIDENCE) -> Boundary | NoBoundary | list[int]:
     """A verdict, or up to `width` candidates to run next."""
     chance = _chance_testable(line)
     testable = np.flatnonzero(chance)

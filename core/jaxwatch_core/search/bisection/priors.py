@@ -6,9 +6,9 @@ from collections.abc import Iterable, Sequence
 from packaging.utils import canonicalize_name
 
 from jaxwatch_core.model.results import Failure
-from jaxwatch_core.model.upstreams import unit_of
+from jaxwatch_core.model.upstreams import release_group
 from jaxwatch_core.protocol.tasks import Clue
-from jaxwatch_core.search.spec import Precedent
+from jaxwatch_core.search.spec import EarlierCulprit
 
 # Odds that a hinted candidate is the one, against all the others together.
 STRONG, FAIR, WEAK = 9.0, 2.0, 0.3
@@ -57,7 +57,7 @@ def release_odds(
     versions: Sequence[str],
     failures: Sequence[Failure],
     suspects: Sequence[tuple[Clue, str]],
-    precedents: Sequence[Precedent],
+    precedents: Sequence[EarlierCulprit],
 ) -> list[tuple[int, float]]:
     symptoms = {failure.symptom for failure in failures}
     hints = [
@@ -74,8 +74,10 @@ def evident_releases(failure: Failure, suspects: Sequence[tuple[Clue, str]]) -> 
     return {version for clue, version in suspects if not clue.is_wording} | set(_ANNOUNCED.findall(failure.headline))
 
 
-def package_odds(names: Sequence[str], failure: Failure, precedents: Sequence[Precedent]) -> list[tuple[int, float]]:
-    in_traceback = {unit_of(frame.package) for frame in failure.frames if frame.package}
+def package_odds(
+    names: Sequence[str], failure: Failure, precedents: Sequence[EarlierCulprit]
+) -> list[tuple[int, float]]:
+    in_traceback = {release_group(frame.package) for frame in failure.frames if frame.package}
     in_message = {canonicalize_name(word) for word in re.findall(r"[A-Za-z]\w+", failure.headline)}
     known = {one.package for one in precedents if one.symptom == failure.symptom}
     strengths = (

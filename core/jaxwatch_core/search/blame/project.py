@@ -6,12 +6,12 @@ from dataclasses import replace
 from jaxwatch_core.model.recipe import Revision
 from jaxwatch_core.model.results import INSTALL, SUITE, Failure, Status
 from jaxwatch_core.model.test_ids import containers
-from jaxwatch_core.protocol.tasks import Commit, Landmark, Only, Result
+from jaxwatch_core.protocol.tasks import Commit, CommitRangeEnd, Result, TestSelection
 from jaxwatch_core.search.bisection import candidate_locks
-from jaxwatch_core.search.bisection.bisector import Hunt, Judge, Pair, Side, by_outcome
+from jaxwatch_core.search.bisection.bisector import Bisector, Bracket, Judge, Side, by_outcome
 from jaxwatch_core.search.explain import describe
-from jaxwatch_core.search.explain.culprit_list import Case, Casebook, explained_by
-from jaxwatch_core.search.state import Point, Stop
+from jaxwatch_core.search.explain.culprit_list import CulpritList, FoundCulprit, explained_by
+from jaxwatch_core.search.state import Candidate, NoCulprit
 from jaxwatch_core.search.steps import ends
 from jaxwatch_core.search.steps.commits import (
     MOST_COMMITS_RUN_IN_FULL,
@@ -34,45 +34,47 @@ def _judge(test: str) -> Judge:
     return judge
 
 
-def project_case(hunt: Hunt, finding: CommitFinding, failure: Failure, tests: list[str]) -> Case:
-    recipe, pair = hunt.notebook.question.recipe, finding.pair
-    culprit = describe.describe(hunt, recipe.project, pair, failure, tests)
+def project_case(bisector: Bisector, finding: CommitFinding, failure: Failure, tests: list[str]) -> FoundCulprit:
+    recipe, pair = bisector.state.question.recipe, finding.pair
+    culprit = describe.describe(bisector, recipe.project, pair, failure, tests)
     culprit = culprit.but(kind="project", last_good=str(pair.good.revision), first_bad=str(pair.bad.revision))
-    return Case(describe.with_commit(culprit, hunt, finding, recipe.source.location), hunt, pair, failure)
+    return FoundCulprit(
+        describe.with_commit(culprit, bisector, finding, recipe.source.location), bisector, pair, failure
+    )
 
 
-def blame_project(book: Casebook, pair: Pair, failing: Failing) -> None:
+def blame_project(book: CulpritList, pair: Bracket, failing: Failing) -> None:
     def follow(tests: tuple[str, ...], failing: Failing) -> list[str]:
-        hunt = ends.reproducing(book.notebook, tests, _judge(tests[0]), pair, failing[tests[0]])
-        finding = project_commit(hunt, failing[hunt.test], pair)
-        failure = hunt.failure(finding.pair.bad) or failing[hunt.test]
-        explained = explained_by(hunt, finding.pair, failure, failing, absent_is_good=True)
-        book.cases.append(project_case(hunt, finding, failure, explained))
+        bisector = ends.reproducing(book.state, tests, _judge(tests[0]), pair, failing[tests[0]])
+        finding = project_commit(bisector, failing[bisector.test], pair)
+        failure = bisector.failure(finding.pair.bad) or failing[bisector.test]
+        explained = explained_by(bisector, finding.pair, failure, failing, absent_is_good=True)
+        book.cases.append(project_case(bisector, finding, failure, explained))
         return explained
 
     book.explain_each(failing, follow)
 
 
-def blame_requirements(book: Casebook, good: Point) -> None:
+def blame_requirements(book: CulpritList, good: Candidate) -> None:
     """For a project whose requirements can no longer be met. Resolving is no matter of chance, so none is repeated."""
-    notebook = book.notebook
-    bad = notebook.question.bad.revision
-    hunt, wanted = (
-        Hunt(notebook, INSTALL, Only(), by_outcome(INSTALL)),
-        candidate_locks.wanted_like(notebook, good.lock),
+    state = book.state
+    bad = state.question.bad.revision
+    bisector, wanted = (
+        Bisector(state, INSTALL, TestSelection(), by_outcome(INSTALL)),
+        candidate_locks.wanted_like(state, good.lock),
     )
 
     def failure_at(revision: Revision) -> Failure | None:
-        return notebook.resolution(revision, wanted).failure_of(INSTALL)
+        return state.resolution(revision, wanted).failure_of(INSTALL)
 
     failure = failure_at(bad)
     assert failure
     if failure_at(good.revision):
-        raise Stop(f"The source that passed no longer installs either: {failure.message}")
+        raise NoCulprit(f"The source that passed no longer installs either: {failure.message}")
     commits: Sequence[Commit] = ()
     if good.revision.commit and bad.commit and good.revision.commit != bad.commit:
-        commits = CommitSearch(hunt, failure, None).history(
-            Landmark(commit=good.revision.commit), Landmark(commit=bad.commit, fetched_as=bad.fetched_as)
+        commits = CommitSearch(bisector, failure, None).history(
+            CommitRangeEnd(commit=good.revision.commit), CommitRangeEnd(commit=bad.commit, fetched_as=bad.fetched_as)
         )
     revisions = [good.revision, *(revision_of(commit, bad) for commit in commits), bad]
     # Going back from the bad end finds the last breakage, where there were several. A long history is halved first.
@@ -81,6 +83,6 @@ def blame_requirements(book: Casebook, good: Point) -> None:
         tried = high - 1 if len(revisions) - high <= MOST_COMMITS_RUN_IN_FULL else (low + high) // 2
         low, high = (low, tried) if failure_at(revisions[tried]) else (tried, high)
     after, before = (commits[at - 1] if 0 < at <= len(commits) else None for at in (low, high))
-    pair = Pair(replace(good, revision=revisions[low]), replace(good, revision=revisions[high]))
+    pair = Bracket(replace(good, revision=revisions[low]), replace(good, revision=revisions[high]))
     finding = CommitFinding(before if after else None, pair, after, before)
-    book.cases.append(project_case(hunt, finding, failure_at(revisions[high]) or failure, [INSTALL]))
+    book.cases.append(project_case(bisector, finding, failure_at(revisions[high]) or failure, [INSTALL]))

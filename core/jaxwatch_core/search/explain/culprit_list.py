@@ -6,32 +6,32 @@ from dataclasses import dataclass, field, replace
 
 from jaxwatch_core.model.culprit import Culprit
 from jaxwatch_core.model.results import INSTALL, SUITE, Failure
-from jaxwatch_core.protocol.tasks import Breadth, Only
-from jaxwatch_core.search.bisection.bisector import Hunt, Pair, Side, by_outcome
-from jaxwatch_core.search.state import Abandon, Notebook, Stop
-from jaxwatch_core.search.steps.cpu_first import Rehearsal
+from jaxwatch_core.protocol.tasks import SelectionScope, TestSelection
+from jaxwatch_core.search.bisection.bisector import Bisector, Bracket, Side, by_outcome
+from jaxwatch_core.search.state import NoCulprit, SearchAborted, SearchState
+from jaxwatch_core.search.steps.cpu_first import CpuFirstSearch
 from jaxwatch_core.search.steps.ends import Failing, sample
 
 _MOST_GIVEN_UP_SINGLY = 24
 
 
 @dataclass(eq=False)
-class Case:
+class FoundCulprit:
     culprit: Culprit
-    hunt: Hunt
-    pair: Pair
+    bisector: Bisector
+    pair: Bracket
     failure: Failure
-    rehearsal: Rehearsal | None = None
+    rehearsal: CpuFirstSearch | None = None
 
     def note(self, text: str) -> None:
         self.culprit = self.culprit.but(notes=(*self.culprit.notes, text))
 
 
 @dataclass
-class Casebook:
-    notebook: Notebook
-    cases: list[Case] = field(default_factory=list)
-    stops: list[Stop] = field(default_factory=list)
+class CulpritList:
+    state: SearchState
+    cases: list[FoundCulprit] = field(default_factory=list)
+    stops: list[NoCulprit] = field(default_factory=list)
 
     def explain_each(self, failing: Failing, follow: Callable[[tuple[str, ...], Failing], list[str]]) -> None:
         """`follow` searches for the first of some tests, and returns all that its answer explains."""
@@ -47,42 +47,48 @@ class Casebook:
 
 
 @contextmanager
-def unless_stopped(on_stop: Callable[[Stop], object] = lambda stop: None) -> Iterator[None]:
+def unless_stopped(on_stop: Callable[[NoCulprit], object] = lambda stop: None) -> Iterator[None]:
     """For a step that may come to nothing without ending the search."""
     try:
         yield
-    except Abandon:
+    except SearchAborted:
         raise
-    except Stop as stop:
+    except NoCulprit as stop:
         on_stop(stop)
 
 
-def explained_by(hunt: Hunt, pair: Pair, failure: Failure, failing: Failing, absent_is_good: bool = False) -> list[str]:
+def explained_by(
+    bisector: Bisector, pair: Bracket, failure: Failure, failing: Failing, absent_is_good: bool = False
+) -> list[str]:
     """The tests that turn bad on the same pair in the same way. Each of the others gets a search of its own."""
-    others = [test for test in failing if test not in (hunt.test, SUITE, INSTALL)]
+    others = [test for test in failing if test not in (bisector.test, SUITE, INSTALL)]
     points = (pair.good, pair.bad)
-    later = [point for side, point in hunt.placed.values() if side is Side.BAD]
+    later = [point for side, point in bisector.placed.values() if side is Side.BAD]
     passing_later = {
         test
         for point in later
-        for trial in hunt.fresh_trials(point)
+        for trial in bisector.fresh_trials(point)
         for test, outcome in trial.result.report.outcomes.items()
         if outcome.is_pass
     }
     if unrun := [
-        point for point in points if not all(replace(hunt, test=test, expected=None).trials(point) for test in others)
+        point
+        for point in points
+        if not all(replace(bisector, test=test, expected=None).trials(point) for test in others)
     ]:
-        hunt.notebook.journal.stage = "running every failing test on the pair"
-        only = Only(tests=tuple(sorted(others)), breadth=hunt.only.breadth)
-        raise hunt.notebook.run([(point, Only() if only.breadth is Breadth.SUITE else only) for point in unrun])
-    explained = [hunt.test]
+        bisector.state.progress.stage = "running every failing test on the pair"
+        only = TestSelection(tests=tuple(sorted(others)), breadth=bisector.only.breadth)
+        raise bisector.state.run(
+            [(point, TestSelection() if only.breadth is SelectionScope.SUITE else only) for point in unrun]
+        )
+    explained = [bisector.test]
     for test in others:
-        other = replace(hunt, test=test, judge=by_outcome(test), expected=None)
+        other = replace(bisector, test=test, judge=by_outcome(test), expected=None)
         before, after, found = other.tally(pair.good), other.tally(pair.bad), other.failure(pair.bad)
         if test in passing_later:
             continue  # it was fixed after this pair, so its failure at the bad end has another cause
         if found and not before.fails and not after.passes and (before.passes or absent_is_good):
-            as_followed = found.symptom == failure.symptom and failing[test].symptom == failing[hunt.test].symptom
+            as_followed = found.symptom == failure.symptom and failing[test].symptom == failing[bisector.test].symptom
             if as_followed or (found.symptom == failing[test].symptom and before.runs + after.runs > 4):
                 explained.append(test)
     return explained

@@ -6,15 +6,17 @@ from jaxwatch_core.model.culprit import Culprit, CulpritCommit
 from jaxwatch_core.model.lock import build_owner, difference, index_name, is_build_entry
 from jaxwatch_core.model.results import Failure
 from jaxwatch_core.model.text import count
-from jaxwatch_core.model.upstreams import commit_url, unit_of
-from jaxwatch_core.search.bisection.bisector import Hunt, Pair
+from jaxwatch_core.model.upstreams import commit_url, release_group
+from jaxwatch_core.search.bisection.bisector import Bisector, Bracket
 from jaxwatch_core.search.explain.pins import joined
 from jaxwatch_core.search.steps.commits import CommitFinding
 
 
-def describe(hunt: Hunt, package: str, pair: Pair, failure: Failure, tests: Sequence[str]) -> Culprit:
-    recipe = hunt.notebook.question.recipe
-    caller = next((one for one in reversed(failure.frames) if unit_of(one.package or "") != unit_of(package)), None)
+def describe(bisector: Bisector, package: str, pair: Bracket, failure: Failure, tests: Sequence[str]) -> Culprit:
+    recipe = bisector.state.question.recipe
+    caller = next(
+        (one for one in reversed(failure.frames) if release_group(one.package or "") != release_group(package)), None
+    )
     return Culprit(
         project=recipe.project,
         suite=recipe.suite,
@@ -30,8 +32,8 @@ def describe(hunt: Hunt, package: str, pair: Pair, failure: Failure, tests: Sequ
         called_by=caller and (caller.package or recipe.project),
         range=pair.untestable,
         changes=difference(pair.good.lock.labels, pair.bad.lock.labels),
-        proof=hunt.proof(pair),
-        proof_test=hunt.test if hunt.passes_among_failures(pair.good) else None,
+        proof=bisector.proof(pair),
+        proof_test=bisector.test if bisector.passes_among_failures(pair.good) else None,
         notes=(*pair.notes, *_notes_on_a_build(package)),
     )
 
@@ -54,12 +56,12 @@ def hiding(culprit: Culprit, earlier: Culprit) -> Culprit:
     return culprit.but(notes=(*culprit.notes, note))
 
 
-def with_commit(culprit: Culprit, hunt: Hunt, finding: CommitFinding, repo: str) -> Culprit:
+def with_commit(culprit: Culprit, bisector: Bisector, finding: CommitFinding, repo: str) -> Culprit:
     if commit := finding.commit:
         named = CulpritCommit(
             sha=commit.sha, subject=commit.subject, date=commit.date, url=commit_url(repo, commit.sha)
         )
-        return culprit.but(commit=named, commit_proof=hunt.proof(finding.pair))
+        return culprit.but(commit=named, commit_proof=bisector.proof(finding.pair))
     return culprit.but(notes=(*culprit.notes, f"No commit is named. {_why_no_commit(culprit, finding)}"))
 
 

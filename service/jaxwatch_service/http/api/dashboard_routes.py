@@ -6,7 +6,17 @@ from jaxwatch_core.reports.grid import lay_out
 from jaxwatch_core.views.dashboard import Comparison, Grid, Overview, TestView, Timeline
 from jaxwatch_service.context import NotFound
 from jaxwatch_service.http.access.auth import READS, TheService
-from jaxwatch_service.http.parameters import Name, OptionalId, QueryId, Reading, Ref, RunCount, TestId, Text, Wanted
+from jaxwatch_service.http.parameters import (
+    CellFilterQuery,
+    Name,
+    OptionalId,
+    QueryId,
+    Reading,
+    Ref,
+    RunCount,
+    TestId,
+    Text,
+)
 from jaxwatch_service.queries import lookups, project_views, run_comparison, test_history, timelines
 from jaxwatch_service.store.tables import RunRow
 
@@ -30,7 +40,7 @@ def get_a_grid(
     name: Name,
     session: Reading,
     service: TheService,
-    wanted: Wanted,
+    wanted: CellFilterQuery,
     ref: Ref = "",
     run: OptionalId = None,
     x: Text = "",
@@ -53,7 +63,7 @@ def get_a_timeline(
     name: Name,
     session: Reading,
     service: TheService,
-    wanted: Wanted,
+    wanted: CellFilterQuery,
     ref: Ref = "",
     before: OptionalId = None,
     tests: timelines.Which = "troubled",

@@ -7,7 +7,7 @@ from collections.abc import Awaitable, Callable
 
 from fastapi.concurrency import run_in_threadpool
 
-from jaxwatch_core.protocol.worker import Lease, Offer
+from jaxwatch_core.protocol.worker import Lease, WorkerInfo
 from jaxwatch_service.context import Service
 from jaxwatch_service.http.api.long_poll import POLL_SECONDS, until
 from jaxwatch_service.queue import next_job, revocation
@@ -19,15 +19,15 @@ class Outdated(Exception):
     """The worker has gone, or described itself anew, since it asked for work."""
 
 
-class Lobby:
+class IdleWorkers:
     """It hands out nothing: a worker that it wakes claims as any other does, and one that it misses asks again."""
 
     def __init__(self) -> None:
-        self._waiting: dict[asyncio.Event, Offer] = {}
+        self._waiting: dict[asyncio.Event, WorkerInfo] = {}
         self._watcher: asyncio.Task[None] | None = None
 
     async def serve(
-        self, service: Service, offer: Offer, claim: Callable[[bool], Awaitable[Lease | None]]
+        self, service: Service, offer: WorkerInfo, claim: Callable[[bool], Awaitable[Lease | None]]
     ) -> Lease | None:
         """`claim` is told whether the worker has waited."""
         deadline, called = time.monotonic() + offer.wait, asyncio.Event()
@@ -48,14 +48,14 @@ class Lobby:
             service.jobs_queued.ring_here()  # there may be more, or another must go in its place
         return lease
 
-    def tell_of(self, offer: Offer) -> None:
+    def tell_of(self, offer: WorkerInfo) -> None:
         """A worker that has changed its state must ask anew."""
         for called, earlier in self._waiting.items():
             if earlier.id == offer.id and earlier.state != offer.state:
                 called.set()
 
     async def _watch(self, service: Service) -> None:
-        def choose(offers: list[Offer]) -> set[str]:
+        def choose(offers: list[WorkerInfo]) -> set[str]:
             """The workers to wake: those that may get a job, and those whose claim will now be refused."""
             try:
                 with service.database.reading() as session:

@@ -8,11 +8,11 @@ from typing import Annotated
 from fastapi import APIRouter, Depends, HTTPException, Path, Request, Response
 from fastapi.concurrency import run_in_threadpool
 
-from jaxwatch_core.protocol.worker import PROTOCOL, Completion, Heartbeat, Lease, Offer
+from jaxwatch_core.protocol.worker import PROTOCOL, Completion, Heartbeat, Lease, WorkerInfo
 from jaxwatch_service.context import Service
 from jaxwatch_service.http.access import auth
 from jaxwatch_service.http.access.auth import TheService, Token
-from jaxwatch_service.http.api.idle_workers import Lobby, Outdated
+from jaxwatch_service.http.api.idle_workers import IdleWorkers, Outdated
 from jaxwatch_service.queue import job_queue, launches
 from jaxwatch_service.store import tokens
 
@@ -38,13 +38,13 @@ def _caller(request: Request, service: TheService, token: Token) -> Caller:
     return Caller(token_id=auth.worker(request, service, token))
 
 
-async def _lobby(request: Request) -> Lobby:
-    lobby: Lobby = request.app.state.lobby
+async def _lobby(request: Request) -> IdleWorkers:
+    lobby: IdleWorkers = request.app.state.lobby
     return lobby
 
 
 TheCaller = Annotated[Caller, Depends(_caller)]
-TheLobby = Annotated[Lobby, Depends(_lobby)]
+TheLobby = Annotated[IdleWorkers, Depends(_lobby)]
 
 
 async def _check_protocol(request: Request, _: TheCaller) -> None:
@@ -56,7 +56,7 @@ async def _check_protocol(request: Request, _: TheCaller) -> None:
 
 
 @router.post("/offers", status_code=204, dependencies=[Depends(_check_protocol)])
-async def describe_a_worker(offer: Offer, service: TheService, caller: TheCaller, lobby: TheLobby) -> None:
+async def describe_a_worker(offer: WorkerInfo, service: TheService, caller: TheCaller, lobby: TheLobby) -> None:
     offer = offer.but(token_id=caller.token_id)
 
     def announce() -> None:
@@ -70,7 +70,7 @@ async def describe_a_worker(offer: Offer, service: TheService, caller: TheCaller
 
 @router.post("/claims", response_model=Lease, responses={204: {}}, dependencies=[Depends(_check_protocol)])
 async def claim_a_job(
-    offer: Offer, service: TheService, caller: TheCaller, token: Token, lobby: TheLobby, request: Request
+    offer: WorkerInfo, service: TheService, caller: TheCaller, token: Token, lobby: TheLobby, request: Request
 ) -> Lease | Response:
     offer, launch = offer.but(token_id=caller.token_id), caller.launch_id
 

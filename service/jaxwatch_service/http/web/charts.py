@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from jaxwatch_core.search.metrics import direction
-from jaxwatch_core.search.report import Mark, Walk
+from jaxwatch_core.search.report import BisectionTrace, TriedCandidate
 from jaxwatch_core.views.runs import HistoryEntry
 
 _CHARACTER, _MARGIN, _NARROWEST, _DOT, _MOST_DOTS = 8, 24, 100, 14, 7
@@ -38,18 +38,18 @@ class WalkPicture:
     frame: tuple[int, int] | None  # around them and their labels
 
 
-def _state(mark: Mark) -> str:
+def _state(mark: TriedCandidate) -> str:
     return (
         "flaky" if mark.passes and mark.fails else "failed" if mark.fails else "passed" if mark.passes else "untestable"
     )
 
 
-def _runs(mark: Mark) -> str:
+def _runs(mark: TriedCandidate) -> str:
     counts = [f"{number}× {word}" for number, word in ((mark.passes, "pass"), (mark.fails, "fail")) if number]
     return ", ".join(counts) or "untestable"
 
 
-def walk_picture(walk: Walk) -> WalkPicture:
+def walk_picture(walk: BisectionTrace) -> WalkPicture:
     package = walk.title.partition(" ")[0] + " "
     labels = [mark.label.removeprefix(package) for mark in walk.marks]
     labels = [label if len(label) <= _LONGEST_LABEL else label[: _LONGEST_LABEL - 1] + "…" for label in labels]

@@ -14,7 +14,7 @@ from urllib.parse import quote, urlencode
 from fastapi import Request
 from fastapi.responses import HTMLResponse
 
-from jaxwatch_core.model.text import count, plain
+from jaxwatch_core.model.text import count, strip_control_codes
 from jaxwatch_service.http.access import session_cookie
 from jaxwatch_service.http.parameters import origin_of
 
@@ -63,7 +63,7 @@ def duration(seconds: float) -> str:
 
 
 def _as_text(value: object) -> object:
-    return value if hasattr(value, "__html__") else "" if value is None else plain(str(value))
+    return value if hasattr(value, "__html__") else "" if value is None else strip_control_codes(str(value))
 
 
 @cache

@@ -1,7 +1,7 @@
 """The schema. Importing this package declares every table. A change here needs a migration."""
 
-from jaxwatch_service.store.tables.advice import AdviceRow, ObservationRow, RemarksRow
-from jaxwatch_service.store.tables.github import CommitRow, CommitRunRow, DeliveryRow, HeadRow, MarkRow, OutboxRow
+from jaxwatch_service.store.tables.advice import AdviceRow, ObservationRow, ResultObservationsRow
+from jaxwatch_service.store.tables.github import CommitRow, CommitRunRow, CursorRow, DeliveryRow, HeadRow, OutboxRow
 from jaxwatch_service.store.tables.history import DurationsRow
 from jaxwatch_service.store.tables.runs import (
     AttemptRow,
@@ -11,12 +11,12 @@ from jaxwatch_service.store.tables.runs import (
     LaunchRow,
     LockRow,
     Packed,
+    RegressionOccurrenceRow,
     RegressionRow,
     ResultRow,
     RosterRow,
     RunRow,
     SearchRow,
-    SightingRow,
     Table,
     TestRow,
     TokenRow,
@@ -29,6 +29,7 @@ __all__ = [
     "CellRow",
     "CommitRow",
     "CommitRunRow",
+    "CursorRow",
     "DeliveryRow",
     "DurationsRow",
     "FailureRow",
@@ -36,17 +37,16 @@ __all__ = [
     "JobRow",
     "LaunchRow",
     "LockRow",
-    "MarkRow",
     "ObservationRow",
     "OutboxRow",
     "Packed",
+    "RegressionOccurrenceRow",
     "RegressionRow",
-    "RemarksRow",
+    "ResultObservationsRow",
     "ResultRow",
     "RosterRow",
     "RunRow",
     "SearchRow",
-    "SightingRow",
     "Table",
     "TestRow",
     "TokenRow",

@@ -4,16 +4,16 @@ from sqlalchemy import ForeignKey, Index
 from sqlalchemy.orm import Mapped, mapped_column
 
 from jaxwatch_core.advice.findings import Advice
-from jaxwatch_core.model.observations import Metrics, Remarks
+from jaxwatch_core.model.observations import Metrics, Observations
 from jaxwatch_service.store.tables.runs import Packed, Table
 
 
-class RemarksRow(Table):
+class ResultObservationsRow(Table):
     """Shared by all results that have the same ones."""
 
     __tablename__ = "remarks"
     digest: Mapped[str] = mapped_column(unique=True)
-    remarks: Mapped[Remarks] = mapped_column(Packed(Remarks))
+    remarks: Mapped[Observations] = mapped_column(Packed(Observations))
 
 
 class ObservationRow(Table):

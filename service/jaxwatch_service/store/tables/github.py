@@ -88,7 +88,7 @@ class OutboxRow(Table):
     problem: Mapped[str] = mapped_column(default="")
 
 
-class MarkRow(Table):
+class CursorRow(Table):
     """How far a recurring chore has got."""
 
     __tablename__ = "marks"

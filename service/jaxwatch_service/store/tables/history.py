@@ -8,11 +8,11 @@ from jaxwatch_service.store.tables.runs import (
     CellRow,
     JobRow,
     LaunchRow,
+    RegressionOccurrenceRow,
     RegressionRow,
     ResultRow,
     RunRow,
     SearchRow,
-    SightingRow,
     Table,
 )
 
@@ -33,7 +33,7 @@ Index(None, JobRow.state, JobRow.id)
 Index(None, RegressionRow.project, RegressionRow.id)
 Index(None, RegressionRow.state, RegressionRow.id)
 Index(None, RegressionRow.search_id)
-Index(None, SightingRow.regression_id, SightingRow.run_id)
+Index(None, RegressionOccurrenceRow.regression_id, RegressionOccurrenceRow.run_id)
 # Without these, deleting one row would read the whole of each table that may point to it.
 Index(None, AttemptRow.result_id)
 Index(None, CellRow.result_id)
@@ -43,4 +43,4 @@ Index(None, RegressionRow.cell_id)
 Index(None, ResultRow.lock_id)
 Index(None, ResultRow.roster_id)
 Index(None, SearchRow.continues_id)
-Index(None, SightingRow.search_id)
+Index(None, RegressionOccurrenceRow.search_id)

@@ -14,11 +14,11 @@ from jaxwatch_core.matrix.plan import Selection
 from jaxwatch_core.model.lock import Change, Lock
 from jaxwatch_core.model.recipe import Cell, Revision
 from jaxwatch_core.model.results import Counts, Failure
-from jaxwatch_core.protocol.tasks import AnyTask, Only, Result, Task
-from jaxwatch_core.protocol.worker import Offer
+from jaxwatch_core.protocol.tasks import AnyTask, Result, Task, TestSelection
+from jaxwatch_core.protocol.worker import WorkerInfo
 from jaxwatch_core.regressions.states import RegressionEnding
-from jaxwatch_core.search.report import Findings
-from jaxwatch_core.search.spec import Question
+from jaxwatch_core.search.report import SearchReport
+from jaxwatch_core.search.spec import SearchSpec
 from jaxwatch_core.views.requests import RunRequest, SearchRequest
 
 
@@ -73,7 +73,7 @@ class WorkerRow(Table):
 
     key: Mapped[str] = mapped_column(unique=True)
     owner: Mapped[str]
-    offer: Mapped[Offer] = mapped_column(Packed(Offer))
+    offer: Mapped[WorkerInfo] = mapped_column(Packed(WorkerInfo))
     last_seen: Mapped[float] = mapped_column(index=True)
 
 
@@ -174,8 +174,8 @@ class SearchRow(Table):
     run_id: Mapped[int] = mapped_column(ForeignKey("runs.id"), index=True)
     continues_id: Mapped[int | None] = mapped_column(ForeignKey("searches.id"))
     state: Mapped[str] = mapped_column(default="running")
-    question: Mapped[Question] = mapped_column(Packed(Question), deferred=True)
-    findings: Mapped[Findings] = mapped_column(Packed(Findings), default=Findings())
+    question: Mapped[SearchSpec] = mapped_column(Packed(SearchSpec), deferred=True)
+    findings: Mapped[SearchReport] = mapped_column(Packed(SearchReport), default=SearchReport())
     history_from: Mapped[int]  # the attempts with ids in this range count as history
     history_to: Mapped[int]
 
@@ -219,7 +219,7 @@ class AttemptRow(Table):
     job_id: Mapped[int] = mapped_column(ForeignKey("jobs.id"), index=True)
     worker_id: Mapped[int] = mapped_column(ForeignKey("workers.id"), index=True)
     token_hash: Mapped[str]
-    only: Mapped[Only] = mapped_column(Packed(Only))
+    only: Mapped[TestSelection] = mapped_column(Packed(TestSelection))
     state: Mapped[str] = mapped_column(default="running", index=True)  # then done, or revoked
     phase: Mapped[str] = mapped_column(default="starting")
     devices: Mapped[str] = mapped_column(default="")
@@ -278,7 +278,7 @@ class RegressionRow(Table):
     search: Mapped[SearchRow | None] = relationship()
 
 
-class SightingRow(Table):
+class RegressionOccurrenceRow(Table):
     """A run in which a regression showed, with the search that explained it then."""
 
     __tablename__ = "sightings"
