@@ -17,7 +17,7 @@ from jaxwatch_core.protocol.worker import Completion, Heartbeat, Lease
 from jaxwatch_worker.cache.eviction import trim
 from jaxwatch_worker.tasks.dispatch import perform
 from jaxwatch_worker.workspace.context import AttemptContext
-from jaxwatch_worker.workspace.device_locks import SickDevice
+from jaxwatch_worker.workspace.device_locks import DeviceFault
 from jaxwatch_worker.workspace.folder import attempt_folder
 from jaxwatch_worker.workspace.log import AttemptLog
 from jaxwatch_worker.workspace.machine import Machine
@@ -92,7 +92,7 @@ class Attempt:
                 self._report(result)
             if self._context.has_installed:  # whatever else fills the cache comes before such a job
                 trim(self._machine.cache, self._machine.cache_limit)
-        except SickDevice as fault:
+        except DeviceFault as fault:
             on_sickness(str(fault))  # first, so that the job does not come straight back
             self._report(Result(status=Status.CANCELLED, reason=f"A device is at fault: {fault}"))
         except OSError as error:

@@ -106,7 +106,7 @@ def _checks(file: Path | None, settings: Settings, job: AttemptContext) -> Itera
             or "CPU only"
         ),
     )
-    yield from (("devices", _fail(problem)) for problem in (*survey.faults, *survey.remarks))
+    yield from (("devices", _fail(problem)) for problem in (*survey.faults, *survey.warnings))
     if no_containers and job.machine.containers.always:
         yield "containers", _fail(no_containers)
     else:

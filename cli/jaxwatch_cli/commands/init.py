@@ -19,7 +19,7 @@ from jaxwatch_core.redaction.credentials import Credentials, without_credentials
 from jaxwatch_worker.builds.project_files import ProjectFiles
 from jaxwatch_worker.environment.resolve import CellResolver
 from jaxwatch_worker.installer.requirement_files import RequirementsReader
-from jaxwatch_worker.source.checkout import fix_revision
+from jaxwatch_worker.source.checkout import fetch_revision
 from jaxwatch_worker.tasks.run_suite import installer_for
 from jaxwatch_worker.workspace.context import AttemptContext
 from jaxwatch_worker.workspace.folder import attempt_folder
@@ -39,7 +39,7 @@ def _metadata(files: ProjectFiles) -> Metadata | None:
     with attempt_folder() as folder:
         job = AttemptContext(folder, load_settings().machine(), AttemptLog(), Credentials.found_in([index]))
         try:
-            revision = fix_revision(job, source, recipe.indexes)
+            revision = fetch_revision(job, source, recipe.indexes)
             installer = installer_for(job, recipe, revision)
             return CellResolver(installer, recipe, revision, ResolveRequest(now=datetime.now(UTC))).metadata()
         except JaxwatchError as error:

@@ -23,7 +23,7 @@ from jaxwatch_worker.environment.create import build_environment
 from jaxwatch_worker.tasks.dispatch import perform
 from jaxwatch_worker.tasks.run_suite import SuiteRun, installer_for
 from jaxwatch_worker.workspace.context import AttemptContext
-from jaxwatch_worker.workspace.device_locks import SickDevice
+from jaxwatch_worker.workspace.device_locks import DeviceFault
 from jaxwatch_worker.workspace.folder import attempt_folder
 from jaxwatch_worker.workspace.log import AttemptLog
 
@@ -56,7 +56,7 @@ def repro(file: Path | None, job_id: int, test: str | None, shell: bool, show: b
             return _open_shell(job, task, lock)
         try:
             result = perform(job, task)
-        except SickDevice as fault:
+        except DeviceFault as fault:
             raise JaxwatchError(f"A device is at fault: {fault}") from None
     if test is None:
         return exit_code([result.status])

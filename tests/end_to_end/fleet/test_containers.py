@@ -158,8 +158,8 @@ def test_a_forks_build_setup_and_tests_reach_the_index_and_nothing_else(containe
 def test_a_forks_command_that_fails_while_the_index_is_down_is_an_outage(contained, index, tmp_path):
     script = "import os, urllib.request; urllib.request.urlopen(os.environ['PIP_INDEX_URL'] + '/pytest/')"
     with attempt_folder() as folder, closing(AttemptContext(folder, Machine(tmp_path), AttemptLog())) as job:
-        job.distrust()
-        job.contain(os.environ["JAXWATCH_IMAGE"], Indexes(url=index.url))
+        job.mark_untrusted()
+        job.use_containers(os.environ["JAXWATCH_IMAGE"], Indexes(url=index.url))
         index.is_down = True
         with pytest.raises(Outage, match="Cannot read the package index"):
             job.run(["python3", "-c", script], job.variables())

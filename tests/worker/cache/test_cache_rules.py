@@ -11,7 +11,7 @@ from jaxwatch_core.model.recipe import Accelerator, Indexes, Recipe, Revision, S
 from jaxwatch_core.protocol.tasks import SuiteTask
 from jaxwatch_core.verdict.reuse import compilation_key, may_share_compilations
 from jaxwatch_worker.cache.eviction import trim
-from jaxwatch_worker.host.cache_entries import read_sealed, write_sealed
+from jaxwatch_worker.host.cache_entries import read_entry, write_entry
 from jaxwatch_worker.workspace.context import AttemptContext
 from jaxwatch_worker.workspace.log import AttemptLog
 from jaxwatch_worker.workspace.machine import Machine
@@ -57,11 +57,11 @@ def test_only_a_trusted_first_try_shares_compilations():
     "damage", [lambda data: b"", lambda data: data[:-1], lambda data: data.replace(b"6.2", b"6.1")]
 )
 def test_a_damaged_entry_reads_as_missing(tmp_path, damage):
-    write_sealed(entry := tmp_path / "entry", b"jax==0.6.2")
-    assert read_sealed(entry) == b"jax==0.6.2"
-    assert read_sealed(entry, lifetime=0) is None
+    write_entry(entry := tmp_path / "entry", b"jax==0.6.2")
+    assert read_entry(entry) == b"jax==0.6.2"
+    assert read_entry(entry, lifetime=0) is None
     entry.write_bytes(damage(entry.read_bytes()))
-    assert read_sealed(entry) is None
+    assert read_entry(entry) is None
 
 
 def test_the_least_recently_used_go_first_unless_a_job_holds_them(tmp_path):
@@ -76,7 +76,7 @@ def test_the_least_recently_used_go_first_unless_a_job_holds_them(tmp_path):
         return [name for name in names if (tmp_path / name).exists()]
 
     with closing(AttemptContext(tmp_path, Machine(tmp_path), AttemptLog())) as job:
-        job.cached("git", "held")
+        job.cache_entry("git", "held")
         assert left_at(7 * MB) == names
         assert left_at(3.5 * MB) == ["notes/mine", "git/held", "installed/a", "compiled/a"]
     assert left_at(1.5 * MB) == ["notes/mine", "git/held"]

@@ -69,7 +69,7 @@ def test_tpus_come_from_pci_ids(tmp_path, device, node, model, nodes):
 def test_a_chip_without_its_node_is_not_offered(tmp_path):
     Host(tmp_path).with_pci("0x0063")
     survey = Hardware(tmp_path).survey()
-    assert ([one for one in survey.devices if one.kind == "tpu"], "TPU chip 0 (v5e) needs" in survey.remarks[-1]) == (
+    assert ([one for one in survey.devices if one.kind == "tpu"], "TPU chip 0 (v5e) needs" in survey.warnings[-1]) == (
         [],
         True,
     )

@@ -26,7 +26,7 @@ PULL = "refs/pull/1/head"
 def job(tmp_path):
     (folder := tmp_path / "private/work").mkdir(parents=True)
     with closing(AttemptContext(folder, Machine(tmp_path / "cache"), AttemptLog())) as made:
-        made.distrust()
+        made.mark_untrusted()
         yield made
 
 
@@ -88,7 +88,7 @@ def test_a_forks_lock_cannot_name_a_folder_of_the_workers(job, tail):
     installer = Installer(job, Indexes(url="http://index.invalid"), None, root, Revision(content="a", trusted=False))
     package = Locked(name="loot", version="1", url=PROJECT_ROOT + tail)
     with pytest.raises(Uninstallable, match="outside the project"):
-        DependencySource(installer, identify_url(installer, package)).lay_out()
+        DependencySource(installer, identify_url(installer, package)).check_out()
 
 
 def test_a_record_cannot_name_a_file_of_the_workers(tmp_path):

@@ -35,7 +35,7 @@ def build_backend(
     def run_hook(cmd: Sequence[str], cwd: str | None = None, extra_environ: Mapping[str, str] | None = None) -> None:
         # The hook's script and its exchange folder are the worker's, so the command gets them through the job's.
         interpreter, script, hook, exchange = cmd
-        shared = shutil.copytree(exchange, context.scratch("hook"), dirs_exist_ok=True)
+        shared = shutil.copytree(exchange, context.new_folder("hook"), dirs_exist_ok=True)
         ending = context.run(
             [interpreter, context.share(Path(script)), hook, shared],
             {**build_variables, **(extra_environ or {})},

@@ -20,7 +20,7 @@ from jaxwatch_core.resolve.by_date import Query
 from jaxwatch_worker.builds.backends import build_backend
 from jaxwatch_worker.builds.dependency_sources import DependencySource
 from jaxwatch_worker.builds.project_files import ProjectFiles
-from jaxwatch_worker.host.cache_entries import read_sealed, write_sealed
+from jaxwatch_worker.host.cache_entries import read_entry, write_entry
 from jaxwatch_worker.installer.uv import Installer
 
 
@@ -77,7 +77,7 @@ class BuildRequirements:
             if package.from_source:
                 source = DependencySource(self._installer, package)
                 entries += _lock(
-                    self._isolated, Buildable(package.name, source.content, source.lay_out), self._wanted, pins
+                    self._isolated, Buildable(package.name, source.content, source.check_out), self._wanted, pins
                 )
         return lock.but(packages=(*lock.packages, *entries), has_unlocked_build=of_project is None)
 
@@ -114,11 +114,11 @@ def _lock(installer: Installer, source: Buildable, wanted: ResolveRequest, pins:
 
 def _declared(installer: Installer, source: Buildable) -> tuple[list[str], bool]:
     """What pyproject.toml lists, and whether the backend may add to that."""
-    entry = installer.context.cached("metadata", digest("build requirements", source.owner, source.content))
-    if not (stored := read_sealed(entry)):
+    entry = installer.context.cache_entry("metadata", digest("build requirements", source.owner, source.content))
+    if not (stored := read_entry(entry)):
         files = ProjectFiles(source.root(), installer.context.trusted)
         stored = json.dumps([files.build_requirements, files.may_ask_for_more_to_build]).encode()
-        write_sealed(entry, stored)
+        write_entry(entry, stored)
     declared, may_ask_for_more = json.loads(stored)
     return declared, may_ask_for_more
 
@@ -126,11 +126,13 @@ def _declared(installer: Installer, source: Buildable) -> tuple[list[str], bool]
 def _asked_for(installer: Installer, source: Buildable, declared: Sequence[Locked]) -> list[str]:
     """What the backend adds, such as setuptools' `setup_requires`. If it fails here, the build will say why."""
     context, options = installer.context, source.options
-    entry = context.cached("metadata", digest(source.owner, source.content, options, declared, installer.interpreter))
-    with context.holding(entry), suppress(Uninstallable):
-        if not (stored := read_sealed(entry)):
-            context.enter("reading the build requirements")
-            folder = context.scratch("build")
+    entry = context.cache_entry(
+        "metadata", digest(source.owner, source.content, options, declared, installer.interpreter)
+    )
+    with context.lock_entry(entry), suppress(Uninstallable):
+        if not (stored := read_entry(entry)):
+            context.start_phase("reading the build requirements")
+            folder = context.new_folder("build")
             python = installer.create_venv(folder / "env")
             if declared:
                 installer.install_locked(python, declared)
@@ -138,6 +140,6 @@ def _asked_for(installer: Installer, source: Buildable, declared: Sequence[Locke
             root = shutil.copytree(source.root(), folder / "source", symlinks=True)
             with build_backend(context, root, python, options.env) as backend:
                 asked = backend.get_requires_for_build("editable" if options.editable else "wheel")
-            write_sealed(entry, stored := json.dumps(sorted(asked)).encode())
+            write_entry(entry, stored := json.dumps(sorted(asked)).encode())
         return list(json.loads(stored))
     return []

@@ -17,11 +17,11 @@ from jaxwatch_core.model.releases import parse_version
 from jaxwatch_core.model.requirements import PROJECT_ROOT, Uninstallable
 from jaxwatch_worker.builds.project_build import build_arguments
 from jaxwatch_worker.cache.listings import new_catalogue
-from jaxwatch_worker.host.cache_entries import read_sealed, write_sealed
+from jaxwatch_worker.host.cache_entries import read_entry, write_entry
 from jaxwatch_worker.installer.requirement_files import path_of
 from jaxwatch_worker.installer.uv import Installer
 from jaxwatch_worker.source.archives import unpack
-from jaxwatch_worker.source.checkout import lay_out_folder, snapshot_folder
+from jaxwatch_worker.source.checkout import copy_locked_folder, snapshot_folder
 from jaxwatch_worker.source.git import Repository
 from jaxwatch_worker.workspace.context import AttemptContext
 
@@ -69,11 +69,11 @@ class DependencySource:
     def content(self) -> str:
         return digest(self.package.name, self.package.url, self.package.content or self.installer.revision.content)
 
-    def lay_out(self) -> Path:
+    def check_out(self) -> Path:
         """Makes a copy of it that is the job's own, and returns the root of that."""
         context, package = self.installer.context, self.package
         url, _, fragment = (package.url or "").partition("#")
-        path, target = path_of(url, self.installer.root), context.scratch("dependency") / "source"
+        path, target = path_of(url, self.installer.root), context.new_folder("dependency") / "source"
         if git := _GIT.fullmatch(url):
             repository = Repository(context, git["repository"])
             repository.require_dependency(git["commit"])
@@ -81,7 +81,7 @@ class DependencySource:
         elif path and url.startswith(PROJECT_ROOT) and path.is_dir():
             top = path
         elif path and not package.hashes:
-            top = lay_out_folder(context, str(path), package.content, target)
+            top = copy_locked_folder(context, str(path), package.content, target)
         else:
             top = self._unpack(path, url, target)
         root = top / parse_qs(fragment).get("subdirectory", [""])[0]
@@ -112,26 +112,26 @@ class DependencySource:
         installer, package = replace(self.installer, subject=self.package.name), self.package
         context, requirements = installer.context, lock.build_requirements(package.name)
         if package.editable or not package.content:
-            context.enter(f"building {package.name}")
+            context.start_phase(f"building {package.name}")
             options = ["--no-deps", "--reinstall", "--build-constraints", str(installer.constraints(requirements))]
             if package.editable:
                 options.append("--editable")
-            installer.install(python, *options, self.lay_out(), extra_variables=installer.build_folders)
+            installer.install(python, *options, self.check_out(), extra_variables=installer.build_folders)
             return
-        built = context.scratch("wheels")
-        entry = context.cached("builds", digest(self.content, requirements, installer.interpreter))
-        with context.holding(entry):
-            if stored := None if rebuild else read_sealed(entry):
+        built = context.new_folder("wheels")
+        entry = context.cache_entry("builds", digest(self.content, requirements, installer.interpreter))
+        with context.lock_entry(entry):
+            if stored := None if rebuild else read_entry(entry):
                 name, _, content = stored.partition(b"\n")
                 (built / name.decode()).write_bytes(content)
             else:
-                context.enter(f"building {package.name}")
+                context.start_phase(f"building {package.name}")
                 installer.uv(
                     *build_arguments(installer, requirements, built),
-                    self.lay_out(),
+                    self.check_out(),
                     extra_variables=installer.build_folders,
                 )
             wheel = next(built.glob("*.whl"))
             if not stored:
-                write_sealed(entry, wheel.name.encode() + b"\n" + wheel.read_bytes())
+                write_entry(entry, wheel.name.encode() + b"\n" + wheel.read_bytes())
         installer.install(python, "--no-deps", "--no-cache", wheel)

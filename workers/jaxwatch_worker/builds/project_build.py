@@ -12,7 +12,7 @@ from jaxwatch_core.model.base import digest
 from jaxwatch_core.model.lock import Locked
 from jaxwatch_core.model.recipe import Recipe
 from jaxwatch_core.model.requirements import Uninstallable
-from jaxwatch_worker.host.cache_entries import read_sealed, write_sealed
+from jaxwatch_worker.host.cache_entries import read_entry, write_entry
 from jaxwatch_worker.installer.uv import Installer
 
 # Compiled code may depend on this machine, and on where it was built.
@@ -49,7 +49,7 @@ class ProjectBuild:
         if wheel := self.wheel():
             self.installer.install(python, "--no-deps", "--no-cache", wheel)
             return
-        self.installer.context.enter("building the project")
+        self.installer.context.start_phase("building the project")
         options = self.recipe.install
         arguments = [*options.uv_args, "--build-constraints", str(self.installer.constraints(self.requirements))]
         if not options.isolated:
@@ -74,18 +74,18 @@ class ProjectBuild:
             return
         source = (self.recipe.source.location, installer.revision)
         key = digest(source, self.recipe.install, self.requirements, installer.indexes, installer.interpreter)
-        entry = context.cached("builds", key)
-        with context.holding(entry):
-            stored = None if self.rebuild else read_sealed(entry)
+        entry = context.cache_entry("builds", key)
+        with context.lock_entry(entry):
+            stored = None if self.rebuild else read_entry(entry)
             if stored is None:
                 self._build(built)
-                write_sealed(entry, self._record(built, before))
+                write_entry(entry, self._record(built, before))
                 return
         self._restore(stored, built) if stored else self._build(built)
 
     def _build(self, built: Path) -> None:
         installer = self.installer
-        installer.context.enter("building the project")
+        installer.context.start_phase("building the project")
         with suppress(Uninstallable):
             arguments = build_arguments(installer, self.requirements, built)
             installer.uv_once(

@@ -20,7 +20,7 @@ from jaxwatch_core.model.recipe import Recipe
 from jaxwatch_core.model.requirements import Listed, Metadata, ProjectRequirements, Uninstallable
 from jaxwatch_worker.builds.backends import build_backend
 from jaxwatch_worker.builds.project_build import ProjectBuild
-from jaxwatch_worker.host.cache_entries import read_sealed, write_sealed
+from jaxwatch_worker.host.cache_entries import read_entry, write_entry
 
 _PYTEST = "pytest>=6"
 _DEFAULT_BUILD_REQUIREMENTS = ("setuptools>=40.8",)
@@ -97,7 +97,9 @@ class ProjectFiles:
             first = error.exceptions[0] if isinstance(error, ExceptionGroup) else error
             raise Uninstallable(f"The dependency groups of pyproject.toml cannot be used: {first}") from None
 
-    def needs(self, recipe: Recipe, metadata: Metadata | None, markers: Mapping[str, str]) -> ProjectRequirements:
+    def requirements_for(
+        self, recipe: Recipe, metadata: Metadata | None, markers: Mapping[str, str]
+    ) -> ProjectRequirements:
         python = markers["python_full_version"]
         if metadata and not SpecifierSet(metadata.requires_python or "").contains(python, prereleases=True):
             raise Uninstallable(f"The project needs Python {metadata.requires_python}, not {python}.")
@@ -142,20 +144,20 @@ def metadata_of(
     if files.static_metadata or not files.is_package:
         return files.static_metadata
     context = build.installer.context
-    of_any_build = context.cached("metadata", digest(key, build.recipe.install, build.installer.interpreter))
-    cached = context.cached("metadata", digest(of_any_build.name, build.requirements))
-    with context.holding(cached):
-        if stored := read_sealed(cached):
+    of_any_build = context.cache_entry("metadata", digest(key, build.recipe.install, build.installer.interpreter))
+    cached = context.cache_entry("metadata", digest(of_any_build.name, build.requirements))
+    with context.lock_entry(cached):
+        if stored := read_entry(cached):
             return Metadata.model_validate_json(stored)
         try:
             metadata = _built_metadata(files, build, prepare)
         except Uninstallable:
             # With what an earlier build said, the cell gets a lock, and a search can then blame a build requirement.
-            if stored := read_sealed(of_any_build):
+            if stored := read_entry(of_any_build):
                 return Metadata.model_validate_json(stored)
             raise
         for entry in (cached, of_any_build):
-            write_sealed(entry, metadata.model_dump_json().encode())
+            write_entry(entry, metadata.model_dump_json().encode())
         return metadata
 
 
@@ -165,8 +167,8 @@ def _built_metadata(files: ProjectFiles, build: ProjectBuild, prepare: Callable[
             name = next(name for name in archive.namelist() if re.fullmatch(r"[^/]+\.dist-info/METADATA", name))
             return _parsed(archive.read(name))
     installer, options, context = build.installer, build.recipe.install, build.installer.context
-    context.enter("reading the project's metadata")
-    python = installer.create_venv(context.scratch("build") / "env")
+    context.start_phase("reading the project's metadata")
+    python = installer.create_venv(context.new_folder("build") / "env")
     if not options.isolated:
         prepare(python)
     elif build.requirements:
@@ -174,7 +176,7 @@ def _built_metadata(files: ProjectFiles, build: ProjectBuild, prepare: Callable[
     elif files.build_requirements:
         installer.install(python, *options.uv_args, *files.build_requirements)
     with build_backend(context, files.root, python, options.env) as backend:
-        written = Path(backend.metadata_path(context.scratch("metadata")), "METADATA").resolve()
+        written = Path(backend.metadata_path(context.new_folder("metadata")), "METADATA").resolve()
     return _parsed(ProjectFiles(context.folder, context.trusted).read(str(written)))
 
 

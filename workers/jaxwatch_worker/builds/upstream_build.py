@@ -10,9 +10,9 @@ from jaxwatch_core.model.base import JaxwatchError, digest
 from jaxwatch_core.model.requirements import Uninstallable
 from jaxwatch_core.model.upstreams import Upstream
 from jaxwatch_core.verdict.judge import command_failure
-from jaxwatch_worker.executors.handover import take_back
+from jaxwatch_worker.executors.mounted_folder import sanitize_folder
 from jaxwatch_worker.host import variables
-from jaxwatch_worker.host.cache_entries import read_sealed, throw_away, write_sealed
+from jaxwatch_worker.host.cache_entries import move_to_trash, read_entry, write_entry
 from jaxwatch_worker.host.distributions import Distribution
 from jaxwatch_worker.installer.uv import Installer
 from jaxwatch_worker.source.git import Repository
@@ -26,41 +26,41 @@ _PACKAGE_FOLDERS = (".", "src", "python", "lib")
 
 def _check_out(context: AttemptContext, upstream: Upstream, commit: str) -> Path:
     repository = Repository(context, upstream.repo)
-    checkout = context.scratch("upstream") / "repository"
+    checkout = context.new_folder("upstream") / "repository"
     root = repository.check_out(commit, checkout, None if context.trusted else commit)
     for patch in upstream.patches:
         if patch.startswith("/") and not Path(patch).is_file():
             raise JaxwatchError(f"This worker has no patch file {patch}.")
-        file = Path(patch) if patch.startswith("/") else context.scratch("patch") / "commit.patch"
+        file = Path(patch) if patch.startswith("/") else context.new_folder("patch") / "commit.patch"
         if not file.exists():
             repository.git("show", "--binary", "--first-parent", f"--output={file}", patch)
-        if repository.ask("apply", file, cwd=checkout) is None:
-            context.log.say(f"{patch} does not apply to {commit[:10]}, and is left out")
+        if repository.try_git("apply", file, cwd=checkout) is None:
+            context.log.write_line(f"{patch} does not apply to {commit[:10]}, and is left out")
     if not context.trusted:
-        take_back(context.folder)
+        sanitize_folder(context.folder)
     return root / upstream.subdirectory
 
 
 def wheels(installer: Installer, name: str, upstream: Upstream, commit: str) -> list[Path]:
     context = installer.context
     patches = [Path(patch).read_bytes().hex() if Path(patch).is_file() else patch for patch in upstream.patches]
-    store = context.cached("commits", digest(upstream, patches, commit, installer.interpreter))
-    with context.holding(store):
-        if not store.exists() or read_sealed(store / _SEAL) != _contents(store):
-            throw_away(context.cache, store)
-            context.enter(f"building {name} {commit[:10]}")
-            root, built = _check_out(context, upstream, commit), context.scratch("wheels")
+    store = context.cache_entry("commits", digest(upstream, patches, commit, installer.interpreter))
+    with context.lock_entry(store):
+        if not store.exists() or read_entry(store / _SEAL) != _contents(store):
+            move_to_trash(context.cache, store)
+            context.start_phase(f"building {name} {commit[:10]}")
+            root, built = _check_out(context, upstream, commit), context.new_folder("wheels")
             if upstream.build:
                 _run_build(installer, upstream.build, root, built)
             else:
                 installer.uv("build", "--wheel", "--python", installer.interpreter.executable, "--out-dir", built, root)
-            partial = context.cached("commits", f"{store.name}.partial")
+            partial = context.cache_entry("commits", f"{store.name}.partial")
             shutil.rmtree(partial, ignore_errors=True)
             partial.mkdir()
             for wheel in [*built.glob("*.whl")] or root.glob("dist/*.whl"):
                 shutil.copy(wheel, partial)
             wheel_of(name, list(partial.iterdir()))
-            write_sealed(partial / _SEAL, _contents(partial))
+            write_entry(partial / _SEAL, _contents(partial))
             partial.rename(store)
     return sorted(store.glob("*.whl"))
 
@@ -70,12 +70,12 @@ def _contents(store: Path) -> bytes:
 
 
 def _run_build(installer: Installer, script: str, root: Path, built: Path) -> None:
-    python = installer.create_venv(installer.context.scratch("build") / "env")
+    python = installer.create_venv(installer.context.new_folder("build") / "env")
     installer.add_pip(python)
-    found = variables.inside(python, installer.indexes, installer.context.executor.variables()) | {
+    found = variables.activate(python, installer.indexes, installer.context.executor.variables()) | {
         "JAXWATCH_WHEEL_DIR": str(built)
     }
-    ending = installer.context.bash(script, found, root)
+    ending = installer.context.run_script(script, found, root)
     if ending.code:
         raise Uninstallable(f"The commit does not build: {command_failure('`build`', ending).headline}")
 

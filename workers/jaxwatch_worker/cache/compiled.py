@@ -18,7 +18,7 @@ from jaxwatch_core.model.lock import Lock
 from jaxwatch_core.model.results import Status
 from jaxwatch_core.protocol.tasks import Result, SuiteTask
 from jaxwatch_core.verdict.reuse import compilation_key, could_notice_a_compilation_cache, may_share_compilations
-from jaxwatch_worker.host.cache_entries import read_sealed, write_sealed
+from jaxwatch_worker.host.cache_entries import read_entry, write_entry
 from jaxwatch_worker.workspace.context import AttemptContext
 
 # JAX does not say which entries it still uses, so an archive starts afresh once it is old or large.
@@ -37,7 +37,7 @@ class CompilationCache:
         self._loaded: set[str] = set()
 
     def _entry(self, suffix: str) -> Path:
-        return self._context.cached("compiled", f"{self._key}.{suffix}")
+        return self._context.cache_entry("compiled", f"{self._key}.{suffix}")
 
     @property
     def _suspects(self) -> Path:
@@ -51,7 +51,7 @@ class CompilationCache:
         sources = (file.read_bytes() for file in files if file.name.endswith(_SETTING_FILES) and file.is_file())
         return (
             may_share_compilations(self._task, self._lock)
-            and read_sealed(self._entry("off"), _BAN_SECONDS) is None
+            and read_entry(self._entry("off"), _BAN_SECONDS) is None
             and not could_notice_a_compilation_cache(os.fsencode(" ".join([*settings, *recipe.setup])))
             and not any(map(could_notice_a_compilation_cache, sources))
         )
@@ -60,7 +60,7 @@ class CompilationCache:
         """The variables that turn it on, if this run may have it."""
         if not self._is_wanted(given):
             return {}
-        self._folder = self._context.scratch("compiled")
+        self._folder = self._context.new_folder("compiled")
         stored = self._entry("zip")
         try:
             with zipfile.ZipFile(stored) as archive:
@@ -68,10 +68,10 @@ class CompilationCache:
                     archive.extractall(self._folder)
                     self._loaded = set(archive.namelist())
         except Exception:  # missing, or damaged in any of many ways
-            self._folder = self._context.scratch("compiled")
+            self._folder = self._context.new_folder("compiled")
         if not self._loaded:
             stored.unlink(missing_ok=True)
-        self._context.log.say(f"JAX's compilation cache holds {len(self._loaded):,} programs")
+        self._context.log.write_line(f"JAX's compilation cache holds {len(self._loaded):,} programs")
         return {
             "JAX_COMPILATION_CACHE_DIR": str(self._folder),
             "JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS": "0",
@@ -83,7 +83,7 @@ class CompilationCache:
     def close(self, result: Result, output: str, is_intact: bool) -> None:
         """Raises if the result is the cache's doing, and the job is then tried again without it."""
         if self._folder is None:
-            suspects = read_sealed(self._suspects) if self._context.trusted else None
+            suspects = read_entry(self._suspects) if self._context.trusted else None
             if suspects and any(map(result.passes, suspects.decode().split("\0"))):
                 self._ban("a test that failed with it has passed without it")
             return
@@ -91,7 +91,7 @@ class CompilationCache:
             self._ban("a test failed over it")
             raise JaxwatchError("A test failed over JAX's compilation cache, which is now off for this suite.")
         if result.failing:
-            write_sealed(self._suspects, "\0".join(one.test for one in result.failing).encode(errors="replace"))
+            write_entry(self._suspects, "\0".join(one.test for one in result.failing).encode(errors="replace"))
         if result.report.metrics:
             self._ban("the suite records metrics, which may be times")
         elif _COMPLAINT.search(output):
@@ -102,15 +102,15 @@ class CompilationCache:
                 self._store(self._folder)
 
     def _ban(self, reason: str) -> None:
-        self._context.log.say(f"JAX's compilation cache is now off for this suite: {reason}")
-        write_sealed(self._entry("off"), reason.encode())
+        self._context.log.write_line(f"JAX's compilation cache is now off for this suite: {reason}")
+        write_entry(self._entry("off"), reason.encode())
         self._entry("zip").unlink(missing_ok=True)
 
     def _store(self, folder: Path) -> None:
         if not (added := {file.name for file in folder.iterdir() if file.is_file()} - self._loaded):
             return
         stored = self._entry("zip")
-        with self._context.holding(stored), tempfile.TemporaryDirectory(dir=stored.parent) as scratch:
+        with self._context.lock_entry(stored), tempfile.TemporaryDirectory(dir=stored.parent) as scratch:
             partial = Path(scratch, "partial")
             with suppress(FileNotFoundError):
                 shutil.copyfile(stored, partial)

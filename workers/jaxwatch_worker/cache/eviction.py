@@ -92,15 +92,15 @@ def _evict(cache: Path, sizes: dict[_Entry, int], limit: int) -> None:
         if time.time() - entry.used < entry.grace:
             continue
         is_a_tools = entry.user != entry.path
-        lock = entries.lock_of(cache, entry.user)
+        lock = entries.lock_file_for(cache, entry.user)
         with entries.locked(lock, keep_waiting=patience if is_a_tools else lambda: False) as is_unused:
             if is_unused:
-                entries.throw_away(cache, entry.path)
+                entries.move_to_trash(cache, entry.path)
         # An install is soon over, and no reason to drop newer entries instead.
         excess -= sizes[entry] * (is_unused or is_a_tools)
     entries.empty_trash(cache)
     for tools in _tool_caches(cache):
-        with entries.locked(entries.lock_of(cache, tools / "uv")) as is_unused:
+        with entries.locked(entries.lock_file_for(cache, tools / "uv")) as is_unused:
             for shared in tools.glob("uv/files-v*/*/*") if is_unused else ():
                 if shared.lstat().st_nlink == 1:
                     shared.unlink()
@@ -108,15 +108,15 @@ def _evict(cache: Path, sizes: dict[_Entry, int], limit: int) -> None:
 
 def _trim(cache: Path, limit: int) -> None:
     ledger = cache / "sizes"
-    known: dict[str, list[int]] = json.loads(entries.read_sealed(ledger) or "{}")
+    known: dict[str, list[int]] = json.loads(entries.read_entry(ledger) or "{}")
     room = limit - sum(size for _, size in known.values())
-    if room > _AMPLE_ROOM and entries.read_sealed(ledger, room / _MOST_BYTES_A_SECOND):
+    if room > _AMPLE_ROOM and entries.read_entry(ledger, room / _MOST_BYTES_A_SECOND):
         return
     sizes = _measure(cache, known)
     if sum(sizes.values()) > limit:
         _evict(cache, sizes, limit)
     measured = {str(entry.path): [entry.changed, size] for entry, size in sizes.items()}
-    entries.write_sealed(ledger, json.dumps(measured).encode())
+    entries.write_entry(ledger, json.dumps(measured).encode())
     for lock in cache.glob(f"{entries.LOCKS}/*"):
         with entries.locked(lock) as is_unused:
             if is_unused:
@@ -126,7 +126,7 @@ def _trim(cache: Path, limit: int) -> None:
 def trim(cache: Path, limit: int) -> None:
     """A fault here is no job's fault, and the next job tries again."""
     try:
-        turn = entries.lock_of(cache, cache, "trim")
+        turn = entries.lock_file_for(cache, cache, "trim")
         with entries.locked(turn, keep_waiting=entries.for_up_to(_INSTALL_PATIENCE_SECONDS)) as is_our_turn:
             if is_our_turn:
                 entries.empty_trash(cache)

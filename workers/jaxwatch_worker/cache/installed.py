@@ -14,7 +14,7 @@ from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path, PurePosixPath
 
-from jaxwatch_worker.host.cache_entries import read_sealed, write_sealed
+from jaxwatch_worker.host.cache_entries import read_entry, write_entry
 from jaxwatch_worker.host.distributions import Distribution
 from jaxwatch_worker.workspace.context import AttemptContext
 
@@ -114,7 +114,7 @@ class InstalledPackageCache:
         self._usable = (
             not self.context.executor.image and here.st_dev == there.st_dev and bool(here.st_ctime_ns % _SECOND)
         )
-        self.context.held.callback(self._give_back)
+        self.context.cleanups.callback(self._give_back)
 
     def take(self, keys: Mapping[str, str]) -> set[str]:
         """Moves in what the cache has of these distributions, and returns their names."""
@@ -130,7 +130,7 @@ class InstalledPackageCache:
         except OSError:  # another job was first, or the cache is another mount of the same disk
             return False
         with suppress(_Touched, FileNotFoundError, NotADirectoryError):
-            if stored := read_sealed(ours / "stamps"):
+            if stored := read_entry(ours / "stamps"):
                 last_prefix, stamps = json.loads(stored)
                 moved = _move(stamps, ours / "files", self.prefix)
                 self._held[key] = moved | _repoint_scripts(moved, last_prefix, self.prefix)
@@ -154,5 +154,5 @@ class InstalledPackageCache:
                 with suppress(_Touched, OSError):
                     entry = self.context.folder.with_name(f"{key}-{uuid.uuid4().hex}")
                     moved = _move(stamps, self.prefix, entry / "files")
-                    write_sealed(entry / "stamps", json.dumps([str(self.prefix), moved]).encode())
+                    write_entry(entry / "stamps", json.dumps([str(self.prefix), moved]).encode())
                     entry.rename(self._store / entry.name)

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from jaxwatch_core.model.base import digest
-from jaxwatch_worker.host.cache_entries import read_sealed, write_sealed
+from jaxwatch_worker.host.cache_entries import read_entry, write_entry
 from jaxwatch_worker.host.distributions import Distribution
 from jaxwatch_worker.workspace.context import AttemptContext
 
@@ -57,10 +57,10 @@ def suspects_among(
     """Some wheels have a wrong RECORD, or one without hashes. Those are held to what they were when last fetched."""
     suspects = set()
     for doubt in _doubts(infos):
-        entry = context.cached("quirks", digest(doubt.name, origin))
+        entry = context.cache_entry("quirks", digest(doubt.name, origin))
         is_first_sight = not entry.exists() and not doubt.is_contradicted
-        if not is_first_sight and read_sealed(entry) != doubt.content:
+        if not is_first_sight and read_entry(entry) != doubt.content:
             suspects.add(doubt)
         if is_first_sight or just_fetched:
-            write_sealed(entry, doubt.content)
+            write_entry(entry, doubt.content)
     return suspects

@@ -29,7 +29,7 @@ class Environment:
     versions: dict[str, str]
     project: Distribution | None
 
-    def watched(self, recipe: Recipe, lock: Lock) -> dict[str, str]:
+    def watched_versions(self, recipe: Recipe, lock: Lock) -> dict[str, str]:
         """The versions of the packages that the cell is about. A script may install or change any others."""
         return {
             name: version
@@ -111,7 +111,7 @@ def _provide_bytecode(installer: Installer, python: Path, shared: dict[str, list
     if not shared and not unshared:
         return
     context = installer.context
-    request = context.scratch("bytecode") / "request.json"
+    request = context.new_folder("bytecode") / "request.json"
     request.write_text(json.dumps({"site": str(site_of(python)), "shared": shared, "unshared": unshared}), "utf-8")
     ending = context.run(
         [python, "-I", "-S", context.share(INJECTED / "compile_bytecode.py"), request],
@@ -125,8 +125,8 @@ def _provide_bytecode(installer: Installer, python: Path, shared: dict[str, list
 
 def build_environment(installer: Installer, recipe: Recipe, lock: Lock, rebuild: bool = False) -> Environment:
     context, installer = installer.context, replace(installer, indexes=lock.indexes or installer.indexes)
-    context.enter("installing")
-    context.log.say(" ".join(f"{name}=={label}" for name, label in lock.labels.items()))
+    context.start_phase("installing")
+    context.log.write_line(" ".join(f"{name}=={label}" for name, label in lock.labels.items()))
     python = installer.create_venv(context.folder / "env")
     install_lock(installer, recipe, lock, python, rebuild)
     if (recipe.run or recipe.setup) and "pip" not in lock.by_name:

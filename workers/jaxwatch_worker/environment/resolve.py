@@ -23,7 +23,7 @@ from jaxwatch_worker.builds.project_files import ProjectFiles, metadata_of
 from jaxwatch_worker.cache.listings import catalogue_for
 from jaxwatch_worker.environment.create import install_lock
 from jaxwatch_worker.environment.suite_requirements import indexes_for
-from jaxwatch_worker.host.cache_entries import read_sealed, write_sealed
+from jaxwatch_worker.host.cache_entries import read_entry, write_entry
 from jaxwatch_worker.installer.image_packages import provided_by, write_stand_ins
 from jaxwatch_worker.installer.uv import Installer
 from jaxwatch_worker.source.git import Repository
@@ -56,7 +56,9 @@ class CellResolver:
             nightlies |= {"jaxlib"} if any(release.number.is_devrelease for release in jaxlibs) else set()
         pinned = [name for name, choice in self.wanted.choices.items() if choice != DECLARED]
         self._provided = provided_by(self.installer.interpreter, pinned)
-        stand_ins = [str(write_stand_ins(self._provided, self.context.scratch("provided")))] if self._provided else []
+        stand_ins = (
+            [str(write_stand_ins(self._provided, self.context.new_folder("provided")))] if self._provided else []
+        )
         self.installer = replace(self.installer, indexes=indexes, nightlies=sorted(nightlies), more_links=stand_ins)
         self._builds = BuildRequirements(self.installer, self.files, self.recipe.install, with_builds)
         accelerator = self.recipe.accelerator
@@ -91,14 +93,14 @@ class CellResolver:
         return self._with_builds(self.recipe, metadata)
 
     def _with_builds(self, recipe: Recipe, metadata: Metadata | None) -> Lock:
-        needs = self.files.needs(recipe, metadata, self.installer.interpreter.markers)
+        needs = self.files.requirements_for(recipe, metadata, self.installer.interpreter.markers)
         lock = self._lock_for(needs)
         _check_hashes(self.installer.listed, lock)
         return self._builds.added_to(lock, named={requirement.name for requirement in needs.named})
 
     def metadata(self) -> Metadata | None:
         def prepare(python: Path) -> None:
-            needs = self.files.needs(self.recipe.but(extras=()), None, self.installer.interpreter.markers)
+            needs = self.files.requirements_for(self.recipe.but(extras=()), None, self.installer.interpreter.markers)
             install_lock(self.installer, self.recipe, self._lock_for(needs), python)
 
         build = ProjectBuild(self.installer, self.recipe, self._builds.of_the_project(), not self.use_cache)
@@ -107,7 +109,7 @@ class CellResolver:
 
     def _lock_for(self, needs: ProjectRequirements) -> Lock:
         recipe, metadata = self.recipe, needs.metadata
-        self.context.enter("resolving")
+        self.context.start_phase("resolving")
         wanted, listed = self.wanted, self.installer.listed
         fixed = all(is_exact(choice) or choice == DECLARED for choice in wanted.choices.values())
         if not fixed or needs.has_urls or self.installer.indexes.find_links:
@@ -120,14 +122,14 @@ class CellResolver:
             (wanted.choices, wanted.as_of, wanted.hold, wanted.prefer),
             (recipe.constraints, recipe.accelerator.kind, self.installer.indexes, self.installer.interpreter),
         )
-        cached = self.context.cached("locks", key)
-        with self.context.holding(cached):
-            stored = read_sealed(cached, _CACHE_SECONDS) if self.use_cache else None
+        cached = self.context.cache_entry("locks", key)
+        with self.context.lock_entry(cached):
+            stored = read_entry(cached, _CACHE_SECONDS) if self.use_cache else None
             if stored and self._is_current(lock := Lock.model_validate_json(stored)):
                 return lock
             lock = self._identified(self._resolve(needs), refresh=False)
             if lock.date < wanted.now and not any("no upload time" in note for note in lock.notes):
-                write_sealed(cached, lock.model_dump_json().encode())
+                write_entry(cached, lock.model_dump_json().encode())
             return lock
 
     def _is_current(self, lock: Lock) -> bool:
@@ -176,9 +178,11 @@ class CellResolver:
         if upstream is None:
             raise Uninstallable(f"Add {name}'s `repo` under `upstreams`.")
         repository = Repository(self.context, upstream.repo)
-        commit = repository.find_own(ref) or (None if self.context.trusted else repository.fetch_outside(ref))
+        commit = repository.find_trusted_commit(ref) or (
+            None if self.context.trusted else repository.fetch_untrusted_ref(ref)
+        )
         if commit is None:
-            raise repository.no_such(ref)
+            raise repository.missing_ref_error(ref)
         wheel = upstream_build.wheel_of(name, upstream_build.wheels(self.installer, name, upstream, commit))
         return Locked(name=name, version=str(parse_wheel_filename(wheel.name)[1]), commit=commit), self.context.share(
             wheel

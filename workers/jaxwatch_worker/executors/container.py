@@ -18,7 +18,7 @@ from docker.types import DeviceRequest, LogConfig, Ulimit
 
 from jaxwatch_core.model.base import JaxwatchError, digest
 from jaxwatch_worker.executors.base import POLL_SECONDS, Command, ContainerPolicy, Exit, Purpose, Stopped, Unavailable
-from jaxwatch_worker.executors.handover import hand_over, take_back
+from jaxwatch_worker.executors.mounted_folder import prepare_for_container, sanitize_folder
 from jaxwatch_worker.host import variables
 
 FOLDER_LABEL = "jaxwatch.folder"
@@ -130,7 +130,7 @@ class ContainerExecutor:
     def run(self, command: Command) -> Exit:
         options = self.options(command)  # first, since it may copy files into the folder
         try:
-            hand_over(self._folder, self._user, self._outside_links)
+            prepare_for_container(self._folder, self._user, self._outside_links)
             with _engine():
                 container = self._client.containers.create(**options)
                 try:
@@ -138,7 +138,7 @@ class ContainerExecutor:
                 finally:
                     container.remove(force=True, v=True)
         finally:
-            self._outside_links = take_back(self._folder)
+            self._outside_links = sanitize_folder(self._folder)
 
     def _watch(self, container: Container, command: Command) -> Exit:
         output = container.attach(stream=True, demux=True)

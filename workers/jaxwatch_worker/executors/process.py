@@ -19,7 +19,7 @@ class ProcessExecutor:
     image: str | None = None
 
     def variables(self) -> dict[str, str]:
-        return variables.basic()
+        return variables.for_host()
 
     def share(self, file: Path) -> Path:
         return file

@@ -19,7 +19,7 @@ LOCKS, TRASH = "in-use", "trash"
 _POLL_SECONDS = 0.01
 
 
-def lock_of(cache: Path, entry: Path, purpose: str = "use") -> Path:
+def lock_file_for(cache: Path, entry: Path, purpose: str = "use") -> Path:
     return cache / LOCKS / digest(str(entry.relative_to(cache)), purpose)
 
 
@@ -55,7 +55,7 @@ def touch(entry: Path) -> None:
         os.utime(entry)
 
 
-def throw_away(cache: Path, entry: Path) -> None:
+def move_to_trash(cache: Path, entry: Path) -> None:
     """At once, so that nobody finds half of it. `empty_trash` then frees the space."""
     (cache / TRASH).mkdir(exist_ok=True)
     with suppress(FileNotFoundError):
@@ -70,7 +70,7 @@ def empty_trash(cache: Path) -> None:
             entry.unlink(missing_ok=True)
 
 
-def write_sealed(entry: Path, content: bytes) -> None:
+def write_entry(entry: Path, content: bytes) -> None:
     body = b"%d\n" % time.time() + content
     with tempfile.TemporaryDirectory(dir=entry.parent) as folder:
         partial = Path(folder, "partial")
@@ -78,7 +78,7 @@ def write_sealed(entry: Path, content: bytes) -> None:
         partial.rename(entry)
 
 
-def read_sealed(entry: Path, lifetime: float = math.inf) -> bytes | None:
+def read_entry(entry: Path, lifetime: float = math.inf) -> bytes | None:
     """None if the entry is missing, damaged or too old."""
     try:
         sealed = entry.read_bytes()

@@ -19,7 +19,7 @@ def _is_full(folder: Path) -> bool:
     return False
 
 
-def unless_the_disk_was_full(result: Result, folder: Path) -> Result:
+def error_if_disk_full(result: Result, folder: Path) -> Result:
     # A test's own traceback quotes its source, which may only mention such an error.
     said = (one.message + one.detail * (one.test == SUITE or one.kind == "Crash") for one in result.failing)
     if result.failing and (any(map(_NO_ROOM.search, said)) or _is_full(folder)):

@@ -29,7 +29,7 @@ _TPU_MODELS = {
 class Survey:
     devices: list[Device] = field(default_factory=list)
     faults: list[str] = field(default_factory=list)  # of devices that are there
-    remarks: list[str] = field(default_factory=list)  # on devices that cannot be used
+    warnings: list[str] = field(default_factory=list)  # on devices that cannot be used
 
 
 @dataclass(frozen=True)
@@ -42,7 +42,7 @@ class Hardware:
         self._add_tpus(survey)
         return survey
 
-    def chips(self) -> list[tuple[Path, str]]:
+    def tpu_chips(self) -> list[tuple[Path, str]]:
         found = []
         for slot in sorted(self.root.glob("sys/bus/pci/devices/*")):
             with suppress(OSError):
@@ -52,7 +52,7 @@ class Hardware:
 
     def _add_tpus(self, survey: Survey) -> None:
         allowed = os.environ.get("TPU_VISIBLE_CHIPS")
-        for number, (slot, model) in enumerate(self.chips()):
+        for number, (slot, model) in enumerate(self.tpu_chips()):
             if allowed is not None and str(number) not in allowed.split(","):
                 continue
             group = slot / "iommu_group"
@@ -62,7 +62,7 @@ class Hardware:
             if all(os.access(self.root / node.lstrip("/"), os.R_OK | os.W_OK) for node in nodes):
                 survey.devices.append(Device(kind="tpu", id=str(number), model=model, nodes=nodes))
             else:
-                survey.remarks.append(f"TPU chip {number} ({model}) needs read and write access to {nodes[0]}.")
+                survey.warnings.append(f"TPU chip {number} ({model}) needs read and write access to {nodes[0]}.")
 
 
 @contextmanager
@@ -79,7 +79,7 @@ def _add_gpus(survey: Survey) -> None:
         nvml.nvmlInit()
     except nvml.NVMLError as error:
         if not isinstance(error, nvml.NVMLError_LibraryNotFound):
-            survey.remarks.append(f"NVIDIA's driver does not answer ({error}). Load it, or reboot after an upgrade.")
+            survey.warnings.append(f"NVIDIA's driver does not answer ({error}). Load it, or reboot after an upgrade.")
         return
     try:
         # Whoever starts a worker, Slurm for one, may give it only some of the host's GPUs.
@@ -126,7 +126,7 @@ def _add_gpu(nvml: Any, index: int, allowed: list[str] | None, survey: Survey) -
         return
     if not card.supports_cuda(12):
         needs = "jax needs driver 525 and compute capability 5.2, or newer"
-        survey.remarks.append(f"{card.model} has driver {card.driver} and capability {card.capability}; {needs}.")
+        survey.warnings.append(f"{card.model} has driver {card.driver} and capability {card.capability}; {needs}.")
     survey.devices += devices
     with _unless_unsupported(nvml):
         if nvml.nvmlDeviceGetTotalEccErrors(handle, nvml.NVML_MEMORY_ERROR_TYPE_UNCORRECTED, nvml.NVML_VOLATILE_ECC):

@@ -44,7 +44,7 @@ def portable() -> dict[str, str]:
     return _inherited(_PORTABLE)
 
 
-def basic() -> dict[str, str]:
+def for_host() -> dict[str, str]:
     """The worker's own, for its tools."""
     at_home = {name: Path.home() / path for name, path in _TOOLS_AT_HOME.items()}
     tools = {name: str(path) for name, path in at_home.items() if os.access(path, os.R_OK)}
@@ -62,7 +62,7 @@ def for_uv(base: Mapping[str, str]) -> dict[str, str]:
 
 
 def for_git() -> dict[str, str]:
-    return basic() | _inherited(_GIT) | {"GIT_TERMINAL_PROMPT": "0", "GIT_OPTIONAL_LOCKS": "0", "LC_ALL": "C"}
+    return for_host() | _inherited(_GIT) | {"GIT_TERMINAL_PROMPT": "0", "GIT_OPTIONAL_LOCKS": "0", "LC_ALL": "C"}
 
 
 def secrets_of(recipe: Recipe) -> dict[str, str]:
@@ -88,7 +88,7 @@ def prepend(variables: Mapping[str, str], name: str, path: object) -> dict[str, 
     return {**variables, name: os.pathsep.join(filter(None, [str(path), variables.get(name)]))}
 
 
-def inside(python: Path, indexes: Indexes, variables: Mapping[str, str]) -> dict[str, str]:
+def activate(python: Path, indexes: Indexes, variables: Mapping[str, str]) -> dict[str, str]:
     """Activates an environment, and points a script's own pip and uv at the matrix's index."""
     index = {"PIP_INDEX_URL": indexes.url, "UV_DEFAULT_INDEX": indexes.url, "PIP_DISABLE_PIP_VERSION_CHECK": "1"}
     if indexes.find_links:

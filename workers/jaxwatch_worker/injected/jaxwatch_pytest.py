@@ -15,7 +15,7 @@ from typing import Any
 
 import jaxwatch_guard as guard
 import pytest
-from jaxwatch_remarks import Remarker
+from jaxwatch_observations import Observer
 from jaxwatch_selection import Selector, id_of
 
 SETTINGS = guard.SETTINGS
@@ -203,7 +203,7 @@ def pytest_load_initial_conftests(early_config: Any) -> Wrapper:
     reporter = Reporter(session_id, is_main=role == "main")
     early_config.add_cleanup(reporter.end)
     early_config.pluginmanager.register(reporter, "jaxwatch-reporter")
-    early_config.pluginmanager.register(Remarker(reporter.stream, id_of), "jaxwatch-remarker")
+    early_config.pluginmanager.register(Observer(reporter.stream, id_of), "jaxwatch-remarker")
     if SETTINGS["only"] is not None or SETTINGS["shard"]:
         early_config.pluginmanager.register(Selector(reporter.stream), "jaxwatch-selector")
     keep_captured_stderr(reporter.stream.path.with_suffix(".stderr"))

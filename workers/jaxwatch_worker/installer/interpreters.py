@@ -41,7 +41,7 @@ def _search_variables() -> dict[str, str]:
     pyenv = Path(os.environ.get("PYENV_ROOT") or Path.home() / ".pyenv")
     path = [folder for folder in os.get_exec_path() if Path(folder).name != "shims"]
     path += sorted(map(str, pyenv.glob("versions/*/bin")), reverse=True)
-    return variables.for_uv(variables.basic()) | {"PATH": os.pathsep.join(path), "UV_NO_CONFIG": "1"}
+    return variables.for_uv(variables.for_host()) | {"PATH": os.pathsep.join(path), "UV_NO_CONFIG": "1"}
 
 
 def installed_python(context: AttemptContext, version: str) -> str | None:
@@ -56,7 +56,7 @@ def installed_python(context: AttemptContext, version: str) -> str | None:
         "--no-project",
         version,
     ]
-    ending, printed = context.read(command, _search_variables())
+    ending, printed = context.capture(command, _search_variables())
     return None if ending.code else printed.strip()
 
 
@@ -75,7 +75,7 @@ def find_interpreter(context: AttemptContext, version: str, any_will_do: bool = 
 
 
 def _describe(context: AttemptContext, executable: str, *options: str) -> Interpreter:
-    ending, printed = context.read(
+    ending, printed = context.capture(
         [executable, "-I", context.share(INJECTED / "describe_python.py"), *options], context.executor.variables()
     )
     if ending.code:
@@ -105,7 +105,7 @@ def _is_version(text: str) -> bool:
 def _download(context: AttemptContext, version: str) -> str:
     why = "UV_PYTHON_DOWNLOADS forbids a download"
     if os.environ.get("UV_PYTHON_DOWNLOADS", "").lower() not in ("never", "manual", "false", "0"):
-        context.enter(f"downloading Python {version}")
+        context.start_phase(f"downloading Python {version}")
         ending = context.run([find_uv_bin(), "python", "install", "--no-bin", version], _search_variables())
         if executable := installed_python(context, version):
             return executable

@@ -25,7 +25,7 @@ from jaxwatch_core.verdict.judge import command_failure
 from jaxwatch_worker.cache.integrity import HashMismatch, suspects_among
 from jaxwatch_worker.executors.base import Purpose
 from jaxwatch_worker.host import variables
-from jaxwatch_worker.host.cache_entries import throw_away
+from jaxwatch_worker.host.cache_entries import move_to_trash
 from jaxwatch_worker.host.distributions import infos_in
 from jaxwatch_worker.installer.interpreters import Interpreter
 from jaxwatch_worker.installer.requirement_files import path_of
@@ -90,12 +90,12 @@ class Installer:
         except (_Unexplained, _CacheFailed):
             if not self._can_do_without_cache:
                 raise
-        self.context.log.say("Trying again without uv's cache")
+        self.context.log.write_line("Trying again without uv's cache")
         attempt("--no-cache")
         cache = self.context.executor.tool_cache / "uv"
-        with self.context.holding(cache, "use"):
+        with self.context.lock_entry(cache, "use"):
             for bucket in cache.glob("*-v*"):
-                throw_away(self.context.cache, bucket)
+                move_to_trash(self.context.cache, bucket)
         return None
 
     def _settings(self) -> str:
@@ -264,7 +264,7 @@ class Installer:
     def constraints(self, packages: Sequence[Locked]) -> Path:
         """A file that holds uv to these packages."""
         lines = [package.requirement for package in packages]
-        return self._file(self.context.scratch("constraints"), "constraints.txt", lines)
+        return self._file(self.context.new_folder("constraints"), "constraints.txt", lines)
 
     @property
     def build_folders(self) -> dict[str, str]:

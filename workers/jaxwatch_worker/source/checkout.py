@@ -21,7 +21,7 @@ from jaxwatch_worker.source.snapshots import Snapshots
 from jaxwatch_worker.workspace.context import AttemptContext
 
 
-def fix_revision(context: AttemptContext, source: Source, indexes: Indexes) -> Revision:
+def fetch_revision(context: AttemptContext, source: Source, indexes: Indexes) -> Revision:
     revision = _revision_of(context, source, indexes)
     return revision.but(trusted=False) if source.distrusted else revision
 
@@ -34,16 +34,18 @@ def _revision_of(context: AttemptContext, source: Source, indexes: Indexes) -> R
     if source.kind == "folder" and not source.ref:
         return snapshot_folder(context, source.location, used_from_above(Path(source.location).resolve()))
     repository = Repository(context, source.location)
-    commit, outside = repository.find_own(source.ref), None
+    commit, outside = repository.find_trusted_commit(source.ref), None
     if not commit and source.ref:
-        context.distrust()
+        context.mark_untrusted()
         repository, outside = Repository(context, source.location), source.via or source.ref
-        tip = repository.fetch_outside(outside)
-        commit = (repository.find(source.ref) or repository.fetch_outside(source.ref)) if source.via else tip
+        tip = repository.fetch_untrusted_ref(outside)
+        commit = (
+            (repository.find_commit(source.ref) or repository.fetch_untrusted_ref(source.ref)) if source.via else tip
+        )
     if not commit:
-        raise repository.no_such(source.ref)
+        raise repository.missing_ref_error(source.ref)
     tree = repository.git("rev-parse", f"{commit}^{{tree}}").strip()
-    base = repository.ask("merge-base", commit, source.base) if source.base else None
+    base = repository.try_git("merge-base", commit, source.base) if source.base else None
     return revision_at(commit, tree).but(trusted=not outside, fetched_as=outside, base=base)
 
 
@@ -51,9 +53,9 @@ def revision_at(commit: str, tree: str) -> Revision:
     return Revision(content=tree, commit=commit, from_git=True)
 
 
-def lay_out(context: AttemptContext, source: Source, indexes: Indexes, revision: Revision) -> Path:
+def check_out_project(context: AttemptContext, source: Source, indexes: Indexes, revision: Revision) -> Path:
     """The project's root, in a copy that is the job's own."""
-    target = context.scratch("source") / "project"
+    target = context.new_folder("source") / "project"
     store = Snapshots(context.cache, source.location)
     snapshot = None if revision.from_git else store.find(revision.content)
     if not revision.from_git and not snapshot:
@@ -62,7 +64,7 @@ def lay_out(context: AttemptContext, source: Source, indexes: Indexes, revision:
                 context, source, Requirement(f"{Requirement(source.location).name}=={revision.version}"), indexes
             )
         else:
-            fix_revision(context, source.but(ref=None), indexes)
+            fetch_revision(context, source.but(ref=None), indexes)
         snapshot = store.find(revision.content)
     if snapshot is None:
         if not revision.commit or revision.dirty:
@@ -72,7 +74,7 @@ def lay_out(context: AttemptContext, source: Source, indexes: Indexes, revision:
     return target / revision.folder
 
 
-def lay_out_folder(context: AttemptContext, location: str, content: str, target: Path) -> Path:
+def copy_locked_folder(context: AttemptContext, location: str, content: str, target: Path) -> Path:
     """Copies a dependency's folder as it was when it had this content."""
     current = snapshot_folder(context, location) if Path(location).is_dir() else Revision(content="")
     if not (snapshot := Snapshots(context.cache, location).find(content)):
@@ -83,7 +85,12 @@ def lay_out_folder(context: AttemptContext, location: str, content: str, target:
 
 def _copy_snapshot(context: AttemptContext, location: str, snapshot: Path, revision: Revision, target: Path) -> None:
     repository = Repository(context, location)
-    if revision.commit and not revision.folder and Path(location, ".git").exists() and repository.find(revision.commit):
+    if (
+        revision.commit
+        and not revision.folder
+        and Path(location, ".git").exists()
+        and repository.find_commit(revision.commit)
+    ):
         # Build backends read the version from git.
         repository.clone_into(target)
         repository.git("update-ref", "--no-deref", "HEAD", revision.commit, cwd=target)
@@ -100,7 +107,7 @@ def _outside(top: Path, kept: Sequence[Path]) -> set[str]:
 
 
 def _git_ignored(repository: Repository, top: Path) -> set[str]:
-    listed = repository.ask("ls-files", "-z", "--others", "--ignored", "--exclude-standard", "--directory", cwd=top)
+    listed = repository.try_git("ls-files", "-z", "--others", "--ignored", "--exclude-standard", "--directory", cwd=top)
     return {path.rstrip("/") for path in (listed or "").split("\0")}
 
 
@@ -109,10 +116,10 @@ def snapshot_folder(context: AttemptContext, location: str, above: Sequence[Path
     root, repository = Path(location).resolve(), Repository(context, location)
     top = Path(os.path.commonpath([root, *above]))
     folder = "" if top == root else root.relative_to(top).as_posix()
-    in_git = any((parent / ".git").exists() for parent in (root, *root.parents)) and repository.ask("ls-files")
+    in_git = any((parent / ".git").exists() for parent in (root, *root.parents)) and repository.try_git("ls-files")
     commit, dirty, ignored = None, False, _outside(top, [root, *above])
     if in_git:
-        commit = repository.find("HEAD")
+        commit = repository.find_commit("HEAD")
         checkout = Path(repository.git("rev-parse", "--show-toplevel").rstrip("\n"))
         tracked = [path for path in above if path.is_relative_to(checkout)]
         dirty = bool(repository.git("status", "--porcelain", "--untracked-files=normal", "--", ".", *tracked))

@@ -8,7 +8,7 @@ from urllib.parse import urlsplit
 from jaxwatch_core.model.base import JaxwatchError, Outage, digest
 from jaxwatch_worker.executors.base import Unavailable
 from jaxwatch_worker.host import variables
-from jaxwatch_worker.host.cache_entries import throw_away
+from jaxwatch_worker.host.cache_entries import move_to_trash
 from jaxwatch_worker.workspace.context import AttemptContext
 
 _DEFAULT_BRANCH = "refs/jaxwatch/default"
@@ -47,7 +47,7 @@ class Repository:
 
     def __post_init__(self) -> None:
         self.is_local = self.location.startswith("/")
-        self.folder = Path(self.location) if self.is_local else self.context.cached("git", digest(self.location))
+        self.folder = Path(self.location) if self.is_local else self.context.cache_entry("git", digest(self.location))
         self._fetched = self.is_local
 
     def _variables(self) -> dict[str, str]:
@@ -72,14 +72,17 @@ class Repository:
         try:
             return self._run(*arguments, cwd=cwd)
         except GitError as error:
-            if self.is_local or self.ask("--git-dir", self.folder, "fsck", cwd=self.context.folder.parent) is not None:
+            if (
+                self.is_local
+                or self.try_git("--git-dir", self.folder, "fsck", cwd=self.context.folder.parent) is not None
+            ):
                 raise
-            throw_away(self.context.cache, self.folder)
+            move_to_trash(self.context.cache, self.folder)
             self._fetched = False
             raise _Damaged(f"{error} The cached clone was damaged, and is dropped.") from None
 
     def _run(self, *arguments: str | Path, cwd: Path | None = None) -> str:
-        ending, printed = self.context.read(
+        ending, printed = self.context.capture(
             ["git", "-C", cwd or self.folder, *arguments], self._variables(), on_host=True
         )
         if ending.code:
@@ -89,7 +92,7 @@ class Repository:
             raise kind(f"git {command} failed for {self.location}: {said}")
         return printed
 
-    def ask(self, *arguments: str | Path, cwd: Path | None = None) -> str | None:
+    def try_git(self, *arguments: str | Path, cwd: Path | None = None) -> str | None:
         """For questions to which failure means no."""
         try:
             return self._run(*arguments, cwd=cwd).rstrip("\n")
@@ -103,7 +106,7 @@ class Repository:
         refs = ["+refs/heads/*:refs/heads/*", "+refs/tags/*:refs/tags/*"]
         if self._run("ls-remote", "--", self.location, "HEAD", cwd=self.context.folder.parent):
             refs.append(f"+HEAD:{_DEFAULT_BRANCH}")
-        with self.context.holding(self.folder):
+        with self.context.lock_entry(self.folder):
             try:
                 self._update(refs)
             except _Damaged:
@@ -115,54 +118,54 @@ class Repository:
         self.git("init", "--quiet", "--bare")
         self.git("fetch", "--quiet", "--prune", "--no-auto-gc", "--", self.location, *refs)
 
-    def find(self, name: str) -> str | None:
+    def find_commit(self, name: str) -> str | None:
         if not self.folder.exists():
             return None
-        return self.ask("rev-parse", "--verify", "--quiet", "--end-of-options", f"{name}^{{commit}}")
+        return self.try_git("rev-parse", "--verify", "--quiet", "--end-of-options", f"{name}^{{commit}}")
 
-    def require(self, commit: str, fetched_as: str | None = None) -> None:
-        if not self.find(commit):
+    def require_commit(self, commit: str, fetched_as: str | None = None) -> None:
+        if not self.find_commit(commit):
             self.fetch()
             # The ref may have moved on since the commit was approved, so ask for the commit itself too.
             for outside in (fetched_as, commit) if fetched_as else ():
-                if not self.find(commit):
-                    self.fetch_outside(outside)
-            if not self.find(commit):
+                if not self.find_commit(commit):
+                    self.fetch_untrusted_ref(outside)
+            if not self.find_commit(commit):
                 raise GitError(f"{self.location} no longer has commit {commit}.")
 
     def require_dependency(self, commit: str) -> None:
         """Fetches the commit that a trusted requirement names, which may be on no branch. No ref then leads to it."""
-        if not self.find(commit):
+        if not self.find_commit(commit):
             self.fetch()
-        if not self.find(commit):
+        if not self.find_commit(commit):
             self.git("fetch", "--quiet", "--no-auto-gc", "--", self.location, commit)
 
-    def fetch_outside(self, ref: str) -> str | None:
+    def fetch_untrusted_ref(self, ref: str) -> str | None:
         """A ref that is no branch or tag, such as a pull request's. Only a distrusted job's own mirror may hold it."""
         assert not self.context.trusted
         if self.is_local:
-            return self.find(ref)
+            return self.find_commit(ref)
         self.fetch()
-        fetched = self.ask("fetch", "--quiet", "--no-auto-gc", "--", self.location, f"+{ref}:{_OUTSIDE}")
-        return None if fetched is None else self.find(_OUTSIDE)
+        fetched = self.try_git("fetch", "--quiet", "--no-auto-gc", "--", self.location, f"+{ref}:{_OUTSIDE}")
+        return None if fetched is None else self.find_commit(_OUTSIDE)
 
-    def find_own(self, ref: str | None) -> str | None:
+    def find_trusted_commit(self, ref: str | None) -> str | None:
         """The commit that a ref names now, if that is on one of the repository's own branches or tags."""
         self.fetch()
         self.git("rev-parse", "--git-dir")
         if ref is None or ref == "HEAD":
-            return self.find("HEAD" if self.is_local else _DEFAULT_BRANCH)
-        commit = self.find(ref) or self.find(f"origin/{ref}")
+            return self.find_commit("HEAD" if self.is_local else _DEFAULT_BRANCH)
+        commit = self.find_commit(ref) or self.find_commit(f"origin/{ref}")
         own_refs = ["refs/heads", "refs/tags", "refs/remotes/origin"]
         holders = self.git("for-each-ref", "--format=%(refname)", "--contains", commit, *own_refs) if commit else ""
         return commit if any(not _PULL_REQUEST.search(holder) for holder in holders.split()) else None
 
-    def resolve(self, ref: str | None) -> str:
-        if commit := self.find_own(ref):
+    def default_branch_commit(self) -> str:
+        if commit := self.find_trusted_commit(None):
             return commit
-        raise self.no_such(ref)
+        raise self.missing_ref_error(None)
 
-    def no_such(self, ref: str | None) -> GitError:
+    def missing_ref_error(self, ref: str | None) -> GitError:
         return GitError(f"{self.location} has no branch, tag or commit '{ref or 'HEAD'}'.")
 
     @property
@@ -179,16 +182,16 @@ class Repository:
     def _require_own_settings(self, commit: str) -> None:
         """A fork could otherwise have the worker ask, with its credentials, any server that it names."""
         for file in (".gitmodules", ".lfsconfig"):
-            theirs = self.ask("rev-parse", f"{commit}:{file}")
-            if theirs and theirs != self.ask("rev-parse", f"{self.resolve(None)}:{file}"):
+            theirs = self.try_git("rev-parse", f"{commit}:{file}")
+            if theirs and theirs != self.try_git("rev-parse", f"{self.default_branch_commit()}:{file}"):
                 raise Unavailable(f"This commit changes {file}, which only the repository's own branches may do.")
 
     def _moves_a_submodule(self, commit: str) -> bool:
-        changes = self.git("diff-tree", "-r", "--ignore-submodules=none", self.resolve(None), commit)
+        changes = self.git("diff-tree", "-r", "--ignore-submodules=none", self.default_branch_commit(), commit)
         return bool(re.search(rf"(?m)^:\d+ {_SUBMODULE_MODE} ", changes))
 
     def _update_submodules(self, commit: str, target: Path, is_outside: bool) -> None:
-        origin = self.ask("remote", "get-url", "origin") if self.is_local else self.location
+        origin = self.try_git("remote", "get-url", "origin") if self.is_local else self.location
         if origin:
             self.git("remote", "set-url", "origin", origin, cwd=target)  # relative submodule URLs start here
         update = ["submodule", "update", "--quiet", "--init", "--recursive"]
@@ -208,7 +211,7 @@ class Repository:
 
     def check_out(self, commit: str, target: Path, fetched_as: str | None = None) -> Path:
         """Returns the location's own folder within the checkout."""
-        self.require(commit, fetched_as)
+        self.require_commit(commit, fetched_as)
         if fetched_as:
             self._require_own_settings(commit)
         self.clone_into(target)

@@ -9,7 +9,7 @@ from contextlib import suppress
 from pathlib import Path
 
 from jaxwatch_core.model.base import digest
-from jaxwatch_worker.host.cache_entries import read_sealed, throw_away, touch, write_sealed
+from jaxwatch_worker.host.cache_entries import move_to_trash, read_entry, touch, write_entry
 
 STATE_MARKER = ".jaxwatch-state"
 _KEPT_PER_SOURCE = 30
@@ -82,9 +82,9 @@ class Snapshots:
         with suppress(FileNotFoundError):
             os.utime(snapshot)
             touch(self._seal(content))
-            if content_of(snapshot.resolve()).encode() == (read_sealed(self._seal(content)) or content.encode()):
+            if content_of(snapshot.resolve()).encode() == (read_entry(self._seal(content)) or content.encode()):
                 return snapshot
-            throw_away(self._cache, snapshot)
+            move_to_trash(self._cache, snapshot)
         return None
 
     def _seal(self, content: str) -> Path:
@@ -94,10 +94,10 @@ class Snapshots:
     def keep(self, tree: Path, content: str) -> None:
         """`tree` must be in `folder`, so that it appears whole or not at all."""
         if (found := content_of(tree.resolve())) != content:
-            write_sealed(self._seal(content), found.encode())
+            write_entry(self._seal(content), found.encode())
         with suppress(OSError):  # another job was first
             tree.rename(self.folder / content)
         touch(self.folder / content)
         with suppress(FileNotFoundError):
             for old in sorted(self.folder.glob("*/"), key=lambda path: path.stat().st_mtime)[:-_KEPT_PER_SOURCE]:
-                throw_away(self._cache, old)
+                move_to_trash(self._cache, old)

@@ -27,8 +27,8 @@ from jaxwatch_core.scheduling.matching import JobRequirements
 from jaxwatch_worker.cache.listings import catalogue_for
 from jaxwatch_worker.environment.resolve import CellResolver
 from jaxwatch_worker.executors.base import Stopped, Unavailable
-from jaxwatch_worker.host.disk import unless_the_disk_was_full
-from jaxwatch_worker.source.checkout import fix_revision
+from jaxwatch_worker.host.disk import error_if_disk_full
+from jaxwatch_worker.source.checkout import fetch_revision
 from jaxwatch_worker.source.git import GitError
 from jaxwatch_worker.tasks.inspect_environment import inspect
 from jaxwatch_worker.tasks.list_commits import commits_between
@@ -38,7 +38,7 @@ from jaxwatch_worker.tasks.scan_wheels import suspect_releases
 from jaxwatch_worker.tasks.time_suite import time_by_turns
 from jaxwatch_worker.workspace.attempt_paths import rewrites_for, without_attempt_paths
 from jaxwatch_worker.workspace.context import AttemptContext
-from jaxwatch_worker.workspace.device_locks import SickDevice, having_the_host
+from jaxwatch_worker.workspace.device_locks import DeviceFault, holding_host
 
 
 def _dispatch(context: AttemptContext, task: AnyTask, find_reusable: FindReusable) -> Result:
@@ -47,8 +47,8 @@ def _dispatch(context: AttemptContext, task: AnyTask, find_reusable: FindReusabl
         case SuiteTask():
             return time_by_turns(context, task) if task.against else run_suite(context, task, find_reusable)
         case SourceTask():
-            context.enter("fetching")
-            return done.but(revision=fix_revision(context, task.source, task.indexes))
+            context.start_phase("fetching")
+            return done.but(revision=fetch_revision(context, task.source, task.indexes))
         case ResolveTask():
             installer = installer_for(context, task.recipe, task.revision)
             return done.but(lock=CellResolver(installer, task.recipe, task.revision, task.wanted).lock())
@@ -69,9 +69,9 @@ def _dispatch(context: AttemptContext, task: AnyTask, find_reusable: FindReusabl
 
 def perform(context: AttemptContext, task: AnyTask, find_reusable: FindReusable = lambda key: None) -> Result:
     try:
-        with having_the_host(context, alone=JobRequirements.of(task).alone):
+        with holding_host(context, alone=JobRequirements.of(task).alone):
             result = _dispatch(context, task, find_reusable)
-    except SickDevice:
+    except DeviceFault:
         raise
     except Stopped:
         result = Result(status=Status.CANCELLED, reason="The worker stopped.")
@@ -82,10 +82,10 @@ def perform(context: AttemptContext, task: AnyTask, find_reusable: FindReusable 
     except (JaxwatchError, OSError) as error:
         result = Result(status=Status.ERROR, reason=str(error), transient=isinstance(error, Outage))
     except Exception as error:
-        context.log.say(traceback.format_exc())
+        context.log.write_line(traceback.format_exc())
         result = Result(status=Status.ERROR, reason=f"A fault in jaxwatch: {error!r}. The job's log has the traceback.")
-    result = unless_the_disk_was_full(result, context.folder)
-    context.log.say(f"── {result.status}" + (f": {result.reason}" if result.reason else ""))
+    result = error_if_disk_full(result, context.folder)
+    context.log.write_line(f"── {result.status}" + (f": {result.reason}" if result.reason else ""))
     return _fit_to_keep(result, context)
 
 

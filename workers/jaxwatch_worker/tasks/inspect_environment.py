@@ -21,11 +21,11 @@ def inspect(context: AttemptContext, task: InspectTask) -> Inspection:
     recipe = task.recipe
     environment = build_environment(installer_for(context, recipe, task.revision), recipe, task.lock)
     python, given = environment.python, context.variables() | variables.NO_DEVICES
-    context.enter("inspecting")
+    context.start_phase("inspecting")
 
     def computes_with(*flags: str) -> bool | None:
         """None if it failed for some other reason than a flag, such as being killed."""
-        context.log.say(f"XLA_FLAGS={shlex.quote(' '.join(flags))}")
+        context.log.write_line(f"XLA_FLAGS={shlex.quote(' '.join(flags))}")
         ending = context.run(
             [python, "-I", "-c", _COMPUTE], given | {"XLA_FLAGS": " ".join(flags)}, None, Purpose.TESTING
         )
@@ -34,7 +34,9 @@ def inspect(context: AttemptContext, task: InspectTask) -> Inspection:
         return False if "flag" in ending.output.lower() else None
 
     def ask(script: str, arguments: Iterable[str], found: Mapping[str, str]) -> dict[str, Any]:
-        _, printed = context.read([python, "-I", context.share(INJECTED / script), *arguments], found, Purpose.TESTING)
+        _, printed = context.capture(
+            [python, "-I", context.share(INJECTED / script), *arguments], found, Purpose.TESTING
+        )
         with suppress(ValueError, IndexError):
             return dict(json.loads(printed.splitlines()[-1]))
         return {}
@@ -42,7 +44,7 @@ def inspect(context: AttemptContext, task: InspectTask) -> Inspection:
     holds: dict[str, bool] = ask("inspect_environment.py", task.names, given) if task.names else {}
     defaults: dict[str, str] = {}
     if task.defaults:
-        modules = environment.modules_of(environment.watched(recipe, task.lock))
+        modules = environment.modules_of(environment.watched_versions(recipe, task.lock))
         of_the_suite = variables.for_suite(recipe, context.variables(), context.trusted) | variables.NO_DEVICES
         defaults = ask("jaxwatch_options.py", modules, of_the_suite)
     if task.xla_flags and computes_with():

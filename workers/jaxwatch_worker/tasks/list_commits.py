@@ -41,14 +41,14 @@ def _locate(
     repository: Repository, upstream: Upstream | None, name: str, landmark: CommitRangeEnd, lag: timedelta
 ) -> str:
     if landmark.commit or upstream is None:
-        repository.require(landmark.commit or "", landmark.fetched_as)
+        repository.require_commit(landmark.commit or "", landmark.fetched_as)
         return landmark.commit or ""
     tags = upstream.tags(name, landmark.version)
     for _ in range(2):
-        if commit := next(filter(None, (repository.find(f"refs/tags/{tag}") for tag in tags)), None):
+        if commit := next(filter(None, (repository.find_commit(f"refs/tags/{tag}") for tag in tags)), None):
             return commit
         repository.fetch()
-    branch = repository.resolve(None)
+    branch = repository.default_branch_commit()
     if "dev" in landmark.version and landmark.uploaded:
         before = f"--before={(landmark.uploaded - lag).isoformat()}"
         if commit := repository.git("rev-list", "-1", "--first-parent", before, branch).strip():
@@ -86,9 +86,9 @@ def _undone_by(entries: list[_Entry]) -> dict[str, list[str]]:
 
 def commits_between(context: AttemptContext, task: CommitsTask) -> tuple[Commit, ...]:
     name = task.package or task.recipe.project
-    context.enter(f"reading the history of {name}")
+    context.start_phase(f"reading the history of {name}")
     if task.bad.fetched_as:
-        context.distrust()
+        context.mark_untrusted()
     upstream = task.recipe.upstream(task.package) if task.package else None
     repository = Repository(context, upstream.repo if upstream else task.recipe.source.location)
     good = _locate(repository, upstream, name, task.good, _NIGHTLY_LAG)

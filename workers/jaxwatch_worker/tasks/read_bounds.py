@@ -18,7 +18,7 @@ _MOST_FILES = 30
 def declarations(context: AttemptContext, task: DeclarationsTask) -> Declarations:
     installer = installer_for(context, task.recipe, task.revision)
     resolver = CellResolver(installer, task.recipe, task.revision, task.wanted)
-    needs = resolver.files.needs(task.recipe, resolver.metadata(), installer.interpreter.markers)
+    needs = resolver.files.requirements_for(task.recipe, resolver.metadata(), installer.interpreter.markers)
     root = installer.root
     named = [
         found[1] for line in task.recipe.requirements if (found := re.match(r"(?:-r|--requirement)[\s=]*(.+)", line))

@@ -23,16 +23,16 @@ from jaxwatch_worker.environment.create import Environment, build_environment
 from jaxwatch_worker.environment.resolve import CellResolver
 from jaxwatch_worker.environment.suite_requirements import read_requirements
 from jaxwatch_worker.executors.base import INJECTED, Purpose, Unavailable
-from jaxwatch_worker.executors.handover import take_back
+from jaxwatch_worker.executors.mounted_folder import sanitize_folder
 from jaxwatch_worker.host import variables
 from jaxwatch_worker.host.distributions import Distribution, installed_in
 from jaxwatch_worker.installer.interpreters import find_interpreter
 from jaxwatch_worker.installer.uv import Installer
-from jaxwatch_worker.source.checkout import lay_out
+from jaxwatch_worker.source.checkout import check_out_project
 from jaxwatch_worker.testing import junit
-from jaxwatch_worker.testing.plugin import Reporting
+from jaxwatch_worker.testing.plugin import PytestPlugin
 from jaxwatch_worker.workspace.context import AttemptContext
-from jaxwatch_worker.workspace.device_locks import blame_hardware, holding_devices, verify_devices
+from jaxwatch_worker.workspace.device_locks import holding_devices, raise_if_device_fault, verify_devices
 
 _DEVICE_CHECK_SECONDS = 300
 FindReusable = Callable[[str], int | None]
@@ -41,17 +41,17 @@ FindReusable = Callable[[str], int | None]
 def installer_for(context: AttemptContext, recipe: Recipe, revision: Revision) -> Installer:
     policy = context.machine.containers
     if not revision.trusted:
-        context.distrust()
+        context.mark_untrusted()
     elif missing := [name for name in recipe.secrets if name not in variables.secrets_of(recipe)]:
         raise Unavailable(f"The suite needs the secret {missing[0]}. Set that variable for the worker.")
     context.log.secrets |= set(variables.secrets_of(recipe).values())
     if recipe.image or policy.always or not revision.trusted:
-        context.contain((recipe.image or policy.image).replace("{python}", recipe.python), recipe.indexes)
+        context.use_containers((recipe.image or policy.image).replace("{python}", recipe.python), recipe.indexes)
     interpreter = find_interpreter(context, recipe.python, any_will_do=recipe.any_python and bool(recipe.image))
-    context.enter("fetching")
-    root = lay_out(context, recipe.source, recipe.indexes, revision)
+    context.start_phase("fetching")
+    root = check_out_project(context, recipe.source, recipe.indexes, revision)
     if not revision.trusted:
-        take_back(context.folder)
+        sanitize_folder(context.folder)
     listed = read_requirements(context, recipe, revision, root)
     return Installer(context, recipe.indexes, interpreter, root, revision, listed=listed)
 
@@ -70,7 +70,7 @@ def device_groups(context: AttemptContext, recipe: Recipe, lock: Lock) -> list[l
         return []
     groups = groups_for(recipe.accelerator, context.machine.hardware.survey().devices, cuda_in(lock.by_name))
     if not groups:
-        blame_hardware(context)
+        raise_if_device_fault(context)
         raise Unavailable(f"This machine has no {recipe.accelerator} device that the environment can use.")
     return groups
 
@@ -88,7 +88,7 @@ def run_suite(context: AttemptContext, task: SuiteTask, find_reusable: FindReusa
     machine = (_this_machine(), installer.interpreter, devices)
     key = reuse_key(task, lock, given, machine)
     if key and task.may_reuse and (earlier := find_reusable(key)):
-        context.log.say(f"Nothing has changed since job {earlier} passed, so its result stands.")
+        context.log.write_line(f"Nothing has changed since job {earlier} passed, so its result stands.")
         return Result(status=Status.PASSED, lock=lock, reuse_key=key, reused_from=earlier)
     try:
         environment = build_environment(installer, task.recipe, lock, rebuild=is_fresh)
@@ -117,7 +117,7 @@ class SuiteRun:
     def __post_init__(self) -> None:
         recipe = self.recipe = self.task.recipe
         given = variables.for_suite(recipe, self.context.variables(), self.context.trusted)
-        self.variables = variables.inside(self.environment.python, recipe.indexes, given)
+        self.variables = variables.activate(self.environment.python, recipe.indexes, given)
         if self.task.shard is not None:
             seed = hash_seed(recipe.context, self.task.revision.content, self.lock.identity)
             self.variables.setdefault("PYTHONHASHSEED", seed)
@@ -128,7 +128,7 @@ class SuiteRun:
     def _mount_persistent_folders(self) -> None:
         """Puts the folders that `persist` names into the attempt's home. They are kept for each project."""
         for path in self.recipe.persist:
-            stored = self.context.cached("persist", digest(self.recipe.project, self.recipe.source.location, path))
+            stored = self.context.cache_entry("persist", digest(self.recipe.project, self.recipe.source.location, path))
             stored.mkdir(exist_ok=True)
             at = Path(self.context.variables()["HOME"], path)
             shutil.rmtree(at, ignore_errors=True)  # what the project's build left there
@@ -140,8 +140,8 @@ class SuiteRun:
         if not self.workdir.is_dir():
             raise Uninstallable(f"The project has no folder '{self.recipe.workdir}', which `workdir` names.")
         for command in self.recipe.setup:
-            self.context.enter("setting up")
-            ending = self.context.bash(command, self.variables | variables.NO_DEVICES, self.workdir)
+            self.context.start_phase("setting up")
+            ending = self.context.run_script(command, self.variables | variables.NO_DEVICES, self.workdir)
             if ending.code:
                 report = Report(failures=(command_failure(f"setup `{command.strip()}`", ending),))
                 return Result(status=status_of_command(ending), reason=summary(report), report=report)
@@ -165,17 +165,17 @@ class SuiteRun:
             return failed
         if not groups:
             return self._test(self.variables | device_variables([]), verified=True)
-        context.enter(f"waiting for {accelerator}")
+        context.start_phase(f"waiting for {accelerator}")
         with holding_devices(context.machine.hardware, groups, accelerator.count, context.stop) as context.devices:
             try:
-                chips, is_contained = len(context.machine.hardware.chips()), bool(context.executor.image)
+                chips, is_contained = len(context.machine.hardware.tpu_chips()), bool(context.executor.image)
                 given = self.variables | device_variables(context.devices, chips, renumbered=is_contained)
                 context.timeout = max(context.timeout, _DEVICE_CHECK_SECONDS)
                 verified = verify_devices(context, self.environment.python, given, accelerator)
                 context.timeout = self.recipe.timeout
                 result = self._test(given, verified)
                 if not result.status.is_green:
-                    blame_hardware(context)
+                    raise_if_device_fault(context)
                 return result
             finally:
                 context.devices = ()
@@ -185,10 +185,10 @@ class SuiteRun:
         for stale in junit.matching_files(root, recipe.junit):
             stale.unlink()
         environments = self._environments_in_the_project()
-        reporting = Reporting(self.context, self.task, self.lock, self.environment)
+        reporting = PytestPlugin(self.context, self.task, self.lock, self.environment)
         given = {**given, **(self.compilations.open(given) if self.compilations else {})}
-        self.context.enter("testing")
-        ending = self.context.bash(self.command, reporting.enabled_in(given), self.workdir, Purpose.TESTING)
+        self.context.start_phase("testing")
+        ending = self.context.run_script(self.command, reporting.add_to_variables(given), self.workdir, Purpose.TESTING)
         observed = reporting.collect()
         junit.read_reports(root, recipe.junit, recipe.known_failures, observed)
         installed = installed_in(self.environment.python)

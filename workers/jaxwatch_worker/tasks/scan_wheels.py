@@ -56,7 +56,7 @@ def _holds(wheel: Path, clue: Clue) -> bool:
 
 
 def suspect_releases(context: AttemptContext, task: ScanWheelsTask) -> tuple[tuple[Clue, str], ...]:
-    context.enter(f"comparing {task.package} wheels")
+    context.start_phase(f"comparing {task.package} wheels")
     catalogue = catalogue_for(context, task.indexes, task.now)
     files = catalogue.files(task.package)
     wheels = [(version, wheel) for version in task.versions if (wheel := _pick(files.get(parse_version(version), [])))]
@@ -79,6 +79,6 @@ def suspect_releases(context: AttemptContext, task: ScanWheelsTask) -> tuple[tup
             # A name may have come back and gone again, so the latest wheels are all read. Earlier ones are halved.
             tried = after - 1 if len(wheels) - after <= _MOST_READ_IN_TURN else (before + after) // 2
             before, after = (tried, after) if _holds(downloaded(tried), clue) == at_first else (before, tried)
-        context.log.say(f"{clue.text or clue.module} {'went' if at_first else 'came'} in {wheels[after][0]}")
+        context.log.write_line(f"{clue.text or clue.module} {'went' if at_first else 'came'} in {wheels[after][0]}")
         suspects.append((clue, wheels[after][0]))
     return tuple(suspects)

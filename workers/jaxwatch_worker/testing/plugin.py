@@ -26,14 +26,14 @@ _STDERR_KEPT = 20_000
 _RUNNERS = {"pytest", "pluggy", "pytest-xdist"}
 
 
-class Reporting:
+class PytestPlugin:
     def __init__(self, context: AttemptContext, task: SuiteTask, lock: Lock, environment: Environment) -> None:
         self._environment = environment
         self._site = site_of(environment.python)
-        self._plugin, self._reports = context.scratch("plugin"), context.scratch("reports")
+        self._plugin, self._reports = context.new_folder("plugin"), context.new_folder("reports")
         recipe = task.recipe
         self._variables = [name for name, value in recipe.env.items() if value is not None]
-        self.watched = environment.watched(recipe, lock)
+        self.watched = environment.watched_versions(recipe, lock)
         settings = {
             "reports": str(self._reports),
             "root": str(environment.root),
@@ -50,7 +50,7 @@ class Reporting:
             "known_failures": [pattern_of(glob) for glob in recipe.known_failures],
         }
         (self._plugin / "settings.json").write_text(json.dumps(settings), encoding="utf-8")
-        modules = [PLUGIN, "jaxwatch_guard", "jaxwatch_options", "jaxwatch_remarks", "jaxwatch_selection"]
+        modules = [PLUGIN, "jaxwatch_guard", "jaxwatch_options", "jaxwatch_observations", "jaxwatch_selection"]
         if recipe.run:
             modules.append("sitecustomize")
         for module in modules:
@@ -62,7 +62,7 @@ class Reporting:
         (info / "entry_points.txt").write_text(f"[pytest11]\n{PLUGIN} = {PLUGIN}\n", encoding="utf-8")
         (self._site / f"{PLUGIN}.pth").write_text(f"{self._plugin}\n", encoding="utf-8")
 
-    def enabled_in(self, found: Mapping[str, str]) -> dict[str, str]:
+    def add_to_variables(self, found: Mapping[str, str]) -> dict[str, str]:
         """Through variables, it also loads in an environment of a script's own, and reports that."""
         plugins = ",".join(filter(None, [PLUGIN, found.get("PYTEST_PLUGINS")]))
         return variables.prepend(found, "PYTHONPATH", self._plugin) | {"PYTEST_PLUGINS": plugins}

@@ -18,7 +18,7 @@ from jaxwatch_core.verdict.judge import ProcessExit
 from jaxwatch_worker.executors.base import Command, Executor, Purpose, Stopped, Unavailable
 from jaxwatch_worker.executors.process import ProcessExecutor
 from jaxwatch_worker.host import variables
-from jaxwatch_worker.host.cache_entries import lock_of, locked, touch
+from jaxwatch_worker.host.cache_entries import lock_file_for, locked, touch
 from jaxwatch_worker.workspace.log import AttemptLog
 from jaxwatch_worker.workspace.machine import Machine
 
@@ -45,7 +45,7 @@ class AttemptContext:
         self.cache = self.machine.cache
         self.host: Executor = ProcessExecutor(self.cache)
         self.executor: Executor = self.host
-        self.held = ExitStack()
+        self.cleanups = ExitStack()
         self.has_installed = False
         self._used: set[Path] = set()
         self._index_proxy: IndexProxy | None = None
@@ -53,13 +53,13 @@ class AttemptContext:
 
     def close(self) -> None:
         """Lets go of what it took from the cache. Its environment is of no use after this."""
-        self.held.close()
+        self.cleanups.close()
 
-    def distrust(self) -> None:
+    def mark_untrusted(self) -> None:
         """From here on, nothing is read from or written to the machine's caches."""
         self.trusted, self.cache = False, self.folder.with_name("cache")
 
-    def contain(self, image: str, indexes: Indexes) -> None:
+    def use_containers(self, image: str, indexes: Indexes) -> None:
         """From here on, the project's code and the installer run in containers.
 
         Those of an untrusted job reach `indexes`, and nothing else.
@@ -71,14 +71,18 @@ class AttemptContext:
         from jaxwatch_worker.executors.index_proxy import IndexProxy
         from jaxwatch_worker.executors.sandbox import SandboxExecutor
 
-        self.enter(f"getting the image {image}")
+        self.start_phase(f"getting the image {image}")
         if self.trusted:
             self.executor = ContainerExecutor(self.machine.containers, image, self.folder, self.cache)
             return
-        proxy = self._index_proxy = IndexProxy(self.folder.with_name("index"), indexes, self.credentials, self.log.say)
-        self.held.callback(proxy.close)
+        proxy = self._index_proxy = IndexProxy(
+            self.folder.with_name("index"), indexes, self.credentials, self.log.write_line
+        )
+        self.cleanups.callback(proxy.close)
         self.executor = SandboxExecutor(self.machine.containers, image, self.folder, proxy)
-        self.log.say(f"This code is untrusted, so it has no network. The package index is at {proxy.index_address}")
+        self.log.write_line(
+            f"This code is untrusted, so it has no network. The package index is at {proxy.index_address}"
+        )
 
     def index_address(self, url: str) -> str:
         """Where this job's commands reach the matrix's index, with its password if they may have that."""
@@ -99,11 +103,11 @@ class AttemptContext:
             )
         return Outage(said)
 
-    def enter(self, phase: str) -> None:
-        self.log.say(f"── {phase}")
+    def start_phase(self, phase: str) -> None:
+        self.log.write_line(f"── {phase}")
         self.on_phase(phase[:200])
 
-    def scratch(self, name: str) -> Path:
+    def new_folder(self, name: str) -> Path:
         """Makes a new folder. Its name is the same in every attempt, since paths get into test ids and messages."""
         candidates = (self.folder / f"{name}-{number}" for number in itertools.count(1))
         folder = next(candidate for candidate in candidates if not os.path.lexists(candidate))
@@ -120,20 +124,20 @@ class AttemptContext:
     def share(self, file: Path) -> Path:
         return self.executor.share(file)
 
-    def cached(self, *parts: str) -> Path:
+    def cache_entry(self, *parts: str) -> Path:
         """An entry of the cache, which may not exist yet. The size limit leaves it alone until this job closes."""
         path = self.cache.joinpath(*parts)
         if path not in self._used:
             self._used.add(path)
-            self.held.enter_context(self.holding(path, "use", shared=True))
-            self.held.callback(touch, path)
+            self.cleanups.enter_context(self.lock_entry(path, "use", shared=True))
+            self.cleanups.callback(touch, path)
             path.parent.mkdir(parents=True, exist_ok=True)
         return path
 
     @contextmanager
-    def holding(self, path: Path, purpose: str = "write", shared: bool = False) -> Iterator[None]:
+    def lock_entry(self, path: Path, purpose: str = "write", shared: bool = False) -> Iterator[None]:
         """A lock on a cache entry, among all the jobs and processes of this machine."""
-        lock = lock_of(self.cache, path, purpose)
+        lock = lock_file_for(self.cache, path, purpose)
         with locked(lock, shared=shared, keep_waiting=lambda: not self.stop.is_set()) as is_held:
             if not is_held:
                 raise Stopped
@@ -172,12 +176,12 @@ class AttemptContext:
         with ExitStack() as stack:
             if purpose is Purpose.INSTALLING and self.trusted:
                 self.has_installed = True
-                stack.enter_context(self.holding(self.executor.tool_cache / "uv", "use", shared=True))
+                stack.enter_context(self.lock_entry(self.executor.tool_cache / "uv", "use", shared=True))
             left = (self.host if on_host else self.executor).run(command)
         seconds = self.timeout if left.timed_out else time.monotonic() - started
         return ProcessExit(left.code, output.decode(errors="replace"), seconds, left.timed_out, left.memory_limit)
 
-    def read(
+    def capture(
         self, words: Words, variables: Mapping[str, str], purpose: Purpose = Purpose.PREPARING, on_host: bool = False
     ) -> tuple[ProcessExit, str]:
         """Runs a command for what it prints, keeping it out of the log."""
@@ -185,8 +189,8 @@ class AttemptContext:
         ending = self.run(words, variables, None, purpose, quiet=True, on_stdout=printed.extend, on_host=on_host)
         return ending, os.fsdecode(bytes(printed))
 
-    def bash(
+    def run_script(
         self, script: str, variables: Mapping[str, str], cwd: Path, purpose: Purpose = Purpose.PREPARING
     ) -> ProcessExit:
-        self.log.say(f"$ {script}")
+        self.log.write_line(f"$ {script}")
         return self.run(["bash", "-e", "-o", "pipefail", "-c", script], variables, cwd, purpose)

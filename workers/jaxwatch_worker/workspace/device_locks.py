@@ -23,7 +23,7 @@ _DEVICE_FAULT = re.compile(
 )
 
 
-class SickDevice(Exception):
+class DeviceFault(Exception):
     """The job is another worker's to run, and this one is out of service."""
 
 
@@ -45,7 +45,7 @@ def _try_lock(hardware: Hardware, name: str, held: ExitStack, mode: int = fcntl.
 
 
 @contextmanager
-def having_the_host(context: AttemptContext, alone: bool) -> Iterator[None]:
+def holding_host(context: AttemptContext, alone: bool) -> Iterator[None]:
     """Jobs share the host, but for one that measures time. While that waits at the turnstile, no other gets in."""
 
     def wait_for(name: str, held: ExitStack) -> None:
@@ -55,7 +55,9 @@ def having_the_host(context: AttemptContext, alone: bool) -> Iterator[None]:
                     held.push(attempt.pop_all())
                     return
             if not tries:
-                context.enter("waiting for the host's other jobs" if alone else "waiting for a timing on this host")
+                context.start_phase(
+                    "waiting for the host's other jobs" if alone else "waiting for a timing on this host"
+                )
             if context.stop.wait(POLL_SECONDS):
                 raise Stopped
 
@@ -99,8 +101,8 @@ def holding_devices(
         yield taken
 
 
-def blame_hardware(context: AttemptContext, said: str = "") -> None:
-    """Raises SickDevice if the job's devices, and not its code, explain a failure."""
+def raise_if_device_fault(context: AttemptContext, said: str = "") -> None:
+    """Raises DeviceFault if the job's devices, and not its code, explain a failure."""
     survey = context.machine.hardware.survey()
     gone = [
         f"{device.kind.upper()} {device.id} has gone." for device in context.devices if device not in survey.devices
@@ -110,21 +112,21 @@ def blame_hardware(context: AttemptContext, said: str = "") -> None:
         + gone
         + [line.strip()[:300] for line in said.splitlines() if _DEVICE_FAULT.search(line)]
     ):
-        raise SickDevice(faults[0])
+        raise DeviceFault(faults[0])
 
 
 def verify_devices(context: AttemptContext, python: Path, variables: Mapping[str, str], wanted: Accelerator) -> bool:
     """Whether jax computes on the job's devices. False if it dies before it can tell, as on an unknown flag."""
-    context.enter("checking the devices")
-    ending, printed = context.read(
+    context.start_phase("checking the devices")
+    ending, printed = context.capture(
         [python, context.share(INJECTED / "check_devices.py")], variables, purpose=Purpose.TESTING
     )
-    context.log.say(ending.output)
+    context.log.write_line(ending.output)
     found = json.loads(printed.splitlines()[-1]) if printed.endswith("}\n") else {}
     platforms = found.get("platforms", [])
     if platforms.count(wanted.kind) >= wanted.count:
         return True
-    blame_hardware(context, f"{found.get('error', '')}\n{ending.output}")
+    raise_if_device_fault(context, f"{found.get('error', '')}\n{ending.output}")
     if not found:
         return False
     saw = found.get("error") or f"it sees only {', '.join(platforms)}"

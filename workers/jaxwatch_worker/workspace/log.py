@@ -39,7 +39,7 @@ class AttemptLog:
         self._not_echoed = text[length:]
         return redactor.redact(text[:length]).encode()
 
-    def say(self, line: str) -> None:
+    def write_line(self, line: str) -> None:
         self.write(f"{line}\n".encode(errors="replace"))
 
     def text(self, is_finished: bool = True) -> str:

@@ -18,8 +18,8 @@ def _entries(folder: str) -> Iterator[os.DirEntry[str]]:
                 yield entry
 
 
-def hand_over(folder: Path, user: tuple[int, int], links: Mapping[Path, Path]) -> None:
-    """Makes the folder the container user's, and puts back the `links` that `take_back` removed."""
+def prepare_for_container(folder: Path, user: tuple[int, int], links: Mapping[Path, Path]) -> None:
+    """Makes the folder the container user's, and puts back the `links` that `sanitize_folder` removed."""
     for link, target in links.items():
         with suppress(OSError):  # the worker has since removed its folder, or used its name
             if link.parent.resolve() == link.parent:
@@ -31,7 +31,7 @@ def hand_over(folder: Path, user: tuple[int, int], links: Mapping[Path, Path]) -
                 os.chown(entry, *user, follow_symlinks=False)
 
 
-def take_back(folder: Path) -> dict[Path, Path]:
+def sanitize_folder(folder: Path) -> dict[Path, Path]:
     """Removes whatever would make the worker read or write outside the folder, or wait for ever on a pipe.
 
     Returns the links that it removed, with their targets. An environment's link to its interpreter is one of them.

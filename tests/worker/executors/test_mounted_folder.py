@@ -4,7 +4,7 @@ import os
 
 import pytest
 
-from jaxwatch_worker.executors.handover import hand_over, take_back
+from jaxwatch_worker.executors.mounted_folder import prepare_for_container, sanitize_folder
 
 
 @pytest.mark.parametrize(
@@ -26,7 +26,7 @@ def test_a_link_that_may_lead_outside_exists_only_for_containers(tmp_path, targe
     link.parent.mkdir(parents=True)
     link.with_name("top").symlink_to("../..")
     link.symlink_to(target)
-    removed = take_back(folder)
+    removed = sanitize_folder(folder)
     assert link.is_symlink() == stays
-    hand_over(folder, (os.getuid(), os.getgid()), removed)
+    prepare_for_container(folder, (os.getuid(), os.getgid()), removed)
     assert str(link.readlink()) == target

@@ -42,7 +42,7 @@ def issuer_of(frame: FrameType, text: str) -> str:
     return own
 
 
-class Remarker:
+class Observer:
     def __init__(self, stream: guard.Stream, id_of: Callable[[Any], str]) -> None:
         self.stream, self.id_of = stream, id_of
         self.busy_with = ""
