@@ -1,4 +1,4 @@
-"""What every model in jaxwatch shares."""
+"""The base class of jaxwatch's models, its errors, and the digest that identifies content."""
 
 import hashlib
 import json
@@ -9,11 +9,11 @@ from pydantic_core import to_jsonable_python
 
 
 class JaxwatchError(Exception):
-    """A fault whose message is all that the user needs."""
+    """An error whose message tells the user all that they need, so that no traceback is shown."""
 
 
 class UsageError(JaxwatchError):
-    """A mistake in a file or an argument."""
+    """A mistake in the user's file or arguments."""
 
 
 class Outage(JaxwatchError):
@@ -21,9 +21,15 @@ class Outage(JaxwatchError):
 
 
 class Model(BaseModel):
+    """An immutable record that refuses unknown keys.
+
+    Models are stored as JSON, printed by `--json` and hashed into digests, so their field names must not change.
+    """
+
     model_config = ConfigDict(frozen=True, extra="forbid")
 
     def but(self, **changes: Any) -> Self:
+        """Returns a copy with some fields changed, as in `recipe.but(python="3.12")`. The changes are not validated."""
         changed = self.model_copy(update=changes)
         for cached in vars(changed).keys() - type(self).model_fields.keys():
             del vars(changed)[cached]
@@ -31,6 +37,6 @@ class Model(BaseModel):
 
 
 def digest(*parts: object) -> str:
-    """A stable name for the content of models and plain values."""
+    """Returns a hash of models and plain values that is the same in every process and on every machine."""
     text = json.dumps(to_jsonable_python(parts), sort_keys=True, separators=(",", ":"))
     return hashlib.sha256(text.encode()).hexdigest()[:32]

@@ -1,4 +1,4 @@
-"""The ways to ask for a package: a release, a range, or a word such as `latest`."""
+"""Package choices, which are the ways to ask for a package: a release, a range, or a word such as `latest`."""
 
 import re
 from contextlib import suppress
@@ -20,6 +20,7 @@ _SERIES = re.compile(r"v?([0-9.]+)\.[*x]", re.IGNORECASE)
 
 
 def package_name(text: str) -> str:
+    """Returns a package's canonical name, or raises ValueError."""
     try:
         name = canonicalize_name(text.strip(), validate=True)
     except InvalidName:
@@ -29,6 +30,7 @@ def package_name(text: str) -> str:
 
 
 def normal_choice(text: str) -> str:
+    """Returns the one spelling of a choice, or raises ValueError: `v0.6.2` is `0.6.2`, and `0.6.x` is `==0.6.*`."""
     text = text.strip()
     if text.lower() in WORDS:
         return text.lower()
@@ -38,29 +40,33 @@ def normal_choice(text: str) -> str:
         return f"last {last[1]}"
     with suppress(ValueError):
         return str(Version(re.sub("^==?", "", text)))
+    series = _SERIES.fullmatch(text)
     with suppress(InvalidSpecifier):
-        if bounds := SpecifierSet(f"=={series[1]}.*" if (series := _SERIES.fullmatch(text)) else text):
+        if bounds := SpecifierSet(f"=={series[1]}.*" if series else text):
             return str(bounds)
     hint = suggest(text, WORDS) if text.isalpha() else 'Write a release (0.6.2), a range (">=0.5,<0.7") or `last 3`.'
     raise ValueError(f"'{text}' is not a package choice. {hint}")
 
 
 def git_ref(text: str) -> str:
+    """Checks that git would take the text as a branch, tag or commit, and never as an option or a range."""
     if not re.fullmatch(r"(?!-)[^\x00\s~^:?*\[\\]+", text.strip()) or ".." in text:
         raise ValueError(f"'{text}' is not a branch, tag or commit.")
     return text.strip()
 
 
 def is_exact(choice: str) -> bool:
+    """Whether a normalised choice names one release."""
     return choice[0].isdigit()
 
 
 def is_range(choice: str) -> bool:
+    """Whether a normalised choice stands for several releases, each of which gets a cell."""
     return choice[0] in "<>=!~" or choice.startswith("last ")
 
 
 def parse_pin(text: str) -> tuple[str, str]:
-    """`jax==0.6.2`, or any other choice after the `==`."""
+    """Splits `jax==0.6.2` into a package and a choice. Any other choice may follow the `==`."""
     name, separator, choice = text.partition("==")
     try:
         if not separator:
@@ -71,6 +77,7 @@ def parse_pin(text: str) -> tuple[str, str]:
 
 
 def normal_date(text: str) -> str:
+    """Returns a date as YYYY-MM-DD or `today`, or raises ValueError."""
     if text.strip().lower() == TODAY:
         return TODAY
     with suppress(ValueError):
@@ -83,11 +90,12 @@ def normal_date(text: str) -> str:
 
 
 def end_of_day(day: str, now: datetime) -> datetime:
+    """Returns the last second of a normalised date in UTC, or `now` if that is earlier."""
     return now if day == TODAY else min(now, datetime.combine(date.fromisoformat(day), time(23, 59, 59), UTC))
 
 
 def releases_in_range(name: str, choice: str, python: str, listing: Listing) -> tuple[list[str], list[str]]:
-    """The versions that a range or `last N` stands for, and why any others in it were dropped."""
+    """Returns the versions that a range or `last N` stands for, and why any others in it were dropped."""
     if last := _LAST.fullmatch(choice):
         matching = offered(listing(name))[-int(last[1]) :]
     else:

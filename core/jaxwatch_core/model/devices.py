@@ -1,4 +1,4 @@
-"""Accelerators: which match a request, which go together, and what jax needs for them."""
+"""Matches GPUs and TPUs to the accelerator that a cell asks for, and says what jax needs to use them."""
 
 import re
 from collections.abc import Collection, Sequence
@@ -17,6 +17,8 @@ _ARCHIVE = "https://storage.googleapis.com/jax-releases"
 
 
 class Device(Model):
+    """One GPU, MIG instance or TPU chip of a worker."""
+
     kind: Literal["gpu", "tpu"]
     id: str  # a GPU's or MIG instance's UUID, or a TPU chip's number
     model: str
@@ -30,52 +32,71 @@ class Device(Model):
 
 
 def short_model(model: str) -> str:
+    """Returns the usual short name of a model: `v5e` for `v5 lite`, and `h100` for `H-100`."""
     joined = re.sub(r"[^a-z0-9]", "", model.lower())
     return _ALIASES.get(joined, joined)
 
 
 def is_model(wanted: str, model: str) -> bool:
-    """Whole words of the name, so that a10 is not an A100, and rtx4090 is an RTX 4090."""
+    """Whether a device's model is the one that a cell asks for.
+
+    Only whole words of the name match, so `a10` is not an A100, while `rtx4090` is an RTX 4090.
+    """
     words = re.findall(r"[a-z0-9]+", model.lower())
     runs = {"".join(words[start:end]) for start in range(len(words)) for end in range(start + 1, len(words) + 1)}
     return short_model(wanted) in runs or runs.issuperset(re.findall(r"[a-z0-9]+", wanted.lower()))
 
 
 def groups_for(accelerator: Accelerator, devices: Sequence[Device], cuda: int | None = None) -> list[list[Device]]:
-    """Pools of like devices, from any one of which a job can take its count."""
-    fitting = [
-        device
-        for device in devices
-        if device.kind == accelerator.kind
-        and (not accelerator.model or is_model(accelerator.model, device.model))
-        and (device.kind != "gpu" or device.supports_cuda(cuda or 12))
-        and not (accelerator.count > 1 and device.id.startswith("MIG-"))  # a process can use only one
-    ]
+    """Returns the groups of devices from any one of which a job can take all that it needs.
+
+    A group is all the GPUs of one model, or one slice of a TPU: a block of neighbouring chips.
+    """
+    fitting = [device for device in devices if _fits(device, accelerator, cuda)]
     size = accelerator.count
-    if accelerator.kind == "tpu":
-        # A slice is a block of neighbouring chips.
-        blocks = [[chip for chip in fitting if int(chip.id) // size == block] for block in range(len(devices) + 8)]
-        return [block for block in blocks if len(block) == size and size in _TPU_BOUNDS]
-    pools = [
-        [device for device in fitting if device.model == model] for model in dict.fromkeys(d.model for d in fitting)
-    ]
-    return [pool for pool in pools if len(pool) >= size]
+    if accelerator.kind == "tpu" and size not in _TPU_BOUNDS:
+        return []
+    groups: dict[int | str, list[Device]] = {}
+    for device in fitting:
+        group = int(device.id) // size if accelerator.kind == "tpu" else device.model
+        groups.setdefault(group, []).append(device)
+    return [group for group in groups.values() if len(group) >= size]
+
+
+def _fits(device: Device, accelerator: Accelerator, cuda: int | None) -> bool:
+    if device.kind != accelerator.kind:
+        return False
+    if accelerator.model and not is_model(accelerator.model, device.model):
+        return False
+    if device.kind == "gpu" and not device.supports_cuda(cuda or 12):
+        return False
+    # A process can use only one MIG instance.
+    return accelerator.count == 1 or not device.id.startswith("MIG-")
 
 
 def cuda_in(packages: Collection[str]) -> int | None:
+    """Returns the major version of CUDA that a lock's jax plugin is for, or None if it has no plugin."""
     return next((major for major in _CUDA_NEEDS if f"jax-cuda{major}-plugin" in packages), None)
 
 
 class JaxExtra(Model):
+    """An extra of jax, such as `cuda12`, with the pages from which its packages come if the index lacks them."""
+
     name: str
     find_links: tuple[str, ...] = ()
 
 
 def jax_extra(kind: str, version: str, devices: Sequence[Device], forced: int | None) -> JaxExtra:
-    """jax only warns of an extra that it lacks, and then installs for the CPU. So each release gets one that it has."""
+    """Picks the extra that makes this release of jax run on the devices. `forced` is the matrix's `cuda`.
+
+    Installers only warn of an extra that a release lacks, and then install for the CPU. So each release must get an
+    extra that it has.
+    """
     release = parse_version(version).release
     if kind == "tpu":
-        return JaxExtra(name="tpu", find_links=(f"{_ARCHIVE}/libtpu_releases.html",) * (release < (0, 5, 3)))
+        if release < (0, 5, 3):
+            return JaxExtra(name="tpu", find_links=(f"{_ARCHIVE}/libtpu_releases.html",))
+        return JaxExtra(name="tpu")
     has_13 = release >= (0, 7, 2)
     if forced == 13 and not has_13:
         raise Uninstallable(f"jax {version} has no build for CUDA 13, which begins with 0.7.2.")
@@ -89,7 +110,10 @@ def jax_extra(kind: str, version: str, devices: Sequence[Device], forced: int | 
 
 
 def device_variables(devices: Sequence[Device], chips_on_host: int = 0, renumbered: bool = False) -> dict[str, str]:
-    """Shows a job these devices and no others. With `renumbered`, it can see no other chips anyway."""
+    """Returns the variables that show a test process these devices and no others.
+
+    `renumbered` is for a container, which sees only its own TPU chips, and counts them from 0.
+    """
     gpus = {"CUDA_VISIBLE_DEVICES": ",".join(device.id for device in devices if device.kind == "gpu")}
     if not devices or devices[0].kind == "gpu" or len(devices) == chips_on_host:
         return gpus

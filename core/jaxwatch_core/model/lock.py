@@ -1,4 +1,4 @@
-"""The exact distributions that a cell resolved to, and the difference between two such sets."""
+"""Locks, which list the exact distributions of an environment, and the difference between two locks."""
 
 from collections.abc import Iterable, Mapping
 from datetime import datetime
@@ -14,7 +14,7 @@ _BUILD = "build:"
 
 
 def build_entry(name: str, owner: str | None) -> str:
-    """The name that a build requirement has in a lock: `build:setuptools`, or `build:cython:h5py` for h5py's build.
+    """Returns a build requirement's name in a lock: `build:setuptools`, or `build:cython:h5py` for h5py's build.
 
     A build has an environment of its own, whose versions may differ from those that the tests get.
     """
@@ -26,17 +26,17 @@ def is_build_entry(entry: str) -> bool:
 
 
 def index_name(entry: str) -> str:
-    """The name that an entry of a lock has on the index."""
+    """Returns the name on the index of an entry in a lock: `cython` for `build:cython:h5py`."""
     return entry.removeprefix(_BUILD).partition(":")[0]
 
 
 def build_owner(entry: str) -> str | None:
-    """The dependency whose build needs this entry, or None for the project's own."""
+    """Returns the dependency whose build needs this entry, or None for the project's own build."""
     return entry.removeprefix(_BUILD).partition(":")[2] or None
 
 
 def of_build(entries: Mapping[str, T], owner: str | None) -> dict[str, T]:
-    """The entries for one build, under their names on the index."""
+    """Returns the entries for one build, under their names on the index."""
     return {
         index_name(entry): value
         for entry, value in entries.items()
@@ -45,6 +45,8 @@ def of_build(entries: Mapping[str, T], owner: str | None) -> dict[str, T]:
 
 
 class Locked(Model):
+    """One distribution in a lock."""
+
     name: str
     version: str  # empty for a direct URL, whose version is known once it is installed
     hashes: tuple[str, ...] = ()
@@ -59,6 +61,7 @@ class Locked(Model):
 
     @property
     def label(self) -> str:
+        """The version as people are shown it: `0.6.2`, `git:1a2b3c4d5e` or a URL."""
         if self.commit:
             return f"git:{self.commit[:10]}"
         if self.url and self.content and self.content not in self.url:
@@ -67,9 +70,9 @@ class Locked(Model):
 
     @property
     def requirement(self) -> str:
-        """Its line in a requirements file."""
+        """The distribution's line in a requirements file."""
         pin = f"{self.name} @ {self.url}" if self.url else f"{self.name}=={self.version}"
-        return " ".join([pin, *(f"--hash={known}" for known in self.hashes)])
+        return " ".join([pin, *(f"--hash={file_hash}" for file_hash in self.hashes)])
 
     @property
     def is_release(self) -> bool:
@@ -81,6 +84,8 @@ def build_requirements_in(entries: Mapping[str, Locked], owner: str | None) -> l
 
 
 class Change(Model):
+    """A package that differs between two locks. `before` is None if it was added, and `after` if it was removed."""
+
     package: str
     before: str | None
     after: str | None
@@ -92,6 +97,8 @@ class Change(Model):
 
 
 class Lock(Model):
+    """The exact version of every package in an environment, and of every build requirement."""
+
     packages: tuple[Locked, ...]
     date: datetime
     find_links: tuple[str, ...] = ()  # pages, beyond the matrix's own, that an accelerator's packages come from
@@ -107,8 +114,10 @@ class Lock(Model):
 
     @cached_property
     def identity(self) -> str:
-        """Equal for locks that install the same code, however each was reached."""
-        entries = [(own.name, own.version, own.url, own.commit, own.content) for own in self.packages]
+        """A digest that is equal for locks that install the same code, however each was resolved."""
+        entries = [
+            (package.name, package.version, package.url, package.commit, package.content) for package in self.packages
+        ]
         return digest(sorted(entries))
 
     @property
@@ -117,24 +126,32 @@ class Lock(Model):
         return [package for package in self.packages if not is_build_entry(package.name)]
 
     def build_requirements(self, owner: str | None) -> list[Locked]:
-        """What the build of one dependency is held to. An `owner` of None stands for the project."""
+        """Returns the build requirements of one dependency. An `owner` of None stands for the project."""
         return build_requirements_in(self.by_name, owner)
 
     def overlaid(self, name: str, commit: str) -> "Lock":
-        packages = (other.but(commit=commit, overlaid=True) if other.name == name else other for other in self.packages)
+        """Returns the lock with one package's files replaced by those of a commit."""
+        packages = (
+            package.but(commit=commit, overlaid=True) if package.name == name else package for package in self.packages
+        )
         return self.but(packages=tuple(packages))
 
     @property
     def releases(self) -> dict[str, str]:
+        """The version of each package that is a release from an index."""
         return {package.name: package.version for package in self.packages if package.is_release}
 
     @property
     def labels(self) -> dict[str, str]:
+        """The label of every entry."""
         return {package.name: package.label for package in self.packages}
 
 
 def listed_indexes(of_matrix: Indexes, locks: Iterable[Lock | None]) -> Indexes:
-    """Where to list a package's releases without the project's source: also on what its requirements files add."""
+    """Returns the indexes on which to list a package's releases, for a task that does not fetch the project.
+
+    Those are the matrix's and any that the project's requirements files add, less the folders inside the project.
+    """
     added = next((lock.indexes for lock in locks if lock and lock.indexes), None)
     if added is None:
         return of_matrix
@@ -142,6 +159,7 @@ def listed_indexes(of_matrix: Indexes, locks: Iterable[Lock | None]) -> Indexes:
 
 
 def difference(before: dict[str, str], after: dict[str, str]) -> tuple[Change, ...]:
+    """Returns the changes between two sets of versions, sorted by package."""
     return tuple(
         Change(package=name, before=before.get(name), after=after.get(name))
         for name in sorted(before.keys() | after.keys())

@@ -1,4 +1,4 @@
-"""Everything that a worker must know to build and run one cell."""
+"""Cells and recipes: everything that a worker must know to build a project and run one of its suites."""
 
 import operator
 from datetime import datetime
@@ -12,11 +12,13 @@ from jaxwatch_core.model.upstreams import BUILT_IN, Upstream
 
 
 def _unless_set(default: Any) -> Any:
-    """A field that is left out while it is empty, so that the digests of recipes stored before it still match."""
+    """Declares a field that is left out while it is empty, so that digests made before it existed still match."""
     return Field(default, exclude_if=operator.not_)
 
 
 class Source(Model):
+    """Where a project's code comes from."""
+
     kind: Literal["folder", "git", "pypi"]
     location: str  # an absolute folder, a git URL, or a requirement
     ref: str | None = None
@@ -26,7 +28,7 @@ class Source(Model):
 
 
 class Revision(Model):
-    """One fixed state of a source."""
+    """One fixed state of a project's source. All the cells of a run test the same revision."""
 
     content: str  # a digest of the files, uncommitted ones included
     commit: str | None = None
@@ -45,6 +47,8 @@ class Revision(Model):
 
 
 class Indexes(Model):
+    """The package indexes that a cell installs from."""
+
     url: str
     nightly: str | None = None
     find_links: tuple[str, ...] = ()
@@ -54,6 +58,8 @@ class Indexes(Model):
 
 
 class Install(Model):
+    """How the project itself is installed, from the matrix's `install` key."""
+
     editable: bool = False
     isolated: bool = True
     env: dict[str, str] = {}
@@ -61,6 +67,8 @@ class Install(Model):
 
 
 class Accelerator(Model):
+    """The hardware that a cell asks for, written as `cpu`, `gpu:h100` or `tpu:v5e*4`."""
+
     kind: Literal["cpu", "gpu", "tpu"] = "cpu"
     model: str | None = None
     count: int = 1
@@ -70,7 +78,7 @@ class Accelerator(Model):
 
 
 class Recipe(Model):
-    """A suite on one Python and accelerator, with its variables: a cell, less its package choices."""
+    """How to build a project and run one suite on one Python and accelerator: a cell without its package choices."""
 
     project: str
     suite: str
@@ -79,7 +87,7 @@ class Recipe(Model):
     upstreams: dict[str, Upstream] = {}
     python: str
     accelerator: Accelerator = Accelerator()
-    cuda: int | None = None  # forced
+    cuda: int | None = None  # the major version, if the matrix forces one
     any_python: bool = False  # the matrix names none, so an image's own will do
     extras: tuple[str, ...] = ()
     cpu_extras: tuple[str, ...] = ()
@@ -104,21 +112,23 @@ class Recipe(Model):
     env: dict[str, str | None] = {}  # None leaves a variable unset
 
     def upstream(self, name: str) -> Upstream | None:
+        """Returns a package's repository, if the matrix declares one or jaxwatch knows it."""
         return self.upstreams.get(name) or BUILT_IN.get(name)
 
     def on_cpu(self) -> "Recipe":
+        """Returns the same recipe for the CPU, where a search tries a failure first to spare accelerators."""
         return self.but(accelerator=Accelerator(), cuda=None, extras=self.cpu_extras)
 
     @property
     def context(self) -> str:
-        """Results are comparable when this is equal, and differ only by source and lock."""
+        """A digest of the recipe. Results with the same context can differ only by their revision and lock."""
         return digest(
             self.but(upstreams={}, source=Source(kind=self.source.kind, location=self.source.location), shards=1)
         )
 
 
 class ResolveRequest(Model):
-    """The environment to resolve."""
+    """What to resolve into a lock: package choices, and the date or versions to hold the other packages to."""
 
     now: datetime
     choices: dict[str, str] = {}  # packages to add, by any choice but a range
@@ -129,6 +139,8 @@ class ResolveRequest(Model):
 
 
 class Cell(Model):
+    """One suite on one Python, accelerator, set of variables and set of package choices."""
+
     recipe: Recipe
     choices: dict[str, str] = {}
     as_of: str | None = None
@@ -138,11 +150,11 @@ class Cell(Model):
 
     @cached_property
     def row(self) -> str:
-        """Equal for cells that differ only in their package choices."""
+        """A digest that is equal for cells that differ only in their package choices."""
         recipe = self.recipe
         return digest(recipe.project, recipe.suite, recipe.python, recipe.accelerator, recipe.env, self.as_of)
 
     @cached_property
     def key(self) -> str:
-        """Equal for the same cell in different runs."""
+        """A digest that is equal for the same cell in different runs."""
         return digest(self.row, self.choices)

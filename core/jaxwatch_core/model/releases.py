@@ -1,4 +1,4 @@
-"""A package's releases as an index lists them, and the questions that dates and Pythons ask of them."""
+"""A package's releases as an index lists them: which a Python can install, and which was the newest on a date."""
 
 from collections.abc import Callable, Sequence
 from contextlib import suppress
@@ -14,7 +14,7 @@ parse_version = cache(Version)
 
 
 def version_of(label: str | None) -> Version | None:
-    """None for a package that is absent, or that comes from a commit or a URL."""
+    """Parses a label as a version. Returns None for a package that is absent, or comes from a commit or a URL."""
     try:
         return parse_version(label) if label else None
     except InvalidVersion:
@@ -22,6 +22,8 @@ def version_of(label: str | None) -> Version | None:
 
 
 class Release(Model):
+    """One version of a package, with what the index says of its files."""
+
     version: str
     uploaded: datetime | None = None
     yanked: bool = False
@@ -41,7 +43,7 @@ class Release(Model):
         return any(_tag_fits(tag, parse_version(python).minor) for tag in self.wheel_tags)
 
     def obstacle(self, python: str) -> str | None:
-        """Why this Python cannot install the release, as far as the listing shows."""
+        """Says why this Python cannot install the release, or returns None if the listing shows no reason."""
         if self.requires_python and not _allows(self.requires_python, python):
             return f"needs Python {self.requires_python}"
         if not self.has_sdist and not self.has_wheel_for(python):
@@ -79,48 +81,60 @@ def find(releases: Sequence[Release], version: str) -> Release | None:
 
 
 def offered(releases: Sequence[Release]) -> list[Release]:
-    """What a resolver would pick from: unyanked final releases, or pre-releases where there is nothing else."""
+    """Returns what a resolver would pick from: unyanked final releases, or pre-releases if there is nothing else."""
     unyanked = [release for release in releases if not release.yanked]
     return [release for release in unyanked if release.is_final] or unyanked
 
 
 def obstacle(name: str, release: Release, python: str, listing: Listing) -> str | None:
-    """Like Release.obstacle, but a jax release also needs a jaxlib, which is never newer than itself."""
-    if (own := release.obstacle(python)) or name != "jax" or not (jaxlibs := listing("jaxlib")):
-        return own
+    """Says why this Python cannot install a release or, for jax, the newest jaxlib that is no newer than it."""
+    if reason := release.obstacle(python):
+        return reason
+    jaxlibs = listing("jaxlib") if name == "jax" else ()
+    if not jaxlibs:
+        return None
     older = [jaxlib for jaxlib in jaxlibs if jaxlib.number <= release.number]
     if not older:
         return "has no jaxlib on the index"
-    reason = older[-1].obstacle(python)
-    return reason and f"needs jaxlib {older[-1].version}, which {reason}"
+    if reason := older[-1].obstacle(python):
+        return f"needs jaxlib {older[-1].version}, which {reason}"
+    return None
 
 
 def installable(name: str, python: str, listing: Listing) -> list[Release]:
+    """Returns the releases that a resolver would pick from for this Python, oldest first."""
     return [release for release in offered(listing(name)) if not obstacle(name, release, python, listing)]
 
 
 def window_end(releases: Sequence[Release], version: str, now: datetime) -> datetime:
-    """The last moment at which a release was the newest: what people installed beside it then is its company."""
+    """Returns the last moment at which a release was the newest one.
+
+    People who installed the release got the other packages as they were at most then, so that is the date at which
+    jaxwatch picks its dependencies.
+    """
     release = find(releases, version)
     if release is None or release.uploaded is None:
         return now
     successors = (
-        other.uploaded
-        for other in releases
-        if other.number > release.number and not other.yanked and (other.is_final or release.number.is_devrelease)
+        successor.uploaded
+        for successor in releases
+        if successor.number > release.number
+        and not successor.yanked
+        and (successor.is_final or release.number.is_devrelease)
     )
     later = [uploaded for uploaded in successors if uploaded and uploaded > release.uploaded]
     return min(min(later) - timedelta(seconds=1), now) if later else now
 
 
 def newest_at(releases: Sequence[Release], moment: datetime) -> Release | None:
+    """Returns the highest release that had been uploaded by a moment."""
     return next((release for release in reversed(releases) if release.uploaded and release.uploaded <= moment), None)
 
 
 def between(releases: Sequence[Release], start: str, end: str) -> list[Release]:
-    """The releases strictly between two, yanked ones included, ordered from `start` towards `end`.
+    """Returns the releases strictly between two, yanked ones included, in order from `start` towards `end`.
 
-    Pre-releases count only towards an end that is one itself.
+    Pre-releases count only if the higher end is a pre-release itself, and only those after the last final release.
     """
     low, high = sorted((parse_version(start), parse_version(end)))
     inside = [release for release in releases if low < release.number < high]

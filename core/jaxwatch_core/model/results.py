@@ -1,4 +1,4 @@
-"""What became of a test, an attempt and a cell."""
+"""The results of tests: statuses, outcomes, failures and reports."""
 
 from collections import Counter
 from collections.abc import Iterable, Mapping
@@ -17,6 +17,8 @@ SIGNATURE_VERSION = 1
 
 
 class Status(StrEnum):
+    """How an attempt, a job or a cell ended. Green is a pass, red is a failure of tests, and the rest is neither."""
+
     PASSED = "passed"
     FLAKY = "flaky"
     FAILED = "failed"
@@ -37,13 +39,15 @@ class Status(StrEnum):
 
 
 def exit_code(statuses: Iterable[Status | None]) -> int:
-    """0 if all passed, 1 if any tests failed, and 3 if nothing failed but something could not be tested."""
+    """Returns 0 if all cells passed, 1 if any tests failed, and 3 if none failed but a cell could not be tested."""
     found = {status or Status.CANCELLED for status in statuses}
-    return 1 if any(status.is_red for status in found) else 0 if all(status.is_green for status in found) else 3
+    if any(status.is_red for status in found):
+        return 1
+    return 0 if all(status.is_green for status in found) else 3
 
 
 class Outcome(StrEnum):
-    """In rising order of severity."""
+    """How one test ended. The members are in rising order of severity."""
 
     SKIPPED = "skipped"
     PASSED = "passed"
@@ -60,7 +64,7 @@ _SEVERITY = {outcome: rank for rank, outcome in enumerate(Outcome)}
 
 
 def worst(outcomes: Iterable[tuple[str, Outcome]]) -> dict[str, Outcome]:
-    """One outcome per test. A later pass never erases a failure."""
+    """Returns one outcome for each test, which is its most severe. A later pass never erases a failure."""
     merged: dict[str, Outcome] = {}
     for test, outcome in outcomes:
         if test not in merged or _SEVERITY[outcome] > _SEVERITY[merged[test]]:
@@ -69,6 +73,8 @@ def worst(outcomes: Iterable[tuple[str, Outcome]]) -> dict[str, Outcome]:
 
 
 class Counts(Model):
+    """How many tests had each outcome."""
+
     passed: int = 0
     failed: int = 0
     skipped: int = 0
@@ -83,6 +89,8 @@ class Counts(Model):
 
 
 class Failure(Model):
+    """Why one test failed, or why a file, a conftest or the whole suite could not run."""
+
     test: str
     kind: str  # the exception's type, or a word such as Crash
     message: str
@@ -95,6 +103,7 @@ class Failure(Model):
 
     @property
     def headline(self) -> str:
+        """The error in one line, such as `KeyError: 'params'`."""
         lines = [line.strip() for line in self.message.splitlines() if line.strip()]
         # NumPy's assertions open with a line that says nothing by itself.
         opening = " ".join(lines[:2]) if lines and lines[0].endswith(":") else "".join(lines[:1])
@@ -102,31 +111,33 @@ class Failure(Model):
 
     @property
     def project_frame(self) -> Frame | None:
+        """The innermost frame in the project's own code."""
         return next((frame for frame in reversed(self.frames) if frame.package is None), None)
 
     @property
     def place(self) -> tuple[str, str] | None:
-        """No line number, so that an edit above the failure does not make it a new one."""
+        """The file and function of that frame. It has no line number, so that an edit does not make a failure new."""
         frame = self.project_frame
         return (frame.path, frame.function) if frame else None
 
     def is_in_an_import(self, package: str | None = None) -> bool:
-        """Whether it was raised while this package, or any but the project, was being imported."""
+        """Whether the error was raised while this package, or any but the project, was being imported."""
         imports = {frame.package for frame in self.frames if frame.package and frame.function == "<module>"}
         return package in imports if package else bool(imports)
 
     @cached_property
     def symptom(self) -> str:
-        """The error without its volatile parts: the same in any project that meets it."""
+        """The headline without paths, addresses and numbers. It is the same in any project that meets the error."""
         return normalize_message(self.headline)
 
     @cached_property
     def signature(self) -> str:
+        """A digest of the symptom and the place, by which equal failures are grouped."""
         return f"{SIGNATURE_VERSION}:{digest(self.symptom, self.place)[:16]}"
 
 
 class Report(Model):
-    """The tests of one attempt, or of a whole cell."""
+    """The outcomes and failures of the tests of one attempt, or of a whole cell."""
 
     outcomes: dict[str, Outcome] = {}
     failures: tuple[Failure, ...] = ()
@@ -145,13 +156,15 @@ class Report(Model):
     def failing(self) -> list[Failure]:
         """One failure for each id that counts against the cell."""
         failures = reversed(self._by_test.values())
-        return [one for one in failures if self.outcomes.get(one.test, Outcome.FAILED) is Outcome.FAILED]
+        return [failure for failure in failures if self.outcomes.get(failure.test, Outcome.FAILED) is Outcome.FAILED]
 
     def failure_of(self, test: str) -> Failure | None:
-        """A test's own failure, or that of what kept it from running: its file's import, a conftest."""
+        """Returns a test's own failure, or that of what kept it from running, such as its file's import."""
         if test in self.outcomes:
             return self._by_test.get(test) if self.outcomes[test] is Outcome.FAILED else None
-        blockers = [test, *containers(test), *([] if self.outcomes else [SUITE])]
+        blockers = [test, *containers(test)]
+        if not self.outcomes:
+            blockers.append(SUITE)
         found = next((self._by_test[blocker] for blocker in blockers if blocker in self._by_test), None)
         return None if found and found.kind == NO_PASSES else found
 
@@ -166,4 +179,5 @@ class Report(Model):
         return test in self._passing
 
     def skips(self, test: str) -> bool:
-        return any(self.outcomes.get(one) is Outcome.SKIPPED for one in (test, *containers(test)))
+        """Whether a test was skipped, by itself or with its class or file."""
+        return any(self.outcomes.get(scope) is Outcome.SKIPPED for scope in (test, *containers(test)))

@@ -1,4 +1,4 @@
-"""Small pieces of the messages that people read."""
+"""Cleans, counts and shortens the text of messages."""
 
 import difflib
 import re
@@ -17,38 +17,41 @@ _VOLATILE = re.compile(
 
 
 def strip_control_codes(text: str) -> str:
-    """Text from a test or a repository, without anything that a terminal would obey."""
+    """Removes from the text of a test or a repository everything that a terminal would obey."""
     return _CONTROLS.sub("", _ESCAPES.sub("", text))
 
 
 def normalize_message(text: str) -> str:
-    """A message without the parts that change from one run to the next."""
+    """Replaces with `#` the parts of a message that change between runs: paths, addresses and numbers."""
     return re.sub(r"#(?:[\s,]+#)+", "#", " ".join(_VOLATILE.sub("#", text).split()))
 
 
 def nearest(word: str, known: Iterable[str], closeness: float = 0.6) -> str | None:
+    """Returns the known word that the user most likely meant, if any is close enough."""
     options = {option.lower(): option for option in known}
     close = difflib.get_close_matches(word.lower(), options, n=1, cutoff=closeness)
     return options[close[0]] if close else None
 
 
 def suggest(word: str, known: Collection[str]) -> str:
+    """Returns a sentence that names the nearest known word, or else lists them all."""
     if meant := nearest(word, known):
         return f"Did you mean '{meant}'?"
     return f"Expected one of: {', '.join(known)}." if known else ""
 
 
 def count(number: int, noun: str) -> str:
+    """Writes a number with its noun, as in `1 test` and `1,200 tests`."""
     return f"{number:,} {noun}{'' if number == 1 else 's'}"
 
 
 def and_more(shown: int, total: int | None) -> str:
-    """What follows a list that is cut short. `total` is None if the rest were not counted."""
+    """Returns the words that follow a list that was cut short. `total` is None if the rest were not counted."""
     return "and more" if total is None else f"and {total - shown:,} more"
 
 
 def clip(text: str, limit: int) -> str:
-    """Keeps the head and the tail, where a command and its error are."""
+    """Shortens a text to about `limit` characters, keeping the head and the tail, where a command and its error are."""
     if len(text) <= limit:
         return text
     half = limit // 2

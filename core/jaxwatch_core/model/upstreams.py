@@ -1,4 +1,4 @@
-"""The packages whose history jaxwatch can search, and those that move together."""
+"""The repositories of upstream packages, in which a search can go on from a release to a commit."""
 
 import re
 from collections.abc import Mapping
@@ -7,6 +7,8 @@ from jaxwatch_core.model.base import Model
 
 
 class Upstream(Model):
+    """Where a package's source is, how its releases are tagged, and how a commit of it is built."""
+
     repo: str
     tag: str | None = None
     subdirectory: str = ""
@@ -14,12 +16,13 @@ class Upstream(Model):
     patches: tuple[str, ...] = ()
 
     def tags(self, name: str, version: str) -> list[str]:
-        """The tags that a release may have, likeliest first."""
+        """Returns the tags that a release may have, likeliest first."""
         usual = ["v{version}", "{version}", f"{name}-v{{version}}", f"{name}-{{version}}"]
         return [pattern.replace("{version}", version) for pattern in ([self.tag] if self.tag else usual)]
 
 
 def commit_url(repo: str, sha: str) -> str | None:
+    """Returns the web page of a commit, if the repository is on a host such as GitHub."""
     hosted = re.fullmatch(r"(?:https://|(?:ssh://)?git@)([^/:]+)[/:](.+?)(?:\.git)?/?", repo)
     return f"https://{hosted[1]}/{hosted[2]}/commit/{sha}" if hosted else None
 
@@ -54,11 +57,15 @@ _JAX_BINARIES = re.compile(r"jaxlib|libtpu(-nightly)?|jax-(cuda|rocm)\d*-(plugin
 
 
 def release_group(name: str) -> str:
-    """jaxlib and the plugins move with jax, by jax's own metadata. Every other package stands alone."""
+    """Returns the package whose releases this one follows.
+
+    That is jax for jaxlib, libtpu and the plugins, which jax's own metadata ties to it. Any other package follows
+    itself.
+    """
     return "jax" if _JAX_BINARIES.fullmatch(name) else name
 
 
 def repository_of(location: str) -> str | None:
-    """The owner and name in a git URL."""
+    """Returns the `owner/name` in a git URL."""
     found = re.fullmatch(r"(?:[a-z+]+://[^/]*/|[\w.-]+@[\w.-]+:)(?:.*/)?([\w.-]+/[\w.-]+?)(?:\.git)?/?", location)
     return found[1] if found else None

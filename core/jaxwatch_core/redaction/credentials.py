@@ -14,11 +14,12 @@ _HTTP_URL = re.compile(r"(https?://)(?:([^\s/]+)@)?(\S+)")
 
 @lru_cache(16)
 def redactor_for(secrets: frozenset[str]) -> Redactor:
+    """Returns a redactor for these secrets, made only once."""
     return Redactor(secrets)
 
 
 def redact(text: str, secrets: Iterable[str] = ()) -> str:
-    """Hides these secrets, their telling pieces, and the password of any URL."""
+    """Hides these secrets, any piece that would give one away, and the password of any URL."""
     return redactor_for(frozenset(secrets)).redact(text)
 
 
@@ -27,10 +28,13 @@ def without_credentials(text: str) -> str:
 
 
 class Credentials(Model):
+    """The `user:password` of each URL that had one. They travel to a worker in its lease, and are never stored."""
+
     by_url: dict[str, str] = {}
 
     @classmethod
     def found_in(cls, texts: Iterable[str]) -> "Credentials":
+        """Collects the credentials of the URLs in some texts."""
         urls = (url for text in texts for url in _HTTP_URL.findall(text))
         return cls(by_url={scheme + rest: userinfo for scheme, userinfo, rest in urls if userinfo})
 
@@ -48,6 +52,7 @@ class Credentials(Model):
         return _HTTP_URL.sub(restored, text)
 
     def needed_by(self, text: str) -> "Credentials":
+        """Returns only the credentials whose URLs appear in a text, such as a task."""
         return Credentials(
             by_url={url: userinfo for url, userinfo in self.by_url.items() if url.removesuffix("/") in text}
         )

@@ -64,7 +64,7 @@ def _merged(spans: Iterable[Span]) -> list[Span]:
 
 
 class Redactor:
-    """Slow to make, and fast to use."""
+    """Hides a fixed set of secrets in any text. It is slow to make, and fast to use."""
 
     def __init__(self, secrets: Iterable[str]) -> None:
         secrets, parts = {secret.strip() for secret in secrets}, SecretParts()
@@ -88,6 +88,7 @@ class Redactor:
         self._spellings = confidential | self._literals
 
     def redact(self, text: str) -> str:
+        """Returns the text with `***` in place of each secret, each piece of one, and the login of each URL."""
         if self._spellings:
             kept, position = [], 0
             for start, end in self._spans(text):
@@ -97,7 +98,7 @@ class Redactor:
         return _USERINFO.sub(f"://{HIDDEN}@", text)
 
     def settled_length(self, text: str) -> int:
-        """How much of a text that is still being written can be shown, whatever comes next."""
+        """Returns how much of a text that is still being written can be shown, whatever comes next."""
         length = _start_of_last_word(text)
         if not self._spellings:
             return length if ":" in text[length:] else len(text)  # it may become a URL with a password
@@ -110,6 +111,7 @@ class Redactor:
         return length
 
     def _spans(self, text: str) -> list[Span]:
+        """Returns the parts of a text that must be hidden, in order and without overlaps."""
         found = [*self._whole_parts(text), *self._basic_logins(text), *self._pieces_at_ends(text)]
         found += [(start, end) for start, end in self._long_pieces(text) if self._gives_away(text[start:end])]
         for cut in _CUT.finditer(text):
@@ -125,12 +127,15 @@ class Redactor:
                     yield start, end
 
     def _basic_logins(self, text: str) -> Iterator[Span]:
+        """Yields each HTTP Basic login that holds a secret once it is decoded."""
         for header in _BASIC_AUTH.finditer(text):
             with suppress(ValueError):
-                if any(self._whole_parts(login := base64.b64decode(header[1]).decode())) or self._long_pieces(login):
+                login = base64.b64decode(header[1]).decode()
+                if any(self._whole_parts(login)) or self._long_pieces(login):
                     yield header.span(1)
 
     def _long_pieces(self, text: str) -> list[Span]:
+        """Returns the runs of text in which every 8 characters also occur in a secret."""
         seeds, pieces = self._seeds, self._pieces
         hits = [start for start in range(0, len(text), _STRIDE) if text[start : start + _SEED] in seeds]
         if not hits:
@@ -139,11 +144,13 @@ class Redactor:
         return _merged((start, start + _PIECE) for start in starts if text[start : start + _PIECE] in pieces)
 
     def _gives_away(self, piece: str) -> bool:
+        """Whether a piece is too long or too unusual to be in the text by chance."""
         if len(piece) >= _ORDINARY_PIECE or not is_ordinary(piece):
             return True
         return any(len(set(window)) > 2 for window in _windows([piece], _PIECE) & self._pieces_of_keys)
 
     def _pieces_beside(self, text: str, cut_start: int, cut_end: int) -> Iterator[Span]:
+        """Yields the short pieces of a secret on either side of a mark such as `...`."""
         for start in range(cut_start - _WORD_AT_A_CUT, max(cut_start - _ORDINARY_PIECE, -1), -1):
             if not self._is_piece(text[start:cut_start]):
                 break
@@ -156,6 +163,7 @@ class Redactor:
                 yield cut_end, end
 
     def _pieces_at_ends(self, text: str) -> Iterator[Span]:
+        """Yields the pieces of a secret that one of jaxwatch's limits left at the start or the end of a text."""
         sizes = range(_PIECE_AT_A_CUT, _ORDINARY_PIECE)
         if len(text) >= _MAY_LACK_END:
             yield from ((len(text) - size, len(text)) for size in sizes if text[-size:] in self._heads)
@@ -169,7 +177,7 @@ def _start_of_last_word(text: str) -> int:
 
 
 def _unfinished(text: str, spelling: str) -> int:
-    """Where the text ends in the start of this spelling, or else its length."""
+    """Returns the position from which the text could go on to become this spelling, or else its length."""
     start = max(len(text) - len(spelling), -1)
     while (start := text.find(spelling[0], start + 1)) >= 0:
         if spelling.startswith(text[start:]):

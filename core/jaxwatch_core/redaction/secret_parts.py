@@ -25,13 +25,13 @@ _BASE64 = re.compile(r"[A-Za-z0-9+/_\s-]{12,}=*")
 
 
 def is_ordinary(text: str) -> bool:
-    """Whether it reads as words, short numbers and punctuation, and not as a key."""
+    """Whether a text reads as words, short numbers and punctuation, and not as a key."""
     return all(_WORD.fullmatch(run) or len(set(run)) <= 2 for run in _ALPHANUMERIC.findall(text))
 
 
 @dataclass
 class SecretParts:
-    """What a program may have in its hands once it has stripped, split, decoded or parsed some secrets."""
+    """The parts that a program may hold once it has stripped, split, decoded or parsed some secrets."""
 
     whole: set[str] = field(default_factory=set)  # hidden only where all of one appears
     confidential: set[str] = field(default_factory=set)  # pieces of these are hidden too
@@ -43,6 +43,7 @@ class SecretParts:
             self._add_value(secret, is_sensitive=True)
 
     def _add_value(self, value: str, is_sensitive: bool) -> None:
+        """Adds the parts of JSON, of several lines, of a URL or of plain text, and of the same in base64."""
         value = value.strip()
         if (document := _as_json(value)) is not None:
             for name, text in _fields_of(document):
@@ -74,7 +75,7 @@ class SecretParts:
             self._add_value(line, is_sensitive)
 
     def _add_items(self, line: str) -> None:
-        """Of `user:password`, `first,second`, `Server=db;Password=x` and `login me password x`."""
+        """Adds the items of `user:password`, `first,second`, `Server=db;Password=x` or `login me password x`."""
         items = [item.strip() for item in _SEPARATORS.split(line)]
         if len(items) == 2 and ":" in line:
             self._add_field("user", items.pop(0))
@@ -108,7 +109,7 @@ class SecretParts:
 
 
 def passwords_in(userinfo: str) -> set[str]:
-    """The password of a URL's `user:password`, or the token in the user's place, as written and as sent."""
+    """Returns the password of a URL's `user:password`, or the token in the user's place, as written and as sent."""
     password = userinfo.partition(":")[2] or userinfo.rstrip(":")
     return {password, unquote(password)}
 
@@ -132,7 +133,7 @@ def _fields_of(document: object, name: str = "") -> Iterator[tuple[str, str]]:
 
 
 def _base64_text(value: str) -> str | None:
-    """Keys and service accounts are often stored in base64, for the tests to decode."""
+    """Decodes base64 that holds text. Keys and service accounts are often stored so, for the tests to decode."""
     if _BASE64.fullmatch(value):
         with suppress(ValueError):
             text = base64.urlsafe_b64decode(value + "==").decode("ascii")
@@ -154,7 +155,7 @@ def _escaped(text: str) -> set[str]:
 
 
 def spellings(text: str) -> set[str]:
-    """As it is, escaped once or twice, and quoted for a URL, XML or a shell."""
+    """Returns a text as it is, escaped once or twice, and quoted for a URL, XML or a shell."""
     data = text.encode(errors="replace")
     found = {twice for once in _escaped(text.encode(errors="replace").decode()) for twice in _escaped(once)}
     found |= {text, text.encode(errors="surrogateescape").decode(errors="replace"), text.replace("'", "'\"'\"'")}
@@ -162,7 +163,7 @@ def spellings(text: str) -> set[str]:
 
 
 def base64_spellings(text: str) -> set[str]:
-    """The characters that it alone decides within longer base64, at each of the three alignments."""
+    """Returns the characters that a text alone decides within longer base64, at each of the three alignments."""
     data, found = text.encode(errors="replace"), set()
     for offset, first in enumerate((0, 2, 3)):
         encoded = base64.b64encode(bytes(offset) + data).decode()

@@ -1,11 +1,12 @@
-"""Gives a release the companions of its time.
+"""Picks a release's dependencies as they were on a date.
 
-A bare cutoff date is not enough: resolvers backtrack silently to ancient releases, and re-uploaded files look new.
-So the date first acts as a preference, and a cutoff binds only the packages that something forces past it.
+jax 0.4.20 is tested with the NumPy and SciPy that its users had, since today's would break it for reasons of their own.
+A bare cutoff date is not enough for that: resolvers backtrack silently to ancient releases, and re-uploaded files look
+new. So the date first acts as a preference, and a cutoff binds only the packages that something forces past it.
 """
 
 from bisect import bisect_left
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from datetime import datetime, timedelta
@@ -23,7 +24,7 @@ _CATCHING_UP = timedelta(days=90)
 
 @dataclass(frozen=True)
 class Query:
-    """One question for the resolver."""
+    """The input for one run of the dependency solver, which is uv on a worker."""
 
     requirements: Sequence[str]
     constraints: Sequence[str] = ()
@@ -42,13 +43,13 @@ Solver = Callable[[Query], Solution]  # raises Uninstallable
 
 
 def date_for(pins: Mapping[str, str], listing: Listing, now: datetime) -> datetime:
-    """The window end of the pinned jax release, else the earliest among the other pins."""
+    """Returns the date for some pins: the last moment at which the pinned jax, or else every pin, was the newest."""
     deciding = {"jax": pins["jax"]} if "jax" in pins else pins
     return min((window_end(listing(name), version, now) for name, version in deciding.items()), default=now)
 
 
 def earliest_date_for(python: str, listing: Listing) -> datetime | None:
-    """The first date whose packages can be expected to work on a Python, or None if the index does not tell.
+    """Returns the first date whose packages can be expected to work on a Python, or None if the index does not tell.
 
     Older ones often install and then fail: pytest 6.2 cannot import a test on 3.10. NumPy publishes its first wheels
     for each Python while that is a release candidate, and other packages follow within a few months.
@@ -57,13 +58,15 @@ def earliest_date_for(python: str, listing: Listing) -> datetime | None:
     uploads = [
         release.uploaded
         for release in listing("numpy")
-        if release.uploaded and any(own.startswith(tag) for own in release.wheel_tags)
+        if release.uploaded and any(wheel_tag.startswith(tag) for wheel_tag in release.wheel_tags)
     ]
     return min(uploads) + _CATCHING_UP if uploads else None
 
 
 @dataclass
 class DatedResolver:
+    """Solves queries so that each package is, as nearly as the requirements allow, its newest release at `date`."""
+
     solve: Solver
     listing: Listing
     prefetch: Callable[[Sequence[str]], None]
@@ -73,43 +76,48 @@ class DatedResolver:
     bounds: Callable[[str], SpecifierSet] = lambda name: SpecifierSet()  # the project's own, on a package
 
     def resolve(self, query: Query, pins: Mapping[str, str], prefer: Mapping[str, str]) -> Solution:
-        preferences = {**prefer, **pins}
-        binary_only: list[str] = []
-        seen = set(preferences)
-
-        def date_new(names: Iterable[str]) -> list[str]:
-            fresh = [name for name in names if name not in seen]
-            seen.update(fresh)
-            self.prefetch(fresh)
-            for name in fresh:
-                if release := self._of_its_time(name):
-                    preferences[name] = release.version
-                    is_compiled = not any("py3-" in tag for tag in release.wheel_tags)
-                    # Where the project rules this release out, the one that it asks for may have only an sdist.
-                    is_allowed = self.bounds(name).contains(release.number, prereleases=True)
-                    if is_compiled and is_allowed and release.has_wheel_for(self.python):
-                        binary_only.append(name)
-            return fresh
-
-        date_new(self.likely)
+        """Solves a query at the date. `pins` and `prefer` give versions that count in place of the date's."""
+        query = self._prefer_the_date(replace(query, preferences={**prefer, **pins}, binary_only=()), self.likely)
+        dated = {*prefer, *pins, *self.likely}
+        # Only a solution shows which packages there are, and dating those may bring in others.
         while True:
-            query = replace(query, preferences=dict(preferences), binary_only=list(binary_only))
             solution = self.solve(query)
-            fresh = date_new(name for name, package in solution.items() if package.is_release)
-            if all(_same(solution[name].version, preferences[name]) for name in fresh if name in preferences):
+            undated = [name for name, package in solution.items() if package.is_release and name not in dated]
+            dated.update(undated)
+            solved = query
+            query = self._prefer_the_date(query, undated)
+            preferences = query.preferences
+            if all(_same(solution[name].version, preferences[name]) for name in undated if name in preferences):
                 break
+        releases = {name: package.version for name, package in solution.items() if package.is_release}
         settled = {
-            name: package.version
-            for name, package in solution.items()
-            if package.is_release
-            and (name not in preferences or parse_version(package.version) <= parse_version(preferences[name]))
+            name: version
+            for name, version in releases.items()
+            if name not in preferences or parse_version(version) <= parse_version(preferences[name])
         }
-        if all(name in settled or not package.is_release for name, package in solution.items()):
+        if settled == releases:
             return solution
-        return self._nearest_cutoff(replace(query, preferences=preferences), settled, solution)
+        return self._nearest_cutoff(replace(solved, preferences=preferences), settled, solution)
 
-    def _of_its_time(self, name: str) -> Release | None:
-        """The newest release at the date, or the first later one if that is what this Python can install."""
+    def _prefer_the_date(self, query: Query, names: Sequence[str]) -> Query:
+        """Adds to a query a preference for each package's release at the date, unless it has one already."""
+        names = [name for name in names if name not in query.preferences]
+        self.prefetch(names)
+        preferences, binary_only = dict(query.preferences), list(query.binary_only)
+        for name in names:
+            release = self._release_at_the_date(name)
+            if release is None:
+                continue
+            preferences[name] = release.version
+            is_compiled = not any("py3-" in tag for tag in release.wheel_tags)
+            # Where the project rules this release out, the one that it asks for may have only an sdist.
+            is_allowed = self.bounds(name).contains(release.number, prereleases=True)
+            if is_compiled and is_allowed and release.has_wheel_for(self.python):
+                binary_only.append(name)
+        return replace(query, preferences=preferences, binary_only=binary_only)
+
+    def _release_at_the_date(self, name: str) -> Release | None:
+        """Returns the newest release at the date, or the first later one that this Python can install."""
         releases = [release for release in installable(name, self.python, self.listing) if release.uploaded]
         # An old release of compiled code would be built from source, which says nothing about the project.
         usable = [release for release in releases if release.has_wheel_for(self.python) or not release.wheel_tags]
@@ -118,6 +126,10 @@ class DatedResolver:
         return next(later, newest)
 
     def _nearest_cutoff(self, query: Query, settled: Mapping[str, str], uncut: Solution) -> Solution:
+        """Solves again with the earliest cutoff that works for the packages that were forced past the date.
+
+        The `settled` packages keep their versions. `uncut` is the solution with no cutoff, and the last resort.
+        """
         held = query.constrained(*(f"{name}=={version}" for name, version in settled.items()))
 
         @cache
@@ -129,8 +141,9 @@ class DatedResolver:
                     return solution
             return None
 
-        if solution := next(filter(None, map(within, _GRACE_DAYS)), None):
-            return solution
+        for days in _GRACE_DAYS:
+            if solution := within(days):
+                return solution
         # Today's release is the least likely to work with an old one, so find the first day that is late enough.
         forced = (release for name in uncut.keys() - settled.keys() for release in self.listing(name))
         ages = {(release.uploaded - self.date).days + 2 for release in forced if release.uploaded}  # with all its files
@@ -139,6 +152,7 @@ class DatedResolver:
         return (within(later[first]) if first < len(later) else None) or uncut
 
     def deviations(self, solution: Solution) -> list[str]:
+        """Returns a note for each package of a solution that is newer than the date, or has no upload time."""
         releases = {name: package.version for name, package in solution.items() if package.is_release}
         self.prefetch(list(releases))
         notes = []
@@ -151,5 +165,5 @@ class DatedResolver:
         return notes
 
 
-def _same(one: str, other: str) -> bool:
-    return parse_version(one) == parse_version(other)
+def _same(first: str, second: str) -> bool:
+    return parse_version(first) == parse_version(second)

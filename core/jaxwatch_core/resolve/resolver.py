@@ -1,9 +1,10 @@
-"""From package choices to a lock. The resolver and the index are passed in."""
+"""Resolves a cell's package choices into a lock. The dependency solver and the index are passed in."""
 
+from bisect import bisect_left
 from collections.abc import Callable, Mapping, Sequence
-from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from datetime import datetime
+from typing import Literal
 
 from jaxwatch_core.model.choices import DECLARED, FLOOR, GIT, LATEST, NIGHTLY, is_exact
 from jaxwatch_core.model.devices import JaxExtra
@@ -17,6 +18,13 @@ from jaxwatch_core.resolve.by_date import DatedResolver, Query, Solution, Solver
 
 @dataclass
 class Resolver:
+    """Makes one lock. Call `lock` once.
+
+    Each choice first becomes a pin: `latest` and `floor` are the newest and the oldest release that the other pins
+    allow. The pins decide a date, and the other packages are resolved as of that date. A cell with an accelerator is
+    then resolved again, with the extra that its release of jax needs for those devices.
+    """
+
     solve: Solver
     listing: Listing
     prefetch: Callable[[Sequence[str]], None]
@@ -35,6 +43,7 @@ class Resolver:
     _notes: list[str] = field(default_factory=list)
 
     def lock(self) -> Lock:
+        """Returns the lock, or raises Uninstallable."""
         self._pin_choices()
         now, date = self.wanted.now, self._date()
         dated = DatedResolver(
@@ -43,11 +52,13 @@ class Resolver:
         solution = self._solve_at(dated)
         if self.extra_for and "jax" in solution and "jax" not in self.provided:
             solution = self._for_accelerator(dated, solution, self.extra_for)
-        self._notes += dated.deviations(solution) if date < now else []
-        solution |= {name: one.but(provided=True, hashes=()) for name, one in solution.items() if name in self.provided}
+        if date < now:
+            self._notes += dated.deviations(solution)
+        for name in solution.keys() & self.provided.keys():
+            solution[name] = solution[name].but(provided=True, hashes=())
         for name, (built, _) in self._built.items():
             solution[name] = built.but(required_by=solution[name].required_by)
-        notes = (*self._beaten(solution), *self._notes)
+        notes = (*self._notes_on_broken_bounds(solution), *self._notes)
         return Lock(
             packages=tuple(solution.values()),
             date=date,
@@ -57,7 +68,7 @@ class Resolver:
         )
 
     def _date(self) -> datetime:
-        """The date whose packages the cell gets, which is never one from before its Python."""
+        """Returns the date whose packages the cell gets, which is never one from before its Python."""
         now = self.wanted.now
         dating = {name: version for name, version in self._pins.items() if name not in self._undated}
         date = self.wanted.as_of or (now if "jax" in self._undated else date_for(dating, self.listing, now))
@@ -78,14 +89,16 @@ class Resolver:
     def _for_accelerator(
         self, dated: DatedResolver, on_cpu: Solution, extra_for: Callable[[str], JaxExtra]
     ) -> Solution:
+        """Solves again with the accelerator's extra of jax, keeping the jax that the CPU's solution has."""
         built = self._built.get("jax")
         version = built[0].version if built else on_cpu["jax"].version
         self._extra = extra_for(version)
-        self._pins |= {} if built else {"jax": version}
+        if not built:
+            self._pins["jax"] = version
         solution = self._solve_at(dated)
         if not any(
-            release_group(name) == "jax" and (name not in ("jax", "jaxlib") or "+cuda" in one.version)
-            for name, one in solution.items()
+            release_group(name) == "jax" and (name not in ("jax", "jaxlib") or "+cuda" in package.version)
+            for name, package in solution.items()
         ):
             raise Uninstallable(
                 f"jax[{self._extra.name}]=={version} brings no accelerator runtime, and would use the CPU."
@@ -93,6 +106,7 @@ class Resolver:
         return solution
 
     def _pin_choices(self) -> None:
+        """Turns each choice into a pin or a built commit. `declared` needs neither."""
         choices = self.wanted.choices
         for name, choice in choices.items():
             if is_exact(choice):
@@ -110,9 +124,10 @@ class Resolver:
                 self._pins[name] = self._latest(name)
 
     def _query(self) -> Query:
+        """Returns the query for the pins so far. A pin replaces the project's own bounds on its package."""
         choices, hold = self.wanted.choices, {**self.wanted.hold, **self.provided}
-        beating = {name for name, choice in choices.items() if choice != DECLARED} | hold.keys()
-        requirements, constraints = self.needs.lines_without_bounds_on(beating)
+        overridden = {name for name, choice in choices.items() if choice != DECLARED} | hold.keys()
+        requirements, constraints = self.needs.lines_without_bounds_on(overridden)
         pinned = [f"{name}=={version}" for name, version in self._pins.items()]
         pinned += [f"{name} @ {url}" for name, (_, url) in self._built.items()]
         held = [f"{name}=={version}" for name, version in hold.items() if name not in self._pins]
@@ -125,13 +140,18 @@ class Resolver:
             chooses_jax, chooses_jaxlib = (choices.get(name, DECLARED) != DECLARED for name in ("jax", "jaxlib"))
             if chooses_jaxlib:
                 return self.solve(query)
-            if not chooses_jax and not self._lacks_its_jaxlib(query, solution := self.solve(query)):
-                return solution
+            if not chooses_jax:
+                solution = self.solve(query)
+                if not self._lacks_its_jaxlib(query, solution):
+                    return solution
         requirements = [*query.requirements, f"jax[{self._extra.name}]"]
         return self.solve(replace(query, requirements=requirements, find_links=self._extra.find_links))
 
     def _lacks_its_jaxlib(self, query: Query, solution: Solution) -> bool:
-        """Before 0.4.30, jax does not require jaxlib. A mismatch that the user's own install would have must stay."""
+        """Whether jaxwatch must add the jaxlib that belongs to the solution's jax.
+
+        Before 0.4.30, jax does not require jaxlib. A mismatch that the user's own install would have must stay.
+        """
         if "jax" not in solution or "jaxlib" not in solution:
             return "jax" in solution
         hold, prefer, jax = self.wanted.hold, self.wanted.prefer, solution["jax"]
@@ -142,43 +162,52 @@ class Resolver:
         if self.needs.bounds("jaxlib") or all(prefer.get(name) == solution[name].version for name in ("jax", "jaxlib")):
             return False
         # Unless a requirement holds jax below its date, it was the date that picked the two, and not the user.
-        of_its_time = query.preferences.get("jax")
-        return of_its_time is not None and parse_version(jax.version) >= parse_version(of_its_time)
+        at_the_date = query.preferences.get("jax")
+        return at_the_date is not None and parse_version(jax.version) >= parse_version(at_the_date)
 
     def _allowed(self, name: str) -> list[Release]:
+        """Returns the releases that this Python can install and that existed at `as_of`, oldest first."""
         as_of = self.wanted.as_of
         releases = installable(name, self.python, self.listing)
-        if not (allowed := [one for one in releases if not (as_of and one.uploaded and one.uploaded > as_of)]):
+        if not (
+            allowed := [
+                release for release in releases if not (as_of and release.uploaded and release.uploaded > as_of)
+            ]
+        ):
             when = f" as of {as_of:%Y-%m-%d}" if as_of else ""
             raise Uninstallable(f"The index has no release of {name} for Python {self.python}{when}.")
         return allowed
 
-    def _first_that_resolves(self, name: str, ordered: list[Release], operator: str) -> Release:
-        """The first of `ordered` that the other pins allow. If a prefix holds one, so does every longer prefix."""
+    def _first_that_resolves(self, name: str, ordered: list[Release], operator: Literal["<=", ">="]) -> Release:
+        """Returns the first of the `ordered` releases that the other pins allow, or raises Uninstallable.
 
-        def attempt(index: int) -> None:
+        Whether one release resolves says nothing about the next, so the solver is asked about prefixes of the list:
+        if a prefix holds such a release, so does every longer one. `operator` bounds a prefix at its end.
+        """
+        skipped = [release for release in self.listing(name) if release not in ordered]
+        holes = "".join(f",!={release.version}" for release in skipped if release.is_final and not release.yanked)
+
+        def solve_prefix(index: int) -> None:
             # Only == and != may name a local version such as 1.2+cpu.
             first, last = ordered[0].number.public, ordered[index].number.public
             span = f"{name}{'>=' if operator == '<=' else '<='}{first},{operator}{last}"
-            skipped = [other for other in self.listing(name) if other not in ordered]
-            holes = "".join(f",!={other.version}" for other in skipped if other.is_final and not other.yanked)
             self._solve(self._query().constrained(span + holes))
 
-        with suppress(Uninstallable):
-            attempt(0)
-            return ordered[0]
-        refused, allowed = 0, len(ordered) - 1
-        attempt(allowed)
-        while allowed - refused > 1:
-            middle = (refused + allowed) // 2
+        def prefix_resolves(index: int) -> bool:
             try:
-                attempt(middle)
-                allowed = middle
+                solve_prefix(index)
             except Uninstallable:
-                refused = middle
-        return ordered[allowed]
+                return False
+            return True
+
+        if prefix_resolves(0):
+            return ordered[0]
+        last_index = len(ordered) - 1
+        solve_prefix(last_index)  # if no release will do, the solver's own error says why
+        return ordered[bisect_left(range(last_index), True, lo=min(1, last_index), key=prefix_resolves)]
 
     def _latest(self, name: str) -> str:
+        """Returns the newest version that the other pins allow, and notes why if a newer one exists."""
         allowed = self._allowed(name)
         chosen = self._first_that_resolves(name, allowed[::-1], ">=")
         newest = offered(self.listing(name))[-1]
@@ -190,6 +219,7 @@ class Resolver:
         return chosen.version
 
     def _floor(self, name: str) -> str:
+        """Returns the oldest version that the project's bounds and the other pins allow, and notes any lower one."""
         releases = self._allowed(name)
         allowed = [release for release in releases if self.needs.bounds(name).contains(release.number, True)]
         if not allowed:
@@ -205,6 +235,8 @@ class Resolver:
         return chosen.version
 
     def _pin_nightly(self, name: str) -> None:
+        """Pins the newest development build, and for jax the build of jaxlib that goes with it."""
+
         def builds(package: str) -> list[Release]:
             as_of = self.wanted.as_of
             return [
@@ -215,16 +247,17 @@ class Resolver:
                 and not (as_of and release.uploaded and release.uploaded > as_of)
             ]
 
-        if not (own := builds(name)):
+        if not (nightlies := builds(name)):
             raise Uninstallable(f"No index has a development build of {name} for this Python. Set `nightly_index`.")
-        self._pins[name] = own[-1].version
+        self._pins[name] = nightlies[-1].version
         self._undated.add(name)
         if name == "jax" and "jaxlib" not in self.wanted.choices:
-            matching = [release for release in builds("jaxlib") if release.number <= own[-1].number]
-            if matching and matching[-1].number.release == own[-1].number.release:
+            matching = [release for release in builds("jaxlib") if release.number <= nightlies[-1].number]
+            if matching and matching[-1].number.release == nightlies[-1].number.release:
                 self._pins["jaxlib"] = matching[-1].version
 
-    def _beaten(self, solution: Solution) -> list[str]:
+    def _notes_on_broken_bounds(self, solution: Solution) -> list[str]:
+        """Returns a note for each package that a pin has put outside the project's own bounds."""
         return [
             f"{name} {package.version} is outside the project's own bound {bounds}"
             for name, package in solution.items()

@@ -1,4 +1,7 @@
-"""Whether and when to try again after an error. Only an outage is waited for, since no wait mends the others."""
+"""Decides whether and when a job is tried again after an error.
+
+Only an outage is waited for, since no wait mends the other errors.
+"""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -11,16 +14,16 @@ _LONGEST_PAUSE_SECONDS = 60
 
 @dataclass(frozen=True)
 class FailedTry:
-    """A try that ended as an error."""
+    """An attempt that ended as an error."""
 
     ended: float
     is_outage: bool
 
 
 def pause_after(errors: Sequence[FailedTry], patience: float) -> float | None:
-    """The seconds to wait before the next try, or None to give up. `errors` are oldest first.
+    """Returns the seconds to wait before the next attempt, or None to give up. `errors` are oldest first.
 
-    Pauses double while an outage lasts, and the last try comes `patience` seconds after the first that met it.
+    Pauses double while an outage lasts, and the last attempt comes `patience` seconds after the first that met it.
     """
     outage = list(takewhile(lambda error: error.is_outage, reversed(errors)))
     if not outage:

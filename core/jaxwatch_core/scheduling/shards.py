@@ -1,4 +1,4 @@
-"""Deals a cell's tests to its shards, so that they take about equally long."""
+"""Deals a cell's tests to its shards, so that the shards take about equally long."""
 
 import heapq
 from collections.abc import Mapping
@@ -11,11 +11,12 @@ _WORTH_MOVING_SECONDS, _WORTH_MOVING_RATIO = 2, 1.1
 
 
 def hash_seed(*shared: object) -> str:
-    """A PYTHONHASHSEED for all of a cell's shards, so that cases which come out of a set get the same ids in each."""
+    """Returns a PYTHONHASHSEED for all of a cell's shards, so that cases made from a set get the same ids in each."""
     return str(int(digest(*shared)[:7], 16) + 1)
 
 
 def _slowest(durations: Mapping[str, float], shards: int, placed: Placement) -> float:
+    """Returns the seconds that the slowest shard would take."""
     totals = [0.0] * shards
     dealt = {test: position % shards for position, test in enumerate(sorted(durations.keys() - placed.keys()))}
     for test, seconds in durations.items():
@@ -24,11 +25,14 @@ def _slowest(durations: Mapping[str, float], shards: int, placed: Placement) -> 
 
 
 def balance(durations: Mapping[str, float], shards: int, current: Placement) -> Placement:
-    """Longest first, each to the emptiest shard. Tests keep their company unless moving them gains something."""
+    """Places the longest tests, each in the shard that has the least so far.
+
+    Returns `current` unless the new placement is clearly faster, since moving a test changes what runs before it.
+    """
     placed: Placement = {}
     loads = [(0.0, shard) for shard in range(shards)]
     for test in sorted(durations, key=lambda test: (-durations[test], test))[:_MOST_PLACED]:
         load, placed[test] = loads[0]
         heapq.heapreplace(loads, (load + durations[test], placed[test]))
-    before, after = (_slowest(durations, shards, one) for one in (current, placed))
+    before, after = _slowest(durations, shards, current), _slowest(durations, shards, placed)
     return placed if before > max(after + _WORTH_MOVING_SECONDS, after * _WORTH_MOVING_RATIO) else current

@@ -1,4 +1,4 @@
-"""Reads the events that the pytest plugin streamed into tests, failures and loose ends."""
+"""Reads the events that the pytest plugin streamed into outcomes, failures and crashes."""
 
 import math
 import re
@@ -19,6 +19,8 @@ _LOG_PREFIX = re.compile(r"^.*?\b\w+\.(?:cc|h|cpp):\d+\]\s*")
 
 @dataclass(frozen=True)
 class Stream:
+    """The events of one pytest process."""
+
     events: list[Event]
     stderr: str = ""  # what pytest had captured, and not yet reported, when the process ended
     died_at_exit: bool = False  # after its last event
@@ -26,7 +28,7 @@ class Stream:
 
 @dataclass(frozen=True)
 class Death:
-    """A pytest process that ended before its time."""
+    """A pytest process that ended before it had finished, with the test that it was running."""
 
     test: str
     stderr: str
@@ -34,35 +36,39 @@ class Death:
 
 @dataclass
 class Observed:
+    """All that a suite's test reports say, before `judge` weighs it against the exit status."""
+
     sessions: int = 0
     outcomes: list[tuple[str, Outcome]] = field(default_factory=list)
     failures: list[Failure] = field(default_factory=list)
     durations: dict[str, float] = field(default_factory=dict)
     deaths: list[Death] = field(default_factory=list)
     never_ran: list[str] = field(default_factory=list)
-    complaints: list[str] = field(default_factory=list)  # why a pytest that failed no test was not content
+    complaints: list[str] = field(default_factory=list)  # why pytest exited with an error though no test failed
     mismatches: list[str] = field(default_factory=list)  # how the environment differed from the lock
     remarks: Observations = field(default_factory=Observations)
     metrics: Metrics = field(default_factory=dict)
     fingerprints: dict[str, set[str]] = field(default_factory=dict)  # by file, from each pytest that collected it
 
     def add(self, failure: Failure) -> None:
+        """Records a failure."""
         self.failures.append(thinned(failure, len(self.failures)))
 
     def time(self, test: str, seconds: float) -> None:
-        """A test that ran twice keeps its longer time."""
+        """Records a test's duration. A test that ran twice keeps its longer time."""
         if math.isfinite(seconds):
             self.durations[test] = max(round(seconds, 4), self.durations.get(test, 0))
 
 
 def native_message(stderr: str) -> str:
-    """The line with which native code explained its own death."""
+    """Returns the line of stderr with which native code, such as XLA, explained its crash."""
     lines = [line for line in strip_control_codes(stderr).splitlines() if line.strip()]
     fatal = [line for line in lines if _FATAL.search(line) and "Fatal Python error" not in line and line[0] != " "]
     return _LOG_PREFIX.sub("", fatal[0]).strip() if fatal else ""
 
 
 def observe(streams: Iterable[Stream], locate: Locator) -> Observed:
+    """Reads the streams of all the pytest commands that a suite ran."""
     observed, locate = Observed(), cache(locate)  # many failures share their frames
     sessions: dict[str, list[Stream]] = {}
     for stream in streams:
@@ -75,7 +81,7 @@ def observe(streams: Iterable[Stream], locate: Locator) -> Observed:
 
 
 def _observe_session(processes: list[Stream], locate: Locator, observed: Observed) -> None:
-    """One pytest command: its main process, and its xdist workers if it has any."""
+    """Adds to `observed` the events of one pytest command: its main process, and any xdist workers."""
     collected: dict[str, None] = {}
     finished: set[str] = set()
     failed = False
@@ -99,11 +105,13 @@ def _observe_session(processes: list[Stream], locate: Locator, observed: Observe
                         observed.time(test, event["seconds"])
                     busy_with = SUITE
                 case {"event": "failure", "test": test, "excused": excused}:
-                    failed |= not excused
+                    if not excused:
+                        failed = True
                     observed.add(_failure(test or SUITE, event, locate))
                 case {"event": "end", "exit": status}:
                     ended = True
-                    exit_status = status if stream.events[0]["main"] else exit_status
+                    if stream.events[0]["main"]:
+                        exit_status = status
         if not ended or stream.died_at_exit:
             observed.deaths.append(Death(busy_with, stream.stderr))
             failed = True

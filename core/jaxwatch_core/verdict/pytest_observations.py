@@ -1,4 +1,4 @@
-"""Reads the plugin's remarks out of its events."""
+"""Reads warnings, metrics and the other observations out of the pytest plugin's events."""
 
 import math
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
@@ -23,16 +23,18 @@ def _of_kind(events: Iterable[Event], kind: str) -> Iterator[Event]:
 
 
 def metrics_in(events: Iterable[Event]) -> Metrics:
+    """Returns the finite numbers that each test recorded with `record_property`."""
     found = {
         event["test"]: {
             strip_control_codes(name): value for name, value in event["metrics"].items() if math.isfinite(value)
         }
         for event in _of_kind(events, "metrics")
     }
-    return {test: dict(list(own.items())[:_MOST_METRICS_OF_A_TEST]) for test, own in found.items() if own}
+    return {test: dict(list(metrics.items())[:_MOST_METRICS_OF_A_TEST]) for test, metrics in found.items() if metrics}
 
 
 def _deprecation(event: Event, locate: Locator, package: str, watched: Collection[str]) -> Deprecation | None:
+    """Returns a package's warning with the line that caused it, or None if it is no concern of the project's."""
     located = (locate(*frame) for frame in event["frames"])
     frames = [frame for frame in located if frame and release_group(frame.package or "") != release_group(package)]
     # What two other packages have to settle between them is no concern of this project's.
@@ -56,6 +58,7 @@ def _uncollected(events: Sequence[Event], read: Callable[[str], str]) -> Iterato
 
 
 def _case(arguments: str) -> str:
+    """Returns the arguments of one of absl's numbered cases, as one short line."""
     text = " ".join(strip_control_codes(arguments).split())
     return text if len(text) <= _LONGEST_CASE else f"{text[:_LONGEST_CASE]}… {digest(text)[:6]})"
 
@@ -67,18 +70,22 @@ def remarks_in(
     watched: Collection[str],
     read: Callable[[str], str],
 ) -> Observations:
-    """`owners` gives the package of each top-level module that is not the project's, and `read` a test file's text."""
+    """Returns the observations in the events of one attempt.
+
+    `owners` gives the package of each top-level module that is not the project's. `watched` are the packages whose
+    warnings count even when a third package causes them. `read` returns the text of a test file.
+    """
     warned = (
         _deprecation(event, locate, owners[event["module"]], watched)
         for event in _of_kind(events, "warning")
         if event["module"] in owners
     )
-    own = Observations(
+    observations = Observations(
         deprecations=tuple(filter(None, warned)),
         uncollected=tuple(_uncollected(events, read)),
         skips={event["test"]: strip_control_codes(event["reason"]) for event in _of_kind(events, "skip")},
         cases={test: _case(text) for event in _of_kind(events, "cases") for test, text in event["cases"].items()},
     )
     return Observations.of_all(
-        [own, *(Observations(options=event["options"]) for event in _of_kind(events, "options"))]
+        [observations, *(Observations(options=event["options"]) for event in _of_kind(events, "options"))]
     )

@@ -1,4 +1,4 @@
-"""When one result, or one compiled program, may stand in for another."""
+"""Decides when an earlier result, or a program that JAX compiled earlier, may be used again."""
 
 from collections.abc import Mapping
 
@@ -12,7 +12,14 @@ from jaxwatch_core.protocol.tasks import SuiteTask
 
 _FIRST_TO_CACHE = parse_version("0.4.30")
 # Settings of the user's own, and ways to watch the compiler or to record how long it takes.
-_NOTICING = (b"compilation_cache", b"persistent_cache", b"xla_dump", b"log_compiles", b"pgle", b"record_property")
+_AFFECTED_BY_A_CACHE = (
+    b"compilation_cache",
+    b"persistent_cache",
+    b"xla_dump",
+    b"log_compiles",
+    b"pgle",
+    b"record_property",
+)
 
 
 def _is_identified(package: Locked) -> bool:
@@ -22,37 +29,42 @@ def _is_identified(package: Locked) -> bool:
 
 
 def reuse_key(task: SuiteTask, lock: Lock, variables: Mapping[str, str], machine: object) -> str | None:
-    """A digest of all that can change the outcome, or None if some of it is beyond what a lock can fix."""
+    """Returns a digest of all that can change a suite's outcome. A pass with the same key may be reused.
+
+    Returns None if some of that is beyond what a lock can fix, or the code is untrusted, or only some tests run.
+    """
     if lock.has_unlocked_build or lock.lacks_metadata or not all(map(_is_identified, lock.packages)):
         return None
     if not task.revision.trusted or task.only.ids is not None:
         return None
     packages = [
-        (own.name, own.version, own.content or own.hashes, own.url, own.commit, own.editable) for own in lock.packages
+        (entry.name, entry.version, entry.content or entry.hashes, entry.url, entry.commit, entry.editable)
+        for entry in lock.packages
     ]
-    built = {one.name: task.recipe.upstream(one.name) for one in lock.packages if one.commit}
+    built = {entry.name: task.recipe.upstream(entry.name) for entry in lock.packages if entry.commit}
     shard = (task.shard, task.recipe.shards, task.placement)
     return digest(task.recipe.context, task.revision.content, sorted(packages), built, shard, variables, machine)
 
 
 def may_share_compilations(task: SuiteTask, lock: Lock) -> bool:
-    """Never for a retry, a probe, a timing or `--fresh`, none of which may reuse anything."""
+    """Whether a task may use its suite's compilation cache. A retry, a probe, a timing or `--fresh` never does."""
     jaxlib = lock.by_name.get("jaxlib")
     is_known = jaxlib and jaxlib.version and not jaxlib.url and parse_version(jaxlib.version) >= _FIRST_TO_CACHE
     return bool(task.may_reuse and task.revision.trusted and is_known) and "pytest-benchmark" not in lock.by_name
 
 
 def could_notice_a_compilation_cache(text: bytes) -> bool:
+    """Whether a file or a command mentions something that a compilation cache would affect."""
     lowered = text.lower()
-    return any(word in lowered for word in _NOTICING)
+    return any(word in lowered for word in _AFFECTED_BY_A_CACHE)
 
 
 def compilation_key(recipe: Recipe, lock: Lock, machine: object) -> str:
-    """All that can change the code for one program. JAX's own key tells the programs apart."""
+    """Returns a digest of all that can change the compiled code of a program. JAX's own key tells programs apart."""
     compilers = [
-        (one.name, one.version, one.hashes, one.url, one.commit, one.commit and recipe.upstream(one.name))
-        for one in lock.packages
-        if release_group(one.name) == "jax" or one.name.startswith(("nvidia-", "libtpu"))
+        (entry.name, entry.version, entry.hashes, entry.url, entry.commit, entry.commit and recipe.upstream(entry.name))
+        for entry in lock.packages
+        if release_group(entry.name) == "jax" or entry.name.startswith(("nvidia-", "libtpu"))
     ]
     suite = (recipe.source.location, recipe.project, recipe.suite, recipe.accelerator, recipe.env, recipe.setup)
-    return digest(suite, sorted(compilers, key=lambda one: one[0]), machine)
+    return digest(suite, sorted(compilers, key=lambda compiler: compiler[0]), machine)

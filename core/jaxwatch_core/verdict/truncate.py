@@ -1,4 +1,4 @@
-"""What is kept of each failure, where one change breaks thousands of tests."""
+"""Cuts down the failures of a result in which one change has broken thousands of tests."""
 
 from jaxwatch_core.model.results import Failure
 
@@ -6,10 +6,14 @@ MOST_DETAILED_FAILURES = 200
 
 
 def thinned(failure: Failure, position: int) -> Failure:
-    """Past the first few: no text of the traceback, and only the frames that a verdict or a signature reads."""
+    """Returns the failure as it is stored, given its position among the result's failures.
+
+    The first few are kept whole. The rest lose the text of their traceback, and keep only the frames that a search or a
+    signature reads: each package's innermost frame, and its innermost import.
+    """
     if position < MOST_DETAILED_FAILURES:
         return failure
-    innermost = {(frame.package, frame.function == "<module>"): at for at, frame in enumerate(failure.frames)}
+    innermost = {(frame.package, frame.function == "<module>"): depth for depth, frame in enumerate(failure.frames)}
     if not failure.detail and len(innermost) == len(failure.frames):
         return failure
-    return failure.but(detail="", frames=tuple(failure.frames[at] for at in sorted(innermost.values())))
+    return failure.but(detail="", frames=tuple(failure.frames[depth] for depth in sorted(innermost.values())))

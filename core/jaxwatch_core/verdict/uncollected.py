@@ -21,6 +21,8 @@ _MEANT_AS_A_BASE = re.compile(r"^_|Base|Mixin|Abstract")
 
 
 class _Suspect(NamedTuple):
+    """A function or class that looks like a test which pytest would miss."""
+
     scope: tuple[str, ...]  # ending in its own name
     line: int
     why: str
@@ -36,15 +38,19 @@ def _checks_something(function: Function) -> bool:
 
 
 def _is_a_helper(function: Function) -> bool:
-    return any(re.search(r"fixture|property|overload|abstract", ast.unparse(one)) for one in function.decorator_list)
+    return any(
+        re.search(r"fixture|property|overload|abstract", ast.unparse(decorator))
+        for decorator in function.decorator_list
+    )
 
 
 def _holds_tests(node: ast.ClassDef) -> bool:
-    opts_out = any(isinstance(one, ast.Assign) and "__test__" in ast.unparse(one) for one in node.body)
-    return not opts_out and any(isinstance(one, Function) and one.name.startswith("test") for one in node.body)
+    opts_out = any(isinstance(member, ast.Assign) and "__test__" in ast.unparse(member) for member in node.body)
+    return not opts_out and any(isinstance(member, Function) and member.name.startswith("test") for member in node.body)
 
 
 def _within(body: Sequence[ast.stmt], outer: tuple[str, ...], uses: Counter[str]) -> Iterator[_Suspect]:
+    """Yields the suspects among the statements of a module or a class. `uses` counts each name in the file."""
     defined = [
         node
         for node in body
@@ -58,14 +64,15 @@ def _within(body: Sequence[ast.stmt], outer: tuple[str, ...], uses: Counter[str]
             yield _Suspect(scope, node.lineno, f"line {last[name].lineno} defines the same name again")
         elif isinstance(node, ast.ClassDef):
             if is_test and not outer and not uses[name] and "Test" in name and not _MEANT_AS_A_BASE.search(name):
-                yield _Suspect(scope, node.lineno, "it is no test class to pytest, or has an `__init__`", False)
+                why = "it is no test class to pytest, or has an `__init__`"
+                yield _Suspect(scope, node.lineno, why, is_certain=False)
             yield from _within(node.body, scope, uses)
         elif is_test:
             for inner in node.body:
                 if isinstance(inner, Function) and inner.name.startswith("test_") and not uses[inner.name]:
                     yield _Suspect((*scope, inner.name), inner.lineno, f"it is indented into {name}")
         elif _NEARLY_A_TEST.match(name) and not uses[name] and (name[0] != "_" or _checks_something(node)):
-            yield _Suspect(scope, node.lineno, "its name does not start with `test`", False)
+            yield _Suspect(scope, node.lineno, "its name does not start with `test`", is_certain=False)
 
 
 @lru_cache(1024)
@@ -79,11 +86,14 @@ def _suspects(source: str) -> tuple[_Suspect, ...]:
 
 
 def uncollected_in(path: str, source: str, collected: Collection[str], bases: Collection[str]) -> list[Uncollected]:
-    """`collected` has the ids of the functions and classes that pytest took, and `bases` the ancestors of those."""
+    """Returns what looks like a test in a file's source, and was never collected.
+
+    `collected` has the ids of the functions and classes that pytest took, and `bases` the ancestors of those classes.
+    """
     return [
-        Uncollected(at=Frame(path=path, line=one.line, function="::".join(one.scope)), why=one.why)
-        for one in _suspects(source)
-        if one.is_certain or ("::".join((path, *one.scope)) not in collected and one.scope[-1] not in bases)
+        Uncollected(at=Frame(path=path, line=suspect.line, function="::".join(suspect.scope)), why=suspect.why)
+        for suspect in _suspects(source)
+        if suspect.is_certain or ("::".join((path, *suspect.scope)) not in collected and suspect.scope[-1] not in bases)
     ]
 
 
