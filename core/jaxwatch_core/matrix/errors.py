@@ -14,7 +14,7 @@ from jaxwatch_core.model.text import clip, nearest, strip_control_codes, suggest
 _MOST_SHOWN = 10
 _MOST_EXPLAINED = 200
 _LONGEST_LINE = 1000
-_HOMES: dict[str, type[BaseModel]] = {
+_SECTIONS_BY_PLACE: dict[str, type[BaseModel]] = {
     "in a project": model.Project,
     "under `matrix`": model.Matrix,
     "in a suite, under `suites`": model.Suite,
@@ -60,6 +60,7 @@ def report(file: str, document: Document, mistakes: Iterable[ConfigError]) -> Us
 
 
 def from_validation(errors: list[ErrorDetails], prefix: Location = ()) -> list[ConfigError]:
+    """Rewords pydantic's errors for someone who is editing the file."""
     # A misspelt key is also a missing one: say it once.
     misspelt_in = {error["loc"][:-1] for error in errors if error["type"] == "extra_forbidden"}
     return [
@@ -92,7 +93,9 @@ def _explain(error: ErrorDetails) -> str:
 def _describe(value: object) -> str:
     if isinstance(value, str):
         return f"'{value}'"
-    return "nothing" if value is None else "a list" if isinstance(value, list) else "keys and values"
+    if value is None:
+        return "nothing"
+    return "a list" if isinstance(value, list) else "keys and values"
 
 
 def _sections_in(annotation: Any) -> Iterator[type[BaseModel]]:
@@ -102,7 +105,8 @@ def _sections_in(annotation: Any) -> Iterator[type[BaseModel]]:
         yield from _sections_in(argument)
 
 
-def _unknown_key(location: Location) -> str:
+def _section_holding(location: Location) -> type[BaseModel]:
+    """Returns the model of the mapping that holds the last key of a location."""
     section: type[BaseModel] = model.MatrixFile
     steps = iter(location[:-1])
     for step in steps:
@@ -110,11 +114,18 @@ def _unknown_key(location: Location) -> str:
             if step in ("projects", "suites", "upstreams", "launchers"):
                 next(steps)  # a name of the user's, which may look like a key
             section = next(_sections_in(section.model_fields[str(step)].annotation))
+    return section
+
+
+def _unknown_key(location: Location) -> str:
+    """Says where an unknown key belongs, or which key was probably meant."""
     key = str(location[-1])
     if "\xa0" in key:
         return NO_BREAK_SPACE
-    if home := next((place for place, other in _HOMES.items() if key in other.model_fields), None):
-        return f"This key belongs {home}."
+    for place, section in _SECTIONS_BY_PLACE.items():
+        if key in section.model_fields:
+            return f"This key belongs {place}."
+    section = _section_holding(location)
     hint = suggest(key, section.model_fields)
     if section is model.Matrix and not nearest(key, section.model_fields):
         hint = f"A package goes under `packages`, and a variable under `env`. {hint}"

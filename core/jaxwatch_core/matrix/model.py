@@ -1,4 +1,4 @@
-"""The keys of matrix.yaml. Descriptions here are what editors show."""
+"""The keys of matrix.yaml, as they are written. Editors show the docstrings here, through the JSON Schema."""
 
 from typing import Annotated, Any, ClassVar, Literal, Self
 
@@ -16,6 +16,7 @@ from jaxwatch_core.matrix import values as v
 from jaxwatch_core.matrix.values import Axis, Many
 from jaxwatch_core.model.base import Model
 
+PYTEST_OR_RUN = "A suite takes `pytest` or `run`. Keep one of them."
 Flags = dict[v.Flag, v.Text | None]
 _NAMES = {"anyOf": [{"type": "string"}, {"type": "array", "items": {"type": "string"}}]}
 Extras = Annotated[
@@ -26,23 +27,25 @@ Extras = Annotated[
 
 
 class Section(Model):
+    """A mapping in matrix.yaml, which forgives letter case, empty keys and a bare value in place of the mapping."""
+
     model_config = ConfigDict(use_attribute_docstrings=True)
     shorthand: ClassVar[str | None] = None  # the key that a bare value stands for
 
     @classmethod
-    def _spelling(cls, key: str) -> str:
-        """Keys may be in any letter case, but in a rule one in capitals is a variable."""
+    def _normalize_key(cls, key: str) -> str:
+        """Returns the field that a key names, in any letter case. In a rule, a key in capitals is a variable."""
         is_a_variable = cls.model_config.get("extra") == "allow" and key.isupper()
         return key.lower() if key.lower() in cls.model_fields and not is_a_variable else key
 
     @model_validator(mode="before")
     @classmethod
-    def _as_people_type_it(cls, value: Any) -> Any:
+    def _normalize(cls, value: Any) -> Any:
         if isinstance(value, str) and cls.shorthand:
             return {cls.shorthand: value}
         if isinstance(value, dict):
-            v.without_repeats(value, cls._spelling)
-            value = {cls._spelling(key): item for key, item in value.items()}
+            v.refuse_repeated_keys(value, cls._normalize_key)
+            value = {cls._normalize_key(key): item for key, item in value.items()}
             # A key with nothing after it is as good as absent, and x- keys hold anchors.
             return {
                 key: item
@@ -53,7 +56,7 @@ class Section(Model):
 
 
 class Rule(Section):
-    """Some cells. Any other key names a package or a variable of the matrix."""
+    """Matches cells by their axes. Any other key names a package or a variable of the matrix."""
 
     model_config = ConfigDict(extra="allow")
 
@@ -67,7 +70,7 @@ class Rule(Section):
 
 
 class Inclusion(Rule):
-    """More cells. Axes that it leaves out take their first value."""
+    """Adds cells to the matrix. An axis that the rule leaves out takes its first value."""
 
     triggers: Many[v.Trigger] | None = None
     allow_failure: bool = False
@@ -75,6 +78,8 @@ class Inclusion(Rule):
 
 
 class Matrix(Section):
+    """The axes to test along. Each combination of their values is a cell."""
+
     python: Axis[v.Python] | None = None
     """Python versions. Default: the one that runs jaxwatch."""
     accelerator: Axis[v.Device] | None = None
@@ -101,6 +106,8 @@ class Matrix(Section):
 
 
 class InstallOptions(Section):
+    """How the project itself is built and installed."""
+
     editable: bool = False
     isolated: bool = True
     """With false, the project builds against the cell's own packages."""
@@ -144,6 +151,8 @@ class Options(Section):
 
 
 class Suite(Options):
+    """One way to test a project, such as a pytest command."""
+
     pytest: v.Arguments = ""
     """Arguments for pytest."""
     run: v.Filled | None = None
@@ -163,15 +172,17 @@ class Suite(Options):
         return value
 
     @model_validator(mode="after")
-    def _one_way_to_run(self) -> Self:
+    def _has_one_runner(self) -> Self:
         if self.run is not None and "pytest" in self.model_fields_set:
-            raise ValueError("A suite takes `pytest` or `run`. Keep one of them.")
+            raise ValueError(PYTEST_OR_RUN)
         if self.junit and self.report == "exit-code":
             raise ValueError("`report: exit-code` is for suites with no tests. Remove it or `junit`.")
         return self
 
 
 class KnownFailure(Section):
+    """A test that may fail without failing its cell."""
+
     shorthand = "test"
 
     test: v.Filled
@@ -182,6 +193,8 @@ class KnownFailure(Section):
 
 
 class ProjectOnGitHub(Section):
+    """The project's repository on GitHub, and what jaxwatch may do there."""
+
     shorthand = "repository"
 
     repository: Annotated[str, Field(pattern=r"^[\w.-]+/[\w.-]+$")] | None = None
@@ -195,6 +208,8 @@ class ProjectOnGitHub(Section):
 
 
 class CommentCommand(Section):
+    """The command that starts runs from a comment on a pull request."""
+
     command: Annotated[str, Field(pattern=r"^[^\s`,]+$")] = "/te-ci"
     """The word that starts a command in a comment."""
     tag_groups: dict[v.Name, Many[v.Name]] = {}
@@ -204,6 +219,8 @@ class CommentCommand(Section):
 
 
 class Project(Options):
+    """A code base that jaxwatch tests."""
+
     shorthand = "source"
 
     source: v.Filled
@@ -221,6 +238,8 @@ class Project(Options):
 
 
 class UpstreamOptions(Section):
+    """Where a package's history is, and how to build one of its commits."""
+
     shorthand = "repo"
 
     repo: v.Text | None = None
@@ -235,6 +254,8 @@ class UpstreamOptions(Section):
 
 
 class LauncherOptions(Section):
+    """A cluster on which the service starts a worker for each job."""
+
     kind: Annotated[Literal["kubernetes", "slurm"], BeforeValidator(v.lowered)]
     server: v.Url
     """This service, as the cluster reaches it."""
@@ -270,6 +291,8 @@ class LauncherOptions(Section):
 
 
 class MatrixFile(Section):
+    """The projects that jaxwatch tests, and where their packages come from."""
+
     model_config = ConfigDict(title="jaxwatch matrix.yaml")
 
     version: Annotated[Literal["1"], WithJsonSchema({"enum": [1, "1"]})] = "1"

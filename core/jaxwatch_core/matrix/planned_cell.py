@@ -6,12 +6,14 @@ from jaxwatch_core.redaction.credentials import redact
 
 
 class PlannedCell(Model):
+    """The values of one cell's axes."""
+
     project: str
     suite: str
     python: str
     accelerator: str
-    packages: dict[str, str]
-    choices: dict[str, str]
+    packages: dict[str, str]  # the versions that the choices resolved to, or the choices until that is known
+    choices: dict[str, str]  # as the matrix asks for each package, such as `latest`
     env: dict[str, str]
     as_of: str | None
     allow_failure: bool
@@ -33,18 +35,21 @@ class PlannedCell(Model):
 
     @property
     def versions(self) -> dict[str, str]:
-        """Each choice, with what it came to if that is known and says more."""
-        found = {name: self.packages.get(name, choice) for name, choice in self.choices.items()}
-        return {
-            name: choice if found[name] == choice or choice[0].isdigit() else f"{found[name]} ({choice})"
-            for name, choice in self.choices.items()
-        }
+        """Each package's choice, with the version that it resolved to if that says more: "0.6.2 (latest)"."""
+        versions = {}
+        for name, choice in self.choices.items():
+            resolved = self.packages.get(name, choice)
+            is_pin = choice[0].isdigit()
+            versions[name] = choice if is_pin or resolved == choice else f"{resolved} ({choice})"
+        return versions
 
     @property
     def setting(self) -> list[str]:
-        """All that sets the cell apart, but for its project, suite and packages."""
-        variables = [f"{name}={value}" for name, value in self.env.items()]
-        return [f"py{self.python}", self.accelerator, *variables, *[f"as of {self.as_of}"] * bool(self.as_of)]
+        """The cell's Python, accelerator, variables and date, each in a few words."""
+        words = [f"py{self.python}", self.accelerator, *(f"{name}={value}" for name, value in self.env.items())]
+        if self.as_of:
+            words.append(f"as of {self.as_of}")
+        return words
 
     @property
     def title(self) -> str:

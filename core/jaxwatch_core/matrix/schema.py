@@ -26,4 +26,5 @@ class _ForEditors(GenerateJsonSchema):
 
 
 def json_schema() -> dict[str, Any]:
+    """Returns the schema that `jaxwatch schema` prints."""
     return {"$schema": _ForEditors.schema_dialect} | MatrixFile.model_json_schema(schema_generator=_ForEditors)

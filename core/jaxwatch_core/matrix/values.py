@@ -35,10 +35,11 @@ _LONGEST_DAYS = 365
 _SPAN = re.compile(
     r"([0-9]{1,12}(?:\.[0-9]{1,12})?)\s*(s|secs?|seconds?|m|mins?|minutes?|h|hrs?|hours?|d|days?)(?![a-z])\s*"
 )
-_PASTED = {"\xa0": "no-break space", "“": "curly quote", "”": "curly quote"}
+_PASTED_CHARACTERS = {"\xa0": "no-break space", "“": "curly quote", "”": "curly quote"}
 
 
 def python_version(text: str) -> str:
+    """Returns the version in a text such as "3.11", "py3.11" or "Python 3.11.4"."""
     version = re.fullmatch(r"(?:python|py)?\s*(3\.([0-9]{1,3})(?:\.[0-9]{1,3})?)", text.strip().lower())
     if not version:
         raise ValueError(f"'{text}' is not a Python version. Write one such as 3.11.")
@@ -48,6 +49,7 @@ def python_version(text: str) -> str:
 
 
 def parse_accelerator(text: str) -> Accelerator:
+    """Reads a kind of device with an optional model and count, such as "gpu:h100*8"."""
     parts = re.fullmatch(r"(cpu)|(gpu|tpu)(?::([a-z0-9][\w.-]*))?(?:\*([1-9]\d*))?", text.lower().replace(" ", ""))
     if not parts:
         raise ValueError(f"'{text}' is not an accelerator. Write cpu, gpu or tpu, or one such as \"gpu:h100*8\".")
@@ -55,9 +57,11 @@ def parse_accelerator(text: str) -> Accelerator:
 
 
 def parse_duration(text: object) -> float:
+    """Returns the number of seconds in a text such as "90", "10m" or "1h 30m"."""
     written = str(text).strip().lower()
     # Only a number by itself may lack its unit: 1h30 does not mean thirty seconds more.
-    written += "s" * bool(re.fullmatch(r"[0-9.]+", written))
+    if re.fullmatch(r"[0-9.]+", written):
+        written += "s"
     seconds = sum(float(number) * _SECONDS[unit[0]] for number, unit in _SPAN.findall(written))
     if not seconds or _SPAN.sub("", written):
         raise ValueError(f"'{text}' is not a duration. Write one such as 90s, 10m or 2h, with a unit on each number.")
@@ -67,6 +71,8 @@ def parse_duration(text: object) -> float:
 
 
 def _matching(pattern: str, expected: str) -> Callable[[str], str]:
+    """Returns a validator that refuses text that does not match the pattern, and says what was expected."""
+
     def check(text: str) -> str:
         if not re.fullmatch(pattern, text):
             raise ValueError(f"'{text}' is not {expected}.")
@@ -78,7 +84,7 @@ def _matching(pattern: str, expected: str) -> Callable[[str], str]:
 def _name(text: str) -> str:
     name = unicodedata.normalize("NFC", text)
     # Many scripts write their vowels as marks, which \w leaves out.
-    letters = "".join(one for one in name if not unicodedata.category(one).startswith("M"))
+    letters = "".join(letter for letter in name if not unicodedata.category(letter).startswith("M"))
     if len(name) > 100 or not re.fullmatch(r"\w[\w.+ -]*", letters):
         raise ValueError(f"'{text}' is not a name: use up to 100 letters, digits, spaces and . _ + -.")
     return name
@@ -86,7 +92,9 @@ def _name(text: str) -> str:
 
 def _url(text: str) -> str:
     with suppress(ValueError):
-        if re.fullmatch(r"(?i:https?|file)://\S+", text) and (parts := urlsplit(text)).port != 0:
+        parts = urlsplit(text)
+        # Reading `port` raises ValueError if the port is not a number.
+        if re.fullmatch(r"(?i:https?|file)://\S+", text) and parts.port != 0:
             return parts.scheme + text[len(parts.scheme) :]
     raise ValueError(f"'{redact(text)}' is not a URL that starts with https://.")
 
@@ -101,18 +109,19 @@ def lowered(value: object) -> object:
     return value.lower() if isinstance(value, str) else value
 
 
-def without_repeats(keys: Iterable[str], spelling: Callable[[str], object]) -> None:
-    """Of two keys that mean the same, a mapping would silently keep the last."""
-    seen: dict[object, str] = {}
+def refuse_repeated_keys(keys: Iterable[str], normalize: Callable[[str], object]) -> None:
+    """Refuses two keys that mean the same, such as Jax and jax, since a mapping would silently keep the last."""
+    first_spellings: dict[object, str] = {}
     for key in keys:
-        if (first := seen.setdefault(spelling(key), key)) != key:
+        first = first_spellings.setdefault(normalize(key), key)
+        if first != key:
             raise ValueError(f"'{first}' and '{key}' are the same key. Keep one of them.")
 
 
-def _keyed_by(spelling: Callable[[str], object]) -> WrapValidator:
+def _unique_keys(normalize: Callable[[str], object]) -> WrapValidator:
     def check(value: Any, validate: ValidatorFunctionWrapHandler) -> Any:
         validated = validate(value)
-        without_repeats(value, spelling)
+        refuse_repeated_keys(value, normalize)
         return validated
 
     return WrapValidator(check)
@@ -153,8 +162,9 @@ def _inside_home(text: str) -> str:
 
 
 def _outermost(folders: tuple[str, ...]) -> tuple[str, ...]:
-    """Drops each folder that another one holds."""
-    return tuple(sorted({folder for folder in folders if not any(folder.startswith(f"{other}/") for other in folders)}))
+    """Returns the folders in order, without those that lie inside another of them."""
+    outermost = {folder for folder in folders if not any(folder.startswith(f"{parent}/") for parent in folders)}
+    return tuple(sorted(outermost))
 
 
 def _file_pattern(text: str) -> str:
@@ -164,6 +174,7 @@ def _file_pattern(text: str) -> str:
 
 
 def requirement_line(text: str) -> str:
+    """Checks a line that a requirements file could hold: a requirement, a path, a URL, or -r, -c or -e."""
     if not re.match(r"-[rce]|--(requirement|constraint|editable)\b|[./]|(git\+|https?:|file:)", text.strip()):
         try:
             Requirement(text)
@@ -174,6 +185,7 @@ def requirement_line(text: str) -> str:
 
 
 def _arguments(value: object) -> object:
+    """Returns a command's arguments as one line, whether they were written as a list or as text."""
     if isinstance(value, list) and all(isinstance(word, str) for word in value):
         return shlex.join(value)
     if isinstance(value, str):
@@ -182,23 +194,26 @@ def _arguments(value: object) -> object:
         except ValueError:
             raise ValueError("A quote in these arguments is never closed.") from None
         unquoted = re.sub(r"'[^']*'|\"[^\"]*\"", "", value)
-        if pasted := next((name for sign, name in _PASTED.items() if sign in unquoted), None):
-            raise ValueError(f"These arguments hold a {pasted}, as pasted text often does. Type a plain one.")
+        for character, name in _PASTED_CHARACTERS.items():
+            if character in unquoted:
+                raise ValueError(f"These arguments hold a {name}, as pasted text often does. Type a plain one.")
         return " ".join(value.replace("\\\n", " ").splitlines()).strip()
     return value
 
 
-class _OrJustOne:
+class _ListOrSingleValue:
+    """Tells editors that a single value may stand in place of a list."""
+
     def __get_pydantic_json_schema__(self, schema: CoreSchema, handler: GetJsonSchemaHandler) -> JsonSchemaValue:
         several = handler(schema)
         return {"anyOf": [several["items"], several]}
 
 
-def _listed(value: Any) -> Any:
+def _as_list(value: Any) -> Any:
     return value if isinstance(value, list | tuple) else [value]
 
 
-def _filled(values: tuple[T, ...]) -> tuple[T, ...]:
+def _not_empty(values: tuple[T, ...]) -> tuple[T, ...]:
     if not values:
         raise ValueError("This axis has no values, so there would be no cells. Add one, or remove the key.")
     return values
@@ -207,17 +222,17 @@ def _filled(values: tuple[T, ...]) -> tuple[T, ...]:
 # Editors read unquoted scalars by YAML's own rules, so the schema admits what they will see.
 _SCALAR = WithJsonSchema({"type": ["string", "number", "boolean"]})
 
-Many = Annotated[tuple[T, ...], BeforeValidator(_listed), _OrJustOne()]
-Axis = Annotated[Many[T], AfterValidator(_filled)]
+Many = Annotated[tuple[T, ...], BeforeValidator(_as_list), _ListOrSingleValue()]
+Axis = Annotated[Many[T], AfterValidator(_not_empty)]
 Text = Annotated[str, AfterValidator(_matching(r"[^\x00]*", "text: it holds a NUL character")), _SCALAR]
 Filled = Annotated[Text, AfterValidator(_not_blank)]
 Name = Annotated[str, AfterValidator(_name), _SCALAR]
-EACH_NAME_ONCE = _keyed_by(_name)
+EACH_NAME_ONCE = _unique_keys(_name)
 Variable = Annotated[str, AfterValidator(_matching(r"[A-Za-z_]\w*", "the name of an environment variable"))]
 Flag = Annotated[str, AfterValidator(_matching(r"(--)?\w[\w.-]*", "the name of a flag. Write {name: value}"))]
 Url = Annotated[str, AfterValidator(_url)]
 Package = Annotated[str, AfterValidator(package_name)]
-ByPackage = Annotated[dict[Package, T], _keyed_by(package_name)]
+ByPackage = Annotated[dict[Package, T], _unique_keys(package_name)]
 Choice = Annotated[str, AfterValidator(normal_choice), _SCALAR]
 Python = Annotated[str, AfterValidator(python_version), _SCALAR]
 Device = Annotated[str, AfterValidator(lambda text: str(parse_accelerator(text)))]
@@ -231,6 +246,6 @@ FilePattern = Annotated[ProjectPath, AfterValidator(_file_pattern)]
 RequirementLine = Annotated[str, AfterValidator(requirement_line)]
 Arguments = Annotated[Text, BeforeValidator(_arguments), WithJsonSchema({"type": ["string", "array", "null"]})]
 Kind = Annotated[Literal["cpu", "gpu", "tpu"], BeforeValidator(lowered)]
-ByKind = Annotated[dict[Kind, T], _keyed_by(lowered)]
+ByKind = Annotated[dict[Kind, T], _unique_keys(lowered)]
 Trigger = Annotated[Literal["push", "pull_request", "comment", "schedule", "release"], BeforeValidator(_trigger)]
 Cuda = Annotated[int, BeforeValidator(_cuda), WithJsonSchema({"enum": ["cuda12", "cuda13", 12, 13]})]

@@ -9,6 +9,7 @@ _BOOLEANS = dict.fromkeys(("true", "yes", "on"), "true") | dict.fromkeys(("false
 
 
 def render_flags(flags: Mapping[str, str | None]) -> str:
+    """Writes flags as `--name=value`, and leaves out those with no value."""
     rendered = []
     for name, value in flags.items():
         if value is not None:
@@ -18,9 +19,10 @@ def render_flags(flags: Mapping[str, str | None]) -> str:
 
 
 def join_flags(*parts: str | None) -> str:
-    """The last duplicate of a flag wins, so later parts override earlier ones."""
+    """Joins several values of a flag variable. The last duplicate of a flag wins, so later parts override."""
     return " ".join(part.strip() for part in parts if part and part.strip())
 
 
 def split_flags(variable: str) -> list[str]:
+    """Returns each `--name=value` in the value of a flag variable, with its quotes."""
     return re.findall(r"""--(?:[^\s"']|"[^"]*"|'[^']*')+""", variable)

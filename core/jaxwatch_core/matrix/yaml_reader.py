@@ -21,10 +21,12 @@ MAX_DEPTH = 30
 NO_BREAK_SPACE = "The file holds a no-break space, as pasted text often does. Replace it with a plain one."
 _NOT_TEXT = re.compile("[\x00\ud800-\udfff]")
 
-Location = tuple[str | int, ...]
+Location = tuple[str | int, ...]  # the keys and list positions that lead to a value
 
 
 class LineError(UsageError):
+    """The file cannot be read as YAML, or is past a limit, at this line."""
+
     def __init__(self, line: int, message: str) -> None:
         super().__init__(message)
         self.line = line
@@ -32,11 +34,13 @@ class LineError(UsageError):
 
 @dataclass
 class Document:
+    """The value of a YAML file, and the line of each of its parts."""
+
     value: Any = None
     lines: dict[Location, int] = field(default_factory=dict)
 
     def line_of(self, location: Location) -> int:
-        """The line of the deepest part of `location` that the file has."""
+        """Returns the line of the deepest part of `location` that the file has."""
         found: Location = ()
         for step in map(_folded, location):
             if (*found, step) in self.lines:
@@ -55,13 +59,15 @@ def _line(node: Node) -> int:
 class _Checker(Composer):
     """Stops at the first value that cannot be taken, without reading the rest of the file."""
 
-    written = 0
+    values_read = 0
 
     def compose_node(self, parent: Any, index: Any) -> Any:
-        event, self.warn_double_anchors = self.parser.peek_event(), False
-        self.written += 1
-        text, tag = getattr(event, "value", ""), str(getattr(event, "tag", None) or "")
-        if self.written > MAX_WRITTEN_VALUES or self.depth > MAX_DEPTH:
+        self.warn_double_anchors = False
+        event = self.parser.peek_event()
+        self.values_read += 1
+        text = getattr(event, "value", "")
+        tag = str(getattr(event, "tag", None) or "")
+        if self.values_read > MAX_WRITTEN_VALUES or self.depth > MAX_DEPTH:
             raise LineError(
                 _line(event), f"The file has more than {MAX_WRITTEN_VALUES:,} values or {MAX_DEPTH} levels."
             )
@@ -75,7 +81,7 @@ class _Checker(Composer):
         return super().compose_node(parent, index)
 
 
-_Entries = dict[str, tuple[int, Node]]
+_Entries = dict[str, tuple[int, Node]]  # for each key of a mapping: its line and its value
 
 
 class _Expander:
@@ -105,6 +111,7 @@ class _Expander:
         return None if str(node.tag).endswith(":null") else node.value
 
     def _entries(self, mapping: Node, depth: int) -> _Entries:
+        """Returns a mapping's own entries, laid over those that it merges in with `<<`."""
         if id(mapping) in self._merged:
             return self._merged[id(mapping)]
         if not isinstance(mapping, MappingNode):
@@ -118,8 +125,10 @@ class _Expander:
                     _line(key), "A key must be plain text. Put quotes around a value that starts with { or [."
                 )
             if str(key.tag).endswith(":merge"):
-                for other in reversed(value.value) if isinstance(value, SequenceNode) else [value]:
-                    merged.update(entries := self._entries(other, depth + 1))
+                bases = value.value if isinstance(value, SequenceNode) else [value]
+                for base in reversed(bases):  # YAML lets the first of them win
+                    entries = self._entries(base, depth + 1)
+                    merged.update(entries)
                     self._count(_line(key), len(entries))
             elif key.value in own:
                 raise LineError(
@@ -132,6 +141,7 @@ class _Expander:
 
 
 def _hint(error: MarkedYAMLError, content: bytes) -> str:
+    """Returns advice for the likeliest cause of a syntax error. The parser gives its errors only in words."""
     problem = f"{error.context or ''} {error.problem}"
     if "\xa0".encode() in content:
         return NO_BREAK_SPACE
@@ -147,6 +157,7 @@ def _hint(error: MarkedYAMLError, content: bytes) -> str:
 
 
 def read_document(content: bytes) -> Document:
+    """Parses YAML within limits on its size and depth. Raises LineError for whatever it cannot take."""
     if len(content) > MAX_BYTES:
         raise LineError(1, f"The file is larger than the limit of {MAX_BYTES:,} bytes.")
     yaml = YAML(typ="safe", pure=True)
