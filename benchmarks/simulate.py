@@ -18,7 +18,19 @@ from jaxwatch_core.model.lock import Lock, Locked
 from jaxwatch_core.model.recipe import Indexes, Recipe, ResolveRequest, Revision, Source
 from jaxwatch_core.model.releases import Release
 from jaxwatch_core.model.results import Failure, Outcome, Report, Status
-from jaxwatch_core.protocol.tasks import ReleasesTask, ResolveTask, Result, ScanWheelsTask, SuiteTask, TestSelection
+from jaxwatch_core.protocol.results import (
+    ReleasesResult,
+    ResolveResult,
+    ScanWheelsResult,
+    SuiteResult,
+)
+from jaxwatch_core.protocol.tasks import (
+    ReleasesTask,
+    ResolveTask,
+    ScanWheelsTask,
+    SuiteTask,
+    TestSelection,
+)
 from jaxwatch_core.search.find_culprit import search
 from jaxwatch_core.search.spec import End, SearchSpec
 from jaxwatch_core.search.state import Candidate, CompletedTask, Probe, SearchState, Span
@@ -29,9 +41,9 @@ RECIPE = Recipe(
     project="p", suite="s", source=Source(kind="folder", location="/p"), indexes=Indexes(url=""), python="3.11"
 )
 TEST = "test_p.py::test_it"
-PASS = Result(status=Status.PASSED, report=Report(outcomes={TEST: Outcome.PASSED}))
+PASS = SuiteResult(status=Status.PASSED, report=Report(outcomes={TEST: Outcome.PASSED}))
 FAILURE = Failure(test=TEST, kind="AttributeError", message="'Thing' object has no attribute 'gone'")
-FAIL = Result(status=Status.FAILED, report=Report(outcomes={TEST: Outcome.FAILED}, failures=(FAILURE,)))
+FAIL = SuiteResult(status=Status.FAILED, report=Report(outcomes={TEST: Outcome.FAILED}, failures=(FAILURE,)))
 OUTAGE = FAIL.but(report=FAIL.report.but(failures=(FAILURE.but(kind="HTTPError", message="Service Unavailable"),)))
 LATEST_OUTAGE_START, LONGEST_OUTAGE = 12, 8  # in rounds of probes
 
@@ -100,14 +112,15 @@ class World:
         return FAIL if self.random.random() < (self.flake_rate if self.scenario.flaky_only else rate) else PASS
 
     def perform(self, task):
-        done = Result(status=Status.PASSED)
         match task:
             case ReleasesTask():
-                return done.but(releases=tuple(Release(version=str(n + 1)) for n in range(self.scenario.versions)))
+                return ReleasesResult(
+                    releases=tuple(Release(version=str(n + 1)) for n in range(self.scenario.versions))
+                )
             case ScanWheelsTask():
-                return done.but(suspects=((task.clues[0], str(self.hinted)),) if self.scenario.hint else ())
+                return ScanWheelsResult(suspects=((task.clues[0], str(self.hinted)),) if self.scenario.hint else ())
             case ResolveTask(wanted=wanted):
-                return done.but(lock=lock_of(wanted.prefer | wanted.hold | wanted.choices))
+                return ResolveResult(lock=lock_of(wanted.prefer | wanted.hold | wanted.choices))
         return self.run(task.environment)
 
     def end(self, version):

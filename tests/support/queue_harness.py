@@ -10,7 +10,7 @@ from jaxwatch_core.model.devices import Device
 from jaxwatch_core.model.lock import Lock, Locked
 from jaxwatch_core.model.recipe import Revision
 from jaxwatch_core.model.results import Failure, Outcome, Report, Status
-from jaxwatch_core.protocol.tasks import Result
+from jaxwatch_core.protocol.results import SourceResult, SuiteResult
 from jaxwatch_core.protocol.worker import Completion, Heartbeat, WorkerInfo
 from jaxwatch_core.views.requests import RunRequest
 from jaxwatch_service.background import reconciler
@@ -34,7 +34,9 @@ projects:
   tpu: {source: ., matrix: {accelerator: "tpu*2", packages: {lib: [1, 2]}}}
 """
 LOCK = Lock(packages=(Locked(name="lib", version="1"),), date=datetime(2027, 1, 1, tzinfo=UTC))
-PASS = Result(status=Status.PASSED, lock=LOCK, reuse_key="key", report=Report(outcomes={"t.py::a": Outcome.PASSED}))
+PASS = SuiteResult(
+    status=Status.PASSED, lock=LOCK, reuse_key="key", report=Report(outcomes={"t.py::a": Outcome.PASSED})
+)
 FAIL = PASS.but(
     status=Status.FAILED,
     report=Report(outcomes={"t.py::a": Outcome.FAILED}, failures=(Failure(test="t.py::a", kind="E", message="é"),)),
@@ -61,7 +63,7 @@ class QueueHarness:
         run = lifecycle.start_run(self.service, RunRequest(project=project, bisect=False, **request), "manual")
         with self.database.writing() as session:
             source = session.scalars(select(JobRow).where(JobRow.run_id == run)).one()
-            fetched = Result(status=Status.PASSED, revision=Revision(content="c", trusted=trusted))
+            fetched = SourceResult(revision=Revision(content="c", trusted=trusted))
             job_queue.finish(source, save_result(session, project, fetched))
         reconciler.advance_runs(self.service)
         return run

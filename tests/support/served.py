@@ -2,7 +2,12 @@
 
 import httpx
 
-PASSED = {"status": "passed", "revision": {"content": "c"}, "report": {"outcomes": {"t.py::a": "passed"}}}
+
+def passing_result(lease):
+    """What a worker would report for a leased fetch or suite that went well."""
+    if lease["task"]["kind"] == "source":
+        return {"kind": "source", "revision": {"content": "c"}}
+    return {"kind": "test", "status": "passed", "report": {"outcomes": {"t.py::a": "passed"}}}
 
 
 class Served:
@@ -42,5 +47,5 @@ class Served:
         response = self.post("/claims", {"id": name, "name": name, "wait": wait})
         return response.json() if response.content else None
 
-    def complete(self, lease, result=PASSED):
-        self.post(f"/attempts/{lease['attempt']}/complete", {"result": result}, lease["token"])
+    def complete(self, lease):
+        self.post(f"/attempts/{lease['attempt']}/complete", {"result": passing_result(lease)}, lease["token"])

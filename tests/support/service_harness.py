@@ -15,7 +15,27 @@ from jaxwatch_core.model.observations import Frame
 from jaxwatch_core.model.recipe import Revision
 from jaxwatch_core.model.releases import Release, parse_version
 from jaxwatch_core.model.results import Failure, Outcome, Report, Status
-from jaxwatch_core.protocol.tasks import Commit, CommitsTask, ReleasesTask, ResolveTask, Result, SourceTask, SuiteTask
+from jaxwatch_core.protocol.results import (
+    Commit,
+    CommitsResult,
+    Inspection,
+    InspectResult,
+    NotDone,
+    ReleasesResult,
+    ResolveResult,
+    ScanWheelsResult,
+    SourceResult,
+    SuiteResult,
+)
+from jaxwatch_core.protocol.tasks import (
+    CommitsTask,
+    InspectTask,
+    ReleasesTask,
+    ResolveTask,
+    ScanWheelsTask,
+    SourceTask,
+    SuiteTask,
+)
 from jaxwatch_core.protocol.worker import Completion, Heartbeat, WorkerInfo
 from jaxwatch_core.views.requests import RunRequest
 from jaxwatch_service.background import reconciler
@@ -59,7 +79,7 @@ def report(passed=(), failed=(), flaky=(), known=(), skipped=(), seconds=0.25):
         outcomes=outcomes, failures=(*failed, *flaky, *known), durations=dict.fromkeys(outcomes, seconds), seconds=2
     )
     status = Status.FAILED if failed else Status.FLAKY if flaky else Status.PASSED
-    return Result(status=status, report=made, reason=failed[0].headline if failed else "")
+    return SuiteResult(status=status, report=made, reason=failed[0].headline if failed else "")
 
 
 def has_the_change(lock):
@@ -200,17 +220,16 @@ class ServiceHarness:
         return Lock(packages=packages, date=DAY, pinned=tuple(wanted.choices))
 
     def _perform(self, task):
-        done = Result(status=Status.PASSED)
         match task:
             case SourceTask():
-                return done.but(revision=self.revision)
+                return SourceResult(revision=self.revision)
             case ReleasesTask():
-                return done.but(releases=tuple(Release(version=one) for one in RELEASES.get(task.package, ())))
+                return ReleasesResult(releases=tuple(Release(version=one) for one in RELEASES.get(task.package, ())))
             case ResolveTask():
-                return done.but(lock=self._lock(task.wanted))
+                return ResolveResult(lock=self._lock(task.wanted))
             case CommitsTask():
                 subjects = ("Tidy up", self.subject)
-                return done.but(
+                return CommitsResult(
                     commits=tuple(
                         Commit(sha=sha, subject=subjects[at == GUILTY_COMMIT], date=DAY) for at, sha in enumerate(SHAS)
                     )
@@ -220,7 +239,11 @@ class ServiceHarness:
                 result = self.suite(task, lock)
                 is_installed = result.status.is_green or result.status.is_red
                 return result.but(lock=lock, installed=lock.labels) if is_installed else result
-        return done
+            case ScanWheelsTask():
+                return ScanWheelsResult(suspects=())
+            case InspectTask():
+                return InspectResult(inspection=Inspection())
+        return NotDone(status=Status.UNINSTALLABLE, reason="The harness has no project to read.")
 
 
 def play_hostile(harness):

@@ -12,7 +12,7 @@ from tenacity import Retrying, retry_if_exception_type, stop_after_delay, wait_r
 
 from jaxwatch_clients.service import Connection, Refused, Unreachable
 from jaxwatch_core.model.results import Status
-from jaxwatch_core.protocol.tasks import Result
+from jaxwatch_core.protocol.results import AnyResult, NotDone, SuiteResult, as_suite_result, job_status
 from jaxwatch_core.protocol.worker import Completion, Heartbeat, Lease
 from jaxwatch_worker.cache.eviction import trim
 from jaxwatch_worker.tasks.dispatch import perform
@@ -86,23 +86,25 @@ class Attempt:
                 with closing(self._context):
                     result = perform(self._context, self._lease.task, self._find_reusable)
                 # A cluster that wants its node back signals the tests too, which is no fault of theirs.
-                was_signalled = any(_SIGNALLED.search(one.message) for one in result.failing)
+                failures = as_suite_result(result).failing if isinstance(result, SuiteResult | NotDone) else []
+                was_signalled = any(_SIGNALLED.search(failure.message) for failure in failures)
                 if was_signalled and draining.wait(_SIGNAL_LAG_SECONDS):
-                    result = Result(status=Status.CANCELLED, reason="The worker and its tests were told to stop.")
+                    result = NotDone(status=Status.CANCELLED, reason="The worker and its tests were told to stop.")
                 self._report(result)
             if self._context.has_installed:  # whatever else fills the cache comes before such a job
                 trim(self._machine.cache, self._machine.cache_limit)
         except DeviceFault as fault:
             on_sickness(str(fault))  # first, so that the job does not come straight back
-            self._report(Result(status=Status.CANCELLED, reason=f"A device is at fault: {fault}"))
+            self._report(NotDone(status=Status.CANCELLED, reason=f"A device is at fault: {fault}"))
         except OSError as error:
-            self._report(Result(status=Status.ERROR, reason=f"The worker cannot make a folder for the job: {error}"))
+            self._report(NotDone(status=Status.ERROR, reason=f"The worker cannot make a folder for the job: {error}"))
         finally:
             self._over = True
             self._news.set()
 
-    def _report(self, result: Result) -> None:
-        logger.info("Job %s (%s): %s", self._lease.job, self._lease.task.kind, result.status)
+    def _report(self, result: AnyResult) -> None:
+        status = job_status(result)
+        logger.info("Job %s (%s): %s", self._lease.job, self._lease.task.kind, status)
         retrying = Retrying(
             retry=retry_if_exception_type(Unreachable),
             wait=wait_random_exponential(0.2, max=5),
@@ -113,5 +115,5 @@ class Attempt:
             retrying(self._post, "complete", Completion(result=result, log=self._log.text()))
         except (Refused, Unreachable) as error:
             logger.info("Job %s: the result was not taken. %s", self._lease.job, error)
-            if isinstance(error, Refused) and error.status != HTTPStatus.CONFLICT and result.status is not Status.ERROR:
-                self._report(Result(status=Status.ERROR, reason=f"The service refused the result: {error}"))
+            if isinstance(error, Refused) and error.status != HTTPStatus.CONFLICT and status is not Status.ERROR:
+                self._report(NotDone(status=Status.ERROR, reason=f"The service refused the result: {error}"))

@@ -16,6 +16,7 @@ from jaxwatch_core.model.lock import Lock
 from jaxwatch_core.model.requirements import PROJECT_ROOT
 from jaxwatch_core.model.results import Status, exit_code
 from jaxwatch_core.model.text import strip_control_codes
+from jaxwatch_core.protocol.results import as_suite_result
 from jaxwatch_core.protocol.tasks import SuiteTask
 from jaxwatch_core.redaction.credentials import Credentials, redact
 from jaxwatch_core.views.runs import JobView
@@ -55,7 +56,7 @@ def repro(file: Path | None, job_id: int, test: str | None, shell: bool, show: b
         if shell and isinstance(lock, Lock):
             return _open_shell(job, task, lock)
         try:
-            result = perform(job, task)
+            result = as_suite_result(perform(job, task))
         except DeviceFault as fault:
             raise JaxwatchError(f"A device is at fault: {fault}") from None
     if test is None:

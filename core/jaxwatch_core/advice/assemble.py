@@ -17,7 +17,7 @@ from jaxwatch_core.model.culprit import Culprit
 from jaxwatch_core.model.lock import Change
 from jaxwatch_core.model.releases import parse_version
 from jaxwatch_core.model.text import count
-from jaxwatch_core.protocol.tasks import Declarations
+from jaxwatch_core.protocol.results import Declarations
 from jaxwatch_core.search.spec import SearchSpec
 
 _MOST_DEPRECATIONS_DATED = 20

@@ -9,7 +9,7 @@ from jaxwatch_core.model.culprit import Culprit
 from jaxwatch_core.model.lock import Change, difference
 from jaxwatch_core.model.results import SUITE, Failure, Outcome, Status
 from jaxwatch_core.model.test_ids import containers
-from jaxwatch_core.protocol.tasks import Result
+from jaxwatch_core.protocol.results import SuiteResult
 from jaxwatch_core.regressions.caps import caps_in
 from jaxwatch_core.regressions.endings import blamed_inside, state_for
 from jaxwatch_core.regressions.fates import Fates
@@ -34,12 +34,12 @@ class Checked:
     id: int
     run: int
     cell: PlannedCell
-    result: Result | None  # None while it runs
+    result: SuiteResult | None  # None while it runs
     counts_for_the_check: bool
-    base: Result | None = None
+    base: SuiteResult | None = None
     base_is_running: bool = False
     culprits: Sequence[Culprit] = ()  # of its own failures, or the base's
-    earlier: Sequence[Result | None] = ()  # at the same commit; None if unfinished, or configured differently
+    earlier: Sequence[SuiteResult | None] = ()  # at the same commit; None if unfinished, or configured differently
     notes: Sequence[str] = ()  # from searches that found no culprit
 
 
@@ -104,7 +104,7 @@ def _sort(failure: Failure, checked: Checked) -> Sorted:
     return Sorted(Fault.UNKNOWN if never_got_there else Fault.PULL_REQUEST, failure, checked)
 
 
-def _passed_when_run_again(checked: Checked, result: Result) -> list[Sorted]:
+def _passed_when_run_again(checked: Checked, result: SuiteResult) -> list[Sorted]:
     """A test is flaky only if it failed and passed on one lock. Each run resolves its own."""
     fates, found = Fates(result), dict[str, Sorted]()
     for before in filter(None, checked.earlier):
@@ -122,7 +122,7 @@ def _passed_when_run_again(checked: Checked, result: Result) -> list[Sorted]:
     return list(found.values())
 
 
-def _gone_from_the_base(checked: Checked, result: Result) -> Iterator[Gone]:
+def _gone_from_the_base(checked: Checked, result: SuiteResult) -> Iterator[Gone]:
     base = checked.base
     if base is None or not base.failing or base.report.wrong_environment:
         return

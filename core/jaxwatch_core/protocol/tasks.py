@@ -1,79 +1,85 @@
-"""What the service asks of a worker, and what comes back."""
+"""What the service asks of a worker: one class for each kind of task.
+
+To add a kind of task, define it here and its result in `results.py`, and add each to its union. mypy then points at
+the `match` in the worker's `tasks/dispatch.py`. Field names are stored and go into digests, so they must not change.
+"""
 
 from datetime import datetime
 from enum import IntEnum
-from typing import Annotated, Literal
+from typing import Annotated, Generic, Literal, TypeVar, get_args
 
 from pydantic import Field
 
 from jaxwatch_core.model.base import Model
 from jaxwatch_core.model.lock import Lock
-from jaxwatch_core.model.observations import Metrics
 from jaxwatch_core.model.recipe import Indexes, Recipe, ResolveRequest, Revision, Source
-from jaxwatch_core.model.releases import Release
-from jaxwatch_core.model.results import INSTALL, SUITE, Failure, Report, Status
 from jaxwatch_core.model.test_ids import containers, file_of
+from jaxwatch_core.protocol.clue import Clue
+from jaxwatch_core.protocol.results import (
+    AnyResult,
+    CommitsResult,
+    DeclarationsResult,
+    InspectResult,
+    ReleasesResult,
+    ResolveResult,
+    ScanWheelsResult,
+    SourceResult,
+    SuiteResult,
+)
+
+R_co = TypeVar("R_co", bound=AnyResult, covariant=True)
+
+
+class Returns(Generic[R_co]):
+    """Ties a task to the type of its result, so that `ask(ReleasesTask(...))` is known to give a `ReleasesResult`."""
+
+    @classmethod
+    def result_type(cls) -> type[R_co]:
+        """Returns the `X` of the class's last base, `Returns[X]`."""
+        declared: type[R_co] = get_args(vars(cls)["__orig_bases__"][-1])[0]
+        return declared
 
 
 class SelectionScope(IntEnum):
+    """How much runs along with the selected tests: nothing else, the rest of their files, or the whole suite."""
+
     TESTS = 0
     FILES = 1
     SUITE = 2
 
 
 class TestSelection(Model):
-    """The part of a suite to run."""
+    """The part of a suite to run. By default, all of it."""
 
     tests: tuple[str, ...] = ()
     breadth: SelectionScope = SelectionScope.SUITE
 
     @property
     def ids(self) -> list[str] | None:
+        """The tests or files to run, or None for the whole suite."""
         if self.breadth is SelectionScope.SUITE:
             return None
-        return sorted({file_of(test) if self.breadth is SelectionScope.FILES else test for test in self.tests})
+        if self.breadth is SelectionScope.FILES:
+            return sorted({file_of(test) for test in self.tests})
+        return sorted(set(self.tests))
 
     def covers(self, test: str) -> bool:
+        """Whether the test runs under this selection."""
         ids = self.ids
         return ids is None or not {test, *containers(test)}.isdisjoint(ids)
 
 
-class Clue(Model):
-    """Text whose coming or going in a package's files would explain a failure."""
+class SourceTask(Model, Returns[SourceResult]):
+    """Fetches a project's source and fixes its revision. It is the first task of every run."""
 
-    text: str = ""  # empty: the module itself
-    module: str | None = None  # None: anywhere
-    whole_word: bool = False
-    in_requirements: bool = False
-    is_wording: bool = False  # of the message, which may be older than the breakage
-
-
-class CommitRangeEnd(Model):
-    """One end of a range of commits: a commit, or a release to look up by tag or, for a nightly, by time."""
-
-    version: str = ""
-    commit: str | None = None
-    fetched_as: str | None = None  # for a commit of a fork
-    uploaded: datetime | None = None
-
-
-class Commit(Model):
-    sha: str
-    subject: str
-    date: datetime
-    parents: tuple[str, ...] = ()
-    undoes: tuple[str, ...] = ()  # earlier commits of the same range
-    suspicion: float = 0
-    revision: Revision | None = None  # for a commit of the project
-
-
-class SourceTask(Model):
     kind: Literal["source"] = "source"
     source: Source
     indexes: Indexes
 
 
-class ResolveTask(Model):
+class ResolveTask(Model, Returns[ResolveResult]):
+    """Resolves a project's requirements, with some choices of packages, to a lock."""
+
     kind: Literal["resolve"] = "resolve"
     recipe: Recipe
     revision: Revision
@@ -81,19 +87,16 @@ class ResolveTask(Model):
 
 
 class Reference(Model):
-    """What a timed job runs by turns with its own environment."""
+    """The environment that a timed suite is compared with. The worker runs the two by turns."""
 
     revision: Revision
     lock: Lock
     turns: int
 
 
-class Turn(Model):
-    reference: Metrics
-    own: Metrics
+class SuiteTask(Model, Returns[SuiteResult]):
+    """Runs a suite, or part of it, in one environment: for a cell, or as a search's probe."""
 
-
-class SuiteTask(Model):
     kind: Literal["test"] = "test"
     recipe: Recipe
     revision: Revision
@@ -106,7 +109,9 @@ class SuiteTask(Model):
     against: Reference | None = None
 
 
-class InspectTask(Model):
+class InspectTask(Model, Returns[InspectResult]):
+    """Asks an environment which names exist, which variables are read and which XLA flags are taken."""
+
     kind: Literal["inspect"] = "inspect"
     recipe: Recipe
     revision: Revision
@@ -117,32 +122,27 @@ class InspectTask(Model):
     defaults: bool = False  # whether to read the defaults of the config options
 
 
-class Inspection(Model):
-    holds: dict[str, bool] = {}  # whether each name exists, variable is read and flag is taken, if that can be told
-    defaults: dict[str, str] = {}  # by the variable that sets each option
+class DeclarationsTask(Model, Returns[DeclarationsResult]):
+    """Reads the bounds that a project declares on its packages."""
 
-
-class DeclarationsTask(Model):
     kind: Literal["declarations"] = "declarations"
     recipe: Recipe
     revision: Revision
     wanted: ResolveRequest
 
 
-class Declarations(Model):
-    bounds: dict[str, str] = {}  # on each package that every user of the project gets
-    suite_bounds: dict[str, str] = {}  # on each that the suite installs, with its extras, requirements and constraints
-    files: dict[str, str] = {}  # in which they may be written, likeliest first
+class ReleasesTask(Model, Returns[ReleasesResult]):
+    """Lists a package's releases on the indexes."""
 
-
-class ReleasesTask(Model):
     kind: Literal["releases"] = "releases"
     indexes: Indexes
     package: str
     now: datetime
 
 
-class ScanWheelsTask(Model):
+class ScanWheelsTask(Model, Returns[ScanWheelsResult]):
+    """Reads a package's wheels, without installing them, for the release in which each clue came or went."""
+
     kind: Literal["evidence"] = "evidence"
     indexes: Indexes
     package: str
@@ -151,57 +151,27 @@ class ScanWheelsTask(Model):
     clues: tuple[Clue, ...]
 
 
-class CommitsTask(Model):
+class CommitRangeEnd(Model):
+    """One end of a range of commits: a commit, or a release to look up by tag or, for a nightly, by time."""
+
+    version: str = ""
+    commit: str | None = None
+    fetched_as: str | None = None  # for a commit of a fork
+    uploaded: datetime | None = None
+
+
+class CommitsTask(Model, Returns[CommitsResult]):
+    """Lists the commits between two releases of an upstream, or between two revisions of the project."""
+
     kind: Literal["commits"] = "commits"
     recipe: Recipe
     package: str | None  # None: the project
     good: CommitRangeEnd
     bad: CommitRangeEnd
     clues: tuple[Clue, ...] = ()
-    paths: tuple[str, ...] = ()  # of the traceback
+    paths: tuple[str, ...] = ()  # the files in the failure's traceback
 
 
 ProjectTask = ResolveTask | SuiteTask | InspectTask | DeclarationsTask  # these may run the project's code
 AnyTask = SourceTask | ProjectTask | ReleasesTask | ScanWheelsTask | CommitsTask
 Task = Annotated[AnyTask, Field(discriminator="kind")]
-
-
-class Result(Model):
-    """Each kind of task fills in its own fields. `passed` means, for those that run no tests, that it was done."""
-
-    status: Status
-    reason: str = ""
-    transient: bool = False  # the error was an outage, which waiting may mend
-    notes: tuple[str, ...] = ()
-    revision: Revision | None = None
-    lock: Lock | None = None
-    installed: dict[str, str] = {}
-    report: Report = Report()
-    reuse_key: str | None = None  # equal for runs that could differ only by chance
-    reused_from: int | None = None
-    releases: tuple[Release, ...] = ()
-    suspects: tuple[tuple[Clue, str], ...] = ()  # each clue that came or went, with the version in which it did
-    commits: tuple[Commit, ...] = ()  # oldest first, from the merge base
-    turns: tuple[Turn, ...] = ()
-    inspection: Inspection | None = None
-    declarations: Declarations | None = None
-
-    @property
-    def failing(self) -> list[Failure]:
-        if self.status is Status.UNINSTALLABLE:
-            return [Failure(test=INSTALL, kind="Uninstallable", message=self.reason)]
-        return self.report.failing if self.status.is_red else []
-
-    def failure_of(self, test: str) -> Failure | None:
-        if test == INSTALL:
-            return self.failing[0] if self.status is Status.UNINSTALLABLE else None
-        if self.report.wrong_environment:
-            return None
-        return next(iter(self.report.failing), None) if test == SUITE else self.report.failure_of(test)
-
-    def passes(self, test: str) -> bool:
-        if test == INSTALL:
-            return self.status.is_green or self.status.is_red
-        if self.report.wrong_environment:
-            return False
-        return self.status.is_green if test == SUITE else self.report.passes(test)

@@ -6,7 +6,8 @@ from pydantic import Field
 
 from jaxwatch_core.model.base import Model
 from jaxwatch_core.model.devices import Device
-from jaxwatch_core.protocol.tasks import Result, Task
+from jaxwatch_core.protocol.results import TaggedResult
+from jaxwatch_core.protocol.tasks import Task
 from jaxwatch_core.redaction.credentials import Credentials
 
 PROTOCOL = 3
@@ -30,6 +31,8 @@ class WorkerInfo(Model):
 
 
 class Lease(Model):
+    """A job that a worker has claimed. The claim lapses after `seconds` unless a heartbeat renews it."""
+
     attempt: int
     job: int
     token: str
@@ -42,11 +45,15 @@ Log = Annotated[str, Field(max_length=4_000_000)]  # twice what a worker keeps
 
 
 class Heartbeat(Model):
+    """Renews a lease, and tells the service how far the attempt has got."""
+
     phase: Annotated[str, Field(max_length=200, pattern=r"^[^\x00]*$")]
     log: Log | None = None
     devices: tuple[str, ...] = ()  # that the job holds
 
 
 class Completion(Model):
-    result: Result
+    """A worker's last word on an attempt: its result and its whole log."""
+
+    result: TaggedResult
     log: Log = ""

@@ -7,14 +7,15 @@ from jaxwatch_core.model.culprit import Culprit
 from jaxwatch_core.model.lock import Change, is_build_entry
 from jaxwatch_core.model.releases import version_of
 from jaxwatch_core.model.results import INSTALL, SUITE, Status
-from jaxwatch_core.protocol.tasks import ResolveTask, Result, SelectionScope, SuiteTask, TestSelection
+from jaxwatch_core.protocol.results import AnyResult, ResolveResult, SuiteResult, as_suite_result
+from jaxwatch_core.protocol.tasks import ResolveTask, SelectionScope, SuiteTask, TestSelection
 from jaxwatch_core.regressions.detect import CellResult, wanted_by
 from jaxwatch_core.regressions.fates import Fates
 from jaxwatch_core.regressions.states import Cap, CapOutcome, CapTrial, Fate
 
 TrialTask = ResolveTask | SuiteTask
 # The id and result of the job that ran a task. None while there is no result yet.
-Ask = Callable[[TrialTask], tuple[int, Result] | None]
+Ask = Callable[[TrialTask], tuple[int, AnyResult] | None]
 
 
 def is_older(label: str | None, other: str | None) -> bool:
@@ -55,7 +56,7 @@ def _versions(caps: Iterable[Cap], labels: Mapping[str, str]) -> dict[str, str]:
     return {cap.package: labels[cap.package] for cap in caps if cap.package in labels}
 
 
-def _outcome(result: Result, capped: CellResult, tests: Sequence[str]) -> CapOutcome | None:
+def _outcome(result: SuiteResult, capped: CellResult, tests: Sequence[str]) -> CapOutcome | None:
     """A cap can go if all that passes under it also passes without it. None if the result shows neither."""
     if result.status is Status.UNINSTALLABLE:
         return CapOutcome.STILL_FAILS
@@ -103,8 +104,9 @@ def try_without_caps(
     lifted = (*caps, *caps_in(capped.labels, (), changes))
     wanted = wanted.but(choices=wanted.choices | {cap.package: LATEST for cap in lifted})
     resolved = ask(ResolveTask(recipe=recipe, revision=revision, wanted=wanted))
-    if resolved is None or (lock := resolved[1].lock) is None:
+    if resolved is None or not isinstance(resolved[1], ResolveResult):
         return earlier
+    lock = resolved[1].lock
     versions = _versions(caps, lock.labels)
     if not _is_past(caps, lock.labels):
         return CapTrial(outcome=CapOutcome.NO_RELEASE, versions=versions, revision=revision, job=resolved[0])
@@ -121,7 +123,7 @@ def try_without_caps(
         if answer is None:
             return earlier
         job, result = answer
-        outcome = _outcome(result, capped, tests)
+        outcome = _outcome(as_suite_result(result), capped, tests)
         if outcome is CapOutcome.STILL_FAILS or (outcome and only.breadth is SelectionScope.SUITE):
             return CapTrial(outcome=outcome, versions=versions, revision=revision, job=job)
     return earlier

@@ -11,7 +11,7 @@ from jaxwatch_core.model.culprit import Culprit
 from jaxwatch_core.model.recipe import Cell, ResolveRequest, Revision
 from jaxwatch_core.model.releases import parse_version, version_of
 from jaxwatch_core.model.results import INSTALL, NO_PASSES, SUITE, Failure
-from jaxwatch_core.protocol.tasks import Result
+from jaxwatch_core.protocol.results import SuiteResult
 from jaxwatch_core.regressions.renumbering import numbered_like
 from jaxwatch_core.search.spec import End, SearchSpec
 
@@ -31,7 +31,7 @@ class CellResult:
     cell: Cell
     revision: Revision
     started: datetime
-    result: Result
+    result: SuiteResult
 
     @property
     def end(self) -> End:

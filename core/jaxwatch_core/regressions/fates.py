@@ -6,7 +6,7 @@ from functools import cached_property
 
 from jaxwatch_core.model.results import INSTALL, SUITE, Outcome, Status
 from jaxwatch_core.model.test_ids import containers
-from jaxwatch_core.protocol.tasks import Result
+from jaxwatch_core.protocol.results import SuiteResult
 from jaxwatch_core.regressions.states import Fate
 
 _FATES = {
@@ -24,7 +24,7 @@ class Fates:
     `harmless` holds failures that are known not to stop the suite, since the tests have run in spite of them.
     """
 
-    def __init__(self, result: Result, harmless: Collection[str] = ()) -> None:
+    def __init__(self, result: SuiteResult, harmless: Collection[str] = ()) -> None:
         self._result = result
         self._harmless = harmless
 
@@ -77,7 +77,7 @@ def _fate_of_a_file(outcomes: set[Outcome]) -> Fate:
     return _FATES[max(outcomes, key=list(Outcome).index)]
 
 
-def blocked_tests(failures: Collection[str], good: Result, bad: Result) -> list[str]:
+def blocked_tests(failures: Collection[str], good: SuiteResult, bad: SuiteResult) -> list[str]:
     """The tests that pass in `good`, and that a failed import, suite or install kept from running in `bad`."""
     blockers = set(failures)
     blocks_all = not blockers.isdisjoint((SUITE, INSTALL))

@@ -4,7 +4,7 @@ from collections import Counter
 from collections.abc import Mapping
 
 from jaxwatch_core.model.results import Report
-from jaxwatch_core.protocol.tasks import Result
+from jaxwatch_core.protocol.results import SuiteResult
 
 
 def _identities(cases: Mapping[str, str]) -> dict[tuple[str, str, int], str]:
@@ -36,7 +36,7 @@ def renumbered(before: Report, after: Report) -> dict[str, str]:
     return {test: now for test, now in moves.items() if test != now}
 
 
-def numbered_like(before: Result, after: Result) -> Result:
+def numbered_like(before: SuiteResult, after: SuiteResult) -> SuiteResult:
     if not (moves := renumbered(before.report, after.report)):
         return before
     report = before.report

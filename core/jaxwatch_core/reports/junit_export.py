@@ -6,7 +6,7 @@ from xml.etree.ElementTree import Element, SubElement, tostring
 
 from jaxwatch_core.model.results import SUITE, Failure, Outcome
 from jaxwatch_core.model.text import strip_control_codes
-from jaxwatch_core.protocol.tasks import Result
+from jaxwatch_core.protocol.results import SuiteResult
 
 _NOT_XML = re.compile("[\ufffe\uffff]")
 
@@ -37,7 +37,7 @@ def _report(case: Element, tag: str, failure: Failure | None) -> None:
         _add(case, tag)
 
 
-def _fill(suite: Element, result: Result) -> None:
+def _fill(suite: Element, result: SuiteResult) -> None:
     report = result.report
     failures = {failure.test: failure for failure in reversed(report.failures)}
     for test, outcome in report.outcomes.items():
@@ -53,7 +53,7 @@ def _fill(suite: Element, result: Result) -> None:
             _report(_case(suite, strip_control_codes(failure.test)), "error", failure)
 
 
-def _suite(title: str, result: Result | None) -> str:
+def _suite(title: str, result: SuiteResult | None) -> str:
     suite = Element("testsuite", name=strip_control_codes(title), time=f"{result.report.seconds if result else 0:.3f}")
     if result:
         _fill(suite, result)
@@ -67,7 +67,7 @@ def _suite(title: str, result: Result | None) -> str:
     return _NOT_XML.sub("", tostring(suite, encoding="unicode"))
 
 
-def junit_xml(results: Iterable[tuple[str, Result | None]]) -> Iterator[str]:
+def junit_xml(results: Iterable[tuple[str, SuiteResult | None]]) -> Iterator[str]:
     """A piece at a time, with one suite for each titled result."""
     yield '<?xml version="1.0" encoding="utf-8"?>\n<testsuites>\n'
     for title, result in results:

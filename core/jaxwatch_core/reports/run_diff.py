@@ -7,7 +7,7 @@ from itertools import zip_longest
 from jaxwatch_core.model.lock import difference
 from jaxwatch_core.model.recipe import Cell
 from jaxwatch_core.model.results import INSTALL, SUITE, Outcome, Status
-from jaxwatch_core.protocol.tasks import Result
+from jaxwatch_core.protocol.results import SuiteResult
 from jaxwatch_core.regressions.caps import is_older
 from jaxwatch_core.regressions.renumbering import numbered_like
 from jaxwatch_core.views.dashboard import Shift, TestChange
@@ -35,7 +35,7 @@ def pair_cells(base: Sequence[Cell], head: Sequence[Cell]) -> list[tuple[int | N
     return [*pairs, *zip_longest(left, ()), *zip_longest((), right)]
 
 
-def outcome_in(result: Result, test: str) -> Outcome | None:
+def outcome_in(result: SuiteResult, test: str) -> Outcome | None:
     """A test that an import error kept from running has failed. One that ran on the wrong packages has not run."""
     if result.report.wrong_environment:
         return None
@@ -58,7 +58,7 @@ def outcome_in(result: Result, test: str) -> Outcome | None:
     return found
 
 
-def _has_older_packages(base: Result, head: Result) -> bool:
+def _has_older_packages(base: SuiteResult, head: SuiteResult) -> bool:
     changes = difference(base.lock.labels, head.lock.labels) if base.lock and head.lock else ()
     return any(is_older(change.after, change.before) for change in changes)
 
@@ -72,7 +72,9 @@ def _shift(before: Outcome | None, after: Outcome | None) -> Shift | None:
     return "no_longer_run" if ran_before else None
 
 
-def shifted_tests(base: Result, head: Result, most: int) -> tuple[Counter[Shift], dict[Shift, list[TestChange]]]:
+def shifted_tests(
+    base: SuiteResult, head: SuiteResult, most: int
+) -> tuple[Counter[Shift], dict[Shift, list[TestChange]]]:
     """How many tests moved in each way, and the first of them."""
     base = numbered_like(base, head)
     earlier, later = base.report.outcomes, head.report.outcomes

@@ -9,7 +9,8 @@ from itertools import chain, product, zip_longest
 from math import prod
 
 from jaxwatch_core.model.lock import Lock
-from jaxwatch_core.protocol.tasks import AnyTask, CommitsTask, Result, SelectionScope, SuiteTask
+from jaxwatch_core.protocol.results import SuiteResult, as_suite_result
+from jaxwatch_core.protocol.tasks import AnyTask, CommitsTask, SelectionScope, SuiteTask
 from jaxwatch_core.search.find_culprit import search
 from jaxwatch_core.search.state import Candidate, CompletedTask, SearchProgress, SearchState, Span, distinct
 
@@ -17,14 +18,14 @@ _MOST_FUTURES = 4
 _MOST_TESTS = 10_000  # past which a replay takes longer than it could save
 
 
-def _stand_ins(state: SearchState, probe: SuiteTask) -> list[Result]:
+def _stand_ins(state: SearchState, probe: SuiteTask) -> list[SuiteResult]:
     """One result if the probe should go as it went before, and otherwise a pass and a failure from elsewhere."""
     assert isinstance(probe.environment, Lock)
     is_usual = probe.recipe == state.question.recipe
     own = state.trials(Candidate(probe.revision, probe.environment)) if is_usual else []
     whole = [trial.result for trial in own if trial.only.breadth is SelectionScope.SUITE]
     alike = [
-        (task, answer.result)
+        (task, as_suite_result(answer.result))
         for answer in state.answers
         if isinstance(task := answer.task, SuiteTask) and task.only == probe.only
     ]
@@ -54,7 +55,7 @@ def look_ahead(state: SearchState, running: Sequence[SuiteTask]) -> list[AnyTask
     latest = max((trial.span.ended for trial in state.all_probes), default=0)
     span = Span(latest, latest + 1)
 
-    def asked_after(results: Sequence[Result]) -> list[AnyTask]:
+    def asked_after(results: Sequence[SuiteResult]) -> list[AnyTask]:
         imagined = [CompletedTask(0, probe, result, span) for probe, result in zip(running, results, strict=True)]
         return search(replace(state, answers=[*state.answers, *imagined], progress=SearchProgress()))[1]
 

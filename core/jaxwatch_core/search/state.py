@@ -4,20 +4,20 @@ from collections import defaultdict
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
-from typing import NamedTuple, TypeVar
+from typing import NamedTuple, TypeVar, cast
 
 from jaxwatch_core.model.base import digest
 from jaxwatch_core.model.lock import Lock, listed_indexes
 from jaxwatch_core.model.recipe import Indexes, Recipe, ResolveRequest, Revision
 from jaxwatch_core.model.releases import Release
-from jaxwatch_core.model.results import Status
+from jaxwatch_core.protocol.results import NOT_EVIDENCE, AnyResult, NotDone, ResolveResult, SuiteResult, as_suite_result
 from jaxwatch_core.protocol.tasks import (
     AnyTask,
     ProjectTask,
     Reference,
     ReleasesTask,
     ResolveTask,
-    Result,
+    Returns,
     SuiteTask,
     TestSelection,
 )
@@ -26,7 +26,7 @@ from jaxwatch_core.search.spec import End, SearchSpec
 
 T = TypeVar("T")
 R = TypeVar("R")
-_BROKEN = (Status.ERROR, Status.UNAVAILABLE, Status.CANCELLED)
+Result = TypeVar("Result", bound=AnyResult)
 
 
 class ResultsNeeded(Exception):
@@ -74,7 +74,7 @@ _BEFORE_THE_SEARCH = Span(0, 0)
 class CompletedTask:
     job: int
     task: AnyTask
-    result: Result
+    result: AnyResult
     span: Span | None = None  # None: the jobs ran one at a time, in the order of their ids
 
     @cached_property
@@ -87,7 +87,7 @@ class Probe:
     job: int
     point: Candidate
     only: TestSelection
-    result: Result
+    result: SuiteResult
     fresh: bool = False  # run for this search, not taken from history
     aside: str = ""  # how it was run, if not as the question's suite is
     span: Span = _BEFORE_THE_SEARCH
@@ -136,11 +136,11 @@ class SearchState:
     width: int = 1  # how many tasks the workers could take now
     progress: SearchProgress = field(default_factory=SearchProgress)
     against: Reference | None = None  # with which its probes are timed
-    reading: Callable[[Result], Result] | None = None  # makes a timing a pass or a failure
+    reading: Callable[[SuiteResult], SuiteResult] | None = None  # makes a timing a pass or a failure
 
     def __post_init__(self) -> None:
         self._answers: dict[str, CompletedTask] = {}
-        self._resolved: dict[tuple[str, str], Result] = {}
+        self._resolved: dict[tuple[str, str], ResolveResult | NotDone] = {}
         self.probes: list[Probe] = []  # that were run as this notebook runs them
         self.all_probes: list[Probe] = []
         accelerator = self.question.recipe.accelerator
@@ -148,13 +148,16 @@ class SearchState:
             task = answer.task
             if isinstance(task, SuiteTask) and isinstance(task.environment, Lock):
                 point, aside = Candidate(task.revision, task.environment), self._aside(task)
-                result = self.reading(answer.result) if self.reading and not aside else answer.result
+                result = as_suite_result(answer.result)
+                if self.reading and not aside:
+                    result = self.reading(result)
                 span = answer.span or Span(answer.job, answer.job + 1)
                 self.all_probes.append(Probe(answer.job, point, task.only, result, fresh=True, aside=aside, span=span))
                 self.probes += self.all_probes[-1:] * (not aside)
             elif not isinstance(task, ResolveTask):
                 self._answers[answer.key] = answer
             elif task.recipe.accelerator == accelerator:
+                assert isinstance(answer.result, ResolveResult | NotDone)
                 self._resolved[task.revision.content, _wanted_key(task.wanted)] = answer.result
         self._trials: dict[tuple[str, str], list[Probe]] = defaultdict(list)
         for trial in (*self.history, *self.probes):
@@ -193,24 +196,30 @@ class SearchState:
             raise ResultsNeeded([task])
         return answer
 
-    def ask(self, task: AnyTask) -> Result:
-        return self._answer(task).result
+    def ask(self, task: Returns[Result]) -> Result | NotDone:
+        return cast(Result | NotDone, self._answer(cast(AnyTask, task)).result)
 
-    def sound_answer(self, task: AnyTask) -> CompletedTask:
-        _sound((answer := self._answer(task)).result)
-        return answer
+    def sound_answer(self, task: Returns[Result]) -> Result | NotDone:
+        return _sound(self.ask(task))
+
+    def job_of(self, task: AnyTask) -> int:
+        return self._answer(task).job
 
     @cached_property
     def indexes(self) -> Indexes:
         """Where releases are listed."""
-        locks = [self.question.bad.lock, *(result.lock for result in self._resolved.values())]
+        locks = [
+            self.question.bad.lock,
+            *(result.lock for result in self._resolved.values() if isinstance(result, ResolveResult)),
+        ]
         return listed_indexes(self.question.recipe.indexes, locks)
 
     def releases(self, package: str) -> Sequence[Release]:
         task = ReleasesTask(indexes=self.indexes, package=package, now=self.question.now)
-        return self.sound_answer(task).result.releases
+        result = self.sound_answer(task)
+        return () if isinstance(result, NotDone) else result.releases
 
-    def resolution(self, revision: Revision, wanted: ResolveRequest) -> Result:
+    def resolution(self, revision: Revision, wanted: ResolveRequest) -> ResolveResult | NotDone:
         if (result := self._resolved.get((revision.content, _wanted_key(wanted)))) is None:
             raise ResultsNeeded(
                 [ResolveTask.model_construct(recipe=self.question.recipe, revision=revision, wanted=wanted)]
@@ -218,8 +227,8 @@ class SearchState:
         return _sound(result)
 
     def resolve(self, revision: Revision, wanted: ResolveRequest) -> Candidate | None:
-        lock = self.resolution(revision, wanted).lock
-        return Candidate(revision, lock) if lock else None
+        result = self.resolution(revision, wanted)
+        return None if isinstance(result, NotDone) else Candidate(revision, result.lock)
 
     def trials(self, point: Candidate) -> list[Probe]:
         return self._trials.get(point.key, [])
@@ -250,6 +259,6 @@ def _wanted_key(wanted: ResolveRequest) -> str:
 
 def _sound(result: Result) -> Result:
     """A fault of ours is never evidence."""
-    if result.status in _BROKEN:
+    if isinstance(result, SuiteResult | NotDone) and result.status in NOT_EVIDENCE:
         raise SearchAborted(f"A probe could not run: {result.reason}")
     return result

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 from jaxwatch_core.model.results import NO_PASSES, SUITE, Failure, Outcome, Report, Status, worst
 from jaxwatch_core.model.text import clip, count, strip_control_codes
-from jaxwatch_core.protocol.tasks import Result
+from jaxwatch_core.protocol.results import SuiteResult
 from jaxwatch_core.verdict.pytest_events import Observed, native_message
 
 _SHELL_SIGNAL_BASE = 128
@@ -85,7 +85,7 @@ def status_of_command(ending: ProcessExit) -> Status:
     )
 
 
-def judge(observed: Observed, ending: ProcessExit, *, needs_tests: bool, known_exit: bool = False) -> Result:
+def judge(observed: Observed, ending: ProcessExit, *, needs_tests: bool, known_exit: bool = False) -> SuiteResult:
     """`known_exit` is for runners that cannot be told of known failures, and so exit 1 over them."""
     status, added = _vetoes(observed, ending, known_exit)
     collected = {test for test, _ in observed.outcomes}
@@ -105,7 +105,7 @@ def judge(observed: Observed, ending: ProcessExit, *, needs_tests: bool, known_e
         metrics=observed.metrics,
         collected={file: " ".join(sorted(own)) for file, own in observed.fingerprints.items()},
     )
-    return Result(status=status, report=report, reason=summary(report) if status.is_red else "")
+    return SuiteResult(status=status, report=report, reason=summary(report) if status.is_red else "")
 
 
 def summary(report: Report) -> str:

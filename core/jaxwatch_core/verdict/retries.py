@@ -5,7 +5,8 @@ from collections.abc import Sequence
 from jaxwatch_core.model.lock import difference
 from jaxwatch_core.model.observations import Observations
 from jaxwatch_core.model.results import NO_PASSES, SUITE, Outcome, Report, Status, worst
-from jaxwatch_core.protocol.tasks import Result, SelectionScope, TestSelection
+from jaxwatch_core.protocol.results import SuiteResult
+from jaxwatch_core.protocol.tasks import SelectionScope, TestSelection
 from jaxwatch_core.verdict.judge import no_passes, summary
 
 _WORTH_NARROWING_SECONDS = 10
@@ -14,10 +15,10 @@ _WORST_FIRST = (
     *(Status.ERROR, Status.UNAVAILABLE, Status.CANCELLED, Status.FLAKY, Status.PASSED),
 )
 
-Try = tuple[TestSelection, Result]
+Try = tuple[TestSelection, SuiteResult]
 
 
-def _only_lacks_passes(result: Result) -> bool:
+def _only_lacks_passes(result: SuiteResult) -> bool:
     return [failure.kind for failure in result.failing] == [NO_PASSES]
 
 
@@ -38,7 +39,7 @@ def next_try(tries: Sequence[Try]) -> TestSelection | None:
     return TestSelection()
 
 
-def settle(tries: Sequence[Try]) -> Result:
+def settle(tries: Sequence[Try]) -> SuiteResult:
     """One job's result, from all its attempts."""
     first = tries[0][1]
     only, last = tries[-1]
@@ -61,26 +62,28 @@ def settle(tries: Sequence[Try]) -> Result:
     return first.but(report=report, reason=summary(report))
 
 
-def _collected_differently(shards: Sequence[Result]) -> str | None:
+def _collected_differently(shards: Sequence[SuiteResult]) -> str | None:
     """The first test file on whose cases the shards disagree."""
     files = sorted({file for shard in shards for file in shard.report.collected})
     return next((file for file in files if len({shard.report.collected.get(file) for shard in shards}) > 1), None)
 
 
-def merge_shards(shards: Sequence[Result]) -> Result:
+def merge_shards(shards: Sequence[SuiteResult]) -> SuiteResult:
     """A shard need not hold a passing test, but the cell must."""
     if len(shards) == 1:
         return shards[0]
     telling = [shard for shard in shards if not _only_lacks_passes(shard)]
     lead = min(telling or shards, key=lambda shard: _WORST_FIRST.index(shard.status))
     if len({shard.lock.identity for shard in shards if shard.lock}) > 1:
-        return Result(status=Status.ERROR, reason="The index changed while the shards resolved. Run the cell again.")
+        return SuiteResult(
+            status=Status.ERROR, reason="The index changed while the shards resolved. Run the cell again."
+        )
     if lead.status.is_green and (file := _collected_differently(shards)) is not None:
         reason = (
             f"The shards collected different cases from {file}, so some may have run in none. "
             "Make its parameters the same in every process, or remove `shards`."
         )
-        return Result(status=Status.ERROR, reason=reason, lock=lead.lock)
+        return SuiteResult(status=Status.ERROR, reason=reason, lock=lead.lock)
     outcomes = worst(outcome for shard in shards for outcome in shard.report.outcomes.items())
     report = Report(
         outcomes=outcomes,

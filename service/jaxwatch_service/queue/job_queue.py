@@ -8,7 +8,8 @@ from sqlalchemy.orm import Session
 from jaxwatch_core.model.base import digest
 from jaxwatch_core.model.recipe import Recipe, Revision
 from jaxwatch_core.model.results import Status
-from jaxwatch_core.protocol.tasks import AnyTask, Result, SuiteTask, TestSelection
+from jaxwatch_core.protocol.results import AnyResult, NotDone, SuiteResult, as_suite_result, job_status
+from jaxwatch_core.protocol.tasks import AnyTask, SuiteTask, TestSelection
 from jaxwatch_core.protocol.worker import Completion, Heartbeat, Lease, WorkerInfo
 from jaxwatch_core.redaction.credentials import Credentials
 from jaxwatch_core.scheduling.backoff import FailedTry, pause_after
@@ -136,18 +137,27 @@ def complete(session: Session, attempt: AttemptRow, completion: Completion, pati
     if attempt.state == "done":
         return  # the worker did not hear the first answer
     _require_running(attempt)
-    result = completion.result
-    if attempt.job.run.revision and not attempt.job.run.revision.trusted:
-        result = result.but(reuse_key=None, reused_from=None)
-    elif result.reused_from:
-        result = _reused(session, result)
-    elif result.status.is_green or result.status.is_red:
-        attempt.reuse_key = result.reuse_key
     attempt.log = completion.log
-    _end(session, attempt, "done", result, patience)
+    _end(session, attempt, "done", _checked(session, attempt, completion.result), patience)
 
 
-def _reused(session: Session, claimed: Result) -> Result:
+def _checked(session: Session, attempt: AttemptRow, result: AnyResult) -> AnyResult:
+    """Returns the result to store for what a worker reported, and records whether later jobs may reuse it."""
+    job = attempt.job
+    if not isinstance(result, NotDone) and result.kind != job.kind:
+        return NotDone(status=Status.ERROR, reason=f"The worker sent a {result.kind} result for a {job.kind} task.")
+    if not isinstance(result, SuiteResult):
+        return result
+    if job.run.revision and not job.run.revision.trusted:
+        return result.but(reuse_key=None, reused_from=None)
+    if result.reused_from:
+        return _reused(session, result)
+    if result.status.is_green or result.status.is_red:
+        attempt.reuse_key = result.reuse_key
+    return result
+
+
+def _reused(session: Session, claimed: SuiteResult) -> SuiteResult | NotDone:
     earlier = session.scalar(
         select(ResultRow)
         .join(AttemptRow)
@@ -155,7 +165,7 @@ def _reused(session: Session, claimed: Result) -> Result:
         .where(ResultRow.status == Status.PASSED)
     )
     if earlier is None:
-        return Result(status=Status.ERROR, reason=f"Job {claimed.reused_from} has no pass to reuse.")
+        return NotDone(status=Status.ERROR, reason=f"Job {claimed.reused_from} has no pass to reuse.")
     return load_result(session, earlier).but(reused_from=claimed.reused_from, lock=claimed.lock)
 
 
@@ -171,26 +181,26 @@ def _errors_in_a_row(job: JobRow) -> list[FailedTry]:
     return errors
 
 
-def _end(session: Session, attempt: AttemptRow, state: str, result: Result, patience: float = 0) -> None:
-    job = attempt.job
+def _end(session: Session, attempt: AttemptRow, state: str, result: AnyResult, patience: float = 0) -> None:
+    job, status = attempt.job, job_status(result)
     attempt.state, attempt.finished = state, now(session)
     attempt.result = save_result(session, job.run.project, result)
     hand_backs = sum(tried.result is not None and tried.result.status == Status.CANCELLED for tried in job.attempts)
-    if result.status is Status.CANCELLED and hand_backs >= _MOST_HAND_BACKS:
-        reason = f"Workers kept handing the job back. {result.reason}"
-        finish(job, save_result(session, job.project, Result(status=Status.ERROR, reason=reason)))
-    elif result.status is Status.CANCELLED:
+    if status is Status.CANCELLED and hand_backs >= _MOST_HAND_BACKS:
+        reason = f"Workers kept handing the job back. {attempt.result.outline.reason}"
+        finish(job, save_result(session, job.project, NotDone(status=Status.ERROR, reason=reason)))
+    elif status is Status.CANCELLED:
         job.state, job.queued = "queued", attempt.finished
-    elif result.status is Status.ERROR and (pause := pause_after(_errors_in_a_row(job), patience)) is not None:
+    elif status is Status.ERROR and (pause := pause_after(_errors_in_a_row(job), patience)) is not None:
         # No worker or launcher sees a job before its `queued` time.
         job.state, job.queued = "queued", attempt.finished + pause
     elif job.cell_id:
-        _retry_or_settle(session, attempt, result)
+        _retry_or_settle(session, attempt, as_suite_result(result))
     else:
         finish(job, attempt.result)
 
 
-def _retry_or_settle(session: Session, attempt: AttemptRow, result: Result) -> None:
+def _retry_or_settle(session: Session, attempt: AttemptRow, result: SuiteResult) -> None:
     job, task = attempt.job, attempt.job.task
     assert isinstance(task, SuiteTask) and attempt.result
     earlier = [
@@ -213,7 +223,7 @@ def finish(job: JobRow, result: ResultRow) -> None:
     job.run.has_news = True
 
 
-def close_jobs(session: Session, run: RunRow, which: ColumnElement[bool], result: Result) -> None:
+def close_jobs(session: Session, run: RunRow, which: ColumnElement[bool], result: NotDone) -> None:
     """Ends some of a run's jobs from outside. A worker that still runs one learns of it at its next heartbeat."""
     lock(session, run)
     chosen = select(JobRow).where(JobRow.run_id == run.id, JobRow.state != "done", which).order_by(JobRow.id)
@@ -230,14 +240,14 @@ def revoke(session: Session, attempt: AttemptRow, reason: str, only_if_expired: 
     """Takes a job back from a worker that is gone."""
     lock(session, attempt.job.run, attempt.job, attempt)
     if attempt.state == "running" and not (only_if_expired and attempt.expires >= now(session)):
-        _end(session, attempt, "revoked", Result(status=Status.ERROR, reason=reason))
+        _end(session, attempt, "revoked", NotDone(status=Status.ERROR, reason=reason))
 
 
 def take_back(session: Session, attempt: AttemptRow, reason: str) -> None:
     """Requeues the job of a worker that may no longer report. It does not count as one of the job's errors."""
     lock(session, attempt.job.run, attempt.job, attempt)
     if attempt.state == "running":
-        _end(session, attempt, "revoked", Result(status=Status.CANCELLED, reason=reason))
+        _end(session, attempt, "revoked", NotDone(status=Status.CANCELLED, reason=reason))
 
 
 def expire_leases(session: Session, service: Service) -> bool:
@@ -262,4 +272,4 @@ def close_unmatched(session: Session, service: Service) -> None:
             for run in session.scalars(
                 select(RunRow).where(RunRow.id.in_(select(JobRow.run_id).where(stuck))).order_by(RunRow.id)
             ).all():
-                close_jobs(session, run, stuck, Result(status=Status.UNAVAILABLE, reason=reason))
+                close_jobs(session, run, stuck, NotDone(status=Status.UNAVAILABLE, reason=reason))

@@ -9,7 +9,7 @@ from sqlalchemy.orm import Session
 
 from jaxwatch_core.model.recipe import Accelerator
 from jaxwatch_core.model.results import Status
-from jaxwatch_core.protocol.tasks import Result
+from jaxwatch_core.protocol.results import NotDone
 from jaxwatch_core.protocol.worker import Lease, WorkerInfo
 from jaxwatch_core.scheduling.backoff import MOST_ERRORS
 from jaxwatch_core.scheduling.launch_rules import Launcher, LaunchStatus, Loss, loss_of
@@ -115,7 +115,7 @@ def lose(session: Session, launch_id: int, loss: Loss) -> None:
         ).scalar_one()
         if loss.is_final or losses >= MOST_ERRORS:
             status = Status.UNAVAILABLE if loss.is_final else Status.ERROR
-            job_queue.close_jobs(session, job.run, JobRow.id == job.id, Result(status=status, reason=loss.reason))
+            job_queue.close_jobs(session, job.run, JobRow.id == job.id, NotDone(status=status, reason=loss.reason))
         else:
             job.state, job.queued = "queued", now(session)
 

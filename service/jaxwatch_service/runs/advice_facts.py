@@ -12,9 +12,11 @@ from jaxwatch_core.advice.probing.package_releases import releases_to_bound
 from jaxwatch_core.model.base import digest
 from jaxwatch_core.model.lock import listed_indexes
 from jaxwatch_core.model.recipe import Accelerator, Recipe
+from jaxwatch_core.protocol.results import DeclarationsResult, ReleasesResult
 from jaxwatch_core.protocol.tasks import DeclarationsTask, ReleasesTask
 from jaxwatch_service.queue import job_queue
 from jaxwatch_service.store.database import moment, now
+from jaxwatch_service.store.results import load_task_result
 from jaxwatch_service.store.tables import JobRow, RunRow
 
 
@@ -54,11 +56,13 @@ def ask_for_facts(session: Session, run: RunRow, cells: Sequence[CellResultWithJ
 def with_facts(session: Session, run: RunRow, grounds: AdviceInputs) -> AdviceInputs:
     by_setting, releases = {}, {}
     for job in _jobs(session, run):
-        task, result = job.task, job.result.outline if job.result else None
-        if isinstance(task, DeclarationsTask) and result and result.declarations:
+        task = job.task
+        result = load_task_result(session, job.result, task) if job.result else None
+        if isinstance(task, DeclarationsTask) and isinstance(result, DeclarationsResult):
             by_setting[_setting(task.recipe)] = result.declarations
         elif isinstance(task, ReleasesTask) and result:
-            releases[task.package] = [release.version for release in releases_to_bound(result.releases)]
+            listed = result.releases if isinstance(result, ReleasesResult) else ()
+            releases[task.package] = [release.version for release in releases_to_bound(listed)]
     settings = {cell.row_title: _setting(cell.cell.recipe) for cell in grounds.cells}
     declarations = {row: by_setting[setting] for row, setting in settings.items() if setting in by_setting}
     return replace(grounds, declarations=declarations, releases=releases)

@@ -4,7 +4,7 @@ from sqlalchemy import select
 from sqlalchemy.orm import Session
 
 from jaxwatch_core.model.base import digest
-from jaxwatch_core.protocol.tasks import Result
+from jaxwatch_core.protocol.results import AnyResult
 from jaxwatch_core.regressions import slowdown_rules
 from jaxwatch_core.regressions.caps import TrialTask, trial_among, try_without_caps
 from jaxwatch_core.regressions.states import RegressionState
@@ -14,7 +14,7 @@ from jaxwatch_service.queue import job_queue
 from jaxwatch_service.runs.regression_endings import RunJudge
 from jaxwatch_service.runs.regressions import is_side_run
 from jaxwatch_service.store.database import now, serialize
-from jaxwatch_service.store.results import load_result
+from jaxwatch_service.store.results import load_task_result
 from jaxwatch_service.store.tables import JobRow, RegressionRow, RunRow
 
 
@@ -26,11 +26,11 @@ class _Jobs:
         self._run = run
         self.are_done = True
 
-    def ask(self, task: TrialTask) -> tuple[int, Result] | None:
+    def ask(self, task: TrialTask) -> tuple[int, AnyResult] | None:
         session, key = self._session, digest(task)
         job = session.scalar(select(JobRow).filter_by(run_id=self._run.id, search_id=None, key=key))
         if job and job.result:
-            return job.id, load_result(session, job.result)
+            return job.id, load_task_result(session, job.result, task)
         if job is None:
             job_queue.enqueue(session, self._run, task, now(session), key=key)
         self.are_done = False

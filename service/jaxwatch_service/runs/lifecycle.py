@@ -11,7 +11,8 @@ from jaxwatch_core.model.base import digest
 from jaxwatch_core.model.recipe import Cell
 from jaxwatch_core.model.results import Status
 from jaxwatch_core.model.text import suggest
-from jaxwatch_core.protocol.tasks import Result, SourceTask, SuiteTask
+from jaxwatch_core.protocol.results import NotDone, SourceResult
+from jaxwatch_core.protocol.tasks import SourceTask, SuiteTask
 from jaxwatch_core.regressions.detect import wanted_by
 from jaxwatch_core.verdict.retries import merge_shards
 from jaxwatch_core.views.requests import RunRequest, SearchRequest
@@ -23,7 +24,7 @@ from jaxwatch_service.runs import advising, cap_trials, regression_endings, regr
 from jaxwatch_service.runs.ordering import Forecast
 from jaxwatch_service.runs.planning import planner_for
 from jaxwatch_service.store.database import moment, now, serialize
-from jaxwatch_service.store.results import load_result, save_result
+from jaxwatch_service.store.results import load_result, load_task_result, save_result
 from jaxwatch_service.store.tables import CellRow, JobRow, RunRow, SearchRow
 
 _ABANDONED_SECONDS = 60
@@ -107,19 +108,19 @@ def _open_cells(session: Session, run: RunRow) -> list[CellRow]:
     return list(session.scalars(query.order_by(CellRow.id)))
 
 
-def _close_cells(session: Session, run: RunRow, result: Result) -> None:
+def _close_cells(session: Session, run: RunRow, result: NotDone) -> None:
     if cells := _open_cells(session, run):
         row = save_result(session, run.project, result)
         for cell in cells:
             cell.result = row
 
 
-def _take_source(session: Session, run: RunRow, source: Result) -> None:
-    run.revision = source.revision
-    if run.revision is None:
+def _take_source(session: Session, run: RunRow, source: SourceResult | NotDone) -> None:
+    if isinstance(source, NotDone):
         run.problem, run.compared = source.reason, True
         _close_cells(session, run, source)
         return
+    run.revision = source.revision
     cells, time = _open_cells(session, run), now(session)
     if isinstance(run.request, SearchRequest):
         # A search has no cells of its own: the planned one only says how to run the suite.
@@ -164,7 +165,8 @@ def advance(session: Session, service: Service, run: RunRow) -> None:
         source = session.scalars(select(JobRow).where(JobRow.run_id == run.id, JobRow.kind == "source")).one()
         if source.result is None:
             return
-        _take_source(session, run, source.result.outline)
+        assert isinstance(source.task, SourceTask)
+        _take_source(session, run, load_task_result(session, source.result, source.task))
     _settle_cells(session, run)
     if session.scalar(select(exists().where(CellRow.run_id == run.id, CellRow.result_id.is_(None)))):
         return
@@ -198,7 +200,7 @@ def stop_run(session: Session, run: RunRow, status: Status, reason: str) -> None
     job_queue.lock(session, run)
     if run.state != "running":
         return
-    result = Result(status=status, reason=reason)
+    result = NotDone(status=status, reason=reason)
     _settle_cells(session, run)
     job_queue.close_jobs(session, run, true(), result)
     _close_cells(session, run, result)

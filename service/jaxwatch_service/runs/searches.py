@@ -6,7 +6,7 @@ from sqlalchemy import func, select
 from sqlalchemy.orm import Session, undefer
 
 from jaxwatch_core.model.recipe import Revision
-from jaxwatch_core.model.results import Status
+from jaxwatch_core.protocol.results import NOT_EVIDENCE
 from jaxwatch_core.protocol.tasks import AnyTask, SuiteTask, TestSelection
 from jaxwatch_core.scheduling.matching import JobRequirements
 from jaxwatch_core.search.report import SearchVerdict
@@ -15,7 +15,7 @@ from jaxwatch_core.search.state import Candidate, CompletedTask, Probe, SearchSt
 from jaxwatch_service.context import Service
 from jaxwatch_service.queue import job_queue, next_job
 from jaxwatch_service.store.database import now
-from jaxwatch_service.store.results import load_result
+from jaxwatch_service.store.results import load_result, load_task_result
 from jaxwatch_service.store.tables import AttemptRow, CellRow, JobRow, RunRow, SearchRow
 
 _MOST_HISTORY = 150
@@ -93,7 +93,7 @@ def _history(session: Session, search: SearchRow, lineage: list[int]) -> list[Pr
                 TestSelection(),
             )
             sharded.add(job.cell_id)
-        if row and row.lock_id and row.status not in (Status.ERROR, Status.CANCELLED, Status.UNAVAILABLE):
+        if row and row.lock_id and row.status not in NOT_EVIDENCE:
             result = load_result(session, row)
             assert result.lock and job.context
             trials.append(Probe(job.id, Candidate(revisions[job.context], result.lock), only, result))
@@ -116,7 +116,7 @@ def _notebook(session: Session, service: Service, search: SearchRow, width: int)
     for id in set(session.scalars(done)) - answers.keys():
         job = session.get_one(JobRow, id)
         assert job.result
-        answers[id] = CompletedTask(id, job.task, load_result(session, job.result), _span(session, job))
+        answers[id] = CompletedTask(id, job.task, load_task_result(session, job.result, job.task), _span(session, job))
     return SearchState(search.question, [answers[id] for id in sorted(answers)], history, width)
 
 

@@ -9,7 +9,7 @@ from sqlalchemy.orm import Session
 
 from jaxwatch_core.model.results import Failure, Outcome
 from jaxwatch_core.model.test_ids import containers
-from jaxwatch_core.protocol.tasks import Result
+from jaxwatch_core.protocol.results import SuiteResult
 from jaxwatch_service.store.durations import durations_at
 from jaxwatch_service.store.results import OUTCOME_CODES, known_test_ids, load_failures, outcome_codes, test_names
 from jaxwatch_service.store.tables import FailureRow, ResultRow, RosterRow, TestRow
@@ -68,7 +68,7 @@ class Excerpts:
             )
             self._ids |= {row.name: row.id for row in session.execute(inside.limit(_MOST_TESTS_INSIDE))}
         self._positions: dict[int, dict[str, int]] = {}
-        self._results: dict[tuple[int, bool], Result] = {}
+        self._results: dict[tuple[int, bool], SuiteResult] = {}
 
     def _positions_in(self, roster_id: int | None) -> dict[str, int]:
         if roster_id is None:
@@ -79,13 +79,13 @@ class Excerpts:
             self._positions[roster_id] = {names[roster[at]]: at for at in islice(positions, len(names))}
         return self._positions[roster_id]
 
-    def result(self, row: ResultRow, with_errors: bool = False) -> Result:
+    def result(self, row: ResultRow, with_errors: bool = False) -> SuiteResult:
         """It has no lock. Its failures say what went wrong only `with_errors`, and then only a result's first ones."""
         if (row.id, with_errors) not in self._results:
             self._results[row.id, with_errors] = self._cut(row, with_errors)
         return self._results[row.id, with_errors]
 
-    def _cut(self, row: ResultRow, with_errors: bool) -> Result:
+    def _cut(self, row: ResultRow, with_errors: bool) -> SuiteResult:
         result, codes = row.outline, outcome_codes(row)
         outcomes = {test: OUTCOME_CODES[codes[at]] for test, at in self._positions_in(row.roster_id).items()}
         failures: tuple[Failure, ...] = ()
@@ -98,7 +98,7 @@ class Excerpts:
         if codes:
             # Stands for the tests left out: a result in which nothing ran, or nothing passed, reads differently.
             outcomes[""] = Outcome.PASSED if row.counts.passed else Outcome.SKIPPED
-        return result.but(report=result.report.but(outcomes=outcomes, failures=failures))
+        return result.suite_result(report=result.report.but(outcomes=outcomes, failures=failures))
 
     def durations(self, rows: Iterable[ResultRow], test: str) -> dict[int, float]:
         """By result."""

@@ -7,7 +7,7 @@ from sqlalchemy.orm import Session
 
 from jaxwatch_core.model.observations import Metrics
 from jaxwatch_core.model.results import Outcome
-from jaxwatch_core.protocol.tasks import Result
+from jaxwatch_core.protocol.results import SuiteResult
 from jaxwatch_service.store.results import load_failures, load_lock, load_outcomes, with_observation
 from jaxwatch_service.store.tables import ObservationRow, ResultRow
 
@@ -27,12 +27,12 @@ def shared_outcomes(session: Session, row: ResultRow) -> dict[str, Outcome]:
     return known[key]
 
 
-def overviews(session: Session, rows: Sequence[ResultRow]) -> dict[int, Result]:
+def overviews(session: Session, rows: Sequence[ResultRow]) -> dict[int, SuiteResult]:
     observed = select(ObservationRow).where(ObservationRow.result_id.in_([row.id for row in rows]))
     observations, results = {one.result_id: one for one in session.scalars(observed)}, {}
     for row in rows:
         failures = load_failures(session, row) if row.outline.status.is_red else ()
         report = row.outline.report.but(outcomes=shared_outcomes(session, row), failures=failures)
         report = with_observation(session, report, observations.get(row.id))
-        results[row.id] = row.outline.but(lock=load_lock(session, row), report=report)
+        results[row.id] = row.outline.suite_result(lock=load_lock(session, row), report=report)
     return results

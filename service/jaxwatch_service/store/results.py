@@ -3,7 +3,7 @@
 import hashlib
 import zlib
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from typing import TypeVar
+from typing import TypeVar, cast
 
 from sqlalchemy import insert, select
 from sqlalchemy.orm import Session
@@ -11,11 +11,13 @@ from sqlalchemy.orm import Session
 from jaxwatch_core.model.base import digest
 from jaxwatch_core.model.lock import Lock
 from jaxwatch_core.model.observations import Observations
-from jaxwatch_core.model.results import Counts, Failure, Outcome, Report
-from jaxwatch_core.protocol.tasks import Result
+from jaxwatch_core.model.results import Counts, Failure, Outcome, Report, Status
+from jaxwatch_core.protocol.results import AnyResult, NotDone, ResolveResult, SuiteResult, job_status
+from jaxwatch_core.protocol.tasks import Returns, SuiteTask
 from jaxwatch_core.verdict.truncate import thinned
 from jaxwatch_service.store.database import insert_if_absent
 from jaxwatch_service.store.durations import load_durations, save_durations
+from jaxwatch_service.store.outlines import ResultOutline
 from jaxwatch_service.store.tables import (
     FailureRow,
     LockRow,
@@ -27,6 +29,7 @@ from jaxwatch_service.store.tables import (
 )
 
 T = TypeVar("T")
+R = TypeVar("R", bound=AnyResult)
 # Positions in this tuple are stored: only ever add to its end.
 OUTCOME_CODES = (Outcome.PASSED, Outcome.FAILED, Outcome.SKIPPED, Outcome.FLAKY, Outcome.KNOWN)
 _CODE_OF = {outcome: code for code, outcome in enumerate(OUTCOME_CODES)}
@@ -88,20 +91,19 @@ def _test_ids(session: Session, project: str, names: Sequence[str]) -> Iterator[
         yield from map(ids.__getitem__, batch)
 
 
-def save_result(session: Session, project: str, result: Result) -> ResultRow:
-    report = result.report
+def save_result(session: Session, project: str, result: AnyResult) -> ResultRow:
+    report = result.report if isinstance(result, SuiteResult) else Report()
     names = sorted(report.outcomes)
-    lock, roster_id = result.lock, None
+    lock = result.lock if isinstance(result, SuiteResult | ResolveResult) else None
+    roster_id = None
     lock_id = _interned(session, LockRow, digest(lock), lambda: {"lock": lock}) if lock else None
     if names:
         roster_id = _interned(
             session, RosterRow, digest(project, names), lambda: {"test_ids": list(_test_ids(session, project, names))}
         )
     row = ResultRow(
-        status=result.status,
-        outline=result.but(
-            lock=None, report=report.but(outcomes={}, durations={}, failures=(), remarks=Observations(), metrics={})
-        ),
+        status=job_status(result),
+        outline=ResultOutline.of(result),
         counts=Counts.of(report.outcomes),
         lock_id=lock_id,
         roster_id=roster_id,
@@ -167,9 +169,22 @@ def with_observation(session: Session, report: Report, observed: ObservationRow 
     return report.but(remarks=_load_remarks(session, observed.remarks_id), metrics=observed.metrics or {})
 
 
-def load_result(session: Session, row: ResultRow) -> Result:
+def load_result(session: Session, row: ResultRow) -> SuiteResult:
+    """Loads the whole result of a cell, or of a job that ran a suite."""
     outcomes = load_outcomes(session, row)
     durations = load_durations(session, row.id, list(outcomes))
     report = row.outline.report.but(outcomes=outcomes, durations=durations, failures=load_failures(session, row))
     observed = session.scalar(select(ObservationRow).where(ObservationRow.result_id == row.id))
-    return row.outline.but(lock=load_lock(session, row), report=with_observation(session, report, observed))
+    return row.outline.suite_result(lock=load_lock(session, row), report=with_observation(session, report, observed))
+
+
+def load_task_result(session: Session, row: ResultRow, task: Returns[R]) -> R | NotDone:
+    """Loads the result of a job of any kind, as the type that the job's task returns."""
+    if isinstance(task, SuiteTask):
+        return cast(R, load_result(session, row))
+    outline = row.outline
+    if outline.status is not Status.PASSED:
+        return NotDone(status=outline.status, reason=outline.reason, transient=outline.transient)
+    stored = (outline.model_extra or {}) | {"lock": load_lock(session, row)}
+    # Rows from before schema 0006 also hold the empty fields of every other kind of result.
+    return cast(R, task.result_type().model_validate(stored, extra="ignore"))

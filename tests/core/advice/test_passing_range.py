@@ -17,23 +17,27 @@ from jaxwatch_core.model.observations import Frame
 from jaxwatch_core.model.recipe import ResolveRequest
 from jaxwatch_core.model.releases import Release
 from jaxwatch_core.model.results import Status
-from jaxwatch_core.protocol.tasks import (
+from jaxwatch_core.protocol.results import (
     Declarations,
+    DeclarationsResult,
+    NotDone,
+    ReleasesResult,
+    ResolveResult,
+    SuiteResult,
+    Turn,
+)
+from jaxwatch_core.protocol.tasks import (
     DeclarationsTask,
     ReleasesTask,
     ResolveTask,
-    Result,
     SelectionScope,
     SuiteTask,
     TestSelection,
-    Turn,
 )
 from jaxwatch_core.search.find_culprit import search
 from jaxwatch_core.search.metrics import direction
 from jaxwatch_core.search.spec import End, SearchSpec
 from jaxwatch_core.search.state import Candidate, CompletedTask, Probe, SearchState
-
-DONE = Result(status=Status.PASSED)
 
 
 def end(choice):
@@ -49,16 +53,16 @@ def play(
     def perform(task):
         match task:
             case ReleasesTask():
-                return DONE.but(releases=tuple(Release(version=one, has_sdist=True) for one in releases))
+                return ReleasesResult(releases=tuple(Release(version=one, has_sdist=True) for one in releases))
             case DeclarationsTask():
-                return DONE.but(declarations=Declarations(bounds={"lib": declared}))
+                return DeclarationsResult(declarations=Declarations(bounds={"lib": declared}))
             case ResolveTask(wanted=wanted):
                 words = {"floor": next(SpecifierSet(declared).filter(releases)), "latest": releases[-1]}
                 choice = (wanted.choices | wanted.hold)["lib"]
-                return DONE.but(lock=lock_for(words.get(choice, choice), wanted))
+                return ResolveResult(lock=lock_for(words.get(choice, choice), wanted))
             case SuiteTask():
                 return run(task)
-        return DONE
+        return NotDone(status=Status.UNAVAILABLE)
 
     answers = []
     while True:
@@ -70,7 +74,12 @@ def play(
 
 def bounds_of(fates, declared="", seconds=0, on_run=lambda fate, task: None, earlier=()):
     """Release n has the nth fate: it passes, fails, cannot be installed or imported, meets an error, or fails once."""
-    results = {"+": PASS, "-": FAIL, "u": Result(status=Status.UNINSTALLABLE), "e": Result(status=Status.ERROR)}
+    results = {
+        "+": PASS,
+        "-": FAIL,
+        "u": SuiteResult(status=Status.UNINSTALLABLE),
+        "e": SuiteResult(status=Status.ERROR),
+    }
     in_import = FAIL.failing[0].but(frames=(Frame(path="lib/__init__.py", line=1, function="<module>", package="lib"),))
     results["i"] = FAIL.but(report=FAIL.report.but(failures=(in_import,)))
 

@@ -17,7 +17,7 @@ from jaxwatch_core.matrix.model import KnownFailure
 from jaxwatch_core.model.observations import Deprecation, Frame, Observations
 from jaxwatch_core.model.recipe import Cell
 from jaxwatch_core.model.results import Failure, Outcome, Report, Status
-from jaxwatch_core.protocol.tasks import Result
+from jaxwatch_core.protocol.results import SuiteResult
 from jaxwatch_core.regressions.detect import Baselines
 from jaxwatch_core.reports.run_diff import shifted_tests
 from jaxwatch_core.verdict.uncollected import uncollected_in
@@ -102,7 +102,7 @@ def result_of(outcomes, cases=None):
     failures = tuple(Failure(test=test, kind="E", message="") for test, one in outcomes.items() if one == "failed")
     outcomes = {test: Outcome(one) for test, one in outcomes.items()}
     report = Report(outcomes=outcomes, failures=failures, remarks=Observations(cases=cases or {}))
-    return Result(status=Status.FAILED if failures else Status.PASSED, report=report, lock=lock_of({}))
+    return SuiteResult(status=Status.FAILED if failures else Status.PASSED, report=report, lock=lock_of({}))
 
 
 def cell_of(result, **fields):

@@ -14,7 +14,7 @@ from jaxwatch_core.advice.merge import beside_the_projects, carried_forward
 from jaxwatch_core.advice.probe_results import AdviceProbeResults, FirstRelease, Survey, Tried
 from jaxwatch_core.model.culprit import Culprit, Proof, Workaround
 from jaxwatch_core.model.recipe import Accelerator, Cell
-from jaxwatch_core.protocol.tasks import Declarations
+from jaxwatch_core.protocol.results import Declarations
 
 RELEASES = ["1", "2", "3", "4", "5", "6"]
 SEARCHING_RUN, THIS_RUN = 1, 2

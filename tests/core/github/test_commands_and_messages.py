@@ -18,7 +18,7 @@ from jaxwatch_core.matrix.planned_cell import PlannedCell
 from jaxwatch_core.model.observations import Frame
 from jaxwatch_core.model.releases import Release
 from jaxwatch_core.model.results import Failure, Outcome, Report, Status
-from jaxwatch_core.protocol.tasks import Result
+from jaxwatch_core.protocol.results import SuiteResult
 from jaxwatch_core.scheduling.triggers import Watch
 
 SUITES = ", ".join(
@@ -31,7 +31,7 @@ CONFIG = parse_config(
 )
 NOW = datetime(2027, 1, 1, tzinfo=UTC)
 CELLS = Planner(CONFIG, lambda name: [], "3.11", NOW).plan("te", Selection()).cells
-PASS = Result(status=Status.PASSED)
+PASS = SuiteResult(status=Status.PASSED)
 
 
 def parse(body):
@@ -105,7 +105,9 @@ def failing(texts):
         Failure(test=text, kind="E", message=text, frames=(Frame(path="a.py", line=1, function=text),))
         for text in texts
     )
-    return Result(status=Status.FAILED, report=Report(outcomes=dict.fromkeys(texts, Outcome.FAILED), failures=failures))
+    return SuiteResult(
+        status=Status.FAILED, report=Report(outcomes=dict.fromkeys(texts, Outcome.FAILED), failures=failures)
+    )
 
 
 @pytest.mark.parametrize(
@@ -115,7 +117,7 @@ def failing(texts):
         ([checked(PASS)], "action_required"),
         ([checked(PASS), checked(PASS, "pinned", counts=False)], "action_required"),
         ([checked(PASS), checked(None, "b")], None),
-        ([checked(PASS), checked(Result(status=Status.UNAVAILABLE), "b")], "failure"),
+        ([checked(PASS), checked(SuiteResult(status=Status.UNAVAILABLE), "b")], "failure"),
         ([checked(PASS), checked(PASS, "b"), checked(failing(["t"]), "more")], "failure"),
     ],
 )

@@ -3,7 +3,8 @@ import pytest
 from jaxwatch_core.model.observations import Frame
 from jaxwatch_core.model.results import Failure, Outcome, Report, Status, exit_code
 from jaxwatch_core.model.test_ids import containers, is_known
-from jaxwatch_core.protocol.tasks import Result, SelectionScope, TestSelection
+from jaxwatch_core.protocol.results import SuiteResult
+from jaxwatch_core.protocol.tasks import SelectionScope, TestSelection
 from jaxwatch_core.redaction.credentials import Credentials, redact
 from jaxwatch_core.verdict.judge import no_passes
 from jaxwatch_core.verdict.retries import merge_shards, next_try, settle
@@ -19,7 +20,7 @@ def ran(seconds=1, **outcomes):
     )
     if not failures and Outcome.PASSED not in outcomes.values():
         failures = (no_passes(outcomes),)
-    return Result(
+    return SuiteResult(
         status=Status.FAILED if failures else Status.PASSED,
         report=Report(outcomes=outcomes, failures=failures, seconds=seconds),
     )
@@ -74,7 +75,7 @@ def test_tests_that_pass_only_alone_do_not_make_a_cell_flaky():
         (ran(a="passed", b="skipped"), Status.FAILED),
         (ran(a="passed"), Status.FAILED),
         (ran(a="failed", b="passed"), Status.FAILED),
-        (Result(status=Status.ERROR), Status.FAILED),
+        (SuiteResult(status=Status.ERROR), Status.FAILED),
     ],
 )
 def test_only_a_green_retry_that_passes_the_test_clears_it(retry, status):
@@ -87,7 +88,7 @@ def test_only_a_green_retry_that_passes_the_test_clears_it(retry, status):
         ([ran(a="passed"), ran(b="skipped")], Status.PASSED),
         ([ran(a="skipped"), ran(b="skipped")], Status.FAILED),
         ([ran(a="passed"), ran(b="failed")], Status.FAILED),
-        ([ran(a="passed"), Result(status=Status.ERROR)], Status.ERROR),
+        ([ran(a="passed"), SuiteResult(status=Status.ERROR)], Status.ERROR),
     ],
 )
 def test_shards_add_up(shards, status):

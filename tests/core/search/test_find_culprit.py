@@ -9,7 +9,8 @@ import pytest
 from benchmarks.simulate import FAIL, OUTAGE, PASS, SCENARIOS, Scenario, World, trial
 from jaxwatch_core.github.messages import culprit_lines
 from jaxwatch_core.model.results import Status
-from jaxwatch_core.protocol.tasks import ResolveTask, Result, SuiteTask
+from jaxwatch_core.protocol.results import SuiteResult
+from jaxwatch_core.protocol.tasks import ResolveTask, SuiteTask
 from jaxwatch_core.search.find_culprit import progress_of
 from jaxwatch_core.search.look_ahead import look_ahead
 from jaxwatch_core.search.state import SearchProgress
@@ -97,7 +98,7 @@ class Scripted(World):
 
 
 OTHER = FAIL.but(report=FAIL.report.but(failures=(FAIL.report.failures[0].but(kind="OSError", message="other"),)))
-UNTESTABLE = Result(status=Status.UNINSTALLABLE, reason="no wheel")
+UNTESTABLE = SuiteResult(status=Status.UNINSTALLABLE, reason="no wheel")
 
 
 def test_a_long_untestable_stretch_is_a_range_and_is_not_walked():
@@ -173,7 +174,9 @@ def test_each_cell_that_shares_a_search_gets_its_own_culprit():
 
 
 def test_a_fault_of_ours_is_never_evidence():
-    findings = Scripted([PASS] * 2 + [Result(status=Status.ERROR, reason="disk full")] * 4 + [FAIL] * 2).investigate()
+    findings = Scripted(
+        [PASS] * 2 + [SuiteResult(status=Status.ERROR, reason="disk full")] * 4 + [FAIL] * 2
+    ).investigate()
     assert (findings.verdict, findings.culprits, findings.worth_repeating) == ("inconclusive", (), True)
 
 

@@ -126,7 +126,7 @@ def test_gpu_locks_resolve_on_the_real_index_for_old_and_new_jax(jaxwatch, host)
             for jax in sys.argv[3:]:
                 wanted = ResolveRequest(now=datetime.now(UTC), choices={"jax": jax})
                 result = perform(context, ResolveTask(recipe=recipe, revision=revision, wanted=wanted))
-                print(json.dumps(result.lock.labels if result.lock else result.reason))
+                print(json.dumps(result.lock.labels if result.kind == "resolve" else result.reason))
     """
     jaxwatch.write({"resolve.py": script, "app/empty": ""})
     variables = (

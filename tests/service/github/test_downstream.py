@@ -12,7 +12,7 @@ from jaxwatch_core.github.triage import Checked
 from jaxwatch_core.matrix.config import FileContext, parse_config
 from jaxwatch_core.matrix.planned_cell import PlannedCell
 from jaxwatch_core.model.results import Status
-from jaxwatch_core.protocol.tasks import Result
+from jaxwatch_core.protocol.results import SuiteResult
 from jaxwatch_service.github.client import GitHub
 from jaxwatch_service.github.visibility import may_take_part
 from jaxwatch_service.settings import GitHubSettings
@@ -69,10 +69,10 @@ def sections(result, base=PASS, matrix=None):
         (PASS, PASS, "Unaffected"),
         (report([STEADY], [GONE]), PASS, "Would break"),
         (PASS, report([STEADY], [GONE]), "Would be fixed"),
-        (Result(status=Status.UNAVAILABLE, reason="No GPU"), PASS, "Could not be compared"),
-        (Result(status=Status.ERROR), PASS, "Could not be compared"),
-        (Result(status=Status.CANCELLED), PASS, "Could not be compared"),
-        (*[Result(status=Status.UNINSTALLABLE, reason="No solution")] * 2, "Could not be compared"),
+        (SuiteResult(status=Status.UNAVAILABLE, reason="No GPU"), PASS, "Could not be compared"),
+        (SuiteResult(status=Status.ERROR), PASS, "Could not be compared"),
+        (SuiteResult(status=Status.CANCELLED), PASS, "Could not be compared"),
+        (*[SuiteResult(status=Status.UNINSTALLABLE, reason="No solution")] * 2, "Could not be compared"),
         (*[report([STEADY], [GONE]).but(status=Status.CRASHED)] * 2, "Could not be compared"),
         (report([STEADY], [GONE]), report([STEADY], flaky=[GONE]), "Could not be compared"),
         (report([STEADY], skipped=[FRAGILE]), PASS, "Could not be compared"),

@@ -8,7 +8,7 @@ from jaxwatch_core.matrix.planned_cell import PlannedCell
 from jaxwatch_core.model.culprit import Culprit, Proof
 from jaxwatch_core.model.lock import Lock, Locked
 from jaxwatch_core.model.results import Failure, Status
-from jaxwatch_core.protocol.tasks import Result
+from jaxwatch_core.protocol.results import SuiteResult
 from support.service_harness import DAY, FRAGILE, GONE, STEADY, report
 
 PASS, FAIL = report([STEADY, FRAGILE]), report([STEADY], [GONE])
@@ -42,7 +42,7 @@ def comment(result, **more):
     [
         (on("0.6.1", FAIL), [Fault.FLAKY]),
         (on("0.6.0", FAIL), [Fault.OTHER_PACKAGES]),
-        (Result(status=Status.UNINSTALLABLE, reason="No solution"), []),
+        (SuiteResult(status=Status.UNINSTALLABLE, reason="No solution"), []),
     ],
 )
 def test_a_pass_on_a_rerun_is_flaky_only_on_the_same_lock(earlier, faults):

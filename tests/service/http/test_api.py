@@ -9,7 +9,7 @@ import pytest
 from junitparser import JUnitXml
 
 from jaxwatch_core.model.results import Status
-from jaxwatch_core.protocol.tasks import Result
+from jaxwatch_core.protocol.results import SuiteResult
 from support.service_harness import FRAGILE, GONE, STEADY, broken_by_jax, report
 
 DOCS = Path(__file__).parents[3] / "docs"
@@ -120,7 +120,7 @@ def test_a_run_and_a_log_can_be_followed_to_their_end(new_harness, monkeypatch):
 def test_junit_is_red_wherever_the_run_is_not_green(harness):
     harness.configure(THREE_CELLS.replace("0.4.0", "0.4.0, 0.4.1").replace("0.6.2", "0.6.2, 0.6.3"))
     special = {
-        "0.4.0": Result(status=Status.UNAVAILABLE, reason="No such Python."),
+        "0.4.0": SuiteResult(status=Status.UNAVAILABLE, reason="No such Python."),
         "0.4.1": report(flaky=[GONE], skipped=[f"{STEADY}[a::b]"]),
     }
     harness.suite = lambda task, lock: special.get(lock.labels["jax"]) or broken_by_jax(task, lock)

@@ -5,7 +5,7 @@ from urllib.parse import urldefrag, urljoin
 
 from jaxwatch_core.model.devices import Device
 from jaxwatch_core.model.results import Status
-from jaxwatch_core.protocol.tasks import Result
+from jaxwatch_core.protocol.results import SuiteResult
 from jaxwatch_core.search.report import BisectionTrace, TriedCandidate
 from jaxwatch_service.http.web.charts import walk_picture
 from jaxwatch_service.queue import job_queue
@@ -23,7 +23,7 @@ projects:
 
 def test_a_crawl_meets_no_dead_link_or_fault(new_harness):
     harness = new_harness(MATRIX)
-    conflict = Result(status=Status.UNINSTALLABLE, reason="No solution.")
+    conflict = SuiteResult(status=Status.UNINSTALLABLE, reason="No solution.")
     harness.suite = lambda task, lock: conflict if lock.labels["jax"] == "0.4.0" else broken_by_jax(task, lock)
     harness.run("a b+c")
     harness.post(f"/runs/{harness.start('a b+c', ref='feature/x')}/cancel", 200)

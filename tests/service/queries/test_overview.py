@@ -3,7 +3,7 @@
 from prometheus_client.parser import text_string_to_metric_families
 
 from jaxwatch_core.model.results import Failure, Status
-from jaxwatch_core.protocol.tasks import Result
+from jaxwatch_core.protocol.results import SuiteResult
 from support.service_harness import FRAGILE, GONE, GUILTY_COMMIT, SHAS, STEADY, broken_by_jax, has_the_change, report
 
 TWO_RELEASES = "projects: {app: {source: app, matrix: {packages: {jax: [0.5.0, 0.6.2]}}}}"
@@ -134,7 +134,7 @@ def test_cancelling_or_starting_a_run_does_not_change_what_is_known(new_harness)
 
 def test_what_could_not_be_tested_is_neither_green_nor_red(new_harness):
     harness = new_harness(TWO_RELEASES)
-    unavailable = Result(status=Status.UNAVAILABLE, reason="No such Python.")
+    unavailable = SuiteResult(status=Status.UNAVAILABLE, reason="No such Python.")
     harness.suite = lambda task, lock: unavailable if has_the_change(lock) else broken_by_jax(task, lock)
     harness.start()
     harness.work(jobs=2)

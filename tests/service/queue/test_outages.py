@@ -8,7 +8,7 @@ import pytest
 from sqlalchemy import update
 
 from jaxwatch_core.model.results import Status
-from jaxwatch_core.protocol.tasks import Result
+from jaxwatch_core.protocol.results import NotDone, SuiteResult
 from jaxwatch_core.protocol.worker import WorkerInfo
 from jaxwatch_service.background import triggers
 from jaxwatch_service.clusters import loop
@@ -25,7 +25,7 @@ from support.servers.databases import BOTH, empty_database
 from support.service_harness import ServiceHarness
 from support.workspace import BAD, GOOD, USES_LIB, eventually, releases_blamed
 
-OUTAGE = Result(status=Status.ERROR, reason="The index answered 503.", transient=True)
+OUTAGE = NotDone(status=Status.ERROR, reason="The index answered 503.", transient=True)
 PATIENT = {"JAXWATCH_OUTAGE_SECONDS": "600"}
 
 
@@ -74,7 +74,7 @@ def test_an_outage_that_outlasts_the_patience_is_an_error(queue_harness):
 
 def test_a_second_outage_gets_its_own_patience_and_a_stopped_worker_ends_nothing(queue_harness):
     run = queue_harness.start("one")
-    stopped = Result(status=Status.CANCELLED)
+    stopped = SuiteResult(status=Status.CANCELLED)
     for result in (*[OUTAGE] * 10, FAIL, *[OUTAGE] * 9, stopped, PASS):
         queue_harness.complete(queue_harness.claim(), result)
         let_pass(queue_harness, 60)

@@ -18,7 +18,7 @@ from hypothesis.stateful import (
 from sqlalchemy import select, update
 
 from jaxwatch_core.model.results import Status
-from jaxwatch_core.protocol.tasks import Result
+from jaxwatch_core.protocol.results import SuiteResult
 from jaxwatch_service.background import reconciler
 from jaxwatch_service.queue import job_queue
 from jaxwatch_service.runs import lifecycle
@@ -27,7 +27,7 @@ from jaxwatch_service.store.tables import AttemptRow, CellRow, JobRow, RunRow
 from support.queue_harness import FAIL, PASS, QueueHarness
 from support.servers.databases import BOTH, empty_database
 
-RESULTS = st.sampled_from([PASS, FAIL, Result(status=Status.ERROR), Result(status=Status.CANCELLED)])
+RESULTS = st.sampled_from([PASS, FAIL, SuiteResult(status=Status.ERROR), SuiteResult(status=Status.CANCELLED)])
 ANY = st.integers(0, 3)
 has_leases = precondition(lambda self: self.leases)
 

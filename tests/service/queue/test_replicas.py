@@ -10,6 +10,7 @@ import httpx
 import psycopg
 import pytest
 
+from support.served import passing_result
 from support.servers.databases import empty_database
 from support.workspace import eventually
 
@@ -38,7 +39,7 @@ class SimulatedWorker:
                 return response
 
     def report(self, lease):
-        result = {"status": "passed", "revision": {"content": "c"}, "report": {"outcomes": {"t.py::a": "passed"}}}
+        result = passing_result(lease)
         return self.post(f"/attempts/{lease['attempt']}/complete", {"result": result}, lease["token"]).status_code
 
     def work(self):

@@ -12,7 +12,7 @@ from jaxwatch_service.queue import revocation
 from jaxwatch_service.store import tokens
 from jaxwatch_service.store.database import Database
 from support.fixtures.service import MATRIX
-from support.served import PASSED, Served
+from support.served import Served, passing_result
 from support.servers.databases import BOTH, empty_database
 from support.service_harness import PRIVATE, ServiceHarness
 from support.workspace import eventually
@@ -96,7 +96,9 @@ def test_only_a_revoked_workers_jobs_are_taken_back_and_its_results_are_refused(
 
     def report(lease):
         path = f"/api/v1/attempts/{lease['attempt']}/complete"
-        return harness.local.post(path, json={"result": PASSED}, headers=bearer(lease["token"])).status_code
+        return harness.local.post(
+            path, json={"result": passing_result(lease)}, headers=bearer(lease["token"])
+        ).status_code
 
     harness.start(), harness.start()
     lost, kept = claim("stolen"), claim("sound")

@@ -7,7 +7,7 @@ from jaxwatch_core.model.lock import Locked
 from jaxwatch_core.model.recipe import Revision
 from jaxwatch_core.model.releases import parse_version
 from jaxwatch_core.model.results import Failure, Status
-from jaxwatch_core.protocol.tasks import Result
+from jaxwatch_core.protocol.results import SuiteResult
 from jaxwatch_service.github.issues import announce_causes
 from jaxwatch_service.store.tables import OutboxRow
 from support.service_harness import FRAGILE, GONE, STEADY, broken_by_jax, has_the_change, report
@@ -129,8 +129,8 @@ def test_mending_one_test_and_skipping_the_other_is_no_fix(app, failures):
     [
         report([STEADY], [CRASH]).but(status=Status.CRASHED),
         report([STEADY], [OTHER_BUG]),  # as under `pytest -x`
-        Result(status=Status.UNAVAILABLE),
-        Result(status=Status.UNINSTALLABLE, reason="No solution"),
+        SuiteResult(status=Status.UNAVAILABLE),
+        SuiteResult(status=Status.UNINSTALLABLE, reason="No solution"),
     ],
     ids=["crash", "stopped", "unavailable", "uninstallable"],
 )

@@ -16,7 +16,8 @@ from pathlib import Path
 from jaxwatch_core.model.base import JaxwatchError, digest
 from jaxwatch_core.model.lock import Lock
 from jaxwatch_core.model.results import Status
-from jaxwatch_core.protocol.tasks import Result, SuiteTask
+from jaxwatch_core.protocol.results import SuiteResult
+from jaxwatch_core.protocol.tasks import SuiteTask
 from jaxwatch_core.verdict.reuse import compilation_key, could_notice_a_compilation_cache, may_share_compilations
 from jaxwatch_worker.host.cache_entries import read_entry, write_entry
 from jaxwatch_worker.workspace.context import AttemptContext
@@ -80,7 +81,7 @@ class CompilationCache:
             "JAX_PERSISTENT_CACHE_ENABLE_XLA_CACHES": "none",
         }
 
-    def close(self, result: Result, output: str, is_intact: bool) -> None:
+    def close(self, result: SuiteResult, output: str, is_intact: bool) -> None:
         """Raises if the result is the cache's doing, and the job is then tried again without it."""
         if self._folder is None:
             suspects = read_entry(self._suspects) if self._context.trusted else None

@@ -6,7 +6,7 @@ from contextlib import suppress
 from pathlib import Path
 
 from jaxwatch_core.model.results import SUITE, Status
-from jaxwatch_core.protocol.tasks import Result
+from jaxwatch_core.protocol.results import NotDone, SuiteResult, as_suite_result
 
 _NO_ROOM = re.compile("No space left on device|Disk quota exceeded")
 _LEAST_FREE_BYTES = 2_000_000
@@ -19,9 +19,10 @@ def _is_full(folder: Path) -> bool:
     return False
 
 
-def error_if_disk_full(result: Result, folder: Path) -> Result:
+def error_if_disk_full(result: SuiteResult | NotDone, folder: Path) -> SuiteResult | NotDone:
+    failures = as_suite_result(result).failing
     # A test's own traceback quotes its source, which may only mention such an error.
-    said = (one.message + one.detail * (one.test == SUITE or one.kind == "Crash") for one in result.failing)
-    if result.failing and (any(map(_NO_ROOM.search, said)) or _is_full(folder)):
-        return Result(status=Status.ERROR, reason=f"The worker ran out of disk space. {result.reason}")
+    said = (one.message + one.detail * (one.test == SUITE or one.kind == "Crash") for one in failures)
+    if failures and (any(map(_NO_ROOM.search, said)) or _is_full(folder)):
+        return NotDone(status=Status.ERROR, reason=f"The worker ran out of disk space. {result.reason}")
     return result

@@ -2,13 +2,27 @@
 
 import traceback
 from functools import lru_cache
-from typing import Any
+from typing import Any, assert_never
 
 from jaxwatch_core.model.base import JaxwatchError, Outage
 from jaxwatch_core.model.observations import Observations
 from jaxwatch_core.model.requirements import Uninstallable
 from jaxwatch_core.model.results import Failure, Status, worst
 from jaxwatch_core.model.text import strip_control_codes
+from jaxwatch_core.protocol.results import (
+    AnyResult,
+    CommitsResult,
+    DeclarationsResult,
+    InspectResult,
+    NotDone,
+    ReleasesResult,
+    ResolveResult,
+    ScanWheelsResult,
+    SourceResult,
+    SuiteResult,
+    Turn,
+    job_status,
+)
 from jaxwatch_core.protocol.tasks import (
     AnyTask,
     CommitsTask,
@@ -16,11 +30,9 @@ from jaxwatch_core.protocol.tasks import (
     InspectTask,
     ReleasesTask,
     ResolveTask,
-    Result,
     ScanWheelsTask,
     SourceTask,
     SuiteTask,
-    Turn,
 )
 from jaxwatch_core.redaction.credentials import redact
 from jaxwatch_core.scheduling.matching import JobRequirements
@@ -41,55 +53,62 @@ from jaxwatch_worker.workspace.context import AttemptContext
 from jaxwatch_worker.workspace.device_locks import DeviceFault, holding_host
 
 
-def _dispatch(context: AttemptContext, task: AnyTask, find_reusable: FindReusable) -> Result:
-    done = Result(status=Status.PASSED)
+def _dispatch(context: AttemptContext, task: AnyTask, find_reusable: FindReusable) -> AnyResult:
+    """Calls the function for the task's kind. mypy checks that every kind has a case here."""
     match task:
         case SuiteTask():
             return time_by_turns(context, task) if task.against else run_suite(context, task, find_reusable)
         case SourceTask():
             context.start_phase("fetching")
-            return done.but(revision=fetch_revision(context, task.source, task.indexes))
+            return SourceResult(revision=fetch_revision(context, task.source, task.indexes))
         case ResolveTask():
             installer = installer_for(context, task.recipe, task.revision)
-            return done.but(lock=CellResolver(installer, task.recipe, task.revision, task.wanted).lock())
+            return ResolveResult(lock=CellResolver(installer, task.recipe, task.revision, task.wanted).lock())
         case InspectTask():
-            return done.but(inspection=inspect(context, task))
+            return InspectResult(inspection=inspect(context, task))
         case DeclarationsTask():
-            return done.but(declarations=declarations(context, task))
+            return DeclarationsResult(declarations=declarations(context, task))
         case ReleasesTask():
-            return done.but(releases=tuple(catalogue_for(context, task.indexes, task.now).releases(task.package)))
+            return ReleasesResult(releases=catalogue_for(context, task.indexes, task.now).releases(task.package))
         case ScanWheelsTask():
-            return done.but(suspects=suspect_releases(context, task))
+            return ScanWheelsResult(suspects=suspect_releases(context, task))
         case CommitsTask():
             try:
-                return done.but(commits=commits_between(context, task))
+                return CommitsResult(commits=commits_between(context, task))
             except GitError as error:
                 raise Unavailable(str(error)) from None  # not worth a retry: the release is the answer for now
+        case _:
+            assert_never(task)
 
 
-def perform(context: AttemptContext, task: AnyTask, find_reusable: FindReusable = lambda key: None) -> Result:
+def perform(context: AttemptContext, task: AnyTask, find_reusable: FindReusable = lambda key: None) -> AnyResult:
     try:
         with holding_host(context, alone=JobRequirements.of(task).alone):
             result = _dispatch(context, task, find_reusable)
     except DeviceFault:
         raise
     except Stopped:
-        result = Result(status=Status.CANCELLED, reason="The worker stopped.")
+        result = NotDone(status=Status.CANCELLED, reason="The worker stopped.")
     except Uninstallable as error:
-        result = Result(status=Status.UNINSTALLABLE, reason=str(error))
+        result = NotDone(status=Status.UNINSTALLABLE, reason=str(error))
     except Unavailable as error:
-        result = Result(status=Status.UNAVAILABLE, reason=str(error))
+        result = NotDone(status=Status.UNAVAILABLE, reason=str(error))
     except (JaxwatchError, OSError) as error:
-        result = Result(status=Status.ERROR, reason=str(error), transient=isinstance(error, Outage))
+        result = NotDone(status=Status.ERROR, reason=str(error), transient=isinstance(error, Outage))
     except Exception as error:
         context.log.write_line(traceback.format_exc())
-        result = Result(status=Status.ERROR, reason=f"A fault in jaxwatch: {error!r}. The job's log has the traceback.")
+        result = NotDone(
+            status=Status.ERROR, reason=f"A fault in jaxwatch: {error!r}. The job's log has the traceback."
+        )
+    if not isinstance(result, SuiteResult | NotDone):
+        context.log.write_line(f"── {job_status(result)}")
+        return result
     result = error_if_disk_full(result, context.folder)
     context.log.write_line(f"── {result.status}" + (f": {result.reason}" if result.reason else ""))
     return _fit_to_keep(result, context)
 
 
-def _fit_to_keep(result: Result, context: AttemptContext) -> Result:
+def _fit_to_keep(result: SuiteResult | NotDone, context: AttemptContext) -> SuiteResult | NotDone:
     """No secret, escape code or path of this attempt in anything that a test or a tool said."""
 
     rewrites = rewrites_for(context.folder)
@@ -109,6 +128,8 @@ def _fit_to_keep(result: Result, context: AttemptContext) -> Result:
             return {clean(key): clean(item) for key, item in value.items()}
         return tuple(map(clean, value)) if isinstance(value, tuple) else value
 
+    if isinstance(result, NotDone):
+        return result.but(reason=clean(result.reason))
     report = result.report
     names = {test: clean(test) for test in report.outcomes}
     outcomes = worst((names[test], outcome) for test, outcome in report.outcomes.items())

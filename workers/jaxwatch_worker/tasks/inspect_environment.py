@@ -6,7 +6,8 @@ from collections.abc import Iterable, Mapping
 from contextlib import suppress
 from typing import Any
 
-from jaxwatch_core.protocol.tasks import Inspection, InspectTask
+from jaxwatch_core.protocol.results import Inspection
+from jaxwatch_core.protocol.tasks import InspectTask
 from jaxwatch_worker.environment.create import build_environment
 from jaxwatch_worker.executors.base import INJECTED, Purpose
 from jaxwatch_worker.host import variables

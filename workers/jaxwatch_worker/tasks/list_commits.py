@@ -6,7 +6,9 @@ from datetime import datetime, timedelta
 
 from jaxwatch_core.model.text import strip_control_codes
 from jaxwatch_core.model.upstreams import Upstream
-from jaxwatch_core.protocol.tasks import Clue, Commit, CommitRangeEnd, CommitsTask
+from jaxwatch_core.protocol.clue import Clue
+from jaxwatch_core.protocol.results import Commit
+from jaxwatch_core.protocol.tasks import CommitRangeEnd, CommitsTask
 from jaxwatch_worker.source.checkout import revision_at
 from jaxwatch_worker.source.git import GitError, Repository
 from jaxwatch_worker.workspace.context import AttemptContext

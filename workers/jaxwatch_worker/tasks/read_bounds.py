@@ -3,7 +3,8 @@
 import re
 from contextlib import suppress
 
-from jaxwatch_core.protocol.tasks import Declarations, DeclarationsTask
+from jaxwatch_core.protocol.results import Declarations
+from jaxwatch_core.protocol.tasks import DeclarationsTask
 from jaxwatch_core.redaction.credentials import redact
 from jaxwatch_worker.builds.project_files import PACKAGING_FILES
 from jaxwatch_worker.environment.resolve import CellResolver

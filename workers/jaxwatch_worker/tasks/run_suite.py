@@ -14,7 +14,8 @@ from jaxwatch_core.model.lock import Lock, difference
 from jaxwatch_core.model.recipe import Recipe, Revision
 from jaxwatch_core.model.requirements import Uninstallable
 from jaxwatch_core.model.results import Report, Status
-from jaxwatch_core.protocol.tasks import Result, SuiteTask
+from jaxwatch_core.protocol.results import SuiteResult
+from jaxwatch_core.protocol.tasks import SuiteTask
 from jaxwatch_core.scheduling.shards import hash_seed
 from jaxwatch_core.verdict.judge import command_failure, judge, status_of_command, summary
 from jaxwatch_core.verdict.reuse import reuse_key
@@ -75,7 +76,7 @@ def device_groups(context: AttemptContext, recipe: Recipe, lock: Lock) -> list[l
     return groups
 
 
-def run_suite(context: AttemptContext, task: SuiteTask, find_reusable: FindReusable) -> Result:
+def run_suite(context: AttemptContext, task: SuiteTask, find_reusable: FindReusable) -> SuiteResult:
     installer = installer_for(context, task.recipe, task.revision)
     lock = task.environment
     is_fresh = not task.may_reuse and not isinstance(lock, Lock)  # a retry or a probe has its lock
@@ -89,11 +90,11 @@ def run_suite(context: AttemptContext, task: SuiteTask, find_reusable: FindReusa
     key = reuse_key(task, lock, given, machine)
     if key and task.may_reuse and (earlier := find_reusable(key)):
         context.log.write_line(f"Nothing has changed since job {earlier} passed, so its result stands.")
-        return Result(status=Status.PASSED, lock=lock, reuse_key=key, reused_from=earlier)
+        return SuiteResult(status=Status.PASSED, lock=lock, reuse_key=key, reused_from=earlier)
     try:
         environment = build_environment(installer, task.recipe, lock, rebuild=is_fresh)
     except Uninstallable as error:
-        return Result(status=Status.UNINSTALLABLE, reason=str(error), lock=lock)
+        return SuiteResult(status=Status.UNINSTALLABLE, reason=str(error), lock=lock)
     flags = [given.get(name) for name in FLAG_VARIABLES.values()]
     compilations = CompilationCache(context, task, lock, environment.root, (machine, flags))
     result = SuiteRun(context, task, lock, environment, compilations).run(groups)
@@ -135,7 +136,7 @@ class SuiteRun:
             at.parent.mkdir(parents=True, exist_ok=True)
             self.context.executor.mount(stored, at)
 
-    def set_up(self) -> Result | None:
+    def set_up(self) -> SuiteResult | None:
         """Returns a result only if the setup fails."""
         if not self.workdir.is_dir():
             raise Uninstallable(f"The project has no folder '{self.recipe.workdir}', which `workdir` names.")
@@ -144,7 +145,7 @@ class SuiteRun:
             ending = self.context.run_script(command, self.variables | variables.NO_DEVICES, self.workdir)
             if ending.code:
                 report = Report(failures=(command_failure(f"setup `{command.strip()}`", ending),))
-                return Result(status=status_of_command(ending), reason=summary(report), report=report)
+                return SuiteResult(status=status_of_command(ending), reason=summary(report), report=report)
         return None
 
     @property
@@ -157,7 +158,7 @@ class SuiteRun:
         pytest = "pytest" if is_compiled else "python -m pytest"
         return f"{pytest} --continue-on-collection-errors {self.recipe.pytest}".strip()
 
-    def run(self, groups: Sequence[Sequence[Device]]) -> Result:
+    def run(self, groups: Sequence[Sequence[Device]]) -> SuiteResult:
         """Devices are taken last, and only for as long as the tests run."""
         context, accelerator = self.context, self.recipe.accelerator
         context.timeout = self.recipe.timeout
@@ -180,7 +181,7 @@ class SuiteRun:
             finally:
                 context.devices = ()
 
-    def _test(self, given: Mapping[str, str], verified: bool) -> Result:
+    def _test(self, given: Mapping[str, str], verified: bool) -> SuiteResult:
         recipe, root = self.recipe, self.environment.root
         for stale in junit.matching_files(root, recipe.junit):
             stale.unlink()

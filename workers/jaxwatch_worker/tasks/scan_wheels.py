@@ -8,7 +8,8 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from jaxwatch_core.model.releases import parse_version
-from jaxwatch_core.protocol.tasks import Clue, ScanWheelsTask
+from jaxwatch_core.protocol.clue import Clue
+from jaxwatch_core.protocol.tasks import ScanWheelsTask
 from jaxwatch_worker.cache.listings import catalogue_for
 from jaxwatch_worker.executors.base import Stopped
 from jaxwatch_worker.workspace.context import AttemptContext

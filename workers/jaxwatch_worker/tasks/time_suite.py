@@ -5,7 +5,8 @@ from dataclasses import replace
 
 from jaxwatch_core.model.lock import Lock
 from jaxwatch_core.model.results import Status
-from jaxwatch_core.protocol.tasks import Result, SuiteTask, Turn
+from jaxwatch_core.protocol.results import SuiteResult, Turn
+from jaxwatch_core.protocol.tasks import SuiteTask
 from jaxwatch_worker.environment.create import build_environment
 from jaxwatch_worker.tasks.run_suite import SuiteRun, device_groups, installer_for
 from jaxwatch_worker.workspace.context import AttemptContext
@@ -21,7 +22,7 @@ def _prepared(context: AttemptContext, task: SuiteTask) -> SuiteRun:
     return SuiteRun(context, task, lock, build_environment(installer, task.recipe, lock))
 
 
-def time_by_turns(context: AttemptContext, task: SuiteTask) -> Result:
+def time_by_turns(context: AttemptContext, task: SuiteTask) -> SuiteResult:
     against = task.against
     assert against
     task = task.but(recipe=task.recipe.but(env=task.recipe.env | _NO_COMPILATION_CACHE), may_reuse=False)
@@ -40,6 +41,6 @@ def time_by_turns(context: AttemptContext, task: SuiteTask) -> Result:
             if not result.status.is_green:
                 return result
             if not other.status.is_green:
-                return Result(status=Status.UNINSTALLABLE, reason=f"The reference does not pass: {other.reason}")
+                return SuiteResult(status=Status.UNINSTALLABLE, reason=f"The reference does not pass: {other.reason}")
             turns.append(Turn(reference=other.report.metrics, own=result.report.metrics))
     return result.but(turns=tuple(turns))

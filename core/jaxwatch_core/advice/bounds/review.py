@@ -13,7 +13,7 @@ from jaxwatch_core.advice.probe_results import Survey
 from jaxwatch_core.advice.specifiers import allowed
 from jaxwatch_core.model.choices import DECLARED, is_exact
 from jaxwatch_core.model.upstreams import release_group
-from jaxwatch_core.protocol.tasks import Declarations
+from jaxwatch_core.protocol.results import Declarations
 from jaxwatch_core.regressions.detect import still_applies
 
 

@@ -13,6 +13,7 @@ from jaxwatch_core.advice.probing.passing_range import PassingRangeSearch
 from jaxwatch_core.model.choices import DECLARED, is_exact
 from jaxwatch_core.model.observations import Deprecation
 from jaxwatch_core.model.upstreams import release_group
+from jaxwatch_core.protocol.results import NotDone
 from jaxwatch_core.protocol.tasks import AnyTask, DeclarationsTask
 from jaxwatch_core.search.find_culprit import progress_of
 from jaxwatch_core.search.report import SearchReport, SearchVerdict
@@ -50,9 +51,9 @@ def _conduct(state: SearchState) -> AdviceProbeResults:
     assert inquiry
     state.progress.stage = "reading the project's requirements"
     read = state.sound_answer(DeclarationsTask(recipe=question.recipe, revision=end.revision, wanted=end.wanted))
-    if read.result.declarations is None:
-        raise NoCulprit(f"The project's requirements could not be read. {read.result.reason}")
-    declared = read.result.declarations.bounds
+    if isinstance(read, NotDone):
+        raise NoCulprit(f"The project's requirements could not be read. {read.reason}")
+    declared = read.declarations.bounds
     subjects = _subjects(state, declared)
     # While one package moves, the others are what a user would have got with it.
     choices = {

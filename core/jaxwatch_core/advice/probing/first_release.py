@@ -12,6 +12,7 @@ from jaxwatch_core.advice.probing.package_releases import PackageReleases
 from jaxwatch_core.model.choices import LATEST, NIGHTLY
 from jaxwatch_core.model.observations import Deprecation, Observations
 from jaxwatch_core.model.releases import parse_version
+from jaxwatch_core.protocol.results import NotDone
 from jaxwatch_core.protocol.tasks import InspectTask, SelectionScope, TestSelection
 from jaxwatch_core.search.state import Candidate, Probe
 
@@ -161,9 +162,9 @@ class Inspector:
             xla_flags=self.xla_flags,
         )
         answer = state.sound_answer(task)
-        holds = answer.result.inspection.holds.get(key) if answer.result.inspection else None
+        holds = None if isinstance(answer, NotDone) else answer.inspection.holds.get(key)
         shown = "jaxlib" if key in self.xla_flags and "jaxlib" in point.lock.by_name else package
-        return None if holds is None else Seen(not holds, answer.job, f"{shown} {point.lock.labels.get(shown)}")
+        return None if holds is None else Seen(not holds, state.job_of(task), f"{shown} {point.lock.labels.get(shown)}")
 
     def first_without(self, what: What, subject: str, key: str, start: str | None = None) -> FirstRelease | None:
         """`start` is a release that is known to have it."""

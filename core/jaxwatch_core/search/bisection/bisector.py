@@ -9,7 +9,8 @@ from itertools import takewhile
 
 from jaxwatch_core.model.culprit import Proof
 from jaxwatch_core.model.results import Failure
-from jaxwatch_core.protocol.tasks import Result, TestSelection
+from jaxwatch_core.protocol.results import SuiteResult
+from jaxwatch_core.protocol.tasks import TestSelection
 from jaxwatch_core.search.bisection import outages
 from jaxwatch_core.search.bisection.posterior import Tally
 from jaxwatch_core.search.state import Candidate, Probe, ResultsNeeded, SearchAborted, SearchState
@@ -27,7 +28,7 @@ class Side(Enum):
     BAD = auto()
 
 
-Judge = Callable[[Result], Side | None]  # None: neither good nor bad
+Judge = Callable[[SuiteResult], Side | None]  # None: neither good nor bad
 
 
 def by_outcome(test: str) -> Judge:

@@ -7,7 +7,7 @@ from packaging.utils import canonicalize_name
 
 from jaxwatch_core.model.results import Failure
 from jaxwatch_core.model.upstreams import release_group
-from jaxwatch_core.protocol.tasks import Clue
+from jaxwatch_core.protocol.clue import Clue
 from jaxwatch_core.search.spec import EarlierCulprit
 
 # Odds that a hinted candidate is the one, against all the others together.

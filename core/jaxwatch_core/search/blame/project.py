@@ -6,7 +6,8 @@ from dataclasses import replace
 from jaxwatch_core.model.recipe import Revision
 from jaxwatch_core.model.results import INSTALL, SUITE, Failure, Status
 from jaxwatch_core.model.test_ids import containers
-from jaxwatch_core.protocol.tasks import Commit, CommitRangeEnd, Result, TestSelection
+from jaxwatch_core.protocol.results import Commit, NotDone, SuiteResult, as_suite_result
+from jaxwatch_core.protocol.tasks import CommitRangeEnd, TestSelection
 from jaxwatch_core.search.bisection import candidate_locks
 from jaxwatch_core.search.bisection.bisector import Bisector, Bracket, Judge, Side, by_outcome
 from jaxwatch_core.search.explain import describe
@@ -24,7 +25,7 @@ from jaxwatch_core.search.steps.ends import Failing
 
 
 def _judge(test: str) -> Judge:
-    def judge(result: Result) -> Side | None:
+    def judge(result: SuiteResult) -> Side | None:
         # Before the commit that adds it, a test is simply not there. Skipped, or cut off by a crash, it is unknown.
         report = result.report
         ran_through = result.status.is_green or (result.status is Status.FAILED and not report.wrong_environment)
@@ -65,7 +66,8 @@ def blame_requirements(book: CulpritList, good: Candidate) -> None:
     )
 
     def failure_at(revision: Revision) -> Failure | None:
-        return state.resolution(revision, wanted).failure_of(INSTALL)
+        result = state.resolution(revision, wanted)
+        return as_suite_result(result).failure_of(INSTALL) if isinstance(result, NotDone) else None
 
     failure = failure_at(bad)
     assert failure

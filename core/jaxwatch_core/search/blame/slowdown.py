@@ -7,7 +7,8 @@ from statistics import median
 from jaxwatch_core.model.culprit import Slowdown
 from jaxwatch_core.model.recipe import ResolveRequest
 from jaxwatch_core.model.results import SLOWDOWN, Failure, Outcome, Status
-from jaxwatch_core.protocol.tasks import Reference, Result, SelectionScope, TestSelection, Turn
+from jaxwatch_core.protocol.results import SuiteResult, Turn
+from jaxwatch_core.protocol.tasks import Reference, SelectionScope, TestSelection
 from jaxwatch_core.search.bisection import candidate_locks
 from jaxwatch_core.search.bisection.bisector import Bisector, Bracket, by_outcome
 from jaxwatch_core.search.blame.project import project_case
@@ -36,7 +37,7 @@ def _ratios(metric: Metric, turns: Sequence[Turn]) -> list[float]:
     return [ratio for turn in turns if (ratio := metric.ratio(turn.reference, turn.own))]
 
 
-def timing_of(result: Result) -> str:
+def timing_of(result: SuiteResult) -> str:
     """A timed probe's worst metric."""
     metrics = ratios(result.turns[0].reference, result.turns[0].own) if result.turns else {}
     medians = [(median(_ratios(metric, result.turns)), metric.name) for metric in metrics]
@@ -83,10 +84,12 @@ class _Limit:
     def failure(self) -> Failure:
         return Failure(test=self.metric.test, kind=SLOWDOWN, message=f"{self.metric.name} got worse")
 
-    def __call__(self, result: Result) -> Result:
+    def __call__(self, result: SuiteResult) -> SuiteResult:
         if not (each := _ratios(self.metric, result.turns)):
             # What cannot be timed is neither fast nor slow.
-            return Result(status=Status.UNINSTALLABLE) if result.status.is_green or result.status.is_red else result
+            return (
+                SuiteResult(status=Status.UNINSTALLABLE) if result.status.is_green or result.status.is_red else result
+            )
         if median(each) < self.ratio:
             return result
         report = result.report.but(outcomes={self.metric.test: Outcome.FAILED}, failures=(self.failure,))

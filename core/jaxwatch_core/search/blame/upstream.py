@@ -8,7 +8,8 @@ from jaxwatch_core.model.lock import Change, index_name
 from jaxwatch_core.model.recipe import ResolveRequest
 from jaxwatch_core.model.releases import version_of
 from jaxwatch_core.model.results import SUITE, Failure
-from jaxwatch_core.protocol.tasks import Result, TestSelection
+from jaxwatch_core.protocol.results import SuiteResult
+from jaxwatch_core.protocol.tasks import TestSelection
 from jaxwatch_core.search.bisection import candidate_locks
 from jaxwatch_core.search.bisection.bisector import Bracket, Judge, Side, by_outcome
 from jaxwatch_core.search.explain import describe
@@ -24,7 +25,7 @@ from jaxwatch_core.search.steps.packages import Blame, EnvironmentSearch
 
 
 def _judge(test: str, final: Failure) -> Judge:
-    def judge(result: Result) -> Side | None:
+    def judge(result: SuiteResult) -> Side | None:
         # A package that refuses to import, on a bad day or beside the wrong jaxlib, says nothing about the test.
         found = result.failure_of(test)
         return None if found and found.is_in_an_import() and not final.is_in_an_import() else by_outcome(test)(result)
@@ -104,7 +105,7 @@ class _Follower:
     def _go_on(self, first: FoundCulprit) -> FoundCulprit:
         search, bisector, final = self.search, self.search.bisector, self.search.failure
 
-        def judge(result: Result) -> Side | None:
+        def judge(result: SuiteResult) -> Side | None:
             side, failure = bisector.judge(result), result.failure_of(bisector.test)
             return Side.GOOD if side and failure and failure.symptom != final.symptom else side
 

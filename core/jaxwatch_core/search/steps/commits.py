@@ -6,8 +6,9 @@ from dataclasses import dataclass, replace
 from jaxwatch_core.model.lock import Locked
 from jaxwatch_core.model.recipe import Revision
 from jaxwatch_core.model.releases import find
-from jaxwatch_core.model.results import Failure, Status
-from jaxwatch_core.protocol.tasks import Commit, CommitRangeEnd, CommitsTask, Result
+from jaxwatch_core.model.results import Failure
+from jaxwatch_core.protocol.results import Commit, NotDone, SuiteResult
+from jaxwatch_core.protocol.tasks import CommitRangeEnd, CommitsTask
 from jaxwatch_core.search.bisection import candidate_locks
 from jaxwatch_core.search.bisection.bisector import Bisector, Bracket, Side
 from jaxwatch_core.search.bisection.narrowing import Candidates, walk
@@ -48,7 +49,7 @@ class CommitSearch:
             paths=paths,
         )
         result = state.ask(task)
-        if result.status is not Status.PASSED:
+        if isinstance(result, NotDone):
             state.progress.cut_short = True
             raise NoCulprit(result.reason)
         return result.commits
@@ -113,7 +114,7 @@ class CommitSearch:
 def upstream_commit(bisector: Bisector, failure: Failure, package: str, releases: Bracket) -> CommitFinding:
     """Lays each commit's files over the good environment, and then over the bad one if that leaves a gap."""
 
-    def judge(result: Result) -> Side | None:
+    def judge(result: SuiteResult) -> Side | None:
         # Commits between releases are often broken in ways of their own, and those say nothing.
         found = result.failure_of(bisector.test)
         if found is None:

@@ -7,6 +7,7 @@ from jaxwatch_core.model.releases import offered, parse_version
 from jaxwatch_core.model.results import INSTALL, SUITE, Failure, Status
 from jaxwatch_core.model.test_ids import file_of
 from jaxwatch_core.model.text import count
+from jaxwatch_core.protocol.results import NotDone
 from jaxwatch_core.protocol.tasks import SelectionScope, TestSelection
 from jaxwatch_core.search.bisection.bisector import Bisector, Bracket, Judge, Side
 from jaxwatch_core.search.report import SearchVerdict
@@ -31,12 +32,15 @@ def pins_or_date(end: End, lock: Lock) -> str:
 
 
 def point_of(state: SearchState, end: End, name: str) -> Candidate:
-    result = None if end.lock else state.resolution(end.revision, end.wanted)
-    if lock := end.lock or (result and result.lock):
-        point = Candidate(end.revision, lock)
-        state.progress.labels.setdefault(point.key, f"{name} end ({pins_or_date(end, lock)})")
-        return point
-    raise SearchAborted(f"The {name} end cannot be installed: {result and result.reason}")
+    lock = end.lock
+    if lock is None:
+        result = state.resolution(end.revision, end.wanted)
+        if isinstance(result, NotDone):
+            raise SearchAborted(f"The {name} end cannot be installed: {result.reason}")
+        lock = result.lock
+    point = Candidate(end.revision, lock)
+    state.progress.labels.setdefault(point.key, f"{name} end ({pins_or_date(end, lock)})")
+    return point
 
 
 def unresolvable_end(state: SearchState, good: Candidate) -> Candidate:

@@ -11,7 +11,9 @@ from jaxwatch_core.model.releases import between, window_end
 from jaxwatch_core.model.results import Failure
 from jaxwatch_core.model.text import count
 from jaxwatch_core.model.upstreams import release_group
-from jaxwatch_core.protocol.tasks import Clue, ScanWheelsTask
+from jaxwatch_core.protocol.clue import Clue
+from jaxwatch_core.protocol.results import NotDone
+from jaxwatch_core.protocol.tasks import ScanWheelsTask
 from jaxwatch_core.search.bisection import candidate_locks
 from jaxwatch_core.search.bisection.bisector import Bisector, Bracket, Side
 from jaxwatch_core.search.bisection.candidate_locks import moved
@@ -175,7 +177,9 @@ class EnvironmentSearch:
             if clues and len(versions) > 3 and all(map(is_exact, versions)):
                 indexes, now = self.state.indexes, self.question.now
                 task = ScanWheelsTask(indexes=indexes, package=name, now=now, versions=tuple(versions), clues=clues)
-                suspects += self.state.ask(task).suspects
+                scanned = self.state.ask(task)
+                if not isinstance(scanned, NotDone):
+                    suspects += scanned.suspects
         odds = release_odds(name, versions[1:], failures, suspects, self.question.precedents)
         evident = evident_releases(self.failure, suspects)
         return with_odds(len(versions) - 1, odds), {at for at, version in enumerate(versions) if version in evident}

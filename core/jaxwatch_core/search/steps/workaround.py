@@ -6,6 +6,7 @@ from dataclasses import replace
 
 from jaxwatch_core.model.culprit import Workaround
 from jaxwatch_core.model.results import Failure
+from jaxwatch_core.protocol.results import NotDone
 from jaxwatch_core.protocol.tasks import InspectTask
 from jaxwatch_core.search.bisection.bisector import Bisector, Bracket, by_outcome
 from jaxwatch_core.search.state import Candidate, NoCulprit, map_in_parallel
@@ -21,8 +22,8 @@ def _as_the_tests_had_them(bisector: Bisector, point: Candidate) -> dict[str, st
 
 def _defaults(bisector: Bisector, point: Candidate) -> dict[str, str]:
     task = InspectTask(recipe=bisector.state.question.recipe, revision=point.revision, lock=point.lock, defaults=True)
-    inspection = bisector.state.ask(task).inspection
-    return inspection.defaults if inspection else {}
+    result = bisector.state.ask(task)
+    return {} if isinstance(result, NotDone) else result.inspection.defaults
 
 
 def _old_values(before: dict[str, str], after: dict[str, str], failure: Failure) -> dict[str, str]:

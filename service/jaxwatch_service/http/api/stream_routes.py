@@ -9,7 +9,7 @@ from fastapi.concurrency import run_in_threadpool
 from fastapi.responses import StreamingResponse
 from pydantic_core import to_json
 
-from jaxwatch_core.protocol.tasks import Result
+from jaxwatch_core.protocol.results import SuiteResult
 from jaxwatch_core.reports.junit_export import junit_xml
 from jaxwatch_core.views.runs import RunSummary
 from jaxwatch_service.context import Service
@@ -143,12 +143,12 @@ def _while_allowed(chunks: Iterable[T], is_still_allowed: IsStillAllowed) -> Ite
 def _export(
     service: Service, name: str, results: list[tuple[str, int | None]], is_still_allowed: IsStillAllowed
 ) -> XmlStream:
-    def load(result_id: int, remembered: dict[str, Any]) -> Result:
+    def load(result_id: int, remembered: dict[str, Any]) -> SuiteResult:
         with service.database.reading() as session:
             session.info["rosters"] = remembered.setdefault("rosters", {})
             return load_result(session, session.get_one(ResultRow, result_id))
 
-    def loaded() -> Iterator[tuple[str, Result | None]]:
+    def loaded() -> Iterator[tuple[str, SuiteResult | None]]:
         remembered: dict[str, Any] = {}  # no connection is held while a slow client reads
         return ((title, load(id, remembered) if id else None) for title, id in results)
 

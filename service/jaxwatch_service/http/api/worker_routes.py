@@ -8,6 +8,7 @@ from typing import Annotated
 from fastapi import APIRouter, Depends, HTTPException, Path, Request, Response
 from fastapi.concurrency import run_in_threadpool
 
+from jaxwatch_core.protocol.results import job_status
 from jaxwatch_core.protocol.worker import PROTOCOL, Completion, Heartbeat, Lease, WorkerInfo
 from jaxwatch_service.context import Service
 from jaxwatch_service.http.access import auth
@@ -121,7 +122,7 @@ def _complete(id: int, completion: Completion, service: Service, token: str) -> 
     with service.database.writing() as session:
         attempt = job_queue.attempt_for(session, id, token)
         job_queue.complete(session, attempt, completion, service.policy.outage_seconds)
-        status = completion.result.status
+        status = job_status(completion.result)
         fields = {"action": "attempt.completed", "run": attempt.job.run_id, "job": attempt.job_id, "status": status}
         makes_work = attempt.job.state == "queued" or attempt.devices
     logger.info("Job %s was reported: %s", fields["job"], status, extra=fields)

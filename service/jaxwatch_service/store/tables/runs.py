@@ -14,12 +14,13 @@ from jaxwatch_core.matrix.plan import Selection
 from jaxwatch_core.model.lock import Change, Lock
 from jaxwatch_core.model.recipe import Cell, Revision
 from jaxwatch_core.model.results import Counts, Failure
-from jaxwatch_core.protocol.tasks import AnyTask, Result, Task, TestSelection
+from jaxwatch_core.protocol.tasks import AnyTask, Task, TestSelection
 from jaxwatch_core.protocol.worker import WorkerInfo
 from jaxwatch_core.regressions.states import RegressionEnding
 from jaxwatch_core.search.report import SearchReport
 from jaxwatch_core.search.spec import SearchSpec
 from jaxwatch_core.views.requests import RunRequest, SearchRequest
+from jaxwatch_service.store.outlines import ResultOutline
 
 
 @cache
@@ -106,7 +107,7 @@ class ResultRow(Table):
     __tablename__ = "results"
 
     status: Mapped[str]
-    outline: Mapped[Result] = mapped_column(Packed(Result))  # without its lock, outcomes and failures
+    outline: Mapped[ResultOutline] = mapped_column(Packed(ResultOutline))
     counts: Mapped[Counts] = mapped_column(Packed(Counts))
     lock_id: Mapped[int | None] = mapped_column(ForeignKey("locks.id"))
     roster_id: Mapped[int | None] = mapped_column(ForeignKey("rosters.id"))

@@ -1,0 +1,182 @@
+"""What a worker sends back: one result type for each kind of task, and `NotDone` for a task that it could not do.
+
+A result's `kind` is that of its task in `tasks.py`. Field names are stored, so they must not change.
+"""
+
+from datetime import datetime
+from typing import Annotated, Literal
+
+from pydantic import Field
+
+from jaxwatch_core.model.base import Model
+from jaxwatch_core.model.lock import Lock
+from jaxwatch_core.model.observations import Metrics
+from jaxwatch_core.model.recipe import Revision
+from jaxwatch_core.model.releases import Release
+from jaxwatch_core.model.results import INSTALL, SUITE, Failure, Report, Status
+from jaxwatch_core.protocol.clue import Clue
+
+# These say that jaxwatch failed to run something. They say nothing about the project or its packages.
+NOT_EVIDENCE = (Status.ERROR, Status.UNAVAILABLE, Status.CANCELLED)
+
+
+class SourceResult(Model):
+    """The revision at which the project's source was fixed."""
+
+    kind: Literal["source"] = "source"
+    revision: Revision
+
+
+class ResolveResult(Model):
+    """The lock that a request resolved to."""
+
+    kind: Literal["resolve"] = "resolve"
+    lock: Lock
+
+
+class Turn(Model):
+    """The metrics of one run in the reference environment, and of the run next to it in the task's own."""
+
+    reference: Metrics
+    own: Metrics
+
+
+class SuiteResult(Model):
+    """What became of a suite in one environment. It is also the result of a cell, so it can have any status."""
+
+    kind: Literal["test"] = "test"
+    status: Status
+    reason: str = ""
+    notes: tuple[str, ...] = ()
+    lock: Lock | None = None  # None: the suite did not get as far as a lock
+    installed: dict[str, str] = {}
+    report: Report = Report()
+    reuse_key: str | None = None  # equal for runs that could differ only by chance
+    reused_from: int | None = None  # the job whose pass stands in for this one
+    turns: tuple[Turn, ...] = ()  # if the suite was timed against a reference
+
+    @property
+    def failing(self) -> list[Failure]:
+        """The failures that count against the suite. A failed install is one, under the id `INSTALL`."""
+        if self.status is Status.UNINSTALLABLE:
+            return [Failure(test=INSTALL, kind="Uninstallable", message=self.reason)]
+        return self.report.failing if self.status.is_red else []
+
+    def failure_of(self, test: str) -> Failure | None:
+        """Returns the failure of a test, of the whole `SUITE` or of the `INSTALL`, if this result shows one."""
+        if test == INSTALL:
+            return self.failing[0] if self.status is Status.UNINSTALLABLE else None
+        if self.report.wrong_environment:
+            return None
+        if test == SUITE:
+            return next(iter(self.report.failing), None)
+        return self.report.failure_of(test)
+
+    def passes(self, test: str) -> bool:
+        """Whether this result shows a pass. A test that did not run neither passes nor has a failure."""
+        if test == INSTALL:
+            return self.status.is_green or self.status.is_red
+        if self.report.wrong_environment:
+            return False
+        return self.status.is_green if test == SUITE else self.report.passes(test)
+
+
+class Inspection(Model):
+    """The answers that an environment gave without running any test."""
+
+    holds: dict[str, bool] = {}  # whether each name exists, variable is read and flag is taken, if that can be told
+    defaults: dict[str, str] = {}  # by the variable that sets each option
+
+
+class InspectResult(Model):
+    """What an environment holds."""
+
+    kind: Literal["inspect"] = "inspect"
+    inspection: Inspection
+
+
+class Declarations(Model):
+    """The bounds that a project puts on its packages, and the files in which it may have written them."""
+
+    bounds: dict[str, str] = {}  # on each package that every user of the project gets
+    suite_bounds: dict[str, str] = {}  # on each that the suite installs, with its extras, requirements and constraints
+    files: dict[str, str] = {}  # each file's text by its path, likeliest first
+
+
+class DeclarationsResult(Model):
+    """What a project declares."""
+
+    kind: Literal["declarations"] = "declarations"
+    declarations: Declarations
+
+
+class ReleasesResult(Model):
+    """The releases of a package, in the order of their versions."""
+
+    kind: Literal["releases"] = "releases"
+    releases: tuple[Release, ...]
+
+
+class ScanWheelsResult(Model):
+    """Each clue that came or went, with the version in which it did."""
+
+    kind: Literal["evidence"] = "evidence"
+    suspects: tuple[tuple[Clue, str], ...]
+
+
+class Commit(Model):
+    """A commit of an upstream or of the project, with what makes it a suspect."""
+
+    sha: str
+    subject: str
+    date: datetime
+    parents: tuple[str, ...] = ()
+    undoes: tuple[str, ...] = ()  # earlier commits of the same range
+    suspicion: float = 0  # 1 for each clue that it adds or removes, and a little if it touches the traceback's files
+    revision: Revision | None = None  # for a commit of the project
+
+
+class CommitsResult(Model):
+    """The commits of a range, oldest first, from the merge base."""
+
+    kind: Literal["commits"] = "commits"
+    commits: tuple[Commit, ...]
+
+
+class NotDone(Model):
+    """The result of a task of any kind that could not be done.
+
+    `UNINSTALLABLE` is a fact about the project and its packages. The other statuses are `NOT_EVIDENCE`.
+    """
+
+    kind: Literal["not_done"] = "not_done"
+    status: Literal[Status.UNINSTALLABLE, Status.UNAVAILABLE, Status.ERROR, Status.CANCELLED]
+    reason: str = ""
+    transient: bool = False  # the error was an outage, which waiting may mend
+
+
+AnyResult = (
+    SourceResult
+    | ResolveResult
+    | SuiteResult
+    | InspectResult
+    | DeclarationsResult
+    | ReleasesResult
+    | ScanWheelsResult
+    | CommitsResult
+    | NotDone
+)
+TaggedResult = Annotated[AnyResult, Field(discriminator="kind")]
+
+
+def job_status(result: AnyResult) -> Status:
+    """Returns the status of the job that has this result. A job that runs no tests has `passed` once it is done."""
+    return result.status if isinstance(result, SuiteResult | NotDone) else Status.PASSED
+
+
+def as_suite_result(result: AnyResult) -> SuiteResult:
+    """Returns the result of a task that was to run a suite. A suite that could not run has only a status and reason."""
+    if isinstance(result, NotDone):
+        return SuiteResult(status=result.status, reason=result.reason)
+    assert isinstance(result, SuiteResult)
+    return result
