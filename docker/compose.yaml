@@ -1,4 +1,4 @@
-# The service, PostgreSQL and a worker. See docs/fleet.md for the first start.
+# The service, PostgreSQL and a worker. See docs/howto/run-a-fleet.md for the first start.
 name: jaxwatch
 
 x-config: &config

@@ -19,7 +19,7 @@ from jaxwatch_service.http.access.auth import Access
 from jaxwatch_service.http.app import create_app
 
 ROOT = Path(__file__).parents[1]
-PAGES = {page: page.read_text() for page in [*ROOT.glob("*.md"), *ROOT.glob("docs/*.md")]}
+PAGES = {page: page.read_text() for page in [*ROOT.glob("*.md"), *ROOT.glob("docs/**/*.md")]}
 MANUAL = "\n".join(PAGES.values())
 
 

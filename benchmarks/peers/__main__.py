@@ -2,7 +2,7 @@
 
     python benchmarks/peers [--row ROW]... [--suite SUITE]... [--repeats N] [--folder FOLDER]
 
-Exits 1 if a test's outcome or a culprit differs between the tools. docs/speed.md has the method.
+Exits 1 if a test's outcome or a culprit differs between the tools. docs/explanation/speed.md has the method.
 """
 
 import argparse

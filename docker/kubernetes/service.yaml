@@ -1,4 +1,4 @@
-# Needs the ConfigMap jaxwatch-matrix and the Secret jaxwatch: see docs/fleet.md.
+# Needs the ConfigMap jaxwatch-matrix and the Secret jaxwatch: see docs/howto/run-on-a-cluster.md.
 apiVersion: apps/v1
 kind: Deployment
 metadata: {name: jaxwatch, namespace: jaxwatch}

@@ -142,7 +142,8 @@ def test_junit_is_red_wherever_the_run_is_not_green(harness):
 
 def test_the_docs_name_only_what_exists_and_every_metric(new_harness):
     harness = new_harness()
-    text = (DOCS / "api.md").read_text(encoding="utf-8") + (DOCS / "dashboard.md").read_text(encoding="utf-8")
+    pages = ("reference/api.md", "reference/dashboard.md", "howto/use-the-api.md")
+    text = "".join((DOCS / page).read_text(encoding="utf-8") for page in pages)
     paths = harness.get("/openapi.json").json()["paths"]
     routes = [f"{method.upper()} {re.sub(r'{.*?}', '[^/]+', path)}" for path in paths for method in paths[path]]
     named = re.findall(r"`((?:GET|POST|DELETE) /[^`?]*)", text)
