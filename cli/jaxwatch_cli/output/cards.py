@@ -1,13 +1,20 @@
 """The cards: a culprit, a group of failures, and how regressions ended."""
 
+import shlex
 from collections.abc import Sequence
+from typing import assert_never
+
+from rich.text import Text
 
 from jaxwatch_cli.output.console import Hints, Piece, show_card, styled, write
 from jaxwatch_core.model.culprit import Culprit
 from jaxwatch_core.model.lock import Change
 from jaxwatch_core.model.results import SUITE, Outcome
-from jaxwatch_core.model.text import and_more, count
+from jaxwatch_core.model.text import and_more
 from jaxwatch_core.regressions.states import RegressionState
+from jaxwatch_core.reports import card_text
+from jaxwatch_core.reports.card_text import PieceKind
+from jaxwatch_core.reports.culprit_card import culprit_card
 from jaxwatch_core.reports.ending_groups import group_endings
 from jaxwatch_core.search.explain.merge import merged
 from jaxwatch_core.views.runs import FailureGroup, RegressionView
@@ -35,48 +42,36 @@ def filled(rows: Sequence[tuple[str, Piece | None]]) -> list[tuple[str, Piece]]:
     return [(label, value) for label, value in rows if value]
 
 
-def _commit_rows(culprit: Culprit) -> list[tuple[str, Piece | None]]:
-    commit, proof = culprit.commit, culprit.commit_proof
-    if not commit or not proof:
-        return []
-    return [
-        ("Commit", styled(f"{commit.sha[:10]} {commit.subject[:200]} ({commit.date:%Y-%m-%d})", "bold")),
-        ("", commit.url),
-        ("", f"fails in job {proof.bad_job}, and its parent passes in job {proof.good_job}"),
-    ]
-
-
 def show_culprit(culprit: Culprit, hints: Hints) -> None:
-    given = ", ".join(f"{name} {version}" for name, version in culprit.given.items())
-    owner = "the project's code" if culprit.called_by == culprit.project else f"{culprit.called_by}, a third package"
-    repros = [
-        f"{hints.command(*culprit.repro(job))}  # {does}"
-        for job, does in ((culprit.proof.bad_job, "fails"), (culprit.proof.good_job, "passes"))
-        if job
-    ]
-    if culprit.verb != "broke":
-        repros = [f"{hints.command('repro', culprit.slowdowns[0].job)}  # times both by turns"]
-    way = culprit.workaround
-    rest = f", but for {count(len(way.still_failing), 'test')}" if way and way.still_failing else ""
-    rows: list[tuple[str, Piece | None]] = [
-        (
-            culprit.verb.capitalize(),
-            f"{culprit.project}/{culprit.suite}" + (", by a change of its own" if culprit.kind == "project" else ""),
-        ),
-        *_commit_rows(culprit),
-        ("Error", styled(culprit.error, "red")),
-        ("Line", culprit.called_from and f"{culprit.called_from}, in {owner}"),
-        ("Raised at", culprit.raised_at if culprit.raised_at != culprit.called_from else None),
-        ("Tests", some(culprit.tests)),
-        ("Untestable", (culprit.range and f"{', '.join(culprit.range)}: the cause may be in any of these") or None),
-        ("Locks differ", listed(culprit.changes)),
-        ("Fixed in", culprit.fixed_in and styled(f"{culprit.package} {culprit.fixed_in}", "green")),
-        ("Pin", culprit.pin and styled(culprit.pin, "bold green")),
-        ("Workaround", styled(f"{way}  # passes in job {way.job}{rest}", "bold green") if way else None),
-        *(("Note", note) for note in culprit.notes),
-        ("Reproduce", styled("\n".join(repros), "cyan")),
-    ]
-    show_card(f"Culprit: {culprit.change}" + (f", given {given}" if given else ""), filled(rows), "red")
+    card = culprit_card(culprit, _MOST_LISTED)
+    show_card(f"Culprit: {card.title}", [(row.label, _format_row(row, hints)) for row in card.rows], "red")
+
+
+def _format_row(row: card_text.Row, hints: Hints) -> Text:
+    lines = []
+    for line in row.lines:
+        text = Text.assemble(*(_format_piece(piece, hints) for piece in line.pieces))
+        if line.remark:
+            # As a shell comment, so that the whole line can be pasted.
+            text.append_text(styled("  # " + "".join(piece.text for piece in line.remark), "dim"))
+        lines.append(text)
+        lines += [styled(piece.url) for piece in line.pieces if piece.url]
+    return Text("\n").join(lines)
+
+
+def _format_piece(piece: card_text.Piece, hints: Hints) -> Text:
+    match piece.kind:
+        case PieceKind.WORDS | PieceKind.JOB | PieceKind.NAME | PieceKind.PROSE | PieceKind.TEST:
+            return styled(piece.text)
+        case PieceKind.ERROR:
+            return styled(piece.text, "red")
+        case PieceKind.COMMIT:
+            return styled(piece.text, "bold")
+        case PieceKind.REMEDY:
+            return styled(piece.text, "bold green")
+        case PieceKind.COMMAND:
+            return styled(hints.command(*shlex.split(piece.text)), "cyan")
+    assert_never(piece.kind)
 
 
 def show_failures(group: FailureGroup, hints: Hints) -> None:

@@ -1,9 +1,11 @@
 """Markdown in which whatever came from a test or a person stays text."""
 
 import re
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
+from typing import assert_never
 
 from jaxwatch_core.model.text import strip_control_codes
+from jaxwatch_core.reports.card_text import Line, Piece, PieceKind, Row
 
 # GitHub counts some limits in bytes. This leaves room under all of its 65,535s.
 BODY_BYTES = 60_000
@@ -42,3 +44,28 @@ def document(lines: Iterable[str], limit: int = BODY_BYTES) -> str:
             return "\n".join(kept) + _CUT
         kept.append(line)
     return "\n".join(kept)
+
+
+def card_lines(rows: Iterable[Row]) -> Iterator[str]:
+    """Formats a card's rows as a list, with one item for each row."""
+    for row in rows:
+        yield f"- {row.label}: {'; '.join(map(_format_line, row.lines))}"
+
+
+def _format_line(line: Line) -> str:
+    text = "".join(map(_format_piece, line.pieces))
+    remark = "".join(map(_format_piece, line.remark))
+    return f"{text} {remark}" if remark else text
+
+
+def _format_piece(piece: Piece) -> str:
+    match piece.kind:
+        case PieceKind.WORDS | PieceKind.JOB:
+            return piece.text
+        case PieceKind.NAME | PieceKind.PROSE | PieceKind.ERROR | PieceKind.TEST | PieceKind.REMEDY:
+            return code(piece.text)
+        case PieceKind.COMMIT:
+            return link(code(piece.text), piece.url)
+        case PieceKind.COMMAND:
+            return code(f"jaxwatch {piece.text}", 1000)
+    assert_never(piece.kind)

@@ -1,12 +1,11 @@
 """The words of comments, issues and notifications."""
 
-import shlex
 from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 
 from jaxwatch_core.advice.findings import Finding
 from jaxwatch_core.advice.merge import CommitAdvice
 from jaxwatch_core.github.commands import CommandMistake
-from jaxwatch_core.github.markdown import code, document, link, one_line, some
+from jaxwatch_core.github.markdown import card_lines, code, document, link, one_line, some
 from jaxwatch_core.github.triage import Checked, Fault, Gone, Sorted, triage
 from jaxwatch_core.matrix.command_settings import CommandSettings
 from jaxwatch_core.model.culprit import Culprit
@@ -14,8 +13,9 @@ from jaxwatch_core.model.results import Outcome
 from jaxwatch_core.model.text import and_more, count
 from jaxwatch_core.regressions.ending_wording import held_back
 from jaxwatch_core.regressions.states import RegressionState
-from jaxwatch_core.reports.culprit_wording import subject_of, which
+from jaxwatch_core.reports.culprit_card import culprit_card
 from jaxwatch_core.reports.ending_groups import EndingGroup, group_endings
+from jaxwatch_core.reports.headlines import after_change, issue_headline
 from jaxwatch_core.views.runs import RunView
 
 RunUrl = Callable[[int], str | None]
@@ -56,8 +56,9 @@ def failure_lines(failures: Sequence[Sorted]) -> Iterator[str]:
         first = group[0]
         yield f"- {code(first.failure.headline)}"
         if culprit := first.culprit:
-            yield f"  - Culprit: **{code(culprit.change)}**" + (f". Pin {code(culprit.pin)}" if culprit.pin else "")
-            yield from [f"  - Confirmed workaround: {code(culprit.workaround)}"] * bool(culprit.workaround)
+            card = culprit_card(culprit)
+            yield f"  - Culprit: **{code(card.title)}**"
+            yield from (f"  {line}" for line in card_lines(card.remedies))
         if first.changes:
             yield f"  - Changed in between: {listed(first.changes)}"
         yield f"  - Tests: {listed((one.failure.test for one in group), _MOST_TESTS)}"
@@ -132,42 +133,22 @@ def commit_report(
     return document([*lines, *[f"- And {len(cells) - _MOST_CELLS:,} more."] * (len(cells) > _MOST_CELLS)])
 
 
+def _did(culprit: Culprit) -> str:
+    return after_change(culprit.change, culprit.effect)
+
+
 def culprit_lines(culprit: Culprit) -> list[str]:
-    commit, proof = culprit.commit, culprit.proof
-    failing, passing = (
-        code(f"jaxwatch {shlex.join(culprit.repro(job))}", 1000) for job in (proof.bad_job, proof.good_job)
-    )
-    rows = {
-        "Pin": culprit.pin and code(culprit.pin),
-        "Confirmed workaround": code(culprit.workaround) if culprit.workaround else None,
-        "Fixed in": culprit.fixed_in and code(f"{culprit.package} {culprit.fixed_in}"),
-        "Commit": f"{link(code(commit.sha[:10]), commit.url)} {code(commit.subject)}" if commit else None,
-        "Given": ", ".join(code(f"{name} {version}") for name, version in culprit.given.items()),
-        "Untestable in between": listed(culprit.range),
-        "Error": code(culprit.error),
-        "Line": culprit.called_from and f"{code(culprit.called_from)}, in {code(culprit.called_by)}",
-        "Tests": listed(culprit.tests),
-        "The two locks differ in": listed(culprit.changes),
-        "Reproduce": f"{failing} fails, and {passing} passes"
-        if culprit.verb == "broke"
-        else f"`jaxwatch repro {culprit.slowdowns[0].job}` times both by turns",
-    }
-    return [f"- {label}: {value}" for label, value in rows.items() if value] + [
-        f"- {code(note)}" for note in culprit.notes
-    ]
+    return list(card_lines(culprit_card(culprit, most_tests=20).rows))
 
 
 def issue_title(culprit: Culprit) -> str:
-    return one_line(
-        f"{subject_of(culprit)} {'breaks' if culprit.verb == 'broke' else 'slows'} {culprit.project}",
-        200,
-    )
+    return one_line(issue_headline(culprit), 200)
 
 
 def issue_body(culprit: Culprit, cells: Sequence[str], ending: EndingGroup | None, url: str | None) -> str:
     lines = [f"**{ending.heading}.** {code(ending.summary, 1000)}", ""] if ending else []
     lines += [
-        f"{link(code(culprit.change), url)}{which(culprit)} {culprit.verb} {count(len(culprit.tests), 'test')}.",
+        f"{link(code(culprit.change), url)}{_did(culprit)} {count(len(culprit.tests), 'test')}.",
         "",
         *culprit_lines(culprit),
     ]
@@ -180,7 +161,7 @@ def notification(culprit: Culprit, ending: EndingGroup | None, url: str | None) 
     if ending:
         advice = f"{ending.heading}. {one_line(ending.summary, 1000)}"
     tests = count(len(culprit.tests), "test")
-    text = f"{culprit.change}{which(culprit)} {culprit.verb} {tests} in {culprit.project}.\n{advice}"
+    text = f"{culprit.change}{_did(culprit)} {tests} in {culprit.project}.\n{advice}"
     return text.replace("&", "&amp;").replace("<", "&lt;").replace(">", "&gt;").replace("@", "@\u200b") + (
         f"\n{url}" if url else ""
     )
@@ -226,7 +207,7 @@ def run_summary(runs: Sequence[RunView]) -> str:
         for culprit in run.culprits:
             lines += [
                 "",
-                f"### Culprit: {code(culprit.change)}{which(culprit)} {culprit.verb} {code(run.project)}",
+                f"### Culprit: {code(culprit.change)}{_did(culprit)} {code(run.project)}",
                 *culprit_lines(culprit),
             ]
     for run in runs:

@@ -2,11 +2,19 @@
 
 import shlex
 from datetime import datetime
+from enum import StrEnum
 from typing import Literal
 
 from jaxwatch_core.model.base import Model
 from jaxwatch_core.model.lock import Change
 from jaxwatch_core.model.results import SLOWDOWN
+
+
+class Effect(StrEnum):
+    """What a culprit did to its tests. The values are the verbs that reports use."""
+
+    BROKE = "broke"
+    SLOWED = "slowed"
 
 
 class CulpritCommit(Model):
@@ -87,8 +95,14 @@ class Culprit(Model):
         return Change(package=self.package, before=self.last_good, after=self.first_bad)
 
     @property
-    def verb(self) -> str:
-        return "slowed" if self.slowdowns and self.error.startswith(f"{SLOWDOWN}: ") else "broke"
+    def effect(self) -> Effect:
+        """Whether the culprit broke its tests or slowed them.
+
+        Neither field is enough alone. A release that broke one test and slowed another is merged into one culprit,
+        which has slowdowns and a real error. And a project may raise an exception of its own named `Slowdown`.
+        """
+        error_kind = self.error.partition(":")[0]
+        return Effect.SLOWED if self.slowdowns and error_kind == SLOWDOWN else Effect.BROKE
 
     def repro(self, job: int | None) -> list[str]:
         """The arguments of a command that passes for the proof's good job, and fails for its bad one."""

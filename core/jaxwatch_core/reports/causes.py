@@ -76,7 +76,7 @@ def _in_one_project(project: str, shares: Sequence[_Share]) -> Affected:
         return affected
     return affected.but(
         error=culprit.error,
-        verb=culprit.verb,
+        verb=culprit.effect,
         pin=culprit.pin,
         fixed_in=culprit.fixed_in,
         given=culprit.given,

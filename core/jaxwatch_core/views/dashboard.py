@@ -5,7 +5,7 @@ from typing import Literal
 
 from jaxwatch_core.matrix.planned_cell import PlannedCell
 from jaxwatch_core.model.base import Model
-from jaxwatch_core.model.culprit import Culprit, CulpritCommit
+from jaxwatch_core.model.culprit import Culprit, CulpritCommit, Effect
 from jaxwatch_core.model.lock import Change
 from jaxwatch_core.model.results import Outcome
 from jaxwatch_core.search.report import SearchVerdict
@@ -41,7 +41,7 @@ class Affected(Model):
     pin: str | None = None
     fixed_in: str | None = None
     given: dict[str, str] = {}
-    verb: str = "broke"  # or slowed
+    verb: Effect = Effect.BROKE
     untestable: tuple[str, ...] = ()  # candidates that may hold the cause instead
 
 

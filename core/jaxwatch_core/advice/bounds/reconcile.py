@@ -11,7 +11,7 @@ from jaxwatch_core.advice.cells import CellResultWithJob
 from jaxwatch_core.advice.findings import MOST_TESTS, Evidence
 from jaxwatch_core.advice.probe_results import Survey, Tried
 from jaxwatch_core.advice.specifiers import allowed, exclusions_in, is_version
-from jaxwatch_core.model.culprit import Culprit
+from jaxwatch_core.model.culprit import Culprit, Effect
 from jaxwatch_core.model.releases import parse_version
 from jaxwatch_core.regressions.detect import still_applies
 
@@ -29,7 +29,7 @@ class Breakage:
     def can_be_kept_out(self) -> bool:
         """Whether it is a change between two releases of a package that the project runs with."""
         culprit = self.culprit
-        is_a_broken_package = culprit.kind == "package" and culprit.verb == "broke" and not culprit.build_entry
+        is_a_broken_package = culprit.kind == "package" and culprit.effect is Effect.BROKE and not culprit.build_entry
         ends = (culprit.last_good or "", culprit.first_bad or "")
         return is_a_broken_package and all(map(is_version, ends)) and _is_a_requirement(culprit.package)
 

@@ -70,7 +70,9 @@ def _as_text(value: object) -> object:
 def templates() -> "jinja2.Environment":
     import jinja2  # an embedded service renders nothing
 
+    from jaxwatch_core.reports import headlines
     from jaxwatch_core.reports.causes import progress_of
+    from jaxwatch_core.reports.culprit_card import culprit_card, overview_rows
     from jaxwatch_service.http.web import charts, status_styles
 
     environment = jinja2.Environment(
@@ -85,6 +87,7 @@ def templates() -> "jinja2.Environment":
     assets = hashlib.sha256(b"".join(file.read_bytes() for file in sorted(STATIC.iterdir()))).hexdigest()[:10]
     helpers = (
         *(root, link, count, progress_of, charts.walk_picture, charts.duration_bars, charts.metric_plots),
+        *(culprit_card, overview_rows, headlines.cause_headline, headlines.regression_headline, headlines.proof_label),
         *(status_styles.look, status_styles.worst_first, status_styles.state_of, status_styles.states_in),
     )
     environment.globals |= {helper.__name__: helper for helper in helpers} | {"assets": assets}

@@ -1,0 +1,157 @@
+"""The culprit card: everything that jaxwatch says about a culprit, decided once for every output.
+
+This module chooses the title, the rows, their labels and their order. The terminal, Markdown and HTML only format
+the result. To add a fact, yield a row from one of the functions below. A new remedy goes in `_remedy_rows`.
+"""
+
+import shlex
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
+
+from jaxwatch_core.model.culprit import Culprit, Effect, Workaround
+from jaxwatch_core.model.text import and_more, count
+from jaxwatch_core.reports.card_text import Line, Piece, PieceKind, Row, job, line, name, pieces, row
+from jaxwatch_core.views.dashboard import Affected
+
+_MOST_NAMES = 50
+_LONGEST_SUBJECT = 200
+
+
+@dataclass(frozen=True)
+class CulpritCard:
+    """What to say about one culprit."""
+
+    title: str  # the change, such as "jax 0.5.3 → 0.6.0". It is a user's text.
+    rows: tuple[Row, ...]
+    remedies: tuple[Row, ...]  # the rows that say what to do, for a message with no room for the whole card
+
+
+def culprit_card(culprit: Culprit, most_tests: int = 4) -> CulpritCard:
+    """Builds a culprit's card. A row that lists tests takes at most `most_tests` lines."""
+    remedies = tuple(_remedy_rows(culprit))
+    rows = (
+        _victim_row(culprit),
+        *_commit_rows(culprit),
+        *_error_rows(culprit),
+        *_test_rows(culprit, most_tests),
+        *_caveat_rows(culprit.given, culprit.range),
+        row("Locks differ", line(*_names(culprit.changes) or ["no package changed"])),
+        *remedies,
+        *(row("Note", line(Piece(PieceKind.PROSE, note))) for note in culprit.notes),
+        *_reproduce_rows(culprit),
+    )
+    return CulpritCard(title=str(culprit.change), rows=rows, remedies=remedies)
+
+
+def overview_rows(package: str, affected: Affected) -> list[Row]:
+    """Returns the rows of the card that the overview shows under each project that a change to `package` broke."""
+    return [*_caveat_rows(affected.given, affected.untestable), *_fixed_in_rows(package, affected.fixed_in)]
+
+
+def _victim_row(culprit: Culprit) -> Row:
+    suite = name(f"{culprit.project}/{culprit.suite}")
+    label = culprit.effect.capitalize()
+    if culprit.kind == "project":
+        return row(label, line(suite, ", by a change in the project itself"))
+    return row(label, line(suite))
+
+
+def _commit_rows(culprit: Culprit) -> Iterator[Row]:
+    commit, proof = culprit.commit, culprit.commit_proof
+    if commit is None:
+        return
+    sha = Piece(PieceKind.COMMIT, commit.sha[:10], url=commit.url)
+    subject = Piece(PieceKind.PROSE, commit.subject[:_LONGEST_SUBJECT])
+    lines = [line(sha, " ", subject, f" ({commit.date:%Y-%m-%d})")]
+    if proof and proof.bad_job and proof.good_job:
+        lines.append(line("fails in ", job(proof.bad_job), ", and its parent passes in ", job(proof.good_job)))
+    yield row("Commit", *lines)
+
+
+def _error_rows(culprit: Culprit) -> Iterator[Row]:
+    yield row("Error", line(Piece(PieceKind.ERROR, culprit.error)))
+    if culprit.called_from and culprit.called_by == culprit.project:
+        yield row("Line", line(name(culprit.called_from), ", in the project's code"))
+    elif culprit.called_from:
+        yield row("Line", line(name(culprit.called_from), ", in ", name(culprit.called_by), ", a third package"))
+    if culprit.raised_at and culprit.raised_at != culprit.called_from:
+        yield row("Raised at", line(name(culprit.raised_at)))
+
+
+def _test_rows(culprit: Culprit, most_lines: int) -> Iterator[Row]:
+    tests = [line(Piece(PieceKind.TEST, test)) for test in culprit.tests]
+    if tests:
+        yield row("Tests", *_cut_short(tests, most_lines))
+    timings = [
+        line(
+            Piece(PieceKind.TEST, slowdown.test),
+            ": ",
+            Piece(PieceKind.PROSE, str(slowdown)),
+            ", in ",
+            job(slowdown.job),
+        )
+        for slowdown in culprit.slowdowns
+    ]
+    if timings:
+        yield row("Timed", *_cut_short(timings, most_lines))
+
+
+def _caveat_rows(given: Mapping[str, str], untestable: Sequence[str]) -> Iterator[Row]:
+    if given:
+        yield row("Only with", line(*_names([f"{package} {version}" for package, version in given.items()])))
+    if untestable:
+        yield row("Untestable", line(*_names(untestable), ": the cause may be in any of these"))
+
+
+def _remedy_rows(culprit: Culprit) -> Iterator[Row]:
+    yield from _fixed_in_rows(culprit.package, culprit.fixed_in)
+    if culprit.pin:
+        yield row("Pin", line(Piece(PieceKind.REMEDY, culprit.pin)))
+    if culprit.workaround:
+        yield _workaround_row(culprit.workaround)
+
+
+def _fixed_in_rows(package: str, release: str | None) -> Iterator[Row]:
+    if release:
+        yield row("Fixed in", line(name(f"{package} {release}")))
+
+
+def _workaround_row(workaround: Workaround) -> Row:
+    remark = pieces("passes in ", job(workaround.job))
+    if workaround.still_failing:
+        remark += pieces(f", but leaves {count(len(workaround.still_failing), 'test')} failing")
+    return row("Workaround", line(Piece(PieceKind.REMEDY, str(workaround)), remark=remark))
+
+
+def _reproduce_rows(culprit: Culprit) -> Iterator[Row]:
+    if culprit.effect is Effect.SLOWED:
+        timing_job = culprit.slowdowns[0].job
+        yield row("Reproduce", _command(["repro", str(timing_job)], timing_job, "times before and after, in turn"))
+        return
+    sides = ((culprit.proof.bad_job, "fails"), (culprit.proof.good_job, "passes"))
+    commands = [_command(culprit.repro(number), number, outcome) for number, outcome in sides if number]
+    if commands:
+        yield row("Reproduce", *commands)
+
+
+def _command(arguments: Sequence[str], job_number: int, remark: str) -> Line:
+    return line(Piece(PieceKind.COMMAND, shlex.join(arguments), job=job_number), remark=pieces(remark))
+
+
+def _cut_short(lines: Sequence[Line], most: int) -> Sequence[Line]:
+    """Returns at most `most` lines. If some are left out, the last line says how many."""
+    if len(lines) <= most:
+        return lines
+    return [*lines[: most - 1], line(and_more(most - 1, len(lines)))]
+
+
+def _names(values: Sequence[object]) -> list[Piece | str]:
+    """Returns the parts of a list that runs along one line, such as "a, b and 3 more"."""
+    parts: list[Piece | str] = []
+    for value in values[:_MOST_NAMES]:
+        if parts:
+            parts.append(", ")
+        parts.append(name(value))
+    if len(values) > _MOST_NAMES:
+        parts.append(f" {and_more(_MOST_NAMES, len(values))}")
+    return parts
