@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from sqlalchemy import func, select
 from sqlalchemy.orm import Session
 
+from jaxwatch_core.model.runs import OWN_REF, RunTrigger
 from jaxwatch_core.views.requests import RunRequest, SearchRequest
 from jaxwatch_service.context import NoCells, Service
 from jaxwatch_service.queries import lookups
@@ -15,13 +16,13 @@ from jaxwatch_service.store.tables import CellRow, CommitRunRow, JobRow, RunRow,
 
 def start(service: Service, request: RunRequest) -> int:
     return lifecycle.start_run(
-        service, request, lookups.SEARCH_TRIGGER if isinstance(request, SearchRequest) else "manual"
+        service, request, RunTrigger.BISECT if isinstance(request, SearchRequest) else RunTrigger.MANUAL
     )
 
 
 def _is_bound_to_a_commit(run: RunRow) -> bool:
     """As for a pull request. Its request names no ref, so making it again would test the project's own instead."""
-    return run.ref != (run.request.ref or "")
+    return run.ref != (run.request.ref or OWN_REF)
 
 
 def _repeat_at_its_commit(service: Service, run_id: int, cell_ids: Sequence[int], fresh: bool) -> int:
@@ -46,7 +47,7 @@ def _has_constraints(session: Session, run: RunRow) -> bool:
 def repeat_run(service: Service, id: int, fresh: bool) -> int:
     with service.database.reading() as session:
         run = lookups.find(session, RunRow, id)
-        if run.trigger == lookups.SEARCH_TRIGGER and _has_constraints(session, run):
+        if run.trigger == RunTrigger.BISECT and _has_constraints(session, run):
             raise NoCells(
                 "This search had `--with` constraints, which no request can set. Repeat its `jaxwatch bisect`."
             )

@@ -64,18 +64,18 @@ class QueueHarness:
         with self.database.writing() as session:
             source = session.scalars(select(JobRow).where(JobRow.run_id == run)).one()
             fetched = SourceResult(revision=Revision(content="c", trusted=trusted))
-            job_queue.finish(source, save_result(session, project, fetched))
+            job_queue.finish_job(source, save_result(session, project, fetched))
         reconciler.advance_runs(self.service)
         return run
 
     def claim(self, worker="w", **offer):
-        return self.do(job_queue.claim, self.service, WorkerInfo(id=worker, name=worker, **{"slots": 8} | offer))
+        return self.do(job_queue.claim_job, self.service, WorkerInfo(id=worker, name=worker, **{"slots": 8} | offer))
 
     def complete(self, lease, result=PASS, advance=True):
         self.do(
-            lambda session: job_queue.complete(
+            lambda session: job_queue.finish_attempt(
                 session,
-                job_queue.attempt_for(session, lease.attempt, lease.token),
+                job_queue.authenticate_attempt(session, lease.attempt, lease.token),
                 Completion(result=result),
                 self.service.policy.outage_seconds,
             )
@@ -85,8 +85,11 @@ class QueueHarness:
 
     def beat(self, lease):
         self.do(
-            lambda session: job_queue.renew(
-                session, self.service, job_queue.attempt_for(session, lease.attempt, lease.token), Heartbeat(phase="x")
+            lambda session: job_queue.renew_lease(
+                session,
+                self.service,
+                job_queue.authenticate_attempt(session, lease.attempt, lease.token),
+                Heartbeat(phase="x"),
             )
         )
 

@@ -3,10 +3,12 @@
 from sqlalchemy import select
 
 from jaxwatch_core.model.recipe import Revision
+from jaxwatch_core.model.runs import RunScope, RunTrigger
 from jaxwatch_service.github import commits
 from jaxwatch_service.github.checks import publish_commits
 from jaxwatch_service.github.issues import announce_causes
 from jaxwatch_service.queue import launches
+from jaxwatch_service.store.states import CommitRole
 from jaxwatch_service.store.tables import CommitRow, DeliveryRow
 
 MATRIX = """
@@ -23,7 +25,9 @@ def run_at_a_commit(harness, sha=SHA, subject="pr:7", ref="pr:7", **commit):
     with harness.database.writing() as session:
         commits.record_head(session, "o/app", subject, sha, None)
         row = commits.open_commit(session, "o/app", subject, sha, required=[cell.key for cell in cells], **commit)
-        commits.start_cells(session, harness.service, row, cells, "head", "push", ref, bisect=False)
+        commits.start_cells(
+            session, harness.service, row, cells, CommitRole.HEAD, RunTrigger.PUSH, RunScope.parse(ref), bisect=False
+        )
     _work_at(harness, sha)
 
 
@@ -46,9 +50,9 @@ def _work_at(harness, sha):
 def run_through_a_launcher(harness, project):
     harness.start(project)
     with harness.database.writing() as session:
-        order = launches.order_next(session, harness.service, harness.service.launchers[0])
-        lease = launches.claim(
-            session, harness.service, launches.id_for(session, order.token), harness.offer.but(id="pod")
+        order = launches.request_next_launch(session, harness.service, harness.service.launchers[0])
+        lease = launches.claim_launched_job(
+            session, harness.service, launches.launch_id_for(session, order.token), harness.offer.but(id="pod")
         )
     harness.complete(lease)
     harness.work()

@@ -193,17 +193,19 @@ class ServiceHarness:
     def claim(self):
         reconciler.advance_runs(self.service)
         with self.database.writing() as session:
-            return job_queue.claim(session, self.service, self.offer)
+            return job_queue.claim_job(session, self.service, self.offer)
 
     def beat(self, lease, log):
         with self.database.writing() as session:
-            attempt = job_queue.attempt_for(session, lease.attempt, lease.token)
-            job_queue.renew(session, self.service, attempt, Heartbeat(phase="testing", log=log))
+            attempt = job_queue.authenticate_attempt(session, lease.attempt, lease.token)
+            job_queue.renew_lease(session, self.service, attempt, Heartbeat(phase="testing", log=log))
 
     def complete(self, lease):
         completion = Completion(result=self._perform(lease.task), log=self.log)
         with self.database.writing() as session:
-            job_queue.complete(session, job_queue.attempt_for(session, lease.attempt, lease.token), completion)
+            job_queue.finish_attempt(
+                session, job_queue.authenticate_attempt(session, lease.attempt, lease.token), completion
+            )
         reconciler.advance_runs(self.service)
 
     def work(self, jobs=1000):

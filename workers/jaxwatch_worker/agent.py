@@ -13,7 +13,7 @@ from pathlib import Path
 
 from jaxwatch_clients.service import Connection, Refused, Unreachable
 from jaxwatch_core.model.base import JaxwatchError, UsageError
-from jaxwatch_core.protocol.worker import Lease, WorkerInfo
+from jaxwatch_core.protocol.worker import Lease, WorkerInfo, WorkerState
 from jaxwatch_worker.attempt import Attempt
 from jaxwatch_worker.source.snapshots import STATE_MARKER
 from jaxwatch_worker.workspace.folder import sweep_abandoned
@@ -68,8 +68,14 @@ class Agent:
         self._offer = self._offer.but(devices=known if gone else tuple(survey.devices), problem=problem)
 
     def _described(self) -> WorkerInfo:
-        state = "draining" if self._draining.is_set() else "sick" if self._offer.problem else "ready"
-        return self._offer.but(state="gone" if self._going_down.is_set() else state)
+        state = (
+            WorkerState.DRAINING
+            if self._draining.is_set()
+            else WorkerState.SICK
+            if self._offer.problem
+            else WorkerState.READY
+        )
+        return self._offer.but(state=WorkerState.GONE if self._going_down.is_set() else state)
 
     def _announce(self) -> None:
         with suppress(JaxwatchError):

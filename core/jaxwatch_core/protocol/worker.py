@@ -1,6 +1,7 @@
 """What a worker and the service tell each other about the worker and its leases."""
 
-from typing import Annotated, Literal
+from enum import StrEnum
+from typing import Annotated
 
 from pydantic import Field
 
@@ -13,6 +14,15 @@ from jaxwatch_core.redaction.credentials import Credentials
 PROTOCOL = 3
 
 
+class WorkerState(StrEnum):
+    """Whether a worker takes jobs, as the worker itself says."""
+
+    READY = "ready"  # it takes jobs
+    DRAINING = "draining"  # it finishes the jobs that it has, and takes no more
+    SICK = "sick"  # it takes no jobs until the fault in `WorkerInfo.problem` is mended
+    GONE = "gone"  # it is shutting down
+
+
 class WorkerInfo(Model):
     """A worker's description of itself."""
 
@@ -23,7 +33,7 @@ class WorkerInfo(Model):
     labels: tuple[str, ...] = ()
     devices: tuple[Device, ...] = ()
     containers: bool = False
-    state: Literal["ready", "draining", "sick", "gone"] = "ready"
+    state: WorkerState = WorkerState.READY
     problem: str = ""
     launched: bool = False  # for one job, by a launcher
     token_id: int | None = None  # of the stored token that it last used; the service sets it

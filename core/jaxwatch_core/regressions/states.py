@@ -7,6 +7,13 @@ from jaxwatch_core.model.lock import Change
 from jaxwatch_core.model.recipe import Revision
 
 
+class RegressionKind(StrEnum):
+    """How a regression's tests got worse."""
+
+    FAILURE = "failure"  # they fail
+    SLOWDOWN = "slowdown"  # they pass, but a metric that they record got worse
+
+
 class RegressionState(StrEnum):
     OPEN = "open"
     FIXED = "fixed"  # its tests ran and passed

@@ -7,7 +7,7 @@ from jaxwatch_core.model.devices import cuda_in, groups_for
 from jaxwatch_core.model.lock import Lock
 from jaxwatch_core.model.recipe import Accelerator
 from jaxwatch_core.protocol.tasks import AnyTask, ProjectTask, SuiteTask
-from jaxwatch_core.protocol.worker import WorkerInfo
+from jaxwatch_core.protocol.worker import WorkerInfo, WorkerState
 
 
 class JobRequirements(Model):
@@ -59,7 +59,7 @@ class JobRequirements(Model):
 def why_unmet(demand: JobRequirements, offers: Sequence[WorkerInfo]) -> str | None:
     """Why none of these workers will take a job, or None if one may."""
     fitting = [offer for offer in offers if demand.is_met_by(offer)]
-    if any(offer.state != "sick" for offer in fitting):
+    if any(offer.state != WorkerState.SICK for offer in fitting):
         return None
     if fitting:
         return f"The worker that fits, {fitting[0].name}, is out of service: {fitting[0].problem}"

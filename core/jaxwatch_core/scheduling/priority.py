@@ -6,18 +6,24 @@ from dataclasses import dataclass
 
 from jaxwatch_core.model.base import digest
 from jaxwatch_core.model.lock import Lock
+from jaxwatch_core.model.runs import RunTrigger
 from jaxwatch_core.protocol.tasks import AnyTask, SuiteTask
 from jaxwatch_core.scheduling.matching import JobRequirements
 
 # Lower goes first. Within each class, jobs that run no tests come one step earlier, since others wait on them.
 _PULL_REQUEST, _ASKED_FOR, _UNATTENDED, _BACKGROUND_PROBE = 1, 3, 5, 7
-_CLASSES = {"pull_request": _PULL_REQUEST, "comment": _PULL_REQUEST, "schedule": _UNATTENDED, "release": _UNATTENDED}
+_CLASSES = {
+    RunTrigger.PULL_REQUEST: _PULL_REQUEST,
+    RunTrigger.COMMENT: _PULL_REQUEST,
+    RunTrigger.SCHEDULE: _UNATTENDED,
+    RunTrigger.RELEASE: _UNATTENDED,
+}
 _AGING_SECONDS = 600
 
 
-def priority_of(trigger: str, task: AnyTask, is_probe: bool) -> int:
+def priority_of(trigger: RunTrigger, task: AnyTask, is_probe: bool) -> int:
     rank = _CLASSES.get(trigger, _ASKED_FOR)
-    if is_probe and trigger != "bisect":
+    if is_probe and trigger != RunTrigger.BISECT:
         rank = _ASKED_FOR if rank == _PULL_REQUEST else rank + 2
     return rank - (not isinstance(task, SuiteTask))
 

@@ -1,8 +1,10 @@
 """The API's documents about workers, devices and the queue."""
 
 from datetime import datetime
+from typing import Literal
 
 from jaxwatch_core.model.base import Model
+from jaxwatch_core.protocol.worker import WorkerState
 
 
 class DeviceView(Model):
@@ -19,7 +21,7 @@ class WorkerView(Model):
     busy: int
     labels: tuple[str, ...]
     last_seen: datetime
-    state: str = "ready"  # or draining, sick or lost
+    state: WorkerState | Literal["lost"] = WorkerState.READY  # lost: the service has not heard from it in time
     problem: str = ""  # why it is sick
     containers: bool = False
     devices: tuple[DeviceView, ...] = ()

@@ -1,7 +1,6 @@
 """The documents of the REST API, which are also what `--json` prints."""
 
 from datetime import datetime
-from typing import Literal
 
 from jaxwatch_core.advice.findings import Advice
 from jaxwatch_core.matrix.planned_cell import PlannedCell
@@ -10,6 +9,7 @@ from jaxwatch_core.model.culprit import Culprit
 from jaxwatch_core.model.lock import Change, Lock
 from jaxwatch_core.model.recipe import Revision
 from jaxwatch_core.model.results import Counts, Failure, Outcome, Status
+from jaxwatch_core.model.runs import JobState, RunState, RunTrigger
 from jaxwatch_core.protocol.tasks import Task
 from jaxwatch_core.regressions.ending_wording import HEADINGS
 from jaxwatch_core.regressions.states import RegressionEnding, RegressionState
@@ -65,9 +65,9 @@ class SearchView(SearchReport):
 class RunSummary(Model):
     id: int
     project: str
-    trigger: str
-    ref: str  # empty for the project's own
-    state: Literal["running", "finished", "cancelled"]
+    trigger: RunTrigger
+    ref: str  # a RunScope, as text: empty for the project's own branch
+    state: RunState
     revision: Revision | None
     started: datetime
     finished: datetime | None
@@ -119,6 +119,14 @@ class RegressionView(Model):
     culprits: tuple[Culprit, ...]
 
     @property
+    def belongs_to_side_run(self) -> bool:
+        """Whether it showed in a run for a pull request, another branch or a fork, which later runs do not follow.
+
+        Such a regression is retired from the start, so no run has closed it.
+        """
+        return self.state is RegressionState.RETIRED and self.closed_in is None
+
+    @property
     def heading(self) -> str:
         """Of its ending."""
         return HEADINGS[self.state]
@@ -147,7 +155,7 @@ class JobSummary(Model):
     id: int
     run: int
     kind: str
-    state: str
+    state: JobState
     status: Status | None
 
 

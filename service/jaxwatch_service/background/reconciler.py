@@ -7,6 +7,7 @@ from sqlalchemy import select
 from sqlalchemy.exc import InterfaceError, OperationalError, TimeoutError
 
 from jaxwatch_core.model.results import Status
+from jaxwatch_core.model.runs import RunState
 from jaxwatch_service.context import Service
 from jaxwatch_service.queue import job_queue, launches
 from jaxwatch_service.runs import lifecycle, searches
@@ -17,17 +18,17 @@ _TICK_SECONDS = 0.5
 
 
 def advance_runs(service: Service) -> None:
-    waiting = select(RunRow.id).where(RunRow.state == "running", RunRow.owner == service.owner, RunRow.has_news)
+    waiting = select(RunRow.id).where(RunRow.state == RunState.RUNNING, RunRow.owner == service.owner, RunRow.has_news)
     with service.database.reading() as session:
         run_ids = session.scalars(waiting).all()
     for run_id in run_ids:
         try:
             with service.database.writing() as session:
                 # A replica that holds the run now leaves has_news set if it does not deal with it.
-                free = select(RunRow).where(RunRow.id == run_id, RunRow.state == "running")
+                free = select(RunRow).where(RunRow.id == run_id, RunRow.state == RunState.RUNNING)
                 if run := session.scalar(free.with_for_update(key_share=True, skip_locked=True)):
                     lifecycle.advance(session, service, run)
-            if run and run.state != "running":
+            if run and run.state != RunState.RUNNING:
                 fields = {"action": "run.finished", "run": run_id, "project": run.project, "trigger": run.trigger}
                 logger.info("Run %s of %s has finished", run_id, run.project, extra=fields)
         except (OperationalError, InterfaceError, TimeoutError):
@@ -45,7 +46,7 @@ def keep_house(service: Service, expire: bool = True) -> None:
     # Apart, so that each takes its locks on runs in rising order.
     with service.database.writing() as session:
         requeued = expire and job_queue.expire_leases(session, service)
-    for chore in (launches.give_up_orphans, job_queue.close_unmatched, lifecycle.tend, searches.forget_ended):
+    for chore in (launches.give_up_orphans, job_queue.cancel_unmatched_jobs, lifecycle.tend, searches.forget_ended):
         with service.database.writing() as session:
             chore(session, service)
     if requeued:

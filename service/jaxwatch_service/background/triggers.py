@@ -4,6 +4,7 @@ from contextlib import suppress
 
 from sqlalchemy import select
 
+from jaxwatch_core.model.runs import RunState, RunTrigger
 from jaxwatch_core.scheduling.triggers import Watch, is_due
 from jaxwatch_core.views.requests import RunRequest
 from jaxwatch_service.context import NoCells, Service
@@ -14,7 +15,7 @@ from jaxwatch_service.store.database import moment, now
 from jaxwatch_service.store.tables import RunRow
 
 
-def _planned(service: Service, project: str, trigger: str) -> lifecycle.PlannedRun | None:
+def _planned(service: Service, project: str, trigger: RunTrigger) -> lifecycle.PlannedRun | None:
     with suppress(NoCells):
         return lifecycle.plan_run(service, RunRequest(project=project, trigger=trigger), trigger)
     return None
@@ -29,7 +30,7 @@ def keep_schedules(service: Service) -> None:
             looked = lock_cursor(session, f"schedule of {name}", first=time).at
         if is_due(schedule, moment(looked), moment(time)):
             with service.logging_failure(f"The schedule of {name}"):
-                order = _planned(service, name, "schedule")
+                order = _planned(service, name, RunTrigger.SCHEDULE)
                 with service.database.writing() as session:
                     if (mark := lock_cursor(session, f"schedule of {name}")).at == looked:
                         mark.at = time
@@ -54,10 +55,10 @@ def poll_releases(service: Service) -> None:
                 known = Watch.model_validate_json(lock_cursor(session, f"releases for {name}").detail or "{}")
             catalogue.prefetch(sorted(packages))
             watch, is_ripe = known.after_a_poll({one: catalogue.releases(one) for one in packages}, moment(last_run))
-            order = _planned(service, name, "release") if is_ripe else None
+            order = _planned(service, name, RunTrigger.RELEASE) if is_ripe else None
             with service.database.writing() as session:
                 going = select(RunRow.id).where(
-                    RunRow.project == name, RunRow.state == "running", RunRow.trigger == "release"
+                    RunRow.project == name, RunRow.state == RunState.RUNNING, RunRow.trigger == RunTrigger.RELEASE
                 )
                 if is_ripe and not session.scalar(going.limit(1)):
                     watch = watch.but(news=(), polls_waited=0)

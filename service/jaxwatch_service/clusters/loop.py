@@ -30,7 +30,7 @@ def cluster_for(launcher: Launcher) -> Cluster:
     return Kubernetes(launcher)
 
 
-def _open_launches(service: Service, launcher: Launcher) -> dict[str, launches.Known]:
+def _open_launches(service: Service, launcher: Launcher) -> dict[str, launches.LaunchSnapshot]:
     with service.database.reading() as session:
         return launches.open_launches(session, launcher)
 
@@ -41,7 +41,7 @@ def look(service: Service, launcher: Launcher, cluster: Cluster) -> None:
     sightings = cluster.sightings()
     for known in expected.values():
         with service.database.writing() as session:
-            launches.review(session, launcher, known, sightings)
+            launches.review_launch(session, launcher, known, sightings)
     service.news.set()
     # Read after the listing: a launch is recorded before it is submitted, so none of another replica's is missed.
     for name in sightings.keys() - _open_launches(service, launcher).keys():
@@ -51,7 +51,7 @@ def look(service: Service, launcher: Launcher, cluster: Cluster) -> None:
 def launch(service: Service, launcher: Launcher, cluster: Cluster) -> None:
     while not service.closing.is_set():
         with service.database.writing() as session:
-            order = launches.order_next(session, service, launcher)
+            order = launches.request_next_launch(session, service, launcher)
         if order is None:
             return
         try:
@@ -59,7 +59,7 @@ def launch(service: Service, launcher: Launcher, cluster: Cluster) -> None:
         except ClusterError as error:
             with service.database.writing() as session:
                 if known := launches.open_launches(session, launcher).get(order.name):
-                    launches.lose(session, known.id, Loss(f"{launcher.name} refused it: {error}"))
+                    launches.lose_launch(session, known.id, Loss(f"{launcher.name} refused it: {error}"))
             raise
 
 

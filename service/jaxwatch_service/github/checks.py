@@ -13,14 +13,17 @@ from jaxwatch_core.github.messages import commit_report
 from jaxwatch_core.github.triage import Checked, triage
 from jaxwatch_core.model.base import digest
 from jaxwatch_core.model.results import Status
+from jaxwatch_core.model.runs import OWN_REF, RunScope, RunState, RunTrigger
 from jaxwatch_core.regressions.renumbering import numbered_like
+from jaxwatch_core.regressions.states import RegressionState
 from jaxwatch_service.context import Service
 from jaxwatch_service.github import commits, outbox
 from jaxwatch_service.queries.advice_views import advice_of_project, advice_of_run
-from jaxwatch_service.queries.lookups import planned
-from jaxwatch_service.queries.past_results import culprits_of, finished
+from jaxwatch_service.queries.lookups import planned_cell
+from jaxwatch_service.queries.past_results import culprits_of, load_cell_result
 from jaxwatch_service.store.database import serialize
 from jaxwatch_service.store.results import load_lock, load_result
+from jaxwatch_service.store.states import CommitRole, OutboxKind, SearchStatus
 from jaxwatch_service.store.tables import (
     CellRow,
     CommitRow,
@@ -44,7 +47,7 @@ def publish_commits(service: Service) -> None:
             commit = session.get_one(CommitRow, commit_id)
             progress = _progress(session, commit)  # first: whatever happens from here on then counts as a change
             if commit.number and not commit.upstream:
-                _start_bases(session, service, commit)
+                _start_bases(session, service, commit, commit.number)
             cells = _checked(session, commit)
             _publish(session, service, commit, cells)
             is_over = all(map(_is_settled, commit.links)) and not any(one.base_is_running for one in cells)
@@ -53,8 +56,10 @@ def publish_commits(service: Service) -> None:
 
 
 def _is_settled(link: CommitRunRow) -> bool:
-    needs_a_base = link.commit.number and not link.commit.upstream and link.role != "base" and not link.has_base
-    return link.run.state != "running" and not needs_a_base
+    needs_a_base = (
+        link.commit.number and not link.commit.upstream and link.role != CommitRole.BASE and not link.has_base
+    )
+    return link.run.state != RunState.RUNNING and not needs_a_base
 
 
 def _progress(session: Session, commit: CommitRow) -> str:
@@ -63,7 +68,9 @@ def _progress(session: Session, commit: CommitRow) -> str:
     done = select(func.count()).where(CellRow.run_id.in_([run for run, _ in states]), CellRow.result_id.is_not(None))
     # A base taken from history may still be under search, in a run of the project's own.
     projects = {link.run.project for link in commit.links}
-    others = select(func.count()).where(RunRow.state == "running", RunRow.project.in_(projects), RunRow.ref == "")
+    others = select(func.count()).where(
+        RunRow.state == RunState.RUNNING, RunRow.project.in_(projects), RunRow.ref == OWN_REF
+    )
     return digest(states, session.scalar(done), session.scalar(others))
 
 
@@ -81,7 +88,7 @@ def _base_in_history(session: Session, row: CellRow) -> CellRow | None:
             and not theirs.dirty
             and other.result
         ):
-            status, other_lock = Status(other.result.status), load_lock(session, other.result)
+            status, other_lock = other.result.status, load_lock(session, other.result)
             same = (
                 lock
                 and other_lock
@@ -93,26 +100,32 @@ def _base_in_history(session: Session, row: CellRow) -> CellRow | None:
     return None
 
 
-def _start_bases(session: Session, service: Service, commit: CommitRow) -> None:
+def _start_bases(session: Session, service: Service, commit: CommitRow, number: int) -> None:
     """For the cells that fail, and those that the pull request may have fixed."""
     for link in list(commit.links):
         run = link.run
-        if link.role == "base" or link.has_base or run.state == "running":
+        if link.role == CommitRole.BASE or link.has_base or run.state == RunState.RUNNING:
             continue
         link.has_base = True
-        if run.state == "cancelled" or not (run.revision and run.revision.base):
+        if run.state == RunState.CANCELLED or not (run.revision and run.revision.base):
             continue
-        standing = select(CellRow.key).join(RegressionRow).filter_by(project=run.project, state="open", ref="")
+        standing = (
+            select(CellRow.key)
+            .join(RegressionRow)
+            .filter_by(project=run.project, state=RegressionState.OPEN, ref=OWN_REF)
+        )
         broken, known = set(session.scalars(standing)), _base_runs(session, commit)
         lacking = [
             row.cell
             for row in session.scalars(select(CellRow).where(CellRow.run_id == run.id)).all()
-            if (finished(session, row).result.failing or row.key in broken)
+            if (load_cell_result(session, row).result.failing or row.key in broken)
             and not _base_in_history(session, row)
             and not (row.key in known and known[row.key].result_id is None)
         ]
         cells = commits.with_source(lacking, ref=run.revision.base, via=None, base=None)
-        commits.start_cells(session, service, commit, cells, "base", "pull_request", f"base:{commit.number}")
+        commits.start_cells(
+            session, service, commit, cells, CommitRole.BASE, RunTrigger.PULL_REQUEST, RunScope.merge_base(number)
+        )
     session.flush()
 
 
@@ -123,7 +136,7 @@ def _match(commit: CommitRow, row: CellRow) -> str:
 
 
 def _base_runs(session: Session, commit: CommitRow) -> dict[str, CellRow]:
-    runs = [link.run_id for link in commit.links if link.role == "base"]
+    runs = [link.run_id for link in commit.links if link.role == CommitRole.BASE]
     return {
         _match(commit, row): row
         for row in session.scalars(select(CellRow).where(CellRow.run_id.in_(runs)).order_by(CellRow.id))
@@ -147,14 +160,14 @@ def _is_same_suite(earlier: CellRow, later: CellRow) -> bool:
 
 def _checked(session: Session, commit: CommitRow) -> list[Checked]:
     bases = _base_runs(session, commit)
-    own_runs = [link.run_id for link in commit.links if link.role != "base"]
+    own_runs = [link.run_id for link in commit.links if link.role != CommitRole.BASE]
     every_row = session.scalars(select(CellRow).where(CellRow.run_id.in_(own_runs))).all()
     cells = []
     for key, (link, row) in commits.latest_cells(session, commit).items():
         base = _base_in_history(session, row) or bases.get(_match(commit, row))
         base_is_due = base is None and bool(commit.number) and not _is_settled(link)
         own, on_base = _sightings(session, row), _sightings(session, base)
-        is_searching = any(one.search and one.search.state == "running" for one in on_base)
+        is_searching = any(one.search and one.search.state == SearchStatus.RUNNING for one in on_base)
         before = [
             other.result if _is_same_suite(other, row) else None
             for other in every_row
@@ -165,11 +178,11 @@ def _checked(session: Session, commit: CommitRow) -> list[Checked]:
             key=key,
             id=row.id,
             run=row.run_id,
-            cell=planned(session, row),
+            cell=planned_cell(session, row),
             result=result,
-            counts_for_the_check=link.role == "head",
+            counts_for_the_check=link.role == CommitRole.HEAD,
             base=numbered_like(on_the_base, result) if on_the_base and result else on_the_base,
-            base_is_running=base_is_due or is_searching or (base is not None and base.run.state == "running"),
+            base_is_running=base_is_due or is_searching or (base is not None and base.run.state == RunState.RUNNING),
             culprits=[culprit for one in (*own, *on_base) for culprit in culprits_of(one.regression, one.search)],
             earlier=[load_result(session, one) if one else None for one in before],
             notes=[note for one in own if one.search for note in one.search.findings.notes],
@@ -227,14 +240,16 @@ def _publish(session: Session, service: Service, commit: CommitRow, cells: Seque
         generation=newest,
         url=run_url(newest) if newest else None,
     )
-    outbox.want(session, f"check {repository} {commit.sha} {name}", "check", repository, state.model_dump(mode="json"))
+    outbox.want(
+        session, f"check {repository} {commit.sha} {name}", OutboxKind.CHECK, repository, state.model_dump(mode="json")
+    )
     for one in cells:
         if one.result or one.earlier:  # GitHub's limits leave no room to announce each cell
             check = cell_check(one, commit.sha, name, one.key, run_url(one.run))
             outbox.want(
                 session,
                 f"check {repository} {commit.sha} {name} {one.key}",
-                "check",
+                OutboxKind.CHECK,
                 repository,
                 check.model_dump(mode="json"),
                 outbox.LATER,
@@ -256,5 +271,9 @@ def _comment(session: Session, commit: CommitRow, body: str) -> None:
         is commit
     ):
         outbox.want(
-            session, _comment_key(commit), "comment", commit.repository, {"number": commit.number, "body": body}
+            session,
+            _comment_key(commit),
+            OutboxKind.COMMENT,
+            commit.repository,
+            {"number": commit.number, "body": body},
         )

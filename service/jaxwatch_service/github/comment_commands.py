@@ -20,12 +20,14 @@ from jaxwatch_core.model.base import UsageError
 from jaxwatch_core.model.choices import GIT
 from jaxwatch_core.model.recipe import Cell
 from jaxwatch_core.model.results import Status
+from jaxwatch_core.model.runs import RunScope, RunTrigger
 from jaxwatch_service.context import Service
 from jaxwatch_service.github import command_cells, commits, outbox
 from jaxwatch_service.github.client import GitHub, GitHubError
 from jaxwatch_service.github.senders import MARKER
 from jaxwatch_service.github.visibility import may_take_part
 from jaxwatch_service.store.database import moment
+from jaxwatch_service.store.states import CommitRole, OutboxKind
 from jaxwatch_service.store.tables import CommitRow
 
 Effect = Callable[[Session], None]
@@ -104,7 +106,7 @@ class Conversation:
         outbox.want(
             session,
             f"reaction {self._repository} {comment}",
-            "reaction",
+            OutboxKind.REACTION,
             self._repository,
             {"comment": comment, "content": content},
         )
@@ -114,7 +116,11 @@ class Conversation:
             self._react(session, reaction)
             reply = {"number": self.event.issue.number, "body": text}
             outbox.want(
-                session, f"reply {self._repository} {self.event.comment.id}", "comment", self._repository, reply
+                session,
+                f"reply {self._repository} {self.event.comment.id}",
+                OutboxKind.COMMENT,
+                self._repository,
+                reply,
             )
 
         return act
@@ -168,7 +174,7 @@ class Conversation:
         for commit in commits.commits_of_pull(session, self._repository, self.event.issue.number):
             chosen = []
             for link, row in commits.latest_cells(session, commit).values() if commit.sha == sha else ():
-                status = Status(row.result.status) if row.result else Status.PASSED
+                status = row.result.status if row.result else Status.PASSED
                 is_wanted = status.is_red if is_bisect else not status.is_green
                 if is_wanted and row.cell.recipe.project in self._projects and command.takes(row.cell, settings):
                     chosen.append((link, row))
@@ -210,9 +216,18 @@ class Conversation:
             if command.is_bare or not commit.required:  # a range may have moved on since the push
                 commit.required = [cell.key for cell in required]
             idle = commits.at_pull(commits.without_running(session, commit, cells), pull, sha)
-            for role in ("head", "extra"):
-                own = [cell for cell in idle if (cell.key in matrix) == (role == "head")]
-                commits.start_cells(session, service, commit, own, role, "comment", subject, bisect=False)
+            for role in (CommitRole.HEAD, CommitRole.EXTRA):
+                own = [cell for cell in idle if (cell.key in matrix) == (role == CommitRole.HEAD)]
+                commits.start_cells(
+                    session,
+                    service,
+                    commit,
+                    own,
+                    role,
+                    RunTrigger.COMMENT,
+                    RunScope.pull_request(pull.number),
+                    bisect=False,
+                )
             return commit
 
         return start if cells else None
@@ -236,9 +251,19 @@ class Conversation:
             commit = commits.open_commit(session, self._repository, subject, sha, number=pull.number, upstream=package)
             commit.downstream = downstream
             if head := commits.with_source(commits.without_running(session, commit, against(sha)), distrusted=is_fork):
-                for role, own in (("head", head), ("base", against(compared["merge_base_commit"]["sha"]))):
+                for role, own in (
+                    (CommitRole.HEAD, head),
+                    (CommitRole.BASE, against(compared["merge_base_commit"]["sha"])),
+                ):
                     commits.start_cells(
-                        session, service, commit, own, role, "comment", f"{package}:{pull.number}", bisect=False
+                        session,
+                        service,
+                        commit,
+                        own,
+                        role,
+                        RunTrigger.COMMENT,
+                        RunScope.upstream_pull_request(package, pull.number),
+                        bisect=False,
                     )
             return commit
 

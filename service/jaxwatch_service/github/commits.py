@@ -13,10 +13,12 @@ from jaxwatch_core.matrix.config import Config, ProjectConfig
 from jaxwatch_core.matrix.plan import Plan
 from jaxwatch_core.model.recipe import Cell
 from jaxwatch_core.model.results import Status
+from jaxwatch_core.model.runs import RunScope, RunState, RunTrigger, ScopeKind
 from jaxwatch_core.views.requests import RunRequest
 from jaxwatch_service.context import NoCells, Service
 from jaxwatch_service.runs import lifecycle
 from jaxwatch_service.store.database import now
+from jaxwatch_service.store.states import CommitRole
 from jaxwatch_service.store.tables import CellRow, CommitRow, CommitRunRow, HeadRow
 
 UNPUBLISHED = ""
@@ -34,7 +36,7 @@ def cells_for(service: Service, projects: Iterable[str], **selection: Any) -> li
     cells: list[Cell] = []
     for project in projects:
         with suppress(NoCells):
-            cells += lifecycle.plan_run(service, RunRequest(project=project, **selection), "manual").plan.cells
+            cells += lifecycle.plan_run(service, RunRequest(project=project, **selection), RunTrigger.MANUAL).plan.cells
     return cells
 
 
@@ -100,16 +102,16 @@ def start_cells(
     service: Service,
     commit: CommitRow,
     cells: Sequence[Cell],
-    role: str,
-    trigger: str,
-    ref: str,
+    role: CommitRole,
+    trigger: RunTrigger,
+    scope: RunScope,
     is_repeat: bool = False,
     **options: Any,
 ) -> None:
     for project in dict.fromkeys(cell.recipe.project for cell in cells):
         own = [cell for cell in cells if cell.recipe.project == project]
         request = RunRequest(project=project, trigger=trigger, **options)
-        order = lifecycle.PlannedRun(request, trigger, Plan(own), now(session), ref)
+        order = lifecycle.PlannedRun(request, trigger, Plan(own), now(session), scope)
         run = lifecycle.open_run(session, service, order)
         run.is_repeat = is_repeat
         session.add(CommitRunRow(commit=commit, run=run, role=role))
@@ -117,7 +119,7 @@ def start_cells(
 
 def latest_cells(session: Session, commit: CommitRow) -> dict[str, tuple[CommitRunRow, CellRow]]:
     """For each cell of the commit itself, its latest run."""
-    links = {link.run_id: link for link in commit.links if link.role != "base"}
+    links = {link.run_id: link for link in commit.links if link.role != CommitRole.BASE}
     rows = session.scalars(select(CellRow).where(CellRow.run_id.in_(links)).order_by(CellRow.id))
     return {row.key: (links[row.run_id], row) for row in rows}
 
@@ -131,15 +133,16 @@ def run_again(
     session: Session, service: Service, commit: CommitRow, which: Iterable[tuple[CommitRunRow, CellRow]], bisect: bool
 ) -> None:
     """Only cells that have run at this commit before, and so have been approved."""
-    groups: dict[tuple[str, str], list[Cell]] = {}
+    groups: dict[tuple[CommitRole, RunScope], list[Cell]] = {}
     for link, row in which:
-        groups.setdefault((link.role, link.run.ref), []).append(row.cell)
+        groups.setdefault((link.role, link.run.scope), []).append(row.cell)
     heads = heads_of(session, commit.repository, commit.subject)
     is_old = bool(heads) and max(reversed(heads), key=lambda head: head.at or 0).sha != commit.sha
-    for (role, ref), cells in groups.items():
-        # What an old commit does now says nothing of the branch's regressions.
-        ref = ref or (f"push:{commit.sha[:10]}" if is_old else "")
-        trigger = "comment" if commit.number else "push"
+    for (role, scope), cells in groups.items():
+        if is_old and scope.kind is ScopeKind.OWN:
+            # What an old commit does now says nothing of the branch's regressions.
+            scope = RunScope.push(commit.sha[:10])
+        trigger = RunTrigger.COMMENT if commit.number else RunTrigger.PUSH
         start_cells(
             session,
             service,
@@ -147,16 +150,16 @@ def run_again(
             cells,
             role,
             trigger,
-            ref,
+            scope,
             is_repeat=True,
             fresh=not bisect,
-            bisect=bisect or not ref,
+            bisect=bisect or scope.kind is ScopeKind.OWN,
         )
     touch(session, commit)
 
 
 def cancel_runs(session: Session, commits: Iterable[CommitRow], reason: str) -> int:
-    running = [link.run for commit in commits for link in commit.links if link.run.state == "running"]
+    running = [link.run for commit in commits for link in commit.links if link.run.state == RunState.RUNNING]
     for run in running:
         lifecycle.stop_run(session, run, Status.CANCELLED, reason)
     return len(running)

@@ -6,12 +6,14 @@ from sqlalchemy.orm import Session
 from jaxwatch_core.github.events import CheckEvent, CommentEvent, Event, PullRequestEvent, PushEvent
 from jaxwatch_core.matrix.config import Config
 from jaxwatch_core.model.results import Status
+from jaxwatch_core.model.runs import RunScope, RunTrigger
 from jaxwatch_service.context import Service
 from jaxwatch_service.github import commits
 from jaxwatch_service.github.client import GitHub
 from jaxwatch_service.github.command_cells import required_cells
 from jaxwatch_service.github.comment_commands import Conversation, Effect, may_command, nothing
 from jaxwatch_service.store.database import serialize
+from jaxwatch_service.store.states import CommitRole
 from jaxwatch_service.store.tables import CommitRow
 
 
@@ -41,7 +43,11 @@ def _push(service: Service, config: Config, event: PushEvent) -> Effect:
     repository, projects = event.repository.full_name, commits.projects_in(config, event.repository)
     name = event.ref.removeprefix("refs/heads/").removeprefix("refs/tags/")
     is_gone = event.deleted or not event.after.strip("0")
-    cells = [] if is_gone else commits.with_source(commits.cells_for(service, projects, trigger="push"), ref=event.sha)
+    cells = (
+        []
+        if is_gone
+        else commits.with_source(commits.cells_for(service, projects, trigger=RunTrigger.PUSH), ref=event.sha)
+    )
 
     def act(session: Session) -> None:
         if not commits.record_head(session, repository, event.ref, event.sha, event.repository.pushed_at):
@@ -63,9 +69,9 @@ def _push(service: Service, config: Config, event: PushEvent) -> Effect:
                     service,
                     commit,
                     own,
-                    "head",
-                    "push",
-                    "" if is_its_own else f"push:{name}",
+                    CommitRole.HEAD,
+                    RunTrigger.PUSH,
+                    RunScope() if is_its_own else RunScope.push(name),
                     bisect=is_its_own,
                 )
 
@@ -76,7 +82,7 @@ def _pull_request(service: Service, config: Config, event: PullRequestEvent) -> 
     pull, repository = event.pull_request, event.repository.full_name
     projects, subject = commits.projects_in(config, event.repository), commits.subject_of(pull.number)
     is_closed = event.action == "closed"
-    automatic = [] if is_closed else commits.cells_for(service, projects, trigger="pull_request")
+    automatic = [] if is_closed else commits.cells_for(service, projects, trigger=RunTrigger.PULL_REQUEST)
     required = [] if is_closed else automatic or required_cells(service, config, projects)
 
     def act(session: Session) -> None:
@@ -102,7 +108,16 @@ def _pull_request(service: Service, config: Config, event: PullRequestEvent) -> 
             }
             if not pull.is_from_a_fork(event.repository):
                 cells = commits.at_pull((cell for cell in automatic if cell.key not in standing), pull, pull.head.sha)
-                commits.start_cells(session, service, commit, cells, "head", "pull_request", subject, bisect=False)
+                commits.start_cells(
+                    session,
+                    service,
+                    commit,
+                    cells,
+                    CommitRole.HEAD,
+                    RunTrigger.PULL_REQUEST,
+                    RunScope.pull_request(pull.number),
+                    bisect=False,
+                )
 
     is_watched = projects or any(event.repository.is_at(upstream.repo) for upstream in config.upstreams.values())
     return act if is_watched else nothing

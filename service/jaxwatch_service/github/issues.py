@@ -10,6 +10,7 @@ from jaxwatch_core.github.messages import issue_body, issue_title, notification
 from jaxwatch_core.matrix.config import ProjectConfig
 from jaxwatch_core.model.base import digest
 from jaxwatch_core.model.culprit import Culprit
+from jaxwatch_core.model.runs import OWN_REF
 from jaxwatch_core.model.upstreams import repository_of
 from jaxwatch_core.regressions.states import RegressionState
 from jaxwatch_core.reports.ending_groups import EndingGroup, least_resolved
@@ -19,6 +20,7 @@ from jaxwatch_service.context import Service
 from jaxwatch_service.github import outbox
 from jaxwatch_service.queries.regression_views import load_regressions, regression_views
 from jaxwatch_service.store.cursors import lock_cursor
+from jaxwatch_service.store.states import OutboxKind, SearchStatus
 from jaxwatch_service.store.tables import CursorRow, RegressionRow, RunRow
 
 _MARK = "announcements of "
@@ -48,19 +50,21 @@ def _causes_of(regression: RegressionView) -> dict[str, Culprit]:
 
 def _announce(session: Session, service: Service, name: str, project: ProjectConfig) -> None:
     mark = lock_cursor(session, f"{_MARK}{name}")
-    last_end = session.scalar(select(func.max(RunRow.finished)).where(RunRow.project == name, RunRow.ref == "")) or 0
+    last_end = (
+        session.scalar(select(func.max(RunRow.finished)).where(RunRow.project == name, RunRow.ref == OWN_REF)) or 0
+    )
     if last_end == mark.at:
         return
     announced: dict[str, list[int]] = json.loads(mark.detail or "{}")  # the regressions of each cause that may change
     of_interest = or_(RegressionRow.state.in_(_UNRESOLVED), RegressionRow.id.in_(set().union(*announced.values())))
-    query = select(RegressionRow).filter_by(project=name, ref="").where(of_interest)
+    query = select(RegressionRow).filter_by(project=name, ref=OWN_REF).where(of_interest)
     rows = load_regressions(session, query.order_by(RegressionRow.id))
     regressions = regression_views(session, rows)
     for regression in regressions:
         for cause in _causes_of(regression) if regression.state in _UNRESOLVED else ():
             announced[cause] = sorted({*announced.get(cause, ()), regression.id})
     # A search under way may name the cause again, or the release that fixed it.
-    is_searching = any(row.search and row.search.state == "running" for row in rows)
+    is_searching = any(row.search and row.search.state == SearchStatus.RUNNING for row in rows)
     for cause, ids in list(announced.items()):
         own = [regression for regression in regressions if regression.id in ids and cause in _causes_of(regression)]
         if is_searching and all(regression.state is not RegressionState.OPEN for regression in own):
@@ -115,7 +119,11 @@ def _tell(
     if options.github.issues and (repository := options.github.repository or repository_of(project.source.location)):
         cells = [regression.cell.title for regression in group.regressions]
         issue = {"title": issue_title(culprit), "body": issue_body(culprit, cells, ending, url)}
-        outbox.want(session, _issue_key(culprit.project, cause), "issue", repository, issue | _issue_state(group.state))
+        outbox.want(
+            session, _issue_key(culprit.project, cause), OutboxKind.ISSUE, repository, issue | _issue_state(group.state)
+        )
     key = f"notification {digest(culprit.project, cause, first, *_news(group, times_reopened))}"
     if options.notify and not outbox.is_wanted(session, key):
-        outbox.want(session, key, "notification", culprit.project, {"text": notification(culprit, ending, url)})
+        outbox.want(
+            session, key, OutboxKind.NOTIFICATION, culprit.project, {"text": notification(culprit, ending, url)}
+        )

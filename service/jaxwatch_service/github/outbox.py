@@ -13,6 +13,7 @@ from jaxwatch_service.context import Service
 from jaxwatch_service.github.client import GitHubError
 from jaxwatch_service.store.cursors import lock_cursor
 from jaxwatch_service.store.database import insert_if_absent, now
+from jaxwatch_service.store.states import OutboxKind
 from jaxwatch_service.store.tables import OutboxRow
 
 logger = logging.getLogger(__name__)
@@ -29,7 +30,7 @@ _BURST = {URGENT: 190, LATER: 140}
 
 @dataclass(frozen=True)
 class Letter:
-    kind: str
+    kind: OutboxKind
     target: str
     nonce: str
     wanted: dict[str, Any]
@@ -38,7 +39,7 @@ class Letter:
     in_doubt: bool
 
 
-def want(session: Session, key: str, kind: str, target: str, state: dict[str, Any], rank: int = URGENT) -> None:
+def want(session: Session, key: str, kind: OutboxKind, target: str, state: dict[str, Any], rank: int = URGENT) -> None:
     existing = select(OutboxRow).where(OutboxRow.key == key).with_for_update().execution_options(populate_existing=True)
     if (row := session.scalar(existing)) is None:
         fields = {"key": key, "kind": kind, "target": target, "rank": rank, "wanted": state, "due": 0}
@@ -54,7 +55,7 @@ def is_wanted(session: Session, key: str) -> bool:
 
 def _is_free(row: OutboxRow) -> bool:
     """An edit creates nothing, and a notification does not go to GitHub."""
-    return row.remote_id is not None or row.kind == "notification"
+    return row.remote_id is not None or row.kind == OutboxKind.NOTIFICATION
 
 
 def _pay_for_creating(session: Session, row: OutboxRow, time: float) -> bool:

@@ -56,7 +56,7 @@ def _under(root: str, scope: Scope) -> Scope:
 
 def _check_attempt(service: Service, id: int, request: Request) -> None:
     with service.database.reading() as session:
-        job_queue.attempt_for(session, id, request.headers.get("authorization", "").partition(" ")[2])
+        job_queue.authenticate_attempt(session, id, request.headers.get("authorization", "").partition(" ")[2])
 
 
 class RequestLimitsMiddleware:

@@ -6,12 +6,15 @@ from functools import cache
 from sqlalchemy import select
 from sqlalchemy.orm import Session
 
+from jaxwatch_core.model.runs import JobState
 from jaxwatch_core.model.text import count
+from jaxwatch_core.protocol.worker import WorkerState
 from jaxwatch_core.scheduling.matching import why_unmet
 from jaxwatch_core.views.fleet import DeviceView, WaitingJob, WorkerView
 from jaxwatch_service.context import Service
 from jaxwatch_service.queue import next_job
 from jaxwatch_service.store.database import moment, now
+from jaxwatch_service.store.states import AttemptState, LaunchState
 from jaxwatch_service.store.tables import AttemptRow, JobRow, LaunchRow, WorkerRow
 
 _WORKER_SHOWN_SECONDS = 3600
@@ -20,13 +23,13 @@ _WORKER_SHOWN_SECONDS = 3600
 def worker_views(session: Session) -> list[WorkerView]:
     time = now(session)
     running: dict[int, list[AttemptRow]] = {}
-    for attempt in session.scalars(select(AttemptRow).where(AttemptRow.state == "running")):
+    for attempt in session.scalars(select(AttemptRow).where(AttemptRow.state == AttemptState.RUNNING)):
         running.setdefault(attempt.worker_id, []).append(attempt)
     views = []
     recent = select(WorkerRow).where(WorkerRow.last_seen > time - _WORKER_SHOWN_SECONDS, WorkerRow.owner == "")
     for row in session.scalars(recent.order_by(WorkerRow.id)):
         offer, attempts = row.offer, running.get(row.id, [])
-        if attempts or not (offer.launched or offer.state == "gone"):
+        if attempts or not (offer.launched or offer.state == WorkerState.GONE):
             holders = {device: attempt.job_id for attempt in attempts for device in attempt.devices.split(",")}
             is_lost = not offer.launched and row.last_seen < time - next_job.LIVE_SECONDS
             view = WorkerView(
@@ -54,7 +57,7 @@ def waiting_jobs(
     """Oldest first. `only_paused` keeps those that are waiting out an outage."""
     time = now(session)
     fleet, offers = next_job.Fleet(session, service), next_job.known_offers(session, service)
-    launched = select(LaunchRow).where(LaunchRow.state == "open")
+    launched = select(LaunchRow).where(LaunchRow.state == LaunchState.OPEN)
     launching = {
         one.job_id: f"Starting on {one.launcher}: {one.detail or 'submitted'}" for one in session.scalars(launched)
     }
@@ -88,7 +91,7 @@ def waiting_jobs(
         wanted = wanted.where(JobRow.queued > time)
     jobs = [
         job
-        for state in ("launching", "queued")
+        for state in (JobState.LAUNCHING, JobState.QUEUED)
         for job in session.scalars(wanted.where(JobRow.state == state).order_by(JobRow.id).limit(limit))
     ]
     return [view(job) for job in sorted(jobs, key=lambda job: job.id)[:limit]]

@@ -5,6 +5,7 @@ import json
 from sqlalchemy.orm import Session
 
 from jaxwatch_core.model.results import Counts
+from jaxwatch_core.model.runs import JobState
 from jaxwatch_core.model.text import strip_control_codes
 from jaxwatch_core.redaction.credentials import redact
 from jaxwatch_core.views.runs import AttemptView, FailureGroup, FailurePlace, FailureView, JobSummary, JobView
@@ -37,11 +38,15 @@ def _attempt_view(attempt: AttemptRow) -> AttemptView:
 def job_view(session: Session, service: Service, job: JobRow) -> JobView:
     result = job.result
     failures = load_failures(session, result, lookups.MOST_FAILURES_SHOWN) if result else ()
-    waiting = fleet_views.waiting_jobs(session, service, job.id - 1, 1) if job.state in ("queued", "launching") else []
+    waiting = (
+        fleet_views.waiting_jobs(session, service, job.id - 1, 1)
+        if job.state in (JobState.QUEUED, JobState.LAUNCHING)
+        else []
+    )
     return JobView(
         **dict(job_summary(job)),
         project=job.run.project,
-        cell=lookups.planned(session, session.get_one(CellRow, job.cell_id)) if job.cell_id else None,
+        cell=lookups.planned_cell(session, session.get_one(CellRow, job.cell_id)) if job.cell_id else None,
         search=job.search_id,
         waiting=next((one.reason for one in waiting if one.id == job.id), ""),
         reason=result.outline.reason if result else "",

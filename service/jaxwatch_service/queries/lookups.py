@@ -10,6 +10,7 @@ from sqlalchemy.orm import InstrumentedAttribute, Session, joinedload, selectinl
 
 from jaxwatch_core.matrix.planned_cell import PlannedCell
 from jaxwatch_core.model.results import SUITE, Failure, Outcome, Status
+from jaxwatch_core.model.runs import JobState, RunTrigger
 from jaxwatch_core.model.upstreams import commit_url
 from jaxwatch_core.views.runs import (
     CellView,
@@ -27,9 +28,9 @@ from jaxwatch_service.store.results import load_lock
 from jaxwatch_service.store.tables import CellRow, JobRow, ResultRow, RunRow, SearchRow, Table
 
 Row = TypeVar("Row", bound=Table)
+Value = TypeVar("Value", bound=str)
 MOST_FAILURES_SHOWN = 200
 _MOST_TESTS_NAMED = 50
-SEARCH_TRIGGER = "bisect"
 
 
 def find(session: Session, table: type[Row], id: int) -> Row:
@@ -44,16 +45,18 @@ def newest_first(table: type[Row], before: int | None, **equal: object) -> Selec
     return (query.where(table.id < before) if before else query).order_by(table.id.desc())
 
 
-def distinct(session: Session, column: InstrumentedAttribute[str], *where: Any) -> Iterator[str]:
-    """One step along an index for each value, where DISTINCT would read every row."""
-    value = ""
-    while value := session.scalar(select(column).where(column > value, *where).order_by(column).limit(1)) or "":
+def distinct_values(session: Session, column: InstrumentedAttribute[Value], *where: Any) -> Iterator[Value]:
+    """Yields a column's values in order. It takes one step along an index for each, where DISTINCT reads every row."""
+    smallest = select(column).where(*where).order_by(column).limit(1)
+    value = session.scalar(smallest)
+    while value is not None:
         yield value
+        value = session.scalar(smallest.where(column > value))
 
 
 def matrix_runs(project: str, ref: str | None, before: int | None = None) -> Select[RunRow]:
     """The runs that have cells."""
-    return newest_first(RunRow, before, project=project, ref=ref).where(RunRow.trigger != SEARCH_TRIGGER)
+    return newest_first(RunRow, before, project=project, ref=ref).where(RunRow.trigger != RunTrigger.BISECT)
 
 
 def cells_of(session: Session, runs: Sequence[RunRow], attempts: bool = False) -> Sequence[CellRow]:
@@ -64,7 +67,7 @@ def cells_of(session: Session, runs: Sequence[RunRow], attempts: bool = False) -
     return session.scalars(cells.order_by(CellRow.run_id.desc(), CellRow.id)).all()
 
 
-def planned(session: Session, row: CellRow) -> PlannedCell:
+def planned_cell(session: Session, row: CellRow) -> PlannedCell:
     """The cell, with the versions that its choices came to."""
     cell = PlannedCell.of(row.cell)
     lock = load_lock(session, row.result) if row.result else None
@@ -80,10 +83,10 @@ def representative_job(row: CellRow) -> int | None:
 
 
 def _phase(row: CellRow) -> str:
-    running = [job.attempts for job in row.jobs if job.state == "running"]
+    running = [job.attempts for job in row.jobs if job.state == JobState.RUNNING]
     if not running:
         return "waiting"
-    retrying = any(one.result and Status(one.result.status).is_red for one in running[0])
+    retrying = any(one.result and one.result.status.is_red for one in running[0])
     return running[0][-1].phase + (" (retry)" if retrying else "")
 
 
@@ -182,7 +185,7 @@ def failure_groups(
 
 def _with_failures(session: Session, cells: Sequence[CellRow]) -> list[tuple[FailurePlace, ResultRow]]:
     return [
-        (FailurePlace(cell=planned(session, row).title, job=representative_job(row)), row.result)
+        (FailurePlace(cell=planned_cell(session, row).title, job=representative_job(row)), row.result)
         for row in cells
         if row.result and any(judged_failures(session, row.result))
     ]

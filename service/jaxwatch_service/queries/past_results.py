@@ -1,15 +1,14 @@
 """Reads a cell's earlier results, and the culprits that belong to a regression."""
 
-import re
 from collections.abc import Callable
 
 from sqlalchemy import select
 from sqlalchemy.orm import Session
 
-from jaxwatch_core.matrix.values import TRIGGERS
 from jaxwatch_core.model.culprit import Culprit
 from jaxwatch_core.model.recipe import Cell
 from jaxwatch_core.model.results import SUITE, Status
+from jaxwatch_core.model.runs import OWN_REF, RunTrigger
 from jaxwatch_core.model.test_ids import containers
 from jaxwatch_core.regressions.detect import (
     CellResult,
@@ -22,7 +21,7 @@ _RECENT_RESULTS = 20
 _GREEN = (Status.PASSED, Status.FLAKY)
 
 
-def finished(session: Session, row: CellRow) -> CellResult:
+def load_cell_result(session: Session, row: CellRow) -> CellResult:
     loaded: dict[int, CellResult] = session.info.setdefault("finished", {})
     if row.id not in loaded:
         assert row.result and row.run.revision
@@ -36,19 +35,15 @@ def forget_loaded(session: Session) -> None:
     session.info.pop("finished", None)
 
 
-def refs_behind(run: RunRow) -> set[str]:
-    return {run.ref, re.sub("^pr:", "base:", run.ref), ""}  # a pull request's past includes its merge base
-
-
-def past_of(
-    session: Session, run: RunRow, cell: Cell, load: Callable[[Session, CellRow], CellResult] = finished
+def earlier_results(
+    session: Session, run: RunRow, cell: Cell, load: Callable[[Session, CellRow], CellResult] = load_cell_result
 ) -> list[CellResult]:
     """Recent results of the cell and of its row, and its last green one however old. Newest first."""
     earlier = (
         select(CellRow)
         .join(RunRow)
         .join(ResultRow)
-        .where(CellRow.run_id < run.id, RunRow.ref.in_(refs_behind(run)), ResultRow.lock_id.is_not(None))
+        .where(CellRow.run_id < run.id, RunRow.ref.in_(run.scope.comparable_refs), ResultRow.lock_id.is_not(None))
         .order_by(CellRow.id.desc())
     )
     own = earlier.where(CellRow.key == cell.key)
@@ -79,11 +74,12 @@ _RUNS_READ = 3
 
 def locked_packages(session: Session, project: str) -> tuple[set[str], float]:
     """The packages in the locks of the project's own recent runs, and when the last of those started."""
-    own = select(RunRow.id, RunRow.started).filter_by(project=project, ref="").order_by(RunRow.id.desc())
+    own = select(RunRow.id, RunRow.started).filter_by(project=project, ref=OWN_REF).order_by(RunRow.id.desc())
     # Of each trigger, since some suites run for only one.
     started = {
         run: time
-        for trigger in ("manual", *TRIGGERS)
+        for trigger in RunTrigger
+        if trigger is not RunTrigger.BISECT
         for run, time in session.execute(own.filter_by(trigger=trigger).limit(_RUNS_READ))
     }
     used = select(ResultRow.lock_id).join(CellRow).where(CellRow.run_id.in_(started))

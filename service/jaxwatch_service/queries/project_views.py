@@ -8,6 +8,7 @@ from typing import get_args
 from sqlalchemy import func, select
 from sqlalchemy.orm import Session
 
+from jaxwatch_core.model.runs import OWN_REF, RunState, RunTrigger
 from jaxwatch_core.model.text import suggest
 from jaxwatch_core.regressions.states import RegressionState
 from jaxwatch_core.reports.causes import group_by_cause
@@ -31,7 +32,7 @@ def project_names(session: Session, service: Service) -> list[str]:
     """Those in matrix.yaml, and those that only have stored runs."""
     return list(
         dict.fromkeys(
-            [*(service.config.projects if service.config else ()), *lookups.distinct(session, RunRow.project)]
+            [*(service.config.projects if service.config else ()), *lookups.distinct_values(session, RunRow.project)]
         )
     )
 
@@ -52,11 +53,13 @@ def _with_older(session: Session, recent: Sequence[RunRow]) -> Iterator[RunRow]:
         # However many pushes have come since, last night's cells still count.
         last = recent[-1]
         older = lookups.matrix_runs(last.project, last.ref, before=last.id)
-        triggers = lookups.distinct(session, RunRow.trigger, RunRow.project == last.project, RunRow.ref == last.ref)
+        triggers = lookups.distinct_values(
+            session, RunRow.trigger, RunRow.project == last.project, RunRow.ref == last.ref
+        )
         newest = (
-            session.scalar(older.where(RunRow.trigger == one, RunRow.state != "cancelled").limit(1))
+            session.scalar(older.where(RunRow.trigger == one, RunRow.state != RunState.CANCELLED).limit(1))
             for one in triggers
-            if one != lookups.SEARCH_TRIGGER
+            if one != RunTrigger.BISECT
         )
         yield from sorted(filter(None, newest), key=lambda run: -run.id)
 
@@ -80,14 +83,14 @@ def _standing(session: Session, recent: Sequence[RunRow]) -> list[LatestResult]:
     )
 
 
-def standing(session: Session, project: str, ref: str = "") -> list[LatestResult]:
+def latest_results(session: Session, project: str, ref: str = OWN_REF) -> list[LatestResult]:
     return _standing(session, _recent_runs(session, project, ref))
 
 
 def _open_regressions(
     session: Session, project: str | None, ref: str
 ) -> tuple[Sequence[RegressionView], tuple[Cause, ...], int]:
-    query = lookups.newest_first(RegressionRow, None, state="open", project=project, ref=ref)
+    query = lookups.newest_first(RegressionRow, None, state=RegressionState.OPEN, project=project, ref=ref)
     rows = load_regressions(session, query.limit(_MOST_REGRESSIONS))
     views = regression_views(session, rows)
     searches = {search.id: lookups.search_view(search) for search in {row.search for row in rows} if search}
@@ -122,7 +125,7 @@ def _health(
     )
 
 
-def overview(session: Session, service: Service, project: str | None = None, ref: str = "") -> Overview:
+def overview(session: Session, service: Service, project: str | None = None, ref: str = OWN_REF) -> Overview:
     """Of one project, or of all that are configured or have results. Worst first."""
     if project is not None:
         require_project(session, service, project)
@@ -133,7 +136,7 @@ def overview(session: Session, service: Service, project: str | None = None, ref
     ]
     shown = (one for one in projects if project or one.source or one.runs)
     worst_first = sorted(shown, key=lambda one: (get_args(Health).index(one.health), one.name))
-    by_hand = lookups.newest_first(RunRow, None, trigger=lookups.SEARCH_TRIGGER).limit(_SEARCHES_SHOWN)
+    by_hand = lookups.newest_first(RunRow, None, trigger=RunTrigger.BISECT).limit(_SEARCHES_SHOWN)
     searches = [] if project else lookups.run_summaries(session, session.scalars(by_hand).all())
     capped = list_regressions(session, None, _MOST_REGRESSIONS, state=RegressionState.CAPPED, project=project, ref=ref)
     return Overview(

@@ -5,9 +5,8 @@ from collections.abc import Sequence
 from sqlalchemy import Select, func, select
 from sqlalchemy.orm import Session, selectinload
 
-from jaxwatch_core.regressions import slowdown_rules
 from jaxwatch_core.regressions.ending_wording import NOT_FOLLOWED, explain
-from jaxwatch_core.regressions.states import RegressionState
+from jaxwatch_core.regressions.states import RegressionKind, RegressionState
 from jaxwatch_core.reports.causes import unexplained_tests
 from jaxwatch_core.views.runs import FailureView, RegressionDetail, RegressionView
 from jaxwatch_service.context import NotFound
@@ -28,7 +27,7 @@ def load_regressions(session: Session, query: Select[RegressionRow]) -> Sequence
 def summary_of(row: RegressionRow) -> str:
     """How it ended, in words. Empty if it has not."""
     if row.ending:
-        return explain(row.ending, is_slowdown=row.signature.startswith(slowdown_rules.SIGNATURE))
+        return explain(row.ending, is_slowdown=row.kind is RegressionKind.SLOWDOWN)
     return NOT_FOLLOWED if row.state == RegressionState.RETIRED and row.closed_in else ""
 
 
@@ -37,7 +36,7 @@ def regression_views(session: Session, rows: Sequence[RegressionRow]) -> tuple[R
     return tuple(
         RegressionView(
             id=row.id,
-            cell=lookups.planned(session, row.cell),
+            cell=lookups.planned_cell(session, row.cell),
             state=row.state,
             ending=row.ending,
             summary=summary_of(row),

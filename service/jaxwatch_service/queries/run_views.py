@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from sqlalchemy import and_, or_, select
 from sqlalchemy.orm import Session, selectinload
 
+from jaxwatch_core.model.runs import RunState, RunTrigger
 from jaxwatch_core.regressions.states import RegressionState
 from jaxwatch_core.search.explain.merge import merged
 from jaxwatch_core.views.runs import RegressionView, RunView
@@ -19,7 +20,7 @@ _MOST_ERRORS = 50
 
 def run_view(session: Session, run: RunRow, brief: bool = False) -> RunView:
     """`brief` leaves out failures and notes while the run is going, for those who poll."""
-    brief = brief and run.state == "running"
+    brief = brief and run.state == RunState.RUNNING
     seen = (
         select(RegressionOccurrenceRow)
         .where(RegressionOccurrenceRow.run_id == run.id)
@@ -30,7 +31,7 @@ def run_view(session: Session, run: RunRow, brief: bool = False) -> RunView:
     searches = {one.id: one for one in (*own, *(sighting.search for sighting in sightings)) if one}
     blamed = [(one.regression, culprits_of(one.regression, one.search)) for one in sightings]
     culprits = [one for _, found in blamed for one in found]
-    is_search = run.trigger == lookups.SEARCH_TRIGGER
+    is_search = run.trigger == RunTrigger.BISECT
     culprits += [one for search in own if is_search for one in search.findings.culprits]
     ended = () if is_search else _ended(session, run)
     cells = lookups.cells_of(session, [run], attempts=True)
@@ -72,5 +73,5 @@ def _in_state(regressions: Sequence[RegressionView], state: RegressionState) -> 
 
 def _previous(session: Session, run: RunRow) -> int | None:
     """A branch or a pull request is compared with the project's own ref."""
-    earlier = lookups.matrix_runs(run.project, "", before=run.id).where(RunRow.state == "finished")
+    earlier = lookups.matrix_runs(run.project, "", before=run.id).where(RunRow.state == RunState.FINISHED)
     return session.scalar(earlier.with_only_columns(RunRow.id).limit(1))

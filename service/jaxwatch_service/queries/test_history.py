@@ -16,7 +16,7 @@ from jaxwatch_core.views.dashboard import TestView
 from jaxwatch_core.views.runs import HistoryEntry
 from jaxwatch_service.context import NotFound
 from jaxwatch_service.queries import lookups
-from jaxwatch_service.queries.past_results import past_of
+from jaxwatch_service.queries.past_results import earlier_results
 from jaxwatch_service.store.database import moment
 from jaxwatch_service.store.excerpts import Excerpts
 from jaxwatch_service.store.overviews import metrics_of
@@ -31,7 +31,7 @@ _MOST_EXPLAINED = 6
 def matching_tests(session: Session, project: str | None, text: str) -> dict[str, list[str]]:
     """By project: the tests with this id or beneath it, or else those whose id holds the text."""
     if text in (SUITE, INSTALL):
-        projects = [project] if project else lookups.distinct(session, RunRow.project)
+        projects = [project] if project else lookups.distinct_values(session, RunRow.project)
         return {name: [text] for name in projects}
     literal = max(re.split(r"[*?]", text), key=len)
     query = select(TestRow.project, TestRow.name).where(TestRow.name.contains(literal, autoescape=True))
@@ -72,7 +72,7 @@ class _Reader:
                     job=lookups.representative_job(row),
                     when=moment(row.run.started),
                     revision=row.run.revision,
-                    cell=lookups.planned(self._session, row),
+                    cell=lookups.planned_cell(self._session, row),
                     outcome=outcome,
                     seconds=durations[test].get(row.result.id),
                     metrics=metrics.get(row.result.id, {}).get(test, {}),
@@ -104,7 +104,7 @@ class _Reader:
         if row.id not in self._pasts:
             same_row = (one for one in cells if one.result and (one.run_id, one.row) == (row.run_id, row.row))
             beside = [self._load(session, one) for one in same_row]
-            past = past_of(session, row.run, row.cell, self._load)
+            past = earlier_results(session, row.run, row.cell, self._load)
             self._pasts[row.id] = Baselines(self._load(session, row), beside, past)
         return self._pasts[row.id].last_pass(test) or self._pasts[row.id].later_pass(test)
 

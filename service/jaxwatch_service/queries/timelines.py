@@ -10,7 +10,7 @@ from sqlalchemy.orm import Session
 from jaxwatch_core.matrix.planned_cell import PlannedCell
 from jaxwatch_core.model.choices import DECLARED, is_exact
 from jaxwatch_core.model.lock import Change
-from jaxwatch_core.model.results import Outcome, Status
+from jaxwatch_core.model.results import Outcome
 from jaxwatch_core.reports.grid import in_version_order
 from jaxwatch_core.reports.run_diff import outcome_in
 from jaxwatch_core.views.dashboard import CellFilter, Spot, Timeline, TimelineRow, TimelineRun
@@ -92,7 +92,7 @@ def _row(excerpts: Excerpts, test: str, columns: Sequence[Sequence[CellRow]]) ->
             outcome=worst,
             job=lookups.representative_job(its_cell),
             outcomes=Counter(outcome for outcome, _ in ran),
-            missed=sum(result is None or Status(result.status).is_red for result in silent),
+            missed=sum(result is None or result.status.is_red for result in silent),
         )
 
     return TimelineRow(test=test, spots=tuple(map(spot, columns)))

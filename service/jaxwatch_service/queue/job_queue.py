@@ -8,9 +8,10 @@ from sqlalchemy.orm import Session
 from jaxwatch_core.model.base import digest
 from jaxwatch_core.model.recipe import Recipe, Revision
 from jaxwatch_core.model.results import Status
+from jaxwatch_core.model.runs import JobState
 from jaxwatch_core.protocol.results import AnyResult, NotDone, SuiteResult, as_suite_result, job_status
 from jaxwatch_core.protocol.tasks import AnyTask, SuiteTask, TestSelection
-from jaxwatch_core.protocol.worker import Completion, Heartbeat, Lease, WorkerInfo
+from jaxwatch_core.protocol.worker import Completion, Heartbeat, Lease, WorkerInfo, WorkerState
 from jaxwatch_core.redaction.credentials import Credentials
 from jaxwatch_core.scheduling.backoff import FailedTry, pause_after
 from jaxwatch_core.scheduling.matching import JobRequirements, why_unmet
@@ -20,6 +21,7 @@ from jaxwatch_service.context import Service
 from jaxwatch_service.queue import next_job
 from jaxwatch_service.store.database import insert_if_absent, now
 from jaxwatch_service.store.results import load_result, save_result
+from jaxwatch_service.store.states import AttemptState
 from jaxwatch_service.store.tables import AttemptRow, JobRow, ResultRow, RunRow, Table, WorkerRow
 from jaxwatch_service.store.tokens import hash_of, new_token
 
@@ -43,7 +45,7 @@ def _set_task(job: JobRow, task: AnyTask) -> None:
     job.lane = digest(job.project, job.priority, job.demand)
 
 
-def enqueue(session: Session, run: RunRow, task: AnyTask, queued: float, **links: int | str) -> None:
+def enqueue_job(session: Session, run: RunRow, task: AnyTask, queued: float, **links: int | str) -> None:
     job = JobRow(
         run_id=run.id,
         project=run.project,
@@ -59,7 +61,7 @@ def enqueue(session: Session, run: RunRow, task: AnyTask, queued: float, **links
     session.add(job)
 
 
-def announce(session: Session, service: Service, offer: WorkerInfo) -> WorkerRow:
+def record_worker(session: Session, service: Service, offer: WorkerInfo) -> WorkerRow:
     fields = {"owner": service.owner, "offer": offer, "last_seen": now(session)}
     if not session.scalar(update(WorkerRow).where(WorkerRow.key == offer.id).values(fields).returning(WorkerRow.id)):
         session.execute(insert_if_absent(session, WorkerRow).values(key=offer.id, **fields))
@@ -72,33 +74,33 @@ def is_still_ready(session: Session, offer: WorkerInfo) -> bool:
     return latest is None or latest.state == offer.state
 
 
-def claim(session: Session, service: Service, offer: WorkerInfo) -> Lease | None:
-    worker = announce(session, service, offer)
-    job = next_job.next_job(session, service, worker) if offer.state == "ready" else None
-    return lease(session, service, worker, job) if job else None
+def claim_job(session: Session, service: Service, offer: WorkerInfo) -> Lease | None:
+    worker = record_worker(session, service, offer)
+    job = next_job.next_job(session, service, worker) if offer.state == WorkerState.READY else None
+    return start_attempt(session, service, worker, job) if job else None
 
 
-def lease(session: Session, service: Service, worker: WorkerRow, job: JobRow) -> Lease:
+def start_attempt(session: Session, service: Service, worker: WorkerRow, job: JobRow) -> Lease:
     token, seconds, task, time = new_token(), service.policy.lease_seconds, job.task, worker.last_seen
     only = task.only if isinstance(task, SuiteTask) else TestSelection()
     attempt = AttemptRow(
         job=job, worker=worker, token_hash=hash_of(token), only=only, started=time, expires=time + seconds
     )
-    job.state = "running"
+    job.state = JobState.RUNNING
     session.add(attempt)
     session.flush()
     credentials = service.config.credentials.needed_by(task.model_dump_json()) if service.config else Credentials()
     return Lease(attempt=attempt.id, job=job.id, token=token, seconds=seconds, task=task, credentials=credentials)
 
 
-def lock(session: Session, *rows: Table) -> None:
+def lock_rows(session: Session, *rows: Table) -> None:
     """Takes rows for this transaction, and reads them again. Always in the order run, job, attempt."""
     session.flush()
     for row in rows:
         session.refresh(row, with_for_update={"key_share": True})
 
 
-def attempt_for(session: Session, attempt_id: int, token: str) -> AttemptRow:
+def authenticate_attempt(session: Session, attempt_id: int, token: str) -> AttemptRow:
     attempt = session.get(AttemptRow, attempt_id)
     if attempt is None or not hmac.compare_digest(attempt.token_hash, hash_of(token)):
         raise WrongToken
@@ -106,12 +108,12 @@ def attempt_for(session: Session, attempt_id: int, token: str) -> AttemptRow:
 
 
 def _require_running(attempt: AttemptRow) -> None:
-    if attempt.state != "running":
+    if attempt.state != AttemptState.RUNNING:
         raise Fenced(f"Attempt {attempt.id} is over: {attempt.result.outline.reason if attempt.result else ''}")
 
 
-def renew(session: Session, service: Service, attempt: AttemptRow, heartbeat: Heartbeat) -> None:
-    lock(session, attempt)
+def renew_lease(session: Session, service: Service, attempt: AttemptRow, heartbeat: Heartbeat) -> None:
+    lock_rows(session, attempt)
     _require_running(attempt)
     attempt.expires = now(session) + service.policy.lease_seconds
     attempt.phase, attempt.devices = heartbeat.phase, ",".join(heartbeat.devices)
@@ -119,7 +121,7 @@ def renew(session: Session, service: Service, attempt: AttemptRow, heartbeat: He
         attempt.log = heartbeat.log
 
 
-def reusable(session: Session, service: Service, key: str) -> AttemptRow | None:
+def find_reusable_attempt(session: Session, service: Service, key: str) -> AttemptRow | None:
     """The latest real run with this key, if it was a clean pass and is recent. A later failure voids a pass."""
     latest = session.scalar(
         select(AttemptRow).where(AttemptRow.reuse_key == key).order_by(AttemptRow.finished.desc()).limit(1)
@@ -131,14 +133,14 @@ def reusable(session: Session, service: Service, key: str) -> AttemptRow | None:
     return latest if recent and clean else None
 
 
-def complete(session: Session, attempt: AttemptRow, completion: Completion, patience: float = 0) -> None:
+def finish_attempt(session: Session, attempt: AttemptRow, completion: Completion, patience: float = 0) -> None:
     """Takes a worker's report. `patience` is how many seconds the job may wait for an outage to end."""
-    lock(session, attempt.job.run, attempt.job, attempt)
-    if attempt.state == "done":
+    lock_rows(session, attempt.job.run, attempt.job, attempt)
+    if attempt.state == AttemptState.DONE:
         return  # the worker did not hear the first answer
     _require_running(attempt)
     attempt.log = completion.log
-    _end(session, attempt, "done", _checked(session, attempt, completion.result), patience)
+    _end(session, attempt, AttemptState.DONE, _checked(session, attempt, completion.result), patience)
 
 
 def _checked(session: Session, attempt: AttemptRow, result: AnyResult) -> AnyResult:
@@ -181,23 +183,23 @@ def _errors_in_a_row(job: JobRow) -> list[FailedTry]:
     return errors
 
 
-def _end(session: Session, attempt: AttemptRow, state: str, result: AnyResult, patience: float = 0) -> None:
+def _end(session: Session, attempt: AttemptRow, state: AttemptState, result: AnyResult, patience: float = 0) -> None:
     job, status = attempt.job, job_status(result)
     attempt.state, attempt.finished = state, now(session)
     attempt.result = save_result(session, job.run.project, result)
     hand_backs = sum(tried.result is not None and tried.result.status == Status.CANCELLED for tried in job.attempts)
     if status is Status.CANCELLED and hand_backs >= _MOST_HAND_BACKS:
         reason = f"Workers kept handing the job back. {attempt.result.outline.reason}"
-        finish(job, save_result(session, job.project, NotDone(status=Status.ERROR, reason=reason)))
+        finish_job(job, save_result(session, job.project, NotDone(status=Status.ERROR, reason=reason)))
     elif status is Status.CANCELLED:
-        job.state, job.queued = "queued", attempt.finished
+        job.state, job.queued = JobState.QUEUED, attempt.finished
     elif status is Status.ERROR and (pause := pause_after(_errors_in_a_row(job), patience)) is not None:
         # No worker or launcher sees a job before its `queued` time.
-        job.state, job.queued = "queued", attempt.finished + pause
+        job.state, job.queued = JobState.QUEUED, attempt.finished + pause
     elif job.cell_id:
         _retry_or_settle(session, attempt, as_suite_result(result))
     else:
-        finish(job, attempt.result)
+        finish_job(job, attempt.result)
 
 
 def _retry_or_settle(session: Session, attempt: AttemptRow, result: SuiteResult) -> None:
@@ -209,56 +211,62 @@ def _retry_or_settle(session: Session, attempt: AttemptRow, result: SuiteResult)
     tries = [*((one.only, load_result(session, one.result)) for one in earlier if one.result), (attempt.only, result)]
     if only := next_try(tries):
         _set_task(job, task.but(environment=result.lock or task.environment, only=only, may_reuse=False))
-        job.state, job.queued = "queued", now(session)
+        job.state, job.queued = JobState.QUEUED, now(session)
         return
     settled = settle(tries)
     rows = [*(one.result for one in earlier), attempt.result]
     unchanged = next((row for row, (_, one) in zip(rows, tries, strict=True) if one is settled), None)
-    finish(job, unchanged or save_result(session, job.run.project, settled))
+    finish_job(job, unchanged or save_result(session, job.run.project, settled))
 
 
-def finish(job: JobRow, result: ResultRow) -> None:
+def finish_job(job: JobRow, result: ResultRow) -> None:
     """The follow-up is recorded in the same transaction, so no crash can lose it."""
-    job.state, job.result = "done", result
+    job.state, job.result = JobState.DONE, result
     job.run.has_news = True
 
 
-def close_jobs(session: Session, run: RunRow, which: ColumnElement[bool], result: NotDone) -> None:
+def cancel_jobs(session: Session, run: RunRow, which: ColumnElement[bool], result: NotDone) -> None:
     """Ends some of a run's jobs from outside. A worker that still runs one learns of it at its next heartbeat."""
-    lock(session, run)
-    chosen = select(JobRow).where(JobRow.run_id == run.id, JobRow.state != "done", which).order_by(JobRow.id)
+    lock_rows(session, run)
+    chosen = select(JobRow).where(JobRow.run_id == run.id, JobRow.state != JobState.DONE, which).order_by(JobRow.id)
     if jobs := session.scalars(chosen.with_for_update(key_share=True).execution_options(populate_existing=True)).all():
         row, time = save_result(session, run.project, result), now(session)
         for job in jobs:
-            if job.state == "running":
+            if job.state == JobState.RUNNING:
                 attempt = job.attempts[-1]
-                attempt.state, attempt.finished, attempt.result = "revoked", time, row
-            finish(job, row)
+                attempt.state, attempt.finished, attempt.result = AttemptState.REVOKED, time, row
+            finish_job(job, row)
 
 
-def revoke(session: Session, attempt: AttemptRow, reason: str, only_if_expired: bool = False) -> None:
+def revoke_attempt(session: Session, attempt: AttemptRow, reason: str, only_if_expired: bool = False) -> None:
     """Takes a job back from a worker that is gone."""
-    lock(session, attempt.job.run, attempt.job, attempt)
-    if attempt.state == "running" and not (only_if_expired and attempt.expires >= now(session)):
-        _end(session, attempt, "revoked", NotDone(status=Status.ERROR, reason=reason))
+    lock_rows(session, attempt.job.run, attempt.job, attempt)
+    if attempt.state == AttemptState.RUNNING and not (only_if_expired and attempt.expires >= now(session)):
+        _end(session, attempt, AttemptState.REVOKED, NotDone(status=Status.ERROR, reason=reason))
 
 
-def take_back(session: Session, attempt: AttemptRow, reason: str) -> None:
+def take_back_attempt(session: Session, attempt: AttemptRow, reason: str) -> None:
     """Requeues the job of a worker that may no longer report. It does not count as one of the job's errors."""
-    lock(session, attempt.job.run, attempt.job, attempt)
-    if attempt.state == "running":
-        _end(session, attempt, "revoked", NotDone(status=Status.CANCELLED, reason=reason))
+    lock_rows(session, attempt.job.run, attempt.job, attempt)
+    if attempt.state == AttemptState.RUNNING:
+        _end(session, attempt, AttemptState.REVOKED, NotDone(status=Status.CANCELLED, reason=reason))
 
 
 def expire_leases(session: Session, service: Service) -> bool:
-    overdue = select(AttemptRow).join(JobRow).where(AttemptRow.state == "running", AttemptRow.expires < now(session))
+    overdue = (
+        select(AttemptRow)
+        .join(JobRow)
+        .where(AttemptRow.state == AttemptState.RUNNING, AttemptRow.expires < now(session))
+    )
     attempts = session.scalars(overdue.where(JobRow.owner == service.owner).order_by(JobRow.run_id)).all()
     for attempt in attempts:
-        revoke(session, attempt, f"The worker {attempt.worker.offer.name} stopped answering.", only_if_expired=True)
+        revoke_attempt(
+            session, attempt, f"The worker {attempt.worker.offer.name} stopped answering.", only_if_expired=True
+        )
     return bool(attempts)
 
 
-def close_unmatched(session: Session, service: Service) -> None:
+def cancel_unmatched_jobs(session: Session, service: Service) -> None:
     """With no worker at all, jobs wait for one. With workers that all lack what a job needs, it is unavailable."""
     lanes = next_job.lanes(session, service.owner)
     offers = next_job.known_offers(session, service) if lanes else []
@@ -268,8 +276,10 @@ def close_unmatched(session: Session, service: Service) -> None:
         reason = why_unmet(lane.demand, offers)
         if reason and not any(launcher.accelerator_for(lane.demand) for launcher in service.launchers):
             waited = JobRow.queued <= now(session) - service.policy.unmatched_seconds
-            stuck = and_(JobRow.state == "queued", JobRow.owner == service.owner, JobRow.lane == lane.name, waited)
+            stuck = and_(
+                JobRow.state == JobState.QUEUED, JobRow.owner == service.owner, JobRow.lane == lane.name, waited
+            )
             for run in session.scalars(
                 select(RunRow).where(RunRow.id.in_(select(JobRow.run_id).where(stuck))).order_by(RunRow.id)
             ).all():
-                close_jobs(session, run, stuck, NotDone(status=Status.UNAVAILABLE, reason=reason))
+                cancel_jobs(session, run, stuck, NotDone(status=Status.UNAVAILABLE, reason=reason))

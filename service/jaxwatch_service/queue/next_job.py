@@ -7,11 +7,13 @@ from functools import cached_property, lru_cache
 from sqlalchemy import Select, bindparam, func, select
 from sqlalchemy.orm import Session
 
-from jaxwatch_core.protocol.worker import WorkerInfo
+from jaxwatch_core.model.runs import UNFINISHED_JOB_STATES, JobState
+from jaxwatch_core.protocol.worker import WorkerInfo, WorkerState
 from jaxwatch_core.scheduling.matching import JobRequirements
 from jaxwatch_core.scheduling.priority import Lane, in_turn
 from jaxwatch_service.context import Service
 from jaxwatch_service.store.database import now
+from jaxwatch_service.store.states import AttemptState
 from jaxwatch_service.store.tables import AttemptRow, JobRow, WorkerRow
 
 LIVE_SECONDS = 30  # workers describe themselves more often than this
@@ -25,7 +27,7 @@ _KEPT_FOR_A_WARM_WORKER_SECONDS = 2
 demand_from = lru_cache(1024)(JobRequirements.model_validate_json)
 _NEXT_LANE = (
     select(JobRow.lane, JobRow.project, JobRow.priority, JobRow.demand, JobRow.queued)
-    .where(JobRow.state == "queued", JobRow.owner == bindparam("owner"), JobRow.lane > bindparam("after"))
+    .where(JobRow.state == JobState.QUEUED, JobRow.owner == bindparam("owner"), JobRow.lane > bindparam("after"))
     .where(JobRow.queued <= bindparam("now"))
     .order_by(JobRow.lane, JobRow.id)
     .limit(1)
@@ -51,7 +53,9 @@ def lanes_in_turn(session: Session, owner: str, takes: Callable[[JobRequirements
     if len({lane.project for lane in open_lanes}) > 1:
         running.update(
             session.scalars(
-                select(JobRow.project).where(JobRow.state.in_(("launching", "running")), JobRow.owner == owner)
+                select(JobRow.project).where(
+                    JobRow.state.in_((JobState.LAUNCHING, JobState.RUNNING)), JobRow.owner == owner
+                )
             )
         )
         recent.update(
@@ -66,7 +70,7 @@ def jobs_in(session: Session, lane: Lane, owner: str) -> Select[JobRow]:
     """A lane's jobs, oldest first, without those that are waiting out an outage."""
     return (
         select(JobRow)
-        .where(JobRow.state == "queued", JobRow.owner == owner, JobRow.lane == lane.name)
+        .where(JobRow.state == JobState.QUEUED, JobRow.owner == owner, JobRow.lane == lane.name)
         .where(JobRow.queued <= now(session))
         .order_by(JobRow.id)
     )
@@ -86,7 +90,7 @@ def known_offers(session: Session, service: Service) -> list[WorkerInfo]:
     offers = [
         worker.offer for worker in _workers_since(session, service, _RESTART_SECONDS) if not worker.offer.launched
     ]
-    return offers if any(offer.state != "gone" for offer in offers) else []
+    return offers if any(offer.state != WorkerState.GONE for offer in offers) else []
 
 
 class Fleet:
@@ -100,12 +104,14 @@ class Fleet:
     @cached_property
     def ready(self) -> list[WorkerRow]:
         live = _workers_since(self._session, self._service, LIVE_SECONDS)
-        return [worker for worker in live if worker.offer.state == "ready" and not worker.offer.launched]
+        return [worker for worker in live if worker.offer.state == WorkerState.READY and not worker.offer.launched]
 
     @cached_property
     def _running(self) -> dict[int, list[JobRequirements]]:
         running: dict[int, list[JobRequirements]] = {}
-        attempts = select(AttemptRow.worker_id, JobRow.demand).join(JobRow).where(AttemptRow.state == "running")
+        attempts = (
+            select(AttemptRow.worker_id, JobRow.demand).join(JobRow).where(AttemptRow.state == AttemptState.RUNNING)
+        )
         for worker_id, demand in self._session.execute(attempts):
             running.setdefault(worker_id, []).append(demand_from(demand))
         return running
@@ -141,9 +147,7 @@ class Fleet:
 
 
 def idle_slots(session: Session, service: Service) -> int:
-    unfinished = select(func.count()).where(
-        JobRow.state.in_(("queued", "launching", "running")), JobRow.owner == service.owner
-    )
+    unfinished = select(func.count()).where(JobRow.state.in_(UNFINISHED_JOB_STATES), JobRow.owner == service.owner)
     slots = sum(worker.offer.slots for worker in Fleet(session, service).ready)
     return slots + sum(launcher.limit for launcher in service.launchers) - session.execute(unfinished).scalar_one()
 
@@ -153,7 +157,7 @@ def _builders(session: Session, jobs: Sequence[JobRow], time: float) -> set[tupl
     builders = (
         select(JobRow.environment, AttemptRow.worker_id)
         .join(AttemptRow)
-        .where(JobRow.environment.in_({job.environment for job in jobs}), AttemptRow.state == "done")
+        .where(JobRow.environment.in_({job.environment for job in jobs}), AttemptRow.state == AttemptState.DONE)
         .where(AttemptRow.started > time - _WARM_SECONDS)
     )
     return {(one, builder) for one, builder in session.execute(builders.distinct())}
@@ -166,7 +170,7 @@ def worth_waking(session: Session, service: Service, waiting: Collection[str]) -
         return set()
     fleet, chosen = Fleet(session, service), set[str]()
     idle = [one for one in _workers_since(session, service, _RESTART_SECONDS) if one.key in waiting]
-    idle = [one for one in idle if one.offer.state == "ready"]
+    idle = [one for one in idle if one.offer.state == WorkerState.READY]
     for lane in queued:
         takers = [one for one in idle if one.key not in chosen and fleet.should_take(one, lane.demand)]
         if len(takers) > 1:

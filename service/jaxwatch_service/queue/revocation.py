@@ -6,6 +6,7 @@ from sqlalchemy import select
 from sqlalchemy.orm import Session
 
 from jaxwatch_service.queue import job_queue
+from jaxwatch_service.store.states import AttemptState
 from jaxwatch_service.store.tables import AttemptRow, JobRow, TokenRow, WorkerRow
 
 
@@ -19,10 +20,12 @@ def take_back_jobs(session: Session) -> int:
     Call it in the transaction that revokes the token, so that no result can come in between.
     """
     session.flush()  # waits for claims that hold the token's row, so that their attempts are seen below
-    running = select(AttemptRow, WorkerRow.offer).join(WorkerRow).join(JobRow).where(AttemptRow.state == "running")
+    running = (
+        select(AttemptRow, WorkerRow.offer).join(WorkerRow).join(JobRow).where(AttemptRow.state == AttemptState.RUNNING)
+    )
     held = session.execute(running.order_by(JobRow.run_id, JobRow.id)).all()
     revoked = revoked_among(session, {offer.token_id for _, offer in held if offer.token_id})
     taken = [(attempt, offer) for attempt, offer in held if offer.token_id in revoked]
     for attempt, offer in taken:
-        job_queue.take_back(session, attempt, f"The token of the worker {offer.name} was revoked.")
+        job_queue.take_back_attempt(session, attempt, f"The token of the worker {offer.name} was revoked.")
     return len(taken)

@@ -7,11 +7,13 @@ from sqlalchemy import ColumnElement, Select, func, or_, select, tuple_
 from sqlalchemy.orm import Session, aliased
 
 from jaxwatch_core.model.results import Status
-from jaxwatch_core.regressions.states import TRACKED
+from jaxwatch_core.model.runs import OWN_REF, RunState
+from jaxwatch_core.regressions.states import TRACKED, RegressionState
 from jaxwatch_service.github.issues import announced_regressions
 from jaxwatch_service.queries import lookups, project_views
 from jaxwatch_service.runs import searches
 from jaxwatch_service.store.results import batches
+from jaxwatch_service.store.states import SearchStatus
 from jaxwatch_service.store.tables import (
     AdviceRow,
     AttemptRow,
@@ -37,13 +39,13 @@ class Expired:
 
 
 def _is_recent(before: float) -> ColumnElement[bool]:
-    return or_(RunRow.state == "running", RunRow.finished >= before)
+    return or_(RunRow.state == RunState.RUNNING, RunRow.finished >= before)
 
 
 def _regressions_in_use(session: Session, before: float) -> set[int]:
     recent = select(RunRow.id).where(_is_recent(before))
     in_use = or_(
-        RegressionRow.state == "open",
+        RegressionRow.state == RegressionState.OPEN,
         RegressionRow.closed_in.in_(recent),
         RegressionRow.id.in_(
             select(RegressionOccurrenceRow.regression_id).where(RegressionOccurrenceRow.run_id.in_(recent))
@@ -75,10 +77,12 @@ def _queries_for_needed_runs(before: float, reusable_since: float) -> Iterator[S
         .where(AttemptRow.reuse_key.is_not(None), AttemptRow.finished >= reusable_since)
     )
     # The next failure of a cell is searched from its last pass, however old.
-    own_cells = select(func.max(CellRow.run_id)).join(RunRow).where(RunRow.ref == "").group_by(CellRow.key)
+    own_cells = select(func.max(CellRow.run_id)).join(RunRow).where(RunRow.ref == OWN_REF).group_by(CellRow.key)
     yield own_cells.join(ResultRow).where(ResultRow.status.in_([one for one in Status if one.is_green]))
     yield (
-        select(func.max(AdviceRow.run_id)).where(AdviceRow.ref == "").group_by(AdviceRow.project, AdviceRow.is_searched)
+        select(func.max(AdviceRow.run_id))
+        .where(AdviceRow.ref == OWN_REF)
+        .group_by(AdviceRow.project, AdviceRow.is_searched)
     )
     yield (
         select(CommitRunRow.run_id)
@@ -94,7 +98,7 @@ def _queries_for_needed_runs(before: float, reusable_since: float) -> Iterator[S
 
 def _runs_that_searches_read(session: Session) -> Iterator[int]:
     """A search is replayed from its history after a restart."""
-    for search in session.scalars(select(SearchRow).where(SearchRow.state == "running")).all():
+    for search in session.scalars(select(SearchRow).where(SearchRow.state == SearchStatus.RUNNING)).all():
         yield from session.scalars(
             select(JobRow.run_id).where(JobRow.context.in_(searches.contexts_of(search))).distinct()
         )
@@ -133,7 +137,7 @@ def find_expired(session: Session, before: float, reusable_since: float) -> Expi
     found |= set(_runs_that_searches_read(session))
     for id in regressions:
         found |= set(filter(None, _runs_of_a_regression(session, session.get_one(RegressionRow, id))))
-    for project in list(lookups.distinct(session, RunRow.project)):
+    for project in list(lookups.distinct_values(session, RunRow.project)):
         found |= {run.id for run in project_views.runs_behind_health(session, project)}
     kept: set[int] = set()
     while found := set(filter(None, found)) - kept:

@@ -12,6 +12,7 @@ from jaxwatch_core.advice.probing.package_releases import releases_to_bound
 from jaxwatch_core.model.base import digest
 from jaxwatch_core.model.lock import listed_indexes
 from jaxwatch_core.model.recipe import Accelerator, Recipe
+from jaxwatch_core.model.runs import JobState
 from jaxwatch_core.protocol.results import DeclarationsResult, ReleasesResult
 from jaxwatch_core.protocol.tasks import DeclarationsTask, ReleasesTask
 from jaxwatch_service.queue import job_queue
@@ -34,9 +35,9 @@ def _setting(recipe: Recipe) -> tuple[str, str, tuple[str, ...]]:
 def ask_for_facts(session: Session, run: RunRow, cells: Sequence[CellResultWithJob], packages: Collection[str]) -> bool:
     """Queues jobs to read the requirements of the cells, and to list the packages. True once they have all ended."""
     jobs = _jobs(session, run)
-    if any(job.state != "done" and job.search_id is None for job in jobs):
+    if any(job.state != JobState.DONE and job.search_id is None for job in jobs):
         return False
-    done = [job.task for job in jobs if job.state == "done"]
+    done = [job.task for job in jobs if job.state == JobState.DONE]
     read = {_setting(task.recipe) for task in done if isinstance(task, DeclarationsTask)}
     listed = {task.package for task in done if isinstance(task, ReleasesTask)}
     tasks: list[DeclarationsTask | ReleasesTask] = []
@@ -49,7 +50,7 @@ def ask_for_facts(session: Session, run: RunRow, cells: Sequence[CellResultWithJ
         indexes = listed_indexes(cells[0].cell.recipe.indexes, (cell.result.lock for cell in cells))
         tasks.append(ReleasesTask(indexes=indexes, package=package, now=moment(run.started)))
     for task in tasks:
-        job_queue.enqueue(session, run, task, now(session), key=digest(task))
+        job_queue.enqueue_job(session, run, task, now(session), key=digest(task))
     return not tasks
 
 

@@ -14,14 +14,14 @@ from jaxwatch_core.advice.findings import Advice
 from jaxwatch_core.advice.probe_results import AdviceProbeResults
 from jaxwatch_core.model.culprit import Culprit
 from jaxwatch_core.model.results import Outcome, Status
+from jaxwatch_core.model.runs import OWN_REF
 from jaxwatch_core.search.explain.merge import merged
 from jaxwatch_service.context import Service
 from jaxwatch_service.queries import lookups
 from jaxwatch_service.queries.advice_views import last_searched
-from jaxwatch_service.queries.past_results import culprits_of, refs_behind
+from jaxwatch_service.queries.past_results import culprits_of
 from jaxwatch_service.runs import searches
 from jaxwatch_service.runs.advice_facts import ask_for_facts, with_facts
-from jaxwatch_service.runs.regressions import is_side_run
 from jaxwatch_service.store.database import moment
 from jaxwatch_service.store.excerpts import tests_with
 from jaxwatch_service.store.overviews import overviews, shared_outcomes
@@ -52,7 +52,7 @@ def _cited(session: Session, rows: Sequence[CellRow]) -> list[CellResultWithJob]
 
 
 def _recent_runs(session: Session, run: RunRow) -> dict[int, RunRow]:
-    own = lookups.matrix_runs(run.project, None, before=run.id).where(RunRow.ref.in_(refs_behind(run)))
+    own = lookups.matrix_runs(run.project, None, before=run.id).where(RunRow.ref.in_(run.scope.comparable_refs))
     return {one.id: one for one in session.scalars(own.limit(_RUNS_READ)) if one.revision and one.revision.trusted}
 
 
@@ -111,7 +111,7 @@ def open_inquiries(session: Session, run: RunRow) -> list[SearchRow]:
 
 def _project_ref(run: RunRow) -> str:
     """The ref whose regressions and searched advice hold for the run. A pull request goes by the project's own."""
-    return "" if is_side_run(run) else run.ref
+    return OWN_REF if run.is_side_run else run.ref
 
 
 def _searching_run(session: Session, run: RunRow) -> RunRow | None:
@@ -190,7 +190,7 @@ def record_advice(session: Session, service: Service, run: RunRow) -> None:
     searching_run = _searching_run(session, run)
     grounds = AdviceInputs(
         cells=cells,
-        is_whole=run.speaks_for_its_ref and not run.request.trigger and len(cells) == len(rows),
+        is_whole=run.covers_whole_matrix and not run.request.trigger and len(cells) == len(rows),
         now=moment(run.started),
         known_failures=project.options.known_failures if project else (),
         flakes=_flakes(session, [run.id, *recent]),
@@ -204,5 +204,5 @@ def record_advice(session: Session, service: Service, run: RunRow) -> None:
     if searching_run:
         blank = blank.but(searched_in=searching_run.id, is_outdated=_id_if_outdated(searching_run, run) is not None)
     advice = advise(blank, with_facts(session, run, grounds))
-    is_searched = run.request.advise and run.speaks_for_its_ref
+    is_searched = run.request.advise and run.covers_whole_matrix
     session.add(AdviceRow(run_id=run.id, project=run.project, ref=run.ref, is_searched=is_searched, advice=advice))

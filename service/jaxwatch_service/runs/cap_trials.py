@@ -5,14 +5,12 @@ from sqlalchemy.orm import Session
 
 from jaxwatch_core.model.base import digest
 from jaxwatch_core.protocol.results import AnyResult
-from jaxwatch_core.regressions import slowdown_rules
 from jaxwatch_core.regressions.caps import TrialTask, trial_among, try_without_caps
-from jaxwatch_core.regressions.states import RegressionState
+from jaxwatch_core.regressions.states import RegressionKind, RegressionState
 from jaxwatch_service.queries import lookups
-from jaxwatch_service.queries.past_results import finished
+from jaxwatch_service.queries.past_results import load_cell_result
 from jaxwatch_service.queue import job_queue
 from jaxwatch_service.runs.regression_endings import RunJudge
-from jaxwatch_service.runs.regressions import is_side_run
 from jaxwatch_service.store.database import now, serialize
 from jaxwatch_service.store.results import load_task_result
 from jaxwatch_service.store.tables import JobRow, RegressionRow, RunRow
@@ -32,7 +30,7 @@ class _Jobs:
         if job and job.result:
             return job.id, load_task_result(session, job.result, task)
         if job is None:
-            job_queue.enqueue(session, self._run, task, now(session), key=key)
+            job_queue.enqueue_job(session, self._run, task, now(session), key=key)
         self.are_done = False
         return None
 
@@ -40,9 +38,9 @@ class _Jobs:
 def step(session: Session, run: RunRow) -> bool:
     """Records what the trials have shown, and queues what they still need. Returns whether they are over."""
     # A pass says nothing of a slowdown.
-    capped = select(RegressionRow).where(~RegressionRow.signature.startswith(slowdown_rules.SIGNATURE))
+    capped = select(RegressionRow).where(RegressionRow.kind == RegressionKind.FAILURE)
     capped = capped.filter_by(project=run.project, ref=run.ref, state=RegressionState.CAPPED)
-    if is_side_run(run) or not session.scalar(select(capped.exists())):
+    if run.is_side_run or not session.scalar(select(capped.exists())):
         return True
     serialize(session, f"regressions of {run.project}")
     judge, jobs = RunJudge(session, run), _Jobs(session, run)
@@ -57,7 +55,7 @@ def step(session: Session, run: RunRow) -> bool:
             trial = try_without_caps(jobs.ask, cell, ending.caps, breakage.tests, breakage.changes, earlier)
         else:
             others = {
-                job: finished(session, row)
+                job: load_cell_result(session, row)
                 for row in judge.row_of(regression)
                 if (job := lookups.representative_job(row))
             }

@@ -10,6 +10,7 @@ from jaxwatch_core.matrix.plan import Plan, selected_projects
 from jaxwatch_core.model.base import digest
 from jaxwatch_core.model.recipe import Cell
 from jaxwatch_core.model.results import Status
+from jaxwatch_core.model.runs import OWN_REF, JobState, RunScope, RunState, RunTrigger
 from jaxwatch_core.model.text import suggest
 from jaxwatch_core.protocol.results import NotDone, SourceResult
 from jaxwatch_core.protocol.tasks import SourceTask, SuiteTask
@@ -25,11 +26,12 @@ from jaxwatch_service.runs.ordering import Forecast
 from jaxwatch_service.runs.planning import planner_for
 from jaxwatch_service.store.database import moment, now, serialize
 from jaxwatch_service.store.results import load_result, load_task_result, save_result
+from jaxwatch_service.store.states import SearchStatus
 from jaxwatch_service.store.tables import CellRow, JobRow, RunRow, SearchRow
 
 _ABANDONED_SECONDS = 60
-_UNATTENDED = ("schedule", "release")
-_SUPERSEDING = ("push", "pull_request")
+_UNATTENDED = (RunTrigger.SCHEDULE, RunTrigger.RELEASE)
+_SUPERSEDING = (RunTrigger.PUSH, RunTrigger.PULL_REQUEST)
 
 
 @dataclass(frozen=True)
@@ -37,13 +39,13 @@ class PlannedRun:
     """A run that is planned, and not yet started."""
 
     request: RunRequest
-    trigger: str
+    trigger: RunTrigger
     plan: Plan
     started: float
-    ref: str  # whose history it belongs to
+    scope: RunScope
 
 
-def plan_run(service: Service, request: RunRequest, trigger: str) -> PlannedRun:
+def plan_run(service: Service, request: RunRequest, trigger: RunTrigger) -> PlannedRun:
     """Reads the index, so it belongs outside any transaction."""
     config = service.config
     if config is None or request.project not in config.projects:
@@ -60,10 +62,11 @@ def plan_run(service: Service, request: RunRequest, trigger: str) -> PlannedRun:
     if isinstance(request, SearchRequest):
         check_ends(request)
         plan = Plan([searched_cell(request, plan.cells, service.constraints)])
-    trigger = request.trigger if request.trigger and trigger == "manual" else trigger
+    if request.trigger and trigger == RunTrigger.MANUAL:
+        trigger = RunTrigger(request.trigger)
     if trigger in _UNATTENDED and config.projects[request.project].options.advise:
         request = request.but(advise=True)
-    return PlannedRun(request, trigger, plan, started, request.ref or "")
+    return PlannedRun(request, trigger, plan, started, RunScope.parse(request.ref or OWN_REF))
 
 
 def open_run(session: Session, service: Service, order: PlannedRun, series: str | None = None) -> RunRow:
@@ -72,7 +75,7 @@ def open_run(session: Session, service: Service, order: PlannedRun, series: str 
         project=request.project,
         trigger=order.trigger,
         series=series,
-        ref=order.ref,
+        ref=order.scope.ref,
         owner=service.owner,
         request=request.but(depth=request.depth or service.policy.depth),
         dropped=order.plan.dropped,
@@ -82,20 +85,20 @@ def open_run(session: Session, service: Service, order: PlannedRun, series: str 
     session.add(run)
     session.flush()
     session.add_all(CellRow(run_id=run.id, key=cell.key, row=cell.row, cell=cell) for cell in cells)
-    job_queue.enqueue(
+    job_queue.enqueue_job(
         session, run, SourceTask(source=cells[0].recipe.source, indexes=cells[0].recipe.indexes), order.started
     )
     return run
 
 
-def start_run(service: Service, request: RunRequest, trigger: str) -> int:
+def start_run(service: Service, request: RunRequest, trigger: RunTrigger) -> int:
     order = plan_run(service, request, trigger)
     series = digest(request.project, request.selection) if order.trigger in _SUPERSEDING else None
     with service.database.writing() as session:
         if series:
             serialize(session, series)
             for older in session.scalars(
-                select(RunRow).filter_by(state="running", owner=service.owner, series=series)
+                select(RunRow).filter_by(state=RunState.RUNNING, owner=service.owner, series=series)
             ).all():
                 stop_run(session, older, Status.CANCELLED, "A newer run superseded this one.")
         run = open_run(session, service, order, series)
@@ -142,14 +145,14 @@ def _take_source(session: Session, run: RunRow, source: SourceResult | NotDone) 
                 placement=placement,
                 may_reuse=not run.request.fresh,
             )
-            job_queue.enqueue(session, run, task, time, cell_id=row.id)
+            job_queue.enqueue_job(session, run, task, time, cell_id=row.id)
 
 
 def _settle_cells(session: Session, run: RunRow) -> None:
     its_jobs = JobRow.cell_id == CellRow.id
     ready = select(CellRow).where(CellRow.run_id == run.id, CellRow.result_id.is_(None))
     for cell in session.scalars(
-        ready.where(exists().where(its_jobs), ~exists().where(its_jobs, JobRow.state != "done"))
+        ready.where(exists().where(its_jobs), ~exists().where(its_jobs, JobRow.state != JobState.DONE))
     ).all():
         shards = [job.result for job in cell.jobs if job.result]
         if len(shards) == 1:
@@ -173,40 +176,44 @@ def advance(session: Session, service: Service, run: RunRow) -> None:
     if not run.compared:
         serialize(session, f"regressions of {run.project}")
         regression_endings.follow(session, run)
-        regressions.compare(session, service, run)
-        slowdowns.compare(session, run)
+        regressions.record_failures(session, service, run)
+        slowdowns.record_slowdowns(session, run)
         forget_loaded(session)
         run.compared = True
-    running = session.scalars(select(SearchRow).where(SearchRow.run_id == run.id, SearchRow.state == "running")).all()
+    running = session.scalars(
+        select(SearchRow).where(SearchRow.run_id == run.id, SearchRow.state == SearchStatus.RUNNING)
+    ).all()
     if not (_step(session, service, running) and _step(session, service, advising.open_inquiries(session, run))):
         return
     if not isinstance(run.request, SearchRequest):
         if not (cap_trials.step(session, run) and advising.gather_facts(session, run)):
             return
-        slowdowns.settle(session, run)
+        slowdowns.record_search_verdicts(session, run)
         regression_endings.name_fixes(session, run)
         advising.record_advice(session, service, run)
-    run.state, run.finished = "finished", now(session)
+    run.state, run.finished = RunState.FINISHED, now(session)
 
 
 def _step(session: Session, service: Service, running: Sequence[SearchRow]) -> bool:
     """Whether they are all over."""
     for search in running:
         searches.step(session, service, search)
-    return all(search.state != "running" for search in running)
+    return all(search.state != SearchStatus.RUNNING for search in running)
 
 
 def stop_run(session: Session, run: RunRow, status: Status, reason: str) -> None:
-    job_queue.lock(session, run)
-    if run.state != "running":
+    job_queue.lock_rows(session, run)
+    if run.state != RunState.RUNNING:
         return
     result = NotDone(status=status, reason=reason)
     _settle_cells(session, run)
-    job_queue.close_jobs(session, run, true(), result)
+    job_queue.cancel_jobs(session, run, true(), result)
     _close_cells(session, run, result)
-    for search in session.scalars(select(SearchRow).where(SearchRow.run_id == run.id, SearchRow.state == "running")):
+    for search in session.scalars(
+        select(SearchRow).where(SearchRow.run_id == run.id, SearchRow.state == SearchStatus.RUNNING)
+    ):
         searches.abandon(search, reason)
-    run.state = "cancelled" if status is Status.CANCELLED else "finished"
+    run.state = RunState.CANCELLED if status is Status.CANCELLED else RunState.FINISHED
     run.finished, run.problem, run.has_news = now(session), reason, False
 
 
@@ -214,7 +221,7 @@ def tend(session: Session, service: Service) -> None:
     """Marks this service's runs as alive, and cancels those of a `jaxwatch run` that was killed."""
     time = now(session)
     for run in session.scalars(
-        select(RunRow).where(RunRow.state == "running", RunRow.owner != "").order_by(RunRow.id)
+        select(RunRow).where(RunRow.state == RunState.RUNNING, RunRow.owner != "").order_by(RunRow.id)
     ).all():
         if run.owner == service.owner:
             run.tended = time

@@ -7,6 +7,7 @@ from sqlalchemy import select
 from sqlalchemy.orm import Session, joinedload
 
 from jaxwatch_core.model.results import Status
+from jaxwatch_core.model.runs import OWN_REF
 from jaxwatch_core.protocol.tasks import SuiteTask
 from jaxwatch_core.scheduling.shards import Placement, balance
 from jaxwatch_service.store.durations import load_durations
@@ -18,7 +19,7 @@ class Forecast:
     def __init__(self, session: Session, run: RunRow) -> None:
         self._session, self._run = session, run
         keys = select(CellRow.key).where(CellRow.run_id == run.id)
-        same_history = select(RunRow.id).where(RunRow.id == CellRow.run_id, RunRow.ref.in_(("", run.ref))).exists()
+        same_history = select(RunRow.id).where(RunRow.id == CellRow.run_id, RunRow.ref.in_((OWN_REF, run.ref))).exists()
         own = keys.subquery()
         latest = select(CellRow.id).where(CellRow.key == own.c.key, CellRow.result_id.is_not(None), same_history)
         ids = select(latest.order_by(CellRow.id.desc()).limit(1).scalar_subquery()).select_from(own)

@@ -8,15 +8,14 @@ from sqlalchemy.orm import Session
 
 from jaxwatch_core.model.culprit import Culprit
 from jaxwatch_core.model.test_ids import containers
-from jaxwatch_core.regressions import slowdown_rules
 from jaxwatch_core.regressions.detect import CellResult, still_applies
 from jaxwatch_core.regressions.endings import Breakage, blamed_inside, ending_among, ending_in, with_proven_fix
-from jaxwatch_core.regressions.states import TRACKED, Fate, RegressionEnding, RegressionState
+from jaxwatch_core.regressions.states import TRACKED, Fate, RegressionEnding, RegressionKind, RegressionState
 from jaxwatch_service.queries import lookups
-from jaxwatch_service.queries.past_results import culprits_of, finished
+from jaxwatch_service.queries.past_results import culprits_of, load_cell_result
 from jaxwatch_service.runs import searches
-from jaxwatch_service.runs.regressions import is_side_run
 from jaxwatch_service.store.database import moment
+from jaxwatch_service.store.states import SearchStatus
 from jaxwatch_service.store.tables import CellRow, RegressionOccurrenceRow, RegressionRow, RunRow, SearchRow
 
 
@@ -46,7 +45,7 @@ class RunJudge:
         def last_failure() -> CellResult:
             run_id = self._last_sighting(regression, before=self._run.id)
             row = self._session.scalar(select(CellRow).filter_by(run_id=run_id, key=regression.cell.key))
-            return finished(self._session, row or regression.cell)
+            return load_cell_result(self._session, row or regression.cell)
 
         culprits, own = culprits_of(regression, regression.search), set(regression.tests)
         behind = {*(regression.blocked or ()), *blamed_inside(culprits, own)}
@@ -65,11 +64,11 @@ class RunJudge:
             return []  # that run does not show what the matrix held
         earlier = set(self._session.scalars(select(CellRow.key).where(CellRow.run_id == first_run.id)))
         gained = (cell for cell in row if cell.key not in earlier and selection.is_triggered(cell.cell))
-        return [finished(self._session, cell) for cell in gained]
+        return [load_cell_result(self._session, cell) for cell in gained]
 
     def own_cell(self, regression: RegressionRow) -> CellResult | None:
         row = self._cells.get(regression.cell.key)
-        return finished(self._session, row) if row else None
+        return load_cell_result(self._session, row) if row else None
 
     def ending_of(self, regression: RegressionRow) -> tuple[RegressionEnding | None, CellResult | None]:
         """The ending that the run shows, if any, and the cell that speaks for the regression, if any."""
@@ -104,13 +103,13 @@ def reopen(regression: RegressionRow) -> None:
 
 def follow(session: Session, run: RunRow) -> None:
     """Brings the state of each tracked regression up to date, before the run's failures are compared with them."""
-    if is_side_run(run):
+    if run.is_side_run:
         return
     tracked = select(RegressionRow).where(
         RegressionRow.project == run.project,
         RegressionRow.ref == run.ref,
         RegressionRow.state.in_(TRACKED),
-        ~RegressionRow.signature.startswith(slowdown_rules.SIGNATURE),
+        RegressionRow.kind == RegressionKind.FAILURE,
     )
     judge, continued = RunJudge(session, run), dict[int, SearchRow]()
     for regression in session.scalars(tracked.order_by(RegressionRow.id)).all():
@@ -159,7 +158,7 @@ def _moved_on(culprits: Sequence[Culprit], search: SearchRow, cell: CellResult) 
     """Whether a newer release of a culprit may be what fixed it, so that the search should find which."""
     failing = search.question.bad.lock
     return (
-        search.state == "done"
+        search.state == SearchStatus.DONE
         and failing is not None
         and any(
             culprit.kind == "package"

@@ -9,7 +9,7 @@ from jaxwatch_core.model.base import digest
 from jaxwatch_core.model.lock import difference
 from jaxwatch_core.model.recipe import Cell
 from jaxwatch_core.model.results import Outcome
-from jaxwatch_core.regressions import slowdown_rules
+from jaxwatch_core.model.runs import OWN_REF
 from jaxwatch_core.regressions.detect import (
     CellResult,
     SearchStart,
@@ -20,36 +20,35 @@ from jaxwatch_core.regressions.detect import (
     was_proved_for,
 )
 from jaxwatch_core.regressions.fates import blocked_tests
+from jaxwatch_core.regressions.states import RegressionKind, RegressionState
 from jaxwatch_core.search.spec import SearchSpec
 from jaxwatch_service.context import Service
-from jaxwatch_service.queries.past_results import _GREEN, culprits_of, finished, past_of
+from jaxwatch_service.queries.past_results import _GREEN, culprits_of, earlier_results, load_cell_result
 from jaxwatch_service.runs import searches
 from jaxwatch_service.store.database import moment
+from jaxwatch_service.store.states import SearchStatus
 from jaxwatch_service.store.tables import CellRow, RegressionOccurrenceRow, RegressionRow, RunRow, SearchRow
 
 
-def is_side_run(run: RunRow) -> bool:
-    """A run for a pull request, a passing branch or a fork. It may use the project's regressions, but changes none."""
-    return ":" in run.ref or not (run.revision and run.revision.trusted)
-
-
-def compare(session: Session, service: Service, run: RunRow) -> None:
-    standing = select(RegressionRow).where(RegressionRow.project == run.project, RegressionRow.state == "open")
-    standing = standing.where(~RegressionRow.signature.startswith(slowdown_rules.SIGNATURE))
-    aside = is_side_run(run)
+def record_failures(session: Session, service: Service, run: RunRow) -> None:
+    standing = select(RegressionRow).where(
+        RegressionRow.project == run.project, RegressionRow.state == RegressionState.OPEN
+    )
+    standing = standing.where(RegressionRow.kind == RegressionKind.FAILURE)
+    aside = run.is_side_run
     if aside and not run.request.bisect:
         return
     regressions = {
-        row.id: row for row in session.scalars(standing.where(RegressionRow.ref == ("" if aside else run.ref)))
+        row.id: row for row in session.scalars(standing.where(RegressionRow.ref == (OWN_REF if aside else run.ref)))
     }
     rows = session.scalars(select(CellRow).where(CellRow.run_id == run.id)).all()
     if all(row.result and row.result.status in _GREEN for row in rows):
         return
-    cells = {row.key: finished(session, row) for row in rows}
+    cells = {row.key: load_cell_result(session, row) for row in rows}
     pasts: dict[str, list[CellResult]] = {}
 
     def past(cell: Cell) -> list[CellResult]:
-        pasts[cell.key] = past_of(session, run, cell)
+        pasts[cell.key] = earlier_results(session, run, cell)
         return pasts[cell.key]
 
     holding = {(row.cell.key, row.signature, test): row.id for row in regressions.values() for test in row.tests}
@@ -73,7 +72,7 @@ def _record(
     session: Session, run: RunRow, standing: RegressionRow | None, suspicion: SuspectedRegression
 ) -> RegressionRow:
     cell, good = suspicion.cell, suspicion.good
-    aside = is_side_run(run)
+    aside = run.is_side_run
     row = standing
     if row is None or aside:
         key = digest(cell.cell.key, run.ref, suspicion.signature, min(failure.test for failure in suspicion.failures))
@@ -82,7 +81,7 @@ def _record(
             ref=run.ref,
             signature=suspicion.signature,
             open_key=None if aside else key,
-            state="retired" if aside else "open",
+            state=RegressionState.RETIRED if aside else RegressionState.OPEN,
             search=standing.search if standing and aside else None,
             has_passed=bool(good or suspicion.later),
             error=suspicion.failures[0].headline,
@@ -101,7 +100,7 @@ def _stands(service: Service, run: RunRow, row: RegressionRow, suspicion: Suspec
     """Whether the regression's last search is still the answer."""
     search, request = row.search, run.request
     assert search
-    if search.state == "running":
+    if search.state == SearchStatus.RUNNING:
         return search.run.owner == service.owner
     culprits, question = culprits_of(row, search), search.question
     if search.findings.worth_repeating or not all(still_applies(culprit, suspicion.cell) for culprit in culprits):

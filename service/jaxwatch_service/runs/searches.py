@@ -6,6 +6,7 @@ from sqlalchemy import func, select
 from sqlalchemy.orm import Session, undefer
 
 from jaxwatch_core.model.recipe import Revision
+from jaxwatch_core.model.runs import JobState
 from jaxwatch_core.protocol.results import NOT_EVIDENCE
 from jaxwatch_core.protocol.tasks import AnyTask, SuiteTask, TestSelection
 from jaxwatch_core.scheduling.matching import JobRequirements
@@ -16,6 +17,7 @@ from jaxwatch_service.context import Service
 from jaxwatch_service.queue import job_queue, next_job
 from jaxwatch_service.store.database import now
 from jaxwatch_service.store.results import load_result, load_task_result
+from jaxwatch_service.store.states import AttemptState, SearchStatus
 from jaxwatch_service.store.tables import AttemptRow, CellRow, JobRow, RunRow, SearchRow
 
 _MOST_HISTORY = 150
@@ -26,7 +28,7 @@ def _precedents(session: Session) -> tuple[EarlierCulprit, ...]:
     recent = (
         select(SearchRow.findings, RunRow.revision)
         .join(RunRow)
-        .where(SearchRow.state == "done")
+        .where(SearchRow.state == SearchStatus.DONE)
         .order_by(SearchRow.id.desc())
     )
     found = (
@@ -79,7 +81,7 @@ def _history(session: Session, search: SearchRow, lineage: list[int]) -> list[Pr
         select(AttemptRow)
         .join(JobRow)
         .where(JobRow.context.in_(revisions), AttemptRow.id.between(search.history_from, search.history_to))
-        .where(AttemptRow.state == "done", func.coalesce(JobRow.search_id, 0).not_in(lineage))
+        .where(AttemptRow.state == AttemptState.DONE, func.coalesce(JobRow.search_id, 0).not_in(lineage))
         .order_by(AttemptRow.id.desc())
         .limit(_MOST_HISTORY)
     )
@@ -127,7 +129,7 @@ def step(session: Session, service: Service, search: SearchRow) -> None:
     from jaxwatch_core.search.find_culprit import search as investigate
     from jaxwatch_core.search.look_ahead import look_ahead
 
-    unfinished = select(JobRow).where(JobRow.search_id == search.id, JobRow.state != "done").order_by(JobRow.id)
+    unfinished = select(JobRow).where(JobRow.search_id == search.id, JobRow.state != JobState.DONE).order_by(JobRow.id)
     under_way = {job.key: job.task for job in session.scalars(unfinished.options(undefer(JobRow.task)))}
     if under_way and search.question.inquiry:
         return
@@ -140,13 +142,13 @@ def step(session: Session, service: Service, search: SearchRow) -> None:
     def start(tasks: Sequence[AnyTask]) -> None:
         time = now(session)
         for key, task in new(tasks).items():
-            job_queue.enqueue(session, search.run, task, time, search_id=search.id, key=key)
+            job_queue.enqueue_job(session, search.run, task, time, search_id=search.id, key=key)
             under_way[key] = task
 
     if not any(isinstance(task, SuiteTask) for task in under_way.values()):
         findings, tasks = (inquire if search.question.inquiry else investigate)(state)
         if tasks or not under_way:
-            search.findings, search.state = findings, "running" if tasks else "done"
+            search.findings, search.state = findings, SearchStatus.RUNNING if tasks else SearchStatus.DONE
         start(tasks)
     probes = [task for task in under_way.values() if isinstance(task, SuiteTask)]
     if probes and not search.question.inquiry and (idle := width - len(under_way)) > 0:
@@ -163,7 +165,9 @@ def step(session: Session, service: Service, search: SearchRow) -> None:
 def forget_ended(session: Session, service: Service) -> None:
     """Whichever replica ended them."""
     if service.search_memory:
-        ended = select(SearchRow.id).where(SearchRow.id.in_(service.search_memory), SearchRow.state != "running")
+        ended = select(SearchRow.id).where(
+            SearchRow.id.in_(service.search_memory), SearchRow.state != SearchStatus.RUNNING
+        )
         for search_id in session.scalars(ended).all():
             del service.search_memory[search_id]
 
@@ -171,5 +175,5 @@ def forget_ended(session: Session, service: Service) -> None:
 def abandon(search: SearchRow, reason: str) -> None:
     findings = search.findings
     verdict = SearchVerdict.FOUND if findings.culprits else SearchVerdict.INCONCLUSIVE
-    search.state = "cancelled"
+    search.state = SearchStatus.CANCELLED
     search.findings = findings.but(verdict=verdict, stage="", notes=(*findings.notes, reason), worth_repeating=True)

@@ -9,6 +9,7 @@ from sqlalchemy.orm import Session
 
 from jaxwatch_core.model.base import UsageError
 from jaxwatch_service.store.database import now
+from jaxwatch_service.store.states import TokenScope
 from jaxwatch_service.store.tables import TokenRow
 
 Scope = Literal["user", "worker"]
@@ -27,7 +28,7 @@ def active_tokens(session: Session) -> list[TokenRow]:
     return list(session.scalars(select(TokenRow).where(TokenRow.revoked.is_(None)).order_by(TokenRow.id)))
 
 
-def create_token(session: Session, name: str, scope: Scope) -> str:
+def create_token(session: Session, name: str, scope: Scope | TokenScope) -> str:
     if not name.strip() or not name.isprintable() or len(name) > _LONGEST_NAME:
         raise UsageError(f"A token needs a name of up to {_LONGEST_NAME} printable characters, such as its holder's.")
     token = new_token()

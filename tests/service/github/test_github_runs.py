@@ -3,7 +3,9 @@
 from sqlalchemy import select
 
 from jaxwatch_core.model.recipe import Revision
+from jaxwatch_core.model.runs import RunScope
 from jaxwatch_service.github import commits
+from jaxwatch_service.store.states import CommitRole
 from jaxwatch_service.store.tables import CommitRow
 from support.service_harness import FRAGILE, GONE, STEADY, report
 
@@ -15,7 +17,9 @@ def start_at(harness, sha, subject, trigger, ref, **commit):
     harness.revision = Revision(content=sha, commit=sha)
     with harness.database.writing() as session:
         row = commits.open_commit(session, "o/app", subject, sha, **commit)
-        commits.start_cells(session, harness.service, row, cells, "head", trigger, ref, bisect=False)
+        commits.start_cells(
+            session, harness.service, row, cells, CommitRole.HEAD, trigger, RunScope.parse(ref), bisect=False
+        )
     harness.work()
 
 

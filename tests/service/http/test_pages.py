@@ -56,7 +56,7 @@ def test_the_workers_page_shows_devices_and_why_jobs_wait(new_harness):
         id="s", state="sick", problem="Disk full.", devices=(Device(id="0", kind="gpu", model="A9"),)
     )
     with harness.database.writing() as session:
-        job_queue.announce(session, harness.service, sick)
+        job_queue.record_worker(session, harness.service, sick)
     page = harness.page("/workers")
     assert "Disk full." in page and "gpu A9" in page
     assert harness.api("/queue")[0]["reason"] in page

@@ -92,18 +92,20 @@ def test_a_paused_job_can_be_cancelled(queue_harness):
 def test_no_worker_is_launched_for_a_job_until_its_pause_is_over(queue_harness):
     queue_harness.start("tpu", pins={"lib": ["1"]})
     for _ in range(4):
-        order = queue_harness.do(launches.order_next, queue_harness.service, queue_harness.launcher)
-        launch = queue_harness.do(launches.id_for, order.token)
+        order = queue_harness.do(launches.request_next_launch, queue_harness.service, queue_harness.launcher)
+        launch = queue_harness.do(launches.launch_id_for, order.token)
         offer = WorkerInfo(id=order.name, name=order.name, devices=CHIPS)
-        queue_harness.complete(queue_harness.do(launches.claim, queue_harness.service, launch, offer), OUTAGE)
+        queue_harness.complete(
+            queue_harness.do(launches.claim_launched_job, queue_harness.service, launch, offer), OUTAGE
+        )
         assert "Next try" in waiting(queue_harness)[0].reason
         queue_harness.do(
-            launches.review,
+            launches.review_launch,
             queue_harness.launcher,
             queue_harness.do(launches.open_launches, queue_harness.launcher)[order.name],
             {},
         )
-        assert queue_harness.do(launches.order_next, queue_harness.service, queue_harness.launcher) is None
+        assert queue_harness.do(launches.request_next_launch, queue_harness.service, queue_harness.launcher) is None
         let_pass(queue_harness, 60)
 
 

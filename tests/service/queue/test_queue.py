@@ -82,14 +82,14 @@ def test_a_later_failure_voids_a_reusable_pass(queue_harness):
         queue_harness.start("one")
         for result in results:
             queue_harness.complete(queue_harness.claim(), result)
-        assert bool(queue_harness.do(job_queue.reusable, queue_harness.service, "key")) is is_reusable
+        assert bool(queue_harness.do(job_queue.find_reusable_attempt, queue_harness.service, "key")) is is_reusable
 
 
 def test_a_forks_results_feed_no_reuse_and_no_baseline(queue_harness):
     queue_harness.start("one", trusted=False, ref="refs/pull/1/head")
     assert queue_harness.claim() is None
     queue_harness.complete(queue_harness.claim(containers=True))
-    assert queue_harness.do(job_queue.reusable, queue_harness.service, "key") is None
+    assert queue_harness.do(job_queue.find_reusable_attempt, queue_harness.service, "key") is None
     queue_harness.start("one", trusted=False, ref="refs/pull/1/head")
     for _ in range(2):
         queue_harness.complete(queue_harness.claim(containers=True), FAIL)
@@ -179,13 +179,13 @@ def test_a_job_that_no_worker_can_take_says_so(queue_harness):
 
 
 def launch(queue_harness):
-    order = queue_harness.do(launches.order_next, queue_harness.service, queue_harness.launcher)
-    return order, queue_harness.do(launches.id_for, order.token)
+    order = queue_harness.do(launches.request_next_launch, queue_harness.service, queue_harness.launcher)
+    return order, queue_harness.do(launches.launch_id_for, order.token)
 
 
 def review(queue_harness, sightings):
     for known in queue_harness.do(launches.open_launches, queue_harness.launcher).values():
-        queue_harness.do(launches.review, queue_harness.launcher, known, sightings)
+        queue_harness.do(launches.review_launch, queue_harness.launcher, known, sightings)
 
 
 def test_a_listing_older_than_another_replicas_does_not_lose_a_launch(queue_harness):
@@ -193,10 +193,10 @@ def test_a_listing_older_than_another_replicas_does_not_lose_a_launch(queue_harn
     order, launch_id = launch(queue_harness)
     before_it_was_listed = queue_harness.do(launches.open_launches, queue_harness.launcher)[order.name]
     review(queue_harness, {order.name: LaunchStatus("running")})
-    queue_harness.do(launches.review, queue_harness.launcher, before_it_was_listed, {})
-    assert queue_harness.do(launches.id_for, order.token) == launch_id
+    queue_harness.do(launches.review_launch, queue_harness.launcher, before_it_was_listed, {})
+    assert queue_harness.do(launches.launch_id_for, order.token) == launch_id
     review(queue_harness, {})
-    assert queue_harness.do(launches.id_for, order.token) is None
+    assert queue_harness.do(launches.launch_id_for, order.token) is None
 
 
 def test_a_launchs_token_gets_its_own_job_once(queue_harness):
@@ -204,18 +204,18 @@ def test_a_launchs_token_gets_its_own_job_once(queue_harness):
     order, launch_id = launch(queue_harness)
     assert (
         str(order.accelerator),
-        queue_harness.do(launches.order_next, queue_harness.service, queue_harness.launcher),
+        queue_harness.do(launches.request_next_launch, queue_harness.service, queue_harness.launcher),
     ) == (
         "tpu:v5e*4",
         None,
     )
     offer = WorkerInfo(id="pod", name="pod", devices=CHIPS)
-    lease = queue_harness.do(launches.claim, queue_harness.service, launch_id, offer)
+    lease = queue_harness.do(launches.claim_launched_job, queue_harness.service, launch_id, offer)
     with pytest.raises(job_queue.Fenced):
-        queue_harness.do(launches.claim, queue_harness.service, launch_id, offer)
+        queue_harness.do(launches.claim_launched_job, queue_harness.service, launch_id, offer)
     queue_harness.complete(lease)
     review(queue_harness, {})
-    assert queue_harness.do(launches.id_for, order.token) is None
+    assert queue_harness.do(launches.launch_id_for, order.token) is None
 
 
 def test_a_launch_whose_launcher_left_the_matrix_is_given_up(queue_harness):
@@ -223,13 +223,13 @@ def test_a_launch_whose_launcher_left_the_matrix_is_given_up(queue_harness):
     order, launch_id = launch(queue_harness)
     long_ago = text("UPDATE launches SET created = 0")
     queue_harness.keep_house(long_ago)
-    assert queue_harness.do(launches.id_for, order.token) == launch_id  # its own launcher judges it
+    assert queue_harness.do(launches.launch_id_for, order.token) == launch_id  # its own launcher judges it
 
     queue_harness.service.config = replace(queue_harness.service.config, launchers=())
     queue_harness.keep_house(text("UPDATE launches SET created = (SELECT max(queued) FROM jobs)"))
-    assert queue_harness.do(launches.id_for, order.token) == launch_id  # it may yet start
+    assert queue_harness.do(launches.launch_id_for, order.token) == launch_id  # it may yet start
     queue_harness.keep_house(long_ago)
-    assert queue_harness.do(launches.id_for, order.token) is None
+    assert queue_harness.do(launches.launch_id_for, order.token) is None
     for _ in range(2):
         queue_harness.complete(queue_harness.claim(devices=CHIPS))
     assert [cell.status for cell in queue_harness.view(run).cells] == ["passed", "passed"]
@@ -240,12 +240,15 @@ def test_a_launch_that_started_outlives_its_launcher(queue_harness):
     order, launch_id = launch(queue_harness)
     queue_harness.service.config = replace(queue_harness.service.config, launchers=())
     lease = queue_harness.do(
-        launches.claim, queue_harness.service, launch_id, WorkerInfo(id="pod", name="pod", devices=CHIPS)
+        launches.claim_launched_job, queue_harness.service, launch_id, WorkerInfo(id="pod", name="pod", devices=CHIPS)
     )
     queue_harness.keep_house(text("UPDATE launches SET created = 0"))
     queue_harness.complete(lease)
     queue_harness.keep_house()
-    assert (queue_harness.view(run).cells[0].status, queue_harness.do(launches.id_for, order.token)) == ("passed", None)
+    assert (queue_harness.view(run).cells[0].status, queue_harness.do(launches.launch_id_for, order.token)) == (
+        "passed",
+        None,
+    )
 
 
 def test_launches_that_are_evicted_vanish_or_never_start(queue_harness):

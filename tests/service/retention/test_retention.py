@@ -127,7 +127,7 @@ def test_reuse_keeps_its_passes_and_never_gets_back_a_voided_one(harness):
 
     def is_reusable(key):
         with harness.database.reading() as session:
-            return job_queue.reusable(session, harness.service, key) is not None
+            return job_queue.find_reusable_attempt(session, harness.service, key) is not None
 
     run_with("voided")
     run_with("voided", GONE)

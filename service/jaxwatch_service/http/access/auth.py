@@ -14,8 +14,9 @@ from jaxwatch_service.context import Service
 from jaxwatch_service.http.access import session_cookie
 from jaxwatch_service.http.access.rate_limits import address_of
 from jaxwatch_service.http.access.sign_in_link import SignInLink
+from jaxwatch_service.store.states import TokenScope
 from jaxwatch_service.store.tables import TokenRow
-from jaxwatch_service.store.tokens import Scope, hash_of, holder_of
+from jaxwatch_service.store.tokens import hash_of, holder_of
 
 logger = logging.getLogger(__name__)
 LOOPBACK_NAMES = ("localhost", "127.0.0.1", "::1")
@@ -71,7 +72,7 @@ def refusal_of(token: str) -> HTTPException:
 
 
 def _admit(
-    request: Request, service: Service, token: str, role: Scope, find_holder: Callable[[Session], TokenRow | None]
+    request: Request, service: Service, token: str, role: TokenScope, find_holder: Callable[[Session], TokenRow | None]
 ) -> TokenRow:
     """Returns the stored token that allows this request, or refuses it."""
     access: Access = request.app.state.access
@@ -80,7 +81,7 @@ def _admit(
     if holder is None:
         count_as_anonymous(request)
         raise refusal_of(token)
-    if role == "user" and holder.scope != "user":
+    if role == TokenScope.USER and holder.scope != TokenScope.USER:
         raise HTTPException(403, "A worker's token can only take jobs.")
     request.app.state.rates.count(role, holder.hash)
     return holder
@@ -90,14 +91,14 @@ def worker(request: Request, service: TheService, token: Token) -> int | None:
     """Admits a worker, and returns the id of its token. This process's own token has none."""
     if _is_own_token(request.app.state.access, token):
         return None
-    return _admit(request, service, token, "worker", lambda session: holder_of(session, token)).id
+    return _admit(request, service, token, TokenScope.WORKER, lambda session: holder_of(session, token)).id
 
 
 def user(request: Request, service: TheService, token: Token) -> None:
     """Admits a write, and logs who asked for it."""
     if _is_own_token(request.app.state.access, token):
         return
-    holder = _admit(request, service, token, "user", lambda session: holder_of(session, token))
+    holder = _admit(request, service, token, TokenScope.USER, lambda session: holder_of(session, token))
     call = f"{request.method} {request.url.path}"
     logger.info("%s asked for %s", holder.name, call, extra={"action": "api.write", "token": holder.name, "call": call})
 
@@ -120,7 +121,7 @@ def reader(request: Request, service: TheService, token: Token) -> Callable[[], 
         with service.database.reading() as session:
             return find_holder(session) is not None
 
-    _admit(request, service, token, "user", find_holder)
+    _admit(request, service, token, TokenScope.USER, find_holder)
     return is_still_allowed
 
 

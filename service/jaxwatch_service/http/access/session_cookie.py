@@ -15,6 +15,7 @@ from sqlalchemy.orm import Session
 from jaxwatch_core.model.base import digest
 from jaxwatch_service.store.cursors import lock_cursor
 from jaxwatch_service.store.database import now
+from jaxwatch_service.store.states import TokenScope
 from jaxwatch_service.store.tables import CursorRow, TokenRow
 
 SECONDS = 30 * 24 * 3600
@@ -48,7 +49,7 @@ def holder_of(session: Session, read_pass: str) -> TokenRow | None:
     if parts is None or int(parts["expires"]) <= now(session):
         return None
     holder = session.get(TokenRow, int(parts["token"]))
-    if holder is None or holder.revoked or holder.scope != "user":
+    if holder is None or holder.revoked or holder.scope != TokenScope.USER:
         return None
     if not hmac.compare_digest(read_pass, _signed(holder, parts["claim"])):
         return None

@@ -12,6 +12,7 @@ from collections.abc import Callable
 from jaxwatch_service.http.access import session_cookie
 from jaxwatch_service.store import tokens
 from jaxwatch_service.store.database import Database, now
+from jaxwatch_service.store.states import TokenScope
 
 TOKEN_NAME = "sign-in link"
 _UNOPENED_SECONDS = 3600
@@ -25,7 +26,7 @@ def _replace_token(database: Database) -> str:
         for earlier in tokens.active_tokens(session):
             if earlier.name == TOKEN_NAME:
                 earlier.revoked = now(session)
-        return tokens.create_token(session, TOKEN_NAME, "user")
+        return tokens.create_token(session, TOKEN_NAME, TokenScope.USER)
 
 
 class SignInLink:

@@ -50,7 +50,7 @@ def get_a_grid(
     """Each cell's newest result, or one run's, along two axes. `problems` leaves out the cells that passed."""
     project_views.require_project(session, service, name)
     if run is None:
-        cells = [one.view for one in project_views.standing(session, name, ref)]
+        cells = [one.view for one in project_views.latest_results(session, name, ref)]
     elif (row := lookups.find(session, RunRow, run)).project == name:
         cells = [lookups.cell_view(session, cell) for cell in lookups.cells_of(session, [row], attempts=True)]
     else:

@@ -1,11 +1,10 @@
 """Jobs, and the workers and the queue that they pass through."""
 
-from typing import Literal
-
 from fastapi import APIRouter
 from fastapi.responses import PlainTextResponse
 from sqlalchemy.orm import selectinload
 
+from jaxwatch_core.model.runs import JobState
 from jaxwatch_core.views.fleet import WaitingJob, WorkerView
 from jaxwatch_core.views.runs import FailureGroup, JobSummary, JobView, RunView
 from jaxwatch_service import reruns
@@ -25,7 +24,7 @@ def list_jobs(
     pager: Pager,
     run: OptionalId = None,
     search: OptionalId = None,
-    state: Literal["queued", "launching", "running", "done"] | None = None,
+    state: JobState | None = None,
     before: OptionalId = None,
     limit: Limit = 50,
 ) -> list[JobSummary]:

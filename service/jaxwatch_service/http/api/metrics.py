@@ -12,6 +12,8 @@ from prometheus_client.registry import Collector
 from sqlalchemy import func, select
 from sqlalchemy.orm import Session
 
+from jaxwatch_core.model.runs import UNFINISHED_JOB_STATES, JobState, RunState
+from jaxwatch_core.protocol.worker import WorkerState
 from jaxwatch_core.views.dashboard import Health
 from jaxwatch_service.context import Service
 from jaxwatch_service.http.access.auth import READS, TheService
@@ -58,22 +60,21 @@ class _Snapshot(Collector):
 
     def _queue(self) -> Iterator[Metric]:
         scalar = self._session.scalar
-        running = scalar(select(func.count()).where(RunRow.state == "running")) or 0
+        running = scalar(select(func.count()).where(RunRow.state == RunState.RUNNING)) or 0
         yield _gauge("running_runs", "Runs that have not ended.", [], [([], running)])
         jobs = (
-            ([state], scalar(select(func.count()).where(JobRow.state == state)) or 0)
-            for state in ("queued", "launching", "running")
+            ([state], scalar(select(func.count()).where(JobRow.state == state)) or 0) for state in UNFINISHED_JOB_STATES
         )
         yield _gauge("jobs", "Jobs that have not ended.", ["state"], jobs)
-        oldest = scalar(select(func.min(JobRow.queued)).where(JobRow.state == "queued"))
+        oldest = scalar(select(func.min(JobRow.queued)).where(JobRow.state == JobState.QUEUED))
         waited = max(0, now(self._session) - oldest) if oldest else 0
         yield _gauge("queue_oldest_seconds", "How long the oldest queued job has waited.", [], [([], waited)])
 
     def _workers(self) -> Iterator[Metric]:
         workers = fleet_views.worker_views(self._session)
-        states = {"ready": 0, **Counter(one.state for one in workers)}
+        states = {WorkerState.READY: 0, **Counter(one.state for one in workers)}
         yield _gauge("workers", "Workers heard from lately.", ["state"], (([state], n) for state, n in states.items()))
-        free = sum(max(one.slots - one.busy, 0) for one in workers if one.state == "ready")
+        free = sum(max(one.slots - one.busy, 0) for one in workers if one.state == WorkerState.READY)
         slots = [(["busy"], sum(one.busy for one in workers)), (["free"], free)]
         yield _gauge("slots", "Those workers' slots. Only a ready worker has free ones.", ["state"], slots)
         devices = Counter((device.kind, "busy" if device.job else "idle") for one in workers for device in one.devices)

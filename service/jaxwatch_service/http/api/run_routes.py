@@ -1,12 +1,13 @@
 """Projects as configured, and runs: start, list, read, cancel and repeat."""
 
 import time
-from typing import Annotated, Literal
+from typing import Annotated
 
 from fastapi import APIRouter, Query
 from fastapi.concurrency import run_in_threadpool
 
 from jaxwatch_core.model.results import Status
+from jaxwatch_core.model.runs import RunState, RunTrigger
 from jaxwatch_core.views.requests import RunRequest, SearchRequest
 from jaxwatch_core.views.runs import FailureGroup, ProjectView, RunSummary, RunView
 from jaxwatch_service import reruns
@@ -72,10 +73,12 @@ def list_runs(
     project: OptionalText = None,
     ref: OptionalText = None,
     trigger: OptionalText = None,
-    state: Literal["running", "finished", "cancelled"] | None = None,
+    state: RunState | None = None,
     before: OptionalId = None,
     limit: Limit = 50,
 ) -> list[RunSummary]:
+    if trigger is not None and trigger not in list(RunTrigger):
+        return []
     query = lookups.newest_first(RunRow, before, project=project, ref=ref, trigger=trigger, state=state)
     return lookups.run_summaries(session, pager.page(session.scalars(query.limit(limit + 1)).all(), limit))
 
@@ -97,7 +100,7 @@ async def get_a_run(
 
     def is_running() -> bool:
         with service.database.reading() as session:
-            return lookups.find(session, RunRow, id).state == "running"
+            return lookups.find(session, RunRow, id).state == RunState.RUNNING
 
     deadline = time.monotonic() + wait
     with service.runs_changed.listening() as rung:

@@ -9,6 +9,7 @@ from fastapi.concurrency import run_in_threadpool
 from fastapi.responses import StreamingResponse
 from pydantic_core import to_json
 
+from jaxwatch_core.model.runs import JobState, RunState
 from jaxwatch_core.protocol.results import SuiteResult
 from jaxwatch_core.reports.junit_export import junit_xml
 from jaxwatch_core.views.runs import RunSummary
@@ -101,7 +102,7 @@ async def follow_a_run(
         ]
         changed = [(name, data) for name, data in events if sent.get((name, data.id)) != data]
         sent.update({(name, data.id): data for name, data in changed})
-        return changed + [_END] * (run.state != "running")
+        return changed + [_END] * (run.state != RunState.RUNNING)
 
     return await _follow(service, news, seconds, is_still_allowed)
 
@@ -120,7 +121,7 @@ async def follow_a_log(
         nonlocal sent
         with service.database.reading() as session:
             job = lookups.find(session, JobRow, id)
-            is_done, text = job.state == "done", job_views.job_log(job)
+            is_done, text = job.state == JobState.DONE, job_views.job_log(job)
         event = ("append", text[len(sent) :]) if sent is not None and text.startswith(sent) else ("replace", text)
         events: Events = [event] if text != sent else []
         sent = text
@@ -161,7 +162,7 @@ def export_a_run(id: Id, service: TheService, is_still_allowed: IsStillAllowed) 
     """JUnit XML, with a suite for each cell. A cell that is unfinished or could not be tested holds an error."""
     with service.database.reading() as session:
         cells = lookups.cells_of(session, [lookups.find(session, RunRow, id)])
-        results = [(lookups.planned(session, row).title, row.result_id) for row in cells]
+        results = [(lookups.planned_cell(session, row).title, row.result_id) for row in cells]
     return _export(service, f"jaxwatch-run-{id}", results, is_still_allowed)
 
 

@@ -13,6 +13,7 @@ from sqlalchemy import update
 from jaxwatch_core.github.events import Event, parse_event
 from jaxwatch_service.http.access.auth import TheService
 from jaxwatch_service.store.database import insert_if_absent, now
+from jaxwatch_service.store.states import DeliveryState
 from jaxwatch_service.store.tables import DeliveryRow
 
 router = APIRouter(include_in_schema=False)
@@ -48,9 +49,11 @@ async def take_a_delivery(request: Request, service: TheService) -> dict[str, st
                 "payload": event.model_dump(mode="json", exclude_none=True),
                 "received": now(session),
             }
-            session.execute(insert_if_absent(session, DeliveryRow).values(digest=digest, state="pending", **fields))
-            again = update(DeliveryRow).where(DeliveryRow.digest == digest, DeliveryRow.state != "done")
-            session.execute(again.values(state="pending", tries=0, not_before=0))
+            session.execute(
+                insert_if_absent(session, DeliveryRow).values(digest=digest, state=DeliveryState.PENDING, **fields)
+            )
+            again = update(DeliveryRow).where(DeliveryRow.digest == digest, DeliveryRow.state != DeliveryState.DONE)
+            session.execute(again.values(state=DeliveryState.PENDING, tries=0, not_before=0))
         service.deliveries.set()
         return "stored"
 

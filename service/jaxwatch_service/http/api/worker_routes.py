@@ -8,6 +8,7 @@ from typing import Annotated
 from fastapi import APIRouter, Depends, HTTPException, Path, Request, Response
 from fastapi.concurrency import run_in_threadpool
 
+from jaxwatch_core.model.runs import JobState
 from jaxwatch_core.protocol.results import job_status
 from jaxwatch_core.protocol.worker import PROTOCOL, Completion, Heartbeat, Lease, WorkerInfo
 from jaxwatch_service.context import Service
@@ -33,7 +34,7 @@ class Caller:
 def _caller(request: Request, service: TheService, token: Token) -> Caller:
     """A launch's token is good for its one job. Any other must be a worker's or a user's."""
     with service.database.reading() as session:
-        launch_id = launches.id_for(session, token)
+        launch_id = launches.launch_id_for(session, token)
     if launch_id is not None:
         return Caller(launch_id=launch_id)
     return Caller(token_id=auth.worker(request, service, token))
@@ -62,7 +63,7 @@ async def describe_a_worker(offer: WorkerInfo, service: TheService, caller: TheC
 
     def announce() -> None:
         with service.database.writing() as session:
-            job_queue.announce(session, service, offer)
+            job_queue.record_worker(session, service, offer)
 
     if caller.launch_id is None:  # a launched worker is no part of the standing fleet
         await run_in_threadpool(announce)
@@ -82,7 +83,9 @@ async def claim_a_job(
             if has_waited and not job_queue.is_still_ready(session, offer):
                 raise Outdated
             return (
-                launches.claim(session, service, launch, offer) if launch else job_queue.claim(session, service, offer)
+                launches.claim_launched_job(session, service, launch, offer)
+                if launch
+                else job_queue.claim_job(session, service, offer)
             )
 
     async def claim_if_still_there(has_waited: bool) -> Lease | None:
@@ -98,15 +101,15 @@ async def claim_a_job(
 @router.post("/attempts/{id}/heartbeat", status_code=204)
 def renew_a_lease(id: Id, heartbeat: Heartbeat, service: TheService, token: Token) -> None:
     with service.database.writing() as session:
-        job_queue.renew(session, service, job_queue.attempt_for(session, id, token), heartbeat)
+        job_queue.renew_lease(session, service, job_queue.authenticate_attempt(session, id, token), heartbeat)
 
 
 @router.post("/attempts/{id}/reuse")
 def find_a_reusable_job(id: Id, key: str, service: TheService, token: Token) -> int:
     """The job whose pass stands for this key, or 0."""
     with service.database.reading() as session:
-        job_queue.attempt_for(session, id, token)
-        earlier = job_queue.reusable(session, service, key)
+        job_queue.authenticate_attempt(session, id, token)
+        earlier = job_queue.find_reusable_attempt(session, service, key)
         return earlier.job_id if earlier else 0
 
 
@@ -120,11 +123,11 @@ async def complete_an_attempt(
 
 def _complete(id: int, completion: Completion, service: Service, token: str) -> None:
     with service.database.writing() as session:
-        attempt = job_queue.attempt_for(session, id, token)
-        job_queue.complete(session, attempt, completion, service.policy.outage_seconds)
+        attempt = job_queue.authenticate_attempt(session, id, token)
+        job_queue.finish_attempt(session, attempt, completion, service.policy.outage_seconds)
         status = job_status(completion.result)
         fields = {"action": "attempt.completed", "run": attempt.job.run_id, "job": attempt.job_id, "status": status}
-        makes_work = attempt.job.state == "queued" or attempt.devices
+        makes_work = attempt.job.state == JobState.QUEUED or attempt.devices
     logger.info("Job %s was reported: %s", fields["job"], status, extra=fields)
     service.news.set()
     if makes_work:

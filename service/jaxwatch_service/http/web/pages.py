@@ -7,6 +7,7 @@ from fastapi import APIRouter, Depends, Request
 from fastapi.responses import HTMLResponse
 from fastapi.staticfiles import StaticFiles
 
+from jaxwatch_core.model.runs import RunState
 from jaxwatch_core.model.text import clip
 from jaxwatch_core.regressions.states import RegressionState
 from jaxwatch_core.reports.grid import in_version_order, lay_out
@@ -90,7 +91,7 @@ def runs(
     service: TheService,
     pager: Pager,
     project: Text = "",
-    state: Literal["", "running", "finished", "cancelled"] = "",
+    state: RunState | Literal[""] = "",
     before: OptionalId = None,
 ) -> HTMLResponse:
     found = run_routes.list_runs(session, pager, project or None, state=state or None, before=before, limit=_ROWS + 1)

@@ -7,7 +7,8 @@ from sqlalchemy import UniqueConstraint as Unique
 from sqlalchemy.orm import Mapped, mapped_column, relationship
 
 from jaxwatch_core.github.downstream import Downstream
-from jaxwatch_service.store.tables.runs import Packed, RunRow, Table
+from jaxwatch_service.store.states import CommitRole, DeliveryState, OutboxKind
+from jaxwatch_service.store.tables.runs import EnumText, Packed, RunRow, Table
 
 
 class DeliveryRow(Table):
@@ -16,7 +17,7 @@ class DeliveryRow(Table):
     guid: Mapped[str]
     digest: Mapped[str] = mapped_column(unique=True)  # of the body, which is all that is signed
     payload: Mapped[dict[str, Any]] = mapped_column(Packed(dict[str, Any]), deferred=True)
-    state: Mapped[str] = mapped_column(index=True)  # pending, then done or failed
+    state: Mapped[DeliveryState] = mapped_column(EnumText(DeliveryState), index=True)
     tries: Mapped[int] = mapped_column(default=0)
     problem: Mapped[str] = mapped_column(default="")
     received: Mapped[float]
@@ -62,7 +63,7 @@ class CommitRunRow(Table):
 
     commit_id: Mapped[int] = mapped_column(ForeignKey("commits.id"), index=True)
     run_id: Mapped[int] = mapped_column(ForeignKey("runs.id"), unique=True)
-    role: Mapped[str]  # head; extra, with pins that the matrix lacks; or base
+    role: Mapped[CommitRole] = mapped_column(EnumText(CommitRole))
     has_base: Mapped[bool] = mapped_column(default=False)  # any base run that it needs has been started
 
     commit: Mapped[CommitRow] = relationship(back_populates="links")
@@ -75,7 +76,7 @@ class OutboxRow(Table):
     __tablename__ = "outbox"
 
     key: Mapped[str] = mapped_column(unique=True)
-    kind: Mapped[str]
+    kind: Mapped[OutboxKind] = mapped_column(EnumText(OutboxKind))
     target: Mapped[str] = mapped_column(index=True)  # a repository, or for a notification the project
     rank: Mapped[int]
     nonce: Mapped[str]  # marks what was created, in a way that nobody else could have written first

@@ -1,26 +1,44 @@
 """The schema. A change here needs a migration in alembic/versions. Times are the database's, in seconds since 1970."""
 
 import zlib
+from enum import StrEnum
 from functools import cache
 from typing import Any
 
 from pydantic import TypeAdapter
-from sqlalchemy import BigInteger, Double, ForeignKey, Index, Integer, LargeBinary, MetaData, Text, TypeDecorator, false
+from sqlalchemy import (
+    BigInteger,
+    ColumnElement,
+    Double,
+    ForeignKey,
+    Index,
+    Integer,
+    LargeBinary,
+    MetaData,
+    Text,
+    TypeDecorator,
+    case,
+    false,
+)
 from sqlalchemy import UniqueConstraint as Unique
 from sqlalchemy.engine import Dialect
+from sqlalchemy.ext.hybrid import hybrid_property
 from sqlalchemy.orm import DeclarativeBase, Mapped, mapped_column, relationship
 
 from jaxwatch_core.matrix.plan import Selection
 from jaxwatch_core.model.lock import Change, Lock
 from jaxwatch_core.model.recipe import Cell, Revision
-from jaxwatch_core.model.results import Counts, Failure
+from jaxwatch_core.model.results import Counts, Failure, Status
+from jaxwatch_core.model.runs import JobState, RunScope, RunState, RunTrigger
 from jaxwatch_core.protocol.tasks import AnyTask, Task, TestSelection
 from jaxwatch_core.protocol.worker import WorkerInfo
-from jaxwatch_core.regressions.states import RegressionEnding
+from jaxwatch_core.regressions.slowdown_rules import SIGNATURE
+from jaxwatch_core.regressions.states import RegressionEnding, RegressionKind, RegressionState
 from jaxwatch_core.search.report import SearchReport
 from jaxwatch_core.search.spec import SearchSpec
 from jaxwatch_core.views.requests import RunRequest, SearchRequest
 from jaxwatch_service.store.outlines import ResultOutline
+from jaxwatch_service.store.states import AttemptState, LaunchState, SearchStatus, TokenScope
 
 
 @cache
@@ -45,6 +63,23 @@ class Packed(TypeDecorator[Any]):
         return None if value is None else _adapter(self.shape).validate_json(zlib.decompress(value))
 
 
+class EnumText(TypeDecorator[StrEnum]):
+    """A StrEnum in a plain text column. A text that is no member's value raises ValueError, in a query too."""
+
+    impl = Text
+    cache_ok = True
+
+    def __init__(self, members: type[StrEnum]) -> None:
+        super().__init__()
+        self.members = members
+
+    def process_bind_param(self, value: str | None, dialect: Dialect) -> str | None:
+        return None if value is None else self.members(value).value
+
+    def process_result_value(self, value: str | None, dialect: Dialect) -> StrEnum | None:
+        return None if value is None else self.members(value)
+
+
 class Table(DeclarativeBase):
     metadata = MetaData(
         naming_convention={
@@ -63,7 +98,7 @@ class TokenRow(Table):
     __tablename__ = "tokens"
 
     name: Mapped[str]
-    scope: Mapped[str]  # user or worker
+    scope: Mapped[TokenScope] = mapped_column(EnumText(TokenScope))
     hash: Mapped[str] = mapped_column(unique=True)
     created: Mapped[float]
     revoked: Mapped[float | None]
@@ -106,7 +141,7 @@ class RosterRow(Table):
 class ResultRow(Table):
     __tablename__ = "results"
 
-    status: Mapped[str]
+    status: Mapped[Status] = mapped_column(EnumText(Status))
     outline: Mapped[ResultOutline] = mapped_column(Packed(ResultOutline))
     counts: Mapped[Counts] = mapped_column(Packed(Counts))
     lock_id: Mapped[int | None] = mapped_column(ForeignKey("locks.id"))
@@ -127,11 +162,11 @@ class RunRow(Table):
     __table_args__ = (Index(None, "state", "owner"), Index(None, "project", "id"))
 
     project: Mapped[str]
-    trigger: Mapped[str]
-    ref: Mapped[str]  # empty for the project's own
+    trigger: Mapped[RunTrigger] = mapped_column(EnumText(RunTrigger))
+    ref: Mapped[str]  # a RunScope, as text
     series: Mapped[str | None]  # a newer run of the same series supersedes it
     owner: Mapped[str]  # the embedded service that tends it, or empty for a server
-    state: Mapped[str] = mapped_column(default="running")
+    state: Mapped[RunState] = mapped_column(EnumText(RunState), default=RunState.RUNNING)
     request: Mapped[RunRequest] = mapped_column(Packed(RunRequest | SearchRequest))
     dropped: Mapped[list[str]] = mapped_column(Packed(list[str]))
     revision: Mapped[Revision | None] = mapped_column(Packed(Revision))
@@ -144,12 +179,25 @@ class RunRow(Table):
     finished: Mapped[float | None]
 
     @property
+    def scope(self) -> RunScope:
+        return RunScope.parse(self.ref)
+
+    @property
+    def is_side_run(self) -> bool:
+        """Whether the run is for a pull request, a push to another branch, or source that is not trusted.
+
+        A side run may use the searches of the project's regressions, but it opens and ends none of them.
+        """
+        is_trusted = self.revision is not None and self.revision.trusted
+        return not (self.scope.tracks_regressions and is_trusted)
+
+    @property
     def selection(self) -> Selection | None:
         """None for a repeat, whose request does not say which cells it has."""
         return None if self.is_repeat else self.request.selection
 
     @property
-    def speaks_for_its_ref(self) -> bool:
+    def covers_whole_matrix(self) -> bool:
         """It was narrowed by nothing but its trigger."""
         return not self.is_repeat and self.request.selection.but(trigger=None, ref=None).is_whole
 
@@ -174,7 +222,7 @@ class SearchRow(Table):
 
     run_id: Mapped[int] = mapped_column(ForeignKey("runs.id"), index=True)
     continues_id: Mapped[int | None] = mapped_column(ForeignKey("searches.id"))
-    state: Mapped[str] = mapped_column(default="running")
+    state: Mapped[SearchStatus] = mapped_column(EnumText(SearchStatus), default=SearchStatus.RUNNING)
     question: Mapped[SearchSpec] = mapped_column(Packed(SearchSpec), deferred=True)
     findings: Mapped[SearchReport] = mapped_column(Packed(SearchReport), default=SearchReport())
     history_from: Mapped[int]  # the attempts with ids in this range count as history
@@ -205,7 +253,7 @@ class JobRow(Table):
     lane: Mapped[str]  # a digest of the three above
     environment: Mapped[str | None] = mapped_column(index=True)
     passed_over: Mapped[int] = mapped_column(default=0)  # times that a later job went first, to a worker ready for it
-    state: Mapped[str] = mapped_column(default="queued")  # then perhaps launching, then running and done
+    state: Mapped[JobState] = mapped_column(EnumText(JobState), default=JobState.QUEUED)
     queued: Mapped[float]
     result_id: Mapped[int | None] = mapped_column(ForeignKey("results.id"))
 
@@ -221,7 +269,7 @@ class AttemptRow(Table):
     worker_id: Mapped[int] = mapped_column(ForeignKey("workers.id"), index=True)
     token_hash: Mapped[str]
     only: Mapped[TestSelection] = mapped_column(Packed(TestSelection))
-    state: Mapped[str] = mapped_column(default="running", index=True)  # then done, or revoked
+    state: Mapped[AttemptState] = mapped_column(EnumText(AttemptState), default=AttemptState.RUNNING, index=True)
     phase: Mapped[str] = mapped_column(default="starting")
     devices: Mapped[str] = mapped_column(default="")
     started: Mapped[float]
@@ -245,7 +293,7 @@ class LaunchRow(Table):
     launcher: Mapped[str]
     name: Mapped[str] = mapped_column(unique=True)  # on the cluster
     token_hash: Mapped[str] = mapped_column(unique=True)
-    state: Mapped[str] = mapped_column(default="open", index=True)  # then over, or lost
+    state: Mapped[LaunchState] = mapped_column(EnumText(LaunchState), default=LaunchState.OPEN, index=True)
     detail: Mapped[str | None]  # the cluster's last word on it
     created: Mapped[float]
     attempt_id: Mapped[int | None] = mapped_column(ForeignKey("attempts.id"))
@@ -262,7 +310,7 @@ class RegressionRow(Table):
     ref: Mapped[str]
     signature: Mapped[str]
     open_key: Mapped[str | None] = mapped_column(unique=True)  # of the cell, ref, signature and first test
-    state: Mapped[str] = mapped_column(default="open")  # a RegressionState
+    state: Mapped[RegressionState] = mapped_column(EnumText(RegressionState), default=RegressionState.OPEN)
     ending: Mapped[RegressionEnding | None] = mapped_column(Packed(RegressionEnding))
     times_reopened: Mapped[int] = mapped_column(default=0, server_default="0")
     has_passed: Mapped[bool]  # without a known pass, it is a regression only once it has a culprit
@@ -277,6 +325,16 @@ class RegressionRow(Table):
 
     cell: Mapped[CellRow] = relationship()
     search: Mapped[SearchRow | None] = relationship()
+
+    @hybrid_property
+    def kind(self) -> RegressionKind:
+        """Whether tests fail or got slower. It works in queries too. The signature's prefix is where this is stored."""
+        return RegressionKind.SLOWDOWN if self.signature.startswith(SIGNATURE) else RegressionKind.FAILURE
+
+    @kind.inplace.expression
+    @classmethod
+    def _kind_in_sql(cls) -> ColumnElement[RegressionKind]:
+        return case((cls.signature.startswith(SIGNATURE), RegressionKind.SLOWDOWN), else_=RegressionKind.FAILURE)
 
 
 class RegressionOccurrenceRow(Table):
