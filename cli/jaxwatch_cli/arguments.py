@@ -16,6 +16,7 @@ Values = list[str] | None
 
 @contextmanager
 def as_usage_error() -> Iterator[None]:
+    """Turns a model's refusal of a value into the message that matrix.yaml would give for it."""
     try:
         yield
     except ValidationError as error:
@@ -23,8 +24,15 @@ def as_usage_error() -> Iterator[None]:
 
 
 def selection_from(
-    suites: Values, tags: Values, trigger: str | None, ref: str | None, pins: Values, python: Values
+    *,
+    suites: Values = None,
+    tags: Values = None,
+    trigger: str | None = None,
+    ref: str | None = None,
+    pins: Values = None,
+    python: Values = None,
 ) -> Selection:
+    """Returns the part of the matrix that the options choose."""
     choices: dict[str, list[str]] = {}
     for name, choice in map(parse_pin, pins or ()):
         choices.setdefault(name, []).append(choice)
@@ -34,20 +42,28 @@ def selection_from(
         )
 
 
-def options_from(fresh: bool, bisect: bool, depth: str | None, budget: int | None) -> RunOptions:
+def options_from(fresh: bool, depth: str | None, budget: int | None, bisect: bool = True) -> RunOptions:
+    given = {"fresh": fresh, "bisect": bisect, "depth": depth and str(depth), "budget": budget}
     with as_usage_error():
-        options = RunOptions(fresh=fresh, bisect=bisect, depth=depth and str(depth))
-        return RunOptions(**dict(options) | {"budget": budget or options.budget})
+        return RunOptions.model_validate({name: value for name, value in given.items() if value is not None})
 
 
 def end_from(option: str, values: Values) -> EndRequest | None:
+    """Reads the values of `--good`, `--bad` or `--fixed`: any number of pins, and at most one date."""
+    if not values:
+        return None
     pins: dict[str, str] = {}
-    for value in values or ():
+    dates = set()
+    for value in values:
+        if "==" in value:
+            name, choice = parse_pin(value)
+            if pins.setdefault(name, choice) != choice:
+                raise UsageError(f"{option} has two versions of {name}. Keep one.")
+            continue
         try:
-            name, choice = parse_pin(value) if "==" in value else ("", normal_date(value))
+            dates.add(normal_date(value))
         except ValueError:
             raise UsageError(f"{option} takes name==version or a date as YYYY-MM-DD, not '{value}'.") from None
-        if pins.setdefault(name, choice) != choice:
-            raise UsageError(f"{option} has two {f'versions of {name}' if name else 'dates'}. Keep one.")
-    date = pins.pop("", None)
-    return EndRequest(pins=pins, date=date) if values else None
+    if len(dates) > 1:
+        raise UsageError(f"{option} has two dates. Keep one.")
+    return EndRequest(pins=pins, date=next(iter(dates), None))

@@ -25,6 +25,8 @@ _REMIND_OF_PAUSES_SECONDS = 30
 
 @dataclass
 class Followed:
+    """The last known state of the runs that a command started, and whether the user stopped the command."""
+
     runs: list[RunView] = field(default_factory=list)
     interrupted: bool = False
 
@@ -54,10 +56,14 @@ class _PauseNotices:
 
 
 def follow(client: Client, start: Callable[[], Iterator[RunView]]) -> Followed:
+    """Starts runs, and shows their progress until they end. `start` yields each run as it starts it.
+
+    If the command is interrupted, the runs that are still going are cancelled.
+    """
     followed = Followed()
     runs, pauses = followed.runs, _PauseNotices(client)
     # A server may restart in the middle of a run, which goes on regardless.
-    patiently = Retrying(
+    retrying = Retrying(
         retry=retry_if_exception_type(Unreachable),
         wait=wait_fixed(0.5),
         stop=stop_after_delay(_OUTAGE_SECONDS),
@@ -69,11 +75,11 @@ def follow(client: Client, start: Callable[[], Iterator[RunView]]) -> Followed:
         with progress_display() as show:
             show(runs)
             wait = _REFRESH_SECONDS
-            while going := [position for position, run in enumerate(runs) if run.state == "running"]:
+            while unfinished := [position for position, run in enumerate(runs) if run.state == "running"]:
                 due = time.monotonic() + wait
-                for position in going:
+                for position in unfinished:
                     path, left = f"/runs/{runs[position].id}", max(0, due - time.monotonic())
-                    runs[position] = patiently(client.get, RunView, path, brief=True, wait=left, for_end=True)
+                    runs[position] = retrying(client.get, RunView, path, brief=True, wait=left, for_end=True)
                     pauses.tell_of(runs[position])
                 show(runs)
                 # Watching must not slow the tests.

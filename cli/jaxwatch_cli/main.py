@@ -1,4 +1,7 @@
-"""The commands and their options."""
+"""The commands and their options.
+
+Each command imports its code only when it runs, so that `--help` and the short commands start quickly.
+"""
 
 import signal
 import sys
@@ -41,7 +44,7 @@ Pins = Annotated[list[str] | None, Option("--pin", metavar="NAME==CHOICE", help=
 Pythons = Annotated[list[str] | None, Option("--python", metavar="VERSION", help="Replace the Python versions.")]
 Fresh = Annotated[bool, Option("--fresh", help="Reuse no earlier result, resolution or search.")]
 DepthOption = Annotated[Depth | None, Option(help="How far a search goes. [default: commit]", case_sensitive=False)]
-Budget = Annotated[int | None, Option(min=1, help="The most executions for one search. [default: 150]")]
+Budget = Annotated[int | None, Option(min=1, help="The most test runs for one search. [default: 150]")]
 Slots = Annotated[int | None, Option("--jobs", "-j", min=1, help="Jobs at once. [default: the number of cores]")]
 End = Annotated[list[str] | None, Option(metavar="X", help="name==version, or a date. May be repeated.")]
 
@@ -87,7 +90,8 @@ def plan(
     from jaxwatch_cli.arguments import selection_from
     from jaxwatch_cli.commands.plan import plan
 
-    plan(file, tuple(project or ()), selection_from(suite, tag, trigger, None, pin, python), json)
+    selection = selection_from(suites=suite, tags=tag, trigger=trigger, pins=pin, python=python)
+    plan(file, tuple(project or ()), selection, json)
 
 
 @app.command()
@@ -115,8 +119,8 @@ def run(
     from jaxwatch_cli.arguments import options_from, selection_from
     from jaxwatch_cli.commands.run import run
 
-    selection = selection_from(suite, tag, trigger, ref, pin, python)
-    code = run(file, tuple(project or ()), selection, options_from(fresh, bisect, depth, budget), slots, json, summary)
+    selection = selection_from(suites=suite, tags=tag, trigger=trigger, ref=ref, pins=pin, python=python)
+    code = run(file, tuple(project or ()), selection, options_from(fresh, depth, budget, bisect), slots, json, summary)
     raise typer.Exit(0 if exit_zero else code)
 
 
@@ -141,18 +145,20 @@ def advise(
 ) -> None:
     """Run the matrix, find the tested bounds, and say what to change and what is about to break."""
     from jaxwatch_cli.arguments import options_from, selection_from
-    from jaxwatch_cli.commands.advise import advise
+    from jaxwatch_cli.commands.advise import Output, advise
 
     if json and diff:
         raise typer.BadParameter("The JSON holds the diff. Give --json or --diff.")
     if stored and (suite or tag or ref or python or fresh):
         raise typer.BadParameter("--stored runs nothing, so only --project can narrow it.")
-    options = None if stored else options_from(fresh, True, depth, budget).but(advise=True)
-    selection, form = (
-        selection_from(suite, tag, None, ref, None, python),
-        "json" if json else "diff" if diff else "text",
-    )
-    raise typer.Exit(advise(file, tuple(project or ()), selection, options, slots, form, check))
+    options = None if stored else options_from(fresh, depth, budget).but(advise=True)
+    selection = selection_from(suites=suite, tags=tag, ref=ref, python=python)
+    output = Output.TEXT
+    if json:
+        output = Output.JSON
+    elif diff:
+        output = Output.DIFF
+    raise typer.Exit(advise(file, tuple(project or ()), selection, options, slots, output, check))
 
 
 class _WithPytestArguments(TyperCommand):
@@ -204,9 +210,9 @@ def bisect(
 
     lists = (tuple(values or ()) for values in (with_, extra, env, upstream, context.meta["pytest"]))
     subject = Subject(source, project, file, index, timeout, parse_absl_flags, *lists)
-    selection = selection_from([suite] if suite else None, None, None, ref, None, [python] if python else None)
+    selection = selection_from(suites=[suite] if suite else None, ref=ref, python=[python] if python else None)
     ends = end_from("--good", good), end_from("--bad", bad), end_from("--fixed", fixed)
-    raise typer.Exit(bisect(subject, *ends, selection, options_from(fresh, True, depth, budget), slots, json))
+    raise typer.Exit(bisect(subject, *ends, selection, options_from(fresh, depth, budget), slots, json))
 
 
 @app.command()
@@ -350,6 +356,7 @@ def revoke_token(name: str, file: FileOption = None) -> None:
 
 
 def main() -> NoReturn:
+    """Runs a command. A fault of the user's exits 2, and any other expected error 3, each with no traceback."""
     spare_the_collector()
     for number in (signal.SIGINT, signal.SIGTERM):
         signal.signal(number, signal.default_int_handler)

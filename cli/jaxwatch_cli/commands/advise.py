@@ -1,8 +1,11 @@
+"""`jaxwatch advise`: runs the matrix with the search for bounds, or reads stored advice."""
+
+from enum import Enum, auto
 from pathlib import Path
 from urllib.parse import quote
 
 from jaxwatch_cli.client import Client, connect
-from jaxwatch_cli.commands.run import following_runs
+from jaxwatch_cli.commands.run import start_and_follow
 from jaxwatch_cli.follow import INTERRUPTED
 from jaxwatch_cli.output.advice import show_advice
 from jaxwatch_cli.output.console import Hints, print_json, write
@@ -11,6 +14,14 @@ from jaxwatch_core.advice.findings import Advice
 from jaxwatch_core.matrix.plan import Selection
 from jaxwatch_core.model.base import UsageError
 from jaxwatch_core.views.requests import RunOptions
+
+
+class Output(Enum):
+    """What `advise` prints."""
+
+    TEXT = auto()
+    JSON = auto()
+    DIFF = auto()
 
 
 def _stored(client: Client, projects: tuple[str, ...]) -> list[Advice | None]:
@@ -27,30 +38,35 @@ def advise(
     selection: Selection,
     options: RunOptions | None,
     slots: int | None,
-    form: str,
+    output: Output,
     check: bool,
 ) -> int:
-    """With no options it runs nothing, and shows what is stored."""
+    """Prints advice, and returns the exit code: 1 for findings under `check`, and 3 if the advice is incomplete.
+
+    With no `options` it runs nothing, and shows what is stored.
+    """
     settings = load_settings()
     if options is None:
         with connect(settings, file) as client:
             found = _stored(client, projects)
     else:
-        followed = following_runs(settings, file, projects, selection, options, slots)
+        followed = start_and_follow(settings, file, projects, selection, options, slots)
         if followed.interrupted:
             raise SystemExit(INTERRUPTED)
         found = [run.advice for run in followed.runs]
-        for run in (one for one in followed.runs if not one.advice):
+        for run in followed.runs:
+            if run.advice:
+                continue
             reason = run.problem or next((cell.reason for cell in run.cells if cell.reason), "")
             write(f"No advice for {run.project}, since none of its cells could be tested. {reason}", stderr=True)
     given = [advice for advice in found if advice]
-    if form == "json":
+    if output is Output.JSON:
         print_json({"projects": given})
-    for advice in given if form != "json" else ():
-        if form == "diff":
-            print(advice.diff, end="")
-        else:
+    elif output is Output.DIFF:
+        print("".join(advice.diff for advice in given), end="")
+    else:
+        for advice in given:
             show_advice(advice, Hints.of(settings, file))
-    if check and any(one.severity != "note" for advice in given for one in advice.findings):
+    if check and any(finding.severity != "note" for advice in given for finding in advice.findings):
         return 1
     return 0 if given and len(given) == len(found) and not any(advice.gaps for advice in given) else 3

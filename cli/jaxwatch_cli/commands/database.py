@@ -1,4 +1,4 @@
-"""Backups and retention. Like tokens, they are managed where the database is."""
+"""`jaxwatch backup`, `restore` and `prune`, which work directly on the database."""
 
 import math
 from contextlib import closing
@@ -32,14 +32,15 @@ def restore(file: Path | None, source: Path) -> None:
 
 def prune(file: Path | None, days: float | None, dry_run: bool) -> None:
     settings = load_settings()
-    if not (days := settings.keep_days if days is None else days) or not 0 < days < math.inf:
+    if days is None:
+        days = settings.keep_days
+    if days is None or not 0 < days < math.inf:
         raise UsageError("Say how long to keep runs for, as in --days 90.")
     settings.require_stored(file)
     with open_database(settings, file) as database:
-        going = pruning.expired(database, policy_from(settings), days)
+        expired = pruning.expired(database, policy_from(settings), days)
         if not dry_run:
-            pruning.prune(database, going)
-    what = f"{count(len(going.runs), 'run')} and {count(len(going.regressions), 'closed regression')}"
-    say(
-        f"{'Would delete' if dry_run else 'Deleted'} {what}. Still needed, though as old: {count(going.spared, 'run')}."
-    )
+            pruning.prune(database, expired)
+    what = f"{count(len(expired.runs), 'run')} and {count(len(expired.regressions), 'closed regression')}"
+    verb = "Would delete" if dry_run else "Deleted"
+    say(f"{verb} {what}. Still needed, though as old: {count(expired.spared, 'run')}.")

@@ -1,3 +1,5 @@
+"""`jaxwatch doctor`: checks what this machine can run, and says how to fix what it cannot."""
+
 import os
 import shutil
 import tempfile
@@ -27,7 +29,7 @@ from jaxwatch_worker.workspace.log import AttemptLog
 
 _GIGABYTES_NEEDED = 2
 _PYTHONS = [f"3.{minor}" for minor in range(8, 16)]
-Check = tuple[str, Callable[[], str]]  # the function raises to say what is wrong
+Check = tuple[str, Callable[[], str]]
 
 
 def _program(name: str) -> str:
@@ -59,7 +61,7 @@ def _server(settings: Settings) -> str:
         return f"{settings.server}, with {count(len(client.get(list[WorkerView], '/workers')), 'recent worker')}"
 
 
-def _kind(device: Device) -> str:
+def _describe(device: Device) -> str:
     if device.kind == "tpu":
         return f"TPU {device.model}"
     cuda = " and ".join(str(major) for major in (12, 13) if device.supports_cuda(major)) or "too old for jax"
@@ -67,60 +69,58 @@ def _kind(device: Device) -> str:
 
 
 def _fail(message: str) -> Callable[[], str]:
+    """Returns a check that fails with this message."""
+
     def check() -> str:
         raise JaxwatchError(message)
 
     return check
 
 
-def _needs_of(config: Config, job: AttemptContext, devices: Sequence[Device]) -> Iterator[Check]:
+def _unmet_needs(config: Config, context: AttemptContext, devices: Sequence[Device]) -> Iterator[Check]:
+    """Yields a failing check for each Python, device, container or secret that a suite needs and this machine lacks."""
     for name, project in config.projects.items():
         for suite_name, suite in project.suites.items():
             label, matrices = f"{name}/{suite_name}", [suite.matrix.axes, *(axes for axes, _ in suite.matrix.include)]
-            for python in dict.fromkeys(one for axes in matrices for one in axes.get(("python",), ())):
-                if not (suite.options.image or job.machine.containers.always or installed_python(job, python)):
+            for python in dict.fromkeys(value for axes in matrices for value in axes.get(("python",), ())):
+                if not (suite.options.image or context.machine.containers.always or installed_python(context, python)):
                     yield label, _fail(f"Python {python} is not installed. {how_to_install(python)}")
-            for device in dict.fromkeys(one for axes in matrices for one in axes.get(("accelerator",), ())):
+            for device in dict.fromkeys(value for axes in matrices for value in axes.get(("accelerator",), ())):
                 if device != "cpu" and not groups_for(parse_accelerator(device), devices, suite.options.cuda):
                     yield label, _fail(f"This machine has no {device}. Those cells need a worker or launcher that has.")
-            if suite.options.image and (reason := job.machine.why_no_containers):
+            if suite.options.image and (reason := context.machine.why_no_containers):
                 yield label, _fail(f"It names an `image`. {reason}")
             for secret in suite.options.secrets:
                 if secret not in os.environ:
                     yield label, _fail(f"The secret {secret} is not set. Export it before starting jaxwatch.")
 
 
-def _checks(file: Path | None, settings: Settings, job: AttemptContext) -> Iterator[Check]:
+def _checks(file: Path | None, settings: Settings, context: AttemptContext) -> Iterator[Check]:
+    """Yields every check with its label. A check returns what it found, or raises to say what is wrong."""
     yield "cores", lambda: str(usable_cores())
     yield "git", lambda: _program("git")
     yield "bash", lambda: _program("bash")
-    yield "pythons", lambda: ", ".join(version for version in _PYTHONS if installed_python(job, version))
+    yield "pythons", lambda: ", ".join(version for version in _PYTHONS if installed_python(context, version))
     yield "home", lambda: _folder(settings.home_for(file), "JAXWATCH_HOME")
-    yield "cache", lambda: _folder(job.machine.cache, "JAXWATCH_CACHE")
+    yield "cache", lambda: _folder(context.machine.cache, "JAXWATCH_CACHE")
     yield "job folders", lambda: _folder(Path(tempfile.gettempdir()), "TMPDIR")
-    survey, no_containers = job.machine.hardware.survey(), job.machine.why_no_containers
-    yield (
-        "devices",
-        lambda: (
-            "; ".join(f"{number} × {kind}" for kind, number in Counter(map(_kind, survey.devices)).items())
-            or "CPU only"
-        ),
-    )
+    survey, no_containers = context.machine.hardware.survey(), context.machine.why_no_containers
+    kinds = Counter(map(_describe, survey.devices))
+    yield "devices", lambda: "; ".join(f"{number} × {kind}" for kind, number in kinds.items()) or "CPU only"
     yield from (("devices", _fail(problem)) for problem in (*survey.faults, *survey.warnings))
-    if no_containers and job.machine.containers.always:
+    if no_containers and context.machine.containers.always:
         yield "containers", _fail(no_containers)
+    elif no_containers:
+        yield "containers", lambda: f"none, so no `image` and no code from forks. {no_containers}"
     else:
-        yield (
-            "containers",
-            lambda: f"none, so no `image` and no code from forks. {no_containers}" if no_containers else "Docker",
-        )
+        yield "containers", lambda: "Docker"
     config = None
     if file or located(file).exists():
         try:
             config = load_config(file)
             check_folders(config, config.projects)
             yield "matrix", lambda: f"{located(file)} is valid"
-            yield from _needs_of(config, job, survey.devices)
+            yield from _unmet_needs(config, context, survey.devices)
         except JaxwatchError as error:
             yield "matrix", _fail(str(error))
     yield "index", lambda: _index(config)
@@ -129,6 +129,7 @@ def _checks(file: Path | None, settings: Settings, job: AttemptContext) -> Itera
 
 
 def doctor(file: Path | None) -> int:
+    """Prints the result of each check. Returns 1 if any failed."""
     settings, problems = load_settings(), 0
     with attempt_folder() as folder:
         for label, check in _checks(file, settings, AttemptContext(folder, settings.machine(), AttemptLog())):

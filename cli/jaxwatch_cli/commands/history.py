@@ -1,3 +1,5 @@
+"""`jaxwatch history` and `jaxwatch log`: show what is stored."""
+
 import sys
 from pathlib import Path
 
@@ -14,6 +16,7 @@ from jaxwatch_core.views.runs import HistoryEntry, RegressionView, RunSummary, R
 def history(
     file: Path | None, test: str | None, project: str | None, run: int | None, limit: int, as_json: bool
 ) -> None:
+    """Shows one run, one test's results, or else the recent runs and open regressions."""
     if test and test.endswith((".yaml", ".yml")) and Path(test).is_file():
         file, test = Path(test), None  # as the other commands take it
     settings = load_settings()
@@ -24,20 +27,32 @@ def history(
                 _show_run(client.get(RunView, f"/runs/{run}"), hints, as_json)
             elif test:
                 entries = client.get(list[HistoryEntry], "/history", test=test, project=project, limit=limit)
-                print_json({"results": entries}) if as_json else show_test_history(test, entries)
+                if as_json:
+                    print_json({"results": entries})
+                else:
+                    show_test_history(test, entries)
             else:
                 _show_overview(client, project, limit, hints, as_json)
     except NothingStored as nothing:
         if run or test:
             raise
-        print_json({"runs": [], "regressions": []}) if as_json else say(str(nothing))
+        if as_json:
+            print_json({"runs": [], "regressions": []})
+        else:
+            say(str(nothing))
 
 
 def _show_run(run: RunView, hints: Hints, as_json: bool) -> None:
     if run.trigger == "bisect":
-        print_json(findings_of(run)) if as_json else show_search(findings_of(run), hints)
+        if as_json:
+            print_json(findings_of(run))
+        else:
+            show_search(findings_of(run), hints)
     else:
-        print_json(run_document([run])) if as_json else show_runs([run], hints)
+        if as_json:
+            print_json(run_document([run]))
+        else:
+            show_runs([run], hints)
 
 
 def _show_overview(client: Client, project: str | None, limit: int, hints: Hints, as_json: bool) -> None:

@@ -1,3 +1,5 @@
+"""`jaxwatch init`: writes a first matrix.yaml from a project's own files."""
+
 import os
 import shlex
 import sys
@@ -29,7 +31,7 @@ _PYTHON = f"{sys.version_info.major}.{sys.version_info.minor}"
 
 
 def _metadata(files: ProjectFiles) -> Metadata | None:
-    """Computed metadata comes from the build backend, run on a copy."""
+    """Returns the project's metadata. What is not static comes from the build backend, run on a copy."""
     if files.static_metadata or not files.is_package:
         return files.static_metadata
     source, index = Source(kind="folder", location=str(files.root)), default_index()
@@ -37,10 +39,10 @@ def _metadata(files: ProjectFiles) -> Metadata | None:
         project="", suite="", source=source, indexes=Indexes(url=without_credentials(index)), python=_PYTHON
     )
     with attempt_folder() as folder:
-        job = AttemptContext(folder, load_settings().machine(), AttemptLog(), Credentials.found_in([index]))
+        context = AttemptContext(folder, load_settings().machine(), AttemptLog(), Credentials.found_in([index]))
         try:
-            revision = fetch_revision(job, source, recipe.indexes)
-            installer = installer_for(job, recipe, revision)
+            revision = fetch_revision(context, source, recipe.indexes)
+            installer = installer_for(context, recipe, revision)
             return CellResolver(installer, recipe, revision, ResolveRequest(now=datetime.now(UTC))).metadata()
         except JaxwatchError as error:
             say(f"The metadata could not be read, so check the extras and packages by hand. {error}")
@@ -63,22 +65,25 @@ def _test_files(root: Path) -> list[Path]:
     return [file for file in found if file.is_file()]
 
 
+def _requirement_files(root: Path) -> list[str]:
+    patterns = ("*requirements*.txt", "requirements/*.txt", "test*/requirements*.txt")
+    return sorted({path.relative_to(root).as_posix() for pattern in patterns for path in root.glob(pattern)})
+
+
+def _configures_testpaths(files: ProjectFiles) -> bool:
+    names = ("pyproject.toml", "pytest.ini", "setup.cfg", "tox.ini")
+    return any("testpaths" in files.read(name) for name in names if (files.root / name).exists())
+
+
 def init(folder: Path, force: bool) -> None:
+    """Writes matrix.yaml into a project's folder, and prints it."""
     target, files = folder / DEFAULT_FILE, ProjectFiles(folder.resolve())
     if target.exists() and not force:
         raise UsageError(f"{target} already exists. Pass --force to replace it.")
-    patterns = ("*requirements*.txt", "requirements/*.txt", "test*/requirements*.txt")
-    requirement_files = sorted(
-        {path.relative_to(files.root).as_posix() for one in patterns for path in files.root.glob(one)}
-    )
-    configured = "testpaths" in "".join(
-        files.read(name)
-        for name in ("pyproject.toml", "pytest.ini", "setup.cfg", "tox.ini")
-        if (files.root / name).exists()
-    )
-    test_folder = (
-        None if configured else next((name for name in ("tests", "test") if (files.root / name).is_dir()), None)
-    )
+    configured = _configures_testpaths(files)
+    test_folder = None
+    if not configured:
+        test_folder = next((name for name in ("tests", "test") if (files.root / name).is_dir()), None)
     test_files = _test_files(files.root)
     metadata = _metadata(files)
     python = python_for(metadata, _PYTHON)
@@ -86,7 +91,7 @@ def init(folder: Path, force: bool) -> None:
         folder_name=files.root.name,
         metadata=metadata,
         groups=list(files.pyproject.get("dependency-groups", {})),
-        requirement_files=requirement_files,
+        requirement_files=_requirement_files(files.root),
         read=partial(_read, files.root),
         test_folder=test_folder,
         python=python,
@@ -97,4 +102,5 @@ def init(folder: Path, force: bool) -> None:
         say(f"The project does not allow Python {_PYTHON}, so the matrix asks for {python}.")
     if not (configured or test_folder or test_files):
         say("No tests were found here. An sdist often leaves them out: if so, set `source` to the project's git URL.")
-    say(f"{text}\nWrote {target}. Next: {program()} run{'' if folder == Path() else ' ' + shlex.quote(str(target))}")
+    arguments = ["run"] if folder == Path() else ["run", str(target)]
+    say(f"{text}\nWrote {target}. Next: {program()} {shlex.join(arguments)}")

@@ -1,3 +1,5 @@
+"""`jaxwatch plan`: checks matrix.yaml, and lists its cells without running them."""
+
 from datetime import UTC, datetime
 from pathlib import Path
 
@@ -16,8 +18,8 @@ def plan(file: Path | None, projects: tuple[str, ...], selection: Selection, as_
     check_folders(config, names)
     planner = planner_for(config, datetime.now(UTC))
     plans = [planner.plan(name, selection) for name in names]
-    cells = [PlannedCell.of(cell) for one in plans for cell in one.cells]
-    dropped = list(dict.fromkeys(reason for one in plans for reason in one.dropped))
+    cells = [PlannedCell.of(cell) for project_plan in plans for cell in project_plan.cells]
+    dropped = list(dict.fromkeys(reason for project_plan in plans for reason in project_plan.dropped))
     lines = [f"Dropped for {reason}" for reason in dropped]
     if not cells:
         raise UsageError("\n".join([f"{config.file}: There are no cells to run.", *lines]))

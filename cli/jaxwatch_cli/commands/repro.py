@@ -1,3 +1,5 @@
+"""`jaxwatch repro`: runs a stored job again on this machine, with the same source and lock."""
+
 import os
 import shlex
 import signal
@@ -12,7 +14,8 @@ from jaxwatch_cli.output.console import say
 from jaxwatch_cli.settings import load_settings
 from jaxwatch_clients.default_index import default_index
 from jaxwatch_core.model.base import JaxwatchError, UsageError
-from jaxwatch_core.model.lock import Lock
+from jaxwatch_core.model.lock import Lock, Locked
+from jaxwatch_core.model.recipe import Recipe
 from jaxwatch_core.model.requirements import PROJECT_ROOT
 from jaxwatch_core.model.results import Status, exit_code
 from jaxwatch_core.model.text import strip_control_codes
@@ -30,6 +33,7 @@ from jaxwatch_worker.workspace.log import AttemptLog
 
 
 def repro(file: Path | None, job_id: int, test: str | None, shell: bool, show: bool) -> int:
+    """Runs a job again, opens a shell in its environment, or prints its commands. Returns the exit code."""
     settings = load_settings()
     with connect(settings, file) as client:
         view = client.get(JobView, f"/jobs/{job_id}")
@@ -42,7 +46,7 @@ def repro(file: Path | None, job_id: int, test: str | None, shell: bool, show: b
     if shell and (task.recipe.image or not task.revision.trusted or settings.executor == "docker"):
         raise UsageError(f"Job {job_id} runs in a container, and --shell opens a shell on this machine. Leave it out.")
     if show and isinstance(lock, Lock):
-        say(redact(_as_text(task, lock)))
+        say(redact(_as_script(task, lock)))
         return 0
     # The store holds no passwords, so they come from this machine's own settings.
     credentials = load_config(file).credentials if located(file).exists() else Credentials.found_in([default_index()])
@@ -52,24 +56,29 @@ def repro(file: Path | None, job_id: int, test: str | None, shell: bool, show: b
         sys.stdout.flush()
 
     log = AttemptLog(credentials.secrets, echo)
-    with attempt_folder() as folder, closing(AttemptContext(folder, settings.machine(), log, credentials)) as job:
+    with attempt_folder() as folder, closing(AttemptContext(folder, settings.machine(), log, credentials)) as context:
         if shell and isinstance(lock, Lock):
-            return _open_shell(job, task, lock)
+            return _open_shell(context, task, lock)
         try:
-            result = as_suite_result(perform(job, task))
+            result = as_suite_result(perform(context, task))
         except DeviceFault as fault:
             raise JaxwatchError(f"A device is at fault: {fault}") from None
     if test is None:
         return exit_code([result.status])
     failure = result.failure_of(test)
-    status = Status.FAILED if failure else Status.PASSED if result.passes(test) else None
-    say(f"{test} {status or 'did not run'}" + (f": {failure.headline}" if failure else ""))
-    return exit_code([status])
+    if failure:
+        say(f"{test} failed: {failure.headline}")
+        return exit_code([Status.FAILED])
+    if result.passes(test):
+        say(f"{test} passed")
+        return exit_code([Status.PASSED])
+    say(f"{test} did not run")
+    return exit_code([None])
 
 
-def _open_shell(job: AttemptContext, task: SuiteTask, lock: Lock) -> int:
+def _open_shell(context: AttemptContext, task: SuiteTask, lock: Lock) -> int:
     suite = SuiteRun(
-        job, task, lock, build_environment(installer_for(job, task.recipe, task.revision), task.recipe, lock)
+        context, task, lock, build_environment(installer_for(context, task.recipe, task.revision), task.recipe, lock)
     )
     suite.set_up()
     say(
@@ -81,22 +90,26 @@ def _open_shell(job: AttemptContext, task: SuiteTask, lock: Lock) -> int:
     return subprocess.call(["bash", "--norc"], cwd=suite.workdir, env=variables)
 
 
-def _as_text(task: SuiteTask, lock: Lock) -> str:
+def _requirement_line(package: Locked, recipe: Recipe) -> str:
+    url = package.url
+    if package.commit and (upstream := recipe.upstream(package.name)):
+        repository = Path(upstream.repo).as_uri() if upstream.repo.startswith("/") else upstream.repo
+        url = f"git+{repository}@{package.commit}"
+    if package.editable:
+        return f"-e {url}"
+    return f"{package.name} @ {url}" if url else f"{package.name}=={package.version}"
+
+
+def _as_script(task: SuiteTask, lock: Lock) -> str:
+    """Returns the shell commands that make the job's environment and run its suite, with uv alone."""
     recipe = task.recipe
-    packages = []
-    for one in lock.installed:
-        upstream = recipe.upstream(one.name) if one.commit else None
-        url = (
-            f"git+{Path(upstream.repo).as_uri() if upstream.repo[0] == '/' else upstream.repo}@{one.commit}"
-            if upstream
-            else one.url
-        )
-        pin = f"{one.name} @ {url}" if url else f"{one.name}=={one.version}"
-        packages.append(f"-e {url}" if one.editable else pin)
+    packages = [_requirement_line(package, recipe) for package in lock.installed]
     indexes = lock.indexes or recipe.indexes
     where = [f"--default-index={indexes.url}", *(f"--index={url}" for url in indexes.preferred)]
     where += [f"--find-links={link.replace(PROJECT_ROOT, '.')}" for link in (*indexes.find_links, *lock.find_links)]
-    for_the_build = shlex.join(f"{own.name}=={own.version}" for own in lock.build_requirements(None) if own.version)
+    for_the_build = shlex.join(
+        f"{package.name}=={package.version}" for package in lock.build_requirements(None) if package.version
+    )
     install = f"uv pip install --no-deps {shlex.join(where)}"
     constrained = f"{install} --build-constraints <(printf '%s\\n' {for_the_build})" if for_the_build else install
     return "\n".join(

@@ -1,3 +1,5 @@
+"""`jaxwatch run`: starts a run for each selected project, follows the runs, and prints the report."""
+
 from collections.abc import Iterator
 from http import HTTPStatus
 from pathlib import Path
@@ -18,12 +20,13 @@ from jaxwatch_core.views.runs import ProjectView, RunView
 
 
 def _start(client: Client, projects: tuple[str, ...], selection: Selection, options: RunOptions) -> Iterator[RunView]:
+    """Starts a run for each project that the selection matches. A project with no such cells is passed over."""
     known = {project.name: project.suites for project in client.get(list[ProjectView], "/projects")}
     names, empty = matching_projects(known, projects, selection), []
     for name in names:
-        own = selection.but(suites=tuple(suite for suite in selection.suites if suite in known[name]))
+        of_project = selection.but(suites=tuple(suite for suite in selection.suites if suite in known[name]))
         try:
-            yield client.post(RunView, "/runs", RunRequest(project=name, **dict(own), **dict(options)))
+            yield client.post(RunView, "/runs", RunRequest(project=name, **dict(of_project), **dict(options)))
         except Refused as refusal:
             if refusal.status != HTTPStatus.CONFLICT:
                 raise
@@ -32,7 +35,7 @@ def _start(client: Client, projects: tuple[str, ...], selection: Selection, opti
         raise UsageError("\n".join(empty) or "There are no cells to run.")
 
 
-def following_runs(
+def start_and_follow(
     settings: Settings,
     file: Path | None,
     projects: tuple[str, ...],
@@ -40,6 +43,7 @@ def following_runs(
     options: RunOptions,
     slots: int | None,
 ) -> Followed:
+    """Starts the runs, on a server or on an embedded service, and follows them to their end."""
     config = None if settings.server else load_config(file)
     if config:
         check_folders(config, selected_projects(config, projects, selection))
@@ -57,8 +61,9 @@ def run(
     as_json: bool,
     summary: Path | None,
 ) -> int:
+    """Runs the matrix, prints the report, and returns the exit code."""
     settings = load_settings()
-    followed = following_runs(settings, file, projects, selection, options, slots)
+    followed = start_and_follow(settings, file, projects, selection, options, slots)
     if as_json:
         print_json(run_document(followed.runs))
     else:

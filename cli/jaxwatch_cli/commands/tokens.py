@@ -1,4 +1,4 @@
-"""Tokens are managed where the database is, never over the API."""
+"""`jaxwatch token`: manages tokens directly in the database, since the API never hands one out."""
 
 from pathlib import Path
 
@@ -20,7 +20,8 @@ def create(file: Path | None, name: str, scope: tokens.Scope) -> None:
 
 
 def show(file: Path | None, as_json: bool) -> None:
-    (settings := load_settings()).require_stored(file)
+    settings = load_settings()
+    settings.require_stored(file)
     with open_database(settings, file) as database, database.reading() as session:
         rows = [(row.id, row.name, row.scope, moment(row.created)) for row in tokens.active_tokens(session)]
     if as_json:
@@ -30,7 +31,8 @@ def show(file: Path | None, as_json: bool) -> None:
 
 
 def revoke(file: Path | None, name: str) -> None:
-    (settings := load_settings()).require_stored(file)
+    settings = load_settings()
+    settings.require_stored(file)
     with open_database(settings, file) as database, database.writing() as session:
         revoked = tokens.revoke_tokens(session, name)
         requeued = revocation.take_back_jobs(session)

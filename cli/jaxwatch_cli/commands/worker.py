@@ -1,3 +1,5 @@
+"""`jaxwatch worker`: runs a service's jobs on this machine."""
+
 import signal
 from contextlib import suppress
 
@@ -10,6 +12,7 @@ from jaxwatch_worker.agent import Agent, usable_cores
 
 
 def work(server: str, once: bool, labels: list[str], name: str, slots: int | None) -> None:
+    """Takes jobs until it is stopped. SIGTERM first lets the running jobs finish."""
     settings = load_settings()
     slots = 1 if once else slots or usable_cores()
     agent = Agent(Connection(server, settings.token), settings.machine(), slots, labels, name)
