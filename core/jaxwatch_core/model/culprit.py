@@ -18,6 +18,8 @@ class Effect(StrEnum):
 
 
 class CulpritCommit(Model):
+    """The commit that a search narrowed a culprit down to."""
+
     sha: str
     subject: str
     date: datetime
@@ -25,14 +27,14 @@ class CulpritCommit(Model):
 
 
 class Proof(Model):
-    """The jobs that ran on either side of the change. `jaxwatch repro` takes either."""
+    """The passing and the failing job that differ in the culprit alone. `jaxwatch repro` runs either again."""
 
     good_job: int | None
     bad_job: int | None
 
 
 class Workaround(Model):
-    """Variables with which the bad side passes."""
+    """Environment variables with which the bad release passes, and the job that showed it."""
 
     variables: dict[str, str]
     job: int
@@ -43,7 +45,7 @@ class Workaround(Model):
 
 
 class Slowdown(Model):
-    """Medians over turns in which both sides were timed."""
+    """How much worse one test's metric is on the bad side. The figures are medians over alternating runs."""
 
     test: str
     name: str
@@ -58,6 +60,11 @@ class Slowdown(Model):
 
 
 class Culprit(Model):
+    """The change that broke or slowed some tests: an upstream release or commit, or a commit of the project.
+
+    `last_good` is None for a package that was added, and `first_bad` for one that was removed.
+    """
+
     project: str
     suite: str
     kind: Literal["package", "project"] = "package"
@@ -72,10 +79,10 @@ class Culprit(Model):
     raised_at: str | None = None
     called_from: str | None = None  # the innermost line outside the culprit's own code
     called_by: str | None = None  # the package that holds that line, or the project
-    given: dict[str, str] = {}
-    range: tuple[str, ...] = ()
-    fixed_in: str | None = None
-    pin: str | None = None
+    given: dict[str, str] = {}  # the releases of other packages without which it breaks nothing
+    range: tuple[str, ...] = ()  # the versions between those two, if none of them could be tested
+    fixed_in: str | None = None  # a later release that passes again
+    pin: str | None = None  # the requirement that keeps it out, such as flax<0.7.1
     workaround: Workaround | None = None
     slowdowns: tuple[Slowdown, ...] = ()  # if it broke no test
     changes: tuple[Change, ...] = ()  # between the two locks of the proof
@@ -105,9 +112,10 @@ class Culprit(Model):
         return Effect.SLOWED if self.slowdowns and error_kind == SLOWDOWN else Effect.BROKE
 
     def repro(self, job: int | None) -> list[str]:
-        """The arguments of a command that passes for the proof's good job, and fails for its bad one."""
+        """Returns the arguments of a command that passes for the proof's good job, and fails for its bad one."""
         return ["repro", str(job), *(["--test", self.proof_test] if self.proof_test else [])]
 
     @property
     def cause(self) -> tuple[str, str | None, str | None]:
+        """What identifies the change, whichever project or tests it broke."""
         return self.package, self.first_bad, self.commit.sha if self.commit else None

@@ -1,4 +1,4 @@
-"""What a test run shows besides its outcomes. None of it decides a status."""
+"""What a test run shows besides its outcomes, such as warnings. None of it decides a status."""
 
 import re
 from collections.abc import Iterable
@@ -14,6 +14,8 @@ _REMEDY = re.compile(r"(?is)(?<=deprecated)\b.*?\b(?:use|using|see|prefer|instea
 
 
 class Frame(Model):
+    """One line of a traceback."""
+
     path: str  # from the project's root, or from site-packages
     line: int
     function: str
@@ -24,7 +26,7 @@ class Frame(Model):
 
 
 class Deprecation(Model):
-    """One warning, from one line."""
+    """One deprecation warning, with the line that caused it."""
 
     package: str
     module: str  # the package's top-level module
@@ -42,12 +44,12 @@ class Deprecation(Model):
 
     @property
     def is_of_its_name(self) -> bool:
-        """And not of one way to call it, as in "Passing a_min to jax.numpy.clip is deprecated"."""
+        """Whether the name itself is deprecated, and not just one way to call it, such as with one keyword."""
         return bool(self.name) and self.topic == f"{self.package}: {normalize_message(self.name or '')} is deprecated"
 
     @cached_property
     def topic(self) -> str:
-        """The same in releases that word the rest of the message differently."""
+        """What is deprecated, in words that stay the same when a release rewords the rest of the message."""
         claim = re.split(r"(?<=deprecated)\b|[.;:]\s|\n", self.message.strip(), maxsplit=1)[0]
         return f"{self.package}: {normalize_message(re.sub(r'[`*]', '', claim))}"
 
@@ -60,6 +62,8 @@ class Uncollected(Model):
 
 
 class Observations(Model):
+    """All that the pytest plugin noticed in a run of a suite, for advice and for searches to use."""
+
     deprecations: tuple[Deprecation, ...] = ()
     uncollected: tuple[Uncollected, ...] = ()
     skips: dict[str, str] = {}  # the reason, by test
@@ -69,15 +73,18 @@ class Observations(Model):
 
     @classmethod
     def of_all(cls, parts: Iterable["Observations"]) -> "Observations":
+        """Merges the observations of several processes or shards. Where they disagree, the first part counts."""
         parts = list(parts)
-        warned = sorted((one for part in parts for one in part.deprecations), key=lambda one: one.test, reverse=True)
-        by_line = {(one.topic, str(one.trigger)): one for one in warned}
+        warnings = [warning for part in parts for warning in part.deprecations]
+        # Of the tests that met a warning at one line, the first by name is kept.
+        warnings.sort(key=lambda warning: warning.test, reverse=True)
+        by_line = {(warning.topic, str(warning.trigger)): warning for warning in warnings}
         tables = {
             name: {key: value for part in reversed(parts) for key, value in getattr(part, name).items()}
             for name in ("skips", "cases", "options", "unread")
         }
         return cls(
             deprecations=tuple(by_line[key] for key in sorted(by_line)),
-            uncollected=tuple(dict.fromkeys(one for part in parts for one in part.uncollected)),
+            uncollected=tuple(dict.fromkeys(test for part in parts for test in part.uncollected)),
             **tables,
         )

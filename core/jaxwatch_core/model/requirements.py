@@ -1,4 +1,4 @@
-"""What a project asks to have installed, and what is left of that once pins have had their say."""
+"""A project's requirements, with their markers judged for one interpreter."""
 
 from collections.abc import Collection, Iterable, Mapping
 from copy import copy
@@ -17,7 +17,7 @@ PROJECT_ROOT = "file://${PROJECT_ROOT}"  # uv expands this, so a lock holds no p
 
 
 class Uninstallable(JaxwatchError):
-    """The environment cannot exist as asked, for a reason that a retry would not change."""
+    """The environment cannot exist as it was asked for, for a reason that a retry would not change."""
 
 
 class Metadata(Model):
@@ -57,9 +57,9 @@ class Listed:
 
 @dataclass
 class ProjectRequirements:
-    """Requirements, with their markers already judged for one interpreter."""
+    """Collects all that a cell must install: what the project declares, its extras, and what the suite adds."""
 
-    markers: Mapping[str, str]
+    markers: Mapping[str, str]  # the interpreter's values, such as python_version
     metadata: Metadata | None = None
     named: list[Requirement] = field(default_factory=list)
     unnamed: list[str] = field(default_factory=list)  # paths and URLs
@@ -68,6 +68,7 @@ class ProjectRequirements:
     _extras_taken: set[str] = field(default_factory=set)
 
     def add_project(self, extras: Iterable[str]) -> None:
+        """Adds the project's own dependencies, and those of these extras."""
         if self.metadata is None:
             if extras := list(extras):
                 raise Uninstallable(f"The project has no packaging metadata, so it has no extra '{extras[0]}'.")
@@ -89,6 +90,7 @@ class ProjectRequirements:
             self._add(parse_requirement(line))
 
     def add_listed(self, listed: Listed) -> None:
+        """Adds a suite's requirements and constraints."""
         for requirement in listed.requirements:
             if isinstance(requirement, Unnamed):
                 self._add_unnamed(requirement)
@@ -125,20 +127,28 @@ class ProjectRequirements:
         return bool(self.unnamed) or any(requirement.url for requirement in (*self.named, *self.constraints))
 
     def bounds(self, name: str, *, declared_only: bool = False) -> SpecifierSet:
+        """Returns all the bounds on a package, or only those that every user of the project gets."""
         requirements = self.declared if declared_only else self.named + self.constraints
-        return SpecifierSet(",".join(str(other.specifier) for other in requirements if other.name == name))
+        return SpecifierSet(
+            ",".join(str(requirement.specifier) for requirement in requirements if requirement.name == name)
+        )
 
     def lines_without_bounds_on(self, pinned: Collection[str]) -> tuple[list[str], list[str]]:
-        """Requirements and constraints. A pin beats the project's bounds, but keeps the extras that it asks for."""
+        """Returns the requirements and the constraints for the solver, with no bounds on the pinned packages.
 
-        def beaten(requirement: Requirement) -> bool:
+        A pin overrides the project's bounds, but the extras that the project asks for stay.
+        """
+
+        def is_pinned(requirement: Requirement) -> bool:
             return requirement.name in pinned or release_group(requirement.name) in pinned
 
         def bare(requirement: Requirement) -> str:
             return requirement.name + _in_brackets(requirement.extras)
 
-        requirements = [bare(other) if beaten(other) else str(other) for other in self.named]
-        return requirements + self.unnamed, [str(other) for other in self.constraints if not beaten(other)]
+        requirements = [bare(requirement) if is_pinned(requirement) else str(requirement) for requirement in self.named]
+        return requirements + self.unnamed, [
+            str(requirement) for requirement in self.constraints if not is_pinned(requirement)
+        ]
 
 
 def _in_brackets(extras: Collection[str]) -> str:

@@ -1,4 +1,4 @@
-"""Launchers start one worker for one job. This is what they can take, and what to make of their news."""
+"""Decides which jobs a launcher can start a worker for, and when such a launch is lost."""
 
 from dataclasses import dataclass
 from typing import Literal
@@ -14,6 +14,8 @@ Phase = Literal["pending", "running", "ended"]
 
 
 class Launcher(Model):
+    """A Kubernetes or Slurm cluster on which the service may start workers."""
+
     name: str
     kind: Literal["kubernetes", "slurm"]
     server: str
@@ -30,11 +32,11 @@ class Launcher(Model):
     pod: str | None
     sbatch: tuple[str, ...]
 
-    def accelerator_for(self, demand: JobRequirements) -> Accelerator | None:
-        """What to ask the cluster for, or None if this launcher cannot take the job."""
-        if not set(demand.labels) <= set(self.labels) or (demand.container and not self.containers):
+    def accelerator_for(self, requirements: JobRequirements) -> Accelerator | None:
+        """Returns what to ask the cluster for, or None if this launcher cannot take the job."""
+        if not set(requirements.labels) <= set(self.labels) or (requirements.container and not self.containers):
             return None
-        wanted = demand.accelerator
+        wanted = requirements.accelerator
         for offered in self.accelerators:
             is_the_model = not wanted.model or (offered.model and is_model(wanted.model, offered.model))
             if offered.kind == wanted.kind and offered.count >= wanted.count and is_the_model:
@@ -53,19 +55,24 @@ class LaunchStatus:
 
 @dataclass(frozen=True)
 class Loss:
+    """Why a launch will never run its job."""
+
     reason: str
     is_final: bool = False  # another launch would fare no better
 
 
 def loss_of(
-    launcher: Launcher, sighting: LaunchStatus | None, age: float, was_seen: bool, has_claimed: bool
+    launcher: Launcher, status: LaunchStatus | None, age: float, was_seen: bool, has_claimed: bool
 ) -> Loss | None:
-    """For a launch whose job still waits on it."""
-    if sighting is None:
+    """Returns why a launch is lost, or None if its job should go on waiting for it.
+
+    `status` is None if the cluster does not list the launch, and `age` is the seconds since it was submitted.
+    """
+    if status is None:
         return Loss(f"Its launch vanished from {launcher.name}.") if was_seen or age > _LISTING_LAG_SECONDS else None
-    if sighting.phase == "ended":
-        return Loss(f"Its launch on {launcher.name} ended without a result: {sighting.detail}")
+    if status.phase == "ended":
+        return Loss(f"Its launch on {launcher.name} ended without a result: {status.detail}")
     if not has_claimed and age > launcher.pending_timeout:
-        why = sighting.detail if sighting.phase == "pending" else f"its worker never reached {launcher.server}"
+        why = status.detail if status.phase == "pending" else f"its worker never reached {launcher.server}"
         return Loss(f"{launcher.name} did not start it within {launcher.pending_timeout:.0f} s: {why}", is_final=True)
     return None

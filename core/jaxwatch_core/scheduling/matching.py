@@ -1,4 +1,4 @@
-"""What a job needs of a worker, and which job goes next."""
+"""Decides which workers can take a job."""
 
 from collections.abc import Sequence
 
@@ -11,6 +11,8 @@ from jaxwatch_core.protocol.worker import WorkerInfo, WorkerState
 
 
 class JobRequirements(Model):
+    """What a job needs of the worker that takes it."""
+
     accelerator: Accelerator = Accelerator()
     cuda: int | None = None
     holds_devices: bool = False  # resolving needs only to know the driver
@@ -34,35 +36,39 @@ class JobRequirements(Model):
             alone=isinstance(task, SuiteTask) and task.against is not None,
         )
 
-    def lacking_in(self, offer: WorkerInfo) -> list[str]:
-        lacking = [f"the label '{label}'" for label in self.labels if label not in offer.labels]
-        if self.container and not offer.containers:
+    def lacking_in(self, worker: WorkerInfo) -> list[str]:
+        """Returns, in words, each requirement that a worker does not meet."""
+        lacking = [f"the label '{label}'" for label in self.labels if label not in worker.labels]
+        if self.container and not worker.containers:
             lacking.append("Docker, to run it in a container")
-        if self.accelerator.kind != "cpu" and not groups_for(self.accelerator, offer.devices, self.cuda):
+        if self.accelerator.kind != "cpu" and not groups_for(self.accelerator, worker.devices, self.cuda):
             lacking.insert(0, f"a {self.accelerator} device" + (f" fit for CUDA {self.cuda}" if self.cuda else ""))
         return lacking
 
-    def is_met_by(self, offer: WorkerInfo) -> bool:
-        return not self.lacking_in(offer)
+    def is_met_by(self, worker: WorkerInfo) -> bool:
+        return not self.lacking_in(worker)
 
-    def spare_devices(self, offer: WorkerInfo, running: Sequence["JobRequirements"]) -> int:
-        """How many of the devices that would do are not yet promised. Below zero, a job is already waiting for some."""
-        own = {device.id for group in groups_for(self.accelerator, offer.devices, self.cuda) for device in group}
+    def spare_devices(self, worker: WorkerInfo, running: Sequence["JobRequirements"]) -> int:
+        """Returns how many of a worker's fitting devices its running jobs have not taken.
 
-        def competes(other: JobRequirements) -> bool:
-            groups = groups_for(other.accelerator, offer.devices, other.cuda)
-            return other.holds_devices and any(device.id in own for group in groups for device in group)
+        A number below zero means that one of those jobs is already waiting for devices.
+        """
+        fitting = {device.id for group in groups_for(self.accelerator, worker.devices, self.cuda) for device in group}
 
-        return len(own) - sum(other.accelerator.count for other in running if competes(other))
+        def competes(job: JobRequirements) -> bool:
+            groups = groups_for(job.accelerator, worker.devices, job.cuda)
+            return job.holds_devices and any(device.id in fitting for group in groups for device in group)
+
+        return len(fitting) - sum(job.accelerator.count for job in running if competes(job))
 
 
-def why_unmet(demand: JobRequirements, offers: Sequence[WorkerInfo]) -> str | None:
-    """Why none of these workers will take a job, or None if one may."""
-    fitting = [offer for offer in offers if demand.is_met_by(offer)]
-    if any(offer.state != WorkerState.SICK for offer in fitting):
+def why_unmet(requirements: JobRequirements, workers: Sequence[WorkerInfo]) -> str | None:
+    """Says why none of these workers will take a job, or returns None if one may."""
+    fitting = [worker for worker in workers if requirements.is_met_by(worker)]
+    if any(worker.state != WorkerState.SICK for worker in fitting):
         return None
     if fitting:
         return f"The worker that fits, {fitting[0].name}, is out of service: {fitting[0].problem}"
-    nobody = demand.lacking_in(WorkerInfo(id="none", name=""))
-    everywhere = [need for need in nobody if all(need in demand.lacking_in(offer) for offer in offers)]
-    return f"No worker has {' and '.join(everywhere or nobody)}."
+    all_needs = requirements.lacking_in(WorkerInfo(id="none", name=""))
+    met_by_none = [need for need in all_needs if all(need in requirements.lacking_in(worker) for worker in workers)]
+    return f"No worker has {' and '.join(met_by_none or all_needs)}."

@@ -11,7 +11,8 @@ from jaxwatch_core.protocol.tasks import AnyTask, SuiteTask
 from jaxwatch_core.scheduling.matching import JobRequirements
 
 # Lower goes first. Within each class, jobs that run no tests come one step earlier, since others wait on them.
-_PULL_REQUEST, _ASKED_FOR, _UNATTENDED, _BACKGROUND_PROBE = 1, 3, 5, 7
+_PULL_REQUEST, _ASKED_FOR, _UNATTENDED = 1, 3, 5
+_CLASS_STEP = 2
 _CLASSES = {
     RunTrigger.PULL_REQUEST: _PULL_REQUEST,
     RunTrigger.COMMENT: _PULL_REQUEST,
@@ -22,14 +23,16 @@ _AGING_SECONDS = 600
 
 
 def priority_of(trigger: RunTrigger, task: AnyTask, is_probe: bool) -> int:
+    """Returns a job's priority, from what started its run. Lower goes first."""
     rank = _CLASSES.get(trigger, _ASKED_FOR)
     if is_probe and trigger != RunTrigger.BISECT:
-        rank = _ASKED_FOR if rank == _PULL_REQUEST else rank + 2
-    return rank - (not isinstance(task, SuiteTask))
+        # Nobody is waiting for a search that started by itself, so its probes go one class later.
+        rank += _CLASS_STEP
+    return rank if isinstance(task, SuiteTask) else rank - 1
 
 
 def environment_of(task: AnyTask) -> str | None:
-    """Equal for jobs that would find each other's downloads and bytecode in a worker's cache."""
+    """Returns a key that is equal for jobs that would find each other's downloads in a worker's cache."""
     if not isinstance(task, SuiteTask) or not task.revision.trusted:
         return None
     recipe, environment = task.recipe, task.environment
@@ -39,17 +42,20 @@ def environment_of(task: AnyTask) -> str | None:
 
 @dataclass(frozen=True)
 class Lane:
-    """The queued jobs of one project with one priority and one demand, by their oldest."""
+    """The queued jobs of one project that have the same priority and requirements."""
 
     name: str
     project: str
     priority: int
     demand: JobRequirements
-    queued: float
+    queued: float  # when the oldest was queued
 
 
 def in_turn(lanes: Sequence[Lane], now: float, running: Counter[str], recent: Counter[str]) -> list[Lane]:
-    """Most urgent first, then the project that gets least. Waiting adds urgency, but never a pull request's."""
+    """Orders lanes by urgency, and then puts first the project that has had the fewest jobs lately.
+
+    A lane gains one step for every ten minutes that it waits, but never the urgency of a pull request.
+    """
 
     def urgency(lane: Lane) -> int:
         return max(min(lane.priority, _ASKED_FOR), lane.priority - int((now - lane.queued) // _AGING_SECONDS))

@@ -1,4 +1,4 @@
-"""When a failure is tried again, and how attempts and shards add up to a cell."""
+"""Decides when failing tests run again, and adds up a job's attempts and a cell's shards."""
 
 from collections.abc import Sequence
 
@@ -23,27 +23,30 @@ def _only_lacks_passes(result: SuiteResult) -> bool:
 
 
 def next_try(tries: Sequence[Try]) -> TestSelection | None:
-    """What to run next after these attempts, if anything.
+    """Returns the tests to run after these attempts, or None if the job is done.
 
-    Failing tests that pass alone may have been broken by the tests before them, so only a whole run can clear them.
+    A red suite runs once more: only its failing tests if that saves time, and otherwise whole. Tests that pass alone
+    may have been broken by the tests before them, so only a whole run can then clear them.
     """
-    only, last = tries[-1]
+    selection, last = tries[-1]
     if len(tries) > 1:
-        return TestSelection() if only.breadth is not SelectionScope.SUITE and not last.status.is_red else None
+        return TestSelection() if selection.breadth is not SelectionScope.SUITE and not last.status.is_red else None
     if not last.status.is_red or last.report.wrong_environment or _only_lacks_passes(last):
         return None
     failing = last.failing
     saved = last.report.seconds - sum(failure.seconds for failure in failing)
-    if last.status is Status.FAILED and saved > _WORTH_NARROWING_SECONDS and all(one.test != SUITE for one in failing):
+    can_be_selected = last.status is Status.FAILED and all(failure.test != SUITE for failure in failing)
+    if can_be_selected and saved > _WORTH_NARROWING_SECONDS:
         return TestSelection(tests=tuple(failure.test for failure in failing), breadth=SelectionScope.TESTS)
     return TestSelection()
 
 
 def settle(tries: Sequence[Try]) -> SuiteResult:
-    """One job's result, from all its attempts."""
+    """Returns a job's result, from all its attempts. The job is flaky if a whole retry passed all that had failed."""
     first = tries[0][1]
-    only, last = tries[-1]
-    if len(tries) == 1 or only.breadth is not SelectionScope.SUITE or not (last.status.is_green or last.status.is_red):
+    selection, last = tries[-1]
+    was_retried_whole = len(tries) > 1 and selection.breadth is SelectionScope.SUITE
+    if not was_retried_whole or not (last.status.is_green or last.status.is_red):
         return first
     changes = [change for change in difference(first.installed, last.installed) if change.before and change.after]
     if changes:
@@ -63,38 +66,41 @@ def settle(tries: Sequence[Try]) -> SuiteResult:
 
 
 def _collected_differently(shards: Sequence[SuiteResult]) -> str | None:
-    """The first test file on whose cases the shards disagree."""
+    """Returns the first test file on whose cases the shards disagree."""
     files = sorted({file for shard in shards for file in shard.report.collected})
     return next((file for file in files if len({shard.report.collected.get(file) for shard in shards}) > 1), None)
 
 
 def merge_shards(shards: Sequence[SuiteResult]) -> SuiteResult:
-    """A shard need not hold a passing test, but the cell must."""
+    """Returns a cell's result, from those of its shards. A shard need not hold a passing test, but the cell must."""
     if len(shards) == 1:
         return shards[0]
-    telling = [shard for shard in shards if not _only_lacks_passes(shard)]
-    lead = min(telling or shards, key=lambda shard: _WORST_FIRST.index(shard.status))
+    with_results = [shard for shard in shards if not _only_lacks_passes(shard)]
+    worst_shard = min(with_results or shards, key=lambda shard: _WORST_FIRST.index(shard.status))
     if len({shard.lock.identity for shard in shards if shard.lock}) > 1:
         return SuiteResult(
             status=Status.ERROR, reason="The index changed while the shards resolved. Run the cell again."
         )
-    if lead.status.is_green and (file := _collected_differently(shards)) is not None:
+    if worst_shard.status.is_green and (file := _collected_differently(shards)) is not None:
         reason = (
             f"The shards collected different cases from {file}, so some may have run in none. "
             "Make its parameters the same in every process, or remove `shards`."
         )
-        return SuiteResult(status=Status.ERROR, reason=reason, lock=lead.lock)
+        return SuiteResult(status=Status.ERROR, reason=reason, lock=worst_shard.lock)
     outcomes = worst(outcome for shard in shards for outcome in shard.report.outcomes.items())
+    failures = [failure for shard in with_results for failure in shard.report.failures]
+    if not with_results:
+        failures = [no_passes(outcomes)]
     report = Report(
         outcomes=outcomes,
-        failures=tuple(one for shard in telling for one in shard.report.failures)
-        if telling
-        else (no_passes(outcomes),),
+        failures=tuple(failures),
         durations={test: seconds for shard in shards for test, seconds in shard.report.durations.items()},
         seconds=sum(shard.report.seconds for shard in shards),
         wrong_environment=any(shard.report.wrong_environment for shard in shards),
         remarks=Observations.of_all(shard.report.remarks for shard in shards),
-        metrics={test: own for shard in shards for test, own in shard.report.metrics.items()},
+        metrics={test: metrics for shard in shards for test, metrics in shard.report.metrics.items()},
     )
-    reused = lead.reused_from if all(shard.reused_from for shard in shards) else None
-    return lead.but(report=report, reason=summary(report) if lead.status.is_red else lead.reason, reused_from=reused)
+    reused = worst_shard.reused_from if all(shard.reused_from for shard in shards) else None
+    return worst_shard.but(
+        report=report, reason=summary(report) if worst_shard.status.is_red else worst_shard.reason, reused_from=reused
+    )
