@@ -1,4 +1,8 @@
-"""A job's folder, passed between the worker and a container."""
+"""Passes an attempt's folder between the worker and the containers that mount it.
+
+A container may leave a link to any path. Were the worker to follow it, the container's code could read or overwrite
+the worker's files. So such links are removed after each command, and put back before the next one.
+"""
 
 import itertools
 import os
@@ -7,7 +11,8 @@ from contextlib import suppress
 from pathlib import Path
 
 
-def _entries(folder: str) -> Iterator[os.DirEntry[str]]:
+def _walk(folder: str) -> Iterator[os.DirEntry[str]]:
+    """Yields all that a folder holds, without following links. It makes each subfolder accessible to its owner."""
     pending = [folder]
     while pending:
         with os.scandir(pending.pop()) as entries:
@@ -26,7 +31,7 @@ def prepare_for_container(folder: Path, user: tuple[int, int], links: Mapping[Pa
                 link.symlink_to(target)
     if user[0] != os.getuid():
         os.chown(folder, *user)
-        for entry in _entries(str(folder)):
+        for entry in _walk(str(folder)):
             if entry.stat(follow_symlinks=False).st_uid != user[0]:
                 os.chown(entry, *user, follow_symlinks=False)
 
@@ -38,10 +43,11 @@ def sanitize_folder(folder: Path) -> dict[Path, Path]:
     """
     folder.chmod(0o700)
     removed = {}
-    for entry in list(_entries(str(folder))):
+    for entry in list(_walk(str(folder))):
         if entry.is_symlink():
             link = Path(entry)
-            if not _stays_inside(link, target := link.readlink(), folder):
+            target = link.readlink()
+            if not _stays_inside(link, target, folder):
                 removed[link] = target
                 link.unlink()
         elif not entry.is_dir() and not entry.is_file():
@@ -50,10 +56,13 @@ def sanitize_folder(folder: Path) -> dict[Path, Path]:
 
 
 def _stays_inside(link: Path, target: Path, folder: Path) -> bool:
-    """Judges by spelling alone. Where a link resolves to can change, with other links and with folders made later."""
-    climbs = len(list(itertools.takewhile(lambda part: part == "..", target.parts)))
-    if ".." in target.parts[climbs:]:
+    """Tells, from its spelling alone, whether a link's target is sure to lie inside the folder.
+
+    Resolving the link would prove nothing, since where it leads can change with other links and with later folders.
+    """
+    levels_up = len(list(itertools.takewhile(lambda part: part == "..", target.parts)))
+    if ".." in target.parts[levels_up:]:
         return False
     if target.is_absolute():
         return target.is_relative_to(folder)
-    return climbs <= len(link.parent.relative_to(folder).parts)
+    return levels_up <= len(link.parent.relative_to(folder).parts)

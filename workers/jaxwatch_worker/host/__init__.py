@@ -1,1 +1,1 @@
-"""The worker's machine: its hardware, its disk and its cache folder."""
+"""The worker's machine: its hardware, its disk, its variables and its cache folder."""

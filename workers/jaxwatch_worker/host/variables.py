@@ -1,4 +1,4 @@
-"""The environment variables that child processes get. Anything not listed here stays with the worker."""
+"""Chooses the environment variables that child processes get. Anything not listed here stays with the worker."""
 
 import os
 import re
@@ -24,15 +24,16 @@ _GIT = re.compile(r"SSH_AUTH_SOCK|GIT_(SSH|SSH_COMMAND|ASKPASS|CONFIG_GLOBAL|CON
 _TPU = re.compile(
     r"TPU_(ACCELERATOR_TYPE|TOPOLOGY\w*|WORKER_\w+|SKIP_MDS_QUERY|(CHIPS_PER_)?HOST_BOUNDS|RUNTIME_METRICS_PORTS)"
 )
-_ON_DEVICE = {
+_BY_ACCELERATOR = {
     "cpu": {"JAX_PLATFORMS": "cpu"},
     # Callbacks need the CPU beside the device. Preallocation would let only one of a suite's processes start.
     "gpu": {"JAX_PLATFORMS": "cuda,cpu", "XLA_PYTHON_CLIENT_PREALLOCATE": "false"},
     "tpu": {"JAX_PLATFORMS": "tpu,cpu"},
 }
-# OpenBLAS's idle threads would spin on other jobs' cores. Fewer threads would do too, but could change how sums round.
+# OpenBLAS's idle threads would spin on the cores of other attempts.
+# Fewer threads would stop that too, but could change how sums round.
 _SHARING_CORES = {"OPENBLAS_THREAD_TIMEOUT": "18"}
-# Before it holds devices, and if it is to hold none.
+# For every command that runs while its attempt holds no devices.
 NO_DEVICES = {"CUDA_VISIBLE_DEVICES": "", "JAX_PLATFORMS": "cpu"}
 
 
@@ -41,11 +42,12 @@ def _inherited(pattern: re.Pattern[str]) -> dict[str, str]:
 
 
 def portable() -> dict[str, str]:
+    """Returns the worker's variables that a container needs too, such as its proxies and certificates."""
     return _inherited(_PORTABLE)
 
 
 def for_host() -> dict[str, str]:
-    """The worker's own, for its tools."""
+    """Returns the variables that every command outside a container starts from."""
     at_home = {name: Path.home() / path for name, path in _TOOLS_AT_HOME.items()}
     tools = {name: str(path) for name, path in at_home.items() if os.access(path, os.R_OK)}
     return tools | portable() | _inherited(_OF_THIS_HOST)
@@ -58,38 +60,46 @@ def with_folders(base: Mapping[str, str], home: Path, temporary: Path) -> dict[s
 
 
 def for_uv(base: Mapping[str, str]) -> dict[str, str]:
+    """Adds the worker's settings for uv's network access and its Python downloads."""
     return {**base, **_inherited(_UV), **NO_DEVICES, "GIT_TERMINAL_PROMPT": "0"}
 
 
 def for_git() -> dict[str, str]:
+    """Returns git's variables: the worker's logins, no prompts, and the English messages that the worker knows."""
     return for_host() | _inherited(_GIT) | {"GIT_TERMINAL_PROMPT": "0", "GIT_OPTIONAL_LOCKS": "0", "LC_ALL": "C"}
 
 
 def secrets_of(recipe: Recipe) -> dict[str, str]:
+    """Returns the values of the secrets that a suite names, for those that are set on this worker."""
     return {name: os.environ[name] for name in recipe.secrets if name in os.environ}
 
 
 def for_suite(recipe: Recipe, base: Mapping[str, str], trusted: bool) -> dict[str, str]:
+    """Returns a suite's variables: `base`, then those of its accelerator, its secrets if it is trusted, and its `env`.
+
+    A later value replaces an earlier one, except that compiler flags such as XLA_FLAGS are joined.
+    """
     kind = recipe.accelerator.kind
-    variables: dict[str, str | None] = {
-        **_SHARING_CORES,
-        **base,
-        **_ON_DEVICE[kind],
-        **(_inherited(_TPU) if kind == "tpu" else {}),
-    }
-    variables |= {**(secrets_of(recipe) if trusted else {}), **recipe.env}
+    variables: dict[str, str | None] = {**_SHARING_CORES, **base, **_BY_ACCELERATOR[kind]}
+    if kind == "tpu":
+        variables.update(_inherited(_TPU))
+    if trusted:
+        variables.update(secrets_of(recipe))
+    variables.update(recipe.env)
     for name in FLAG_VARIABLES.values():
-        if recipe.env.get(name, "") is not None:
+        is_unset_by_the_suite = name in recipe.env and recipe.env[name] is None
+        if not is_unset_by_the_suite:
             variables[name] = join_flags(base.get(name), os.environ.get(name), recipe.env.get(name)) or None
     return {name: value for name, value in variables.items() if value is not None}
 
 
 def prepend(variables: Mapping[str, str], name: str, path: object) -> dict[str, str]:
+    """Puts a folder first in a search path, such as PATH."""
     return {**variables, name: os.pathsep.join(filter(None, [str(path), variables.get(name)]))}
 
 
 def activate(python: Path, indexes: Indexes, variables: Mapping[str, str]) -> dict[str, str]:
-    """Activates an environment, and points a script's own pip and uv at the matrix's index."""
+    """Activates the environment of `python`, and points a script's own pip and uv at the matrix's index."""
     index = {"PIP_INDEX_URL": indexes.url, "UV_DEFAULT_INDEX": indexes.url, "PIP_DISABLE_PIP_VERSION_CHECK": "1"}
     if indexes.find_links:
         links = [Path(link).as_uri() if link.startswith("/") else link for link in indexes.find_links]

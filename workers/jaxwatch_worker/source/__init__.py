@@ -1,1 +1,1 @@
-"""Fetches a project's source, and lays it out for an attempt."""
+"""Fetches a project's source, and gives each attempt a copy of it."""

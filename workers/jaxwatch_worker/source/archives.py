@@ -13,28 +13,35 @@ _EARLIEST_IN_A_WHEEL = 315_619_200  # 2 January 1980: a zip file cannot hold an 
 
 
 def unpack(archive: Path, filename: str, target: Path) -> Path:
-    """Unpacks an archive into `target`, and returns the folder that is the source's root."""
-    _extract(archive, filename, target)
-    top = list(target.iterdir())
-    return top[0] if len(top) == 1 and top[0].is_dir() else target
-
-
-def _extract(archive: Path, filename: str, target: Path) -> None:
+    """Unpacks an archive into `target`, and returns the source's root. `filename` tells a zip from a tar file."""
     try:
         if filename.endswith(".zip"):
             with zipfile.ZipFile(archive) as zipped:
                 zipped.extractall(target)
         else:
-            with tarfile.open(archive) as tarred:
-                # Member by member, as plain files: the Python of Debian 12 has no extraction filters.
-                for member in tarred:
-                    path = target / member.name
-                    if path.resolve().is_relative_to(target) and member.isdir():
-                        path.mkdir(parents=True, exist_ok=True)
-                    elif path.resolve().is_relative_to(target):
-                        _extract_file(tarred, member, path)
+            _extract_tar(archive, target)
     except (tarfile.TarError, zipfile.BadZipFile) as error:
         raise JaxwatchError(f"{filename} cannot be unpacked: {error}") from None
+    top_level = list(target.iterdir())
+    if len(top_level) == 1 and top_level[0].is_dir():
+        return top_level[0]
+    return target
+
+
+def _extract_tar(archive: Path, target: Path) -> None:
+    """Extracts folders and plain files, and nothing outside `target`. A link becomes a copy of its file.
+
+    It goes member by member, since the Python of Debian 12 has no extraction filters.
+    """
+    with tarfile.open(archive) as tarred:
+        for member in tarred:
+            path = target / member.name
+            if not path.resolve().is_relative_to(target):
+                continue
+            if member.isdir():
+                path.mkdir(parents=True, exist_ok=True)
+            else:
+                _extract_file(tarred, member, path)
 
 
 def _extract_file(tarred: tarfile.TarFile, member: tarfile.TarInfo, path: Path) -> None:

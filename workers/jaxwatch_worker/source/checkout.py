@@ -1,4 +1,7 @@
-"""A project's source: fixed as one revision for a run, and laid out afresh for each attempt."""
+"""Fetches a project's source as one fixed revision for a run, and gives each attempt a fresh copy of that revision.
+
+A revision is either a commit, or a snapshot: a stored copy of a folder as it was on disk, or of an unpacked sdist.
+"""
 
 import os
 import shutil
@@ -16,146 +19,161 @@ from jaxwatch_worker.executors.base import Unavailable
 from jaxwatch_worker.source import snapshots
 from jaxwatch_worker.source.archives import unpack
 from jaxwatch_worker.source.git import Repository
-from jaxwatch_worker.source.pytest_config import used_from_above
+from jaxwatch_worker.source.pytest_config import paths_used_above
 from jaxwatch_worker.source.snapshots import Snapshots
 from jaxwatch_worker.workspace.context import AttemptContext
 
 
 def fetch_revision(context: AttemptContext, source: Source, indexes: Indexes) -> Revision:
-    revision = _revision_of(context, source, indexes)
+    """Fetches a source as it is now, and returns the revision that all the jobs of a run then test."""
+    if source.kind == "folder" and not Path(source.location).is_dir():
+        raise Unavailable(f"This worker has no folder {source.location}.")
+    if source.kind == "pypi":
+        revision = _snapshot_sdist(context, source, Requirement(source.location), indexes)
+    elif source.kind == "folder" and not source.ref:
+        revision = snapshot_folder(context, source.location, paths_used_above(Path(source.location).resolve()))
+    else:
+        revision = _fetch_commit(context, source)
     return revision.but(trusted=False) if source.distrusted else revision
 
 
-def _revision_of(context: AttemptContext, source: Source, indexes: Indexes) -> Revision:
-    if source.kind == "pypi":
-        return _unpack_sdist(context, source, Requirement(source.location), indexes)
-    if source.kind == "folder" and not Path(source.location).is_dir():
-        raise Unavailable(f"This worker has no folder {source.location}.")
-    if source.kind == "folder" and not source.ref:
-        return snapshot_folder(context, source.location, used_from_above(Path(source.location).resolve()))
+def _fetch_commit(context: AttemptContext, source: Source) -> Revision:
+    """Finds the commit that the source's ref names. One that is on no branch or tag makes the attempt untrusted."""
     repository = Repository(context, source.location)
-    commit, outside = repository.find_trusted_commit(source.ref), None
+    commit = repository.find_trusted_commit(source.ref)
+    untrusted_ref = None
     if not commit and source.ref:
         context.mark_untrusted()
-        repository, outside = Repository(context, source.location), source.via or source.ref
-        tip = repository.fetch_untrusted_ref(outside)
-        commit = (
-            (repository.find_commit(source.ref) or repository.fetch_untrusted_ref(source.ref)) if source.via else tip
-        )
+        repository = Repository(context, source.location)  # whose mirror is now in the attempt's own cache
+        untrusted_ref = source.via or source.ref
+        commit = repository.fetch_untrusted_ref(untrusted_ref)
+        if source.via:  # then `ref` is a commit, which may no longer be the tip of `via`
+            commit = repository.find_commit(source.ref) or repository.fetch_untrusted_ref(source.ref)
     if not commit:
         raise repository.missing_ref_error(source.ref)
     tree = repository.git("rev-parse", f"{commit}^{{tree}}").strip()
     base = repository.try_git("merge-base", commit, source.base) if source.base else None
-    return revision_at(commit, tree).but(trusted=not outside, fetched_as=outside, base=base)
+    return revision_at(commit, tree).but(trusted=not untrusted_ref, fetched_as=untrusted_ref, base=base)
 
 
 def revision_at(commit: str, tree: str) -> Revision:
+    """Returns the revision of a commit. Its content is the id of the commit's tree."""
     return Revision(content=tree, commit=commit, from_git=True)
 
 
 def check_out_project(context: AttemptContext, source: Source, indexes: Indexes, revision: Revision) -> Path:
-    """The project's root, in a copy that is the job's own."""
+    """Copies a revision into the attempt's folder, and returns the project's root in that copy."""
     target = context.new_folder("source") / "project"
+    snapshot = None if revision.from_git else _find_or_remake_snapshot(context, source, indexes, revision)
+    if snapshot:
+        _copy_snapshot(context, source.location, snapshot, revision, target)
+        return target / revision.folder
+    # A snapshot of a folder without edits can still be had from its commit.
+    if not revision.commit or revision.dirty:
+        raise Unavailable(f"{source.location} has changed, and this worker has no copy of it as {revision}.")
+    return Repository(context, source.location).check_out(revision.commit, target, revision.fetched_as)
+
+
+def _find_or_remake_snapshot(
+    context: AttemptContext, source: Source, indexes: Indexes, revision: Revision
+) -> Path | None:
+    """Returns a revision's snapshot. If this worker has none, it makes one, which serves if the source is unchanged."""
     store = Snapshots(context.cache, source.location)
-    snapshot = None if revision.from_git else store.find(revision.content)
-    if not revision.from_git and not snapshot:
-        if source.kind == "pypi":
-            _unpack_sdist(
-                context, source, Requirement(f"{Requirement(source.location).name}=={revision.version}"), indexes
-            )
-        else:
-            fetch_revision(context, source.but(ref=None), indexes)
-        snapshot = store.find(revision.content)
-    if snapshot is None:
-        if not revision.commit or revision.dirty:
-            raise Unavailable(f"{source.location} has changed, and this worker has no copy of it as {revision}.")
-        return Repository(context, source.location).check_out(revision.commit, target, revision.fetched_as)
-    _copy_snapshot(context, source.location, snapshot, revision, target)
-    return target / revision.folder
+    if snapshot := store.find(revision.content):
+        return snapshot
+    if source.kind == "pypi":
+        name = Requirement(source.location).name
+        _snapshot_sdist(context, source, Requirement(f"{name}=={revision.version}"), indexes)
+    else:
+        fetch_revision(context, source.but(ref=None), indexes)
+    return store.find(revision.content)
 
 
 def copy_locked_folder(context: AttemptContext, location: str, content: str, target: Path) -> Path:
-    """Copies a dependency's folder as it was when it had this content."""
+    """Copies a dependency's folder to `target`, as the folder was when a lock recorded this digest of its content."""
     current = snapshot_folder(context, location) if Path(location).is_dir() else Revision(content="")
-    if not (snapshot := Snapshots(context.cache, location).find(content)):
+    snapshot = Snapshots(context.cache, location).find(content)
+    if not snapshot:
         raise Unavailable(f"{location} has changed, and this worker has no copy of it as it was locked.")
     _copy_snapshot(context, location, snapshot, current, target)
     return target
 
 
 def _copy_snapshot(context: AttemptContext, location: str, snapshot: Path, revision: Revision, target: Path) -> None:
+    """Copies a snapshot's files. The top folder of a repository also gets its history, for builds that ask git."""
     repository = Repository(context, location)
-    if (
-        revision.commit
-        and not revision.folder
-        and Path(location, ".git").exists()
-        and repository.find_commit(revision.commit)
-    ):
-        # Build backends read the version from git.
+    is_top_of_repository = not revision.folder and Path(location, ".git").exists()
+    if revision.commit and is_top_of_repository and repository.find_commit(revision.commit):
         repository.clone_into(target)
         repository.git("update-ref", "--no-deref", "HEAD", revision.commit, cwd=target)
         repository.git("read-tree", "HEAD", cwd=target)
     shutil.copytree(snapshot, target, symlinks=True, dirs_exist_ok=True)
 
 
-def _outside(top: Path, kept: Sequence[Path]) -> set[str]:
-    """The paths in `top` that are not among `kept`, inside one of them, or on the way to one."""
+def snapshot_folder(context: AttemptContext, location: str, above: Sequence[Path] = ()) -> Revision:
+    """Stores a folder as it is on disk, less the files that git ignores, and returns its revision.
+
+    `above` are files and folders from above it that the snapshot must hold too, each at its own place.
+    """
+    root = Path(location).resolve()
+    top = Path(os.path.commonpath([root, *above]))
+    ignored = _paths_not_kept(top, [root, *above])
+    commit, dirty = None, False
+    repository = Repository(context, location)
+    if _is_tracked(repository, root):
+        commit = repository.find_commit("HEAD")
+        work_tree = Path(repository.git("rev-parse", "--show-toplevel").rstrip("\n"))
+        tracked_above = [path for path in above if path.is_relative_to(work_tree)]
+        dirty = bool(repository.git("status", "--porcelain", "--untracked-files=normal", "--", ".", *tracked_above))
+        ignored |= _git_ignored(repository, top, work_tree)
+    content = Snapshots(context.cache, location).add_copy(top, ignored)
+    folder = "" if top == root else root.relative_to(top).as_posix()
+    return Revision(content=content, commit=commit, dirty=dirty, folder=folder)
+
+
+def _is_tracked(repository: Repository, root: Path) -> bool:
+    is_in_a_work_tree = any((folder / ".git").exists() for folder in (root, *root.parents))
+    return is_in_a_work_tree and bool(repository.try_git("ls-files"))
+
+
+def _paths_not_kept(top: Path, kept: Sequence[Path]) -> set[str]:
+    """Returns the paths, relative to `top`, that are not among `kept`, inside one of them, or on the way to one."""
     on_the_way = {folder for path in kept for folder in path.parents if folder.is_relative_to(top)}
     partly_kept = [folder for folder in on_the_way if not any(map(folder.is_relative_to, kept))]
     children = {child for folder in partly_kept for child in folder.iterdir()}
     return {child.relative_to(top).as_posix() for child in children - on_the_way - set(kept)}
 
 
-def _git_ignored(repository: Repository, top: Path) -> set[str]:
-    listed = repository.try_git("ls-files", "-z", "--others", "--ignored", "--exclude-standard", "--directory", cwd=top)
-    return {path.rstrip("/") for path in (listed or "").split("\0")}
+def _git_ignored(repository: Repository, top: Path, work_tree: Path) -> set[str]:
+    """Returns the paths that git ignores, relative to `top`, which may lie inside the work tree or above it."""
+    inner = max(top, work_tree, key=lambda path: len(path.parts))
+    options = ["-z", "--others", "--ignored", "--exclude-standard", "--directory"]
+    listed = repository.try_git("ls-files", *options, cwd=inner) or ""
+    return {(inner / path).relative_to(top).as_posix() for path in listed.split("\0")}
 
 
-def snapshot_folder(context: AttemptContext, location: str, above: Sequence[Path] = ()) -> Revision:
-    """Stores a folder as it is on disk, with any files and folders from above it at their places."""
-    root, repository = Path(location).resolve(), Repository(context, location)
-    top = Path(os.path.commonpath([root, *above]))
-    folder = "" if top == root else root.relative_to(top).as_posix()
-    in_git = any((parent / ".git").exists() for parent in (root, *root.parents)) and repository.try_git("ls-files")
-    commit, dirty, ignored = None, False, _outside(top, [root, *above])
-    if in_git:
-        commit = repository.find_commit("HEAD")
-        checkout = Path(repository.git("rev-parse", "--show-toplevel").rstrip("\n"))
-        tracked = [path for path in above if path.is_relative_to(checkout)]
-        dirty = bool(repository.git("status", "--porcelain", "--untracked-files=normal", "--", ".", *tracked))
-        within = max(top, checkout, key=lambda path: len(path.parts))
-        ignored |= {(within / path).relative_to(top).as_posix() for path in _git_ignored(repository, within)}
-    store = Snapshots(context.cache, location)
-    content = snapshots.content_of(top, ignored)
-    if not store.find(content):
-        with tempfile.TemporaryDirectory(dir=store.folder) as partial:
-            tree = Path(partial, "tree")
-            tree.mkdir()
-            snapshots.copy(top, ignored, tree)
-            content = snapshots.content_of(tree.resolve())  # a file may have been saved in between
-            store.keep(tree, content)
-    return Revision(content=content, commit=commit, dirty=dirty, folder=folder)
-
-
-def _unpack_sdist(context: AttemptContext, source: Source, requirement: Requirement, indexes: Indexes) -> Revision:
-    catalogue = new_catalogue(context, indexes)
-    exact = any(bound.operator == "==" and "*" not in bound.version for bound in requirement.specifier)
+def _snapshot_sdist(context: AttemptContext, source: Source, requirement: Requirement, indexes: Indexes) -> Revision:
+    """Stores the newest sdist that meets a requirement, unpacked. As for pip, only `==` reaches a yanked one."""
+    index = new_catalogue(context, indexes)
+    is_exact = any(bound.operator == "==" and "*" not in bound.version for bound in requirement.specifier)
     sdists = {
         version: file
-        for version, files in catalogue.files(canonicalize_name(requirement.name)).items()
+        for version, files in index.files(canonicalize_name(requirement.name)).items()
         for file in files
-        if file.package_type == "sdist" and (exact or not file.is_yanked)
+        if file.package_type == "sdist" and (is_exact or not file.is_yanked)
     }
     version = max(requirement.specifier.filter(sdists), default=None)
     if version is None:
         raise Uninstallable(f"The index has no sdist of {requirement}. Use its git repository as the source.")
-    file, store = sdists[version], Snapshots(context.cache, source.location)
-    content = next(iter(file.digests.values()), "")[:32]
+    sdist = sdists[version]
+    store = Snapshots(context.cache, source.location)
+    # Named after the index's digest of the archive, a snapshot can be found again without a download.
+    content = next(iter(sdist.digests.values()), "")[:32]
     if not content or not store.find(content):
         with tempfile.TemporaryDirectory(dir=store.folder) as partial:
             archive = Path(partial, "archive")
-            catalogue.download(file, archive)
-            tree = unpack(archive, file.filename, Path(partial, "unpacked").resolve())
+            index.download(sdist, archive)
+            tree = unpack(archive, sdist.filename, Path(partial, "unpacked").resolve())
             content = content or snapshots.content_of(tree)
-            store.keep(tree, content)
+            store.add(tree, content)
     return Revision(content=content, version=str(version))

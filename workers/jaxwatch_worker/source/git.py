@@ -1,4 +1,8 @@
-"""Git repositories: a local one as it is, or a remote one through a mirror in the cache."""
+"""Reads git repositories: a local one where it is, and a remote one through a mirror in the cache.
+
+A commit is *trusted* if it is on one of the repository's own branches or tags. Any other commit, such as a pull
+request's, may come from a fork, and is kept out of the mirrors that the machine's attempts share.
+"""
 
 import re
 from dataclasses import dataclass
@@ -11,11 +15,19 @@ from jaxwatch_worker.host import variables
 from jaxwatch_worker.host.cache_entries import move_to_trash
 from jaxwatch_worker.workspace.context import AttemptContext
 
-_DEFAULT_BRANCH = "refs/jaxwatch/default"
-_OUTSIDE = "refs/jaxwatch/outside"
+# Where a mirror keeps the remote's HEAD, and the last untrusted ref that it fetched.
+_DEFAULT_BRANCH_REF = "refs/jaxwatch/default"
+_UNTRUSTED_REF = "refs/jaxwatch/outside"
 _SUBMODULE_MODE = "160000"
-_PULL_REQUEST = re.compile(r"^refs/remotes/origin/(pr|pull|merge-requests)/")  # where people often fetch them to
-_STALLED = {"http.lowSpeedLimit": "1000", "http.lowSpeedTime": "20"}
+_PULL_REQUEST_REF = re.compile(r"^refs/remotes/origin/(pr|pull|merge-requests)/")  # where people often fetch them to
+_SETTINGS = {
+    "core.quotePath": "false",
+    "core.hooksPath": "/dev/null",
+    "advice.detachedHead": "false",
+    # These two give up on a transfer that has stalled.
+    "http.lowSpeedLimit": "1000",
+    "http.lowSpeedTime": "20",
+}
 _OUTAGE = re.compile(
     r"Could not resolve (host|proxy)|Failed to connect to|ssh: connect to host"
     r"|The requested URL returned error: (5|429)|Empty reply from server|Recv failure"
@@ -24,141 +36,132 @@ _OUTAGE = re.compile(
 
 
 def is_git_outage(output: str) -> bool:
-    """Whether git's output says that the server was down or unreachable, and not that it refused."""
+    """Tells whether git's output says that the server was down or unreachable, and not that it refused."""
     return bool(_OUTAGE.search(output))
 
 
 class GitError(JaxwatchError):
-    pass
+    """A git command failed, or a repository lacks a ref or a commit."""
 
 
 class _GitOutage(GitError, Outage):
     pass
 
 
-class _Damaged(GitError):
-    pass
+class _DamagedMirror(GitError):
+    """The mirror failed `git fsck`, and has been dropped. The next fetch makes a new one."""
 
 
 @dataclass
 class Repository:
+    """One attempt's access to a git repository. Git always runs on the worker itself, never in a container."""
+
     context: AttemptContext
     location: str  # a folder or a URL
 
     def __post_init__(self) -> None:
         self.is_local = self.location.startswith("/")
         self.folder = Path(self.location) if self.is_local else self.context.cache_entry("git", digest(self.location))
-        self._fetched = self.is_local
-
-    def _variables(self) -> dict[str, str]:
-        settings = {
-            "core.quotePath": "false",
-            "core.hooksPath": "/dev/null",
-            "advice.detachedHead": "false",
-            **_STALLED,
-        }
-        if self.is_local or self.location.startswith("file:"):
-            settings["protocol.file.allow"] = "always"  # for its submodules
-        if (signed := self.context.credentials.restore(self.location)) != self.location:
-            # Through the environment, the password reaches neither a command line nor .git/config.
-            origin, signed_origin = ("{}://{}/".format(*urlsplit(url)[:2]) for url in (self.location, signed))
-            settings[f"url.{signed_origin}.insteadOf"] = origin
-        found = variables.for_git() | {"GIT_CONFIG_COUNT": str(len(settings))}
-        for index, (key, value) in enumerate(settings.items()):
-            found |= {f"GIT_CONFIG_KEY_{index}": key, f"GIT_CONFIG_VALUE_{index}": value}
-        return found
+        self._is_up_to_date = self.is_local
 
     def git(self, *arguments: str | Path, cwd: Path | None = None) -> str:
+        """Runs git, in the repository unless `cwd` is given, and returns what it prints.
+
+        A failure raises GitError. If the mirror then proves to be damaged, it is dropped.
+        """
         try:
             return self._run(*arguments, cwd=cwd)
         except GitError as error:
-            if (
-                self.is_local
-                or self.try_git("--git-dir", self.folder, "fsck", cwd=self.context.folder.parent) is not None
-            ):
+            if self.is_local or self._is_mirror_intact():
                 raise
             move_to_trash(self.context.cache, self.folder)
-            self._fetched = False
-            raise _Damaged(f"{error} The cached clone was damaged, and is dropped.") from None
-
-    def _run(self, *arguments: str | Path, cwd: Path | None = None) -> str:
-        ending, printed = self.context.capture(
-            ["git", "-C", cwd or self.folder, *arguments], self._variables(), on_host=True
-        )
-        if ending.code:
-            said = " ".join(ending.output.split()) or str(ending)
-            kind = _GitOutage if is_git_outage(said) else GitError
-            command = arguments[2] if arguments[0] == "-c" else arguments[0]
-            raise kind(f"git {command} failed for {self.location}: {said}")
-        return printed
+            self._is_up_to_date = False
+            raise _DamagedMirror(f"{error} The cached clone was damaged, and is dropped.") from None
 
     def try_git(self, *arguments: str | Path, cwd: Path | None = None) -> str | None:
-        """For questions to which failure means no."""
+        """Runs a git command whose failure is an answer too. Returns what it prints, or None if it fails."""
         try:
             return self._run(*arguments, cwd=cwd).rstrip("\n")
         except GitError:
             return None
 
+    def _is_mirror_intact(self) -> bool:
+        return self.try_git("--git-dir", self.folder, "fsck", cwd=self.context.folder.parent) is not None
+
+    def _run(self, *arguments: str | Path, cwd: Path | None = None) -> str:
+        argv: list[str | Path] = ["git", "-C", cwd or self.folder, *arguments]
+        exited, stdout = self.context.capture(argv, self._variables(), on_host=True)
+        if exited.code:
+            message = " ".join(exited.output.split()) or str(exited)
+            error_type = _GitOutage if is_git_outage(message) else GitError
+            subcommand = arguments[2] if arguments[0] == "-c" else arguments[0]
+            raise error_type(f"git {subcommand} failed for {self.location}: {message}")
+        return stdout
+
+    def _variables(self) -> dict[str, str]:
+        """Returns git's variables. Given this way, a password reaches neither a command line nor .git/config."""
+        settings = dict(_SETTINGS)
+        if self.is_local or self.location.startswith("file:"):
+            settings["protocol.file.allow"] = "always"  # for its submodules
+        with_password = self.context.credentials.restore(self.location)
+        if with_password != self.location:
+            settings[f"url.{_server_of(with_password)}.insteadOf"] = _server_of(self.location)
+        git_variables = variables.for_git() | {"GIT_CONFIG_COUNT": str(len(settings))}
+        for index, (key, value) in enumerate(settings.items()):
+            git_variables |= {f"GIT_CONFIG_KEY_{index}": key, f"GIT_CONFIG_VALUE_{index}": value}
+        return git_variables
+
     def fetch(self) -> None:
-        """Takes branches and tags only, so that no pull request's code gets in."""
-        if self._fetched:
+        """Brings the mirror up to date, once. It takes only branches and tags, so no pull request's code gets in."""
+        if self._is_up_to_date:
             return
-        refs = ["+refs/heads/*:refs/heads/*", "+refs/tags/*:refs/tags/*"]
+        refspecs = ["+refs/heads/*:refs/heads/*", "+refs/tags/*:refs/tags/*"]
         if self._run("ls-remote", "--", self.location, "HEAD", cwd=self.context.folder.parent):
-            refs.append(f"+HEAD:{_DEFAULT_BRANCH}")
+            refspecs.append(f"+HEAD:{_DEFAULT_BRANCH_REF}")
         with self.context.lock_entry(self.folder):
             try:
-                self._update(refs)
-            except _Damaged:
-                self._update(refs)
-        self._fetched = True
+                self._update_mirror(refspecs)
+            except _DamagedMirror:
+                self._update_mirror(refspecs)
+        self._is_up_to_date = True
 
-    def _update(self, refs: list[str]) -> None:
+    def _update_mirror(self, refspecs: list[str]) -> None:
         self.folder.mkdir(exist_ok=True)
         self.git("init", "--quiet", "--bare")
-        self.git("fetch", "--quiet", "--prune", "--no-auto-gc", "--", self.location, *refs)
-
-    def find_commit(self, name: str) -> str | None:
-        if not self.folder.exists():
-            return None
-        return self.try_git("rev-parse", "--verify", "--quiet", "--end-of-options", f"{name}^{{commit}}")
-
-    def require_commit(self, commit: str, fetched_as: str | None = None) -> None:
-        if not self.find_commit(commit):
-            self.fetch()
-            # The ref may have moved on since the commit was approved, so ask for the commit itself too.
-            for outside in (fetched_as, commit) if fetched_as else ():
-                if not self.find_commit(commit):
-                    self.fetch_untrusted_ref(outside)
-            if not self.find_commit(commit):
-                raise GitError(f"{self.location} no longer has commit {commit}.")
-
-    def require_dependency(self, commit: str) -> None:
-        """Fetches the commit that a trusted requirement names, which may be on no branch. No ref then leads to it."""
-        if not self.find_commit(commit):
-            self.fetch()
-        if not self.find_commit(commit):
-            self.git("fetch", "--quiet", "--no-auto-gc", "--", self.location, commit)
+        self.git("fetch", "--quiet", "--prune", "--no-auto-gc", "--", self.location, *refspecs)
 
     def fetch_untrusted_ref(self, ref: str) -> str | None:
-        """A ref that is no branch or tag, such as a pull request's. Only a distrusted job's own mirror may hold it."""
+        """Fetches a ref that is no branch or tag, such as a pull request's. Returns its commit, or None.
+
+        The attempt must be untrusted, so that the commit goes into a mirror of the attempt's own.
+        """
         assert not self.context.trusted
         if self.is_local:
             return self.find_commit(ref)
         self.fetch()
-        fetched = self.try_git("fetch", "--quiet", "--no-auto-gc", "--", self.location, f"+{ref}:{_OUTSIDE}")
-        return None if fetched is None else self.find_commit(_OUTSIDE)
+        if self.try_git("fetch", "--quiet", "--no-auto-gc", "--", self.location, f"+{ref}:{_UNTRUSTED_REF}") is None:
+            return None
+        return self.find_commit(_UNTRUSTED_REF)
+
+    def find_commit(self, name: str) -> str | None:
+        """Returns the commit that a ref or an id names, or None. It does not fetch."""
+        if not self.folder.exists():
+            return None
+        return self.try_git("rev-parse", "--verify", "--quiet", "--end-of-options", f"{name}^{{commit}}")
 
     def find_trusted_commit(self, ref: str | None) -> str | None:
-        """The commit that a ref names now, if that is on one of the repository's own branches or tags."""
+        """Fetches, and returns the commit that a ref names, if that commit is trusted. No ref means HEAD."""
         self.fetch()
-        self.git("rev-parse", "--git-dir")
+        self.git("rev-parse", "--git-dir")  # raises, with git's own reason, if this is no repository
         if ref is None or ref == "HEAD":
-            return self.find_commit("HEAD" if self.is_local else _DEFAULT_BRANCH)
+            return self.find_commit("HEAD" if self.is_local else _DEFAULT_BRANCH_REF)
         commit = self.find_commit(ref) or self.find_commit(f"origin/{ref}")
+        if not commit:
+            return None
         own_refs = ["refs/heads", "refs/tags", "refs/remotes/origin"]
-        holders = self.git("for-each-ref", "--format=%(refname)", "--contains", commit, *own_refs) if commit else ""
-        return commit if any(not _PULL_REQUEST.search(holder) for holder in holders.split()) else None
+        containing_refs = self.git("for-each-ref", "--format=%(refname)", "--contains", commit, *own_refs).split()
+        is_trusted = any(not _PULL_REQUEST_REF.search(name) for name in containing_refs)
+        return commit if is_trusted else None
 
     def default_branch_commit(self) -> str:
         if commit := self.find_trusted_commit(None):
@@ -168,54 +171,86 @@ class Repository:
     def missing_ref_error(self, ref: str | None) -> GitError:
         return GitError(f"{self.location} has no branch, tag or commit '{ref or 'HEAD'}'.")
 
-    @property
-    def prefix(self) -> str:
-        """Where the location lies within its repository."""
-        return self.git("rev-parse", "--show-prefix").rstrip("\n") if self.is_local else ""
+    def require_commit(self, commit: str, fetched_as: str | None = None) -> None:
+        """Fetches a commit if it is missing, or raises. `fetched_as` is the ref that led to an untrusted commit."""
+        if self.find_commit(commit):
+            return
+        self.fetch()
+        if fetched_as:
+            # The ref may have moved on since the commit was approved, so ask for the commit itself too.
+            for ref in (fetched_as, commit):
+                if not self.find_commit(commit):
+                    self.fetch_untrusted_ref(ref)
+        if not self.find_commit(commit):
+            raise GitError(f"{self.location} no longer has commit {commit}.")
+
+    def require_dependency(self, commit: str) -> None:
+        """Fetches the commit that a trusted requirement names, even if it is on no branch.
+
+        No ref then leads to such a commit, so `find_trusted_commit` still rejects it.
+        """
+        if not self.find_commit(commit):
+            self.fetch()
+        if not self.find_commit(commit):
+            self.git("fetch", "--quiet", "--no-auto-gc", "--", self.location, commit)
 
     def clone_into(self, target: Path) -> None:
-        common = self.git("rev-parse", "--path-format=absolute", "--git-common-dir").rstrip("\n")
+        """Clones the repository, without checking out any files."""
+        git_dir = self.git("rev-parse", "--path-format=absolute", "--git-common-dir").rstrip("\n")
         # A container cannot see the mirror, and must not be able to write to it through a hard link.
         sharing = "--no-hardlinks" if self.context.executor.image else "--shared"
-        self.git("clone", "--quiet", sharing, "--no-checkout", "--", common, target)
+        self.git("clone", "--quiet", sharing, "--no-checkout", "--", git_dir, target)
 
-    def _require_own_settings(self, commit: str) -> None:
-        """A fork could otherwise have the worker ask, with its credentials, any server that it names."""
+    def check_out(self, commit: str, target: Path, fetched_as: str | None = None) -> Path:
+        """Checks out a commit and its submodules into `target`. `fetched_as` is the ref of an untrusted commit.
+
+        Returns `target`, or the matching folder inside it if the location is a subfolder of a local repository.
+        """
+        self.require_commit(commit, fetched_as)
+        if fetched_as:
+            self._refuse_changed_remotes(commit)
+        self.clone_into(target)
+        self.git("checkout", "--quiet", "--detach", commit, cwd=target)
+        if (target / ".gitmodules").exists():
+            self._update_submodules(commit, target, is_untrusted=bool(fetched_as))
+        if self.is_local:
+            return target / self.git("rev-parse", "--show-prefix").rstrip("\n")
+        return target
+
+    def _refuse_changed_remotes(self, commit: str) -> None:
+        """Raises if an untrusted commit changes a file that tells git where to fetch from.
+
+        A fork could otherwise have the worker ask, with the worker's credentials, any server that the fork names.
+        """
         for file in (".gitmodules", ".lfsconfig"):
-            theirs = self.try_git("rev-parse", f"{commit}:{file}")
-            if theirs and theirs != self.try_git("rev-parse", f"{self.default_branch_commit()}:{file}"):
+            blob = self.try_git("rev-parse", f"{commit}:{file}")
+            if blob and blob != self.try_git("rev-parse", f"{self.default_branch_commit()}:{file}"):
                 raise Unavailable(f"This commit changes {file}, which only the repository's own branches may do.")
 
     def _moves_a_submodule(self, commit: str) -> bool:
         changes = self.git("diff-tree", "-r", "--ignore-submodules=none", self.default_branch_commit(), commit)
         return bool(re.search(rf"(?m)^:\d+ {_SUBMODULE_MODE} ", changes))
 
-    def _update_submodules(self, commit: str, target: Path, is_outside: bool) -> None:
+    def _update_submodules(self, commit: str, target: Path, is_untrusted: bool) -> None:
         origin = self.try_git("remote", "get-url", "origin") if self.is_local else self.location
         if origin:
             self.git("remote", "set-url", "origin", origin, cwd=target)  # relative submodule URLs start here
         update = ["submodule", "update", "--quiet", "--init", "--recursive"]
-        if self.context.executor.image or is_outside:
+        if self.context.executor.image or is_untrusted:
             # A clone by path would share files with that repository, and hold commits that are on no branch.
             update = ["-c", "url.file:///.insteadOf=/", *update]
-        if not (is_outside and self._moves_a_submodule(commit)):
+        if not (is_untrusted and self._moves_a_submodule(commit)):
             self.git(*update, cwd=target)
             return
-        # Only what a clone has. Any other commit may be a fork's too, with a .gitmodules of its own.
+        # Take only what a plain clone has. Any other commit may be a fork's too, with a .gitmodules of its own.
         try:
             self.git(*update, "--no-fetch", "--no-recommend-shallow", cwd=target)
-        except (_GitOutage, _Damaged):
+        except (_GitOutage, _DamagedMirror):
             raise
         except GitError as error:
             raise Unavailable(f"This commit may move a submodule only along its branches and tags. {error}") from None
 
-    def check_out(self, commit: str, target: Path, fetched_as: str | None = None) -> Path:
-        """Returns the location's own folder within the checkout."""
-        self.require_commit(commit, fetched_as)
-        if fetched_as:
-            self._require_own_settings(commit)
-        self.clone_into(target)
-        self.git("checkout", "--quiet", "--detach", commit, cwd=target)
-        if (target / ".gitmodules").exists():
-            self._update_submodules(commit, target, is_outside=bool(fetched_as))
-        return target / self.prefix
+
+def _server_of(url: str) -> str:
+    parts = urlsplit(url)
+    return f"{parts.scheme}://{parts.netloc}/"

@@ -6,51 +6,64 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
-_ALWAYS = ("pytest.toml", ".pytest.toml", "pytest.ini", ".pytest.ini")
-_SECTIONS = {"pytest.ini": "pytest", ".pytest.ini": "pytest", "tox.ini": "pytest", "setup.cfg": "tool:pytest"}
+# pytest takes one of these as its configuration even if it is empty, and one of the others only if it has a section.
+_DEDICATED_FILES = ("pytest.toml", ".pytest.toml", "pytest.ini", ".pytest.ini")
+_SHARED_FILES = ("pyproject.toml", "tox.ini", "setup.cfg")
+_INI_SECTIONS = {"pytest.ini": "pytest", ".pytest.ini": "pytest", "tox.ini": "pytest", "setup.cfg": "tool:pytest"}
 
 
-def _settings_in(file: Path) -> dict[str, Any] | None:
-    """pytest's settings in a file, or None if pytest would pass over that file."""
-    found: Any = None
-    with suppress(OSError, ValueError, configparser.Error, LookupError, TypeError):
-        text = file.read_text(encoding="utf-8-sig")
-        if file.name == "pyproject.toml":
-            found = tomllib.loads(text)["tool"]["pytest"]
-            found = found.get("ini_options", found)
-        elif file.suffix == ".toml":
-            found = tomllib.loads(text)["pytest"]
-        else:
-            parser = configparser.ConfigParser(strict=False, interpolation=None)
-            parser.read_string(text)
-            found = parser[_SECTIONS[file.name]]
-    if found is None:
-        return {} if file.name in _ALWAYS and file.is_file() else None
-    return dict(found)
+def paths_used_above(root: Path) -> list[Path]:
+    """Returns pytest's configuration file if it lies above `root`, and the folders that it lets pytest import from.
 
-
-def _configuration_for(root: Path) -> tuple[Path, dict[str, Any]] | None:
-    """The file that sets pytest's rootdir, with its settings."""
-    folders = (root, *root.parents)
-    for folder in folders:
-        for name in (*_ALWAYS, "pyproject.toml", "tox.ini", "setup.cfg"):
-            if (settings := _settings_in(folder / name)) is not None:
-                return folder / name, settings
-    markers = (folder / name for name in ("pyproject.toml", "setup.py") for folder in folders)
-    return next(((file, {}) for file in markers if file.is_file()), None)
-
-
-def used_from_above(root: Path) -> list[Path]:
-    """The configuration file above `root`, and the folders from which that lets pytest import code."""
-    file, settings = _configuration_for(root) or (root / "pytest.ini", {})
-    if file.parent == root:
+    A package in a monorepo, for example, often takes its markers and fixtures from the repository's top folder.
+    """
+    configuration = _find_configuration(root)
+    if configuration is None:
         return []
-    between = [folder for folder in root.parents if folder.is_relative_to(file.parent)]
+    file, settings = configuration
+    rootdir = file.parent
+    if rootdir == root:
+        return []
+    between = [folder for folder in root.parents if folder.is_relative_to(rootdir)]
     # A conftest.py may import whatever lies beside it.
     with_conftest = [folder for folder in between if (folder / "conftest.py").is_file()]
     if not settings and not with_conftest:
         return []
     pythonpath = settings.get("pythonpath", ())
     entries = pythonpath.split() if isinstance(pythonpath, str) else pythonpath
-    importable = [(file.parent / entry).resolve() for entry in entries]
-    return [file, *with_conftest, *(folder for folder in importable if folder.is_relative_to(file.parent))]
+    importable = [(rootdir / entry).resolve() for entry in entries]
+    return [file, *with_conftest, *(folder for folder in importable if folder.is_relative_to(rootdir))]
+
+
+def _find_configuration(root: Path) -> tuple[Path, dict[str, Any]] | None:
+    """Returns the file that sets pytest's rootdir, with its settings. It searches in the order that pytest does."""
+    folders = (root, *root.parents)
+    for folder in folders:
+        for name in (*_DEDICATED_FILES, *_SHARED_FILES):
+            settings = _settings_in(folder / name)
+            if settings is not None:
+                return folder / name, settings
+    for name in ("pyproject.toml", "setup.py"):
+        for folder in folders:
+            if (folder / name).is_file():
+                return folder / name, {}
+    return None
+
+
+def _settings_in(file: Path) -> dict[str, Any] | None:
+    """Returns pytest's settings in a file, or None if pytest would pass over that file."""
+    section: Any = None
+    with suppress(OSError, ValueError, configparser.Error, LookupError, TypeError):
+        text = file.read_text(encoding="utf-8-sig")
+        if file.name == "pyproject.toml":
+            section = tomllib.loads(text)["tool"]["pytest"]
+            section = section.get("ini_options", section)
+        elif file.suffix == ".toml":
+            section = tomllib.loads(text)["pytest"]
+        else:
+            parser = configparser.ConfigParser(strict=False, interpolation=None)
+            parser.read_string(text)
+            section = parser[_INI_SECTIONS[file.name]]
+    if section is not None:
+        return dict(section)
+    return {} if file.name in _DEDICATED_FILES and file.is_file() else None

@@ -1,9 +1,10 @@
-"""Copies of folders, named by their content. A run tests one, whatever is edited meanwhile."""
+"""Stores copies of folders, named by their content, so that a run tests one state whatever is edited meanwhile."""
 
 import hashlib
 import os
 import shutil
 import stat
+import tempfile
 from collections.abc import Collection, Iterator
 from contextlib import suppress
 from pathlib import Path
@@ -11,61 +12,11 @@ from pathlib import Path
 from jaxwatch_core.model.base import digest
 from jaxwatch_worker.host.cache_entries import move_to_trash, read_entry, touch, write_entry
 
-STATE_MARKER = ".jaxwatch-state"
+STATE_MARKER = ".jaxwatch-state"  # keeps jaxwatch's own folders out of a snapshot, should they lie inside a project
 _KEPT_PER_SOURCE = 30
-_LITTER = {".git", ".hg", "__pycache__", ".pytest_cache", ".mypy_cache", ".ruff_cache", ".tox", ".nox", ".jaxwatch"}
-_LITTER_MARKERS = ("pyvenv.cfg", "CACHEDIR.TAG", STATE_MARKER)
-
-
-def _is_litter(folder: Path) -> bool:
-    # setuptools would ship what an earlier build left in build/lib.
-    stale_build = folder.name == "build" and any(folder.glob("bdist.*"))
-    marked = any((folder / marker).exists() for marker in _LITTER_MARKERS)
-    return stale_build or marked or folder.suffix == ".egg-info"
-
-
-def _entries(root: Path, ignored: Collection[str], folder: Path, above: frozenset[Path]) -> Iterator[tuple[Path, int]]:
-    """Each path with its mode. A link that leaves the root is followed, since what it points to is content too."""
-    for path in sorted(folder.iterdir()):
-        if path.name in _LITTER or path.relative_to(root).as_posix() in ignored:
-            continue
-        mode = path.lstat().st_mode
-        if stat.S_ISLNK(mode) and path.exists():
-            stays_inside = not path.readlink().is_absolute() and path.resolve().is_relative_to(root)
-            if not stays_inside and not any(parent.is_relative_to(path.resolve()) for parent in above):
-                mode = path.stat().st_mode
-        if stat.S_ISDIR(mode) and not _is_litter(path):
-            yield path, mode
-            yield from _entries(root, ignored, path, above | {path.resolve()})
-        elif stat.S_ISREG(mode) or stat.S_ISLNK(mode):
-            yield path, mode
-
-
-def _walk(root: Path, ignored: Collection[str]) -> Iterator[tuple[Path, int]]:
-    return _entries(root, ignored, root, frozenset({root}))
-
-
-def content_of(root: Path, ignored: Collection[str] = ()) -> str:
-    total = hashlib.sha256()
-    for path, mode in _walk(root, ignored):
-        total.update(os.fsencode(path.relative_to(root)) + b"\0")
-        if stat.S_ISLNK(mode):
-            total.update(b"link" + os.fsencode(path.readlink()) + b"\0")
-        elif stat.S_ISREG(mode):
-            with path.open("rb") as file:
-                total.update((b"x" if mode & stat.S_IXUSR else b"-") + hashlib.file_digest(file, "sha256").digest())
-    return total.hexdigest()[:32]
-
-
-def copy(root: Path, ignored: Collection[str], target: Path) -> None:
-    for path, mode in _walk(root, ignored):
-        copied = target / path.relative_to(root)
-        if stat.S_ISDIR(mode):
-            copied.mkdir()
-        else:
-            shutil.copy2(path, copied, follow_symlinks=not stat.S_ISLNK(mode))
-            if stat.S_ISREG(mode):
-                copied.chmod(stat.S_IMODE(mode) | stat.S_IWUSR)
+# What tools leave among a project's files: known by its name, or by a file inside it.
+_TOOL_NAMES = {".git", ".hg", "__pycache__", ".pytest_cache", ".mypy_cache", ".ruff_cache", ".tox", ".nox", ".jaxwatch"}
+_TOOL_MARKERS = ("pyvenv.cfg", "CACHEDIR.TAG", STATE_MARKER)
 
 
 class Snapshots:
@@ -77,27 +28,106 @@ class Snapshots:
         self.folder.mkdir(parents=True, exist_ok=True)
 
     def find(self, content: str) -> Path | None:
-        """One that is damaged is dropped."""
+        """Returns the snapshot with this name, or None. A snapshot whose files have changed is dropped."""
         snapshot = self.folder / content
         with suppress(FileNotFoundError):
             os.utime(snapshot)
-            touch(self._seal(content))
-            if content_of(snapshot.resolve()).encode() == (read_entry(self._seal(content)) or content.encode()):
+            touch(self._checksum_file(content))
+            expected = read_entry(self._checksum_file(content)) or content.encode()
+            if content_of(snapshot.resolve()).encode() == expected:
                 return snapshot
             move_to_trash(self._cache, snapshot)
         return None
 
-    def _seal(self, content: str) -> Path:
-        """For a snapshot that is named after its archive, and not by `content_of`."""
-        return self.folder / f"{content}.seal"
+    def add_copy(self, root: Path, ignored: Collection[str]) -> str:
+        """Stores a copy of a folder, unless an equal one is stored already, and returns the snapshot's name."""
+        content = content_of(root, ignored)
+        if not self.find(content):
+            with tempfile.TemporaryDirectory(dir=self.folder) as partial:
+                tree = Path(partial, "tree")
+                _copy(root, ignored, tree)
+                content = content_of(tree.resolve())  # a file may have been saved in between
+                self.add(tree, content)
+        return content
 
-    def keep(self, tree: Path, content: str) -> None:
-        """`tree` must be in `folder`, so that it appears whole or not at all."""
-        if (found := content_of(tree.resolve())) != content:
-            write_entry(self._seal(content), found.encode())
-        with suppress(OSError):  # another job was first
+    def add(self, tree: Path, content: str) -> None:
+        """Moves a folder into the store under the name `content`, and drops the least recently used snapshots.
+
+        `tree` must lie inside `self.folder`, so that a rename makes it appear whole or not at all.
+        """
+        checksum = content_of(tree.resolve())
+        if checksum != content:
+            write_entry(self._checksum_file(content), checksum.encode())
+        with suppress(OSError):  # another attempt was first
             tree.rename(self.folder / content)
         touch(self.folder / content)
         with suppress(FileNotFoundError):
-            for old in sorted(self.folder.glob("*/"), key=lambda path: path.stat().st_mtime)[:-_KEPT_PER_SOURCE]:
-                move_to_trash(self._cache, old)
+            by_last_use = sorted(self.folder.glob("*/"), key=lambda path: path.stat().st_mtime)
+            for snapshot in by_last_use[:-_KEPT_PER_SOURCE]:
+                move_to_trash(self._cache, snapshot)
+
+    def _checksum_file(self, content: str) -> Path:
+        """Returns the file that holds `content_of` a snapshot that is named otherwise, as an sdist's is."""
+        return self.folder / f"{content}.seal"
+
+
+def content_of(root: Path, ignored: Collection[str] = ()) -> str:
+    """Returns a digest of a folder: of its paths, its files' bytes and executable bits, and its links' targets."""
+    total = hashlib.sha256()
+    for path, mode in _walk(root, ignored):
+        total.update(os.fsencode(path.relative_to(root)) + b"\0")
+        if stat.S_ISLNK(mode):
+            total.update(b"link" + os.fsencode(path.readlink()) + b"\0")
+        elif stat.S_ISREG(mode):
+            total.update(b"x" if mode & stat.S_IXUSR else b"-")
+            with path.open("rb") as file:
+                total.update(hashlib.file_digest(file, "sha256").digest())
+    return total.hexdigest()[:32]
+
+
+def _copy(root: Path, ignored: Collection[str], target: Path) -> None:
+    target.mkdir()
+    for path, mode in _walk(root, ignored):
+        copied = target / path.relative_to(root)
+        if stat.S_ISDIR(mode):
+            copied.mkdir()
+        else:
+            shutil.copy2(path, copied, follow_symlinks=not stat.S_ISLNK(mode))
+            if stat.S_ISREG(mode):
+                copied.chmod(stat.S_IMODE(mode) | stat.S_IWUSR)
+
+
+def _walk(root: Path, ignored: Collection[str]) -> Iterator[tuple[Path, int]]:
+    """Yields each folder, file and link that belongs in a snapshot, with its mode, in a fixed order."""
+
+    def walk(folder: Path, ancestors: frozenset[Path]) -> Iterator[tuple[Path, int]]:
+        for path in sorted(folder.iterdir()):
+            if path.name in _TOOL_NAMES or path.relative_to(root).as_posix() in ignored:
+                continue
+            mode = path.lstat().st_mode
+            if stat.S_ISLNK(mode) and _must_follow(path, root, ancestors):
+                mode = path.stat().st_mode
+            if stat.S_ISDIR(mode) and not _is_left_by_a_tool(path):
+                yield path, mode
+                yield from walk(path, ancestors | {path.resolve()})
+            elif stat.S_ISREG(mode) or stat.S_ISLNK(mode):
+                yield path, mode
+
+    return walk(root, frozenset({root}))
+
+
+def _must_follow(link: Path, root: Path, ancestors: frozenset[Path]) -> bool:
+    """Tells whether a snapshot holds what a link points to, because a copy of the link itself would lead outside."""
+    if not link.exists():
+        return False
+    target = link.resolve()
+    stays_inside = not link.readlink().is_absolute() and target.is_relative_to(root)
+    is_a_loop = any(ancestor.is_relative_to(target) for ancestor in ancestors)
+    return not stays_inside and not is_a_loop
+
+
+def _is_left_by_a_tool(folder: Path) -> bool:
+    # setuptools would ship what an earlier build left in build/lib.
+    is_stale_build = folder.name == "build" and any(folder.glob("bdist.*"))
+    is_marked = any((folder / marker).exists() for marker in _TOOL_MARKERS)
+    return is_stale_build or is_marked or folder.suffix == ".egg-info"

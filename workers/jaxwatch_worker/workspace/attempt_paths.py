@@ -8,26 +8,33 @@ from pathlib import Path
 
 
 def rewrites_for(folder: Path) -> list[tuple[str, str]]:
-    """Patterns, each with its replacement, to apply in order. The pytest plugin applies them to ids."""
-    inside, end = re.escape(str(folder)), r"(?![\w.-])"
-    root = rf"{inside}/source-\d+/project"
+    """Returns regular expressions, each with its replacement, that remove an attempt's folder from text.
+
+    They must be applied in order. They are plain strings, since the pytest plugin also applies them, to test ids.
+    """
+    attempt = re.escape(str(folder))
+    project = rf"{attempt}/source-\d+/project"
+    end_of_name = r"(?![\w.-])"
     # pytest shortens a long value to its head and tail, which may cut the random name anywhere.
-    name = folder.parent.name
-    prefix = name[: name.rindex("-") + 1] if "-" in name else name
-    tails = "|".join(re.escape(name[start:]) for start in range(len(name)))
+    random_name = folder.parent.name
+    fixed_prefix = random_name[: random_name.rindex("-") + 1] if "-" in random_name else random_name
+    any_tail = "|".join(re.escape(random_name[start:]) for start in range(len(random_name)))
     return [
-        (rf"{root}/", ""),
-        (rf"{root}{end}", "."),
-        (rf"{inside}/env/", "env/"),
-        (rf"{inside}/home{end}", "~"),
-        (rf"{inside}/tmp{end}", "/tmp"),
-        (inside, "/job"),
-        (rf"(?<=\.\.\.)(?:{tails})(?=/{re.escape(folder.name)}\b)", ""),
-        (rf"(?<=/{re.escape(prefix)})\w+", ""),
+        (rf"{project}/", ""),
+        (rf"{project}{end_of_name}", "."),
+        (rf"{attempt}/env/", "env/"),
+        (rf"{attempt}/home{end_of_name}", "~"),
+        (rf"{attempt}/tmp{end_of_name}", "/tmp"),
+        (attempt, "/job"),
+        (rf"(?<=\.\.\.)(?:{any_tail})(?=/{re.escape(folder.name)}\b)", ""),  # the name without its head
+        (rf"(?<=/{re.escape(fixed_prefix)})\w+", ""),  # the name without its tail
     ]
 
 
 def without_attempt_paths(text: str, rewrites: list[tuple[str, str]]) -> str:
-    for pattern, replacement in rewrites if "/" in text else ():
+    """Applies the patterns from `rewrites_for` to a text."""
+    if "/" not in text:
+        return text
+    for pattern, replacement in rewrites:
         text = re.sub(pattern, replacement, text)
     return text

@@ -25,44 +25,52 @@ from jaxwatch_worker.workspace.machine import Machine
 if TYPE_CHECKING:
     from jaxwatch_worker.executors.index_proxy import IndexProxy
 
-_OUTPUT_KEPT = 64_000
-Words = Sequence[str | Path]
+_OUTPUT_BYTES_KEPT = 64_000
+Argv = Sequence[str | Path]
 
 
 @dataclass
 class AttemptContext:
+    """The state of one attempt, which every step of a task is given.
+
+    A new context is trusted, and runs commands as plain processes. A task calls `mark_untrusted` when it finds that
+    its code comes from a fork, and `use_containers` when its commands must run in an image.
+    """
+
     folder: Path  # all that a container sees; its parent is the worker's alone
     machine: Machine
     log: AttemptLog
     credentials: Credentials = field(default_factory=Credentials)
-    stop: threading.Event = field(default_factory=threading.Event)
+    stop: threading.Event = field(default_factory=threading.Event)  # once it is set, commands and waits raise Stopped
     on_phase: Callable[[str], None] = lambda phase: None
-    timeout: float = 3600
-    devices: Sequence[Device] = ()
+    timeout: float = 3600  # in seconds, for each command
+    devices: Sequence[Device] = ()  # those that the attempt holds now
     trusted: bool = True
 
     def __post_init__(self) -> None:
         self.cache = self.machine.cache
-        self.host: Executor = ProcessExecutor(self.cache)
-        self.executor: Executor = self.host
-        self.cleanups = ExitStack()
-        self.has_installed = False
-        self._used: set[Path] = set()
+        self._host_executor: Executor = ProcessExecutor(self.cache)
+        self.executor: Executor = self._host_executor
+        self.cleanups = ExitStack()  # run by `close`
+        self.has_installed = False  # whether an installer has had the machine's cache, and so may have filled it
+        self._entries_in_use: set[Path] = set()
         self._index_proxy: IndexProxy | None = None
-        self.log.secrets |= Credentials.found_in(variables.portable().values()).secrets  # of the worker's proxies
+        # The worker's proxy variables may hold passwords.
+        self.log.secrets |= Credentials.found_in(variables.portable().values()).secrets
 
     def close(self) -> None:
-        """Lets go of what it took from the cache. Its environment is of no use after this."""
+        """Releases all that the attempt took from the cache. The attempt's environment is of no use after this."""
         self.cleanups.close()
 
     def mark_untrusted(self) -> None:
-        """From here on, nothing is read from or written to the machine's caches."""
-        self.trusted, self.cache = False, self.folder.with_name("cache")
+        """Gives the attempt an empty cache of its own. From here on, it neither reads nor writes the machine's."""
+        self.trusted = False
+        self.cache = self.folder.with_name("cache")
 
     def use_containers(self, image: str, indexes: Indexes) -> None:
-        """From here on, the project's code and the installer run in containers.
+        """Runs the project's code and the installer in containers of this image, from here on.
 
-        Those of an untrusted job reach `indexes`, and nothing else.
+        The containers of an untrusted attempt reach `indexes`, and nothing else.
         """
         if reason := self.machine.why_no_containers:
             raise Unavailable(f"The job must run in a container. {reason}")
@@ -75,9 +83,8 @@ class AttemptContext:
         if self.trusted:
             self.executor = ContainerExecutor(self.machine.containers, image, self.folder, self.cache)
             return
-        proxy = self._index_proxy = IndexProxy(
-            self.folder.with_name("index"), indexes, self.credentials, self.log.write_line
-        )
+        proxy = IndexProxy(self.folder.with_name("index"), indexes, self.credentials, self.log.write_line)
+        self._index_proxy = proxy
         self.cleanups.callback(proxy.close)
         self.executor = SandboxExecutor(self.machine.containers, image, self.folder, proxy)
         self.log.write_line(
@@ -85,50 +92,61 @@ class AttemptContext:
         )
 
     def index_address(self, url: str) -> str:
-        """Where this job's commands reach the matrix's index, with its password if they may have that."""
+        """Returns the address at which the attempt's commands reach a package index.
+
+        Trusted commands get the URL with its password. Untrusted ones get the address of the index proxy.
+        """
         return self._index_proxy.index_address if self._index_proxy else self.credentials.restore(url)
 
     def links_address(self, location: str) -> str:
-        """The same for a find-links page or folder. This opens it to the job, so untrusted code must not choose it."""
+        """Returns the address at which the attempt's commands reach a find-links page or folder.
+
+        This opens the page to the sandbox, so `location` must never come from untrusted code.
+        """
         if self._index_proxy and location.startswith(("http://", "https://")):
             return self._index_proxy.open_links(location)
         return self.credentials.restore(location)
 
-    def connection_error(self, said: str) -> JaxwatchError:
-        """The error to raise for the last command, which `said` that it could not reach a server."""
-        if self._index_proxy:  # had the index been down, the sandbox would have raised that
+    def connection_error(self, message: str) -> JaxwatchError:
+        """Returns the error to raise for the last command, which failed with a message that it reached no server."""
+        if self._index_proxy:  # had the index been down, the sandbox would already have raised an Outage
             return Unavailable(
                 "Untrusted code can reach only the package index, so it cannot have a git or URL requirement, "
-                f"or a build that downloads. {said}"
+                f"or a build that downloads. {message}"
             )
-        return Outage(said)
+        return Outage(message)
 
     def start_phase(self, phase: str) -> None:
+        """Says what the attempt is doing now, such as "installing", in its log and to whoever follows the job."""
         self.log.write_line(f"── {phase}")
         self.on_phase(phase[:200])
 
     def new_folder(self, name: str) -> Path:
-        """Makes a new folder. Its name is the same in every attempt, since paths get into test ids and messages."""
+        """Makes an empty folder inside the attempt's own: `name-1`, then `name-2`, and so on.
+
+        The name is not random, since paths get into test ids and messages, which must be the same in every attempt.
+        """
         candidates = (self.folder / f"{name}-{number}" for number in itertools.count(1))
         folder = next(candidate for candidate in candidates if not os.path.lexists(candidate))
         folder.mkdir()
         return folder
 
     def variables(self) -> dict[str, str]:
-        """The variables that the project's code starts from, with a home and a temporary folder of its own."""
+        """Returns the variables that the project's code starts from, with a home and a temporary folder of its own."""
         home, temporary = self.folder / "home", self.folder / "tmp"
         for folder in (home, temporary):
             folder.mkdir(exist_ok=True)
         return variables.with_folders(self.executor.variables(), home, temporary)
 
     def share(self, file: Path) -> Path:
+        """Returns the path at which the attempt's commands can read one of the worker's own files."""
         return self.executor.share(file)
 
     def cache_entry(self, *parts: str) -> Path:
-        """An entry of the cache, which may not exist yet. The size limit leaves it alone until this job closes."""
+        """Returns the path of a cache entry, which may not exist yet, and keeps it from eviction until `close`."""
         path = self.cache.joinpath(*parts)
-        if path not in self._used:
-            self._used.add(path)
+        if path not in self._entries_in_use:
+            self._entries_in_use.add(path)
             self.cleanups.enter_context(self.lock_entry(path, "use", shared=True))
             self.cleanups.callback(touch, path)
             path.parent.mkdir(parents=True, exist_ok=True)
@@ -136,16 +154,20 @@ class AttemptContext:
 
     @contextmanager
     def lock_entry(self, path: Path, purpose: str = "write", shared: bool = False) -> Iterator[None]:
-        """A lock on a cache entry, among all the jobs and processes of this machine."""
-        lock = lock_file_for(self.cache, path, purpose)
-        with locked(lock, shared=shared, keep_waiting=lambda: not self.stop.is_set()) as is_held:
+        """Waits for a lock on a cache entry, and holds it against every attempt and process of this machine.
+
+        An entry has a separate lock for each purpose. The holder of "write" is making the entry, so that others
+        need not make it too. The holders of "use" keep the entry from being evicted.
+        """
+        lock_file = lock_file_for(self.cache, path, purpose)
+        with locked(lock_file, shared=shared, keep_waiting=lambda: not self.stop.is_set()) as is_held:
             if not is_held:
                 raise Stopped
             yield
 
     def run(
         self,
-        words: Words,
+        argv: Argv,
         variables: Mapping[str, str],
         cwd: Path | None = None,
         purpose: Purpose = Purpose.PREPARING,
@@ -153,44 +175,51 @@ class AttemptContext:
         on_stdout: Callable[[bytes], object] | None = None,
         on_host: bool = False,
     ) -> ProcessExit:
-        """Runs a command and all that it starts, for no longer than `timeout`."""
-        started, output = time.monotonic(), bytearray()
+        """Runs a command, and returns how it ended, with the tail of its output.
+
+        The command and all that it starts are killed after `self.timeout`. The output also goes to the log, unless
+        `quiet` is set. `on_host` keeps one of the worker's own tools, such as git, out of the attempt's containers.
+        """
+        started = time.monotonic()
+        output = bytearray()
 
         def on_output(data: bytes) -> None:
             output.extend(data)
-            del output[:-_OUTPUT_KEPT]
+            del output[:-_OUTPUT_BYTES_KEPT]
             if not quiet:
                 self.log.write(data)
 
         command = Command(
-            list(map(str, words)),
-            variables,
-            cwd or self.folder,
-            self.timeout,
-            self.stop,
-            on_stdout,
-            on_output,
-            purpose,
-            self.devices,
+            argv=[str(argument) for argument in argv],
+            variables=variables,
+            cwd=cwd or self.folder,
+            timeout=self.timeout,
+            stop=self.stop,
+            on_stdout=on_stdout,
+            on_output=on_output,
+            purpose=purpose,
+            devices=self.devices,
         )
+        executor = self._host_executor if on_host else self.executor
         with ExitStack() as stack:
             if purpose is Purpose.INSTALLING and self.trusted:
                 self.has_installed = True
                 stack.enter_context(self.lock_entry(self.executor.tool_cache / "uv", "use", shared=True))
-            left = (self.host if on_host else self.executor).run(command)
-        seconds = self.timeout if left.timed_out else time.monotonic() - started
-        return ProcessExit(left.code, output.decode(errors="replace"), seconds, left.timed_out, left.memory_limit)
+            exited = executor.run(command)
+        seconds = self.timeout if exited.timed_out else time.monotonic() - started
+        return ProcessExit(exited.code, output.decode(errors="replace"), seconds, exited.timed_out, exited.memory_limit)
 
     def capture(
-        self, words: Words, variables: Mapping[str, str], purpose: Purpose = Purpose.PREPARING, on_host: bool = False
+        self, argv: Argv, variables: Mapping[str, str], purpose: Purpose = Purpose.PREPARING, on_host: bool = False
     ) -> tuple[ProcessExit, str]:
-        """Runs a command for what it prints, keeping it out of the log."""
-        printed = bytearray()
-        ending = self.run(words, variables, None, purpose, quiet=True, on_stdout=printed.extend, on_host=on_host)
-        return ending, os.fsdecode(bytes(printed))
+        """Runs a command without logging its output. Returns how it ended, and its whole standard output."""
+        stdout = bytearray()
+        exited = self.run(argv, variables, purpose=purpose, quiet=True, on_stdout=stdout.extend, on_host=on_host)
+        return exited, os.fsdecode(bytes(stdout))
 
     def run_script(
         self, script: str, variables: Mapping[str, str], cwd: Path, purpose: Purpose = Purpose.PREPARING
     ) -> ProcessExit:
+        """Runs a script from the matrix in bash, which stops at the first command that fails."""
         self.log.write_line(f"$ {script}")
         return self.run(["bash", "-e", "-o", "pipefail", "-c", script], variables, cwd, purpose)

@@ -1,4 +1,4 @@
-"""Each job's temporary folder."""
+"""Makes each attempt's temporary folder, and removes those that killed workers left behind."""
 
 import os
 import shutil
@@ -13,11 +13,15 @@ import filelock
 from jaxwatch_worker.workspace.machine import Machine
 
 _PREFIX = "jaxwatch-job-"
-_SETTLED_SECONDS = 10
+_GRACE_SECONDS = 10  # the owner of a newer folder may not have locked it yet
 
 
 @contextmanager
 def attempt_folder() -> Iterator[Path]:
+    """Yields an empty folder for one attempt, and deletes it afterwards.
+
+    The folder's parent is new too. The worker keeps there whatever the attempt's containers must not see.
+    """
     # Not under the cache, which may sit inside a repository whose pytest settings would then apply.
     with tempfile.TemporaryDirectory(prefix=_PREFIX, ignore_cleanup_errors=True) as name:
         private = Path(name).resolve()
@@ -27,14 +31,18 @@ def attempt_folder() -> Iterator[Path]:
 
 
 def sweep_abandoned(machine: Machine) -> None:
-    """Removes the folders and containers that killed workers left behind."""
+    """Removes the folders and containers that this user's killed workers left behind."""
     for private in Path(tempfile.gettempdir()).resolve().glob(f"{_PREFIX}*"):
-        with suppress(OSError):
+        with suppress(OSError):  # which includes filelock's Timeout, for a folder that is in use
             status = private.stat()
-            if status.st_uid == os.getuid() and time.time() - status.st_mtime > _SETTLED_SECONDS:
-                with filelock.FileLock(private / "in-use", timeout=0):
-                    if not machine.why_no_containers:
-                        from jaxwatch_worker.executors.container import remove_containers_of
+            if status.st_uid == os.getuid() and time.time() - status.st_mtime > _GRACE_SECONDS:
+                _remove_unless_in_use(private, machine)
 
-                        remove_containers_of(private / "work")
-                    shutil.rmtree(private)
+
+def _remove_unless_in_use(private: Path, machine: Machine) -> None:
+    with filelock.FileLock(private / "in-use", timeout=0):
+        if not machine.why_no_containers:
+            from jaxwatch_worker.executors.container import remove_containers_of  # slow to import
+
+            remove_containers_of(private / "work")
+        shutil.rmtree(private)

@@ -1,4 +1,4 @@
-"""An attempt's log: its head and its tail, without secrets."""
+"""Collects an attempt's log, within a size limit and without secrets."""
 
 import codecs
 import threading
@@ -11,10 +11,15 @@ TAIL_BYTES = 1_500_000
 
 
 class AttemptLog:
+    """The head and the tail of all that an attempt prints. Any thread may write to it.
+
+    Secrets are removed when the log is read, so one that is added to `secrets` later is removed from earlier output
+    too. `echo`, if it is given, receives the log as it is written, without the secrets that are known by then.
+    """
+
     def __init__(self, secrets: Iterable[str] = (), echo: Callable[[bytes], None] | None = None) -> None:
-        """`echo` is given the log as it is written, without secrets."""
         self.secrets = set(secrets)
-        self.size = 0
+        self.size = 0  # the bytes written, including those that were not kept
         self._head = bytearray()
         self._tail = bytearray()
         self._echo = echo
@@ -25,16 +30,17 @@ class AttemptLog:
     def write(self, data: bytes) -> None:
         with self._lock:
             if self._echo:
-                self._echo(self._settled_part_of(data))
+                self._echo(self._ready_to_echo(data))
             self.size += len(data)
             room = HEAD_BYTES - len(self._head)
             self._head += data[:room]
             self._tail += data[room:]
             del self._tail[:-TAIL_BYTES]
 
-    def _settled_part_of(self, data: bytes) -> bytes:
-        """Holds back what may be the start of a secret, until later data shows whether it is."""
-        redactor, text = redactor_for(frozenset(self.secrets)), self._not_echoed + self._decoder.decode(data)
+    def _ready_to_echo(self, data: bytes) -> bytes:
+        """Redacts new data, and holds back an end that may be the start of a secret until later data tells."""
+        redactor = redactor_for(frozenset(self.secrets))
+        text = self._not_echoed + self._decoder.decode(data)
         length = redactor.settled_length(text)
         self._not_echoed = text[length:]
         return redactor.redact(text[:length]).encode()
@@ -43,7 +49,7 @@ class AttemptLog:
         self.write(f"{line}\n".encode(errors="replace"))
 
     def text(self, is_finished: bool = True) -> str:
-        """Until it is finished, its end is left out where that may be the start of a secret."""
+        """Returns the log without its secrets. An unfinished log also lacks an end that may be the start of one."""
         with self._lock:
             head, tail = bytes(self._head), bytes(self._tail)
             lost = self.size - len(head) - len(tail)
@@ -53,4 +59,6 @@ class AttemptLog:
             head += f"\n[… {self.size - len(head) - len(tail):,} bytes left out …]\n".encode()
         redactor = redactor_for(frozenset(self.secrets))
         text = codecs.getincrementaldecoder("utf-8")(errors="replace").decode(head + tail, final=is_finished)
-        return redactor.redact(text if is_finished else text[: redactor.settled_length(text)])
+        if not is_finished:
+            text = text[: redactor.settled_length(text)]
+        return redactor.redact(text)
