@@ -1,17 +1,21 @@
 """The caches' keys and their size limit, without running anything."""
 
 import os
+import subprocess
+import sys
+import time
 from contextlib import closing
 from datetime import UTC, datetime
 
 import pytest
+from uv import find_uv_bin
 
 from jaxwatch_core.model.lock import Lock, Locked
 from jaxwatch_core.model.recipe import Accelerator, Indexes, Recipe, Revision, Source
 from jaxwatch_core.protocol.tasks import SuiteTask
 from jaxwatch_core.verdict.reuse import compilation_key, may_share_compilations
 from jaxwatch_worker.cache.eviction import trim
-from jaxwatch_worker.host.cache_entries import read_entry, write_entry
+from jaxwatch_worker.host.cache_entries import lock_file_for, locked, read_entry, write_entry
 from jaxwatch_worker.workspace.context import AttemptContext
 from jaxwatch_worker.workspace.log import AttemptLog
 from jaxwatch_worker.workspace.machine import Machine
@@ -65,7 +69,7 @@ def test_a_damaged_entry_reads_as_missing(tmp_path, damage):
 
 
 def test_the_least_recently_used_go_first_unless_a_job_holds_them(tmp_path):
-    names = ["notes/mine", "git/held", "uv/archive-v0/a", "sources/a/old", "bytecode/a", "installed/a", "compiled/a"]
+    names = ["notes/mine", "git/held", "uv", "sources/a/old", "bytecode/a", "installed/a", "compiled/a"]
     for age, name in enumerate(names, start=1):
         (tmp_path / name).mkdir(parents=True)
         (tmp_path / name / "file").write_bytes(os.urandom(MB))
@@ -73,7 +77,7 @@ def test_the_least_recently_used_go_first_unless_a_job_holds_them(tmp_path):
 
     def left_at(limit):
         trim(tmp_path, limit)
-        return [name for name in names if (tmp_path / name).exists()]
+        return [name for name in names if (tmp_path / name / "file").exists()]
 
     with closing(AttemptContext(tmp_path, Machine(tmp_path), AttemptLog())) as job:
         job.cache_entry("git", "held")
@@ -82,3 +86,49 @@ def test_the_least_recently_used_go_first_unless_a_job_holds_them(tmp_path):
     assert left_at(1.5 * MB) == ["notes/mine", "git/held"]
     assert left_at(0) == ["notes/mine"]
     assert sum(file.stat().st_size for file in tmp_path.rglob("*") if file.is_file()) < 1.1 * MB
+
+
+def write_megabytes(folder, megabytes, last_used):
+    folder.mkdir(parents=True, exist_ok=True)
+    (folder / "file").write_bytes(os.urandom(megabytes * MB))
+    os.utime(folder, (last_used, last_used))
+    return folder / "file"
+
+
+@pytest.fixture
+def download(tmp_path, index):
+    """The largest file of a 3 MB package that uv itself has put in the cache at tmp_path/cache."""
+    index.add_series("lib", [f"DATA = '{os.urandom(3 * MB // 2).hex()}'"])
+    options = ["--cache-dir", tmp_path / "cache/uv", "--target", tmp_path / "site", "--python", sys.executable]
+    subprocess.run(
+        [find_uv_bin(), "pip", "install", "--no-config", "--default-index", index.url, *options, "lib"], check=True
+    )
+    return max((tmp_path / "cache/uv").rglob("*.py"), key=lambda file: file.stat().st_size)
+
+
+def test_nothing_of_use_goes_if_pruning_uvs_cache_makes_room(tmp_path, download):
+    cache = tmp_path / "cache"
+    of_an_older_uv = write_megabytes(cache / "uv/wheels-v0", 3, last_used=time.time())
+    old_build = write_megabytes(cache / "builds/a", 1, last_used=1)
+    trim(cache, 5 * MB)
+    assert not of_an_older_uv.exists()
+    assert download.exists()
+    assert old_build.exists()
+
+
+def test_older_entries_go_before_a_cache_of_uvs_that_is_within_its_share(tmp_path, download):
+    old_build = write_megabytes(tmp_path / "cache/builds/a", 5, last_used=1)
+    trim(tmp_path / "cache", 7 * MB)
+    assert download.exists()
+    assert not old_build.exists()
+
+
+def test_uvs_cache_goes_first_once_it_takes_half_of_the_limit_but_not_during_an_install(tmp_path, download):
+    cache = tmp_path / "cache"
+    old_build = write_megabytes(cache / "builds/a", 3, last_used=1)
+    with locked(lock_file_for(cache, cache / "uv"), shared=True):
+        trim(cache, 5 * MB)
+    assert download.exists()
+    trim(cache, 5 * MB)
+    assert not download.exists()
+    assert old_build.exists()

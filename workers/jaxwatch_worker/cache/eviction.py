@@ -1,135 +1,192 @@
-"""Keeps the cache to its size limit, dropping what has gone unused for longest and is not in use now."""
+"""Keeps the machine's cache within its size limit.
+
+The entries that have gone unused for longest are removed first, but never one that a job is using. Each cache of uv's
+counts as a single entry, because only uv knows what is inside.
+"""
 
 import json
 import logging
 import os
 import time
-from collections.abc import Iterator
-from contextlib import suppress
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import AbstractContextManager, suppress
 from dataclasses import dataclass
-from itertools import chain
 from pathlib import Path
 
-from jaxwatch_worker.host import cache_entries as entries
+from jaxwatch_worker.cache import uv_cache
+from jaxwatch_worker.host import cache_entries
 
 logger = logging.getLogger(__name__)
-# Nothing else in the folder is ours to delete.
-_OWN = ("builds", "commits", "compiled", "git", "installed", "locks", "metadata", "persist", "quirks")
+# The folders that hold one entry in each child. The cache may also hold files that are not jaxwatch's to delete.
+_ENTRY_FOLDERS = ("builds", "commits", "compiled", "git", "installed", "locks", "metadata", "persist", "quirks")
 # A run's jobs need its snapshot, which may be all that is left of an edit.
 _SNAPSHOT_GRACE_SECONDS = 3600
-_INSTALL_PATIENCE_SECONDS = 2
-# With ample room, there is no need to measure again until jobs could have filled it.
-_AMPLE_ROOM, _MOST_BYTES_A_SECOND = 5 * 10**9, 80 * 10**6
-_BLOCK = 512
+_LOCK_WAIT_SECONDS = 2
+# Every job uses uv's cache, so by age alone it would grow until it had pushed out everything else.
+_LARGEST_UV_SHARE = 0.5
+# With this much room, there is no need to measure again until jobs could have filled it.
+_AMPLE_ROOM_BYTES = 5 * 10**9
+_FASTEST_GROWTH_BYTES_PER_SECOND = 80 * 10**6
+_BLOCK_BYTES = 512
+
+# The last measurement: for each entry's path, its modification time in nanoseconds and its size in bytes.
+_Ledger = dict[str, list[int]]
 
 
-@dataclass(frozen=True)
+@dataclass
 class _Entry:
     path: Path
-    changed: int
-    used: float
-    user: Path  # what jobs lock while they use it
-    grace: float = 0
+    last_used_ns: int
+    guard: Path  # the path that jobs lock while they use this entry
+    grace_seconds: float = 0  # for how long after its last use it must stay
+    is_uv_cache: bool = False
+    size: int = 0
+
+    @property
+    def is_for_installs(self) -> bool:
+        """Whether jobs hold it only while they install, as they do uv's cache and the bytecode beside that."""
+        return self.is_uv_cache or self.guard != self.path
+
+    @property
+    def is_within_grace(self) -> bool:
+        return time.time() - self.last_used_ns / 1e9 < self.grace_seconds
 
 
-def _entries_at(paths: Iterator[Path], user: Path | None = None, grace: float = 0) -> Iterator[_Entry]:
+def _entries_at(
+    paths: Iterable[Path], guard: Path | None = None, grace_seconds: float = 0, is_uv_cache: bool = False
+) -> Iterator[_Entry]:
     for path in paths:
         with suppress(FileNotFoundError):
-            status = path.lstat()
-            yield _Entry(path, status.st_mtime_ns, status.st_mtime, user or path, grace)
+            yield _Entry(path, path.lstat().st_mtime_ns, guard or path, grace_seconds, is_uv_cache)
 
 
-def _of_uv(uv: Path) -> Iterator[_Entry]:
-    """uv keeps no times of use, but it reads a wheel's RECORD to install it. It fetches again whatever is gone."""
-    for entry in _entries_at(uv.glob("archive-v*/*"), uv):
-        reads = [record.stat().st_atime for record in entry.path.glob("*.dist-info/RECORD")]
-        yield _Entry(entry.path, entry.changed, max([entry.used, *reads]), uv)
-    # Listings, built sdists, clones and leftovers. The files that archives share are counted with those.
-    for entry in _entries_at(chain(uv.glob("*-v*"), uv.glob(".tmp*")), uv):
-        if not entry.path.name.startswith(("archive-", "files-")):
-            changed = max(status.st_mtime_ns for status in _statuses(entry.path))
-            yield _Entry(entry.path, changed, changed / 1e9, uv)
+def _list_entries(cache: Path) -> Iterator[_Entry]:
+    for folder in _ENTRY_FOLDERS:
+        yield from _entries_at(cache.glob(f"{folder}/*"))
+    yield from _entries_at(cache.glob("sources/*/*"), grace_seconds=_SNAPSHOT_GRACE_SECONDS)
+    # The host and each container image have downloads and bytecode of their own.
+    for tool_cache in (cache, *cache.glob("containers/*")):
+        yield from _entries_at(tool_cache.glob("bytecode/*"), guard=tool_cache / "uv")
+        yield from _entries_at([tool_cache / "uv"], is_uv_cache=True)
 
 
-def _tool_caches(cache: Path) -> list[Path]:
-    return [cache, *cache.glob("containers/*")]
-
-
-def _entries(cache: Path) -> Iterator[_Entry]:
-    for kind in _OWN:
-        yield from _entries_at(cache.glob(f"{kind}/*"))
-    yield from _entries_at(cache.glob("sources/*/*"), grace=_SNAPSHOT_GRACE_SECONDS)
-    for tools in _tool_caches(cache):
-        yield from _entries_at(tools.glob("bytecode/*"), tools / "uv")
-        yield from _of_uv(tools / "uv")
-
-
-def _statuses(path: Path) -> Iterator[os.stat_result]:
-    pending = [str(path)]
-    yield path.lstat()
-    while pending:
-        with suppress(OSError), os.scandir(pending.pop()) as children:
+def _disk_usage(path: Path) -> int:
+    blocks = path.lstat().st_blocks
+    unvisited = [str(path)]
+    while unvisited:
+        with suppress(OSError), os.scandir(unvisited.pop()) as children:
             for child in children:
-                yield child.stat(follow_symlinks=False)
-                pending += [child.path] * child.is_dir(follow_symlinks=False)
+                blocks += child.stat(follow_symlinks=False).st_blocks
+                if child.is_dir(follow_symlinks=False):
+                    unvisited.append(child.path)
+    return blocks * _BLOCK_BYTES
 
 
-def _measure(cache: Path, known: dict[str, list[int]]) -> dict[_Entry, int]:
-    sizes = {}
-    for entry in _entries(cache):
-        changed, size = known.get(str(entry.path), (0, 0))
+def _size_of(entry: _Entry, ledger: _Ledger) -> int:
+    if entry.is_uv_cache:
+        return uv_cache.measure(entry.path)
+    measured_at_ns, size = ledger.get(str(entry.path), (0, 0))
+    if measured_at_ns == entry.last_used_ns:
+        return size
+    return _disk_usage(entry.path)
+
+
+def _measure_entries(cache: Path, ledger: _Ledger) -> list[_Entry]:
+    entries = []
+    for entry in _list_entries(cache):
         with suppress(FileNotFoundError):
-            is_known = changed == entry.changed
-            sizes[entry] = size if is_known else sum(one.st_blocks * _BLOCK for one in _statuses(entry.path))
-    return sizes
+            entry.size = _size_of(entry, ledger)
+            entries.append(entry)
+    return entries
 
 
-def _evict(cache: Path, sizes: dict[_Entry, int], limit: int) -> None:
-    excess, patience = sum(sizes.values()) - limit, entries.for_up_to(_INSTALL_PATIENCE_SECONDS)
-    for entry in sorted(sizes, key=lambda entry: entry.used):
+def _total_size(entries: Iterable[_Entry]) -> int:
+    return sum(entry.size for entry in entries)
+
+
+def _lock_out_jobs(cache: Path, entry: _Entry, keep_waiting: Callable[[], bool]) -> AbstractContextManager[bool]:
+    """Yields whether no job is using the entry. It waits only for an install, since a whole job may take hours."""
+    lock = cache_entries.lock_file_for(cache, entry.guard)
+    if entry.is_for_installs:
+        return cache_entries.locked(lock, keep_waiting=keep_waiting)
+    return cache_entries.locked(lock)
+
+
+def _prune_uv_caches(cache: Path, entries: list[_Entry]) -> None:
+    keep_waiting = cache_entries.for_up_to(_LOCK_WAIT_SECONDS)
+    for entry in entries:
+        if not entry.is_uv_cache:
+            continue
+        # A cache that is too damaged to prune can still be emptied.
+        with _lock_out_jobs(cache, entry, keep_waiting) as is_unused, suppress(OSError):
+            if is_unused:
+                uv_cache.prune(entry.path)
+                os.utime(entry.path, ns=(entry.last_used_ns, entry.last_used_ns))  # pruning is not a use
+                entry.size = uv_cache.measure(entry.path)
+
+
+def _in_eviction_order(entries: list[_Entry], limit: int) -> list[_Entry]:
+    """Puts a cache of uv's that has outgrown its share first, and then the least recently used."""
+    oldest_first = sorted(entries, key=lambda entry: entry.last_used_ns)
+    oversized, rest = [], []
+    for entry in oldest_first:
+        if entry.is_uv_cache and entry.size > limit * _LARGEST_UV_SHARE:
+            oversized.append(entry)
+        elif not entry.is_within_grace:
+            rest.append(entry)
+    return oversized + rest
+
+
+def _evict(cache: Path, entries: list[_Entry], limit: int) -> None:
+    excess = _total_size(entries) - limit
+    keep_waiting = cache_entries.for_up_to(_LOCK_WAIT_SECONDS)
+    for entry in _in_eviction_order(entries, limit):
         if excess <= 0:
             break
-        if time.time() - entry.used < entry.grace:
-            continue
-        is_a_tools = entry.user != entry.path
-        lock = entries.lock_file_for(cache, entry.user)
-        with entries.locked(lock, keep_waiting=patience if is_a_tools else lambda: False) as is_unused:
-            if is_unused:
-                entries.move_to_trash(cache, entry.path)
-        # An install is soon over, and no reason to drop newer entries instead.
-        excess -= sizes[entry] * (is_unused or is_a_tools)
-    entries.empty_trash(cache)
-    for tools in _tool_caches(cache):
-        with entries.locked(entries.lock_file_for(cache, tools / "uv")) as is_unused:
-            for shared in tools.glob("uv/files-v*/*/*") if is_unused else ():
-                if shared.lstat().st_nlink == 1:
-                    shared.unlink()
+        with _lock_out_jobs(cache, entry, keep_waiting) as is_unused:
+            if is_unused and entry.is_uv_cache:
+                uv_cache.clean(entry.path)
+            elif is_unused:
+                cache_entries.move_to_trash(cache, entry.path)
+        # An install is soon over, and its job then trims again. So it is no reason to remove newer entries.
+        if is_unused or entry.is_for_installs:
+            excess -= entry.size
+    cache_entries.empty_trash(cache)
 
 
-def _trim(cache: Path, limit: int) -> None:
-    ledger = cache / "sizes"
-    known: dict[str, list[int]] = json.loads(entries.read_entry(ledger) or "{}")
-    room = limit - sum(size for _, size in known.values())
-    if room > _AMPLE_ROOM and entries.read_entry(ledger, room / _MOST_BYTES_A_SECOND):
-        return
-    sizes = _measure(cache, known)
-    if sum(sizes.values()) > limit:
-        _evict(cache, sizes, limit)
-    measured = {str(entry.path): [entry.changed, size] for entry, size in sizes.items()}
-    entries.write_entry(ledger, json.dumps(measured).encode())
-    for lock in cache.glob(f"{entries.LOCKS}/*"):
-        with entries.locked(lock) as is_unused:
+def _remove_unused_locks(cache: Path) -> None:
+    for lock in cache.glob(f"{cache_entries.LOCKS}/*"):
+        with cache_entries.locked(lock) as is_unused:
             if is_unused:
                 lock.unlink()
 
 
+def _measure_and_evict(cache: Path, limit: int) -> None:
+    ledger_file = cache / "sizes"
+    ledger: _Ledger = json.loads(cache_entries.read_entry(ledger_file) or "{}")
+    room = limit - sum(size for _, size in ledger.values())
+    seconds_to_fill = room / _FASTEST_GROWTH_BYTES_PER_SECOND
+    if room > _AMPLE_ROOM_BYTES and cache_entries.read_entry(ledger_file, lifetime=seconds_to_fill):
+        return
+    entries = _measure_entries(cache, ledger)
+    if _total_size(entries) > limit:
+        _prune_uv_caches(cache, entries)
+        _evict(cache, entries, limit)
+    ledger = {str(entry.path): [entry.last_used_ns, entry.size] for entry in entries}
+    cache_entries.write_entry(ledger_file, json.dumps(ledger).encode())
+    _remove_unused_locks(cache)
+
+
 def trim(cache: Path, limit: int) -> None:
-    """A fault here is no job's fault, and the next job tries again."""
+    """Removes entries until the cache takes at most `limit` bytes, or all that is left is in use.
+
+    One process trims at a time. A failure is only logged: it is no job's fault, and the next job tries again.
+    """
     try:
-        turn = entries.lock_file_for(cache, cache, "trim")
-        with entries.locked(turn, keep_waiting=entries.for_up_to(_INSTALL_PATIENCE_SECONDS)) as is_our_turn:
-            if is_our_turn:
-                entries.empty_trash(cache)
-                _trim(cache, limit)
+        lock = cache_entries.lock_file_for(cache, cache, "trim")
+        with cache_entries.locked(lock, keep_waiting=cache_entries.for_up_to(_LOCK_WAIT_SECONDS)) as is_held:
+            if is_held:
+                cache_entries.empty_trash(cache)
+                _measure_and_evict(cache, limit)
     except OSError as error:
         logger.warning("The cache could not be trimmed: %s", error)

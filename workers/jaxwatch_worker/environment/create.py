@@ -81,7 +81,7 @@ def install_lock(installer: Installer, recipe: Recipe, lock: Lock, python: Path,
 
 
 def _install_releases(installer: Installer, packages: list[Locked], python: Path) -> None:
-    spares = InstalledPackageCache(installer.context, python.parents[1])
+    package_cache = InstalledPackageCache(installer.context, python.parents[1])
     # How a script's first line is written depends on the path of the temporary folder.
     setting = (installer.indexes, installer.interpreter, str(installer.context.folder.parents[1]))
     keys = {
@@ -89,7 +89,7 @@ def _install_releases(installer: Installer, packages: list[Locked], python: Path
         for one in packages
         if one.is_release and one.hashes
     }
-    taken = spares.take(keys)
+    taken = package_cache.take(keys)
     if not (lacking := [package for package in packages if package.name not in taken]):
         return
     installer.install_locked(python, lacking)
@@ -103,7 +103,7 @@ def _install_releases(installer: Installer, packages: list[Locked], python: Path
             else:
                 unshared += sources
     _provide_bytecode(installer, python, shared, unshared)
-    spares.adopt(keys, installed)
+    package_cache.adopt(keys, installed)
 
 
 def _provide_bytecode(installer: Installer, python: Path, shared: dict[str, list[str]], unshared: list[str]) -> None:

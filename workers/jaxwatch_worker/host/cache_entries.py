@@ -1,4 +1,4 @@
-"""Entries of the machine's cache: locked among all its jobs and processes, written whole, and checked when read."""
+"""Locks, writes, reads and removes the entries of the machine's cache, which all its jobs and processes share."""
 
 import fcntl
 import hashlib
@@ -15,17 +15,20 @@ from typing import BinaryIO
 
 from jaxwatch_core.model.base import digest
 
-LOCKS, TRASH = "in-use", "trash"
+LOCKS = "in-use"
+TRASH = "trash"
 _POLL_SECONDS = 0.01
 
 
 def lock_file_for(cache: Path, entry: Path, purpose: str = "use") -> Path:
+    """Returns the file that is locked for one purpose on an entry. Eviction spares an entry that is locked for use."""
     return cache / LOCKS / digest(str(entry.relative_to(cache)), purpose)
 
 
 def _try_lock(opened: BinaryIO, file: Path, shared: bool) -> bool:
     try:
         fcntl.flock(opened, (fcntl.LOCK_SH if shared else fcntl.LOCK_EX) | fcntl.LOCK_NB)
+        # The last holder may have deleted the file, and a lock on a deleted file keeps nobody out.
         return os.path.samestat(os.fstat(opened.fileno()), file.stat())
     except (BlockingIOError, FileNotFoundError):
         return False
@@ -33,7 +36,10 @@ def _try_lock(opened: BinaryIO, file: Path, shared: bool) -> bool:
 
 @contextmanager
 def locked(file: Path, *, shared: bool = False, keep_waiting: Callable[[], bool] = lambda: False) -> Iterator[bool]:
-    """Yields whether it got the lock. Whoever holds one alone may delete its file, which filelock does not allow."""
+    """Locks a file, trying again while `keep_waiting()` is true, and yields whether it got the lock.
+
+    Whoever holds an exclusive lock may delete its file, which the filelock package does not allow.
+    """
     file.parent.mkdir(parents=True, exist_ok=True)
     while True:
         with file.open("a+b") as opened:
@@ -45,18 +51,19 @@ def locked(file: Path, *, shared: bool = False, keep_waiting: Callable[[], bool]
 
 
 def for_up_to(seconds: float) -> Callable[[], bool]:
+    """Returns a `keep_waiting` for `locked` that gives up this many seconds from now."""
     deadline = time.monotonic() + seconds
     return lambda: time.monotonic() < deadline
 
 
 def touch(entry: Path) -> None:
-    """An entry's modification time is that of its last use."""
+    """Marks an entry as just used. Eviction takes its modification time for the time of its last use."""
     with suppress(OSError):
         os.utime(entry)
 
 
 def move_to_trash(cache: Path, entry: Path) -> None:
-    """At once, so that nobody finds half of it. `empty_trash` then frees the space."""
+    """Removes an entry in one step, so that no job finds half of it. `empty_trash` then frees the space."""
     (cache / TRASH).mkdir(exist_ok=True)
     with suppress(FileNotFoundError):
         entry.rename(cache / TRASH / uuid.uuid4().hex)
@@ -71,23 +78,28 @@ def empty_trash(cache: Path) -> None:
 
 
 def write_entry(entry: Path, content: bytes) -> None:
+    """Writes an entry in one step, after a line with its checksum and a line with the time."""
     body = b"%d\n" % time.time() + content
     with tempfile.TemporaryDirectory(dir=entry.parent) as folder:
         partial = Path(folder, "partial")
-        partial.write_bytes(_seal(body) + body)
+        partial.write_bytes(_checksum(body) + b"\n" + body)
         partial.rename(entry)
 
 
 def read_entry(entry: Path, lifetime: float = math.inf) -> bytes | None:
-    """None if the entry is missing, damaged or too old."""
+    """Returns what `write_entry` wrote, or None if that is missing, damaged or over `lifetime` seconds old."""
     try:
-        sealed = entry.read_bytes()
+        stored = entry.read_bytes()
     except FileNotFoundError:
         return None
-    seal, _, body = sealed.partition(b"\n")
-    written, _, content = body.partition(b"\n")
-    return content if seal + b"\n" == _seal(body) and time.time() - int(written) < lifetime else None
+    checksum, _, body = stored.partition(b"\n")
+    if checksum != _checksum(body):
+        return None
+    written_at, _, content = body.partition(b"\n")
+    if time.time() - int(written_at) >= lifetime:
+        return None
+    return content
 
 
-def _seal(body: bytes) -> bytes:
-    return hashlib.sha256(body).hexdigest().encode() + b"\n"
+def _checksum(body: bytes) -> bytes:
+    return hashlib.sha256(body).hexdigest().encode()

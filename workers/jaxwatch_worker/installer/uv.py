@@ -22,10 +22,11 @@ from jaxwatch_core.model.text import clip
 from jaxwatch_core.redaction.credentials import without_credentials
 from jaxwatch_core.resolve.by_date import Query, Solution
 from jaxwatch_core.verdict.judge import command_failure
-from jaxwatch_worker.cache.integrity import HashMismatch, suspects_among
+from jaxwatch_worker.cache import uv_cache
+from jaxwatch_worker.cache.integrity import HashMismatch, find_suspected_damage
 from jaxwatch_worker.executors.base import Purpose
 from jaxwatch_worker.host import variables
-from jaxwatch_worker.host.cache_entries import move_to_trash
+from jaxwatch_worker.host.cache_entries import touch
 from jaxwatch_worker.host.distributions import infos_in
 from jaxwatch_worker.installer.interpreters import Interpreter
 from jaxwatch_worker.installer.requirement_files import path_of
@@ -92,11 +93,20 @@ class Installer:
                 raise
         self.context.log.write_line("Trying again without uv's cache")
         attempt("--no-cache")
-        cache = self.context.executor.tool_cache / "uv"
-        with self.context.lock_entry(cache, "use"):
-            for bucket in cache.glob("*-v*"):
-                move_to_trash(self.context.cache, bucket)
+        self._empty_cache()
         return None
+
+    @property
+    def _cache(self) -> Path:
+        return self.context.executor.tool_cache / "uv"
+
+    def _empty_cache(self) -> None:
+        """Empties uv's cache once no job is installing. This job has what it needs, so a failure is only logged."""
+        with self.context.lock_entry(self._cache, "use"):
+            try:
+                uv_cache.clean(self._cache)
+            except OSError as error:
+                self.context.log.write_line(str(error))
 
     def _settings(self) -> str:
         """uv's configuration file."""
@@ -129,7 +139,7 @@ class Installer:
                 "--config-file",
                 settings.name,
                 "--cache-dir",
-                str(self.context.executor.tool_cache / "uv"),
+                str(self._cache),
                 "--color",
                 "never",
             ]
@@ -140,6 +150,7 @@ class Installer:
             }
             command = [self.context.share(Path(find_uv_bin())), *options, *arguments]
             ending = self.context.run(command, found, self.root, Purpose.INSTALLING, quiet)
+        touch(self._cache)
         if ending.code == 0:
             return
         said = ending.output[max(ending.output.find("error:"), 0) :].replace(self.root.as_uri(), ".").strip()
@@ -245,7 +256,7 @@ class Installer:
             self.uv_once(*without_cache, *command, extra_variables=extra_variables)
             if self._can_do_without_cache:
                 new, origin = infos_in(python) - before, (self.indexes, self.interpreter)
-                suspects.append(suspects_among(new, self.context, origin, just_fetched=bool(without_cache)))
+                suspects.append(find_suspected_damage(new, self.context, origin, just_fetched=bool(without_cache)))
                 if suspects[0] and not without_cache:
                     raise _Unexplained("A package is damaged in uv's cache.")
                 if len(suspects) > 1 and suspects[0] <= suspects[1]:
