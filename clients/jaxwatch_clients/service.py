@@ -1,7 +1,6 @@
 """HTTP to the service, for workers and the CLI."""
 
 import ipaddress
-import os
 from contextlib import suppress
 from http import HTTPStatus
 from typing import Any
@@ -12,6 +11,7 @@ from pydantic import BaseModel
 from requests.adapters import HTTPAdapter
 from urllib3.exceptions import HTTPError
 
+from jaxwatch_clients.http_session import is_cut_short, trusted_certificates
 from jaxwatch_core.model.base import JaxwatchError, UsageError
 from jaxwatch_core.redaction.credentials import redact
 
@@ -44,26 +44,17 @@ def _root_of(error: BaseException) -> BaseException:
     return _root_of(error.__context__) if isinstance(error.__context__, OSError | HTTPError) else error
 
 
-def _is_cut_short(response: requests.Response) -> bool:
-    """http.client takes a connection that ends among the headers for a whole answer with no body."""
-    is_framed = response.headers.get("content-length") == "0" or response.raw.chunked
-    return response.status_code in (HTTPStatus.OK, HTTPStatus.CREATED) and not (response.content or is_framed)
-
-
 class Connection:
     def __init__(self, url: str, token: str | None) -> None:
         if not url.startswith(("http://", "https://")):
             raise UsageError(f"'{url}' is not the URL of a jaxwatch server. Write one such as http://localhost:8000.")
         self.url = url.rstrip("/")
         self._token = token
-        # Not httpx, which takes three times as long to import, at the start of every command.
         self._session = requests.Session()
         self._session.mount(self.url, HTTPAdapter(pool_maxsize=_KEPT_CONNECTIONS))
         self._session.auth = lambda request: request  # or an entry in .netrc would replace the token
         # A proxy cannot reach this machine's loopback.
         self._session.trust_env = not _is_loopback(urlsplit(url).hostname or "")
-        named = (os.environ.get(name) for name in ("SSL_CERT_FILE", "SSL_CERT_DIR"))
-        self._certificates = next(filter(None, named), True)
 
     def request(
         self, method: str, path: str, body: BaseModel | None = None, token: str | None = None, **query: Any
@@ -80,11 +71,11 @@ class Connection:
                 headers=headers,
                 timeout=_TIMEOUT,
                 allow_redirects=False,
-                verify=self._certificates,
+                verify=trusted_certificates(),
             )
         except OSError as error:
             raise Unreachable(redact(f"Cannot reach the server at {self.url}: {_root_of(error)}")) from None
-        if _is_cut_short(response):
+        if is_cut_short(response):
             raise Unreachable(redact(f"The answer from {self.url} was cut short."))
         if response.status_code < HTTPStatus.MULTIPLE_CHOICES:
             return response

@@ -4,13 +4,16 @@ import time
 from collections.abc import Iterator
 from http import HTTPStatus
 from typing import Any
+from urllib.parse import urlsplit
 
-import httpx
+import requests
 
+from jaxwatch_clients.http_session import HttpSession, is_cut_short, is_success, trusted_certificates
 from jaxwatch_core.model.base import JaxwatchError, UsageError
 from jaxwatch_service.settings import GitHubSettings
 
 _TOKEN_SECONDS = 50 * 60  # of an installation token's hour
+_TIMEOUT_SECONDS = 30
 _MOST_PAGES = 100
 _LONGEST_GUESS_SECONDS = 3600  # where GitHub does not say how long to wait, it asks for a pause that grows
 
@@ -27,7 +30,7 @@ class GitHubError(JaxwatchError):
         return self.wait is None and self.status is not None and HTTPStatus.UNAUTHORIZED != self.status < 500
 
 
-def _wait_after(response: httpx.Response, earlier_limits: int) -> float | None:
+def _wait_after(response: requests.Response, earlier_limits: int) -> float | None:
     headers = response.headers
     if response.status_code not in (HTTPStatus.FORBIDDEN, HTTPStatus.TOO_MANY_REQUESTS):
         return None
@@ -51,7 +54,8 @@ class GitHub:
             "X-GitHub-Api-Version": "2022-11-28",
             "User-Agent": "jaxwatch",
         }
-        self._client = httpx.Client(base_url=settings.api_url, headers=headers, timeout=30, follow_redirects=True)
+        self._session = HttpSession()
+        self._session.headers.update(headers)
         if self.is_app:
             self._app_token()  # a bad key is better refused at start
 
@@ -67,40 +71,52 @@ class GitHub:
                 "JAXWATCH_GITHUB_PRIVATE_KEY must hold the App's PEM key, or the path of its file."
             ) from None
 
+    def _url(self, path: str) -> str:
+        return self._settings.api_url.rstrip("/") + path
+
     def _token_for(self, repository: str) -> str:
         if not self.is_app:
             return self._settings.token or ""
         if self._tokens.get(repository, ("", 0))[1] < time.time():
-            installation = self._send("GET", f"/repos/{repository}/installation", self._app_token()).json()["id"]
+            installation = self._send("GET", self._url(f"/repos/{repository}/installation"), self._app_token()).json()[
+                "id"
+            ]
             narrowed = {"repositories": [repository.partition("/")[2]]}
             granted = self._send(
-                "POST", f"/app/installations/{installation}/access_tokens", self._app_token(), narrowed
+                "POST", self._url(f"/app/installations/{installation}/access_tokens"), self._app_token(), narrowed
             )
             self._tokens[repository] = (granted.json()["token"], time.time() + _TOKEN_SECONDS)
         return self._tokens[repository][0]
 
-    def _send(self, method: str, url: str, token: str, body: Any = None) -> httpx.Response:
+    def _send(self, method: str, url: str, token: str, body: Any = None) -> requests.Response:
         if (wait := self._quiet_until - time.monotonic()) > 0:
             raise GitHubError("GitHub's rate limit has been reached.", HTTPStatus.TOO_MANY_REQUESTS, wait)
         try:
-            response = self._client.request(
-                method, url, json=body, headers={"Authorization": f"Bearer {token}"} if token else {}
+            response = self._session.request(
+                method,
+                url,
+                json=body,
+                headers={"Authorization": f"Bearer {token}"} if token else {},
+                timeout=_TIMEOUT_SECONDS,
+                verify=trusted_certificates(),
             )
-        except httpx.HTTPError as error:
+        except (OSError, ValueError) as error:
             raise GitHubError(f"Cannot reach GitHub: {error}") from None
-        if not response.is_success:
+        if is_cut_short(response):
+            raise GitHubError("GitHub's answer was cut short.")
+        if not is_success(response):
             limit = _wait_after(response, self._limits_met)
             self._limits_met += limit is not None
             self._quiet_until = time.monotonic() + (limit or 0)
             said = " ".join(response.text.split())[:300]
             raise GitHubError(
-                f"{method} {response.url.path}: {response.status_code} {said}", response.status_code, limit
+                f"{method} {urlsplit(response.url).path}: {response.status_code} {said}", response.status_code, limit
             )
         if method != "GET":
             self._limits_met = 0
         return response
 
-    def _request(self, method: str, repository: str, url: str, body: Any = None) -> httpx.Response:
+    def _request(self, method: str, repository: str, url: str, body: Any = None) -> requests.Response:
         try:
             return self._send(method, url, self._token_for(repository), body)
         except GitHubError as error:
@@ -109,23 +125,24 @@ class GitHub:
             return self._send(method, url, self._token_for(repository), body)
 
     def call(self, method: str, repository: str, path: str, body: Any = None) -> Any:
-        return self._request(method, repository, f"/repos/{repository}{path}", body).json()
+        return self._request(method, repository, self._url(f"/repos/{repository}{path}"), body).json()
 
     def is_public(self, other: str, asking_as: str) -> bool:
         """Any token can see a public repository, so the App need not be installed on it."""
         try:
-            return self._request("GET", asking_as, f"/repos/{other}").json().get("private") is False
+            return self._request("GET", asking_as, self._url(f"/repos/{other}")).json().get("private") is False
         except GitHubError as error:
             if not error.is_refusal:
                 raise
             return False
 
     def each(self, repository: str, path: str, key: str | None = None) -> Iterator[Any]:
-        url = f"/repos/{repository}{path}{'&' if '?' in path else '?'}per_page=100"
+        url = self._url(f"/repos/{repository}{path}{'&' if '?' in path else '?'}per_page=100")
         for _ in range(_MOST_PAGES):
             response = self._request("GET", repository, url)
             yield from response.json()[key] if key else response.json()
             if "next" not in response.links:
                 return
             # Only its path: the token goes to no other host.
-            url = str(self._client.base_url.copy_with(raw_path=httpx.URL(response.links["next"]["url"]).raw_path))
+            next_page = urlsplit(response.links["next"]["url"])
+            url = urlsplit(self._settings.api_url)._replace(path=next_page.path, query=next_page.query).geturl()

@@ -6,8 +6,7 @@ from http import HTTPStatus
 from typing import Any
 from urllib.parse import quote
 
-import httpx
-
+from jaxwatch_clients.http_session import HttpSession, is_success, trusted_certificates
 from jaxwatch_core.github.checks import CheckState
 from jaxwatch_core.github.markdown import one_line
 from jaxwatch_service.context import Service
@@ -134,10 +133,13 @@ class Senders:
         if not (url := setting if "://" in setting else os.environ.get(setting)):
             raise GitHubError(f"The variable {setting}, which `notify` names, is not set.", HTTPStatus.NOT_FOUND)
         try:
-            response = httpx.post(url, json=letter.wanted, timeout=30)
-        except (httpx.HTTPError, httpx.InvalidURL) as error:
+            with HttpSession() as session:
+                response = session.post(
+                    url, json=letter.wanted, timeout=30, allow_redirects=False, verify=trusted_certificates()
+                )
+        except (OSError, ValueError) as error:
             raise GitHubError(f"The webhook cannot be reached ({type(error).__name__}).") from None
-        if not response.is_success:
+        if not is_success(response):
             status = None if response.status_code == HTTPStatus.TOO_MANY_REQUESTS else response.status_code
             raise GitHubError(f"The webhook answered {response.status_code}.", status)
 
