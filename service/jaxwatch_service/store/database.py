@@ -2,7 +2,7 @@
 
 import sqlite3
 from collections.abc import Iterator
-from contextlib import closing, contextmanager, nullcontext
+from contextlib import ExitStack, closing, contextmanager
 from datetime import UTC, datetime
 from importlib.resources import files
 from pathlib import Path
@@ -40,11 +40,12 @@ def _postgresql_now(*_: Any, **__: Any) -> str:
 
 
 def now(session: Session) -> float:
-    """The database's time, so that no worker's or replica's clock matters."""
+    """Returns the database's time in seconds since 1970, so that no worker's or replica's clock matters."""
     return float(session.execute(select(_Now())).scalar_one())
 
 
 def moment(seconds: float) -> datetime:
+    """Turns a stored time into a datetime in UTC."""
     return datetime.fromtimestamp(seconds, UTC)
 
 
@@ -53,7 +54,7 @@ def _is_sqlite(session: Session) -> bool:
 
 
 def insert_if_absent(session: Session, table: Any) -> Insert:
-    """For rows that two replicas may add at the same moment."""
+    """Returns an INSERT that skips a row whose unique key is taken. Two replicas may add the same row at once."""
     if _is_sqlite(session):
         return sqlite.insert(table).on_conflict_do_nothing()
     from sqlalchemy.dialects import postgresql  # slow to import
@@ -62,17 +63,17 @@ def insert_if_absent(session: Session, table: Any) -> Insert:
 
 
 def serialize(session: Session, name: str) -> None:
-    """Until it ends, no other transaction gets past this name. SQLite has one writer anyway."""
+    """Takes the lock with this name until the transaction ends. SQLite needs none, as it has one writer at a time."""
     if not _is_sqlite(session):
         session.execute(select(func.pg_advisory_xact_lock(func.hashtext(name))))
 
 
 def url_of(file: Path) -> str:
-    """A path may hold ? and %, which mean something else in a URL."""
+    """Returns the URL of a SQLite file. A path may hold ? and %, which mean something else in a URL."""
     return URL.create("sqlite", database=str(file)).render_as_string()
 
 
-def _parse(text: str) -> URL:
+def _parse_url(text: str) -> URL:
     try:
         url = make_url(text)
     except (ArgumentError, ValueError):
@@ -85,8 +86,10 @@ def _parse(text: str) -> URL:
 
 
 class Database:
+    """A pool of connections to one SQLite file or PostgreSQL database. Call `migrate` before any other use."""
+
     def __init__(self, url: str) -> None:
-        self.url = _parse(url)
+        self.url = _parse_url(url)
         self.is_sqlite = self.url.drivername == "sqlite"
         if self.is_sqlite:
             self.engine = create_engine(
@@ -106,66 +109,76 @@ class Database:
 
     @contextmanager
     def reading(self) -> Iterator[Session]:
+        """Opens a session that commits nothing, and that holds up no writer."""
         with Session(self.engine) as session:
             yield session
 
     @contextmanager
     def writing(self) -> Iterator[Session]:
+        """Opens a transaction, which commits unless the block raises. Its rows can still be read afterwards."""
         with Session(self._writer, expire_on_commit=False) as session, session.begin():
             yield session
 
     @contextmanager
-    def explaining(self, doing: str) -> Iterator[None]:
+    def migrating(self) -> Iterator[Connection]:
+        """Opens a transaction for changing the schema. Replicas that start together take turns at it."""
+        with self.writing() as session:
+            serialize(session, "migrations")
+            yield session.connection()
+
+    @contextmanager
+    def explaining(self, action: str) -> Iterator[None]:
+        """Turns a driver's error into a message for the user: "Cannot ACTION the database ..."."""
         try:
             yield
         except (DBAPIError, sqlite3.Error, OSError) as error:
-            raise JaxwatchError(f"Cannot {doing} the database {self}: {getattr(error, 'orig', error)}") from None
+            raise JaxwatchError(f"Cannot {action} the database {self}: {getattr(error, 'orig', error)}") from None
 
     def schema(self) -> str | None:
-        """None for a database that jaxwatch has never written to."""
+        """Returns the number of the last migration applied, or None if jaxwatch has never written here."""
         with self.explaining("open"), self.engine.connect() as connection:
             if not inspect(connection).has_table("alembic_version"):
                 return None
             return connection.execute(text("SELECT version_num FROM alembic_version")).scalar()
 
     def migrate(self) -> None:
+        """Creates the database, or brings it to this version's schema. A SQLite file is first copied to a backup."""
         file = Path(self.url.database or "")
-        with self.explaining("open"):
+        with self.explaining("open"), ExitStack() as locks:
             if self.is_sqlite:
                 file.parent.mkdir(parents=True, exist_ok=True)
-            with filelock.FileLock(f"{file}.lock") if self.is_sqlite else nullcontext():
-                refuse_newer(found := self.schema())
-                if found and found != SCHEMA and self.is_sqlite:
-                    with (
-                        closing(sqlite3.connect(file)) as source,
-                        closing(sqlite3.connect(f"{file}.{found}.bak")) as backup,
-                    ):
-                        source.backup(backup)
-                if found != SCHEMA:
-                    self.upgrade("head")
+                locks.enter_context(filelock.FileLock(f"{file}.lock"))
+            stored_schema = self.schema()
+            refuse_newer(stored_schema)
+            if stored_schema == SCHEMA:
+                return
+            if stored_schema and self.is_sqlite:
+                _copy_sqlite(file, Path(f"{file}.{stored_schema}.bak"))
+            self.upgrade("head")
 
     def upgrade(self, schema: str) -> None:
-        from alembic import command
+        """Applies the migrations up to this one, all in one transaction. See `jaxwatch_migrations/env.py`."""
+        from alembic import command  # slow to import
         from alembic.config import Config
 
         config = Config()
         scripts = files("jaxwatch_migrations")
         config.set_main_option("script_location", str(scripts).replace("%", "%%"))
-        with self.writing() as session:
-            serialize(session, "migrations")
-            config.attributes["connection"] = session.connection()
+        with self.migrating() as connection:
+            config.attributes["connection"] = connection
             command.upgrade(config, schema)
-            if schema in ("head", SCHEMA):
-                # Not in a migration, since it reads results through the tables as this version declares them.
-                from jaxwatch_service.runs.regression_endings import review_unexplained_fixes
-
-                review_unexplained_fixes(session)
 
     def close(self) -> None:
         self.engine.dispose()
 
 
+def _copy_sqlite(file: Path, copy: Path) -> None:
+    with closing(sqlite3.connect(file)) as source, closing(sqlite3.connect(copy)) as target:
+        source.backup(target)
+
+
 def refuse_newer(schema: str | None) -> None:
+    """Raises UsageError for a schema from a later version, whose rows this version would misread."""
     if schema and schema > SCHEMA:
         raise UsageError(
             f"The database was written by a newer jaxwatch (schema {schema}; this one knows {SCHEMA}). "
@@ -174,7 +187,7 @@ def refuse_newer(schema: str | None) -> None:
 
 
 def _configure_sqlite(connection: sqlite3.Connection, _: object) -> None:
-    connection.isolation_level = None  # transactions begin below
+    connection.isolation_level = None  # `_begin_sqlite` begins the transactions
     for pragma in ("journal_mode = WAL", "synchronous = NORMAL", "foreign_keys = ON"):
         connection.execute(f"PRAGMA {pragma}")
 

@@ -5,7 +5,11 @@ regressions that were all stored as fixed, each in a project named for what happ
 """
 
 import gzip
+import os
 import sqlite3
+import subprocess
+import sys
+import zlib
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
 from pathlib import Path
@@ -45,10 +49,11 @@ def url(request, tmp_path):
 
 def contents(database):
     with database.engine.connect() as connection:
-        (found := MetaData()).reflect(connection)
+        stored = MetaData()
+        stored.reflect(connection)
         return {
             name: [row._asdict() for row in connection.execute(select(table).order_by(*table.primary_key))]
-            for name, table in found.tables.items()
+            for name, table in stored.tables.items()
         }
 
 
@@ -63,11 +68,12 @@ def fill_at(schema, url, released):
 def carry_on(harness):
     """What was stored reads as it did, and the search that was under way comes to its end."""
     assert harness.api("/runs/3")["culprits"][0]["first_bad"] == "0.6.0"
-    assert "flax" in harness.page("/jobs/2") and "test_fragile" in harness.page("/regressions/1")
+    assert "flax" in harness.page("/jobs/2")
+    assert "test_fragile" in harness.page("/regressions/1")
     harness.latest["jax"] = "0.6.2"
     harness.work()
     harness.run("app")
-    blamed = [(one["cell"]["project"], one["culprits"][0]["first_bad"]) for one in harness.api("/regressions")]
+    blamed = [(found["cell"]["project"], found["culprits"][0]["first_bad"]) for found in harness.api("/regressions")]
     assert blamed == [("lib", "0.6.0"), ("app", "0.6.0")]
 
 
@@ -85,17 +91,16 @@ def test_a_filled_database_keeps_every_value_when_replicas_migrate_it_at_once(ur
     with closing(Database(url)) as database, database.engine.connect() as connection:
         after = contents(database)
         assert compare_metadata(MigrationContext.configure(connection), Table.metadata) == []
-    assert (before.pop("alembic_version"), after["alembic_version"]) == (
-        [{"version_num": schema}],
-        [{"version_num": SCHEMA}],
-    )
+    assert before.pop("alembic_version") == [{"version_num": schema}]
+    assert after["alembic_version"] == [{"version_num": SCHEMA}]
     for name, rows in before.items():
         assert [{key: row[key] for key in rows[0]} for row in after[name]] == rows, name
 
 
 def test_the_released_versions_history_is_still_understood(url, released):
     fill_at("0003", url, released)
-    with closing((harness := ServiceHarness(url, MATRIX)).database):
+    harness = ServiceHarness(url, MATRIX)
+    with closing(harness.database):
         with harness.database.reading() as session:
             for mapper in Table.registry.mappers:
                 session.scalars(select(mapper).options(undefer("*"))).all()
@@ -107,16 +112,22 @@ def test_the_released_versions_history_is_still_understood(url, released):
         carry_on(harness)
 
 
-@pytest.mark.parametrize("is_restored", [False, True], ids=["migrated", "restored"])
-def test_what_an_older_version_called_fixed_is_judged_again(url, tmp_path, is_restored):
+@pytest.mark.parametrize("upgraded_by", ["starting", "restoring", "alembic"])
+def test_what_an_older_version_called_fixed_is_judged_again(url, tmp_path, upgraded_by):
     old = unpacked("all_called_fixed.db", tmp_path)
-    if is_restored:
+    if upgraded_by == "restoring":
         with closing(Database(url)) as database:
             database.migrate()
             backups.restore(database, old)
     else:
         assert {row["state"] for row in fill_at("0005", url, old)["regressions"]} == {"fixed"}
-    with closing((harness := ServiceHarness(url, None)).database):
+    if upgraded_by == "alembic":
+        command = [sys.executable, "-m", "alembic", "upgrade", "head"]
+        subprocess.run(
+            command, cwd=Path(__file__).parents[3], env=os.environ | {"JAXWATCH_DATABASE_URL": url}, check=True
+        )
+    harness = ServiceHarness(url, None)
+    with closing(harness.database):
         regressions = {regression["cell"]["project"]: regression for regression in harness.api("/regressions")}
         assert {name: regression["state"] for name, regression in regressions.items()} == {
             "mended": "fixed",
@@ -127,6 +138,19 @@ def test_what_an_older_version_called_fixed_is_judged_again(url, tmp_path, is_re
         }
         for regression in regressions.values():
             assert regression["summary"] in harness.page(f"/runs/{regression['closed_in']}")
+
+
+def test_an_upgrade_that_fails_in_its_last_step_changes_nothing(url, tmp_path):
+    fill_at("0005", url, unpacked("all_called_fixed.db", tmp_path))
+    with closing(Database(url)) as database:
+        with database.writing() as session:  # the last regression to be judged again cannot be read
+            damage = "UPDATE regressions SET tests = :damaged WHERE id = (SELECT max(id) FROM regressions)"
+            session.execute(text(damage), {"damaged": b"not compressed"})
+        before = contents(database)
+        with pytest.raises(zlib.error):
+            database.migrate()
+        assert database.schema() == "0005"
+        assert contents(database) == before
 
 
 def test_sqlite_is_copied_before_it_is_migrated(released):
@@ -144,7 +168,8 @@ def test_a_backup_from_before_an_upgrade_restores_into_either_kind(url, released
     with closing(Database(url)) as database:
         database.migrate()
         backups.restore(database, tmp_path / "a backup?#%20.db")
-    with closing((harness := ServiceHarness(url, MATRIX)).database):
+    harness = ServiceHarness(url, MATRIX)
+    with closing(harness.database):
         carry_on(harness)
 
 
@@ -152,7 +177,8 @@ def test_a_backup_holds_every_row_and_overwrites_nothing(harness, tmp_path):
     harness.configure(MATRIX)
     play_history(harness)
     backups.back_up(harness.database, file := tmp_path / "backup.db")
-    assert file.stat().st_mode & 0o077 == 0 and list(tmp_path.iterdir()) == [file]
+    assert file.stat().st_mode & 0o077 == 0
+    assert list(tmp_path.iterdir()) == [file]
     with pytest.raises(UsageError, match="exists already"):
         backups.back_up(harness.database, file)
     with pytest.raises(UsageError, match="in use"):
@@ -176,7 +202,8 @@ def test_a_backup_is_one_snapshot_while_the_service_writes(harness, tmp_path, mo
     monkeypatch.setattr(backups.Table, "insert", insert_after_another_run)
     backups.back_up(harness.database, tmp_path / "backup.db")
     with closing(Database(f"sqlite:///{tmp_path / 'backup.db'}")) as backup:
-        assert contents(backup) == before != contents(harness.database)
+        assert contents(backup) == before
+    assert contents(harness.database) != before
 
 
 def test_what_is_no_sound_backup_restores_nothing(new_harness, released):

@@ -1,17 +1,23 @@
-"""The tables behind webhooks, reports on commits, and watching."""
+"""The tables behind webhooks, and behind what jaxwatch writes to GitHub."""
 
 from typing import Any
 
-from sqlalchemy import ForeignKey, Index
+from sqlalchemy import (
+    ForeignKey,
+    Index,
+)
 from sqlalchemy import UniqueConstraint as Unique
 from sqlalchemy.orm import Mapped, mapped_column, relationship
 
 from jaxwatch_core.github.downstream import Downstream
 from jaxwatch_service.store.states import CommitRole, DeliveryState, OutboxKind
-from jaxwatch_service.store.tables.runs import EnumText, Packed, RunRow, Table
+from jaxwatch_service.store.tables.base import EnumText, Packed, Table
+from jaxwatch_service.store.tables.runs import RunRow
 
 
 class DeliveryRow(Table):
+    """A webhook delivery from GitHub. It is stored first, and handled in the background."""
+
     __tablename__ = "deliveries"
 
     guid: Mapped[str]
@@ -21,20 +27,20 @@ class DeliveryRow(Table):
     tries: Mapped[int] = mapped_column(default=0)
     problem: Mapped[str] = mapped_column(default="")
     received: Mapped[float]
-    not_before: Mapped[float] = mapped_column(default=0)
+    not_before: Mapped[float] = mapped_column(default=0)  # the time of its next try
 
 
 class HeadRow(Table):
-    """Where a webhook said that a branch or a pull request stood."""
+    """A commit that a webhook reported as the head of a branch or a pull request."""
 
     __tablename__ = "heads"
     __table_args__ = (Index(None, "repository", "subject"),)
 
     repository: Mapped[str]
-    subject: Mapped[str]
+    subject: Mapped[str]  # as on a commit
     sha: Mapped[str]
     at: Mapped[float | None]  # by GitHub's clock
-    is_first: Mapped[bool]
+    is_first: Mapped[bool]  # the pull request was opened with it
 
 
 class CommitRow(Table):
@@ -44,7 +50,7 @@ class CommitRow(Table):
     __table_args__ = (Unique("repository", "subject", "sha"),)
 
     repository: Mapped[str]
-    subject: Mapped[str]  # pr:7, or a full ref
+    subject: Mapped[str]  # pr:7, downstream:7 or a full git ref
     sha: Mapped[str] = mapped_column(index=True)
     number: Mapped[int | None]  # of the pull request
     upstream: Mapped[str | None]  # the package, if this is a pull request of one
@@ -59,6 +65,8 @@ class CommitRow(Table):
 
 
 class CommitRunRow(Table):
+    """Links a run to the commit on which it is reported."""
+
     __tablename__ = "commit_runs"
 
     commit_id: Mapped[int] = mapped_column(ForeignKey("commits.id"), index=True)
@@ -71,29 +79,19 @@ class CommitRunRow(Table):
 
 
 class OutboxRow(Table):
-    """Something outside that should come to be as `wanted` says."""
+    """A check, comment, issue or notification that jaxwatch has to write, with the content that it should have."""
 
     __tablename__ = "outbox"
 
     key: Mapped[str] = mapped_column(unique=True)
     kind: Mapped[OutboxKind] = mapped_column(EnumText(OutboxKind))
     target: Mapped[str] = mapped_column(index=True)  # a repository, or for a notification the project
-    rank: Mapped[int]
+    rank: Mapped[int]  # lower is sent first
     nonce: Mapped[str]  # marks what was created, in a way that nobody else could have written first
     wanted: Mapped[dict[str, Any]] = mapped_column(Packed(dict[str, Any]))
     sent: Mapped[dict[str, Any] | None] = mapped_column(Packed(dict[str, Any]))
-    remote_id: Mapped[int | None]
+    remote_id: Mapped[int | None]  # GitHub's id for it, once it has been created
     in_doubt: Mapped[bool] = mapped_column(default=False)  # a request went out, and its answer was never recorded
-    due: Mapped[float | None] = mapped_column(index=True)
+    due: Mapped[float | None] = mapped_column(index=True)  # when to send it; None if there is nothing to send
     tries: Mapped[int] = mapped_column(default=0)
     problem: Mapped[str] = mapped_column(default="")
-
-
-class CursorRow(Table):
-    """How far a recurring chore has got."""
-
-    __tablename__ = "marks"
-
-    name: Mapped[str] = mapped_column(unique=True)
-    at: Mapped[float]
-    detail: Mapped[str]
