@@ -148,6 +148,16 @@ class Report(Model):
     metrics: Metrics = {}
     collected: dict[str, str] = {}  # of a shard: for each file, a digest of all its cases, the other shards' too
 
+    @property
+    def has_outcomes(self) -> bool:
+        """Whether the suite got as far as any test."""
+        return bool(self.outcomes)
+
+    @property
+    def has_passes(self) -> bool:
+        """Whether any test passed, if only on a retry."""
+        return any(outcome.is_pass for outcome in self.outcomes.values())
+
     @cached_property
     def _by_test(self) -> dict[str, Failure]:
         return {failure.test: failure for failure in reversed(self.failures)}
@@ -163,7 +173,7 @@ class Report(Model):
         if test in self.outcomes:
             return self._by_test.get(test) if self.outcomes[test] is Outcome.FAILED else None
         blockers = [test, *containers(test)]
-        if not self.outcomes:
+        if not self.has_outcomes:
             blockers.append(SUITE)
         found = next((self._by_test[blocker] for blocker in blockers if blocker in self._by_test), None)
         return None if found and found.kind == NO_PASSES else found

@@ -52,7 +52,7 @@ class CellResult:
         if test != SUITE:
             return self.result.passes(test)
         ran_to_the_end = all(failure.test != SUITE for failure in self.result.failing)
-        some_pass = any(outcome.is_pass for outcome in self.result.report.outcomes.values())
+        some_pass = self.result.report.has_passes
         return self.result.passes(test) or (ran_to_the_end and some_pass)
 
 
@@ -138,7 +138,9 @@ class Baselines:
         return next((other for other in self._higher if other.clears(test)), None)
 
     def before_it_existed(self, test: str) -> CellResult | None:
-        ran = (other for other in self._own_past if other.result.report.outcomes and not other.result.failure_of(test))
+        ran = (
+            other for other in self._own_past if other.result.report.has_outcomes and not other.result.failure_of(test)
+        )
         return next((other for other in ran if other.revision.content != self._cell.revision.content), None)
 
 

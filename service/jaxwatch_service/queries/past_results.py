@@ -15,6 +15,7 @@ from jaxwatch_core.regressions.detect import (
 )
 from jaxwatch_service.store.database import moment
 from jaxwatch_service.store.results import load_result
+from jaxwatch_service.store.session_cache import cache_of
 from jaxwatch_service.store.tables import CellRow, LockRow, RegressionRow, ResultRow, RunRow, SearchRow
 
 _RECENT_RESULTS = 20
@@ -22,7 +23,7 @@ _GREEN = (Status.PASSED, Status.FLAKY)
 
 
 def load_cell_result(session: Session, row: CellRow) -> CellResult:
-    loaded: dict[int, CellResult] = session.info.setdefault("finished", {})
+    loaded = cache_of(session).cell_results
     if row.id not in loaded:
         assert row.result and row.run.revision
         loaded[row.id] = CellResult(
@@ -32,7 +33,8 @@ def load_cell_result(session: Session, row: CellRow) -> CellResult:
 
 
 def forget_loaded(session: Session) -> None:
-    session.info.pop("finished", None)
+    """Frees the memory of the results that `load_cell_result` has loaded in this session."""
+    cache_of(session).cell_results.clear()
 
 
 def earlier_results(

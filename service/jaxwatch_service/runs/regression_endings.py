@@ -15,6 +15,7 @@ from jaxwatch_service.queries import lookups
 from jaxwatch_service.queries.past_results import culprits_of, load_cell_result
 from jaxwatch_service.runs import searches
 from jaxwatch_service.store.database import moment
+from jaxwatch_service.store.session_cache import reset_cache
 from jaxwatch_service.store.states import SearchStatus
 from jaxwatch_service.store.tables import CellRow, RegressionOccurrenceRow, RegressionRow, RunRow, SearchRow
 
@@ -187,4 +188,4 @@ def review_unexplained_fixes(session: Session) -> None:
             ending = with_proven_fix(ending, culprits_of(regression, regression.search))
         regression.state, regression.ending = ending.state if ending else RegressionState.RETIRED, ending
         session.flush()
-        session.info.clear()  # the results that it loaded
+        reset_cache(session)  # the results that it loaded

@@ -1,4 +1,4 @@
-"""Where each recurring chore has got to."""
+"""Records how far each recurring background task has got."""
 
 from sqlalchemy import select
 from sqlalchemy.orm import Session
@@ -8,9 +8,12 @@ from jaxwatch_service.store.tables import CursorRow
 
 
 def lock_cursor(session: Session, name: str, first: float = 0) -> CursorRow:
-    """Locked, so that of several replicas only one acts on it."""
-    mark = select(CursorRow).where(CursorRow.name == name).with_for_update().execution_options(populate_existing=True)
-    if found := session.scalar(mark):
-        return found
+    """Returns the cursor with this name, locked, so that only one of several replicas acts on it.
+
+    A cursor that does not exist yet is created at the time `first`.
+    """
+    query = select(CursorRow).where(CursorRow.name == name).with_for_update().execution_options(populate_existing=True)
+    if cursor := session.scalar(query):
+        return cursor
     session.execute(insert_if_absent(session, CursorRow).values(name=name, at=first, detail=""))
-    return session.scalars(mark).one()
+    return session.scalars(query).one()

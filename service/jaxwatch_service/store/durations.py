@@ -1,4 +1,4 @@
-"""Each test's duration in one byte, on a scale from a millisecond to eight hours whose steps are 7% apart."""
+"""Stores each test's duration in one byte: a step on a scale from a millisecond to eight hours, 7% apart."""
 
 import math
 from collections.abc import Mapping, Sequence
@@ -8,14 +8,17 @@ from sqlalchemy.orm import Session
 
 from jaxwatch_service.store.tables import DurationsRow
 
-_UNTIMED, _SHORTEST, _RATIO = 0, 0.001, 1.07
+_UNTIMED = 0  # the step of a test that has no duration
+_SHORTEST = 0.001
+_RATIO = 1.07
 _SECONDS = {step: float(f"{_SHORTEST * _RATIO ** (step - 1):.3g}") for step in range(1, 256)}
 
 
 def _step(seconds: float | None) -> int:
     if seconds is None or math.isnan(seconds):
         return _UNTIMED
-    return 1 + round(math.log(min(max(seconds, _SHORTEST), _SECONDS[255]) / _SHORTEST, _RATIO))
+    on_the_scale = min(max(seconds, _SHORTEST), _SECONDS[255])
+    return 1 + round(math.log(on_the_scale / _SHORTEST, _RATIO))
 
 
 def save_durations(session: Session, result_id: int, roster: Sequence[str], durations: Mapping[str, float]) -> None:
@@ -30,7 +33,7 @@ def load_durations(session: Session, result_id: int, roster: Sequence[str]) -> d
 
 
 def durations_at(session: Session, result_ids: Sequence[int], position: int) -> dict[int, float]:
-    """By result: the duration of the test at one position of their rosters."""
+    """Returns the duration of the test at one position in the results' rosters, by the result's id."""
     step = func.substr(DurationsRow.steps, position + 1, 1, type_=LargeBinary)
     rows = session.execute(select(DurationsRow.result_id, step).where(DurationsRow.result_id.in_(result_ids)))
-    return {result_id: _SECONDS[one[0]] for result_id, one in rows if one[0] != _UNTIMED}
+    return {result_id: _SECONDS[byte[0]] for result_id, byte in rows if byte[0] != _UNTIMED}

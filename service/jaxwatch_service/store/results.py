@@ -1,4 +1,10 @@
-"""Stores results compactly: locks and test ids once each, and a byte each of outcome and duration per test."""
+"""Saves results compactly, and loads them whole.
+
+Each lock and each test's name is stored once. A result points to its *roster*, the list of the tests that it covers,
+and holds one byte of outcome and one byte of duration for each of them.
+
+There are three cheaper ways to read a result, each with a type of its own: `outlines`, `overviews` and `excerpts`.
+"""
 
 import hashlib
 import zlib
@@ -18,6 +24,7 @@ from jaxwatch_core.verdict.truncate import thinned
 from jaxwatch_service.store.database import insert_if_absent
 from jaxwatch_service.store.durations import load_durations, save_durations
 from jaxwatch_service.store.outlines import ResultOutline
+from jaxwatch_service.store.session_cache import cache_of
 from jaxwatch_service.store.tables import (
     FailureRow,
     LockRow,
@@ -37,18 +44,20 @@ _BATCH = 2000
 
 
 def batches(items: Sequence[T]) -> Iterator[Sequence[T]]:
+    """Cuts a list into pieces that are short enough for one SQL statement."""
     return (items[start : start + _BATCH] for start in range(0, len(items), _BATCH))
 
 
-def _interned(
+def _shared_row_id(
     session: Session,
     table: type[LockRow | RosterRow | ResultObservationsRow],
     key: str,
     content: Callable[[], dict[str, object]],
 ) -> int:
+    """Returns the id of the row with this digest. Only if there is none does it call `content`, and insert one."""
     existing = select(table.id).where(table.digest == key)
-    if found := session.scalar(existing):
-        return found
+    if row_id := session.scalar(existing):
+        return row_id
     session.execute(insert_if_absent(session, table).values(digest=key, **content()))
     return session.scalars(existing).one()
 
@@ -58,84 +67,94 @@ def _test_digest(name: str) -> str:
 
 
 def known_test_ids(session: Session, project: str, names: Iterable[str]) -> dict[str, int]:
+    """Returns the id of each of these tests that some result of the project has covered."""
     by_digest = {_test_digest(name): name for name in names}
     query = select(TestRow.digest, TestRow.id).where(TestRow.project == project)
     return {
-        by_digest[key]: id
+        by_digest[key]: test_id
         for batch in batches(list(by_digest))
-        for key, id in session.execute(query.where(TestRow.digest.in_(batch)))
+        for key, test_id in session.execute(query.where(TestRow.digest.in_(batch)))
     }
 
 
-def test_names(session: Session, ids: Sequence[int]) -> dict[int, str]:
+def test_names(session: Session, test_ids: Sequence[int]) -> dict[int, str]:
+    """Returns the name of each of these tests, by its id."""
     names: dict[int, str] = {}
-    for batch in batches(sorted(ids)):
-        # A suite's tests are mostly numbered in a row, and PostgreSQL plans a long list slowly.
-        is_dense, wanted = batch[-1] - batch[0] < 2 * len(batch), set(batch)
+    for batch in batches(sorted(test_ids)):
+        # A suite's tests mostly have consecutive ids, and PostgreSQL plans a range much faster than a long list.
+        is_dense = batch[-1] - batch[0] < 2 * len(batch)
         among = TestRow.id.between(batch[0], batch[-1]) if is_dense else TestRow.id.in_(batch)
-        names |= {
-            id: name for id, name in session.execute(select(TestRow.id, TestRow.name).where(among)) if id in wanted
-        }
+        wanted = set(batch)
+        rows = session.execute(select(TestRow.id, TestRow.name).where(among))
+        names |= {test_id: name for test_id, name in rows if test_id in wanted}
     return names
 
 
-def _test_ids(session: Session, project: str, names: Sequence[str]) -> Iterator[int]:
+def _register_tests(session: Session, project: str, names: Sequence[str]) -> list[int]:
+    """Returns the ids of these tests in order, and first stores the names that are new."""
+    test_ids: list[int] = []
     for batch in batches(names):
-        ids = known_test_ids(session, project, batch)
-        if new := [name for name in batch if name not in ids]:
-            session.execute(
-                insert_if_absent(session, TestRow),
-                [{"project": project, "digest": _test_digest(one), "name": one} for one in new],
-            )
-            ids |= known_test_ids(session, project, new)
-        yield from map(ids.__getitem__, batch)
+        known = known_test_ids(session, project, batch)
+        if new := [name for name in batch if name not in known]:
+            rows = [{"project": project, "digest": _test_digest(name), "name": name} for name in new]
+            session.execute(insert_if_absent(session, TestRow), rows)
+            known |= known_test_ids(session, project, new)
+        test_ids += [known[name] for name in batch]
+    return test_ids
+
+
+def _save_roster(session: Session, project: str, names: Sequence[str]) -> int:
+    return _shared_row_id(
+        session, RosterRow, digest(project, names), lambda: {"test_ids": _register_tests(session, project, names)}
+    )
+
+
+def _save_observations(session: Session, result_id: int, report: Report) -> None:
+    if not report.metrics and report.remarks == Observations():
+        return
+    shared = _shared_row_id(session, ResultObservationsRow, digest(report.remarks), lambda: {"remarks": report.remarks})
+    link = {"result_id": result_id, "remarks_id": shared, "metrics": report.metrics or None}
+    session.execute(insert(ObservationRow).values(link))
+
+
+def _save_failures(session: Session, result_id: int, failures: Sequence[Failure]) -> None:
+    for positions in batches(range(len(failures))):
+        kept = (thinned(failures[position], position) for position in positions)
+        rows = [{"result_id": result_id, "signature": failure.signature, "failure": failure} for failure in kept]
+        session.execute(insert(FailureRow), rows)
 
 
 def save_result(session: Session, project: str, result: AnyResult) -> ResultRow:
+    """Stores a result of any kind, and returns its row for an attempt, a job or a cell to point to."""
     report = result.report if isinstance(result, SuiteResult) else Report()
-    names = sorted(report.outcomes)
     lock = result.lock if isinstance(result, SuiteResult | ResolveResult) else None
-    roster_id = None
-    lock_id = _interned(session, LockRow, digest(lock), lambda: {"lock": lock}) if lock else None
+    names = sorted(report.outcomes)
+    row = ResultRow(status=job_status(result), outline=ResultOutline.of(result), counts=Counts.of(report.outcomes))
+    if lock:
+        row.lock_id = _shared_row_id(session, LockRow, digest(lock), lambda: {"lock": lock})
     if names:
-        roster_id = _interned(
-            session, RosterRow, digest(project, names), lambda: {"test_ids": list(_test_ids(session, project, names))}
-        )
-    row = ResultRow(
-        status=job_status(result),
-        outline=ResultOutline.of(result),
-        counts=Counts.of(report.outcomes),
-        lock_id=lock_id,
-        roster_id=roster_id,
-        outcomes=zlib.compress(bytes(_CODE_OF[report.outcomes[name]] for name in names)) if names else None,
-    )
+        row.roster_id = _save_roster(session, project, names)
+        row.outcomes = zlib.compress(bytes(_CODE_OF[report.outcomes[name]] for name in names))
     session.add(row)
     session.flush()
     save_durations(session, row.id, names, report.durations)
-    if report.metrics or report.remarks != Observations():
-        remarks_id = _interned(
-            session, ResultObservationsRow, digest(report.remarks), lambda: {"remarks": report.remarks}
-        )
-        observed = {"result_id": row.id, "remarks_id": remarks_id, "metrics": report.metrics or None}
-        session.execute(insert(ObservationRow).values(observed))
-    for positions in batches(range(len(report.failures))):
-        kept = (thinned(report.failures[at], at) for at in positions)
-        session.execute(
-            insert(FailureRow), [{"result_id": row.id, "signature": one.signature, "failure": one} for one in kept]
-        )
+    _save_observations(session, row.id, report)
+    _save_failures(session, row.id, report.failures)
     return row
 
 
 def roster_names(session: Session, roster_id: int) -> list[str]:
-    rosters: dict[int, list[str]] = session.info.setdefault("rosters", {})
+    """Returns the names of a roster's tests, in the order of a result's bytes."""
+    rosters = cache_of(session).roster_names
     if roster_id not in rosters:
-        ids = session.get_one(RosterRow, roster_id).test_ids
-        names = test_names(session, ids)
-        rosters[roster_id] = [names[id] for id in ids]
+        test_ids = session.get_one(RosterRow, roster_id).test_ids
+        names = test_names(session, test_ids)
+        rosters[roster_id] = [names[test_id] for test_id in test_ids]
     return rosters[roster_id]
 
 
 def outcome_codes(row: ResultRow) -> bytes:
+    """Returns one byte for each test of the result's roster: the position of its outcome in `OUTCOME_CODES`."""
     return zlib.decompress(row.outcomes) if row.outcomes else b""
 
 
@@ -145,17 +164,12 @@ def load_failures(session: Session, row: ResultRow, limit: int | None = None) ->
 
 
 def load_lock(session: Session, row: ResultRow) -> Lock | None:
-    locks: dict[int, Lock] = session.info.setdefault("locks", {})
-    if row.lock_id and row.lock_id not in locks:
+    if row.lock_id is None:
+        return None
+    locks = cache_of(session).locks
+    if row.lock_id not in locks:
         locks[row.lock_id] = session.get_one(LockRow, row.lock_id).lock
-    return locks.get(row.lock_id or 0)
-
-
-def _load_remarks(session: Session, remarks_id: int) -> Observations:
-    remarks: dict[int, Observations] = session.info.setdefault("remarks", {})
-    if remarks_id not in remarks:
-        remarks[remarks_id] = session.get_one(ResultObservationsRow, remarks_id).remarks
-    return remarks[remarks_id]
+    return locks[row.lock_id]
 
 
 def load_outcomes(session: Session, row: ResultRow) -> dict[str, Outcome]:
@@ -163,19 +177,25 @@ def load_outcomes(session: Session, row: ResultRow) -> dict[str, Outcome]:
     return {name: OUTCOME_CODES[code] for name, code in zip(names, outcome_codes(row), strict=True)}
 
 
-def with_observation(session: Session, report: Report, observed: ObservationRow | None) -> Report:
-    if observed is None:
+def with_observations(session: Session, report: Report, link: ObservationRow | None) -> Report:
+    """Returns the report with the observations and metrics that `link` holds for its result."""
+    if link is None:
         return report
-    return report.but(remarks=_load_remarks(session, observed.remarks_id), metrics=observed.metrics or {})
+    observations = cache_of(session).observations
+    if link.remarks_id not in observations:
+        observations[link.remarks_id] = session.get_one(ResultObservationsRow, link.remarks_id).remarks
+    return report.but(remarks=observations[link.remarks_id], metrics=link.metrics or {})
 
 
 def load_result(session: Session, row: ResultRow) -> SuiteResult:
     """Loads the whole result of a cell, or of a job that ran a suite."""
     outcomes = load_outcomes(session, row)
     durations = load_durations(session, row.id, list(outcomes))
-    report = row.outline.report.but(outcomes=outcomes, durations=durations, failures=load_failures(session, row))
-    observed = session.scalar(select(ObservationRow).where(ObservationRow.result_id == row.id))
-    return row.outline.suite_result(lock=load_lock(session, row), report=with_observation(session, report, observed))
+    report = row.outline.report.complete(
+        Report, outcomes=outcomes, durations=durations, failures=load_failures(session, row)
+    )
+    link = session.scalar(select(ObservationRow).where(ObservationRow.result_id == row.id))
+    return row.outline.complete(SuiteResult, load_lock(session, row), with_observations(session, report, link))
 
 
 def load_task_result(session: Session, row: ResultRow, task: Returns[R]) -> R | NotDone:

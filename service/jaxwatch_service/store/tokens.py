@@ -1,4 +1,4 @@
-"""Tokens. Only their hashes are stored."""
+"""Creates, finds and revokes the API's tokens. Only their hashes are stored."""
 
 import hashlib
 import secrets
@@ -29,6 +29,7 @@ def active_tokens(session: Session) -> list[TokenRow]:
 
 
 def create_token(session: Session, name: str, scope: Scope | TokenScope) -> str:
+    """Returns a new token. This is the only time that it can be seen."""
     if not name.strip() or not name.isprintable() or len(name) > _LONGEST_NAME:
         raise UsageError(f"A token needs a name of up to {_LONGEST_NAME} printable characters, such as its holder's.")
     token = new_token()
@@ -37,8 +38,12 @@ def create_token(session: Session, name: str, scope: Scope | TokenScope) -> str:
 
 
 def revoke_tokens(session: Session, name: str) -> int:
-    """By their name, or one by its `#ID`: a token and its replacement may share a name."""
-    if not (rows := [row for row in active_tokens(session) if name in (row.name, f"#{row.id}")]):
+    """Revokes all tokens with this name, and returns how many. A token and its replacement may share a name.
+
+    To revoke only one, give `#ID` as the name.
+    """
+    rows = [row for row in active_tokens(session) if name in (row.name, f"#{row.id}")]
+    if not rows:
         raise UsageError(f"There is no token '{name}'. `jaxwatch token list` shows them.")
     for row in rows:
         row.revoked = now(session)
@@ -52,4 +57,5 @@ def hold_unrevoked(session: Session, token_id: int) -> bool:
 
 
 def holder_of(session: Session, token: str) -> TokenRow | None:
+    """Returns the stored row of a token, or None if the token is unknown or revoked."""
     return session.scalar(select(TokenRow).where(TokenRow.hash == hash_of(token), TokenRow.revoked.is_(None)))

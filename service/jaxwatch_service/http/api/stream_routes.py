@@ -20,6 +20,7 @@ from jaxwatch_service.http.api.run_routes import read_run
 from jaxwatch_service.http.api.worker_routes import Id
 from jaxwatch_service.queries import job_views, lookups
 from jaxwatch_service.store.results import load_result
+from jaxwatch_service.store.session_cache import cache_of
 from jaxwatch_service.store.tables import JobRow, ResultRow, RunRow
 
 T = TypeVar("T")
@@ -144,14 +145,16 @@ def _while_allowed(chunks: Iterable[T], is_still_allowed: IsStillAllowed) -> Ite
 def _export(
     service: Service, name: str, results: list[tuple[str, int | None]], is_still_allowed: IsStillAllowed
 ) -> XmlStream:
-    def load(result_id: int, remembered: dict[str, Any]) -> SuiteResult:
+    # No connection is held while a slow client reads, so each result has its own session. They share the rosters.
+    roster_names: dict[int, list[str]] = {}
+
+    def load(result_id: int) -> SuiteResult:
         with service.database.reading() as session:
-            session.info["rosters"] = remembered.setdefault("rosters", {})
+            cache_of(session).roster_names = roster_names
             return load_result(session, session.get_one(ResultRow, result_id))
 
     def loaded() -> Iterator[tuple[str, SuiteResult | None]]:
-        remembered: dict[str, Any] = {}  # no connection is held while a slow client reads
-        return ((title, load(id, remembered) if id else None) for title, id in results)
+        return ((title, load(id) if id else None) for title, id in results)
 
     chunks = _while_allowed(junit_xml(loaded()), is_still_allowed)
     return XmlStream(chunks, headers={"Content-Disposition": f'attachment; filename="{name}.xml"'})
