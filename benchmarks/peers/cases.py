@@ -8,6 +8,8 @@ NEW_RELEASE = "0.6.2"
 
 @dataclass(frozen=True)
 class Suite:
+    """Some test files from one sdist."""
+
     name: str
     sdist: str
     edited: str  # a module that the tests import
@@ -17,10 +19,12 @@ class Suite:
 
 @dataclass(frozen=True)
 class Breakage:
+    """A suite that a release of jax broke."""
+
     suite: Suite
     failing_test: str
     ends: tuple[str, str]  # releases of jax, good and bad
-    culprit: tuple[str, str]
+    culprit: tuple[str, str]  # the last good release and the first bad one
     requirements: tuple[str, ...] = ()
 
 

@@ -9,7 +9,7 @@ from pathlib import Path
 
 from bench import Bench, Timed
 from cases import Suite
-from junitparser import JUnitXml
+from junitparser import JUnitXml, TestCase
 from sqlalchemy import func, select
 from sqlalchemy.orm import Session
 
@@ -22,7 +22,7 @@ Pins = Mapping[str, Sequence[str]]  # by jax release
 
 
 class Jaxwatch:
-    """With its defaults, an empty history, and nothing cached about the project."""
+    """Runs jaxwatch with its defaults. It starts with an empty history, and nothing cached about the project."""
 
     def __init__(self, bench: Bench, suite: Suite, requirements: Sequence[str] = ()) -> None:
         self._bench = bench
@@ -45,7 +45,7 @@ class Jaxwatch:
             yield session
 
     def outcomes(self) -> Outcomes:
-        """Of the latest run."""
+        """Returns the outcome of each test in the latest run."""
         with self._store() as session:
             cells = select(CellRow).where(CellRow.run_id == select(func.max(CellRow.run_id)).scalar_subquery())
             return {
@@ -55,6 +55,7 @@ class Jaxwatch:
             }
 
     def pins(self) -> Pins:
+        """Returns the packages that jaxwatch installed with each release of jax."""
         with self._store() as session:
             return {
                 row.cell.choices["jax"]: [
@@ -63,8 +64,8 @@ class Jaxwatch:
                 for row in session.scalars(select(CellRow)).all()
             }
 
-    def turned_red(self) -> tuple[float, float]:
-        """When the latest run's first attempt ended, and when its retries had."""
+    def first_and_last_attempt_ends(self) -> tuple[float, float]:
+        """Returns when the latest cell's first attempt ended, and when its last retry did."""
         with self._store() as session:
             latest = select(func.max(CellRow.id)).scalar_subquery()
             ends = session.scalars(select(AttemptRow.finished).join(JobRow).where(JobRow.cell_id == latest)).all()
@@ -72,12 +73,17 @@ class Jaxwatch:
 
 
 def _dotted(test: str) -> str:
+    """Writes a pytest id as JUnit names it: `a/b.py::C::d` becomes `a.b.C.d`."""
     path, _, inside = test.partition("::")
     return ".".join([*path.removesuffix(".py").split("/"), *inside.split("::")])
 
 
 class Tox:
-    """One wheel for all environments, linked from uv's cache, with nothing to resolve. Python keeps its bytecode."""
+    """Runs tox-uv at its fastest.
+
+    It builds one wheel for all environments, links packages from uv's cache, and has nothing to resolve. Python keeps
+    its bytecode.
+    """
 
     def __init__(self, bench: Bench, suite: Suite, pins: Pins, compilation_cache: bool = False) -> None:
         self._bench = bench
@@ -91,7 +97,7 @@ class Tox:
         """
         settings = f"""
             [tox]
-            env_list = {",".join(map(_name, pins))}
+            env_list = {",".join(map(_env_name, pins))}
             [testenv]
             package = wheel
             wheel_build_env = .pkg
@@ -99,28 +105,34 @@ class Tox:
             pass_env = JAX_PLATFORMS
             commands = python -m pytest --junitxml=../{{env_name}}.xml {" ".join(suite.tests)}
         """
-        (self.project / "tox.ini").write_text(textwrap.dedent(settings + cache * compilation_cache), "utf-8")
+        if compilation_cache:
+            settings += cache
+        (self.project / "tox.ini").write_text(textwrap.dedent(settings), "utf-8")
         for release, lines in pins.items():
-            (self.project.parent / f"{_name(release)}.txt").write_text("\n".join(lines), "utf-8")
+            (self.project.parent / f"{_env_name(release)}.txt").write_text("\n".join(lines), "utf-8")
 
     def run(self, releases: Sequence[str], *options: str) -> Timed:
         self._releases = releases
         command = ["tox", "run-parallel", "--parallel", "auto", "--parallel-no-spinner"]
-        return self._bench.run([*command, "-e", ",".join(map(_name, releases)), *options], self.project)
+        return self._bench.run([*command, "-e", ",".join(map(_env_name, releases)), *options], self.project)
 
     def python(self, release: str) -> Path:
-        return self.project / ".tox" / _name(release) / "bin" / "python"
+        return self.project / ".tox" / _env_name(release) / "bin" / "python"
 
     def outcomes(self) -> Outcomes:
         return {
-            (release, f"{case.classname}.{case.name}"): (
-                "skipped" if case.is_skipped else "passed" if case.is_passed else "failed"
-            )
+            (release, f"{case.classname}.{case.name}"): _outcome_of(case)
             for release in self._releases
-            for suite in JUnitXml.fromfile(str(self.project.parent / f"{_name(release)}.xml"))
+            for suite in JUnitXml.fromfile(str(self.project.parent / f"{_env_name(release)}.xml"))
             for case in suite
         }
 
 
-def _name(release: str) -> str:
+def _outcome_of(case: TestCase) -> str:
+    if case.is_skipped:
+        return "skipped"
+    return "passed" if case.is_passed else "failed"
+
+
+def _env_name(release: str) -> str:
     return f"jax_{release.replace('.', '_')}"

@@ -13,6 +13,8 @@ OURS, FRESH, TO_EXIT = "jaxwatch", "jaxwatch --fresh", "jaxwatch, first try to e
 
 @dataclass(frozen=True)
 class Comparison:
+    """One line of the table: a peer against one way of timing jaxwatch, on one row."""
+
     row: str
     peer: str
     required: float | None = None  # the peer's time over ours
@@ -36,6 +38,8 @@ ROWS = tuple(dict.fromkeys(comparison.row for comparison in COMPARISONS))
 
 
 class Scores:
+    """Collects each timing and each problem, and prints it at once."""
+
     def __init__(self) -> None:
         self._seconds: dict[tuple[str, str], dict[str, list[float]]] = defaultdict(lambda: defaultdict(list))
         self._outcomes_compared = 0
@@ -45,26 +49,41 @@ class Scores:
         self._seconds[row, tool][suite].append(seconds)
         print(f"{suite:14} {row:10} {tool:30} {seconds:6.2f} s", flush=True)
 
-    def complain(self, problem: str) -> None:
+    def report_problem(self, problem: str) -> None:
         self.problems.append(problem)
         print(f"PROBLEM: {problem}", flush=True)
 
-    def compare(self, what: str, uncached: Outcomes, ours: Outcomes) -> None:
+    def compare_outcomes(self, label: str, uncached: Outcomes, ours: Outcomes) -> None:
+        """Reports a problem if, on the releases that jaxwatch ran, any test's outcome differs from the uncached one."""
         releases = {release for release, _ in ours}
-        tests = sorted({test for test in uncached if test[0] in releases} | ours.keys())
+        tests = sorted({(release, test) for release, test in uncached if release in releases} | ours.keys())
         self._outcomes_compared += len(tests)
         if differing := [test for test in tests if uncached.get(test) != ours.get(test)]:
             first = differing[0]
-            self.complain(f"{what}: {len(differing)} differ, such as {first}: {uncached.get(first)}, {ours.get(first)}")
+            example = f"{first}: {uncached.get(first)}, {ours.get(first)}"
+            self.report_problem(f"{label}: {len(differing)} differ, such as {example}")
+
+    def _table_line(self, comparison: Comparison) -> str | None:
+        """Returns None if no suite has timings of both sides."""
+        theirs = self._seconds[comparison.row, comparison.peer]
+        ours = self._seconds[comparison.row, comparison.ours]
+        medians = {suite: (median(theirs[suite]), median(ours[suite])) for suite in theirs if suite in ours}
+        if not medians:
+            return None
+        speed_up = geometric_mean(peer / own for peer, own in medians.values())
+        ratios = "; ".join(
+            f"{suite} {peer:.1f} / {own:.1f} = {peer / own:.2f}" for suite, (peer, own) in medians.items()
+        )
+        verdict = ""
+        if comparison.required:
+            verdict = f"{comparison.required:.3g}×: {'met' if speed_up >= comparison.required else 'MISSED'}"
+        return f"| {comparison.row} | {comparison.peer} | {comparison.ours} | {ratios} | {speed_up:.2f}× | {verdict} |"
 
     def table(self) -> str:
+        """Returns the medians and speed-ups as a Markdown table, followed by the problems."""
         lines = ["| Row | Peer | Ours | Median seconds, the peer's / ours | Speed-up | Required |", "|---" * 6 + "|"]
-        for one in COMPARISONS:
-            theirs, ours = self._seconds[one.row, one.peer], self._seconds[one.row, one.ours]
-            if medians := {suite: (median(theirs[suite]), median(ours[suite])) for suite in theirs if suite in ours}:
-                mean = geometric_mean(peer / own for peer, own in medians.values())
-                each = "; ".join(f"{name} {a:.1f} / {b:.1f} = {a / b:.2f}" for name, (a, b) in medians.items())
-                verdict = f"{one.required:.3g}×: {'met' if mean >= one.required else 'MISSED'}" if one.required else ""
-                lines.append(f"| {one.row} | {one.peer} | {one.ours} | {each} | {mean:.2f}× | {verdict} |")
+        for comparison in COMPARISONS:
+            if line := self._table_line(comparison):
+                lines.append(line)
         compared = f"{self._outcomes_compared:,} test outcomes were compared with those of a run without caches."
         return "\n".join([*lines, "", compared, *(self.problems or ["No outcome and no culprit differed."])])

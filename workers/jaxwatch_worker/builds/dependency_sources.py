@@ -16,7 +16,7 @@ from jaxwatch_core.model.lock import Lock, Locked
 from jaxwatch_core.model.releases import parse_version
 from jaxwatch_core.model.requirements import PROJECT_ROOT, Uninstallable
 from jaxwatch_worker.builds.project_build import build_arguments
-from jaxwatch_worker.cache.listings import new_catalogue
+from jaxwatch_worker.cache.listings import new_package_index
 from jaxwatch_worker.host.cache_entries import read_entry, write_entry
 from jaxwatch_worker.installer.requirement_files import path_of
 from jaxwatch_worker.installer.uv import Installer
@@ -91,7 +91,7 @@ class DependencySource:
 
     def _unpack(self, path: Path | None, url: str, target: Path) -> Path:
         package, archive = self.package, target.with_name("archive")
-        catalogue = new_catalogue(self.installer.context, self.installer.local_indexes)
+        catalogue = new_package_index(self.installer.context, self.installer.local_indexes)
         name = unquote(urlsplit(url).path)
         if path:
             shutil.copyfile(path, archive)

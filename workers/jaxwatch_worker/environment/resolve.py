@@ -20,7 +20,7 @@ from jaxwatch_worker.builds.build_requirements import BuildRequirements
 from jaxwatch_worker.builds.dependency_sources import identify_url
 from jaxwatch_worker.builds.project_build import ProjectBuild
 from jaxwatch_worker.builds.project_files import ProjectFiles, metadata_of
-from jaxwatch_worker.cache.listings import catalogue_for
+from jaxwatch_worker.cache.listings import package_index_for_run
 from jaxwatch_worker.environment.create import install_lock
 from jaxwatch_worker.environment.suite_requirements import indexes_for
 from jaxwatch_worker.host.cache_entries import read_entry, write_entry
@@ -52,7 +52,7 @@ class CellResolver:
             if one == NIGHTLY or (is_exact(one) and parse_version(one).is_devrelease)
         }
         if "jax" in nightlies and self.recipe.indexes.nightly:
-            jaxlibs = catalogue_for(self.context, self.recipe.indexes, self.wanted.now).releases("jaxlib")
+            jaxlibs = package_index_for_run(self.context, self.recipe.indexes, self.wanted.now).releases("jaxlib")
             nightlies |= {"jaxlib"} if any(release.number.is_devrelease for release in jaxlibs) else set()
         pinned = [name for name, choice in self.wanted.choices.items() if choice != DECLARED]
         self._provided = provided_by(self.installer.interpreter, pinned)
@@ -149,7 +149,7 @@ class CellResolver:
         return lock.but(packages=tuple(found.get(package.name, package) for package in lock.packages))
 
     def _resolve(self, needs: ProjectRequirements) -> Lock:
-        catalogue = catalogue_for(self.context, self.installer.local_indexes, self.wanted.now)
+        catalogue = package_index_for_run(self.context, self.installer.local_indexes, self.wanted.now)
         is_first = True
 
         def solve(query: Query) -> Solution:

@@ -10,7 +10,7 @@ from jaxwatch_core.model.recipe import Indexes, Recipe, Revision
 from jaxwatch_core.model.requirements import Listed, Uninstallable
 from jaxwatch_core.redaction.credentials import Credentials, without_credentials
 from jaxwatch_worker.builds.project_files import ProjectFiles
-from jaxwatch_worker.cache.listings import catalogue_for, new_catalogue
+from jaxwatch_worker.cache.listings import new_package_index, package_index_for_run
 from jaxwatch_worker.host import variables
 from jaxwatch_worker.installer.requirement_files import RequirementsReader
 from jaxwatch_worker.installer.uv_settings import add_uv_settings
@@ -28,7 +28,7 @@ def read_requirements(context: AttemptContext, recipe: Recipe, revision: Revisio
         origin=Path(recipe.source.location).resolve() if is_folder else None,
         trusted=context.trusted,
         variables={name: value for name, value in recipe.env.items() if value} | secrets,
-        fetch=lambda url: new_catalogue(context, recipe.indexes).fetch(url),
+        fetch=lambda url: new_package_index(context, recipe.indexes).fetch(url),
     )
     listed = reader.read(recipe.requirements)
     if recipe.source.kind != "pypi":  # nobody who installs a release gets its author's sources
@@ -68,7 +68,7 @@ def indexes_for(
         return indexes.but(find_links=(*indexes.find_links, *(url for url in links if url.startswith("file:")))), []
     if not (named or extra or links):
         return indexes, []
-    catalogue = catalogue_for(context, indexes, run_started)
+    catalogue = package_index_for_run(context, indexes, run_started)
     down = [url for url in (*named, *extra) if not catalogue.is_up(f"{url.rstrip('/')}/pytest/")]
     down += [url for url in links if not catalogue.is_up(url)]
     if named and named[0] in down:

@@ -14,7 +14,7 @@ from packaging.utils import canonicalize_name
 
 from jaxwatch_core.model.recipe import Indexes, Revision, Source
 from jaxwatch_core.model.requirements import Uninstallable
-from jaxwatch_worker.cache.listings import new_catalogue
+from jaxwatch_worker.cache.listings import new_package_index
 from jaxwatch_worker.executors.base import Unavailable
 from jaxwatch_worker.source import snapshots
 from jaxwatch_worker.source.archives import unpack
@@ -154,7 +154,7 @@ def _git_ignored(repository: Repository, top: Path, work_tree: Path) -> set[str]
 
 def _snapshot_sdist(context: AttemptContext, source: Source, requirement: Requirement, indexes: Indexes) -> Revision:
     """Stores the newest sdist that meets a requirement, unpacked. As for pip, only `==` reaches a yanked one."""
-    index = new_catalogue(context, indexes)
+    index = new_package_index(context, indexes)
     is_exact = any(bound.operator == "==" and "*" not in bound.version for bound in requirement.specifier)
     sdists = {
         version: file

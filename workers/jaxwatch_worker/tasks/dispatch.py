@@ -36,7 +36,7 @@ from jaxwatch_core.protocol.tasks import (
 )
 from jaxwatch_core.redaction.credentials import redact
 from jaxwatch_core.scheduling.matching import JobRequirements
-from jaxwatch_worker.cache.listings import catalogue_for
+from jaxwatch_worker.cache.listings import package_index_for_run
 from jaxwatch_worker.environment.resolve import CellResolver
 from jaxwatch_worker.executors.base import Stopped, Unavailable
 from jaxwatch_worker.host.disk import error_if_disk_full
@@ -69,7 +69,9 @@ def _dispatch(context: AttemptContext, task: AnyTask, find_reusable: FindReusabl
         case DeclarationsTask():
             return DeclarationsResult(declarations=declarations(context, task))
         case ReleasesTask():
-            return ReleasesResult(releases=catalogue_for(context, task.indexes, task.now).releases(task.package))
+            return ReleasesResult(
+                releases=package_index_for_run(context, task.indexes, task.now).releases(task.package)
+            )
         case ScanWheelsTask():
             return ScanWheelsResult(suspects=suspect_releases(context, task))
         case CommitsTask():

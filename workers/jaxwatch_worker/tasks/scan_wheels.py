@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING
 from jaxwatch_core.model.releases import parse_version
 from jaxwatch_core.protocol.clue import Clue
 from jaxwatch_core.protocol.tasks import ScanWheelsTask
-from jaxwatch_worker.cache.listings import catalogue_for
+from jaxwatch_worker.cache.listings import package_index_for_run
 from jaxwatch_worker.executors.base import Stopped
 from jaxwatch_worker.workspace.context import AttemptContext
 
@@ -58,7 +58,7 @@ def _holds(wheel: Path, clue: Clue) -> bool:
 
 def suspect_releases(context: AttemptContext, task: ScanWheelsTask) -> tuple[tuple[Clue, str], ...]:
     context.start_phase(f"comparing {task.package} wheels")
-    catalogue = catalogue_for(context, task.indexes, task.now)
+    catalogue = package_index_for_run(context, task.indexes, task.now)
     files = catalogue.files(task.package)
     wheels = [(version, wheel) for version in task.versions if (wheel := _pick(files.get(parse_version(version), [])))]
 
