@@ -1,4 +1,4 @@
-"""The cards: a culprit, a group of failures, and how regressions ended."""
+"""Prints a culprit's card, a card for each group of failures, and how regressions ended."""
 
 import shlex
 from collections.abc import Sequence
@@ -6,14 +6,13 @@ from typing import assert_never
 
 from rich.text import Text
 
-from jaxwatch_cli.output.console import Hints, Piece, show_card, styled, write
+from jaxwatch_cli.output.console import Hints, Printable, show_card, styled, write
 from jaxwatch_core.model.culprit import Culprit
 from jaxwatch_core.model.lock import Change
 from jaxwatch_core.model.results import SUITE, Outcome
 from jaxwatch_core.model.text import and_more
 from jaxwatch_core.regressions.states import RegressionState
-from jaxwatch_core.reports import card_text
-from jaxwatch_core.reports.card_text import PieceKind
+from jaxwatch_core.reports.card_text import Piece, PieceKind, Row
 from jaxwatch_core.reports.culprit_card import culprit_card
 from jaxwatch_core.reports.ending_groups import group_endings
 from jaxwatch_core.search.explain.merge import merged
@@ -22,24 +21,21 @@ from jaxwatch_core.views.runs import FailureGroup, RegressionView
 _MOST_LISTED = 4
 
 
-def some(items: Sequence[str], most: int = _MOST_LISTED) -> str:
-    return some_of(items, len(items), most)
+def short_list(items: Sequence[str]) -> str:
+    """Lists items one to a line, and counts those that do not fit."""
+    return partial_list(items, len(items))
 
 
-def some_of(first: Sequence[str], total: int | None, most: int = _MOST_LISTED) -> str:
-    """Lists the first of `total` items, in at most `most` lines."""
+def partial_list(first: Sequence[str], total: int | None, most: int = _MOST_LISTED) -> str:
+    """Lists the first of `total` items, in at most `most` lines. `total` is None if the rest were not counted."""
     if total == len(first) and total <= most:
         return "\n".join(first)
     shown = first[: most - 1]
     return "\n".join([*shown, and_more(len(shown), total)])
 
 
-def listed(changes: Sequence[Change]) -> str:
+def change_list(changes: Sequence[Change]) -> str:
     return ", ".join(map(str, changes)) or "no package changed"
-
-
-def filled(rows: Sequence[tuple[str, Piece | None]]) -> list[tuple[str, Piece]]:
-    return [(label, value) for label, value in rows if value]
 
 
 def show_culprit(culprit: Culprit, hints: Hints) -> None:
@@ -47,7 +43,7 @@ def show_culprit(culprit: Culprit, hints: Hints) -> None:
     show_card(f"Culprit: {card.title}", [(row.label, _format_row(row, hints)) for row in card.rows], "red")
 
 
-def _format_row(row: card_text.Row, hints: Hints) -> Text:
+def _format_row(row: Row, hints: Hints) -> Text:
     lines = []
     for line in row.lines:
         text = Text.assemble(*(_format_piece(piece, hints) for piece in line.pieces))
@@ -59,7 +55,7 @@ def _format_row(row: card_text.Row, hints: Hints) -> Text:
     return Text("\n").join(lines)
 
 
-def _format_piece(piece: card_text.Piece, hints: Hints) -> Text:
+def _format_piece(piece: Piece, hints: Hints) -> Text:
     match piece.kind:
         case PieceKind.WORDS | PieceKind.JOB | PieceKind.NAME | PieceKind.PROSE | PieceKind.TEST:
             return styled(piece.text)
@@ -75,27 +71,34 @@ def _format_piece(piece: card_text.Piece, hints: Hints) -> Text:
 
 
 def show_failures(group: FailureGroup, hints: Hints) -> None:
-    failure, is_flaky = group.example, group.outcome is Outcome.FLAKY
+    failure = group.example
     tests = [test for test in group.tests if test != SUITE]
-    jobs = [place.job for place in group.places[:_MOST_LISTED] if place.job]
-    rows: list[tuple[str, Piece | None]] = [
-        ("Error", styled(failure.error, "yellow" if is_flaky else "red")),
+    suite_failures = len(group.tests) - len(tests)
+    log_commands = [hints.command("log", place.job) for place in group.places[:_MOST_LISTED] if place.job]
+    if group.outcome is Outcome.FLAKY:
+        heading, error_colour, border_colour = "Passed on a retry", "yellow", "yellow"
+    else:
+        heading, error_colour, border_colour = "Failure", "red", "dim"
+    rows: list[tuple[str, Printable]] = [
+        ("Error", styled(failure.error, error_colour)),
         ("Line", str(failure.project_frame or "")),
-        ("Tests", some_of(tests, group.test_count - (len(group.tests) - len(tests)))),
-        ("Cells", some([place.cell for place in group.places])),
-        ("Log", styled("\n".join(hints.command("log", job) for job in jobs), "cyan")),
+        ("Tests", partial_list(tests, group.test_count - suite_failures)),
+        ("Cells", short_list([place.cell for place in group.places])),
+        ("Log", styled("\n".join(log_commands), "cyan")),
     ]
-    show_card(
-        f"{'Passed on a retry' if is_flaky else 'Failure'}: {failure.kind}",
-        filled(rows),
-        "yellow" if is_flaky else "dim",
-    )
+    show_card(f"{heading}: {failure.kind}", rows, border_colour)
 
 
 def show_endings(regressions: Sequence[RegressionView]) -> None:
+    """Prints a line for each group of regressions that are no longer open."""
     for ending in group_endings(regressions):
         is_fixed = ending.state is RegressionState.FIXED
-        culprits = merged([culprit for regression in ending.regressions for culprit in regression.culprits])
-        pins = [f" Pin {culprit.pin}" for culprit in culprits if is_fixed and culprit.fixed_in and culprit.pin]
         heading = styled(f"{ending.heading}: ", "green" if is_fixed else "yellow")
-        write("\n", heading, f"{ending.subject}. {ending.summary}", *pins)
+        pins = _pins_around_the_fix(ending.regressions) if is_fixed else []
+        write("\n", heading, f"{ending.subject}. {ending.summary}", *(f" Pin {pin}" for pin in pins))
+
+
+def _pins_around_the_fix(regressions: Sequence[RegressionView]) -> list[str]:
+    """Returns the pins that are still worth having after an upstream fix, since they exclude only the bad releases."""
+    culprits = merged([culprit for regression in regressions for culprit in regression.culprits])
+    return [culprit.pin for culprit in culprits if culprit.fixed_in and culprit.pin]

@@ -1,33 +1,50 @@
-"""A suite's cells as a grid of versions."""
+"""Prints a suite's cells as a grid of versions."""
 
 from collections.abc import Sequence
 
-from jaxwatch_cli.output.console import Piece, show_table
-from jaxwatch_cli.output.statuses import verdict
+from jaxwatch_cli.output.console import Printable, show_table
+from jaxwatch_cli.output.statuses import cell_result
 from jaxwatch_core.views.runs import CellView
 
 _MOST_COLUMNS = 5
 
 
 def show_grid(cells: Sequence[CellView]) -> None:
-    """One package's versions run across, if they fit. Whatever else differs runs down."""
-    names = list(dict.fromkeys(name for cell in cells for name in cell.choices))
-    values = {name: list(dict.fromkeys(cell.choices.get(name, "") for cell in cells)) for name in names}
-    across = next((name for name in reversed(names) if 1 < len(values[name]) <= _MOST_COLUMNS), None)
-    down = [name for name in names if name != across]
-    shared = set.intersection(*(set(cell.setting) for cell in cells))
+    """Prints one package's versions across, if they fit, and whatever else differs down."""
+    packages = list(dict.fromkeys(package for cell in cells for package in cell.choices))
+    across = _package_to_run_across(cells, packages)
+    down = [package for package in packages if package != across]
+    columns = _choices_of(across, cells)
+    shared_setting = set.intersection(*(set(cell.setting) for cell in cells))
 
-    def heading(choice: str) -> str:
-        versions = {
-            cell.versions.get(across or "", "") for cell in cells if cell.choices.get(across or "", "") == choice
-        }
-        return f"{across} {versions.pop() if len(versions) == 1 else choice}" if across else "result"
-
-    columns = values[across] if across else [""]
-    rows: dict[object, list[Piece]] = {}
+    rows: dict[tuple[str, ...], dict[str, Printable]] = {}
     for cell in cells:
-        setting = " ".join(part for part in cell.setting if part not in shared or part == cell.setting[0])
-        labels = [*(cell.versions.get(name, "") for name in down), setting]
-        row = rows.setdefault(tuple(labels), [*labels, *[""] * len(columns)])
-        row[len(labels) + columns.index(cell.choices.get(across or "", ""))] = verdict(cell)
-    show_table([*down, "", *map(heading, columns)], rows.values())
+        python, *rest = cell.setting
+        setting = " ".join([python, *(part for part in rest if part not in shared_setting)])
+        labels = (*(cell.versions.get(package, "") for package in down), setting)
+        rows.setdefault(labels, {})[cell.choices.get(across, "")] = cell_result(cell)
+    show_table(
+        [*down, "", *(_heading(across, choice, cells) for choice in columns)],
+        [[*labels, *(results.get(choice, "") for choice in columns)] for labels, results in rows.items()],
+    )
+
+
+def _choices_of(package: str, cells: Sequence[CellView]) -> list[str]:
+    """Returns the different choices of a package. A cell that does not choose the package counts as ""."""
+    return list(dict.fromkeys(cell.choices.get(package, "") for cell in cells))
+
+
+def _package_to_run_across(cells: Sequence[CellView], packages: Sequence[str]) -> str:
+    """Returns the last package that varies and fits, or "" for a grid of one column."""
+    for package in reversed(packages):
+        if len(_choices_of(package, cells)) in range(2, _MOST_COLUMNS + 1):
+            return package
+    return ""
+
+
+def _heading(package: str, choice: str, cells: Sequence[CellView]) -> str:
+    """Names a column by its version if all its cells got the same one, and otherwise by its choice."""
+    if not package:
+        return "result"
+    versions = {cell.versions.get(package, "") for cell in cells if cell.choices.get(package, "") == choice}
+    return f"{package} {versions.pop() if len(versions) == 1 else choice}"

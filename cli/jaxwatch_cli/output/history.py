@@ -1,12 +1,11 @@
-"""Stored results."""
+"""Prints stored results, for `jaxwatch history`."""
 
 from collections.abc import Sequence
 
-from rich.text import Text
-
-from jaxwatch_cli.output.cards import listed, show_culprit, show_endings, some
-from jaxwatch_cli.output.console import Hints, say, show_card, show_table, styled, write
-from jaxwatch_cli.output.statuses import badge
+from jaxwatch_cli.output.cards import change_list, short_list, show_culprit, show_endings
+from jaxwatch_cli.output.console import Hints, Printable, say, show_card, show_table, styled, write
+from jaxwatch_cli.output.statuses import outcome_badge, status_totals
+from jaxwatch_core.reports.statuses import parse_status
 from jaxwatch_core.search.explain.merge import merged
 from jaxwatch_core.views.runs import HistoryEntry, RegressionView, RunSummary
 
@@ -14,24 +13,13 @@ from jaxwatch_core.views.runs import HistoryEntry, RegressionView, RunSummary
 def show_overview(
     runs: Sequence[RunSummary], regressions: Sequence[RegressionView], capped: Sequence[RegressionView], hints: Hints
 ) -> None:
-    def cells(run: RunSummary) -> Text:
-        return Text("  ").join(badge(status, f"{number} ") for status, number in run.statuses.items()) or Text("search")
-
-    rows = [
-        (str(run.id), f"{run.started:%Y-%m-%d %H:%M}", run.project, str(run.revision or ""), cells(run)) for run in runs
-    ]
-    show_table(("run", "started (UTC)", "project", "source", "cells"), rows)
+    """Prints the latest runs, and then the open and the capped regressions."""
+    show_table(("run", "started (UTC)", "project", "source", "cells"), map(_run_row, runs))
     for culprit in merged([culprit for regression in regressions for culprit in regression.culprits]):
         show_culprit(culprit, hints)
-    for one in regressions:
-        if not one.culprits:
-            details = [
-                ("Error", one.error),
-                ("Tests", some(one.tests)),
-                ("Cell", one.cell.title),
-                ("Changed", listed(one.changes)),
-            ]
-            show_card(f"Regression since run {one.opened_in}: {one.stage or 'no culprit'}", details, "red")
+    for regression in regressions:
+        if not regression.culprits:
+            _show_unexplained(regression)
     show_endings(capped)
     write(
         "\nOne run: ",
@@ -41,39 +29,63 @@ def show_overview(
     )
 
 
-def show_test_history(text: str, entries: Sequence[HistoryEntry]) -> None:
+def _run_row(run: RunSummary) -> list[Printable]:
+    totals = {parse_status(name): number for name, number in run.statuses.items()}
+    cells = status_totals(totals) if totals else "search"
+    return [str(run.id), f"{run.started:%Y-%m-%d %H:%M}", run.project, str(run.revision or ""), cells]
+
+
+def _show_unexplained(regression: RegressionView) -> None:
+    rows = [
+        ("Error", regression.error),
+        ("Tests", short_list(regression.tests)),
+        ("Cell", regression.cell.title),
+        ("Changed", change_list(regression.changes)),
+    ]
+    show_card(f"Regression since run {regression.opened_in}: {regression.stage or 'no culprit'}", rows, "red")
+
+
+def show_test_history(query: str, entries: Sequence[HistoryEntry]) -> None:
+    """Prints the results of each test that matched `query`, and what changed before each of its failures."""
     by_test: dict[tuple[str, str], list[HistoryEntry]] = {}
     for entry in entries:
         by_test.setdefault((entry.cell.project, entry.test), []).append(entry)
     if not by_test:
-        say(f"No stored test matches '{text}'.")
+        say(f"No stored test matches '{query}'.")
     for (_, test), results in by_test.items():
         write("\n", styled(test, "bold"))
-        rows = [
-            (
-                str(one.run),
-                str(one.job),
-                f"{one.when:%Y-%m-%d %H:%M}",
-                str(one.revision),
-                one.cell.title,
-                badge(one.outcome),
-            )
-            for one in results
-        ]
-        show_table(("run", "job", "started (UTC)", "source", "cell", "result"), rows)
+        show_table(("run", "job", "started (UTC)", "source", "cell", "result"), map(_result_row, results))
         failures: dict[object, list[HistoryEntry]] = {}
-        for one in results:
-            if one.error:
-                failures.setdefault((one.error, one.changes, one.revision), []).append(one)
-        for same in failures.values():
-            one, since = same[0], [("Last pass", "none is stored")]
-            if one.last_pass:
-                source = (
-                    f"{one.last_pass_revision} → {one.revision}"
-                    if one.last_pass_revision != one.revision
-                    else "the same"
-                )
-                since = [("Last pass", f"job {one.last_pass}"), ("Source", source), ("Packages", listed(one.changes))]
-            show_card(
-                f"Failed in job {', '.join(str(other.job) for other in same)}", [("Error", one.error), *since], "dim"
-            )
+        for entry in results:
+            if entry.error:
+                failures.setdefault((entry.error, entry.changes, entry.revision), []).append(entry)
+        for equal_failures in failures.values():
+            _show_failure(equal_failures)
+
+
+def _result_row(entry: HistoryEntry) -> list[Printable]:
+    started = f"{entry.when:%Y-%m-%d %H:%M}"
+    return [
+        str(entry.run),
+        str(entry.job),
+        started,
+        str(entry.revision),
+        entry.cell.title,
+        outcome_badge(entry.outcome),
+    ]
+
+
+def _show_failure(entries: Sequence[HistoryEntry]) -> None:
+    """Prints one card for failures with the same error, source and changes since the last pass."""
+    first = entries[0]
+    rows = [("Error", first.error)]
+    if first.last_pass:
+        has_moved = first.last_pass_revision != first.revision
+        rows += [
+            ("Last pass", f"job {first.last_pass}"),
+            ("Source", f"{first.last_pass_revision} → {first.revision}" if has_moved else "the same"),
+            ("Packages", change_list(first.changes)),
+        ]
+    else:
+        rows.append(("Last pass", "none is stored"))
+    show_card(f"Failed in job {', '.join(str(entry.job) for entry in entries)}", rows, "dim")

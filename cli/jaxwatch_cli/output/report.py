@@ -1,15 +1,16 @@
-"""The report of a run, and of a search."""
+"""Prints the report of a run, and of a search."""
 
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 
 from jaxwatch_cli.output.advice import show_in_brief
-from jaxwatch_cli.output.cards import show_culprit, show_endings, show_failures, some
+from jaxwatch_cli.output.cards import short_list, show_culprit, show_endings, show_failures
 from jaxwatch_cli.output.console import Hints, show_table, styled, write
 from jaxwatch_cli.output.grid import show_grid
-from jaxwatch_cli.output.statuses import badge
-from jaxwatch_core.model.results import Outcome
+from jaxwatch_cli.output.statuses import status_badge, status_totals
+from jaxwatch_core.model.results import Outcome, Status
 from jaxwatch_core.model.text import count
+from jaxwatch_core.resolve.by_date import is_deviation
 from jaxwatch_core.search.report import SearchReport, SearchVerdict
 from jaxwatch_core.views.runs import CellView, FailureGroup, RunSummary, RunView
 
@@ -17,6 +18,7 @@ _MOST_CAUSES = 8
 
 
 def run_document(runs: Sequence[RunView]) -> dict[str, object]:
+    """Returns what `jaxwatch run --json` prints."""
     return {
         "cells": [cell for run in runs for cell in run.cells],
         "culprits": [culprit for run in runs for culprit in run.culprits],
@@ -32,24 +34,27 @@ def run_document(runs: Sequence[RunView]) -> dict[str, object]:
 
 
 def findings_of(run: RunView) -> SearchReport:
-    """Of a run that is one search."""
+    """Returns the report of a run that `jaxwatch bisect` started, even if its search could not start."""
     if run.searches:
         return run.searches[0]
     return SearchReport(verdict=SearchVerdict.INCONCLUSIVE, notes=(run.problem,), worth_repeating=True)
 
 
-def _show_remarks(cells: Sequence[CellView]) -> None:
-    untested: dict[tuple[str, str], list[str]] = {}
+def _show_untested(cells: Sequence[CellView]) -> None:
+    """Says why some cells neither passed nor failed."""
+    untested: dict[tuple[Status, str], list[str]] = {}
     for cell in cells:
         if cell.status and not (cell.status.is_green or cell.status.is_red):
             untested.setdefault((cell.status, cell.reason), []).append(cell.title)
     for (status, reason), titles in untested.items():
-        write(badge(status), f": {reason}\n    " + some(titles).replace("\n", "\n    "))
-    # Deviations from a date are routine, and stay in the JSON and the log.
-    for note in dict.fromkeys(
-        note for cell in cells for note in cell.notes if " is newer than " not in note and "no upload time" not in note
-    ):
-        write(styled(f"note: {note}", "dim"))
+        write(status_badge(status), f": {reason}\n    " + short_list(titles).replace("\n", "\n    "))
+
+
+def _show_notes(cells: Sequence[CellView]) -> None:
+    for note in dict.fromkeys(note for cell in cells for note in cell.notes):
+        # Deviations from a date are routine, so only the JSON and the log have them.
+        if not is_deviation(note):
+            write(styled(f"note: {note}", "dim"))
 
 
 def _show_cells(run: RunView) -> None:
@@ -59,50 +64,67 @@ def _show_cells(run: RunView) -> None:
     for suite, cells in suites.items():
         write("\n", styled(f"{run.project}/{suite}", "bold"), styled(f"  {run.revision or ''} · run {run.id}", "dim"))
         show_grid(cells)
-        _show_remarks(cells)
+        _show_untested(cells)
+        _show_notes(cells)
     for reason in run.dropped:
         write(styled(f"Dropped for {reason}", "dim"))
     if run.problem and all(cell.reason != run.problem for cell in run.cells):
         write(run.problem)
 
 
-def _importance(group: FailureGroup) -> tuple[bool, int]:
+def _widest_failure_first(group: FailureGroup) -> tuple[bool, int]:
     return group.outcome is not Outcome.FAILED, -group.test_count * len(group.places)
 
 
+def _show_errors(runs: Sequence[RunView], hints: Hints) -> None:
+    groups = sorted((group for run in runs for group in run.errors), key=_widest_failure_first)[:_MOST_CAUSES]
+    for group in groups:
+        show_failures(group, hints)
+    if left_out := sum(run.error_count for run in runs) - len(groups):
+        write(f"\nAnd {count(left_out, 'more cause')}: the logs have them all.")
+
+
+def _show_no_culprit(notes: Iterable[str]) -> None:
+    for note in notes:
+        write("\n", styled("No culprit: ", "yellow"), note)
+
+
+def _show_totals(runs: Sequence[RunView]) -> None:
+    totals = status_totals(Counter(cell.status for run in runs for cell in run.cells))
+    if culprits := sum(len(run.culprits) for run in runs):
+        totals.append(f"  {count(culprits, 'culprit')}")
+    write("\n", totals)
+
+
 def show_runs(runs: Sequence[RunView], hints: Hints) -> None:
+    """Prints the report of `jaxwatch run`: the grids, the errors, the culprits, the advice and the totals."""
     for run in runs:
         _show_cells(run)
-    errors = sorted((group for run in runs for group in run.errors), key=_importance)[:_MOST_CAUSES]
-    for group in errors:
-        show_failures(group, hints)
-    if rest := sum(run.error_count for run in runs) - len(errors):
-        write(f"\nAnd {count(rest, 'more cause')}: the logs have them all.")
+    _show_errors(runs, hints)
     for run in runs:
         for culprit in run.culprits:
             show_culprit(culprit, hints)
-        for note in dict.fromkeys(note for search in run.searches for note in search.notes):
-            write("\n", styled("No culprit: ", "yellow"), note)
+        _show_no_culprit(dict.fromkeys(note for search in run.searches for note in search.notes))
         show_endings(run.ended)
-    for advice in filter(None, (run.advice for run in runs)):
-        show_in_brief(advice, hints)
-    statuses = Counter(cell.status or "running" for run in runs for cell in run.cells)
-    culprits = sum(len(run.culprits) for run in runs)
-    totals = [piece for status, number in statuses.items() for piece in (badge(status, f"{number:,} "), "  ")]
-    write("\n", *totals, count(culprits, "culprit") if culprits else "")
+    for run in runs:
+        if run.advice:
+            show_in_brief(run.advice, hints)
+    _show_totals(runs)
     write("Open the results: ", styled(hints.browse, "cyan"), ", or here: ", styled(hints.command("history"), "cyan"))
 
 
-def show_search(findings: SearchReport, hints: Hints) -> None:
-    if findings.probes:
-        rows = [(str(probe.job), probe.label, badge(probe.status), probe.error[:70]) for probe in findings.probes]
+def show_search(report: SearchReport, hints: Hints) -> None:
+    """Prints the report of `jaxwatch bisect`: the probes, the culprits and the verdict."""
+    if report.probes:
+        rows = [
+            (str(probe.job), probe.label, status_badge(Status(probe.status)), probe.error[:70])
+            for probe in report.probes
+        ]
         write()
         show_table(("job", "probe", "result", ""), rows)
-    for culprit in findings.culprits:
+    for culprit in report.culprits:
         show_culprit(culprit, hints)
-    for note in findings.notes:
-        write("\n", styled("No culprit: ", "yellow"), note)
-    effort = f"{count(findings.environments, 'environment')} and {count(findings.executions, 'execution')}"
-    write(
-        "\n", styled((findings.verdict or findings.stage).replace("_", " ").capitalize(), "bold"), f", after {effort}."
-    )
+    _show_no_culprit(report.notes)
+    verdict = (report.verdict or report.stage).replace("_", " ").capitalize()
+    effort = f"{count(report.executions, 'probe')} in {count(report.environments, 'environment')}"
+    write("\n", styled(verdict, "bold"), f", after {effort}.")

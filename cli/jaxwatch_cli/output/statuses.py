@@ -1,42 +1,61 @@
-"""How each status looks: a glyph and a word as well as a colour. Red is kept for real failures."""
+"""Colours the statuses, whose glyphs and words come from `jaxwatch_core.reports.statuses`."""
+
+from collections.abc import Mapping
+from typing import assert_never
 
 from rich.text import Text
 
 from jaxwatch_cli.output.console import styled
-from jaxwatch_core.model.results import Counts
+from jaxwatch_core.model.results import Outcome, Status
+from jaxwatch_core.reports.statuses import StatusStyle, Tone, outcome_style, status_style
 from jaxwatch_core.views.runs import CellView
 
-_LOOKS = {
-    "passed": ("✓", "green"),
-    "flaky": ("≈", "yellow"),
-    "known": ("·", "yellow"),
-    "skipped": ("·", "dim"),
-    "failed": ("✗", "red"),
-    "crashed": ("✗", "bold red"),
-    "timed_out": ("✗", "red"),
-    "uninstallable": ("∅", "magenta"),
-    "unavailable": ("○", "blue"),
-    "error": ("!", "magenta"),
-    "cancelled": ("–", "dim"),
-    "running": ("…", "cyan"),
-}
+
+def _colour(tone: Tone) -> str:
+    match tone:
+        case Tone.GOOD:
+            return "green"
+        case Tone.BAD:
+            return "red"
+        case Tone.WARN:
+            return "yellow"
+        case Tone.ODD:
+            return "magenta"
+        case Tone.BUSY | Tone.INFO:
+            return "cyan"
+        case Tone.IDLE:
+            return "dim"
+    assert_never(tone)
 
 
-def badge(status: str, prefix: str = "") -> Text:
-    glyph, colour = _LOOKS[status]
-    return styled(f"{glyph} {prefix}{status.replace('_', ' ')}", colour)
+def _badge(style: StatusStyle, prefix: str = "") -> Text:
+    return styled(f"{style.glyph} {prefix}{style.word}", _colour(style.tone))
 
 
-def tally(tests: Counts) -> str:
-    return ", ".join(f"{number:,} {word}" for word, number in tests if number)
+def status_badge(status: Status | None) -> Text:
+    """Returns, for example, "✓ passed" in green. None means running."""
+    return _badge(status_style(status))
 
 
-def verdict(cell: CellView) -> Text:
-    tests = cell.tests
-    ran = tests.passed + tests.failed
-    details = [
-        f"{tests.failed}/{ran}" if tests.failed else str(ran or ""),
-        "reused" * cell.reused,
-        "allowed" * (cell.allow_failure and not (cell.status and cell.status.is_green)),
-    ]
-    return Text.assemble(badge(cell.status or "running"), styled("".join(f" {one}" for one in details if one), "dim"))
+def outcome_badge(outcome: Outcome) -> Text:
+    return _badge(outcome_style(outcome))
+
+
+def status_totals(totals: Mapping[Status | None, int]) -> Text:
+    """Returns, for example, "✓ 3 passed  ✗ 1 failed"."""
+    return Text("  ").join(_badge(status_style(status), f"{number:,} ") for status, number in totals.items())
+
+
+def cell_result(cell: CellView) -> Text:
+    """Returns a cell's badge with its number of tests, such as "✓ passed 12 reused" or "✗ failed 1/12"."""
+    details = []
+    ran = cell.tests.passed + cell.tests.failed
+    if cell.tests.failed:
+        details.append(f"{cell.tests.failed}/{ran}")
+    elif ran:
+        details.append(str(ran))
+    if cell.reused:
+        details.append("reused")
+    if cell.allow_failure and not (cell.status and cell.status.is_green):
+        details.append("allowed")
+    return Text.assemble(status_badge(cell.status), *(styled(f" {detail}", "dim") for detail in details))

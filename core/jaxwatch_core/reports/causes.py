@@ -21,44 +21,52 @@ class _Share:
 
 
 def _broken_by(culprit: Culprit, tests: Sequence[str]) -> list[str]:
+    """Returns those of `tests` that the culprit broke. An id may be that of a file, a class or the whole suite."""
     blamed = set(culprit.tests)
-    holding = blamed.union([SUITE], *map(containers, blamed))
-    return [test for test in tests if test in holding or SUITE in blamed or not blamed.isdisjoint(containers(test))]
+    if SUITE in blamed:
+        return list(tests)
+    blamed_or_around = blamed.union([SUITE], *map(containers, blamed))
+    return [test for test in tests if test in blamed_or_around or not blamed.isdisjoint(containers(test))]
 
 
 def unexplained_tests(regression: RegressionView) -> tuple[str, ...]:
+    """Returns the regression's tests that none of its culprits accounts for."""
     explained = {test for culprit in regression.culprits for test in _broken_by(culprit, regression.tests)}
     return tuple(test for test in regression.tests if test not in explained)
 
 
-def remaining_candidates(walk: BisectionTrace) -> int:
-    """The steps between the first mark that failed and the last before it that only passed."""
-    bad = min((mark.position for mark in walk.marks if mark.fails), default=walk.length - 1)
-    return bad - max((mark.position for mark in walk.marks if mark.passes and mark.position < bad), default=0)
+def remaining_candidates(trace: BisectionTrace) -> int:
+    """Counts the candidates that may still be the first bad one: after the last pass, and up to the first failure."""
+    first_bad = min((tried.position for tried in trace.marks if tried.fails), default=trace.length - 1)
+    passes = [tried.position for tried in trace.marks if tried.passes and tried.position < first_bad]
+    return first_bad - max(passes, default=0)
 
 
 def progress_of(search: SearchView) -> Progress:
-    walking = [walk for walk in search.walks if not search.verdict and search.stage.endswith(walk.title)]
+    """Sums up how far a search has got."""
+    bisecting = [trace for trace in search.walks if not search.verdict and search.stage.endswith(trace.title)]
+    candidates = remaining_candidates(bisecting[-1]) if bisecting else 0
     return Progress(
         search=search.id,
         verdict=search.verdict,
         stage=search.stage,
         executions=search.executions,
-        candidates=remaining_candidates(walking[-1]) or None if walking else None,
+        candidates=candidates or None,
     )
 
 
 def _cause_key(culprit: Culprit) -> object:
     # A commit proven for one project says nothing about another that the same release broke.
     ends = culprit.commit.sha if culprit.commit else (culprit.last_good, culprit.first_bad)
-    return culprit.project if culprit.kind == "project" else None, culprit.package, ends
+    project = culprit.project if culprit.kind == "project" else None
+    return project, culprit.package, ends
 
 
 def _affected(shares: Sequence[_Share]) -> tuple[Affected, ...]:
     by_project: dict[str, list[_Share]] = {}
     for share in shares:
         by_project.setdefault(share.regression.cell.project, []).append(share)
-    return tuple(_in_one_project(project, own) for project, own in sorted(by_project.items()))
+    return tuple(_in_one_project(project, by_project[project]) for project in sorted(by_project))
 
 
 def _in_one_project(project: str, shares: Sequence[_Share]) -> Affected:
@@ -72,7 +80,8 @@ def _in_one_project(project: str, shares: Sequence[_Share]) -> Affected:
         error=first.regression.error,
         allowed=all(share.regression.cell.allow_failure for share in shares),
     )
-    if (culprit := first.culprit) is None:
+    culprit = first.culprit
+    if culprit is None:
         return affected
     return affected.but(
         error=culprit.error,
@@ -85,10 +94,13 @@ def _in_one_project(project: str, shares: Sequence[_Share]) -> Affected:
 
 
 def group_by_cause(regressions: Sequence[RegressionView], searches: Mapping[int, SearchView]) -> tuple[Cause, ...]:
-    """Those that reach most projects come first, then those with a culprit to act on, then the newest."""
+    """Groups regressions by culprit, and the tests that have no culprit by their error.
+
+    The causes that reach most projects come first, then those with a culprit to act on, then the newest.
+    """
     blamed: dict[object, list[_Share]] = {}
     unknown: dict[str, list[_Share]] = {}
-    for regression in sorted(regressions, key=lambda one: one.id):
+    for regression in sorted(regressions, key=lambda regression: regression.id):
         for culprit in regression.culprits:
             share = _Share(regression, _broken_by(culprit, regression.tests), culprit)
             blamed.setdefault(_cause_key(culprit), []).append(share)
@@ -97,11 +109,13 @@ def group_by_cause(regressions: Sequence[RegressionView], searches: Mapping[int,
             unknown.setdefault(symptom, []).append(_Share(regression, tests))
     causes = [Cause.blaming(shares[0].culprit, _affected(shares)) for shares in blamed.values() if shares[0].culprit]
     for shares in unknown.values():
-        ids = dict.fromkeys(share.regression.search for share in shares)
-        causes.append(Cause(affected=_affected(shares), searches=tuple(progress_of(searches[id]) for id in ids if id)))
-    return tuple(sorted(causes, key=_urgency))
+        search_ids = dict.fromkeys(share.regression.search for share in shares)
+        progress = tuple(progress_of(searches[search_id]) for search_id in search_ids if search_id)
+        causes.append(Cause(affected=_affected(shares), searches=progress))
+    return tuple(sorted(causes, key=_most_urgent_first))
 
 
-def _urgency(cause: Cause) -> tuple[int, bool, float]:
-    projects = sum(not one.allowed for one in cause.affected)
-    return -projects, cause.change is None, -min(one.since for one in cause.affected).timestamp()
+def _most_urgent_first(cause: Cause) -> tuple[int, bool, float]:
+    projects = [affected for affected in cause.affected if not affected.allowed]
+    first_seen = min(affected.since for affected in cause.affected)
+    return -len(projects), cause.change is None, -first_seen.timestamp()

@@ -22,7 +22,7 @@ _MOST_SUMMARIES = 3
 
 @dataclass(frozen=True)
 class EndingGroup:
-    """Regressions in one state."""
+    """Regressions with one cause and one state, which a report sums up in one line."""
 
     regressions: Sequence[RegressionView]
 
@@ -36,6 +36,7 @@ class EndingGroup:
 
     @property
     def subject(self) -> str:
+        """The cause and its reach, such as "jax 0.5.3 → 0.6.0, in 2 cells of app"."""
         first = self.regressions[0]
         cells = count(len({regression.cell.title for regression in self.regressions}), "cell")
         return f"{_cause_of(first)}, in {cells} of {first.cell.project}"
@@ -46,6 +47,7 @@ class EndingGroup:
 
     @property
     def summary(self) -> str:
+        """The sentences that say how the regressions ended."""
         if self.state is RegressionState.CAPPED:
             # One cell that still needs the cap speaks for all.
             return min(self.regressions, key=_cap_can_go).summary
@@ -65,7 +67,7 @@ def _cause_of(regression: RegressionView) -> str:
 
 
 def group_endings(regressions: Sequence[RegressionView]) -> list[EndingGroup]:
-    """By project, state and cause."""
+    """Groups regressions by project, state and cause."""
     groups: dict[object, list[RegressionView]] = {}
     for regression in regressions:
         groups.setdefault((regression.cell.project, regression.state, _cause_of(regression)), []).append(regression)
@@ -73,6 +75,6 @@ def group_endings(regressions: Sequence[RegressionView]) -> list[EndingGroup]:
 
 
 def least_resolved(regressions: Sequence[RegressionView]) -> EndingGroup:
-    """Of one cause's regressions, those that decide where the cause stands."""
+    """Returns those of one cause's regressions that are furthest from fixed. They decide the cause's state."""
     state = min((regression.state for regression in regressions), key=_LEAST_RESOLVED_FIRST.index)
     return EndingGroup([regression for regression in regressions if regression.state is state])

@@ -1,4 +1,7 @@
-"""Which results stand for a project today, and what they add up to. Silence is not green."""
+"""Finds each cell's latest result, and sums those up as a project's health.
+
+A project that has not been tested lately is stale, and not passing.
+"""
 
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
@@ -20,66 +23,89 @@ _SCHEDULED = Selection(trigger="schedule")
 
 @dataclass(frozen=True)
 class LatestResult:
+    """A cell's result, with the time at which its run started."""
+
     cell: Cell
     view: CellView
     started: datetime
 
     @property
     def is_settled(self) -> bool:
+        """Whether the cell came to its end, and so says something about the project."""
         return self.view.status not in (None, Status.CANCELLED)
 
 
-def standing_cells(runs: Iterable[tuple[Selection | None, Callable[[], Sequence[LatestResult]]]]) -> list[LatestResult]:
-    """Each cell's newest result, from runs given newest first.
+def latest_per_cell(
+    runs: Iterable[tuple[Selection | None, Callable[[], Sequence[LatestResult]]]],
+) -> list[LatestResult]:
+    """Returns each cell's newest result, preferring one that is settled.
 
-    A complete run retires the older cells that it would have run if they still existed. A run without a selection
-    repeats some cells of another, and retires none.
+    `runs` is newest first, and gives each run's selection and a function that loads its cells. If a complete run would
+    have selected an older cell but did not run it, that cell has left the matrix, and is dropped. A run without a
+    selection repeats some cells of another run, and drops none.
     """
-    found: dict[str, LatestResult] = {}
+    latest: dict[str, LatestResult] = {}
     complete: list[Selection] = []
-    for selection, load in runs:
+    for selection, load_cells in runs:
         if selection in complete:
             continue
-        cells = load()
-        for one in cells:
-            newer = found.get(one.cell.key)
-            retired = newer is None and any(whole.would_take(one.cell) for whole in complete)
-            if not retired and (newer is None or (one.is_settled and not newer.is_settled)):
-                found[one.cell.key] = one
-        if selection is not None and all(one.is_settled for one in cells):
+        results = load_cells()
+        for result in results:
+            newer = latest.get(result.cell.key)
+            if newer is None:
+                has_left_the_matrix = any(later.would_take(result.cell) for later in complete)
+                if not has_left_the_matrix:
+                    latest[result.cell.key] = result
+            elif result.is_settled and not newer.is_settled:
+                latest[result.cell.key] = result
+        if selection is not None and all(result.is_settled for result in results):
             if selection.is_whole:
                 break
             complete.append(selection)
-    return list(found.values())
+    return list(latest.values())
 
 
-def is_stale(cells: Sequence[LatestResult], schedule: str | None, now: datetime) -> bool:
-    """A fresh run of one cell does not vouch for the others."""
-    settled = [one for one in cells if one.is_settled]
+def is_stale(results: Sequence[LatestResult], schedule: str | None, now: datetime) -> bool:
+    """Whether a project is overdue for a run.
+
+    The oldest of the scheduled cells decides, since a fresh run of one cell says nothing about the others.
+    """
+    settled = [result for result in results if result.is_settled]
     if not settled:
         return False
-    regular = [one.started for one in settled if _SCHEDULED.is_triggered(one.cell)]
-    tested = min(regular, default=max(one.started for one in settled))
-    ticks = list(islice(CronSim(schedule, tested), 2)) if schedule else []
-    return now > (min(ticks[-1], ticks[0] + _LONGEST_GRACE) if ticks else tested + _FRESH_WITHOUT_A_SCHEDULE)
+    scheduled = [result.started for result in settled if _SCHEDULED.is_triggered(result.cell)]
+    tested = min(scheduled) if scheduled else max(result.started for result in settled)
+    return now > _fresh_until(tested, schedule)
+
+
+def _fresh_until(tested: datetime, schedule: str | None) -> datetime:
+    """The next scheduled run has until the one after it to finish, but no more than a day."""
+    next_runs = list(islice(CronSim(schedule, tested), 2)) if schedule else []
+    if not next_runs:
+        return tested + _FRESH_WITHOUT_A_SCHEDULE
+    return min(next_runs[-1], next_runs[0] + _LONGEST_GRACE)
 
 
 def health_of(cells: Sequence[CellView], *, stale: bool, regressed: bool = False) -> Health:
-    statuses = {cell.status for cell in cells if not cell.allow_failure} or {cell.status for cell in cells}
+    """Sums up cells in one word. Cells with `allow_failure` count only if there are no others."""
+    must_pass = [cell for cell in cells if not cell.allow_failure]
+    statuses = {cell.status for cell in must_pass or cells}
     if regressed or any(status and status.is_red for status in statuses):
         return "failing"
     if not statuses:
         return "never_run"
     if any(status and not status.is_green for status in statuses):
         return "incomplete"
-    return "running" if None in statuses else "stale" if stale else "passing"
+    if None in statuses:
+        return "running"
+    return "stale" if stale else "passing"
 
 
-def by_version(cells: Sequence[LatestResult], package: str) -> dict[str, list[LatestResult]]:
-    """Under the version that each cell installed, and under a choice such as `latest`."""
-    found: dict[str, list[LatestResult]] = {}
-    for one in cells:
-        choice = one.view.choices.get(package)
-        for version in {one.view.packages.get(package), choice} - {None}:
-            found.setdefault(str(version), []).append(one)
-    return found
+def by_version(results: Sequence[LatestResult], package: str) -> dict[str, list[LatestResult]]:
+    """Groups results by a package's version. A cell with a choice such as `latest` is also listed under that choice."""
+    groups: dict[str, list[LatestResult]] = {}
+    for result in results:
+        for version in {result.view.packages.get(package), result.view.choices.get(package)}:
+            if version is not None:
+                groups.setdefault(version, []).append(result)
+    return groups

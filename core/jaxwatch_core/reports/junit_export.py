@@ -1,4 +1,7 @@
-"""Writes results as JUnit XML. Whatever is not green holds a failure or an error, so none can take it for a pass."""
+"""Writes results as JUnit XML.
+
+A result that is not green always holds a failure or an error, so that no reader of the XML can take it for a pass.
+"""
 
 import re
 from collections.abc import Iterable, Iterator
@@ -11,22 +14,22 @@ from jaxwatch_core.protocol.results import SuiteResult
 _NOT_XML = re.compile("[\ufffe\uffff]")
 
 
-def _add(parent: Element, tag: str, text: str = "", **attributes: str) -> Element:
+def _add_element(parent: Element, tag: str, text: str = "", **attributes: str) -> Element:
     element = SubElement(parent, tag, attributes)
     element.text = text or None
     return element
 
 
-def _case(suite: Element, test: str, seconds: float | None = None) -> Element:
+def _add_case(suite: Element, test: str, seconds: float | None = None) -> Element:
     path, bracket, parameters = test.partition("[")
     owner, _, name = path.rpartition("::")
     timed = {} if seconds is None else {"time": f"{seconds:g}"}
-    return _add(suite, "testcase", classname=owner, name=name + bracket + parameters, **timed)
+    return _add_element(suite, "testcase", classname=owner, name=name + bracket + parameters, **timed)
 
 
-def _report(case: Element, tag: str, failure: Failure | None) -> None:
+def _add_failure(case: Element, tag: str, failure: Failure | None) -> None:
     if failure:
-        _add(
+        _add_element(
             case,
             tag,
             strip_control_codes(failure.detail),
@@ -34,33 +37,36 @@ def _report(case: Element, tag: str, failure: Failure | None) -> None:
             message=strip_control_codes(failure.headline),
         )
     else:
-        _add(case, tag)
+        _add_element(case, tag)
 
 
-def _fill(suite: Element, result: SuiteResult) -> None:
+def _add_tests(suite: Element, result: SuiteResult) -> None:
     report = result.report
     failures = {failure.test: failure for failure in reversed(report.failures)}
     for test, outcome in report.outcomes.items():
-        case = _case(suite, strip_control_codes(test), report.durations.get(test))
+        case = _add_case(suite, strip_control_codes(test), report.durations.get(test))
         if outcome is Outcome.FAILED:
-            _report(case, "failure", failures.get(test))
+            _add_failure(case, "failure", failures.get(test))
         elif outcome is Outcome.FLAKY:
-            _report(case, "flakyFailure", failures.get(test))  # as Maven's Surefire writes a pass on a retry
+            _add_failure(case, "flakyFailure", failures.get(test))  # as Maven's Surefire writes a pass on a retry
         elif outcome is not Outcome.PASSED:
-            _add(case, "skipped", message="a known failure" if outcome is Outcome.KNOWN else "skipped")
+            _add_element(case, "skipped", message="a known failure" if outcome is Outcome.KNOWN else "skipped")
     for failure in result.failing:
         if failure.test not in report.outcomes:
-            _report(_case(suite, strip_control_codes(failure.test)), "error", failure)
+            _add_failure(_add_case(suite, strip_control_codes(failure.test)), "error", failure)
 
 
-def _suite(title: str, result: SuiteResult | None) -> str:
-    suite = Element("testsuite", name=strip_control_codes(title), time=f"{result.report.seconds if result else 0:.3f}")
+def _suite_xml(title: str, result: SuiteResult | None) -> str:
+    seconds = result.report.seconds if result else 0
+    suite = Element("testsuite", name=strip_control_codes(title), time=f"{seconds:.3f}")
     if result:
-        _fill(suite, result)
-    is_flagged = any(suite.find(f"*/{tag}") is not None for tag in ("failure", "error"))
-    if not (is_flagged or (result and result.status.is_green)):
-        kind, reason = (result.status.value, result.reason) if result else ("unfinished", "There is no result yet.")
-        _add(_case(suite, SUITE), "error", type=kind, message=strip_control_codes(reason))
+        _add_tests(suite, result)
+    shows_a_failure = any(suite.find(f"*/{tag}") is not None for tag in ("failure", "error"))
+    if result is None:
+        _add_element(_add_case(suite, SUITE), "error", type="unfinished", message="There is no result yet.")
+    elif not result.status.is_green and not shows_a_failure:
+        reason = strip_control_codes(result.reason)
+        _add_element(_add_case(suite, SUITE), "error", type=result.status.value, message=reason)
     suite.set("tests", str(len(suite)))
     for name, tag in (("failures", "failure"), ("errors", "error"), ("skipped", "skipped")):
         suite.set(name, str(len(suite.findall(f"*/{tag}"))))
@@ -68,8 +74,8 @@ def _suite(title: str, result: SuiteResult | None) -> str:
 
 
 def junit_xml(results: Iterable[tuple[str, SuiteResult | None]]) -> Iterator[str]:
-    """A piece at a time, with one suite for each titled result."""
+    """Yields the XML a piece at a time, with one test suite for each title and result."""
     yield '<?xml version="1.0" encoding="utf-8"?>\n<testsuites>\n'
     for title, result in results:
-        yield _suite(title, result) + "\n"
+        yield _suite_xml(title, result) + "\n"
     yield "</testsuites>\n"

@@ -19,6 +19,7 @@ from jaxwatch_core.model.releases import Listing, Release, find, installable, ne
 from jaxwatch_core.model.requirements import Uninstallable
 
 _GRACE_DAYS = (0, 30, 90, 365)
+_UNDATED, _NEWER = "has no upload time", "is newer than"
 _CATCHING_UP = timedelta(days=90)
 
 
@@ -159,10 +160,18 @@ class DatedResolver:
         for name, version in releases.items():
             release = find(self.listing(name), version)
             if release and release.uploaded is None:
-                notes.append(f"{name} {version} has no upload time, so the date {self.date:%Y-%m-%d} did not bind it")
+                notes.append(f"{name} {version} {_UNDATED}, so the date {self.date:%Y-%m-%d} did not bind it")
             elif release and release.uploaded and release.uploaded > self.date:
-                notes.append(f"{name} {version} ({release.uploaded:%Y-%m-%d}) is newer than {self.date:%Y-%m-%d}")
+                notes.append(f"{name} {version} ({release.uploaded:%Y-%m-%d}) {_NEWER} {self.date:%Y-%m-%d}")
         return notes
+
+
+def is_deviation(note: str) -> bool:
+    """Whether a lock's note is one of those that `deviations` writes.
+
+    Stored locks hold their notes as plain text, so the two phrases that mark such a note must never be reworded.
+    """
+    return f" {_UNDATED}" in note or f" {_NEWER} " in note
 
 
 def _same(first: str, second: str) -> bool:

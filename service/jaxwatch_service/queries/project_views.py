@@ -13,7 +13,7 @@ from jaxwatch_core.model.text import suggest
 from jaxwatch_core.regressions.states import RegressionState
 from jaxwatch_core.reports.causes import group_by_cause
 from jaxwatch_core.reports.grid import in_version_order
-from jaxwatch_core.reports.health import LatestResult, by_version, health_of, is_stale, standing_cells
+from jaxwatch_core.reports.health import LatestResult, by_version, health_of, is_stale, latest_per_cell
 from jaxwatch_core.views.dashboard import Cause, Health, Overview, ProjectHealth
 from jaxwatch_core.views.runs import RegressionView
 from jaxwatch_service.context import NotFound, Service
@@ -75,7 +75,7 @@ def _standing(session: Session, recent: Sequence[RunRow]) -> list[LatestResult]:
 
     consulted = list(_with_older(session, recent))
     head = next((run.revision for run in consulted if run.revision and not run.is_repeat), None)
-    return standing_cells(
+    return latest_per_cell(
         (run.selection, partial(cells, run))
         for run in consulted
         # An older commit that is run again is no news of the newest.
