@@ -4,7 +4,7 @@ from pathlib import PurePath
 
 from jaxwatch_core.matrix.config import FileContext, parse_config
 from jaxwatch_core.model.recipe import Accelerator
-from jaxwatch_service.clusters.base import mark_of
+from jaxwatch_service.clusters.base import launcher_tag
 from jaxwatch_service.clusters.slurm import Slurm
 from jaxwatch_service.queue.launches import LaunchRequest
 
@@ -19,11 +19,11 @@ def launcher(keys):
 def test_a_slurm_job_has_ended_only_in_a_final_state_and_is_seen_in_a_hidden_partition(tmp_path, monkeypatch):
     slurm = launcher("kind: slurm")
     phases = {"SIGNALING": "running", "RESV_DEL_HOLD": "pending", "POWER_UP_NODE": "pending", "OUT_OF_MEMORY": "ended"}
-    lines = "\n".join(f"{mark_of(slurm)}|{state}|{state}|None" for state in phases)
+    lines = "\n".join(f"{launcher_tag(slurm)}|{state}|{state}|None" for state in phases)
     (tmp_path / "squeue").write_text(f"#!/bin/sh\ncase \"$*\" in *' --all '*) echo '{lines}';; esac\n")
     (tmp_path / "squeue").chmod(0o755)
     monkeypatch.setenv("PATH", str(tmp_path))
-    assert {name: seen.phase for name, seen in Slurm(slurm).sightings().items()} == phases
+    assert {name: seen.phase for name, seen in Slurm(slurm).list_launches().items()} == phases
 
 
 def test_kubernetes_is_given_nothing_to_expand():

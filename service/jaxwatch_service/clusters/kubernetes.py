@@ -1,4 +1,4 @@
-"""Kubernetes Jobs."""
+"""Starts workers as Kubernetes Jobs."""
 
 import copy
 from collections.abc import Iterator
@@ -17,7 +17,7 @@ from jaxwatch_core.model.base import UsageError
 from jaxwatch_core.model.devices import short_model
 from jaxwatch_core.model.recipe import Accelerator
 from jaxwatch_core.scheduling.launch_rules import Launcher, LaunchStatus
-from jaxwatch_service.clusters.base import ClusterError, mark_of, worker_command
+from jaxwatch_service.clusters.base import ClusterError, launcher_tag, worker_command
 from jaxwatch_service.queue.launches import LaunchRequest
 
 _LABEL = "jaxwatch/launcher"
@@ -42,6 +42,7 @@ Manifest = dict[str, Any]
 
 
 def _gke_selectors(accelerator: Accelerator) -> dict[str, str]:
+    """Returns the node labels by which GKE finds a machine with this model of accelerator."""
     model = short_model(accelerator.model or "")
     if not model:
         return {}
@@ -55,72 +56,84 @@ def _gke_selectors(accelerator: Accelerator) -> dict[str, str]:
 
 
 def _literal(text: str) -> str:
-    """Kubernetes expands $(NAME) in commands and variables, and takes $$ for $."""
+    """Escapes a text for Kubernetes, which expands $(NAME) in commands and variables, and reads $$ as $."""
     return text.replace("$", "$$")
 
 
-def job_manifest(launcher: Launcher, order: LaunchRequest, base_pod: Manifest) -> Manifest:
-    pod, accelerator = {"automountServiceAccountToken": False, **copy.deepcopy(base_pod)}, order.accelerator
-    pod["restartPolicy"] = "Never"
-    container = pod.setdefault("containers", [{"name": "worker"}])[0]
-    container |= {"image": launcher.image, "command": list(map(_literal, worker_command(launcher, order)))}
+def _pod_spec(launcher: Launcher, request: LaunchRequest, base_pod: Manifest) -> Manifest:
+    """Returns the operator's own pod spec, with its first container set up to run the worker."""
+    accelerator = request.accelerator
+    pod = {"automountServiceAccountToken": False, **copy.deepcopy(base_pod), "restartPolicy": "Never"}
+    worker = pod.setdefault("containers", [{"name": "worker"}])[0]
+    worker |= {"image": launcher.image, "command": [_literal(word) for word in worker_command(launcher, request)]}
     # CUDA images show a pod every GPU of its node, whatever it was given.
     hidden = {} if accelerator.kind == "gpu" else {"NVIDIA_VISIBLE_DEVICES": "void"}
-    variables = launcher.env | hidden | {"JAXWATCH_TOKEN": order.token}
-    container.setdefault("env", []).extend(
-        {"name": name, "value": _literal(value)} for name, value in variables.items()
-    )
+    variables = launcher.env | hidden | {"JAXWATCH_TOKEN": request.token}
+    worker.setdefault("env", []).extend({"name": name, "value": _literal(value)} for name, value in variables.items())
     if accelerator.kind != "cpu":
-        container.setdefault("resources", {}).setdefault("limits", {})[_RESOURCES[accelerator.kind]] = accelerator.count
+        limits = worker.setdefault("resources", {}).setdefault("limits", {})
+        limits[_RESOURCES[accelerator.kind]] = accelerator.count
         if launcher.gke:
             pod["nodeSelector"] = _gke_selectors(accelerator) | pod.get("nodeSelector", {})
     # kubectl takes `cpu: 2`, but the client takes quantities as text only.
-    for one in (*pod["containers"], *pod.get("initContainers", ())):
-        for kind in {"limits", "requests"} & set(one.get("resources", ())):
-            one["resources"][kind] = {name: str(amount) for name, amount in one["resources"][kind].items()}
-    labels = {_LABEL: mark_of(launcher), "app.kubernetes.io/name": "jaxwatch-worker"}
+    for container in (*pod["containers"], *pod.get("initContainers", ())):
+        resources = container.get("resources", {})
+        for kind in {"limits", "requests"} & set(resources):
+            resources[kind] = {name: str(amount) for name, amount in resources[kind].items()}
+    return pod
+
+
+def job_manifest(launcher: Launcher, request: LaunchRequest, base_pod: Manifest) -> Manifest:
+    """Returns the Kubernetes Job for one launch."""
+    labels = {_LABEL: launcher_tag(launcher), "app.kubernetes.io/name": "jaxwatch-worker"}
     return {
         "apiVersion": "batch/v1",
         "kind": "Job",
-        "metadata": {"name": order.name, "labels": labels},
-        # A second try is the service's to make.
+        "metadata": {"name": request.name, "labels": labels},
+        # Only the service decides on a second try.
         "spec": {
             "backoffLimit": 0,
             "ttlSecondsAfterFinished": 600,
-            "template": {"metadata": {"labels": labels}, "spec": pod},
+            "template": {"metadata": {"labels": labels}, "spec": _pod_spec(launcher, request, base_pod)},
         },
     }
 
 
-def sighting_of(job: Manifest, pod: Manifest | None) -> LaunchStatus:
-    status = pod.get("status", {}) if pod else {}
-    states = [state for container in status.get("containerStatuses", ()) for state in container["state"].values()]
-    conditions = [
-        one for one in status.get("conditions", ()) if (one["status"] == "True") == (one["type"] == "DisruptionTarget")
-    ]
+def _explains_a_problem(condition: Manifest) -> bool:
+    """Whether a pod's condition is bad news, and says more than that the containers are not ready."""
+    if condition["type"] == "DisruptionTarget":
+        return bool(condition["status"] == "True")
+    return condition["status"] != "True" and condition["type"] != "Ready" and "Containers" not in condition["type"]
+
+
+def _detail_of(pod_status: Manifest, job_endings: list[Manifest]) -> str:
+    """Returns the most telling reason that Kubernetes gives for a launch's state, with its message."""
+    problems = [condition for condition in pod_status.get("conditions", ()) if _explains_a_problem(condition)]
+    states = [state for container in pod_status.get("containerStatuses", ()) for state in container["state"].values()]
+    for source in (pod_status, *problems, *states, *job_endings):
+        if source.get("reason"):
+            return ": ".join(filter(None, [source["reason"], source.get("message")]))
+    return ""
+
+
+def _status_of(job: Manifest, pod: Manifest | None) -> LaunchStatus:
+    pod_status = pod.get("status", {}) if pod else {}
+    conditions = job["status"].get("conditions", ())
     endings = [
-        one for one in job["status"].get("conditions", ()) if one["status"] == "True" and one["type"] != "Suspended"
+        condition for condition in conditions if condition["status"] == "True" and condition["type"] != "Suspended"
     ]
-    # From the most telling to the least.
-    sources = [
-        status,
-        *(one for one in conditions if one["type"] != "Ready" and "Containers" not in one["type"]),
-        *states,
-        *endings,
-    ]
-    detail = next(
-        (": ".join(filter(None, [one["reason"], one.get("message")])) for one in sources if one.get("reason")), ""
-    )
-    if endings or status.get("phase") in ("Succeeded", "Failed") or job["status"].get("failed"):
+    detail = _detail_of(pod_status, endings)
+    if endings or pod_status.get("phase") in ("Succeeded", "Failed") or job["status"].get("failed"):
         return LaunchStatus("ended", detail)
-    if status.get("phase") == "Running":
+    if pod_status.get("phase") == "Running":
         return LaunchStatus("running")
-    return LaunchStatus(
-        "pending", detail or ("starting" if pod else "it has no pod; check the namespace's quota and policies")
-    )
+    fallback = "starting" if pod else "it has no pod; check the namespace's quota and policies"
+    return LaunchStatus("pending", detail or fallback)
 
 
 class Kubernetes:
+    """A `Cluster` that calls Kubernetes with the service's own account, or outside a pod with the user's kubeconfig."""
+
     def __init__(self, launcher: Launcher) -> None:
         self._launcher = launcher
         try:
@@ -139,6 +152,7 @@ class Kubernetes:
 
     @contextmanager
     def _calling(self) -> Iterator[dict[str, Any]]:
+        """Yields the arguments that every call needs, and turns the client's errors into ClusterError."""
         try:
             yield {"namespace": self._launcher.namespace, "_request_timeout": _TIMEOUT_SECONDS}
         except kubernetes.client.ApiException as error:
@@ -147,23 +161,23 @@ class Kubernetes:
             raise ClusterError(str(error)) from None
         except ValidationError as error:
             # Without the values: the manifest holds a token.
-            faults = (f"{'.'.join(map(str, one['loc']))}: {one['msg']}" for one in error.errors())
+            faults = (f"{'.'.join(map(str, fault['loc']))}: {fault['msg']}" for fault in error.errors())
             raise ClusterError("; ".join(faults)) from None
 
-    def submit(self, order: LaunchRequest) -> None:
-        manifest: Any = job_manifest(self._launcher, order, self._base_pod)  # the client takes plain values too
+    def submit(self, request: LaunchRequest) -> None:
+        manifest: Any = job_manifest(self._launcher, request, self._base_pod)  # the client takes plain values too
         with self._calling() as common:
             self._batch.create_namespaced_job(body=manifest, **common)
 
-    def sightings(self) -> dict[str, LaunchStatus]:
-        selector = f"{_LABEL}={mark_of(self._launcher)}"
+    def list_launches(self) -> dict[str, LaunchStatus]:
+        selector = f"{_LABEL}={launcher_tag(self._launcher)}"
         with self._calling() as common:
             jobs, pods = (
                 self._batch.api_client.sanitize_for_serialization(listing(label_selector=selector, **common).items)
                 for listing in (self._batch.list_namespaced_job, self._core.list_namespaced_pod)
             )
         by_job = {pod["metadata"]["labels"].get("job-name"): pod for pod in pods}
-        return {job["metadata"]["name"]: sighting_of(job, by_job.get(job["metadata"]["name"])) for job in jobs}
+        return {job["metadata"]["name"]: _status_of(job, by_job.get(job["metadata"]["name"])) for job in jobs}
 
     def remove(self, name: str) -> None:
         with self._calling() as common:

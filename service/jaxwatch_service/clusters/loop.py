@@ -1,4 +1,4 @@
-"""Keeps one cluster in step with the queue. Every replica may run this at once."""
+"""Submits launches to one cluster, and watches them until they end. Every replica may run this loop at once."""
 
 import logging
 from collections.abc import Iterable
@@ -13,8 +13,8 @@ from jaxwatch_service.queue import launches
 
 logger = logging.getLogger(__name__)
 _TICK_SECONDS = 0.5
-_TICKS_PER_LOOK = 4  # clusters dislike being polled
-_IDLE_TICKS_PER_LOOK = 120
+_TICKS_PER_REVIEW = 4  # clusters dislike being polled
+_IDLE_TICKS_PER_REVIEW = 120
 _AFTER_A_FAILURE_SECONDS = 5
 
 
@@ -35,60 +35,67 @@ def _open_launches(service: Service, launcher: Launcher) -> dict[str, launches.L
         return launches.open_launches(session, launcher)
 
 
-def look(service: Service, launcher: Launcher, cluster: Cluster) -> None:
+def review_launches(service: Service, launcher: Launcher, cluster: Cluster) -> None:
     """Notices the launches that are stuck or lost, and removes those that no job waits on."""
     expected = _open_launches(service, launcher)
-    sightings = cluster.sightings()
-    for known in expected.values():
+    statuses = cluster.list_launches()
+    for snapshot in expected.values():
         with service.database.writing() as session:
-            launches.review_launch(session, launcher, known, sightings)
+            launches.review_launch(session, launcher, snapshot, statuses)
     service.news.set()
     # Read after the listing: a launch is recorded before it is submitted, so none of another replica's is missed.
-    for name in sightings.keys() - _open_launches(service, launcher).keys():
+    for name in statuses.keys() - _open_launches(service, launcher).keys():
         cluster.remove(name)
 
 
-def launch(service: Service, launcher: Launcher, cluster: Cluster) -> None:
+def submit_launches(service: Service, launcher: Launcher, cluster: Cluster) -> None:
+    """Submits a launch for each job that the launcher should take now."""
     while not service.closing.is_set():
         with service.database.writing() as session:
-            order = launches.request_next_launch(session, service, launcher)
-        if order is None:
+            request = launches.request_next_launch(session, service, launcher)
+        if request is None:
             return
         try:
-            cluster.submit(order)
+            cluster.submit(request)
         except ClusterError as error:
             with service.database.writing() as session:
-                if known := launches.open_launches(session, launcher).get(order.name):
-                    launches.lose_launch(session, known.id, Loss(f"{launcher.name} refused it: {error}"))
+                if snapshot := launches.open_launches(session, launcher).get(request.name):
+                    launches.lose_launch(session, snapshot.id, Loss(f"{launcher.name} refused it: {error}"))
             raise
 
 
 def launch_until_closed(service: Service, launcher: Launcher, cluster: Cluster) -> None:
-    """A launcher that an edit has removed starts no more, but sees its launches to their end."""
-    since_look = _IDLE_TICKS_PER_LOOK
+    """Runs a launcher until the service closes, or until an edit of matrix.yaml changes or removes the launcher.
+
+    A launcher that was removed submits no more, but watches its launches until they have ended.
+    """
+    ticks_since_review = _IDLE_TICKS_PER_REVIEW
     while not service.closing.wait(_TICK_SECONDS):
-        since_look += 1
-        current = next((one for one in service.launchers if one.name == launcher.name), None)
+        ticks_since_review += 1
+        current = next((listed for listed in service.launchers if listed.name == launcher.name), None)
         if current not in (None, launcher):
-            return  # its edited form has taken over
+            return  # the edited launcher has a thread of its own
         try:
             is_busy = bool(_open_launches(service, launcher))
-            if since_look >= (_TICKS_PER_LOOK if is_busy else _IDLE_TICKS_PER_LOOK):
-                look(service, launcher, cluster)
-                since_look = 0
+            if ticks_since_review >= (_TICKS_PER_REVIEW if is_busy else _IDLE_TICKS_PER_REVIEW):
+                review_launches(service, launcher, cluster)
+                ticks_since_review = 0
             if current:
-                launch(service, launcher, cluster)
+                submit_launches(service, launcher, cluster)
             elif not is_busy:
                 return
         except Exception as error:
             fields = {"action": "launcher.failed", "launcher": launcher.name}
-            is_ours = not isinstance(error, ClusterError)
-            logger.warning("The launcher %s failed: %s", launcher.name, error, exc_info=is_ours, extra=fields)
+            is_our_fault = not isinstance(error, ClusterError)
+            logger.warning("The launcher %s failed: %s", launcher.name, error, exc_info=is_our_fault, extra=fields)
             # Launch again only once the cluster answers, or its outage would use up every job's tries.
-            since_look = _IDLE_TICKS_PER_LOOK
+            ticks_since_review = _IDLE_TICKS_PER_REVIEW
             service.closing.wait(_AFTER_A_FAILURE_SECONDS)
 
 
 def launching_threads(service: Service, launchers: Iterable[Launcher]) -> list[Thread]:
-    """Not yet started, so that a launcher that cannot be set up stops them all."""
-    return [Thread(target=launch_until_closed, args=(service, one, cluster_for(one)), daemon=True) for one in launchers]
+    """Returns a thread for each launcher. None is started yet, so one launcher that cannot be set up stops them all."""
+    return [
+        Thread(target=launch_until_closed, args=(service, launcher, cluster_for(launcher)), daemon=True)
+        for launcher in launchers
+    ]

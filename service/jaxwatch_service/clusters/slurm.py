@@ -1,11 +1,11 @@
-"""Slurm, through its commands. It needs no accounting database."""
+"""Starts workers as Slurm batch jobs, through sbatch, squeue and scancel. It needs no accounting database."""
 
 import os
 import shlex
 import subprocess
 
 from jaxwatch_core.scheduling.launch_rules import Launcher, LaunchStatus, Phase
-from jaxwatch_service.clusters.base import ClusterError, mark_of, worker_command
+from jaxwatch_service.clusters.base import ClusterError, launcher_tag, worker_command
 from jaxwatch_service.queue.launches import LaunchRequest
 
 _TIMEOUT_SECONDS = 60
@@ -26,48 +26,55 @@ def _call(*command: str, script: str = "") -> str:
     return done.stdout
 
 
-def batch_job(launcher: Launcher, order: LaunchRequest) -> tuple[list[str], str]:
-    """The options of sbatch, and its script. The token is in the script, which other users cannot read."""
-    accelerator = order.accelerator
-    gres = ":".join(filter(None, [accelerator.kind, accelerator.model, str(accelerator.count)]))
-    options = [
-        "--output=/dev/null",
-        *[f"--gres={gres}"] * (accelerator.kind != "cpu"),
-        *launcher.sbatch,
-        # The service's own variables stay here, and a second try is the service's to make.
-        *("--export=NONE", "--no-requeue", f"--job-name={order.name}", f"--comment={mark_of(launcher)}"),
-    ]
+def batch_job(launcher: Launcher, request: LaunchRequest) -> tuple[list[str], str]:
+    """Returns the options of sbatch, and its script. The token is in the script, which other users cannot read."""
+    accelerator = request.accelerator
+    options = ["--output=/dev/null"]
+    if accelerator.kind != "cpu":
+        gres = ":".join(filter(None, [accelerator.kind, accelerator.model, str(accelerator.count)]))
+        options.append(f"--gres={gres}")
+    options += launcher.sbatch
+    # The service's own variables must not reach the worker, and only the service decides on a second try.
+    options += ["--export=NONE", "--no-requeue", f"--job-name={request.name}", f"--comment={launcher_tag(launcher)}"]
     # Slurm sets CUDA_VISIBLE_DEVICES only for a job that asked for GPUs.
     hidden = {} if accelerator.kind == "gpu" else {"CUDA_VISIBLE_DEVICES": ""}
     exports = [
         f"export {name}={shlex.quote(value)}"
-        for name, value in (launcher.env | hidden | {"JAXWATCH_TOKEN": order.token}).items()
+        for name, value in (launcher.env | hidden | {"JAXWATCH_TOKEN": request.token}).items()
     ]
-    return options, "\n".join(["#!/bin/sh", *exports, f"exec {shlex.join(worker_command(launcher, order))}", ""])
+    return options, "\n".join(["#!/bin/sh", *exports, f"exec {shlex.join(worker_command(launcher, request))}", ""])
+
+
+def _phase_of(state: str) -> Phase:
+    if state in _ENDED:
+        return "ended"
+    return "running" if state in _RUNNING else "pending"
 
 
 class Slurm:
+    """A `Cluster` that runs Slurm's commands as the service's own user."""
+
     def __init__(self, launcher: Launcher) -> None:
         self._launcher = launcher
         self._finished: set[str] = set()
 
-    def submit(self, order: LaunchRequest) -> None:
-        options, script = batch_job(self._launcher, order)
+    def submit(self, request: LaunchRequest) -> None:
+        options, script = batch_job(self._launcher, request)
         _call("sbatch", *options, script=script)
 
-    def sightings(self) -> dict[str, LaunchStatus]:
+    def list_launches(self) -> dict[str, LaunchStatus]:
         # Without --all, a job in a hidden partition would seem to have vanished.
         listing = _call(
             "squeue", "--noheader", "--all", "--states=all", f"--user={os.getuid()}", "--format=%k|%j|%T|%r"
         )
-        found = {}
+        statuses = {}
         for line in listing.splitlines():
-            mark, name, state, reason = [*line.split("|", 3), "", "", ""][:4]
-            if mark == mark_of(self._launcher):
-                phase: Phase = "ended" if state in _ENDED else "running" if state in _RUNNING else "pending"
-                found[name] = LaunchStatus(phase, state if reason == "None" else f"{state} ({reason})")
-        self._finished = {name for name, sighting in found.items() if sighting.phase == "ended"}
-        return found
+            fields = line.split("|", 3)
+            if len(fields) == 4 and fields[0] == launcher_tag(self._launcher):
+                _, name, state, reason = fields
+                statuses[name] = LaunchStatus(_phase_of(state), state if reason == "None" else f"{state} ({reason})")
+        self._finished = {name for name, status in statuses.items() if status.phase == "ended"}
+        return statuses
 
     def remove(self, name: str) -> None:
         if name not in self._finished:  # Slurm forgets those by itself

@@ -12,7 +12,7 @@ from jaxwatch_core.protocol.worker import WorkerState
 from jaxwatch_core.scheduling.matching import why_unmet
 from jaxwatch_core.views.fleet import DeviceView, WaitingJob, WorkerView
 from jaxwatch_service.context import Service
-from jaxwatch_service.queue import next_job
+from jaxwatch_service.queue import lanes, workers
 from jaxwatch_service.store.database import moment, now
 from jaxwatch_service.store.states import AttemptState, LaunchState
 from jaxwatch_service.store.tables import AttemptRow, JobRow, LaunchRow, WorkerRow
@@ -31,7 +31,7 @@ def worker_views(session: Session) -> list[WorkerView]:
         offer, attempts = row.offer, running.get(row.id, [])
         if attempts or not (offer.launched or offer.state == WorkerState.GONE):
             holders = {device: attempt.job_id for attempt in attempts for device in attempt.devices.split(",")}
-            is_lost = not offer.launched and row.last_seen < time - next_job.LIVE_SECONDS
+            is_lost = not offer.launched and row.last_seen < time - workers.LIVE_SECONDS
             view = WorkerView(
                 id=row.key,
                 name=offer.name,
@@ -56,7 +56,7 @@ def waiting_jobs(
 ) -> list[WaitingJob]:
     """Oldest first. `only_paused` keeps those that are waiting out an outage."""
     time = now(session)
-    fleet, offers = next_job.Fleet(session, service), next_job.known_offers(session, service)
+    fleet, offers = workers.Fleet(session, service), workers.known_workers(session, service)
     launched = select(LaunchRow).where(LaunchRow.state == LaunchState.OPEN)
     launching = {
         one.job_id: f"Starting on {one.launcher}: {one.detail or 'submitted'}" for one in session.scalars(launched)
@@ -64,7 +64,7 @@ def waiting_jobs(
 
     @cache
     def reason(text: str) -> str:
-        demand = next_job.demand_from(text)
+        demand = lanes.parse_requirements(text)
         if any(demand.is_met_by(worker.offer) for worker in fleet.ready):
             return "The workers that fit are busy."
         if launcher := next((one for one in service.launchers if one.accelerator_for(demand)), None):

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 
-from sqlalchemy import select
+from sqlalchemy import func, select
 from sqlalchemy.orm import Session
 
 from jaxwatch_core.model.culprit import Culprit
@@ -16,7 +16,15 @@ from jaxwatch_core.regressions.detect import (
 from jaxwatch_service.store.database import moment
 from jaxwatch_service.store.results import load_result
 from jaxwatch_service.store.session_cache import cache_of
-from jaxwatch_service.store.tables import CellRow, LockRow, RegressionRow, ResultRow, RunRow, SearchRow
+from jaxwatch_service.store.tables import (
+    CellRow,
+    LockRow,
+    RegressionOccurrenceRow,
+    RegressionRow,
+    ResultRow,
+    RunRow,
+    SearchRow,
+)
 
 _RECENT_RESULTS = 20
 _GREEN = (Status.PASSED, Status.FLAKY)
@@ -87,3 +95,9 @@ def locked_packages(session: Session, project: str) -> tuple[set[str], float]:
     used = select(ResultRow.lock_id).join(CellRow).where(CellRow.run_id.in_(started))
     locks = session.scalars(select(LockRow.lock).where(LockRow.id.in_(used)))
     return {name for lock in locks for name in lock.releases}, max(started.values(), default=0)
+
+
+def last_occurrence(session: Session, regression: RegressionRow) -> int | None:
+    """Returns the id of the newest run in which a regression showed."""
+    newest = select(func.max(RegressionOccurrenceRow.run_id))
+    return session.scalar(newest.where(RegressionOccurrenceRow.regression_id == regression.id))

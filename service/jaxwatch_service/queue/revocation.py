@@ -1,4 +1,4 @@
-"""What follows for workers when a token is revoked."""
+"""Takes jobs away from the workers whose token has been revoked."""
 
 from collections.abc import Collection
 
@@ -11,6 +11,7 @@ from jaxwatch_service.store.tables import AttemptRow, JobRow, TokenRow, WorkerRo
 
 
 def revoked_among(session: Session, token_ids: Collection[int]) -> set[int]:
+    """Returns the ids of those tokens that have been revoked."""
     return set(session.scalars(select(TokenRow.id).where(TokenRow.id.in_(token_ids), TokenRow.revoked.is_not(None))))
 
 
@@ -24,8 +25,8 @@ def take_back_jobs(session: Session) -> int:
         select(AttemptRow, WorkerRow.offer).join(WorkerRow).join(JobRow).where(AttemptRow.state == AttemptState.RUNNING)
     )
     held = session.execute(running.order_by(JobRow.run_id, JobRow.id)).all()
-    revoked = revoked_among(session, {offer.token_id for _, offer in held if offer.token_id})
-    taken = [(attempt, offer) for attempt, offer in held if offer.token_id in revoked]
-    for attempt, offer in taken:
-        job_queue.take_back_attempt(session, attempt, f"The token of the worker {offer.name} was revoked.")
+    revoked = revoked_among(session, {worker.token_id for _, worker in held if worker.token_id})
+    taken = [(attempt, worker) for attempt, worker in held if worker.token_id in revoked]
+    for attempt, worker in taken:
+        job_queue.take_back_attempt(session, attempt, f"The token of the worker {worker.name} was revoked.")
     return len(taken)

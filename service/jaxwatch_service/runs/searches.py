@@ -14,7 +14,7 @@ from jaxwatch_core.search.report import SearchVerdict
 from jaxwatch_core.search.spec import EarlierCulprit, SearchSpec
 from jaxwatch_core.search.state import Candidate, CompletedTask, Probe, SearchState, Span, task_key
 from jaxwatch_service.context import Service
-from jaxwatch_service.queue import job_queue, next_job
+from jaxwatch_service.queue import job_queue, workers
 from jaxwatch_service.store.database import now
 from jaxwatch_service.store.results import load_result, load_task_result
 from jaxwatch_service.store.states import AttemptState, SearchStatus
@@ -133,7 +133,7 @@ def step(session: Session, service: Service, search: SearchRow) -> None:
     under_way = {job.key: job.task for job in session.scalars(unfinished.options(undefer(JobRow.task)))}
     if under_way and search.question.inquiry:
         return
-    width = max(1, next_job.idle_slots(session, service) + len(under_way))
+    width = max(1, workers.idle_slots(session, service) + len(under_way))
     state = _notebook(session, service, search, width)
 
     def new(tasks: Sequence[AnyTask]) -> dict[str, AnyTask]:
@@ -152,7 +152,7 @@ def step(session: Session, service: Service, search: SearchRow) -> None:
         start(tasks)
     probes = [task for task in under_way.values() if isinstance(task, SuiteTask)]
     if probes and not search.question.inquiry and (idle := width - len(under_way)) > 0:
-        fleet = next_job.Fleet(session, service)  # never a launcher, whose cluster is not idle
+        fleet = workers.Fleet(session, service)  # never a launcher, whose cluster is not idle
         ahead = [
             task
             for task in new(look_ahead(state, probes)).values()

@@ -8,7 +8,7 @@ from jaxwatch_core.model.results import Status
 from jaxwatch_core.protocol.results import SuiteResult
 from jaxwatch_core.search.report import BisectionTrace, TriedCandidate
 from jaxwatch_service.http.web.charts import walk_picture
-from jaxwatch_service.queue import job_queue
+from jaxwatch_service.queue import workers
 from support.service_harness import GONE, STEADY, broken_by_jax, report
 
 MATRIX = """
@@ -56,7 +56,7 @@ def test_the_workers_page_shows_devices_and_why_jobs_wait(new_harness):
         id="s", state="sick", problem="Disk full.", devices=(Device(id="0", kind="gpu", model="A9"),)
     )
     with harness.database.writing() as session:
-        job_queue.record_worker(session, harness.service, sick)
+        workers.record_worker(session, harness.service, sick)
     page = harness.page("/workers")
     assert "Disk full." in page and "gpu A9" in page
     assert harness.api("/queue")[0]["reason"] in page

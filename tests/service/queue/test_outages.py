@@ -186,7 +186,7 @@ def test_a_cluster_that_is_out_of_reach_costs_a_job_one_launch(queue_harness, mo
             if 1 < self.calls <= 6:
                 raise ClusterError("Unable to contact the controller")
 
-        def sightings(self):
+        def list_launches(self):
             self.answer()
             return {}
 

@@ -13,7 +13,7 @@ from jaxwatch_core.model.base import UsageError
 from jaxwatch_core.protocol.worker import WorkerInfo
 from jaxwatch_core.scheduling.launch_rules import LaunchStatus
 from jaxwatch_service.queries import fleet_views
-from jaxwatch_service.queue import job_queue, launches, next_job
+from jaxwatch_service.queue import job_queue, launches, next_job, reuse
 from jaxwatch_service.store.database import SCHEMA, Database
 from jaxwatch_service.store.results import load_result, save_result
 from jaxwatch_service.store.tables import AttemptRow, JobRow, RegressionRow, Table
@@ -82,14 +82,14 @@ def test_a_later_failure_voids_a_reusable_pass(queue_harness):
         queue_harness.start("one")
         for result in results:
             queue_harness.complete(queue_harness.claim(), result)
-        assert bool(queue_harness.do(job_queue.find_reusable_attempt, queue_harness.service, "key")) is is_reusable
+        assert bool(queue_harness.do(reuse.find_reusable_attempt, queue_harness.service, "key")) is is_reusable
 
 
 def test_a_forks_results_feed_no_reuse_and_no_baseline(queue_harness):
     queue_harness.start("one", trusted=False, ref="refs/pull/1/head")
     assert queue_harness.claim() is None
     queue_harness.complete(queue_harness.claim(containers=True))
-    assert queue_harness.do(job_queue.find_reusable_attempt, queue_harness.service, "key") is None
+    assert queue_harness.do(reuse.find_reusable_attempt, queue_harness.service, "key") is None
     queue_harness.start("one", trusted=False, ref="refs/pull/1/head")
     for _ in range(2):
         queue_harness.complete(queue_harness.claim(containers=True), FAIL)

@@ -6,7 +6,7 @@ from sqlalchemy import func, select, update
 from jaxwatch_core.model.observations import Observations
 from jaxwatch_service.github.issues import announce_causes
 from jaxwatch_service.queries import project_views
-from jaxwatch_service.queue import job_queue
+from jaxwatch_service.queue import reuse
 from jaxwatch_service.retention import pruning
 from jaxwatch_service.settings import Policy
 from jaxwatch_service.store.tables import AttemptRow, CommitRow, RunRow, Table, WorkerRow
@@ -127,7 +127,7 @@ def test_reuse_keeps_its_passes_and_never_gets_back_a_voided_one(harness):
 
     def is_reusable(key):
         with harness.database.reading() as session:
-            return job_queue.find_reusable_attempt(session, harness.service, key) is not None
+            return reuse.find_reusable_attempt(session, harness.service, key) is not None
 
     run_with("voided")
     run_with("voided", GONE)

@@ -15,7 +15,7 @@ from jaxwatch_service.context import Service
 from jaxwatch_service.http.access import auth
 from jaxwatch_service.http.access.auth import TheService, Token
 from jaxwatch_service.http.api.idle_workers import IdleWorkers, Outdated
-from jaxwatch_service.queue import job_queue, launches
+from jaxwatch_service.queue import job_queue, launches, reuse, workers
 from jaxwatch_service.store import tokens
 
 logger = logging.getLogger(__name__)
@@ -63,7 +63,7 @@ async def describe_a_worker(offer: WorkerInfo, service: TheService, caller: TheC
 
     def announce() -> None:
         with service.database.writing() as session:
-            job_queue.record_worker(session, service, offer)
+            workers.record_worker(session, service, offer)
 
     if caller.launch_id is None:  # a launched worker is no part of the standing fleet
         await run_in_threadpool(announce)
@@ -80,7 +80,7 @@ async def claim_a_job(
         with service.database.writing() as session:
             if caller.token_id and not tokens.hold_unrevoked(session, caller.token_id):
                 raise auth.refusal_of(token)
-            if has_waited and not job_queue.is_still_ready(session, offer):
+            if has_waited and not workers.is_still_ready(session, offer):
                 raise Outdated
             return (
                 launches.claim_launched_job(session, service, launch, offer)
@@ -109,7 +109,7 @@ def find_a_reusable_job(id: Id, key: str, service: TheService, token: Token) -> 
     """The job whose pass stands for this key, or 0."""
     with service.database.reading() as session:
         job_queue.authenticate_attempt(session, id, token)
-        earlier = job_queue.find_reusable_attempt(session, service, key)
+        earlier = reuse.find_reusable_attempt(session, service, key)
         return earlier.job_id if earlier else 0
 
 
