@@ -1,4 +1,4 @@
-"""One leased try at a job: keeps the lease alive, and reports back."""
+"""Carries out one attempt at a job: it keeps the lease alive, has the task done, and reports the result."""
 
 import logging
 import re
@@ -23,97 +23,120 @@ from jaxwatch_worker.workspace.log import AttemptLog
 from jaxwatch_worker.workspace.machine import Machine
 
 logger = logging.getLogger(__name__)
-_SIGNALLED = re.compile(r"\(signal (9|15)\)")
-_SIGNAL_LAG_SECONDS = 1
+_KILLED_OR_TERMINATED = re.compile(r"\(signal (9|15)\)")
+_SIGNAL_LAG_SECONDS = 1  # how much later than its tests the worker may get a cluster's signal
 _LONGEST_HEARTBEAT_SECONDS = 2
-_BRIEF_PHASE_SECONDS = 0.2  # one that is over so soon needs no request
-_REPORT_PATIENCE_SECONDS = 600
+_BRIEF_PHASE_SECONDS = 0.2  # a phase that is over so soon needs no heartbeat of its own
+_REPORT_RETRY_SECONDS = 600
 
 
 class Attempt:
-    def __init__(self, connection: Connection, lease: Lease, machine: Machine, going_down: threading.Event) -> None:
+    """This worker's try at one leased job. Setting `stop` cancels it, and ends its processes."""
+
+    def __init__(
+        self, connection: Connection, lease: Lease, machine: Machine, worker_stopping: threading.Event
+    ) -> None:
         self._connection = connection
         self._lease = lease
         self._machine = machine
+        self._worker_stopping = worker_stopping
         self._context: AttemptContext | None = None
-        self._going_down = going_down
         self._log = AttemptLog(lease.credentials.secrets)
         self._phase = "starting"
-        self._news = threading.Event()
-        self._over = False
+        self._wake_heartbeat = threading.Event()
+        self._is_finished = False
         self.stop = threading.Event()
 
-    def _post(self, action: str, body: Heartbeat | Completion | None = None, **query: str) -> bytes:
-        path = f"/attempts/{self._lease.attempt}/{action}"
-        return self._connection.request("POST", path, body, self._lease.token, **query).content
+    def run(self, on_device_fault: Callable[[str], None], worker_draining: threading.Event) -> None:
+        """Does the job's task in a new folder, reports the result, and then trims the cache.
 
-    def _enter(self, phase: str) -> None:
+        A second thread sends heartbeats meanwhile. A result with the status `cancelled` hands the job back.
+        """
+        threading.Thread(target=self._send_heartbeats, daemon=True).start()
+        try:
+            with attempt_folder() as folder:
+                self._context = AttemptContext(
+                    folder, self._machine, self._log, self._lease.credentials, self.stop, self._set_phase
+                )
+                with closing(self._context):
+                    result = perform(self._context, self._lease.task, self._find_reusable)
+                # A cluster that wants its node back signals the tests too, which is no fault of theirs.
+                if _was_signalled(result) and worker_draining.wait(_SIGNAL_LAG_SECONDS):
+                    result = NotDone(status=Status.CANCELLED, reason="The worker and its tests were told to stop.")
+                self._report(result)
+            # Other attempts fill the cache too, but an attempt that installs always follows them.
+            if self._context.has_installed:
+                trim(self._machine.cache, self._machine.cache_limit)
+        except DeviceFault as fault:
+            on_device_fault(str(fault))  # first, so that the job does not come straight back to this worker
+            self._report(NotDone(status=Status.CANCELLED, reason=f"A device is at fault: {fault}"))
+        except OSError as error:
+            self._report(NotDone(status=Status.ERROR, reason=f"The worker cannot make a folder for the job: {error}"))
+        finally:
+            self._is_finished = True
+            self._wake_heartbeat.set()
+
+    def _set_phase(self, phase: str) -> None:
         self._phase = phase
-        self._news.set()
+        self._wake_heartbeat.set()
 
-    def _beat(self) -> None:
-        sent = 0
+    def _send_heartbeats(self) -> None:
+        """Renews the lease until the attempt ends, and sends the phase, the devices and the log if it has grown."""
+        log_size_sent = 0
         while True:
-            self._news.wait(min(_LONGEST_HEARTBEAT_SECONDS, self._lease.seconds / 4))
+            self._wake_heartbeat.wait(min(_LONGEST_HEARTBEAT_SECONDS, self._lease.seconds / 4))
             time.sleep(_BRIEF_PHASE_SECONDS)
-            self._news.clear()
-            if self._over:
+            self._wake_heartbeat.clear()
+            if self._is_finished:
                 return
-            size = self._log.size
+            log_size = self._log.size
+            log = self._log.text(is_finished=False) if log_size != log_size_sent else None
+            devices = tuple(device.id for device in self._context.devices) if self._context else ()
             try:
-                devices = tuple(device.id for device in self._context.devices) if self._context else ()
-                log = self._log.text(is_finished=False) if size != sent else None
                 self._post("heartbeat", Heartbeat(phase=self._phase, log=log, devices=devices))
-                sent = size
-            except Refused:  # cancelled, or given to another worker
+                log_size_sent = log_size
+            except Refused:  # the job was cancelled, or given to another worker
                 self.stop.set()
                 return
             except Unreachable as error:
                 logger.warning("Job %s: %s", self._lease.job, error)
 
     def _find_reusable(self, key: str) -> int | None:
+        """Asks the service for an earlier job that passed with this reuse key. Returns its id, or None."""
         with suppress(Unreachable, Refused):
             return int(self._post("reuse", key=key)) or None
         return None
 
-    def run(self, on_sickness: Callable[[str], None], draining: threading.Event) -> None:
-        threading.Thread(target=self._beat, daemon=True).start()
-        try:
-            with attempt_folder() as folder:
-                self._context = AttemptContext(
-                    folder, self._machine, self._log, self._lease.credentials, self.stop, self._enter
-                )
-                with closing(self._context):
-                    result = perform(self._context, self._lease.task, self._find_reusable)
-                # A cluster that wants its node back signals the tests too, which is no fault of theirs.
-                failures = as_suite_result(result).failing if isinstance(result, SuiteResult | NotDone) else []
-                was_signalled = any(_SIGNALLED.search(failure.message) for failure in failures)
-                if was_signalled and draining.wait(_SIGNAL_LAG_SECONDS):
-                    result = NotDone(status=Status.CANCELLED, reason="The worker and its tests were told to stop.")
-                self._report(result)
-            if self._context.has_installed:  # whatever else fills the cache comes before such a job
-                trim(self._machine.cache, self._machine.cache_limit)
-        except DeviceFault as fault:
-            on_sickness(str(fault))  # first, so that the job does not come straight back
-            self._report(NotDone(status=Status.CANCELLED, reason=f"A device is at fault: {fault}"))
-        except OSError as error:
-            self._report(NotDone(status=Status.ERROR, reason=f"The worker cannot make a folder for the job: {error}"))
-        finally:
-            self._over = True
-            self._news.set()
-
     def _report(self, result: AnyResult) -> None:
+        """Sends the result and the log, and tries again while the service is down and the worker is not stopping.
+
+        If the service rejects the result itself, an error that says so is sent in its place.
+        """
         status = job_status(result)
         logger.info("Job %s (%s): %s", self._lease.job, self._lease.task.kind, status)
+        is_too_late = stop_after_delay(_REPORT_RETRY_SECONDS)
         retrying = Retrying(
             retry=retry_if_exception_type(Unreachable),
             wait=wait_random_exponential(0.2, max=5),
-            stop=lambda state: self._going_down.is_set() or stop_after_delay(_REPORT_PATIENCE_SECONDS)(state),
+            stop=lambda state: self._worker_stopping.is_set() or is_too_late(state),
             reraise=True,
         )
         try:
             retrying(self._post, "complete", Completion(result=result, log=self._log.text()))
         except (Refused, Unreachable) as error:
             logger.info("Job %s: the result was not taken. %s", self._lease.job, error)
-            if isinstance(error, Refused) and error.status != HTTPStatus.CONFLICT and status is not Status.ERROR:
+            # A conflict means that the lease is lost, so that the service would take no other result either.
+            is_rejected = isinstance(error, Refused) and error.status != HTTPStatus.CONFLICT
+            if is_rejected and status is not Status.ERROR:
                 self._report(NotDone(status=Status.ERROR, reason=f"The service refused the result: {error}"))
+
+    def _post(self, action: str, body: Heartbeat | Completion | None = None, **query: str) -> bytes:
+        path = f"/attempts/{self._lease.attempt}/{action}"
+        return self._connection.request("POST", path, body, self._lease.token, **query).content
+
+
+def _was_signalled(result: AnyResult) -> bool:
+    """Tells whether a failure says that SIGKILL or SIGTERM ended a process of the suite."""
+    if not isinstance(result, SuiteResult | NotDone):
+        return False
+    return any(_KILLED_OR_TERMINATED.search(failure.message) for failure in as_suite_result(result).failing)

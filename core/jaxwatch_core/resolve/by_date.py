@@ -19,7 +19,8 @@ from jaxwatch_core.model.releases import Listing, Release, find, installable, ne
 from jaxwatch_core.model.requirements import Uninstallable
 
 _GRACE_DAYS = (0, 30, 90, 365)
-_UNDATED, _NEWER = "has no upload time", "is newer than"
+UNDATED = "has no upload time"  # a worker caches no lock with such a note
+_NEWER = "is newer than"
 _CATCHING_UP = timedelta(days=90)
 
 
@@ -160,7 +161,7 @@ class DatedResolver:
         for name, version in releases.items():
             release = find(self.listing(name), version)
             if release and release.uploaded is None:
-                notes.append(f"{name} {version} {_UNDATED}, so the date {self.date:%Y-%m-%d} did not bind it")
+                notes.append(f"{name} {version} {UNDATED}, so the date {self.date:%Y-%m-%d} did not bind it")
             elif release and release.uploaded and release.uploaded > self.date:
                 notes.append(f"{name} {version} ({release.uploaded:%Y-%m-%d}) {_NEWER} {self.date:%Y-%m-%d}")
         return notes
@@ -171,7 +172,7 @@ def is_deviation(note: str) -> bool:
 
     Stored locks hold their notes as plain text, so the two phrases that mark such a note must never be reworded.
     """
-    return f" {_UNDATED}" in note or f" {_NEWER} " in note
+    return f" {UNDATED}" in note or f" {_NEWER} " in note
 
 
 def _same(first: str, second: str) -> bool:

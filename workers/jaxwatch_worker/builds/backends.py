@@ -1,4 +1,4 @@
-"""Calls the hooks of a build backend, through the job's executor."""
+"""Calls the hooks of a build backend, through the attempt's executor."""
 
 import shutil
 import warnings
@@ -19,7 +19,7 @@ from jaxwatch_worker.workspace.context import AttemptContext
 if TYPE_CHECKING:
     from build import ProjectBuilder
 
-# The backend's warnings are for the project's authors, and the job's log has its output.
+# The backend's warnings are for the project's authors, and the attempt's log has its output.
 warnings.filterwarnings("ignore", category=pyproject_hooks.BuildBackendWarning)
 
 
@@ -27,28 +27,29 @@ warnings.filterwarnings("ignore", category=pyproject_hooks.BuildBackendWarning)
 def build_backend(
     context: AttemptContext, root: Path, python: Path, env: Mapping[str, str]
 ) -> Iterator["ProjectBuilder"]:
-    """The backend of the source at `root`, in the environment of `python`. A hook that fails raises Uninstallable."""
+    """Yields the backend of the source at `root`, run by `python`. A hook that fails raises Uninstallable."""
     import build  # slow to import, and most projects never need it
 
     build_variables = variables.prepend({**context.variables(), **variables.NO_DEVICES, **env}, "PATH", python.parent)
 
     def run_hook(cmd: Sequence[str], cwd: str | None = None, extra_environ: Mapping[str, str] | None = None) -> None:
-        # The hook's script and its exchange folder are the worker's, so the command gets them through the job's.
-        interpreter, script, hook, exchange = cmd
-        shared = shutil.copytree(exchange, context.new_folder("hook"), dirs_exist_ok=True)
-        ending = context.run(
-            [interpreter, context.share(Path(script)), hook, shared],
+        # pyproject_hooks passes a hook's input and output through a temporary folder. A container sees neither that
+        # folder nor the hook's script, so the command gets copies inside the attempt's folder.
+        interpreter, script, hook, exchange_folder = cmd
+        shared_folder = shutil.copytree(exchange_folder, context.new_folder("hook"), dirs_exist_ok=True)
+        exited = context.run(
+            [interpreter, context.share(Path(script)), hook, shared_folder],
             {**build_variables, **(extra_environ or {})},
             Path(cwd or root),
         )
-        if ending.code:
-            raise Uninstallable(f"The project does not build: {command_failure('its backend', ending).headline}")
-        shutil.copy(shared / "output.json", exchange)
+        if exited.code:
+            raise Uninstallable(f"The project does not build: {command_failure('its backend', exited).headline}")
+        shutil.copy(shared_folder / "output.json", exchange_folder)
 
     try:
         yield build.ProjectBuilder(root, str(python), run_hook)
     except build.BuildBackendException as error:
-        if isinstance(error.exception, JaxwatchError | Stopped):
+        if isinstance(error.exception, JaxwatchError | Stopped):  # raised by `run_hook`, and wrapped by `build`
             raise error.exception from None
         raise Uninstallable(f"The project does not build: {error}") from None
     except (build.BuildException, build.BuildSystemTableValidationError) as error:

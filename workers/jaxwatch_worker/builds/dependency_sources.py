@@ -1,12 +1,14 @@
-"""Dependencies that come as source: sdists, archives, git repositories and folders.
+"""Fetches, builds and installs the dependencies that come as source: sdists, archives, git repositories and folders.
 
-uv would keep their wheels by name, through an edit or a new build requirement. Here they are kept by content.
+uv would cache their wheels by name, and keep them through an edit or a new build requirement. Here a wheel is cached
+by the content of its source and by its build requirements.
 """
 
 import hashlib
 import os
 import re
 import shutil
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 from urllib.parse import parse_qs, unquote, urlsplit
@@ -25,37 +27,37 @@ from jaxwatch_worker.source.checkout import copy_locked_folder, snapshot_folder
 from jaxwatch_worker.source.git import Repository
 from jaxwatch_worker.workspace.context import AttemptContext
 
-_GIT = re.compile(r"git\+(?P<repository>.+)@(?P<commit>[0-9a-f]{40,64})")
-
-
-def _require_inside(context: AttemptContext, path: Path, package: Locked) -> None:
-    """The worker reads a dependency's folder and copies it, so untrusted code may name only the job's own."""
-    if not Path(os.path.normpath(path)).is_relative_to(context.folder) or not path.resolve().is_relative_to(
-        context.folder
-    ):
-        raise Uninstallable(f"{package.name} is outside the project.")
+_GIT_URL = re.compile(r"git\+(?P<repository>.+)@(?P<commit>[0-9a-f]{40,64})")
 
 
 def identify_url(installer: Installer, package: Locked) -> Locked:
-    """Adds to a dependency that is given by URL what its content is, and whether it has to be built."""
+    """Fills in `content`, `from_source` and `editable` for a dependency that is given by URL, where they are known."""
     assert package.url
-    context, url = installer.context, package.url.partition("#")[0]
+    context = installer.context
+    url = package.url.partition("#")[0]
     path = path_of(url, installer.root)
     is_editable = package.url in installer.listed.editable
     if path and not context.trusted:
-        _require_inside(context, path, package)
+        _require_inside_attempt(context, path, package)
     if path and path.is_dir() and url.startswith(PROJECT_ROOT):
-        return package.but(from_source=True, editable=is_editable)  # the project's revision covers it
+        return package.but(from_source=True, editable=is_editable)  # the project's revision covers its content
     if not context.trusted:
         return package  # the worker fetches nothing that a fork names
     if path and path.is_dir():
         content = snapshot_folder(context, str(path)).content
         return package.but(content=content, from_source=True, editable=is_editable)
-    if git := _GIT.fullmatch(url):
+    if git := _GIT_URL.fullmatch(url):
         return package.but(content=git["commit"], from_source=True)
     if package.hashes:
         return package.but(content=digest(package.hashes), from_source=not url.endswith(".whl"))
     return package
+
+
+def _require_inside_attempt(context: AttemptContext, path: Path, package: Locked) -> None:
+    """Raises if untrusted code names a folder outside the attempt's own, since the worker would read and copy it."""
+    as_written, as_resolved = Path(os.path.normpath(path)), path.resolve()
+    if not (as_written.is_relative_to(context.folder) and as_resolved.is_relative_to(context.folder)):
+        raise Uninstallable(f"{package.name} is outside the project.")
 
 
 @dataclass
@@ -67,71 +69,81 @@ class DependencySource:
 
     @property
     def content(self) -> str:
+        """A digest of the source. For a folder inside the project, the project's revision stands in."""
         return digest(self.package.name, self.package.url, self.package.content or self.installer.revision.content)
 
     def check_out(self) -> Path:
-        """Makes a copy of it that is the job's own, and returns the root of that."""
+        """Puts a copy of the source, as it was locked, into the attempt's folder, and returns the root of that copy."""
         context, package = self.installer.context, self.package
         url, _, fragment = (package.url or "").partition("#")
-        path, target = path_of(url, self.installer.root), context.new_folder("dependency") / "source"
-        if git := _GIT.fullmatch(url):
+        path = path_of(url, self.installer.root)
+        target = context.new_folder("dependency") / "source"
+        if git := _GIT_URL.fullmatch(url):
             repository = Repository(context, git["repository"])
             repository.require_dependency(git["commit"])
             top = repository.check_out(git["commit"], target)
         elif path and url.startswith(PROJECT_ROOT) and path.is_dir():
-            top = path
+            top = path  # which was copied with the project
         elif path and not package.hashes:
             top = copy_locked_folder(context, str(path), package.content, target)
         else:
-            top = self._unpack(path, url, target)
+            top = self._fetch_and_unpack(path, url, target)
         root = top / parse_qs(fragment).get("subdirectory", [""])[0]
         if not context.trusted:
-            _require_inside(context, root, package)
+            _require_inside_attempt(context, root, package)
         return root
 
-    def _unpack(self, path: Path | None, url: str, target: Path) -> Path:
-        package, archive = self.package, target.with_name("archive")
-        catalogue = new_package_index(self.installer.context, self.installer.local_indexes)
-        name = unquote(urlsplit(url).path)
+    def _fetch_and_unpack(self, path: Path | None, url: str, target: Path) -> Path:
+        """Unpacks the archive at a local path, or else at a URL, or else the release's sdist from the index."""
+        package = self.package
+        archive = target.with_name("archive")
+        index = new_package_index(self.installer.context, self.installer.local_indexes)
+        filename = unquote(urlsplit(url).path)
         if path:
             shutil.copyfile(path, archive)
         elif url:
-            archive.write_bytes(catalogue.fetch(url))
+            archive.write_bytes(index.fetch(url))
         else:
-            files = catalogue.files(package.name).get(parse_version(package.version), [])
-            if not (sdist := next((file for file in files if file.package_type == "sdist"), None)):
+            files = index.files(package.name).get(parse_version(package.version), [])
+            sdist = next((file for file in files if file.package_type == "sdist"), None)
+            if not sdist:
                 raise JaxwatchError(f"The index no longer has an sdist of {package.name} {package.version}.")
-            name = sdist.filename
-            catalogue.download(sdist, archive)
+            filename = sdist.filename
+            index.download(sdist, archive)
         if package.hashes and f"sha256:{hashlib.sha256(archive.read_bytes()).hexdigest()}" not in package.hashes:
-            raise JaxwatchError(f"{name} has changed since the lock was made.")
-        return unpack(archive, name, target)
+            raise JaxwatchError(f"{filename} has changed since the lock was made.")
+        return unpack(archive, filename, target)
 
     def install(self, python: Path, lock: Lock, rebuild: bool) -> None:
-        """Builds it with the lock's build requirements, unless that wheel is cached, and installs it."""
-        installer, package = replace(self.installer, subject=self.package.name), self.package
-        context, requirements = installer.context, lock.build_requirements(package.name)
-        if package.editable or not package.content:
-            context.start_phase(f"building {package.name}")
-            options = ["--no-deps", "--reinstall", "--build-constraints", str(installer.constraints(requirements))]
-            if package.editable:
-                options.append("--editable")
-            installer.install(python, *options, self.check_out(), extra_variables=installer.build_folders)
+        """Builds the dependency with the lock's build requirements, and installs it. `rebuild` skips the cache."""
+        package = self.package
+        installer = replace(self.installer, subject=package.name)
+        requirements = lock.build_requirements(package.name)
+        if package.content and not package.editable:
+            wheel = self._cached_or_new_wheel(installer, requirements, rebuild)
+            installer.install(python, "--no-deps", "--no-cache", wheel)
             return
-        built = context.new_folder("wheels")
+        installer.context.start_phase(f"building {package.name}")
+        options = ["--no-deps", "--reinstall", "--build-constraints", str(installer.write_constraints(requirements))]
+        if package.editable:
+            options.append("--editable")
+        installer.install(python, *options, self.check_out(), extra_variables=installer.build_variables)
+
+    def _cached_or_new_wheel(self, installer: Installer, requirements: Sequence[Locked], rebuild: bool) -> Path:
+        context = installer.context
+        folder = context.new_folder("wheels")
+        # The entry holds a line with the wheel's name, and then the wheel.
         entry = context.cache_entry("builds", digest(self.content, requirements, installer.interpreter))
         with context.lock_entry(entry):
-            if stored := None if rebuild else read_entry(entry):
+            stored = None if rebuild else read_entry(entry)
+            if stored:
                 name, _, content = stored.partition(b"\n")
-                (built / name.decode()).write_bytes(content)
-            else:
-                context.start_phase(f"building {package.name}")
-                installer.uv(
-                    *build_arguments(installer, requirements, built),
-                    self.check_out(),
-                    extra_variables=installer.build_folders,
-                )
-            wheel = next(built.glob("*.whl"))
-            if not stored:
-                write_entry(entry, wheel.name.encode() + b"\n" + wheel.read_bytes())
-        installer.install(python, "--no-deps", "--no-cache", wheel)
+                wheel = folder / name.decode()
+                wheel.write_bytes(content)
+                return wheel
+            context.start_phase(f"building {self.package.name}")
+            arguments = build_arguments(installer, requirements, folder)
+            installer.run(*arguments, self.check_out(), extra_variables=installer.build_variables)
+            wheel = next(folder.glob("*.whl"))
+            write_entry(entry, wheel.name.encode() + b"\n" + wheel.read_bytes())
+            return wheel

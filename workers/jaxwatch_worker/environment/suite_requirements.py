@@ -1,6 +1,7 @@
-"""Reads a suite's requirements for a job: the packages, the indexes that they add, and the passwords in their URLs."""
+"""Reads a suite's requirements: the packages, the indexes that they add, and the passwords in their URLs."""
 
 import re
+from collections.abc import Mapping
 from datetime import datetime
 from pathlib import Path
 from urllib.parse import urlsplit
@@ -16,16 +17,21 @@ from jaxwatch_worker.installer.requirement_files import RequirementsReader
 from jaxwatch_worker.installer.uv_settings import add_uv_settings
 from jaxwatch_worker.workspace.context import AttemptContext
 
+_WEB_URL = re.compile(r"""https?://[^\s"']+""")
+
 
 def read_requirements(context: AttemptContext, recipe: Recipe, revision: Revision, root: Path) -> Listed:
-    """Reads the requirements, and gives the job their passwords, which no lock holds."""
+    """Reads the suite's `requirements` and the project's `[tool.uv]`, for the copy of the project at `root`.
+
+    No lock holds a password, so this also adds the passwords in their URLs to a trusted attempt's credentials.
+    """
     secrets = variables.secrets_of(recipe) if context.trusted else {}
-    is_folder = recipe.source.kind == "folder" and context.trusted
+    may_read_beside_the_project = recipe.source.kind == "folder" and context.trusted
     reader = RequirementsReader(
         root,
-        # A checkout holds the whole repository, while a snapshot holds all of the project alone.
-        tree=next(filter(_is_checkout, (root, *root.parents)), None) if revision.from_git else None,
-        origin=Path(recipe.source.location).resolve() if is_folder else None,
+        # A checkout holds the whole repository, while a snapshot holds only the project whole.
+        tree=_top_of_checkout(root) if revision.from_git else None,
+        origin=Path(recipe.source.location).resolve() if may_read_beside_the_project else None,
         trusted=context.trusted,
         variables={name: value for name, value in recipe.env.items() if value} | secrets,
         fetch=lambda url: new_package_index(context, recipe.indexes).fetch(url),
@@ -33,57 +39,72 @@ def read_requirements(context: AttemptContext, recipe: Recipe, revision: Revisio
     listed = reader.read(recipe.requirements)
     if recipe.source.kind != "pypi":  # nobody who installs a release gets its author's sources
         add_uv_settings(reader, listed)
-    if not context.trusted:
-        return listed  # it reaches none of these URLs
-    urls = [own.url or "" for own in (*listed.requirements, *listed.constraints)]
-    urls += [listed.index or "", *listed.extra_indexes, *listed.find_links]
+    if context.trusted:  # an untrusted attempt reaches none of these URLs
+        urls = _urls_in(listed)
+        _refuse_exposed_secrets(secrets, urls)
+        _add_passwords(context, [*urls, *_WEB_URL.findall(ProjectFiles(root).packaging_text)])
+    return listed
+
+
+def _top_of_checkout(root: Path) -> Path | None:
+    return next((folder for folder in (root, *root.parents) if (folder / ".git").is_dir()), None)
+
+
+def _urls_in(listed: Listed) -> list[str]:
+    of_packages = [requirement.url for requirement in (*listed.requirements, *listed.constraints)]
+    return [url for url in (*of_packages, listed.index, *listed.extra_indexes, *listed.find_links) if url]
+
+
+def _refuse_exposed_secrets(secrets: Mapping[str, str], urls: list[str]) -> None:
     for name, value in secrets.items():
         if value and any(value in without_credentials(url) for url in urls):
             raise Uninstallable(
                 f"The secret {name} would be stored in the lock. Use it only as a URL's user or password."
             )
-    in_metadata = re.findall(r"""https?://[^\s"']+""", ProjectFiles(root, context.trusted).packaging_text)
-    found = Credentials.found_in([*urls, *in_metadata])
-    context.credentials = Credentials(by_url=found.by_url | context.credentials.by_url)
-    context.log.secrets |= found.secrets
-    return listed
 
 
-def _is_checkout(folder: Path) -> bool:
-    return (folder / ".git").is_dir()
+def _add_passwords(context: AttemptContext, urls: list[str]) -> None:
+    credentials = Credentials.found_in(urls)
+    context.credentials = Credentials(by_url=credentials.by_url | context.credentials.by_url)
+    context.log.secrets |= credentials.secrets
 
 
 def indexes_for(
     context: AttemptContext, indexes: Indexes, listed: Listed, run_started: datetime
 ) -> tuple[Indexes, list[str]]:
-    """The matrix's indexes with those that the requirements add, and the added ones that do not answer.
+    """Returns the matrix's indexes with those that the requirements add, and the added URLs that do not answer.
 
-    As with pip, a further index that is down is passed over, but not one that stands in for the default.
+    As with pip, an extra index that is down is passed over, but an `--index-url` that is down raises Outage.
+    Untrusted requirements may add only folders.
     """
-    named = [listed.index] if listed.index and not _is_the_public_index(listed.index) else []
-    named = [without_credentials(url) for url in named]
-    extra = [without_credentials(url) for url in listed.extra_indexes if not _is_the_public_index(url)]
     links = [without_credentials(url) for url in listed.find_links]
     if not context.trusted:
-        return indexes.but(find_links=(*indexes.find_links, *(url for url in links if url.startswith("file:")))), []
-    if not (named or extra or links):
+        folders = [url for url in links if url.startswith("file:")]
+        return indexes.but(find_links=(*indexes.find_links, *folders)), []
+    main = _other_than_the_public_index([listed.index] if listed.index else [])
+    extra = _other_than_the_public_index(listed.extra_indexes)
+    if not (main or extra or links):
         return indexes, []
-    catalogue = package_index_for_run(context, indexes, run_started)
-    down = [url for url in (*named, *extra) if not catalogue.is_up(f"{url.rstrip('/')}/pytest/")]
-    down += [url for url in links if not catalogue.is_up(url)]
-    if named and named[0] in down:
-        raise Outage(f"Cannot reach the package index at {named[0]}, which the project's requirements name.")
-    preferred = [url for url in dict.fromkeys([*extra, *named]) if url not in down and url != indexes.url]
-    found = indexes.but(
-        preferred=tuple(preferred),
-        find_links=tuple(dict.fromkeys([*indexes.find_links, *(url for url in links if url not in down)])),
+    client = package_index_for_run(context, indexes, run_started)
+    unreachable = [url for url in (*main, *extra) if not client.is_up(f"{url.rstrip('/')}/pytest/")]
+    unreachable += [url for url in links if not client.is_up(url)]
+    if main and main[0] in unreachable:
+        raise Outage(f"Cannot reach the package index at {main[0]}, which the project's requirements name.")
+    preferred = [url for url in (*extra, *main) if url not in unreachable and url != indexes.url]
+    find_links = [*indexes.find_links, *(url for url in links if url not in unreachable)]
+    combined = indexes.but(
+        preferred=tuple(dict.fromkeys(preferred)),
+        find_links=tuple(dict.fromkeys(find_links)),
         prefers_links=listed.no_index,
     )
-    return found, down
+    return combined, unreachable
 
 
-def _is_the_public_index(url: str) -> bool:
-    """A file that names it means the usual index, for which the matrix may have a mirror."""
+def _other_than_the_public_index(urls: list[str]) -> list[str]:
+    """Drops the URLs' passwords, and drops PyPI: a file that names it means the usual index, which may be a mirror."""
+    if not urls:
+        return []
     from pypi_simple import PYPI_SIMPLE_ENDPOINT  # slow to import
 
-    return urlsplit(url).hostname == urlsplit(PYPI_SIMPLE_ENDPOINT).hostname
+    public_host = urlsplit(PYPI_SIMPLE_ENDPOINT).hostname
+    return [without_credentials(url) for url in urls if urlsplit(url).hostname != public_host]

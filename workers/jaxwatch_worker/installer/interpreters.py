@@ -1,4 +1,4 @@
-"""Finds a Python: the worker's own, one on PATH or in pyenv, or one that uv downloads."""
+"""Finds a Python: the worker's own, one on PATH or in pyenv, one that uv downloads, or an image's."""
 
 import os
 import platform
@@ -18,12 +18,14 @@ from jaxwatch_worker.workspace.context import AttemptContext
 
 
 class Interpreter(Model):
+    """A Python, as `injected/describe_python.py` describes it. It is part of many cache keys."""
+
     executable: str
-    build: str
-    markers: dict[str, str]
-    pip_wheel: str | None
+    build: str  # tells two builds of one version apart
+    markers: dict[str, str]  # the values of requirements' environment markers
+    pip_wheel: str | None  # the wheel that came with it, for ensurepip
     image: str | None = None
-    # Of an image only: nothing installed on the worker itself ever reaches a job.
+    # Of an image only: nothing installed on the worker itself ever reaches an attempt.
     distributions: dict[str, str] = {}
     sites: tuple[str, ...] = ()
 
@@ -32,8 +34,46 @@ class Interpreter(Model):
         return self.markers["python_full_version"]
 
 
-_found: dict[tuple[str, str | None], Interpreter] = {}
-_searching = threading.Lock()
+_known: dict[tuple[str, str | None], Interpreter] = {}  # by the version that was asked for, and the image
+_host_search_lock = threading.Lock()  # so that attempts do not download one Python side by side
+
+
+def find_interpreter(context: AttemptContext, version: str, any_will_do: bool = False) -> Interpreter:
+    """Returns a Python of this version, such as "3.12", where the attempt's commands run. Raises Unavailable.
+
+    With `any_will_do`, an image's default Python is taken whatever its version.
+    """
+    image = context.executor.image
+    key = (version, image)
+    with _host_search_lock:
+        if key in _known and (image or Path(_known[key].executable).exists()):
+            return _known[key]
+        if not image:
+            executable = installed_python(context, version) or _download(context, version)
+            _known[key] = _describe(context, executable)
+            return _known[key]
+    interpreter = _find_in_image(context, version, any_will_do)
+    if _matches(interpreter.version, version):
+        _known[key] = interpreter
+    return interpreter
+
+
+def installed_python(context: AttemptContext, version: str) -> str | None:
+    """Returns the path of a Python of this version that the host already has, or None."""
+    if _matches(platform.python_version(), version):
+        return sys.executable
+    argv = [find_uv_bin(), "python", "find", "--no-cache", "--system", "--no-project", version]
+    exited, stdout = context.capture(argv, _search_variables())
+    return None if exited.code else stdout.strip()
+
+
+def how_to_install(version: str) -> str:
+    return f"Install it with `uv python install {version}`, `pyenv install {version}` or the system's packages."
+
+
+def _matches(full_version: str, asked: str) -> bool:
+    """Tells whether a version such as 3.12.4 is one of those that `asked` means: 3.12 is, and 3.1 is not."""
+    return f"{full_version}.".startswith(f"{asked}.")
 
 
 def _search_variables() -> dict[str, str]:
@@ -44,74 +84,48 @@ def _search_variables() -> dict[str, str]:
     return variables.for_uv(variables.for_host()) | {"PATH": os.pathsep.join(path), "UV_NO_CONFIG": "1"}
 
 
-def installed_python(context: AttemptContext, version: str) -> str | None:
-    if f"{platform.python_version()}.".startswith(f"{version}."):
-        return sys.executable
-    command = [
-        find_uv_bin(),
-        "python",
-        "find",
-        "--no-cache",
-        "--system",
-        "--no-project",
-        version,
-    ]
-    ending, printed = context.capture(command, _search_variables())
-    return None if ending.code else printed.strip()
-
-
-def find_interpreter(context: AttemptContext, version: str, any_will_do: bool = False) -> Interpreter:
-    key = (version, context.executor.image)
-    with _searching:
-        if key in _found and (context.executor.image or Path(_found[key].executable).exists()):
-            return _found[key]
-        if not context.executor.image:
-            _found[key] = _describe(context, installed_python(context, version) or _download(context, version))
-            return _found[key]
-    interpreter = _in_image(context, version, any_will_do)
-    if f"{interpreter.version}.".startswith(f"{version}."):
-        _found[key] = interpreter
-    return interpreter
+def _download(context: AttemptContext, version: str) -> str:
+    """Has uv install a Python on the host, and returns its path."""
+    if os.environ.get("UV_PYTHON_DOWNLOADS", "").lower() in ("never", "manual", "false", "0"):
+        reason = "UV_PYTHON_DOWNLOADS forbids a download"
+    else:
+        context.start_phase(f"downloading Python {version}")
+        exited = context.run([find_uv_bin(), "python", "install", "--no-bin", version], _search_variables())
+        if executable := installed_python(context, version):
+            return executable
+        last_line = exited.output.strip().splitlines()[-1].strip()
+        reason = f"uv could not download it ({last_line})"
+    raise Unavailable(f"Python {version} is not on PATH or in pyenv, and {reason}. {how_to_install(version)}")
 
 
 def _describe(context: AttemptContext, executable: str, *options: str) -> Interpreter:
-    ending, printed = context.capture(
-        [executable, "-I", context.share(INJECTED / "describe_python.py"), *options], context.executor.variables()
-    )
-    if ending.code:
-        raise Unavailable(f"{executable} does not start: {ending.output.strip()}")
-    return Interpreter.model_validate_json(printed).but(image=context.executor.image)
+    script = context.share(INJECTED / "describe_python.py")
+    exited, stdout = context.capture([executable, "-I", script, *options], context.executor.variables())
+    if exited.code:
+        raise Unavailable(f"{executable} does not start: {exited.output.strip()}")
+    return Interpreter.model_validate_json(stdout).but(image=context.executor.image)
 
 
-def _in_image(context: AttemptContext, version: str, any_will_do: bool) -> Interpreter:
+def _find_in_image(context: AttemptContext, version: str, any_will_do: bool) -> Interpreter:
+    """Tries the image's `python3`, and then a name such as `python3.12`. The result lists its installed packages."""
+    major_minor = ".".join(version.split(".")[:2])
     problem = ""
-    for name in ("python3", f"python{'.'.join(version.split('.')[:2])}"):
+    for executable in ("python3", f"python{major_minor}"):
         try:
-            found = _describe(context, name, "--distributions")
+            interpreter = _describe(context, executable, "--distributions")
         except Unavailable as error:
             problem = problem or str(error)
             continue
-        if any_will_do or f"{found.version}.".startswith(f"{version}."):
-            versions = {name: version for name, version in found.distributions.items() if _is_version(version)}
-            return found.but(distributions={canonicalize_name(name): version for name, version in versions.items()})
-        problem = f"its python3 is {found.version}"
+        if any_will_do or _matches(interpreter.version, version):
+            return interpreter.but(distributions=_usable_in_a_lock(interpreter.distributions))
+        problem = f"its python3 is {interpreter.version}"
     raise Unavailable(f"The image has no Python {version}: {problem}. Change `python` or `image`.")
 
 
-def _is_version(text: str) -> bool:
-    return bool(re.fullmatch(VERSION_PATTERN, text, re.VERBOSE | re.IGNORECASE))
-
-
-def _download(context: AttemptContext, version: str) -> str:
-    why = "UV_PYTHON_DOWNLOADS forbids a download"
-    if os.environ.get("UV_PYTHON_DOWNLOADS", "").lower() not in ("never", "manual", "false", "0"):
-        context.start_phase(f"downloading Python {version}")
-        ending = context.run([find_uv_bin(), "python", "install", "--no-bin", version], _search_variables())
-        if executable := installed_python(context, version):
-            return executable
-        why = f"uv could not download it ({ending.output.strip().splitlines()[-1].strip()})"
-    raise Unavailable(f"Python {version} is not on PATH or in pyenv, and {why}. {how_to_install(version)}")
-
-
-def how_to_install(version: str) -> str:
-    return f"Install it with `uv python install {version}`, `pyenv install {version}` or the system's packages."
+def _usable_in_a_lock(distributions: dict[str, str]) -> dict[str, str]:
+    """Gives the packages their canonical names, and drops those whose versions no resolver would take."""
+    return {
+        canonicalize_name(name): version
+        for name, version in distributions.items()
+        if re.fullmatch(VERSION_PATTERN, version, re.VERBOSE | re.IGNORECASE)
+    }

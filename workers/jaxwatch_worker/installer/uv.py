@@ -1,200 +1,81 @@
-"""uv, as resolver and installer. It tells a requirement that cannot be met from an index that cannot be reached."""
+"""Resolves, builds and installs with uv, on the indexes and the interpreter of one attempt.
+
+`uv_process` runs uv and reads its failures, and `uv_output` reads the locks that it writes.
+"""
 
 import json
 import os
-import re
 import shutil
 import tempfile
-import tomllib
-from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
-from packaging.utils import canonicalize_name
-from uv import find_uv_bin
-
-from jaxwatch_core.model.base import JaxwatchError, digest
 from jaxwatch_core.model.lock import Locked
 from jaxwatch_core.model.recipe import Indexes, Revision
-from jaxwatch_core.model.requirements import PROJECT_ROOT, Listed, Uninstallable
-from jaxwatch_core.model.text import clip
-from jaxwatch_core.redaction.credentials import without_credentials
+from jaxwatch_core.model.requirements import PROJECT_ROOT, Listed
 from jaxwatch_core.resolve.by_date import Query, Solution
-from jaxwatch_core.verdict.judge import command_failure
 from jaxwatch_worker.cache import uv_cache
 from jaxwatch_worker.cache.integrity import HashMismatch, find_suspected_damage
-from jaxwatch_worker.executors.base import Purpose
-from jaxwatch_worker.host import variables
-from jaxwatch_worker.host.cache_entries import touch
 from jaxwatch_worker.host.distributions import infos_in
 from jaxwatch_worker.installer.interpreters import Interpreter
 from jaxwatch_worker.installer.requirement_files import path_of
-from jaxwatch_worker.source.git import is_git_outage
+from jaxwatch_worker.installer.uv_output import parse_solution, with_contents
+from jaxwatch_worker.installer.uv_process import CacheFailure, UnexplainedFailure, run_uv, uv_cache_of
 from jaxwatch_worker.workspace.context import AttemptContext
-
-_OUTAGE = re.compile(
-    r"error sending request|Request failed after|HTTP status server error|HTTP status client error \((408|429)"
-    r"|operation timed out|network timeout|error decoding response",
-    re.IGNORECASE,
-)
-_NOT_THE_PROJECTS_FAULT = re.compile(
-    r"HTTP status client error|could not be queried|network was disabled"
-    r"|No space left on device|Disk quota exceeded|Too many open files|Cannot allocate memory",
-    re.IGNORECASE,
-)
-_CACHE_FAILED = re.compile(
-    r"Failed to (write to|read from|initialize) (the )?(distribution |client )?cache|Hash mismatch", re.IGNORECASE
-)
-_BUILD_FAILED = re.compile(r"Failed to build `(?P<name>[^` =]+)|The build backend returned an error")
-_ENTRY = re.compile(r"(?P<name>[\w.-]+)(?:==(?P<version>[^\s;\\]+)| @ (?P<url>\S+))")
-
-
-class _Unexplained(Uninstallable):
-    """A damaged cache could be the cause."""
-
-
-class _CacheFailed(JaxwatchError):
-    pass
-
-
-class _NoBetter(Exception):
-    """The cache was not at fault."""
 
 
 @dataclass
 class Installer:
+    """uv, set up for one attempt's copy of a project.
+
+    Its methods raise Uninstallable if the packages are at fault, and another JaxwatchError if the machine or the
+    network is. uv trusts its own cache, so a failure that damage there could explain is tried again without it.
+    """
+
     context: AttemptContext
     indexes: Indexes
     interpreter: Interpreter
     root: Path  # the project's, where relative requirements start
     revision: Revision
-    nightlies: Collection[str] = ()
-    more_links: Sequence[str] = ()
+    nightlies: Collection[str] = ()  # the packages that may come from the nightly index
+    more_links: Sequence[str] = ()  # find-links pages and folders, beyond those of `indexes`
     listed: Listed = field(default_factory=Listed)  # what the suite's `requirements` ask for
-    subject: str = "The project"  # that lies at `root`
-
-    def uv(self, *arguments: str | Path, extra_variables: Mapping[str, str] = {}, quiet: bool = False) -> None:
-        self._despite_damage(
-            lambda *more: self.uv_once(*more, *arguments, extra_variables=extra_variables, quiet=quiet)
-        )
-
-    @property
-    def _can_do_without_cache(self) -> bool:
-        """An untrusted job's own starts empty."""
-        return self.context.trusted and not os.environ.get("UV_OFFLINE")
-
-    def _despite_damage(self, attempt: Callable[..., None]) -> None:
-        """uv trusts its cache. A failure that is not a conflict counts only if it also happens without that."""
-        try:
-            return attempt()
-        except (_Unexplained, _CacheFailed):
-            if not self._can_do_without_cache:
-                raise
-        self.context.log.write_line("Trying again without uv's cache")
-        attempt("--no-cache")
-        self._empty_cache()
-        return None
-
-    @property
-    def _cache(self) -> Path:
-        return self.context.executor.tool_cache / "uv"
-
-    def _empty_cache(self) -> None:
-        """Empties uv's cache once no job is installing. This job has what it needs, so a failure is only logged."""
-        with self.context.lock_entry(self._cache, "use"):
-            try:
-                uv_cache.clean(self._cache)
-            except OSError as error:
-                self.context.log.write_line(str(error))
-
-    def _settings(self) -> str:
-        """uv's configuration file."""
-        # A nightly's own page serves as a find-links page, so no other package can come from that index.
-        nightly = self.indexes.nightly
-        pages = [f"{nightly.rstrip('/')}/{name}/" for name in self.nightlies] if nightly else []
-        own_links = [self.context.links_address(self._reachable(link)) for link in self.local_indexes.find_links]
-        links = [*own_links, *map(self.context.links_address, (*self.more_links, *pages))]
-        lines = [f"find-links = {_toml(links)}", 'index-strategy = "unsafe-first-match"']
-        for link in own_links if self.indexes.prefers_links else ():
-            lines += ["[[index]]", f"url = {_toml(link)}", 'format = "flat"']
-        for index in (*self.indexes.preferred, self.indexes.url):
-            lines += ["[[index]]", f"url = {_toml(self.context.index_address(index))}"]
-        return "\n".join([*lines, "default = true", ""])
+    subject: str = "The project"  # what an error calls the source that is being built
 
     @property
     def local_indexes(self) -> Indexes:
-        """The indexes, with each folder of the project's at its place in this job's copy."""
+        """The indexes, with each find-links folder of the project's at its place in this attempt's copy."""
         links = [
             str(path_of(link, self.root)) if link.startswith(PROJECT_ROOT) else link for link in self.indexes.find_links
         ]
         return self.indexes.but(find_links=tuple(links))
 
-    def uv_once(self, *arguments: str | Path, extra_variables: Mapping[str, str] = {}, quiet: bool = False) -> None:
-        # Credentials go in a private file, where neither `ps` nor a build backend's environment shows them.
-        with tempfile.NamedTemporaryFile("w", suffix=".toml", dir=self.context.folder, encoding="utf-8") as settings:
-            settings.write(self._settings())
-            settings.flush()
-            options = [
-                "--config-file",
-                settings.name,
-                "--cache-dir",
-                str(self._cache),
-                "--color",
-                "never",
-            ]
-            found = variables.for_uv(self.context.executor.variables()) | {
-                "UV_PYTHON_DOWNLOADS": "never",
-                "UV_NO_WRAP": "1",
-                **extra_variables,
-            }
-            command = [self.context.share(Path(find_uv_bin())), *options, *arguments]
-            ending = self.context.run(command, found, self.root, Purpose.INSTALLING, quiet)
-        touch(self._cache)
-        if ending.code == 0:
-            return
-        said = ending.output[max(ending.output.find("error:"), 0) :].replace(self.root.as_uri(), ".").strip()
-        if ending.timed_out or ending.killed_by or ending.memory_limit:
-            raise JaxwatchError(command_failure("uv", ending).message)
-        if _CACHE_FAILED.search(said):
-            raise _CacheFailed(clip(" ".join(said.split()), 1000))
-        if _OUTAGE.search(said) or is_git_outage(said):
-            raise self.context.connection_error(clip(" ".join(said.split()), 1000))
-        if _NOT_THE_PROJECTS_FAULT.search(said):
-            raise JaxwatchError(clip(" ".join(said.split()), 1000))
-        if build := _BUILD_FAILED.search(said):
-            cause = command_failure(
-                "the build", replace(ending, output=re.sub(r"(?m)^\s+", "", ending.output))
-            ).headline
-            is_named = build["name"] and not build["name"].startswith((".", "/", "file:"))
-            raise _Unexplained(f"{build['name'] if is_named else self.subject} does not build: {cause}")
-        kind = Uninstallable if "No solution found" in said else _Unexplained
-        said = re.sub(r"error: No solution found[^\n]*\s*cause:", "", said)
-        raise kind(clip(" ".join(said.split()), 1500))
+    @property
+    def build_variables(self) -> dict[str, str]:
+        """The variables that give a build the attempt's own home. Downloads keep the worker's, for its logins."""
+        return {name: value for name, value in self.context.variables().items() if name in ("HOME", "TMPDIR")}
 
-    def _signed(self, text: str) -> str:
-        """An untrusted build could read whatever uv is given."""
-        return self.context.credentials.restore(text) if self.context.trusted else text
+    def with_links(self, pages: Sequence[str]) -> "Installer":
+        """Returns an installer that also looks on these pages: JAX's archives of old accelerator builds.
 
-    def _reachable(self, link: str) -> str:
-        return str(self.context.share(Path(link))) if link.startswith("/") else link
-
-    def _file(self, folder: Path, name: str, lines: Iterable[str]) -> Path:
-        path = folder / name
-        path.write_text("".join(f"{self._signed(line)}\n" for line in lines), encoding="utf-8")
-        return path
+        A matrix with `find_links` of its own has chosen where to look, and gets no more.
+        """
+        return self if self.indexes.find_links else replace(self, more_links=[*self.more_links, *pages])
 
     def solve(self, query: Query, project: str | None, refresh: bool) -> Solution:
-        """Resolves a query. With `refresh`, uv asks again about all that it has cached."""
-        with tempfile.TemporaryDirectory(dir=self.context.folder) as name:
-            folder = Path(name)
+        """Resolves a query, leaving out the package named `project`. With `refresh`, uv rechecks its cached pages."""
+        preferences = [f"{name}=={version}" for name, version in query.preferences.items()]
+        with tempfile.TemporaryDirectory(dir=self.context.folder) as folder:
             # uv keeps what its output file already holds wherever it can, which makes these preferences.
-            output = self._file(folder, "lock.txt", (f"{one}=={version}" for one, version in query.preferences.items()))
+            output = self._write_requirements(Path(folder, "lock.txt"), preferences)
+            requirements = self._write_requirements(Path(folder, "requirements.in"), query.requirements)
+            constraints = self._write_requirements(Path(folder, "constraints.txt"), query.constraints)
+            # A test dependency may depend on the project in turn, and must get the one under test.
+            excludes = self._write_requirements(Path(folder, "excludes.txt"), [project] if project else [])
             arguments: list[str | Path] = [
-                *("pip", "compile", self._file(folder, "requirements.in", query.requirements)),
-                *("--constraints", self._file(folder, "constraints.txt", query.constraints)),
-                # A test dependency may depend on the project in turn, and must get the one under test.
-                *("--excludes", self._file(folder, "excludes.txt", [project] if project else [])),
+                *("pip", "compile", requirements, "--constraints", constraints, "--excludes", excludes),
                 *("--output-file", output, "--python", self.interpreter.executable),
                 *("--generate-hashes", "--no-header", "--annotation-style", "line", "--no-sources"),
                 *self._resolver_options(refresh),
@@ -203,8 +84,20 @@ class Installer:
             if query.cutoff:
                 arguments.append(f"--exclude-newer={query.cutoff.isoformat()}")
                 arguments += [f"--exclude-newer-package={package}=false" for package in query.exempt]
-            self.with_links(query.find_links).uv(*arguments, quiet=True)
-            return _parse_lock(output.read_text(encoding="utf-8"))
+            self.with_links(query.find_links).run(*arguments, quiet=True)
+            return parse_solution(output.read_text(encoding="utf-8"))
+
+    def identify_releases(self, releases: Sequence[Locked], refresh: bool) -> dict[str, Locked]:
+        """Returns each release by name, with a digest of those of its files that this interpreter would install."""
+        if not releases:
+            return {}
+        pins = [f"{release.name}=={release.version}" for release in releases]
+        with tempfile.TemporaryDirectory(dir=self.context.folder) as folder:
+            requirements = self._write_requirements(Path(folder, "requirements.in"), pins)
+            output = Path(folder, "pylock.toml")
+            options = ["--no-deps", "--python", self.interpreter.executable, *self._resolver_options(refresh)]
+            self.run("pip", "compile", requirements, "--output-file", output, *options, quiet=True)
+            return with_contents(releases, output.read_text(encoding="utf-8"))
 
     def _resolver_options(self, refresh: bool) -> list[str]:
         options = [f"--no-binary={name}" for name in sorted(self.listed.no_binary)]
@@ -215,93 +108,133 @@ class Installer:
             options.append("--refresh")
         return options
 
-    def identified(self, releases: Sequence[Locked], refresh: bool) -> dict[str, Locked]:
-        """Each release, with a digest of those of its files that this interpreter would install."""
-        if not releases:
-            return {}
-        with tempfile.TemporaryDirectory(dir=self.context.folder) as name:
-            pins = self._file(Path(name), "requirements.in", (f"{own.name}=={own.version}" for own in releases))
-            output = Path(name, "pylock.toml")
-            options = ["--no-deps", "--python", self.interpreter.executable, *self._resolver_options(refresh)]
-            self.uv("pip", "compile", pins, "--output-file", output, *options, quiet=True)
-            entries = {entry["name"]: entry for entry in tomllib.loads(output.read_text("utf-8"))["packages"]}
-        found = {}
-        for release in releases:
-            wheels = entries[release.name].get("wheels")
-            files = wheels or [entries[release.name]["sdist"]]
-            hashes = {file.get("hashes", {}).get("sha256", "") for file in files}
-            # Where the index lists none, uv has hashed the file that it would take.
-            known = release.hashes if "" in hashes else sorted(f"sha256:{own}" for own in hashes)
-            found[release.name] = release.but(content=digest(known) if known else "", from_source=not wheels)
-        return found
-
-    def with_links(self, pages: Sequence[str]) -> "Installer":
-        """JAX's archives of old accelerator builds. A matrix with `find_links` of its own has chosen where to look."""
-        return self if self.indexes.find_links else replace(self, more_links=[*self.more_links, *pages])
-
     def create_venv(self, folder: Path) -> Path:
-        self.uv("venv", "--quiet", "--no-project", "--python", self.interpreter.executable, folder)
+        """Makes an empty environment, and returns its Python."""
+        self.run("venv", "--quiet", "--no-project", "--python", self.interpreter.executable, folder)
         return folder / "bin" / "python"
 
     def install(self, python: Path, *arguments: str | Path, extra_variables: Mapping[str, str] = {}) -> None:
-        # Copies, since an edit to a linked file would reach the cache, and every later job.
+        """Runs `uv pip install` on the environment of `python`, and checks the installed files against their hashes.
+
+        If the install fails or a file looks damaged, it installs again without uv's cache, and empties the cache if
+        that helps.
+        """
+        # Copies, since an edit to a linked file would reach the cache, and every later attempt.
         options = ["--quiet", "--link-mode", "copy", "--no-sources"]
-        command, before = ["pip", "install", "--python", str(python), *options, *arguments], infos_in(python)
+        command = ["pip", "install", "--python", str(python), *options, *arguments]
+        if "--no-cache" in arguments or not self._can_retry_without_cache:
+            self.run_once(*command, extra_variables=extra_variables)
+            return
+        infos_before = infos_in(python)
 
-        suspects: list[set[HashMismatch]] = []
+        def find_damage(just_fetched: bool) -> set[HashMismatch]:
+            new_infos = infos_in(python) - infos_before
+            origin = (self.indexes, self.interpreter)
+            return find_suspected_damage(new_infos, self.context, origin, just_fetched=just_fetched)
 
-        def attempt(*without_cache: str) -> None:
-            for info in infos_in(python) - before:
-                shutil.rmtree(info)  # of the first attempt, whose files uv then writes over
-            self.uv_once(*without_cache, *command, extra_variables=extra_variables)
-            if self._can_do_without_cache:
-                new, origin = infos_in(python) - before, (self.indexes, self.interpreter)
-                suspects.append(find_suspected_damage(new, self.context, origin, just_fetched=bool(without_cache)))
-                if suspects[0] and not without_cache:
-                    raise _Unexplained("A package is damaged in uv's cache.")
-                if len(suspects) > 1 and suspects[0] <= suspects[1]:
-                    raise _NoBetter
-
-        if "--no-cache" in arguments:
-            return self.uv_once(*command, extra_variables=extra_variables)
-        with suppress(_NoBetter):
-            return self._despite_damage(attempt)
+        damage_with_cache: set[HashMismatch] = set()
+        with suppress(UnexplainedFailure, CacheFailure):
+            self.run_once(*command, extra_variables=extra_variables)
+            damage_with_cache = find_damage(just_fetched=False)
+            if not damage_with_cache:
+                return
+        for info in infos_in(python) - infos_before:
+            shutil.rmtree(info)  # so that uv takes the package for missing, and writes over its files
+        self._retry_without_cache(*command, extra_variables=extra_variables)
+        damage_without_cache = find_damage(just_fetched=True)
+        is_fault_of_the_wheels = bool(damage_with_cache) and damage_with_cache <= damage_without_cache
+        if not is_fault_of_the_wheels:
+            self._empty_cache()
 
     def install_locked(self, python: Path, packages: Sequence[Locked]) -> None:
+        """Installs exactly these packages, checking their hashes."""
         lines = [package.requirement for package in packages]
         with tempfile.TemporaryDirectory(dir=self.context.folder) as folder:
-            self.install(python, "--no-deps", "--requirements", self._file(Path(folder), "lock.txt", lines))
-
-    def constraints(self, packages: Sequence[Locked]) -> Path:
-        """A file that holds uv to these packages."""
-        lines = [package.requirement for package in packages]
-        return self._file(self.context.new_folder("constraints"), "constraints.txt", lines)
-
-    @property
-    def build_folders(self) -> dict[str, str]:
-        """The variables that give a build the attempt's own home. Downloads keep the worker's, for its logins."""
-        return {name: value for name, value in self.context.variables().items() if name in ("HOME", "TMPDIR")}
+            requirements = self._write_requirements(Path(folder, "lock.txt"), lines)
+            self.install(python, "--no-deps", "--requirements", requirements)
 
     def add_pip(self, python: Path) -> None:
-        """Without it, a script's `pip install` would reach some other Python on this machine."""
+        """Installs pip. Without it, a script's `pip install` would reach some other Python on this machine."""
         self.install(python, self.interpreter.pip_wheel or "pip")
 
+    def write_constraints(self, packages: Sequence[Locked]) -> Path:
+        """Writes a constraints file that holds uv to these packages, and returns its path."""
+        lines = [package.requirement for package in packages]
+        return self._write_requirements(self.context.new_folder("constraints") / "constraints.txt", lines)
 
-def _toml(value: object) -> str:
+    def _write_requirements(self, path: Path, lines: Iterable[str]) -> Path:
+        """Writes a requirements file. Its URLs get no passwords in an untrusted attempt, whose builds could read it."""
+        if self.context.trusted:
+            lines = map(self.context.credentials.restore, lines)
+        path.write_text("".join(f"{line}\n" for line in lines), encoding="utf-8")
+        return path
+
+    def run(self, *arguments: str | Path, extra_variables: Mapping[str, str] = {}, quiet: bool = False) -> None:
+        """Runs uv. A failure other than a conflict counts only if it also happens without uv's cache."""
+        try:
+            self.run_once(*arguments, extra_variables=extra_variables, quiet=quiet)
+            return
+        except (UnexplainedFailure, CacheFailure):
+            if not self._can_retry_without_cache:
+                raise
+        self._retry_without_cache(*arguments, extra_variables=extra_variables, quiet=quiet)
+        self._empty_cache()
+
+    def run_once(self, *arguments: str | Path, extra_variables: Mapping[str, str] = {}, quiet: bool = False) -> None:
+        """Runs uv, with no second try."""
+        run_uv(
+            self.context,
+            arguments,
+            config=self._config(),
+            root=self.root,
+            subject=self.subject,
+            extra_variables=extra_variables,
+            quiet=quiet,
+        )
+
+    @property
+    def _can_retry_without_cache(self) -> bool:
+        # An untrusted attempt's cache starts empty, so a retry would change nothing.
+        return self.context.trusted and not os.environ.get("UV_OFFLINE")
+
+    def _retry_without_cache(
+        self, *arguments: str | Path, extra_variables: Mapping[str, str], quiet: bool = False
+    ) -> None:
+        self.context.log.write_line("Trying again without uv's cache")
+        self.run_once("--no-cache", *arguments, extra_variables=extra_variables, quiet=quiet)
+
+    def _empty_cache(self) -> None:
+        """Empties uv's cache once nobody is installing. This attempt has what it needs, so a failure is only logged."""
+        cache = uv_cache_of(self.context)
+        with self.context.lock_entry(cache, "use"):
+            try:
+                uv_cache.clean(cache)
+            except OSError as error:
+                self.context.log.write_line(str(error))
+
+    def _config(self) -> str:
+        """Returns the text of uv's configuration file, which lists the indexes in the order that uv tries them."""
+        context = self.context
+        matrix_links = [context.links_address(self._shared_if_local(link)) for link in self.local_indexes.find_links]
+        other_links = [context.links_address(link) for link in (*self.more_links, *self._nightly_pages())]
+        lines = [f"find-links = {_toml([*matrix_links, *other_links])}", 'index-strategy = "unsafe-first-match"']
+        if self.indexes.prefers_links:
+            for link in matrix_links:
+                lines += ["[[index]]", f"url = {_toml(link)}", 'format = "flat"']
+        for index in (*self.indexes.preferred, self.indexes.url):
+            lines += ["[[index]]", f"url = {_toml(context.index_address(index))}"]
+        lines.append("default = true")  # of the last index, which thereby replaces uv's own default
+        return "\n".join(lines) + "\n"
+
+    def _nightly_pages(self) -> list[str]:
+        """Returns each nightly's own page, to use as a find-links page: no other package may come from that index."""
+        if not self.indexes.nightly:
+            return []
+        return [f"{self.indexes.nightly.rstrip('/')}/{name}/" for name in self.nightlies]
+
+    def _shared_if_local(self, link: str) -> str:
+        return str(self.context.share(Path(link))) if link.startswith("/") else link
+
+
+def _toml(value: str | list[str]) -> str:
     return json.dumps(value, ensure_ascii=False)
-
-
-def _parse_lock(text: str) -> Solution:
-    solution = {}
-    for entry in re.split(r"\n(?=\S)", text):
-        if found := _ENTRY.match(entry):
-            name = canonicalize_name(found["name"])
-            required_by = [one.strip() for one in entry.partition("# via")[2].split(",")]
-            solution[str(name)] = Locked(
-                name=name,
-                version=found["version"] or "",
-                hashes=tuple(re.findall(r"--hash=(\S+)", entry)),
-                url=found["url"] and without_credentials(found["url"]),
-                required_by=tuple(one for one in required_by if one and not one.startswith("-")),
-            )
-    return solution
