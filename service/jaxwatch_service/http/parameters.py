@@ -20,6 +20,7 @@ def _session(service: TheService) -> Iterator[Session]:
 
 
 Reading = Annotated[Session, Depends(_session)]
+Id = Annotated[int, Path(ge=1, lt=2**53)]
 Limit = Annotated[int, Query(ge=1, le=1000)]
 QueryId = Annotated[int, Query(ge=1, lt=2**53)]
 OptionalId = Annotated[int | None, Query(ge=1, lt=2**53)]
@@ -43,6 +44,8 @@ NEXT_LINK: dict[int | str, dict[str, Any]] = {
 
 @dataclass
 class _Pager:
+    """Cuts a list into pages, and sets the `Link` header that leads to the next."""
+
     request: Request
     response: Response
 
@@ -51,7 +54,7 @@ class _Pager:
         self.response.headers["Link"] = f'<{url.path}?{url.query}>; rel="next"'
 
     def page(self, items: Sequence[T], limit: int, cursor: str = "before") -> list[T]:
-        """`items` holds one more than the limit if there is a next page."""
+        """Returns the first `limit` items. The caller reads one item more, which shows whether there is a next page."""
         if len(items) > limit:
             last: Any = items[limit - 1]
             self.link(**{cursor: last.id})
@@ -62,5 +65,6 @@ Pager = Annotated[_Pager, Depends()]
 
 
 def origin_of(request: Request) -> str:
+    """Returns the scheme and host by which the client reached this server, perhaps through a proxy."""
     is_secure = "https" in (request.url.scheme, request.headers.get("x-forwarded-proto"))
     return f"{'https' if is_secure else 'http'}://{request.url.netloc}"

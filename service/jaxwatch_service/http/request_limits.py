@@ -18,13 +18,15 @@ from jaxwatch_service.queue import job_queue
 
 @dataclass(frozen=True)
 class BodyLimit:
-    each: int
-    together: int  # of the large bodies of this kind that one process holds at once
+    """The most bytes that the bodies of one kind of request may have."""
+
+    per_request: int
+    per_process: int  # for all the large bodies of this kind that are held at once
 
 
 RESULTS = BodyLimit(256_000_000, 512_000_000)
 HEARTBEATS = BodyLimit(16_000_000, 256_000_000)  # a whole log, with every character escaped
-WEBHOOKS = BodyLimit(25 * 2**20, 100 * 2**20)  # GitHub sends no more
+WEBHOOKS = BodyLimit(25 * 2**20, 100 * 2**20)  # GitHub sends no received
 OTHERS = BodyLimit(1_000_000, 16_000_000)
 _SMALL_BYTES = 65_536  # never turned away, however many large bodies are on their way
 _ATTEMPT = re.compile(r"/api/v1/attempts/([0-9]{1,15})/(complete|heartbeat)")
@@ -46,12 +48,16 @@ def _caching_for(path: str) -> str:
     return "no-cache" if path.startswith("/static/") else "no-store"
 
 
-def _under(root: str, scope: Scope) -> Scope:
-    """Some proxies strip the path under which they show the service, and some do not."""
+def _with_root_path(root: str, scope: Scope) -> Scope:
+    """Makes a request's path start with `root`, the path under which a proxy shows the service.
+
+    Some proxies strip that path from the requests that they forward, and some do not.
+    """
     if not root:
         return scope
-    has_it = f"{scope['path']}/".startswith(f"{root}/")
-    return {**scope, "root_path": root, "path": root + (scope["path"].removeprefix(root if has_it else "") or "/")}
+    includes_root = f"{scope['path']}/".startswith(f"{root}/")
+    path = scope["path"].removeprefix(root) if includes_root else scope["path"]
+    return {**scope, "root_path": root, "path": root + (path or "/")}
 
 
 def _check_attempt(service: Service, id: int, request: Request) -> None:
@@ -60,6 +66,8 @@ def _check_attempt(service: Service, id: int, request: Request) -> None:
 
 
 class RequestLimitsMiddleware:
+    """Refuses a request for an unknown host or with too large a body, and adds safety headers to every response."""
+
     def __init__(self, app: ASGIApp, access: Access) -> None:
         self._app = app
         self._access = access
@@ -68,18 +76,20 @@ class RequestLimitsMiddleware:
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         if scope["type"] != "http":
             return await self._app(scope, receive, send)
-        scope = _under(self._access.root, scope)
-        request, held = Request(scope), 0
+        scope = _with_root_path(self._access.root, scope)
+        request = Request(scope)
+        held = 0
         limit = _limit_for(path_of(request))
         size = int(request.headers.get("content-length", 0))
 
         async def receive_counting() -> Message:
-            # Bytes that have come, not those promised: a sender that stalls takes no room from others.
+            # Counts the bytes that have arrived, and not those promised, so that a sender that stalls takes up no room.
             nonlocal held
             message = await receive()
-            held += (more := len(message.get("body", b"")))
-            self._held[limit] += more
-            if self._held[limit] > limit.together:
+            received = len(message.get("body", b""))
+            held += received
+            self._held[limit] += received
+            if self._held[limit] > limit.per_process:
                 raise HTTPException(503, "Too many large requests are on their way. Try again.", {"Retry-After": "5"})
             return message
 
@@ -98,6 +108,7 @@ class RequestLimitsMiddleware:
             self._held[limit] -= held
 
     async def _refusal(self, request: Request, size: int, limit: BodyLimit) -> Response | None:
+        """Returns the error with which to answer before the body is read, or None to let the request in."""
         host = request.headers.get("host", "").lower()
         name = host[1:].partition("]")[0] if host.startswith("[") else host.partition(":")[0]
         if not self._access.admits_host(name):
@@ -106,8 +117,8 @@ class RequestLimitsMiddleware:
             )
         if "transfer-encoding" in request.headers:
             return error_response(411, "Send the request with a Content-Length.")
-        if size > limit.each:
-            return error_response(413, f"The request is larger than the limit of {limit.each:,} bytes.")
+        if size > limit.per_request:
+            return error_response(413, f"The request is larger than the limit of {limit.per_request:,} bytes.")
         if size > _SMALL_BYTES and (attempt := _ATTEMPT.fullmatch(path_of(request))):
             # The route asks for the token only after the whole body has been parsed.
             try:

@@ -43,7 +43,8 @@ def test_following_the_links_gives_each_item_once(harness):
     for path in ("runs?project=app", "jobs?state=done", "regressions?", "searches?", "queue?", "history?test=test_"):
         whole = harness.get(f"/api/v1/{path}&limit=1000")
         size = 5 if path.startswith(("jobs", "history")) else 1
-        assert len(whole.json()) > size and "next" not in whole.links
+        assert len(whole.json()) > size
+        assert "next" not in whole.links
         assert every_page(harness, f"/api/v1/{path}&limit={size}") == whole.json()
     assert [run["id"] for run in harness.api("/runs", state="finished")] == [2, 1]
     assert harness.api("/runs", project="other") == []
@@ -56,7 +57,8 @@ def test_following_the_links_gives_each_item_once(harness):
 def test_errors_have_one_shape_and_a_browser_gets_a_page(new_harness, path, status):
     harness = new_harness(matrix=None)
     error = harness.api(path, status)["error"]
-    assert error.keys() == {"status", "message"} and error["status"] == status
+    assert error.keys() == {"status", "message"}
+    assert error["status"] == status
     assert "Back to the overview" in harness.page(path, status)
 
 
@@ -64,7 +66,8 @@ def test_a_fault_has_that_shape_too_and_gives_nothing_away(new_harness, monkeypa
     monkeypatch.setattr("jaxwatch_service.queries.project_views.overview", lambda *_: {}["a secret"])
     with new_harness().served() as url:
         response = httpx.get(f"{url}/api/v1/overview")
-    assert response.json()["error"]["status"] == 500 and "secret" not in response.text
+    assert response.json()["error"]["status"] == 500
+    assert "secret" not in response.text
 
 
 def test_start_cancel_and_repeat(harness):
@@ -87,7 +90,7 @@ def test_a_search_can_be_started_and_repeated(harness):
     harness.work()
     again = harness.post(f"/runs/{run}/rerun")["id"]
     harness.work()
-    assert [harness.api(f"/runs/{one}")["culprits"][0]["first_bad"] for one in (run, again)] == ["0.6.0", "0.6.0"]
+    assert [harness.api(f"/runs/{run_id}")["culprits"][0]["first_bad"] for run_id in (run, again)] == ["0.6.0", "0.6.0"]
     assert "first bad" in harness.page(f"/runs/{run}")
     assert harness.api("/projects/app")["projects"][0]["health"] == "never_run"
     assert f"/runs/{run}" in harness.page("/").links
@@ -114,7 +117,10 @@ def test_a_run_and_a_log_can_be_followed_to_their_end(new_harness, monkeypatch):
         harness.complete(lease)
         assert list(log) == [("replace", harness.log), ("end", None)]
         *_, (name, summary), end = events
-    assert (name, summary["state"], summary["statuses"], end) == ("run", "finished", {"passed": 1}, ("end", None))
+    assert name == "run"
+    assert summary["state"] == "finished"
+    assert summary["statuses"] == {"passed": 1}
+    assert end == ("end", None)
 
 
 def test_junit_is_red_wherever_the_run_is_not_green(harness):
@@ -127,7 +133,7 @@ def test_junit_is_red_wherever_the_run_is_not_green(harness):
     run = harness.start(bisect=False)
     harness.work(jobs=6)
     suites = list(JUnitXml.fromstring(harness.get(f"/api/v1/runs/{run}/junit").content))
-    assert [(one.tests, one.failures, one.errors, one.skipped) for one in suites] == [
+    assert [(suite.tests, suite.failures, suite.errors, suite.skipped) for suite in suites] == [
         (1, 0, 1, 0),
         (2, 0, 0, 1),
         (2, 0, 0, 0),
@@ -136,7 +142,8 @@ def test_junit_is_red_wherever_the_run_is_not_green(harness):
     ]
     assert next(iter(suites[1])).name == "test_steady[a::b]"
     failed = list(suites[3])[1]
-    assert (f"{failed.classname}::{failed.name}", failed.result[0].message) == (FRAGILE, GONE.headline)
+    assert f"{failed.classname}::{failed.name}" == FRAGILE
+    assert failed.result[0].message == GONE.headline
     assert failed.time == pytest.approx(0.25, rel=0.04)
 
 
@@ -152,6 +159,6 @@ def test_the_docs_name_only_what_exists_and_every_metric(new_harness):
         for line, path in re.findall(r'(curl .*)\$JAXWATCH_SERVER(/[^"?\s]*)', text)
     ]
     assert len(named) > 10
-    assert [one for one in named if not any(re.fullmatch(route, one) for route in routes)] == []
+    assert [call for call in named if not any(re.fullmatch(route, call) for route in routes)] == []
     metrics = set(re.findall(r"# HELP (\w+)", harness.get("/metrics").text))
     assert set(re.findall(r"`(jaxwatch_\w+)`", text)) == metrics

@@ -40,7 +40,7 @@ def expect():
 
 @pytest.fixture
 def visit(browser):
-    """Serves a stage and opens a page. Afterwards, checks that no script failed and that nothing left the server."""
+    """Serves a harness and opens a page. Afterwards, checks that no script failed and no request left the server."""
     faults = []
     with ExitStack() as stack:
 
@@ -71,7 +71,7 @@ def test_from_the_overview_to_the_proof_by_keyboard(new_harness, visit, expect):
         page.keyboard.press(key)
     expect(page.get_by_role("heading", level=1)).to_contain_text("jax 0.6.0 broke app")
     commits = page.get_by_role("figure").filter(has_text="jax commits")
-    guilty = commits.locator(".stop.bad").first
+    guilty = commits.locator(".marker.bad").first
     expect(guilty.locator(".label")).to_have_text(SHAS[GUILTY_COMMIT][:10])
     assert commits.get_by_text("first bad").get_attribute("x") == guilty.locator("circle").get_attribute("cx")
     page.get_by_role("button", name="Copy jax<0.6.0").press("Enter")
@@ -161,7 +161,8 @@ def test_after_signing_out_neither_back_nor_another_tab_shows_a_private_page(new
     page.get_by_role("button", name="Sign out").click()
     expect(heading).to_have_text("Sign in to see this")
     expect(other_tab.get_by_role("heading", level=1)).to_have_text("Sign in to see this")
-    assert page.evaluate("localStorage.length") == 0 and page.context.cookies() == []
+    assert page.evaluate("localStorage.length") == 0
+    assert page.context.cookies() == []
     for path, text in (
         ("/jobs/2", "Sign in to see"),
         ("/api/v1/jobs/2/log", "needs a token"),

@@ -49,7 +49,8 @@ def test_a_matrix_past_a_limit_is_refused_under_a_cap_on_memory(tmp_path, limit)
         text=True,
         check=False,
     )
-    assert (done.returncode, limit in done.stderr) == (2, True), done.stderr
+    assert done.returncode == 2, done.stderr
+    assert limit in done.stderr, done.stderr
 
 
 def test_cells_that_are_repeated_count_towards_the_plans_limit(new_harness, monkeypatch):
@@ -117,11 +118,11 @@ def test_each_client_has_a_rate_of_its_own(new_harness, monkeypatch):
     def statuses(method, path, headers, **more):
         return [client.request(method, f"/api/v1{path}", headers=headers, **more).status_code for _ in range(4)]
 
-    offer = {"id": "a", "name": "a"}
+    worker = {"id": "a", "name": "a"}
     assert statuses("GET", "/runs", {}) == [200, 200, 429, 429]
     assert statuses("POST", "/runs/9/cancel", bearer(harness.token)) == [404, 404, 429, 429]
     assert statuses("POST", "/runs/9/cancel", bearer("own")) == [404] * 4
-    assert statuses("POST", "/offers", bearer(harness.token), json=offer) == [204, 204, 204, 429]
+    assert statuses("POST", "/offers", bearer(harness.token), json=worker) == [204, 204, 204, 429]
     clock[0] = 45
     assert client.get("/runs").headers["retry-after"] == "15"
     clock[0] = 60
@@ -143,7 +144,7 @@ def test_the_clients_of_a_proxy_are_told_apart(new_harness, monkeypatch):
     harness = new_harness()
     with harness.served(Access(on_loopback=True, public=True)) as url:
         chains = ("192.0.2.1", "192.0.2.2", "192.0.2.3, 192.0.2.1")
-        assert [httpx.get(url, headers={"X-Forwarded-For": one}).status_code for one in chains] == [200, 200, 429]
+        assert [httpx.get(url, headers={"X-Forwarded-For": chain}).status_code for chain in chains] == [200, 200, 429]
 
 
 @pytest.mark.parametrize("path", ["/offers", "/claims"])

@@ -6,8 +6,9 @@ from urllib.parse import urldefrag, urljoin
 from jaxwatch_core.model.devices import Device
 from jaxwatch_core.model.results import Status
 from jaxwatch_core.protocol.results import SuiteResult
+from jaxwatch_core.protocol.worker import WorkerState
 from jaxwatch_core.search.report import BisectionTrace, TriedCandidate
-from jaxwatch_service.http.web.charts import walk_picture
+from jaxwatch_service.http.web.charts import bisection_chart
 from jaxwatch_service.queue import workers
 from support.service_harness import GONE, STEADY, broken_by_jax, report
 
@@ -42,7 +43,7 @@ def test_a_crawl_meets_no_dead_link_or_fault(new_harness):
 
 def test_a_sharded_cell_leads_to_the_shard_that_failed(new_harness):
     harness = new_harness("projects: {app: {source: app, shards: 3}}")
-    harness.suite = lambda task, lock: report([f"{STEADY}[{task.shard}]"], [GONE] * (task.shard == 1))
+    harness.suite = lambda task, lock: report([f"{STEADY}[{task.shard}]"], [GONE] if task.shard == 1 else [])
     (cell,) = harness.api(f"/runs/{harness.run(bisect=False)}")["cells"]
     assert "Shard 2 of 3" in harness.page(f"/jobs/{cell['job']}")
     assert harness.api("/projects/app/test", id=f"{STEADY}[2]")["median_seconds"]
@@ -53,28 +54,29 @@ def test_the_workers_page_shows_devices_and_why_jobs_wait(new_harness):
     harness.start("waits")
     harness.work()
     sick = harness.offer.but(
-        id="s", state="sick", problem="Disk full.", devices=(Device(id="0", kind="gpu", model="A9"),)
+        id="s", state=WorkerState.SICK, problem="Disk full.", devices=(Device(id="0", kind="gpu", model="A9"),)
     )
     with harness.database.writing() as session:
         workers.record_worker(session, harness.service, sick)
     page = harness.page("/workers")
-    assert "Disk full." in page and "gpu A9" in page
+    assert "Disk full." in page
+    assert "gpu A9" in page
     assert harness.api("/queue")[0]["reason"] in page
 
 
-def test_the_picture_of_a_search_accounts_for_every_candidate():
+def test_the_chart_of_a_search_accounts_for_every_candidate():
     marks = (
         TriedCandidate(position=0, label="jax 0.1", passes=2),
         TriedCandidate(position=100, label="jax 0.2", passes=1, fails=1),
         TriedCandidate(position=101, label="jax 0.3"),
         TriedCandidate(position=103, label="jax 0.4", fails=2),
     )
-    picture = walk_picture(BisectionTrace(title="jax releases", length=106, marks=marks, boundary=(100, 103)))
-    assert [(stop.label, stop.state) for stop in picture.stops] == [
+    chart = bisection_chart(BisectionTrace(title="jax releases", length=106, marks=marks, boundary=(100, 103)))
+    assert [(marker.label, marker.state) for marker in chart.markers] == [
         ("0.1", "passed"),
         ("0.2", "flaky"),
         ("0.3", "untestable"),
         ("0.4", "failed"),
     ]
-    assert [gap.number for gap in picture.gaps] == [99, 1, 2]
-    assert picture.boundary == (picture.stops[1].x, picture.stops[3].x)
+    assert [gap.number for gap in chart.gaps] == [99, 1, 2]
+    assert chart.boundary == (chart.markers[1].x, chart.markers[3].x)

@@ -14,7 +14,7 @@ from support.service_harness import PRIVATE
 from support.workspace import eventually
 
 
-class Linked:
+class ServerWithLink:
     """A private server with a sign-in link, and a clock to set."""
 
     def __init__(self, harness, **access):
@@ -25,7 +25,8 @@ class Linked:
     def browser_after_opening(self, secret=None):
         browser = self.harness.client(self.access)
         response = browser.get("/sign-in", params={"token": secret or self.link.secret}, follow_redirects=False)
-        assert (response.status_code, response.headers["location"]) == (303, f"{self.access.root}/")
+        assert response.status_code == 303
+        assert response.headers["location"] == f"{self.access.root}/"
         assert self.link.secret not in str(response.headers)
         return browser
 
@@ -40,7 +41,7 @@ def token_names(harness):
 
 @pytest.mark.parametrize("root", ["", "/ci"])
 def test_the_link_signs_in_and_only_the_first_page_holds_the_buttons_token(new_harness, root):
-    server = Linked(new_harness(), root=root)
+    server = ServerWithLink(new_harness(), root=root)
     browser = server.browser_after_opening()
     assert "data-new-token" not in server.harness.client(server.access).get("/", headers={"Accept": "text/html"}).text
     (token,) = re.findall('data-new-token="(.*?)"', browser.get("/").text)
@@ -49,15 +50,17 @@ def test_the_link_signs_in_and_only_the_first_page_holds_the_buttons_token(new_h
     def start_with(secret):
         return browser.post("/api/v1/runs", json={"project": "app"}, headers={"Authorization": f"Bearer {secret}"})
 
-    assert (start_with(token).status_code, start_with(server.link.secret).status_code) == (201, 401)
+    assert start_with(token).status_code == 201
+    assert start_with(server.link.secret).status_code == 401
 
 
 def test_a_link_found_in_a_log_or_a_history_is_of_no_use(new_harness):
     harness = new_harness()
-    unopened, opened = Linked(harness), Linked(harness)
+    unopened, opened = ServerWithLink(harness), ServerWithLink(harness)
     unopened.seconds = 3600
     assert not unopened.signs_in()
-    assert not opened.signs_in(unopened.link.secret) and not opened.signs_in(harness.token)
+    assert not opened.signs_in(unopened.link.secret)
+    assert not opened.signs_in(harness.token)
     assert token_names(harness) == ["maintainer"]
 
     opened.seconds = 3599
@@ -67,13 +70,14 @@ def test_a_link_found_in_a_log_or_a_history_is_of_no_use(new_harness):
     opened.seconds += 1
     assert not opened.signs_in()
     page = browser.get("/")
-    assert page.status_code == 200 and "data-new-token" not in page.text
+    assert page.status_code == 200
+    assert "data-new-token" not in page.text
 
 
 def test_a_browser_stays_signed_in_over_a_restart_and_tokens_do_not_pile_up(new_harness):
     harness = new_harness()
-    browser = Linked(harness).browser_after_opening()
-    restarted = Linked(harness)
+    browser = ServerWithLink(harness).browser_after_opening()
+    restarted = ServerWithLink(harness)
     elsewhere = harness.client(restarted.access)
     elsewhere.cookies = browser.cookies
     assert elsewhere.get("/").status_code == 200
@@ -96,9 +100,9 @@ def test_signing_out_voids_copies_of_the_cookie_and_no_other_browsers(harness):
 
 
 def test_services_on_two_ports_of_a_host_keep_their_own_cookies(new_harness):
-    stages = new_harness(), new_harness()
-    with stages[0].served(PRIVATE) as first, stages[1].served(PRIVATE) as second, httpx.Client() as browser:
-        for harness, url in zip(stages, (first, second), strict=True):
+    harnesses = new_harness(), new_harness()
+    with harnesses[0].served(PRIVATE) as first, harnesses[1].served(PRIVATE) as second, httpx.Client() as browser:
+        for harness, url in zip(harnesses, (first, second), strict=True):
             browser.post(f"{url}/api/v1/session", headers={"Authorization": f"Bearer {harness.token}"})
         assert [browser.get(url).status_code for url in (first, second)] == [200, 200]
         browser.delete(f"{first}/api/v1/session")

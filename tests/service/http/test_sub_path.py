@@ -18,7 +18,7 @@ def test_every_address_on_every_page_stays_under_the_path(new_harness):
         addresses = re.findall(r'(href|src|action|data-post|data-follow)="(/[^"#]*)', response.text)
         assert [address for _, address in addresses if not address.startswith("/ci/")] == [], path
         links = {address.replace("&amp;", "&") for kind, address in addresses if kind in ("href", "src")}
-        waiting = {one for one in waiting | links if re.sub(r"\d+|\?.*", "", one) not in seen}
+        waiting = {link for link in waiting | links if re.sub(r"\d+|\?.*", "", link) not in seen}
     assert "JAXWATCH_SERVER=http://localhost/ci " in re.sub("<.*?>", "", seen["/ci/regressions/"])
     assert "(http://localhost/ci/badges/app.svg)" in seen["/ci/projects/app"]
     for path in ("/api/v1/runs?limit=1", "/ci/api/v1/runs?limit=1"):  # as stripped by the proxy, and not

@@ -20,10 +20,14 @@ def bearer(token):
 
 
 def operations(client):
-    """Those of workers' attempts have tokens of their own, and webhooks have a signature."""
+    """Returns the calls that need a stored token. An attempt has a token of its own, and a webhook a signature."""
     paths = client.get("/openapi.json").json()["paths"]
     every = {(method, re.sub("{.*?}", "1", path)) for path in paths for method in paths[path]}
-    return {one for one in every - OPEN_TO_ALL if not one[1].startswith(("/api/v1/attempts/", "/webhooks/"))}
+    return {
+        (method, path)
+        for method, path in every - OPEN_TO_ALL
+        if not path.startswith(("/api/v1/attempts/", "/webhooks/"))
+    }
 
 
 @pytest.mark.parametrize(("on_loopback", "host"), [(True, "127.0.0.1:8000"), (False, "ci.test")])
@@ -38,7 +42,9 @@ def test_everything_needs_a_token_and_a_signed_in_browser_can_only_read(new_harn
 
     response = client.post("/api/v1/session", headers=bearer(harness.token))
     cookie = response.headers["set-cookie"]
-    assert "HttpOnly" in cookie and harness.token not in cookie and tokens.hash_of(harness.token) not in cookie
+    assert "HttpOnly" in cookie
+    assert harness.token not in cookie
+    assert tokens.hash_of(harness.token) not in cookie
     assert {client.get(path).status_code for path in PAGES} == {200}
     assert {client.request(method, path).status_code for method, path in calls if method != "get"} == {401}
 
@@ -53,13 +59,13 @@ def test_everything_needs_a_token_and_a_signed_in_browser_can_only_read(new_harn
     def status_with(value):
         return client.get("/runs", headers={"Cookie": f"{name}={value}"}).status_code
 
-    assert [status_with(one) for one in (value, f"{id}.{int(expires) + 1}.{signature}", "1")] == [200, 401, 401]
+    assert [status_with(sent) for sent in (value, f"{id}.{int(expires) + 1}.{signature}", "1")] == [200, 401, 401]
     with harness.database.writing() as session:
         tokens.revoke_tokens(session, "maintainer")
     assert status_with(value) == 401
 
 
-def test_a_read_pass_expires(new_harness, monkeypatch):
+def test_a_session_cookie_expires(new_harness, monkeypatch):
     harness = new_harness(matrix=None)
     with harness.database.reading() as session:
         holder = tokens.holder_of(session, harness.token)
@@ -90,7 +96,8 @@ def test_markup_and_escape_codes_show_as_text_on_every_page(harness):
         assert "script-src 'self';" in response.headers["content-security-policy"]
     assert SHOWN in harness.page("/projects/app/test", 404, id=HOSTILE)
     log = harness.get(f"/api/v1/jobs/{failing_job}/log")
-    assert SHOWN in log.text and log.headers["x-content-type-options"] == "nosniff"
+    assert SHOWN in log.text
+    assert log.headers["x-content-type-options"] == "nosniff"
 
 
 def test_markup_and_escape_codes_stay_text_in_xml(new_harness):
@@ -99,6 +106,7 @@ def test_markup_and_escape_codes_stay_text_in_xml(new_harness):
     harness.suite = lambda task, lock: report([STEADY], [failure])
     harness.run(bisect=False)
     (element,) = ElementTree.fromstring(harness.get("/api/v1/runs/1/junit").content).iter("failure")
-    assert (element.get("message"), element.text) == (f"E: {SHOWN}", f"]]>{SHOWN}")
+    assert element.get("message") == f"E: {SHOWN}"
+    assert element.text == f"]]>{SHOWN}"
     badge = ElementTree.fromstring(harness.get("/badges/app.svg", jax='"><a>\x1b\uffff').content)
     assert badge.get("aria-label") == 'jax "><a>: never run'

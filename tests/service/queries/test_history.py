@@ -89,7 +89,7 @@ def test_a_pass_beside_a_crash_is_only_partly_run(new_harness):
     harness.run(bisect=False)
     (row,) = harness.api("/projects/app/timeline", tests="all", q="fragile")["rows"]
     assert (row["spots"][0]["outcomes"], row["spots"][0]["missed"]) == ({"passed": 1}, 1)
-    assert "1 passed, 1 did not get to it" in harness.get("/projects/app", tests="all").text
+    assert "1 passed, 1 did not reach this test" in harness.get("/projects/app", tests="all").text
 
 
 def test_flake_rate_and_duration(harness):
@@ -124,7 +124,7 @@ def test_two_runs_compared(harness):
     }
     assert cell["changes"] == [{"package": "flax", "before": "0.9.0", "after": "0.10.0"}]
     assert "2 broke" in harness.page("/compare", base=base, head=head)
-    assert "No cell or test has another result" in harness.page("/compare", base=head, head=head)
+    assert "Every cell and test has the same result in both runs" in harness.page("/compare", base=head, head=head)
 
 
 def test_a_bumped_pin_is_compared_with_the_pin_before_it(new_harness):

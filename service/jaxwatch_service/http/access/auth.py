@@ -25,18 +25,21 @@ _bearer = HTTPBearer(auto_error=False)
 
 @dataclass(frozen=True)
 class Access:
+    """Who may reach this server, and under which names."""
+
     on_loopback: bool
     allowed_hosts: tuple[str, ...] = ()  # the names under which a proxy forwards to it
     public: bool = False
     own_token: str | None = None  # for this process's own workers and commands; never stored
-    private: bool = False  # answers to nobody else
+    private: bool = False  # it accepts only `own_token`, as an embedded service does
     root: str = ""  # the path under which a proxy shows it, such as /ci
     link: SignInLink | None = None
 
     def admits_host(self, host: str | None) -> bool:
-        if self.on_loopback and host in LOOPBACK_NAMES:
+        """Whether to answer a request for this host name. The check keeps other sites from rebinding their names."""
+        if not self.on_loopback and not self.allowed_hosts:
             return True
-        return host in self.allowed_hosts or not (self.on_loopback or self.allowed_hosts)
+        return host in self.allowed_hosts or (self.on_loopback and host in LOOPBACK_NAMES)
 
 
 # Async, since FastAPI would hand a plain function to a thread.
@@ -67,6 +70,7 @@ def _is_own_token(access: Access, token: str) -> bool:
 
 
 def refusal_of(token: str) -> HTTPException:
+    """Returns the 401 for a missing or invalid token, with how to get one."""
     problem = "The token is unknown or revoked" if token else "This needs a token"
     return unauthorized(f"{problem}. Make one with `jaxwatch token create NAME`, and set JAXWATCH_TOKEN.")
 

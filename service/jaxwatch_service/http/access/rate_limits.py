@@ -15,27 +15,33 @@ PER_MINUTE = {"reader": 3_000, "user": 12_000, "worker": 120_000}
 
 
 class Rates:
+    """Counts each client's requests in the current minute."""
+
     def __init__(self, clock: Callable[[], float] = time.monotonic) -> None:
         self._clock = clock
-        self._ends = 0.0
+        self._minute_ends = 0.0
         self._counts: Counter[tuple[str, str]] = Counter()
         self._lock = threading.Lock()
 
     def count(self, role: str, client: str) -> None:
+        """Counts one request, and raises a 429 if it is past the limit for the client's role."""
         with self._lock:
-            if (now := self._clock()) >= self._ends:
-                self._ends, self._counts = now + 60, Counter()
+            now = self._clock()
+            if now >= self._minute_ends:
+                self._minute_ends = now + 60
+                self._counts.clear()
             self._counts[role, client] += 1
             if self._counts[role, client] > PER_MINUTE[role]:
-                wait = math.ceil(self._ends - now)
+                wait = math.ceil(self._minute_ends - now)
                 message = f"This is past the limit of {PER_MINUTE[role]:,} requests a minute. Try again in {wait} s."
                 raise HTTPException(429, message, {"Retry-After": str(wait)})
 
 
 def address_of(request: Request) -> str:
-    """Behind a proxy on a private network, the address that the proxy itself added."""
+    """Returns the client's address. Behind a proxy on a private network, that is the address which the proxy added."""
     peer = request.client.host if request.client else ""
     with suppress(ValueError):
         if ipaddress.ip_address(peer).is_private:
-            return str(ipaddress.ip_address(request.headers.get("x-forwarded-for", "").rpartition(",")[2].strip()))
+            last_forwarded = request.headers.get("x-forwarded-for", "").rpartition(",")[2]
+            return str(ipaddress.ip_address(last_forwarded.strip()))
     return peer

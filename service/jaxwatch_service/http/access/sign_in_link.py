@@ -30,16 +30,18 @@ def _replace_token(database: Database) -> str:
 
 
 class SignInLink:
+    """One server process's sign-in link: its secret, and the token that opening it makes."""
+
     def __init__(self, clock: Callable[[], float] = time.monotonic) -> None:
         self.secret = tokens.new_token()
         self._clock = clock
         self._expires = clock() + _UNOPENED_SECONDS
         self._token: str | None = None
-        self._awaiting_token: set[str] = set()  # read passes whose browsers have not loaded a page yet
+        self._awaiting_token: set[str] = set()  # the cookies whose browsers have not loaded a page yet
         self._lock = threading.Lock()
 
     def open(self, database: Database, secret: str) -> str | None:
-        """Returns a new read pass, or None if the secret is wrong or the link has expired."""
+        """Returns a new session cookie's value, or None if the secret is wrong or the link has expired."""
         if not hmac.compare_digest(tokens.hash_of(secret), tokens.hash_of(self.secret)):
             return None
         with self._lock:
@@ -52,14 +54,14 @@ class SignInLink:
                 holder = tokens.holder_of(session, self._token)
                 if holder is None:
                     return None
-                read_pass = session_cookie.issue(session, holder)
-            self._awaiting_token.add(read_pass)
-            return read_pass
+                cookie = session_cookie.issue(session, holder)
+            self._awaiting_token.add(cookie)
+            return cookie
 
-    def collect_token(self, read_pass: str) -> str | None:
+    def collect_token(self, cookie: str) -> str | None:
         """Returns the token that the buttons need, to the first page that a browser loads after opening the link."""
         with self._lock:
-            if read_pass not in self._awaiting_token or self._clock() >= self._expires:
+            if cookie not in self._awaiting_token or self._clock() >= self._expires:
                 return None
-            self._awaiting_token.remove(read_pass)
+            self._awaiting_token.remove(cookie)
             return self._token

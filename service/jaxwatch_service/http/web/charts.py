@@ -1,84 +1,112 @@
-"""Where things go in the pictures. The templates draw them."""
+"""Works out where things go in the charts, which the templates then draw as SVG."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
 
+from jaxwatch_core.model.results import Outcome
 from jaxwatch_core.search.metrics import direction
 from jaxwatch_core.search.report import BisectionTrace, TriedCandidate
 from jaxwatch_core.views.runs import HistoryEntry
+from jaxwatch_service.http.web.status_styles import PageState
 
-_CHARACTER, _MARGIN, _NARROWEST, _DOT, _MOST_DOTS = 8, 24, 100, 14, 7
+# In pixels.
+_CHARACTER_WIDTH = 8
+_LABEL_MARGIN = 24
+_NARROWEST_MARKER = 100
+_DOT_WIDTH = 14
+_FRAME_INSET = 2
+
+_MOST_DOTS = 7
 _LONGEST_LABEL = 28
 _MOST_BARS = 200
+_FEWEST_BAR_SLOTS = 24  # so that a few bars do not grow wide
+_BAR_SHARE_OF_SLOT = 0.72
+_LOWEST_BAR_PERCENT = 2
 
 
 @dataclass(frozen=True)
-class Stop:
+class Marker:
+    """A candidate that was tried, drawn as a circle at `x` with its label and its probes below."""
+
     x: int
+    width: int
     label: str
-    title: str
+    title: str  # the label in full
     state: str
-    runs: str
+    probes: str
 
 
 @dataclass(frozen=True)
 class Gap:
-    """Candidates that were not tried. A long stretch is drawn no longer than a short one."""
+    """A stretch of candidates that were not tried, drawn as a few dots however long it is."""
 
     dots: tuple[int, ...]
     number: int
 
 
 @dataclass(frozen=True)
-class WalkPicture:
+class BisectionChart:
+    """One bisection's candidates along a line, from its good end to its bad one."""
+
     width: int
-    stops: tuple[Stop, ...]
+    markers: tuple[Marker, ...]
     gaps: tuple[Gap, ...]
-    boundary: tuple[int, int] | None  # the centres of its two stops
-    frame: tuple[int, int] | None  # around them and their labels
+    boundary: tuple[int, int] | None = None  # the centres of the last good marker and the first bad one
+    frame: tuple[int, int] | None = None  # the edges of the box around those two
 
 
-def _state(mark: TriedCandidate) -> str:
-    return (
-        "flaky" if mark.passes and mark.fails else "failed" if mark.fails else "passed" if mark.passes else "untestable"
-    )
+def bisection_chart(trace: BisectionTrace) -> BisectionChart:
+    """Lays out a bisection from left to right."""
+    markers: dict[int, Marker] = {}
+    gaps = []
+    x = 0
+    next_position = 0
+    for tried in trace.marks:
+        if gap := _gap(x, tried.position - next_position):
+            gaps.append(gap)
+            x += _DOT_WIDTH * len(gap.dots)
+        markers[tried.position] = _marker(x, tried, trace.title)
+        x += markers[tried.position].width
+        next_position = tried.position + 1
+    if gap := _gap(x, trace.length - next_position):
+        gaps.append(gap)
+        x += _DOT_WIDTH * len(gap.dots)
+    if trace.boundary is None or any(position not in markers for position in trace.boundary):
+        return BisectionChart(x, tuple(markers.values()), tuple(gaps))
+    good, bad = (markers[position] for position in trace.boundary)
+    frame = (good.x - good.width // 2 + _FRAME_INSET, bad.x + bad.width // 2 - _FRAME_INSET)
+    return BisectionChart(x, tuple(markers.values()), tuple(gaps), (good.x, bad.x), frame)
 
 
-def _runs(mark: TriedCandidate) -> str:
-    counts = [f"{number}× {word}" for number, word in ((mark.passes, "pass"), (mark.fails, "fail")) if number]
-    return ", ".join(counts) or "untestable"
+def _gap(left: int, untried: int) -> Gap | None:
+    if untried <= 0:
+        return None
+    dots = tuple(left + _DOT_WIDTH * index + _DOT_WIDTH // 2 for index in range(min(untried, _MOST_DOTS)))
+    return Gap(dots, untried)
 
 
-def walk_picture(walk: BisectionTrace) -> WalkPicture:
-    package = walk.title.partition(" ")[0] + " "
-    labels = [mark.label.removeprefix(package) for mark in walk.marks]
-    labels = [label if len(label) <= _LONGEST_LABEL else label[: _LONGEST_LABEL - 1] + "…" for label in labels]
-    stops, gaps, places = [], [], {}
-    x, reached = 0, -1
+def _marker(left: int, tried: TriedCandidate, chart_title: str) -> Marker:
+    # Under the title "jax releases", the label "jax 0.6.0" need not repeat the package.
+    label = tried.label.removeprefix(chart_title.partition(" ")[0] + " ")
+    if len(label) > _LONGEST_LABEL:
+        label = label[: _LONGEST_LABEL - 1] + "…"
+    tallies = [f"{number}× {word}" for number, word in ((tried.passes, "pass"), (tried.fails, "fail")) if number]
+    probes = ", ".join(tallies) or "untestable"
+    width = max(_NARROWEST_MARKER, _CHARACTER_WIDTH * max(len(label), len(probes)) + _LABEL_MARGIN)
+    return Marker(left + width // 2, width, label, tried.label, _state(tried), probes)
 
-    def skip_to(position: int) -> int:
-        if (untried := position - reached - 1) <= 0:
-            return 0
-        dots = tuple(x + _DOT * at + _DOT // 2 for at in range(min(untried, _MOST_DOTS)))
-        gaps.append(Gap(dots, untried))
-        return _DOT * len(dots)
 
-    for mark, label in zip(walk.marks, labels, strict=True):
-        x += skip_to(mark.position)
-        room = max(_NARROWEST, _CHARACTER * max(len(label), len(_runs(mark))) + _MARGIN)
-        places[mark.position] = (x + 2, x + room - 2)
-        stops.append(Stop(x + room // 2, label, mark.label, _state(mark), _runs(mark)))
-        x, reached = x + room, mark.position
-    x += skip_to(walk.length)
-    if walk.boundary is None or not places.keys() >= set(walk.boundary):
-        return WalkPicture(x, tuple(stops), tuple(gaps), None, None)
-    good, bad = (places[position] for position in walk.boundary)
-    return WalkPicture(x, tuple(stops), tuple(gaps), (sum(good) // 2, sum(bad) // 2), (good[0], bad[1]))
+def _state(tried: TriedCandidate) -> str:
+    if tried.passes and tried.fails:
+        return Outcome.FLAKY
+    if tried.fails:
+        return Outcome.FAILED
+    return Outcome.PASSED if tried.passes else PageState.UNTESTABLE
 
 
 @dataclass(frozen=True)
 class Bar:
-    """In percent of the chart."""
+    """One result in a bar chart. `x`, `width` and `height` are in percent of the chart."""
 
     x: float
     width: float
@@ -88,32 +116,42 @@ class Bar:
 
 
 def _bars(values: Sequence[tuple[float, HistoryEntry]]) -> list[Bar]:
-    """Newest first, like the runs above them."""
+    """Draws the values in their order, which is newest first, like the runs above the chart."""
     shown = values[:_MOST_BARS]
-    top, step = max((abs(value) for value, _ in shown), default=0) or 1, 100 / max(len(shown), 24)
+    top = max((abs(value) for value, _ in shown), default=0) or 1
+    slot = 100 / max(len(shown), _FEWEST_BAR_SLOTS)
     return [
-        Bar(round(at * step, 3), round(step * 0.72, 3), round(max(2, 100 * abs(value) / top), 1), value, entry)
-        for at, (value, entry) in enumerate(shown)
+        Bar(
+            x=round(index * slot, 3),
+            width=round(slot * _BAR_SHARE_OF_SLOT, 3),
+            height=round(max(_LOWEST_BAR_PERCENT, 100 * abs(value) / top), 1),
+            value=value,
+            entry=entry,
+        )
+        for index, (value, entry) in enumerate(shown)
     ]
 
 
 def duration_bars(entries: Sequence[HistoryEntry]) -> list[Bar]:
-    """A reused result took no time of its own."""
-    return _bars([(one.seconds, one) for one in entries if one.seconds and not one.reused and one.outcome != "skipped"])
+    """Returns a bar for each time that a test ran. A reused result took no time of its own, and has none."""
+    ran = [entry for entry in entries if not entry.reused and entry.outcome is not Outcome.SKIPPED]
+    return _bars([(entry.seconds, entry) for entry in ran if entry.seconds])
 
 
 @dataclass(frozen=True)
 class Plot:
+    """The bar chart of one metric."""
+
     name: str
-    is_less_better: bool | None
+    is_less_better: bool | None  # None if the metric's name does not say
     bars: list[Bar]
 
 
 def metric_plots(entries: Sequence[HistoryEntry]) -> list[Plot]:
-    """One for each metric of a test. Within a run, cells are in the order of the matrix, so a step shows."""
+    """Returns a plot for each metric of a test. Within a run, cells keep the matrix's order, so a step stands out."""
     plots = []
-    for name in dict.fromkeys(name for one in entries for name in one.metrics):
-        bars = _bars([(one.metrics[name], one) for one in entries if name in one.metrics and not one.reused])
+    for name in dict.fromkeys(name for entry in entries for name in entry.metrics):
+        bars = _bars([(entry.metrics[name], entry) for entry in entries if name in entry.metrics and not entry.reused])
         if bars:
             plots.append(Plot(name, {1: True, -1: False}.get(direction(name)), bars))
     return plots

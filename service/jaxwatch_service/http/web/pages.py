@@ -7,7 +7,7 @@ from fastapi import APIRouter, Depends, Request
 from fastapi.responses import HTMLResponse
 from fastapi.staticfiles import StaticFiles
 
-from jaxwatch_core.model.runs import RunState
+from jaxwatch_core.model.runs import RunScope, RunState
 from jaxwatch_core.model.text import clip
 from jaxwatch_core.regressions.states import RegressionState
 from jaxwatch_core.reports.grid import in_version_order, lay_out
@@ -24,8 +24,7 @@ from jaxwatch_core.views.runs import (
 )
 from jaxwatch_service.http.access.auth import READS, TheService
 from jaxwatch_service.http.api import dashboard_routes, job_routes, regression_routes, run_routes
-from jaxwatch_service.http.api.worker_routes import Id
-from jaxwatch_service.http.parameters import OptionalId, Pager, Reading, Ref, Text
+from jaxwatch_service.http.parameters import Id, OptionalId, Pager, Reading, Ref, Text
 from jaxwatch_service.http.web.rendering import STATIC, render
 from jaxwatch_service.http.web.status_styles import rank
 from jaxwatch_service.queries import advice_views, lookups, project_views, regression_views
@@ -62,6 +61,8 @@ def project(
         grid=grid,
         timeline=timeline,
         advice=advice,
+        # A pull request or a push has no branch of the project's that a button could run.
+        can_start_runs=bool(overview.projects[0].source) and RunScope.parse(ref).tracks_regressions,
     )
 
 
@@ -71,7 +72,7 @@ def test(request: Request, view: Annotated[TestView, Depends(dashboard_routes.ge
 
 
 def _by_cell(entries: Sequence[HistoryEntry]) -> list[tuple[str, dict[int, HistoryEntry]]]:
-    """Each cell's results by run, under what sets the cell apart. The worst come first."""
+    """Returns the rows of a test's history, worst first: the words that set a cell apart, and its results by run."""
     cells: dict[tuple[str, ...], dict[int, HistoryEntry]] = {}
     for entry in entries:
         cell = entry.cell
@@ -79,9 +80,14 @@ def _by_cell(entries: Sequence[HistoryEntry]) -> list[tuple[str, dict[int, Histo
         words = (cell.suite, *(f"{name} {choice}" for name, choice in cell.choices.items()), *cell.setting)
         cells.setdefault(words, {})[entry.run] = entry
     shared = set.intersection(*map(set, cells)) if len(cells) > 1 else set()
-    rows = {" · ".join(word for word in words if word not in shared) or "–": own for words, own in cells.items()}
-    named = [(name, rows[name]) for name in in_version_order(rows)]
-    return sorted(named, key=lambda row: min(rank(one.outcome) for one in row[1].values()))
+    rows = {}
+    for words, by_run in cells.items():
+        label = " · ".join(word for word in words if word not in shared) or "–"
+        rows[label] = by_run
+    labels = sorted(
+        in_version_order(rows), key=lambda label: min(rank(entry.outcome) for entry in rows[label].values())
+    )
+    return [(label, rows[label]) for label in labels]
 
 
 @router.get("/runs")
@@ -114,6 +120,7 @@ def regressions(
 def _listing(
     request: Request, template: str, found: list[RunSummary] | list[RegressionView], projects: list[str]
 ) -> HTMLResponse:
+    """Renders one page of a list. `found` has one row too many if there is an older page."""
     older = found[_ROWS - 1].id if len(found) > _ROWS else None
     return render(request, template, rows=found[:_ROWS], older=older, projects=projects)
 

@@ -1,6 +1,6 @@
-// The buttons. Writes carry the token in a header, which no other site can make this browser send.
+// Makes the buttons and dialogs work. Writes carry the token in a header, which no other site can make this browser send.
 const ROOT = document.body.dataset.root;
-const TOKEN = `jaxwatch-token${ROOT}`;
+const TOKEN_KEY = `jaxwatch-token${ROOT}`;
 const signOuts = new BroadcastChannel(`jaxwatch-sign-outs${ROOT}`);
 const signIn = document.getElementById("sign-in");
 const account = document.getElementById("account");
@@ -8,7 +8,7 @@ const notice = document.getElementById("notice");
 let afterSignIn = null;
 let noticeTimer;
 
-function tell(text) {
+function showNotice(text) {
   notice.textContent = text;
   notice.hidden = false;
   clearTimeout(noticeTimer);
@@ -16,7 +16,7 @@ function tell(text) {
 }
 
 function isSignedIn() {
-  return "signedIn" in document.body.dataset || localStorage.getItem(TOKEN) !== null;
+  return "signedIn" in document.body.dataset || localStorage.getItem(TOKEN_KEY) !== null;
 }
 
 function showAccount() {
@@ -24,18 +24,18 @@ function showAccount() {
 }
 
 // Empties the page first, so that nothing private stays in view if the server is slow or gone.
-function askTheServerAgain() {
+function clearAndReload() {
   document.body.replaceChildren();
   document.title = "jaxwatch";
   location.reload();
 }
 
 async function signOut() {
-  localStorage.removeItem(TOKEN);
+  localStorage.removeItem(TOKEN_KEY);
   const response = await fetch(`${ROOT}/api/v1/session`, { method: "DELETE" }).catch(() => null);
-  if (!response?.ok) return tell("The server is not answering, so this browser is still signed in. Try again.");
+  if (!response?.ok) return showNotice("The server is not answering, so this browser is still signed in. Try again.");
   signOuts.postMessage("signed out");
-  askTheServerAgain();
+  clearAndReload();
 }
 
 async function post(path, token, body) {
@@ -46,32 +46,38 @@ async function post(path, token, body) {
   return answer;
 }
 
-// Every write answers with a run, which is then shown.
-async function write(path, body, complain = tell) {
-  const token = localStorage.getItem(TOKEN);
+// Posts a request, and opens the run that the server answers with. Without a valid token, it first asks for one.
+async function postAndOpenRun(path, body, showError = showNotice) {
+  const token = localStorage.getItem(TOKEN_KEY);
   try {
-    if (token) return location.assign(`${ROOT}/runs/${(await post(path, token, body)).id}`);
+    if (token) {
+      const run = await post(path, token, body);
+      return location.assign(`${ROOT}/runs/${run.id}`);
+    }
   } catch (error) {
-    if (error.status !== 401) return complain(error.message);
-    localStorage.removeItem(TOKEN);
+    if (error.status !== 401) return showError(error.message);
+    localStorage.removeItem(TOKEN_KEY);
     showAccount();
   }
-  afterSignIn = () => write(path, body, complain);
+  afterSignIn = () => postAndOpenRun(path, body, showError);
   signIn.showModal();
 }
 
 async function copy(text) {
   try {
     await navigator.clipboard.writeText(text);
-    tell("Copied.");
+    showNotice("Copied.");
   } catch {
     prompt("Copy this:", text); // pages that are not on HTTPS or loopback have no clipboard
   }
 }
 
+// Reads an end of a search: "jax==0.5.0", "2025-06-01", or nothing for the default.
 function searchEnd(text) {
-  const [name, version] = text.trim().split("==");
-  return version ? { pins: { [name]: version } } : name ? { date: name } : undefined;
+  const end = text.trim();
+  if (!end) return undefined;
+  const [name, version] = end.split("==");
+  return version ? { pins: { [name]: version } } : { date: end };
 }
 
 document.addEventListener("click", async ({ target }) => {
@@ -83,7 +89,7 @@ document.addEventListener("click", async ({ target }) => {
   if ("close" in dataset) button.closest("dialog").close();
   if ("post" in dataset) {
     button.disabled = true;
-    await write(dataset.post, dataset.body);
+    await postAndOpenRun(dataset.post, dataset.body);
     button.disabled = false;
   }
 });
@@ -94,7 +100,8 @@ document.querySelector("form[data-search]")?.addEventListener("submit", (event) 
   const { suite, good, bad } = Object.fromEntries(new FormData(form));
   const { search: project, ref } = form.dataset;
   const request = { project, ref: ref || null, suites: [suite], good: searchEnd(good), bad: searchEnd(bad) };
-  write(`${ROOT}/api/v1/searches`, JSON.stringify(request), (text) => (form.querySelector(".problem").textContent = text));
+  const showError = (text) => (form.querySelector(".problem").textContent = text);
+  postAndOpenRun(`${ROOT}/api/v1/searches`, JSON.stringify(request), showError);
 });
 
 signIn.addEventListener("submit", async (event) => {
@@ -107,7 +114,7 @@ signIn.addEventListener("submit", async (event) => {
     signIn.querySelector(".problem").textContent = isUnknown ? "This token is unknown or revoked." : error.message;
     return;
   }
-  localStorage.setItem(TOKEN, token);
+  localStorage.setItem(TOKEN_KEY, token);
   document.body.dataset.signedIn = "";
   showAccount();
   const next = afterSignIn;
@@ -123,9 +130,11 @@ signIn.addEventListener("close", () => {
 });
 
 account.addEventListener("click", () => (isSignedIn() ? signOut() : signIn.showModal()));
-signOuts.addEventListener("message", askTheServerAgain);
+signOuts.addEventListener("message", clearAndReload);
 // Some browsers keep a page in memory for Back, whatever its Cache-Control says.
-addEventListener("pageshow", ({ persisted }) => persisted && askTheServerAgain());
+addEventListener("pageshow", ({ persisted }) => {
+  if (persisted) clearAndReload();
+});
 
 document.getElementById("theme").addEventListener("click", () => {
   const { dataset } = document.documentElement;
@@ -135,7 +144,7 @@ document.getElementById("theme").addEventListener("click", () => {
 });
 
 // The first page after the sign-in link brings the token for the buttons.
-if (document.body.dataset.newToken) localStorage.setItem(TOKEN, document.body.dataset.newToken);
+if (document.body.dataset.newToken) localStorage.setItem(TOKEN_KEY, document.body.dataset.newToken);
 delete document.body.dataset.newToken;
-if (document.querySelector("[data-locked]")) localStorage.removeItem(TOKEN);
+if (document.querySelector("[data-locked]")) localStorage.removeItem(TOKEN_KEY);
 showAccount();

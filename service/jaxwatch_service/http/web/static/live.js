@@ -4,7 +4,8 @@ const FOCUSABLE = "a[href], button, summary, [tabindex]";
 const MOST_LOG_SHOWN = 400_000;
 const rendered = new Map([...main.querySelectorAll("[data-live]")].map((region) => [region.id, region.innerHTML]));
 
-function showBoundaries(root) {
+// Scrolls each bisection chart so that its last good and first bad candidates are in view.
+function scrollToBoundaries(root) {
   for (const boundary of root.querySelectorAll(".boundary")) {
     const { x, width } = boundary.getBBox();
     const frame = boundary.closest(".scroll");
@@ -12,17 +13,25 @@ function showBoundaries(root) {
   }
 }
 
-// What the reader opened, scrolled or focused stays so.
+function isSameControl(fresh, old) {
+  return old.href ? fresh.href === old.href : !fresh.href && fresh.textContent === old.textContent;
+}
+
+// Replaces a region's content, and keeps whatever the reader had opened, scrolled or focused in it.
 function swap(region, fresh) {
-  const opened = [...region.querySelectorAll("details[id]")].map((one) => [one.id, one.open]);
-  const scrolled = [...region.querySelectorAll(".scroll")].map((one) => one.scrollLeft);
-  const focused = [...region.querySelectorAll(FOCUSABLE)].includes(document.activeElement) && document.activeElement;
+  const openStates = [...region.querySelectorAll("details[id]")].map((details) => [details.id, details.open]);
+  const scrollPositions = [...region.querySelectorAll(".scroll")].map((frame) => frame.scrollLeft);
+  const focused = [...region.querySelectorAll(FOCUSABLE)].find((control) => control === document.activeElement);
   region.replaceChildren(...fresh.childNodes);
-  for (const [id, open] of opened) document.getElementById(id)?.toggleAttribute("open", open);
-  showBoundaries(region);
-  region.querySelectorAll(".scroll").forEach((one, at) => scrolled[at] && (one.scrollLeft = scrolled[at]));
-  const isSame = (one) => one.href === focused.href && (one.href || one.textContent === focused.textContent);
-  if (focused) [...region.querySelectorAll(FOCUSABLE)].find(isSame)?.focus({ preventScroll: true });
+  for (const [id, open] of openStates) document.getElementById(id)?.toggleAttribute("open", open);
+  scrollToBoundaries(region);
+  region.querySelectorAll(".scroll").forEach((frame, index) => {
+    if (scrollPositions[index]) frame.scrollLeft = scrollPositions[index];
+  });
+  if (focused) {
+    const successor = [...region.querySelectorAll(FOCUSABLE)].find((control) => isSameControl(control, focused));
+    successor?.focus({ preventScroll: true });
+  }
 }
 
 async function refresh() {
@@ -44,15 +53,15 @@ async function refresh() {
 }
 
 async function keepCurrent() {
-  let took = 0;
+  let lastRefreshMs = 0;
   while (Number(main.dataset.refresh)) {
     // A slow page is asked for less often.
-    await new Promise((wake) => setTimeout(wake, Math.max(1000 * main.dataset.refresh, 4 * took)));
+    await new Promise((wake) => setTimeout(wake, Math.max(1000 * main.dataset.refresh, 4 * lastRefreshMs)));
     if (document.hidden) continue;
     const began = performance.now();
     const isCurrent = await refresh().then(() => true, () => false);
     document.getElementById("offline").hidden = isCurrent;
-    took = performance.now() - began;
+    lastRefreshMs = performance.now() - began;
   }
 }
 
@@ -71,5 +80,5 @@ function followLog(log) {
 const log = document.getElementById("log");
 if (log) log.scrollTop = log.scrollHeight;
 if (log?.dataset.follow) followLog(log);
-showBoundaries(main);
+scrollToBoundaries(main);
 keepCurrent();
