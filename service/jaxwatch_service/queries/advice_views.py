@@ -19,6 +19,7 @@ def advice_of_run(session: Session, run_id: int) -> Advice | None:
 
 
 def last_searched(session: Session, project: str, ref: str = OWN_REF) -> Advice | None:
+    """Returns the project's newest advice that came from a search for bounds."""
     searched = select(AdviceRow.advice).filter_by(project=project, ref=ref, is_searched=True)
     return session.scalar(searched.order_by(AdviceRow.run_id.desc()).limit(1))
 
@@ -28,7 +29,10 @@ def _first_advice(session: Session, runs: Iterable[RunRow]) -> Advice | None:
 
 
 def advice_of_project(session: Session, project: str, ref: str = OWN_REF) -> Advice | None:
-    """That of its newest whole run. A later run of some cells has read the newer source, so it gives the bounds."""
+    """Returns the advice of the project's newest run of the whole matrix, brought up to date.
+
+    A later run of only some cells has read newer source, so the bounds are taken from that run.
+    """
     recent = session.scalars(lookups.matrix_runs(project, ref).limit(_RUNS_CONSULTED)).all()
     newest = _first_advice(session, (run for run in recent if not run.is_repeat)) or _first_advice(session, recent)
     if newest is None:

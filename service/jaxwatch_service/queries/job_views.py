@@ -1,8 +1,9 @@
 """Reads jobs, their attempts and their logs into the API's documents."""
 
 import json
+from collections.abc import Sequence
 
-from sqlalchemy.orm import Session
+from sqlalchemy.orm import Session, selectinload
 
 from jaxwatch_core.model.results import Counts
 from jaxwatch_core.model.runs import JobState
@@ -21,6 +22,14 @@ def job_summary(job: JobRow) -> JobSummary:
     return JobSummary(id=job.id, run=job.run_id, kind=job.kind, state=job.state, status=status)
 
 
+def newest_jobs(
+    session: Session, before: int | None, limit: int, *, run: int | None, search: int | None, state: JobState | None
+) -> Sequence[JobRow]:
+    """Returns one page of jobs, with their results loaded. A filter that is None takes all."""
+    query = lookups.newest_first(JobRow, before, run_id=run, search_id=search, state=state)
+    return session.scalars(query.options(selectinload(JobRow.result)).limit(limit)).all()
+
+
 def _attempt_view(attempt: AttemptRow) -> AttemptView:
     result = attempt.result
     return AttemptView(
@@ -35,20 +44,23 @@ def _attempt_view(attempt: AttemptRow) -> AttemptView:
     )
 
 
+def _why_waiting(session: Session, service: Service, job: JobRow) -> str:
+    if job.state not in (JobState.QUEUED, JobState.LAUNCHING):
+        return ""
+    from_this_one = fleet_views.waiting_jobs(session, service, after=job.id - 1, limit=1)
+    return next((waiting.reason for waiting in from_this_one if waiting.id == job.id), "")
+
+
 def job_view(session: Session, service: Service, job: JobRow) -> JobView:
+    """Returns all that is known of a job, with any credentials removed from its task."""
     result = job.result
     failures = load_failures(session, result, lookups.MOST_FAILURES_SHOWN) if result else ()
-    waiting = (
-        fleet_views.waiting_jobs(session, service, job.id - 1, 1)
-        if job.state in (JobState.QUEUED, JobState.LAUNCHING)
-        else []
-    )
     return JobView(
         **dict(job_summary(job)),
         project=job.run.project,
         cell=lookups.planned_cell(session, session.get_one(CellRow, job.cell_id)) if job.cell_id else None,
         search=job.search_id,
-        waiting=next((one.reason for one in waiting if one.id == job.id), ""),
+        waiting=_why_waiting(session, service, job),
         reason=result.outline.reason if result else "",
         notes=result.outline.notes if result else (),
         tests=result.counts if result else Counts(),
@@ -65,6 +77,8 @@ def job_failures(session: Session, job: JobRow) -> list[FailureGroup]:
 
 
 def job_log(job: JobRow) -> str:
+    """Returns a job's log without control codes. If the job had several attempts, each gets a heading."""
     if len(job.attempts) == 1:
         return strip_control_codes(job.attempts[0].log)
-    return strip_control_codes("".join(f"══ attempt {number}\n{one.log}" for number, one in enumerate(job.attempts, 1)))
+    logs = (f"══ attempt {number}\n{attempt.log}" for number, attempt in enumerate(job.attempts, 1))
+    return strip_control_codes("".join(logs))

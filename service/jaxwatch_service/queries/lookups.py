@@ -1,6 +1,7 @@
-"""What all reports read from the store: rows by id, runs, cells and failures."""
+"""The queries that many views share: rows by id, pages of rows, and the views of a cell, a run and a search."""
 
 from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, field
 from itertools import islice
 from operator import attrgetter
 from typing import Any, TypeVar
@@ -34,15 +35,18 @@ _MOST_TESTS_NAMED = 50
 
 
 def find(session: Session, table: type[Row], id: int) -> Row:
+    """Returns the row with this id, or raises NotFound with a message for the user."""
     if (row := session.get(table, id)) is None:
         raise NotFound(f"There is no {table.__name__.removesuffix('Row').lower()} {id}.")
     return row
 
 
 def newest_first(table: type[Row], before: int | None, **equal: object) -> Select[Row]:
-    """A value of None takes all."""
+    """Returns a query for the rows with ids below `before` whose columns have these values. None means any."""
     query = select(table).filter_by(**{name: value for name, value in equal.items() if value is not None})
-    return (query.where(table.id < before) if before else query).order_by(table.id.desc())
+    if before:
+        query = query.where(table.id < before)
+    return query.order_by(table.id.desc())
 
 
 def distinct_values(session: Session, column: InstrumentedAttribute[Value], *where: Any) -> Iterator[Value]:
@@ -55,12 +59,12 @@ def distinct_values(session: Session, column: InstrumentedAttribute[Value], *whe
 
 
 def matrix_runs(project: str, ref: str | None, before: int | None = None) -> Select[RunRow]:
-    """The runs that have cells."""
+    """Returns a query for a project's runs that have cells, newest first. A `ref` of None takes every ref."""
     return newest_first(RunRow, before, project=project, ref=ref).where(RunRow.trigger != RunTrigger.BISECT)
 
 
 def cells_of(session: Session, runs: Sequence[RunRow], attempts: bool = False) -> Sequence[CellRow]:
-    """With their results and jobs, newest run first."""
+    """Returns the cells of these runs, newest run first, with their results and jobs, and if asked their attempts."""
     jobs = selectinload(CellRow.jobs)
     loaded = (joinedload(CellRow.result), jobs.selectinload(JobRow.attempts) if attempts else jobs)
     cells = select(CellRow).where(CellRow.run_id.in_([run.id for run in runs])).options(*loaded)
@@ -68,30 +72,36 @@ def cells_of(session: Session, runs: Sequence[RunRow], attempts: bool = False) -
 
 
 def planned_cell(session: Session, row: CellRow) -> PlannedCell:
-    """The cell, with the versions that its choices came to."""
+    """Returns the cell, with the versions that its choices resolved to once it has a lock."""
     cell = PlannedCell.of(row.cell)
     lock = load_lock(session, row.result) if row.result else None
-    return cell.but(
-        packages=cell.packages | {name: lock.labels[name] for name in cell.choices if lock and name in lock.labels}
-    )
+    if lock is None:
+        return cell
+    resolved = {name: lock.labels[name] for name in cell.choices if name in lock.labels}
+    return cell.but(packages=cell.packages | resolved)
 
 
 def representative_job(row: CellRow) -> int | None:
+    """Returns the job to read first for a cell. Of several shards, that is the first with the cell's own status."""
     if len(row.jobs) > 1 and row.result:
-        return next((job for job in row.jobs if job.result and job.result.status == row.result.status), row.jobs[0]).id
+        for job in row.jobs:
+            if job.result and job.result.status == row.result.status:
+                return job.id
     return row.jobs[0].id if row.jobs else None
 
 
 def _phase(row: CellRow) -> str:
-    running = [job.attempts for job in row.jobs if job.state == JobState.RUNNING]
-    if not running:
+    """Returns what a cell with no result is doing, in the words of its first running job's worker."""
+    job = next((job for job in row.jobs if job.state == JobState.RUNNING), None)
+    if job is None:
         return "waiting"
-    retrying = any(one.result and one.result.status.is_red for one in running[0])
-    return running[0][-1].phase + (" (retry)" if retrying else "")
+    phase = job.attempts[-1].phase
+    is_a_retry = any(attempt.result and attempt.result.status.is_red for attempt in job.attempts)
+    return f"{phase} (retry)" if is_a_retry else phase
 
 
 def cell_view(session: Session, row: CellRow, brief: bool = True) -> CellView:
-    """`brief` leaves out failures and notes."""
+    """Returns a cell's result, or its phase if it has none yet. `brief` leaves out failures and notes."""
     view = CellView(
         **dict(PlannedCell.of(row.cell)),
         id=row.id,
@@ -123,6 +133,7 @@ def cell_view(session: Session, row: CellRow, brief: bool = True) -> CellView:
 
 
 def run_summaries(session: Session, runs: Sequence[RunRow]) -> list[RunSummary]:
+    """Returns a summary of each run, with the number of its cells that have each status."""
     statuses: dict[int, dict[str, int]] = {run.id: {} for run in runs}
     # A subquery, since PostgreSQL would rather read all results than join a few hundred.
     status = select(ResultRow.status).where(ResultRow.id == CellRow.result_id).scalar_subquery()
@@ -147,6 +158,7 @@ def run_summaries(session: Session, runs: Sequence[RunRow]) -> list[RunSummary]:
 
 
 def linked_run(session: Session, run: RunRow, cells: Sequence[CellRow]) -> LinkedRun:
+    """Returns a run's summary, with a link to its commit if the source is a hosted repository."""
     commit = run.revision.commit if run.revision else None
     url = commit_url(cells[0].cell.recipe.source.location, commit) if cells and commit else None
     return LinkedRun(**dict(run_summaries(session, [run])[0]), commit_url=url)
@@ -156,31 +168,42 @@ def search_view(row: SearchRow) -> SearchView:
     return SearchView(**dict(row.findings), id=row.id, run=row.run_id)
 
 
+@dataclass
+class _Group:
+    """A group of failures, while it is being collected."""
+
+    example: FailureView
+    outcome: Outcome
+    tests: dict[str, None] = field(default_factory=dict)  # a set that keeps its order
+    places: dict[int, FailurePlace] = field(default_factory=dict)  # by the position of the result
+
+    def view(self) -> FailureGroup:
+        return FailureGroup(
+            signature=self.example.cause,
+            outcome=self.outcome,
+            example=self.example,
+            test_count=len(self.tests),
+            tests=tuple(self.tests)[:_MOST_TESTS_NAMED],
+            places=tuple(self.places.values()),
+        )
+
+
 def failure_groups(
     session: Session,
     results: Sequence[tuple[FailurePlace, ResultRow]],
     label: Callable[[Failure], str] = attrgetter("signature"),
 ) -> list[FailureGroup]:
     """Groups all the failures that share a label and an outcome. Real failures come first, and of those the widest."""
-    groups: dict[tuple[str, Outcome], tuple[FailureView, dict[str, None], dict[int, FailurePlace]]] = {}
-    for at, (place, row) in enumerate(results):
+    groups: dict[tuple[str, Outcome], _Group] = {}
+    for position, (place, row) in enumerate(results):
         for failure, outcome in judged_failures(session, row):
-            if (key := (label(failure), outcome)) not in groups:
-                groups[key] = (FailureView.of(failure), {}, {})
-            _, tests, places = groups[key]
-            tests[failure.test], places[at] = None, place
-    found = (
-        FailureGroup(
-            signature=example.cause,
-            outcome=outcome,
-            example=example,
-            test_count=len(tests),
-            tests=tuple(tests)[:_MOST_TESTS_NAMED],
-            places=tuple(places.values()),
-        )
-        for (_, outcome), (example, tests, places) in groups.items()
-    )
-    return sorted(found, key=lambda one: (-list(Outcome).index(one.outcome), -one.test_count, -len(one.places)))
+            key = (label(failure), outcome)
+            if key not in groups:
+                groups[key] = _Group(FailureView.of(failure), outcome)
+            groups[key].tests[failure.test] = None
+            groups[key].places[position] = place
+    views = (group.view() for group in groups.values())
+    return sorted(views, key=lambda view: (-list(Outcome).index(view.outcome), -view.test_count, -len(view.places)))
 
 
 def _with_failures(session: Session, cells: Sequence[CellRow]) -> list[tuple[FailurePlace, ResultRow]]:
@@ -192,16 +215,20 @@ def _with_failures(session: Session, cells: Sequence[CellRow]) -> list[tuple[Fai
 
 
 def run_failures(session: Session, run: RunRow) -> list[FailureGroup]:
+    """Groups the failures of all of a run's cells by their signature."""
     return failure_groups(session, _with_failures(session, cells_of(session, [run])))
 
 
 def _error_of(failure: Failure) -> str:
-    """Outside any test, the numbers in a message matter: they are exit statuses, signals and versions."""
+    """Returns a failure's error without its varying parts.
+
+    A failure of the whole suite keeps its numbers, which are exit statuses, signals and versions.
+    """
     return failure.headline if failure.test == SUITE else failure.symptom
 
 
 def run_errors(session: Session, cells: Sequence[CellRow]) -> list[FailureGroup]:
-    """The failures by their error alone, wherever it was raised. Known failures are left out."""
+    """Groups these cells' failures by their error alone, wherever it was raised. Known failures are left out."""
     not_passed = [row for row in cells if row.result and row.result.status != Status.PASSED]
     groups = failure_groups(session, _with_failures(session, not_passed), _error_of)
     return [group for group in groups if group.outcome is not Outcome.KNOWN]

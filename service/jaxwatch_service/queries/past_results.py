@@ -1,9 +1,9 @@
 """Reads a cell's earlier results, and the culprits that belong to a regression."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 
 from sqlalchemy import func, select
-from sqlalchemy.orm import Session
+from sqlalchemy.orm import Session, selectinload
 
 from jaxwatch_core.model.culprit import Culprit
 from jaxwatch_core.model.recipe import Cell
@@ -28,9 +28,11 @@ from jaxwatch_service.store.tables import (
 
 _RECENT_RESULTS = 20
 _GREEN = (Status.PASSED, Status.FLAKY)
+_RUNS_PER_TRIGGER = 3
 
 
 def load_cell_result(session: Session, row: CellRow) -> CellResult:
+    """Loads a finished cell with its whole result. The session keeps it until `forget_loaded` is called."""
     loaded = cache_of(session).cell_results
     if row.id not in loaded:
         assert row.result and row.run.revision
@@ -48,7 +50,11 @@ def forget_loaded(session: Session) -> None:
 def earlier_results(
     session: Session, run: RunRow, cell: Cell, load: Callable[[Session, CellRow], CellResult] = load_cell_result
 ) -> list[CellResult]:
-    """Recent results of the cell and of its row, and its last green one however old. Newest first."""
+    """Returns the results from before this run that a cell can be compared with, newest first.
+
+    Those are the recent ones of the cell and of its row, and the cell's last green one however old. Results of
+    source that is not trusted are left out.
+    """
     earlier = (
         select(CellRow)
         .join(RunRow)
@@ -57,40 +63,37 @@ def earlier_results(
         .order_by(CellRow.id.desc())
     )
     own = earlier.where(CellRow.key == cell.key)
-    recent = [query.limit(_RECENT_RESULTS) for query in (own, earlier.where(CellRow.row == cell.row))]
-    rows = {
-        row for query in (*recent, own.where(ResultRow.status.in_(_GREEN)).limit(1)) for row in session.scalars(query)
-    }
+    recent_own = own.limit(_RECENT_RESULTS)
+    recent_in_row = earlier.where(CellRow.row == cell.row).limit(_RECENT_RESULTS)
+    last_green = own.where(ResultRow.status.in_(_GREEN)).limit(1)
+    rows = {row for query in (recent_own, recent_in_row, last_green) for row in session.scalars(query)}
     trusted = [row for row in rows if row.run.revision and row.run.revision.trusted]
     return [load(session, row) for row in sorted(trusted, key=lambda row: -row.id)]
 
 
 def culprits_of(regression: RegressionRow, search: SearchRow | None) -> list[Culprit]:
-    """One search may serve several regressions: each has the culprits that broke its own tests in its own cell."""
+    """Returns the search's culprits that broke this regression's tests in its cell. A search may serve several."""
+    if search is None:
+        return []
     tests = set(regression.tests)
-    culprits = search.findings.culprits if search else ()
-    found = [
-        culprit for culprit in culprits if not culprit.spared_cells or regression.cell.key not in culprit.spared_cells
-    ]
-    return [
-        one
-        for one in found
-        if SUITE in tests or any(not tests.isdisjoint((test, *containers(test))) for test in one.tests)
-    ]
 
+    def applies(culprit: Culprit) -> bool:
+        if culprit.spared_cells and regression.cell.key in culprit.spared_cells:
+            return False
+        return SUITE in tests or any(not tests.isdisjoint((test, *containers(test))) for test in culprit.tests)
 
-_RUNS_READ = 3
+    return [culprit for culprit in search.findings.culprits if applies(culprit)]
 
 
 def locked_packages(session: Session, project: str) -> tuple[set[str], float]:
-    """The packages in the locks of the project's own recent runs, and when the last of those started."""
+    """Returns the packages in the locks of the project's own recent runs, and when the last of those runs started."""
     own = select(RunRow.id, RunRow.started).filter_by(project=project, ref=OWN_REF).order_by(RunRow.id.desc())
-    # Of each trigger, since some suites run for only one.
+    # Some suites run for only one trigger, so the runs of each trigger are read.
     started = {
         run: time
         for trigger in RunTrigger
         if trigger is not RunTrigger.BISECT
-        for run, time in session.execute(own.filter_by(trigger=trigger).limit(_RUNS_READ))
+        for run, time in session.execute(own.filter_by(trigger=trigger).limit(_RUNS_PER_TRIGGER))
     }
     used = select(ResultRow.lock_id).join(CellRow).where(CellRow.run_id.in_(started))
     locks = session.scalars(select(LockRow.lock).where(LockRow.id.in_(used)))
@@ -101,3 +104,9 @@ def last_occurrence(session: Session, regression: RegressionRow) -> int | None:
     """Returns the id of the newest run in which a regression showed."""
     newest = select(func.max(RegressionOccurrenceRow.run_id))
     return session.scalar(newest.where(RegressionOccurrenceRow.regression_id == regression.id))
+
+
+def occurrences_in(session: Session, run_id: int) -> Sequence[RegressionOccurrenceRow]:
+    """Returns the regressions that showed in a run, each with the search that explained it then."""
+    query = select(RegressionOccurrenceRow).filter_by(run_id=run_id).order_by(RegressionOccurrenceRow.id)
+    return session.scalars(query.options(selectinload(RegressionOccurrenceRow.regression))).all()

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from sqlalchemy import Select, func, select
+from sqlalchemy import Select, select
 from sqlalchemy.orm import Session, selectinload
 
 from jaxwatch_core.regressions.ending_wording import NOT_FOLLOWED, explain
@@ -11,28 +11,29 @@ from jaxwatch_core.reports.causes import unexplained_tests
 from jaxwatch_core.views.runs import FailureView, RegressionDetail, RegressionView
 from jaxwatch_service.context import NotFound
 from jaxwatch_service.queries import lookups
-from jaxwatch_service.queries.past_results import culprits_of
+from jaxwatch_service.queries.past_results import culprits_of, last_occurrence
 from jaxwatch_service.store.database import moment
-from jaxwatch_service.store.tables import CellRow, FailureRow, RegressionOccurrenceRow, RegressionRow
+from jaxwatch_service.store.tables import CellRow, FailureRow, RegressionRow
 
 _MOST_SIBLINGS = 50
 
 
 def load_regressions(session: Session, query: Select[RegressionRow]) -> Sequence[RegressionRow]:
+    """Runs a query for regressions, and loads with them all that their views need."""
     parts = (selectinload(CellRow.run), selectinload(CellRow.result), selectinload(CellRow.jobs))
     loaded = (selectinload(RegressionRow.search), selectinload(RegressionRow.cell).options(*parts))
     return session.scalars(query.options(*loaded)).all()
 
 
 def summary_of(row: RegressionRow) -> str:
-    """How it ended, in words. Empty if it has not."""
+    """Returns a sentence on how a regression ended. It is empty if the regression has not ended."""
     if row.ending:
         return explain(row.ending, is_slowdown=row.kind is RegressionKind.SLOWDOWN)
     return NOT_FOLLOWED if row.state == RegressionState.RETIRED and row.closed_in else ""
 
 
 def regression_views(session: Session, rows: Sequence[RegressionRow]) -> tuple[RegressionView, ...]:
-    """A failure that was never seen to pass is left out until it has a culprit."""
+    """Returns a view of each regression, but for those whose tests never passed and that have no culprit yet."""
     return tuple(
         RegressionView(
             id=row.id,
@@ -59,6 +60,7 @@ def regression_views(session: Session, rows: Sequence[RegressionRow]) -> tuple[R
 
 
 def list_regressions(session: Session, before: int | None, limit: int, **equal: object) -> list[RegressionView]:
+    """Returns sibling page of regressions, newest first. It reads on past those that have no view."""
     found: list[RegressionView] = []
     while len(found) < limit:
         rows = load_regressions(session, lookups.newest_first(RegressionRow, before, **equal).limit(limit))
@@ -70,6 +72,7 @@ def list_regressions(session: Session, before: int | None, limit: int, **equal: 
 
 
 def regression_detail(session: Session, id: int) -> RegressionDetail:
+    """Returns a regression with its first failure, its search, and the others that the same search serves."""
     row = lookups.find(session, RegressionRow, id)
     if not (views := regression_views(session, [row])):
         raise NotFound(f"There is no regression {id}.")
@@ -78,9 +81,7 @@ def regression_detail(session: Session, id: int) -> RegressionDetail:
         FailureRow.signature + "" == row.signature,  # keeps SQLite off the index of signatures, which grows with time
     )
     failure = session.scalar(first.order_by(FailureRow.id).limit(1))
-    last_seen = session.scalar(
-        select(func.max(RegressionOccurrenceRow.run_id)).where(RegressionOccurrenceRow.regression_id == id)
-    )
+    last_seen = last_occurrence(session, row)
     served = list_regressions(session, None, _MOST_SIBLINGS, search_id=row.search_id) if row.search else []
     return RegressionDetail(
         **dict(views[0]),
@@ -88,5 +89,5 @@ def regression_detail(session: Session, id: int) -> RegressionDetail:
         failure=FailureView.of(failure) if failure else None,
         unexplained=unexplained_tests(views[0]),
         findings=lookups.search_view(row.search) if row.search else None,
-        siblings=tuple(one for one in served if one.id != id),
+        siblings=tuple(sibling for sibling in served if sibling.id != id),
     )

@@ -3,44 +3,49 @@
 from collections.abc import Sequence
 
 from sqlalchemy import and_, or_, select
-from sqlalchemy.orm import Session, selectinload
+from sqlalchemy.orm import Session
 
-from jaxwatch_core.model.runs import RunState, RunTrigger
+from jaxwatch_core.model.culprit import Culprit
+from jaxwatch_core.model.runs import OWN_REF, RunState, RunTrigger
 from jaxwatch_core.regressions.states import RegressionState
 from jaxwatch_core.search.explain.merge import merged
 from jaxwatch_core.views.runs import RegressionView, RunView
 from jaxwatch_service.queries import lookups
 from jaxwatch_service.queries.advice_views import advice_of_run
-from jaxwatch_service.queries.past_results import culprits_of
+from jaxwatch_service.queries.past_results import culprits_of, occurrences_in
 from jaxwatch_service.queries.regression_views import regression_views
-from jaxwatch_service.store.tables import RegressionOccurrenceRow, RegressionRow, RunRow, SearchRow
+from jaxwatch_service.store.tables import RegressionRow, RunRow, SearchRow
 
 _MOST_ERRORS = 50
 
 
 def run_view(session: Session, run: RunRow, brief: bool = False) -> RunView:
-    """`brief` leaves out failures and notes while the run is going, for those who poll."""
+    """Returns all that is known of a run. For those who poll, `brief` leaves out failures and notes until it ends."""
     brief = brief and run.state == RunState.RUNNING
-    seen = (
-        select(RegressionOccurrenceRow)
-        .where(RegressionOccurrenceRow.run_id == run.id)
-        .order_by(RegressionOccurrenceRow.id)
-    )
-    sightings = session.scalars(seen.options(selectinload(RegressionOccurrenceRow.regression))).all()
-    own = session.scalars(select(SearchRow).where(SearchRow.run_id == run.id).order_by(SearchRow.id)).all()
-    searches = {one.id: one for one in (*own, *(sighting.search for sighting in sightings)) if one}
-    blamed = [(one.regression, culprits_of(one.regression, one.search)) for one in sightings]
-    culprits = [one for _, found in blamed for one in found]
-    is_search = run.trigger == RunTrigger.BISECT
-    culprits += [one for search in own if is_search for one in search.findings.culprits]
-    ended = () if is_search else _ended(session, run)
+    is_bisect = run.trigger == RunTrigger.BISECT
+    occurrences = occurrences_in(session, run.id)
+    own_searches = session.scalars(select(SearchRow).where(SearchRow.run_id == run.id).order_by(SearchRow.id)).all()
+    # A regression may be explained by a search from an earlier run.
+    searches = dict.fromkeys([*own_searches, *(occurrence.search for occurrence in occurrences if occurrence.search)])
+
+    culprits: list[Culprit] = []
+    shown_regressions = []
+    for occurrence in occurrences:
+        found = culprits_of(occurrence.regression, occurrence.search)
+        culprits += found
+        if found or occurrence.regression.has_passed:
+            shown_regressions.append(occurrence.regression_id)
+    if is_bisect:
+        culprits += [culprit for search in own_searches for culprit in search.findings.culprits]
+
+    ended = () if is_bisect else _ended(session, run)
     cells = lookups.cells_of(session, [run], attempts=True)
     errors = [] if brief else lookups.run_errors(session, cells)
     return RunView(
         **dict(lookups.linked_run(session, run, cells)),
         cells=tuple(lookups.cell_view(session, row, brief) for row in cells),
         dropped=tuple(run.dropped),
-        searches=tuple(map(lookups.search_view, searches.values())),
+        searches=tuple(map(lookups.search_view, searches)),
         culprits=merged(culprits),
         fixed=_in_state(ended, RegressionState.FIXED),
         capped=_in_state(ended, RegressionState.CAPPED),
@@ -49,14 +54,14 @@ def run_view(session: Session, run: RunRow, brief: bool = False) -> RunView:
         errors=tuple(errors[:_MOST_ERRORS]),
         error_count=len(errors),
         problem=run.problem,
-        regressions=tuple(regression.id for regression, found in blamed if found or regression.has_passed),
+        regressions=tuple(shown_regressions),
         advice=advice_of_run(session, run.id) if run.finished else None,
-        previous=None if is_search else _previous(session, run),
+        previous=None if is_bisect else _previous(session, run),
     )
 
 
 def _ended(session: Session, run: RunRow) -> tuple[RegressionView, ...]:
-    """The regressions that ended in the run, and those that have been capped since before it."""
+    """Returns the regressions that ended in the run, and those that have been capped since before it."""
     still_capped = and_(
         RegressionRow.project == run.project,
         RegressionRow.state == RegressionState.CAPPED,
@@ -72,6 +77,6 @@ def _in_state(regressions: Sequence[RegressionView], state: RegressionState) -> 
 
 
 def _previous(session: Session, run: RunRow) -> int | None:
-    """A branch or a pull request is compared with the project's own ref."""
-    earlier = lookups.matrix_runs(run.project, "", before=run.id).where(RunRow.state == RunState.FINISHED)
+    """Returns the run to compare with: the last finished one of the project's own branch, whatever this run's ref."""
+    earlier = lookups.matrix_runs(run.project, OWN_REF, before=run.id).where(RunRow.state == RunState.FINISHED)
     return session.scalar(earlier.with_only_columns(RunRow.id).limit(1))

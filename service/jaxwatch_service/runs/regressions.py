@@ -1,13 +1,18 @@
-"""Opens regressions when a run's cells are in, and starts their searches."""
+"""Turns a run's failures into regressions, and starts a search for each regression whose cause is not yet known.
 
-from collections.abc import Sequence
+The rules for which failures count, and for where a search starts, are in `jaxwatch_core.regressions.detect`. This
+module loads their inputs and stores their decisions. `regression_endings` deals with tests that no longer fail.
+"""
+
+from collections.abc import Mapping, Sequence
+from typing import NamedTuple
 
 from sqlalchemy import select
 from sqlalchemy.orm import Session
 
 from jaxwatch_core.model.base import digest
+from jaxwatch_core.model.culprit import Culprit
 from jaxwatch_core.model.lock import difference
-from jaxwatch_core.model.recipe import Cell
 from jaxwatch_core.model.results import Outcome
 from jaxwatch_core.model.runs import OWN_REF
 from jaxwatch_core.regressions.detect import (
@@ -23,111 +28,175 @@ from jaxwatch_core.regressions.fates import blocked_tests
 from jaxwatch_core.regressions.states import RegressionKind, RegressionState
 from jaxwatch_core.search.spec import SearchSpec
 from jaxwatch_service.context import Service
-from jaxwatch_service.queries.past_results import _GREEN, culprits_of, earlier_results, load_cell_result
+from jaxwatch_service.queries.past_results import culprits_of, earlier_results, load_cell_result
 from jaxwatch_service.runs import searches
 from jaxwatch_service.store.database import moment
 from jaxwatch_service.store.states import SearchStatus
 from jaxwatch_service.store.tables import CellRow, RegressionOccurrenceRow, RegressionRow, RunRow, SearchRow
 
 
+class _Occurrence(NamedTuple):
+    """A group of failures in this run, with the regression that holds it."""
+
+    suspicion: SuspectedRegression
+    regression: RegressionRow
+
+
 def record_failures(session: Session, service: Service, run: RunRow) -> None:
-    standing = select(RegressionRow).where(
-        RegressionRow.project == run.project, RegressionRow.state == RegressionState.OPEN
+    """Compares a run's cells with their history, once every cell has its result.
+
+    Each group of failures joins an open regression or opens a new one. A regression keeps its last search if that
+    still explains it, and otherwise gets a new search.
+    """
+    if run.is_side_run and not run.request.bisect:
+        return  # a side run's regressions are stored only to hold its searches
+    cells = session.scalars(select(CellRow).where(CellRow.run_id == run.id)).all()
+    if all(cell.result and cell.result.status.is_green for cell in cells):
+        return
+
+    open_regressions = _open_regressions(session, run)
+    suspected = _find_suspected(session, run, cells, open_regressions)
+    occurrences = [_store_regression(session, run, suspicion, open_regressions) for suspicion in suspected]
+
+    for occurrence in occurrences:
+        if not _last_search_applies(service, run, occurrence):
+            occurrence.regression.search = None
+    if run.request.bisect:
+        _start_searches(session, run, occurrences)
+    for _, regression in occurrences:
+        session.add(RegressionOccurrenceRow(run_id=run.id, regression=regression, search=regression.search))
+
+
+def _open_regressions(session: Session, run: RunRow) -> dict[int, RegressionRow]:
+    """Returns the regressions that the run's failures may belong to, by id. A side run looks at the project's own."""
+    ref = OWN_REF if run.is_side_run else run.ref
+    query = select(RegressionRow).where(
+        RegressionRow.project == run.project,
+        RegressionRow.ref == ref,
+        RegressionRow.state == RegressionState.OPEN,
+        RegressionRow.kind == RegressionKind.FAILURE,
     )
-    standing = standing.where(RegressionRow.kind == RegressionKind.FAILURE)
-    aside = run.is_side_run
-    if aside and not run.request.bisect:
-        return
-    regressions = {
-        row.id: row for row in session.scalars(standing.where(RegressionRow.ref == (OWN_REF if aside else run.ref)))
+    return {regression.id: regression for regression in session.scalars(query)}
+
+
+def _find_suspected(
+    session: Session, run: RunRow, cells: Sequence[CellRow], open_regressions: Mapping[int, RegressionRow]
+) -> list[SuspectedRegression]:
+    """Groups the run's failures by cell, signature and last pass, and matches each group with any open regression."""
+    regression_holding = {
+        (regression.cell.key, regression.signature, test): regression.id
+        for regression in open_regressions.values()
+        for test in regression.tests
     }
-    rows = session.scalars(select(CellRow).where(CellRow.run_id == run.id)).all()
-    if all(row.result and row.result.status in _GREEN for row in rows):
-        return
-    cells = {row.key: load_cell_result(session, row) for row in rows}
-    pasts: dict[str, list[CellResult]] = {}
-
-    def past(cell: Cell) -> list[CellResult]:
-        pasts[cell.key] = earlier_results(session, run, cell)
-        return pasts[cell.key]
-
-    holding = {(row.cell.key, row.signature, test): row.id for row in regressions.values() for test in row.tests}
-    found = suspicions(list(cells.values()), past, holding)
-    seen = [(one, _record(session, run, regressions.get(one.regression or 0), one)) for one in found]
-    unanswered = []
-    for suspicion, row in seen:
-        if not (row.search and _stands(service, run, row, suspicion)):
-            row.search = None
-            if run.request.bisect and suspicion.is_searchable:
-                unanswered.append((suspicion, row))
-    started: dict[SearchStart, SearchRow] = {}
-    for position, lead in leads_for([suspicion for suspicion, _ in unanswered]).items():
-        if lead not in started:
-            started[lead] = searches.open_search(session, run, _question(run, lead, pasts[lead.bad.cell.key]))
-        unanswered[position][1].search = started[lead]
-    session.add_all(RegressionOccurrenceRow(run_id=run.id, regression=row, search=row.search) for _, row in seen)
+    results = {cell.key: load_cell_result(session, cell) for cell in cells}
+    return suspicions(list(results.values()), lambda cell: earlier_results(session, run, cell), regression_holding)
 
 
-def _record(
-    session: Session, run: RunRow, standing: RegressionRow | None, suspicion: SuspectedRegression
-) -> RegressionRow:
-    cell, good = suspicion.cell, suspicion.good
-    aside = run.is_side_run
-    row = standing
-    if row is None or aside:
-        key = digest(cell.cell.key, run.ref, suspicion.signature, min(failure.test for failure in suspicion.failures))
-        row = RegressionRow(
-            project=run.project,
-            ref=run.ref,
-            signature=suspicion.signature,
-            open_key=None if aside else key,
-            state=RegressionState.RETIRED if aside else RegressionState.OPEN,
-            search=standing.search if standing and aside else None,
-            has_passed=bool(good or suspicion.later),
-            error=suspicion.failures[0].headline,
-            changes=difference(good.labels, cell.labels) if good and cell.labels else (),
-            cell_id=cell.id,
-        )
+def _store_regression(
+    session: Session, run: RunRow, suspicion: SuspectedRegression, open_regressions: Mapping[int, RegressionRow]
+) -> _Occurrence:
+    """Adds a group of failures to the open regression that it belongs to, or to a new one."""
+    known = open_regressions[suspicion.regression] if suspicion.regression else None
+    if known is None:
+        regression = _new_regression(run, suspicion)
+    elif run.is_side_run:
+        # A side run must not change the project's regression, so it gets a copy, which shares the search.
+        regression = _new_regression(run, suspicion)
+        regression.search = known.search
+    else:
+        regression = known
     failed = {failure.test for failure in suspicion.failures}
-    if good and not failed.issubset(row.tests or ()):
-        row.blocked = sorted({*(row.blocked or ()), *blocked_tests(failed, good.result, cell.result)})
-    row.tests = sorted(failed.union(row.tests or ()))
-    session.add(row)
-    return row
+    if suspicion.good and not failed.issubset(regression.tests):
+        blocked = blocked_tests(failed, suspicion.good.result, suspicion.cell.result)
+        regression.blocked = sorted({*(regression.blocked or ()), *blocked})
+    regression.tests = sorted(failed.union(regression.tests))
+    session.add(regression)
+    return _Occurrence(suspicion, regression)
 
 
-def _stands(service: Service, run: RunRow, row: RegressionRow, suspicion: SuspectedRegression) -> bool:
-    """Whether the regression's last search is still the answer."""
-    search, request = row.search, run.request
-    assert search
+def _new_regression(run: RunRow, suspicion: SuspectedRegression) -> RegressionRow:
+    """Returns a regression with no tests yet. A side run's is retired at once, since no later run follows it."""
+    bad, good = suspicion.cell, suspicion.good
+    regression = RegressionRow(
+        project=run.project,
+        ref=run.ref,
+        signature=suspicion.signature,
+        has_passed=bool(good or suspicion.later),
+        error=suspicion.failures[0].headline,
+        tests=[],
+        changes=difference(good.labels, bad.labels) if good and bad.labels else (),
+        cell_id=bad.id,
+    )
+    if run.is_side_run:
+        regression.state = RegressionState.RETIRED
+    else:
+        first_test = min(failure.test for failure in suspicion.failures)
+        regression.state = RegressionState.OPEN
+        regression.open_key = digest(bad.cell.key, run.ref, suspicion.signature, first_test)
+    return regression
+
+
+def _last_search_applies(service: Service, run: RunRow, occurrence: _Occurrence) -> bool:
+    """Whether the regression has a search that explains these failures too, or that will once it has ended."""
+    suspicion, regression = occurrence
+    search = regression.search
+    if search is None:
+        return False
     if search.state == SearchStatus.RUNNING:
-        return search.run.owner == service.owner
-    culprits, question = culprits_of(row, search), search.question
+        return search.run.owner == service.owner  # another command's search may never end
+    culprits = culprits_of(regression, search)
     if search.findings.worth_repeating or not all(still_applies(culprit, suspicion.cell) for culprit in culprits):
         return False
-    knows_more = (suspicion.good and not question.good and not culprits) or (suspicion.later and not question.later)
-    goes_deeper = request.depth == "commit" and question.depth == "release" and culprits
-    has_moved = not was_proved_for(suspicion.cell, culprits, question)
-    return not (request.bisect and (request.fresh or knows_more or goes_deeper or has_moved))
+    if not run.request.bisect:
+        return True  # this run starts no search, so the old one is the best there is
+    return not (run.request.fresh or _could_find_more(run, suspicion, search.question, culprits))
 
 
-def _question(run: RunRow, lead: SearchStart, past: Sequence[CellResult]) -> SearchSpec:
-    flakiness = {}
-    for test in lead.tests:
-        outcomes = [
-            one
-            for earlier in past
-            if not earlier.result.reused_from and (one := earlier.result.report.outcomes.get(test))
-        ]
-        if green := sum(outcome.is_pass for outcome in outcomes):
-            flakiness[test] = (green, outcomes.count(Outcome.FLAKY))
+def _could_find_more(
+    run: RunRow, suspicion: SuspectedRegression, last_spec: SearchSpec, culprits: Sequence[Culprit]
+) -> bool:
+    """Whether a new search could say more than the last one, whose culprits still apply."""
+    has_a_first_pass = suspicion.good and not last_spec.good and not culprits
+    has_a_newer_pass = suspicion.later and not last_spec.later
+    goes_deeper = culprits and run.request.depth == "commit" and last_spec.depth == "release"
+    lacks_proof = not was_proved_for(suspicion.cell, culprits, last_spec)
+    return bool(has_a_first_pass or has_a_newer_pass or goes_deeper or lacks_proof)
+
+
+def _start_searches(session: Session, run: RunRow, occurrences: Sequence[_Occurrence]) -> None:
+    """Gives a search to each regression that lacks one and can have one. Those with the same ends share a search."""
+    unexplained = [
+        occurrence
+        for occurrence in occurrences
+        if occurrence.regression.search is None and occurrence.suspicion.is_searchable
+    ]
+    opened: dict[SearchStart, SearchRow] = {}
+    for position, start in leads_for([occurrence.suspicion for occurrence in unexplained]).items():
+        if start not in opened:
+            opened[start] = searches.open_search(session, run, _search_spec(session, run, start))
+        unexplained[position].regression.search = opened[start]
+
+
+def _search_spec(session: Session, run: RunRow, start: SearchStart) -> SearchSpec:
     return SearchSpec(
-        recipe=lead.bad.cell.recipe,
+        recipe=start.bad.cell.recipe,
         now=moment(run.started),
-        bad=lead.bad.end,
-        other_bad=tuple(cell.end for cell in lead.other_bad),
-        good=lead.good.end if lead.good else None,
-        later=lead.later.end if lead.later else None,
-        tests=tuple(lead.tests),
-        flakiness=flakiness,
+        bad=start.bad.end,
+        other_bad=tuple(cell.end for cell in start.other_bad),
+        good=start.good.end if start.good else None,
+        later=start.later.end if start.later else None,
+        tests=tuple(start.tests),
+        flakiness=_flakiness(start.tests, earlier_results(session, run, start.bad.cell)),
     )
+
+
+def _flakiness(tests: Sequence[str], history: Sequence[CellResult]) -> dict[str, tuple[int, int]]:
+    """Returns, for each test that has passed before, how often it passed and how many of those needed a retry."""
+    reports = [earlier.result.report for earlier in history if not earlier.result.reused_from]
+    flakiness = {}
+    for test in tests:
+        outcomes = [report.outcomes[test] for report in reports if test in report.outcomes]
+        passes = [outcome for outcome in outcomes if outcome.is_pass]
+        if passes:
+            flakiness[test] = (len(passes), passes.count(Outcome.FLAKY))
+    return flakiness
