@@ -14,7 +14,7 @@ from packaging.utils import canonicalize_name
 from pypi_simple import DistributionPackage
 from requests.adapters import DEFAULT_POOLSIZE, HTTPAdapter
 
-from jaxwatch_clients.package_index import _TIMEOUT, PackageIndex, _packages
+from jaxwatch_clients.package_index import TIMEOUT_SECONDS, PackageIndex, files_of_links
 from jaxwatch_core.model.recipe import Indexes
 from jaxwatch_core.redaction.credentials import Credentials
 
@@ -26,15 +26,18 @@ _HEADERS_PASSED_ON = ("Content-Length", "Content-Range", "Accept-Ranges")
 
 @dataclass(frozen=True)
 class Download:
+    """A file, or a byte range of one, on its way from the index."""
+
     status: int
     headers: Mapping[str, str]
     chunks: Iterator[bytes]
 
 
 class Mirror(PackageIndex):
-    """Follows the index's links and redirects, which may lead to any host. So it checks what it finds there.
+    """The client behind the worker's index proxy.
 
-    Each method raises IndexUnreachable, which is also an Outage if the index may be back soon.
+    It follows the index's links and redirects, which may lead to any host, so it checks that what it finds there is a
+    distribution. Each method raises IndexUnreachable, which is also an Outage if the index may be back soon.
     """
 
     def __init__(self, indexes: Indexes, credentials: Credentials, most_connections: int) -> None:
@@ -46,13 +49,16 @@ class Mirror(PackageIndex):
         self._known_archives: set[str] = set()
 
     def project_page(self, name: str) -> list[DistributionPackage]:
-        return _distributions(self._listed(self._indexes.url, name))
+        """Returns a project's wheels and sdists on the matrix's main index."""
+        return _distributions(self._project_files(self._indexes.url, name))
 
     def links_page(self, url: str) -> list[DistributionPackage]:
-        return _distributions(_packages(self._links(url)))
+        """Returns the wheels and sdists on a find-links page."""
+        return _distributions(files_of_links(self._links_at(url)))
 
     def metadata(self, file: DistributionPackage) -> bytes:
-        with self._reaching(file.url):
+        """Returns a wheel's METADATA, which an index may serve beside the wheel."""
+        with self._errors_for(file.url):
             response = self._get(file.metadata_url, "*/*")
             response.raise_for_status()
             if not _CORE_METADATA.search(response.content):
@@ -60,29 +66,32 @@ class Mirror(PackageIndex):
             return response.content
 
     @contextmanager
-    def opening(self, file: DistributionPackage, byte_range: str | None) -> Iterator[Download]:
-        """Gives the whole file in place of a range, until its first bytes have shown that it is an archive."""
+    def open_download(self, file: DistributionPackage, byte_range: str | None) -> Iterator[Download]:
+        """Starts to download a file, or the range of its bytes that an HTTP Range header gives.
+
+        It gives the whole file in place of a range, until the file's first bytes have shown that it is an archive.
+        """
         headers = {"Accept-Encoding": "identity"}
         if byte_range and file.url in self._known_archives:
             headers["Range"] = byte_range
-        with self._reaching(file.url):
+        with self._errors_for(file.url):
             url = self._credentials.restore(file.url)
-            response = self._session.get(url, headers=headers, stream=True, timeout=_TIMEOUT)
+            response = self._session.get(url, headers=headers, stream=True, timeout=TIMEOUT_SECONDS)
         with response:
-            with self._reaching(file.url):
+            with self._errors_for(file.url):
                 response.raise_for_status()
-                first = _read_chunk(response)
+                first_chunk = _read_chunk(response)
                 is_part = "Range" in headers and response.status_code == HTTPStatus.PARTIAL_CONTENT
-                if not is_part and not first.startswith(_ARCHIVE_SIGNATURES):
+                if not is_part and not first_chunk.startswith(_ARCHIVE_SIGNATURES):
                     raise ValueError(f"{file.filename} is not an archive")
             self._known_archives.add(file.url)
             passed_on = {name: response.headers[name] for name in _HEADERS_PASSED_ON if name in response.headers}
-            yield Download(response.status_code, passed_on, self._chunks(file, response, first))
+            yield Download(response.status_code, passed_on, self._chunks(file, response, first_chunk))
 
     def _chunks(self, file: DistributionPackage, response: requests.Response, chunk: bytes) -> Iterator[bytes]:
         while chunk:
             yield chunk
-            with self._reaching(file.url):
+            with self._errors_for(file.url):
                 chunk = _read_chunk(response)
 
 
@@ -103,7 +112,7 @@ def _distributions(files: list[DistributionPackage]) -> list[DistributionPackage
 
 
 def _refuse_stray_redirect(response: requests.Response, **_: object) -> None:
-    """The untrusted code chooses a project's name, so its page may move only to another page of that project."""
+    """Lets a project's page redirect only to another page of that project, since untrusted code chooses the name."""
     if response.is_redirect and response.request.headers.get("Accept") == pypi_simple.ACCEPT_JSON_PREFERRED:
         target = urljoin(response.url, response.headers["Location"])
         if _project_of(target) != _project_of(response.url):

@@ -1,4 +1,4 @@
-"""The releases that a set of indexes offers. Each listing is fetched once, so one catalogue gives one view."""
+"""Lists and downloads the releases that a set of package indexes and find-links pages offers."""
 
 import os
 import shutil
@@ -29,12 +29,12 @@ from jaxwatch_core.model.recipe import Indexes
 from jaxwatch_core.model.releases import Release, parse_version
 from jaxwatch_core.redaction.credentials import Credentials, redact
 
-_TIMEOUT = 60
-_GREETING_SECONDS = 5
+TIMEOUT_SECONDS = 60
+_PING_SECONDS = 5
 _DOWN_SECONDS = 60  # before a server that did not answer is asked again
 _PARALLEL_FETCHES = 8
 _OUTAGES = (requests.ConnectionError, requests.Timeout, RetryError, ChunkedEncodingError)
-_Files = dict[Version, list[DistributionPackage]]
+_FilesByVersion = dict[Version, list[DistributionPackage]]
 
 
 class IndexUnreachable(JaxwatchError):
@@ -52,6 +52,12 @@ def _local_path(url: str) -> Path | None:
 
 
 class PackageIndex:
+    """A client for all of a matrix's indexes together, which any thread may use.
+
+    It fetches a package's releases only once, so they stay the same for as long as the object lives. A method that
+    cannot read an index raises IndexUnreachable, which is also an Outage if the index may be back soon.
+    """
+
     def __init__(self, indexes: Indexes, credentials: Credentials) -> None:
         self._indexes = indexes
         self._credentials = credentials
@@ -62,52 +68,56 @@ class PackageIndex:
         retries = Retry(total=3, backoff_factor=0.3, status_forcelist=(429, 500, 502, 503, 504))
         for scheme in ("http://", "https://"):
             self._session.mount(scheme, HTTPAdapter(max_retries=retries, pool_maxsize=_PARALLEL_FETCHES))
-        self._locks: dict[str, threading.Lock] = defaultdict(threading.Lock)
+        self._lock_by_package: dict[str, threading.Lock] = defaultdict(threading.Lock)
         self._releases: dict[str, list[Release]] = {}
         self._down_until: dict[str, float] = {}
-        self._linked: list[DistributionPackage] | None = None
+        self._linked_files: list[DistributionPackage] | None = None
 
     def releases(self, name: str) -> Sequence[Release]:
+        """Returns a package's releases, oldest first. A lock's name such as `build:setuptools` will do too."""
         name = index_name(name)
-        with self._locks[name]:
+        with self._lock_by_package[name]:
             if name not in self._releases:
                 self._releases[name] = [_release(version, files) for version, files in sorted(self.files(name).items())]
             return self._releases[name]
 
     @property
-    def listed(self) -> list[str]:
-        """The packages that have been asked for so far."""
+    def fetched_packages(self) -> list[str]:
+        """The packages whose releases have been fetched so far."""
         return sorted(self._releases.copy())
 
     def prefetch(self, names: Sequence[str]) -> None:
+        """Fetches the releases of several packages side by side, so that `releases` then answers at once."""
         with ThreadPoolExecutor(_PARALLEL_FETCHES) as pool:
             list(pool.map(self.releases, [name for name in names if name not in self._releases]))
 
-    def files(self, name: str) -> _Files:
+    def files(self, name: str) -> _FilesByVersion:
+        """Fetches a package's files: those of the first index that has it, of the find-links pages, and nightlies."""
         name = index_name(name)
-        listings = (self._listed(index, name) for index in (*self._indexes.preferred, self._indexes.url))
-        linked = self._found_in_links(name)
-        files = _by_version(
-            linked if linked and self._indexes.prefers_links else next(filter(None, listings), []) + linked
-        )
+        linked = self._files_in_links(name)
+        if linked and self._indexes.prefers_links:
+            files = _by_version(linked)
+        else:
+            files = _by_version(self._files_on_first_index(name) + linked)
         if self._indexes.nightly:
             # A nightly index may mirror releases too; only its development builds count.
-            builds = _by_version(self._listed(self._indexes.nightly, name))
-            files |= {version: found for version, found in builds.items() if version.is_devrelease}
+            nightlies = _by_version(self._project_files(self._indexes.nightly, name))
+            files |= {version: nightlies[version] for version in nightlies if version.is_devrelease}
         return files
 
     def download(self, file: DistributionPackage, target: Path) -> None:
-        with self._reaching(file.url):
+        """Saves a file as `target`. A download is checked against the digests that the index lists for it."""
+        with self._errors_for(file.url):
             if path := _local_path(file.url):
                 shutil.copyfile(path, target)
             else:
                 file.url = self._credentials.restore(file.url)
                 client = PyPISimple(session=self._session)
-                client.download_package(file, target, verify=bool(file.digests), timeout=_TIMEOUT)
+                client.download_package(file, target, verify=bool(file.digests), timeout=TIMEOUT_SECONDS)
 
     def fetch(self, url: str) -> bytes:
-        """The content of a file that a requirement names. Raises IndexUnreachable."""
-        with self._reaching(url):
+        """Returns the content of a file that a requirement names by its URL."""
+        with self._errors_for(url):
             if path := _local_path(url):
                 return path.read_bytes()
             response = self._get(url, "*/*")
@@ -115,47 +125,53 @@ class PackageIndex:
             return response.content
 
     def is_up(self, url: str) -> bool:
-        """Whether a server answers at this URL, be it with a refusal."""
+        """Tells whether a server answers at this URL, be it with a refusal. A folder always counts as up."""
         if not url.startswith(("http:", "https:")):
             return True
         if time.monotonic() < self._down_until.get(url, 0):
             return False
         try:
-            self._session.head(self._credentials.restore(url), timeout=_GREETING_SECONDS)
+            self._session.head(self._credentials.restore(url), timeout=_PING_SECONDS)
         except _OUTAGES:
             self._down_until[url] = time.monotonic() + _DOWN_SECONDS
             return False
         return True
 
     def _get(self, url: str, accept: str) -> requests.Response:
-        return self._session.get(self._credentials.restore(url), timeout=_TIMEOUT, headers={"Accept": accept})
+        return self._session.get(self._credentials.restore(url), timeout=TIMEOUT_SECONDS, headers={"Accept": accept})
 
-    def _listed(self, index: str, name: str) -> list[DistributionPackage]:
-        with self._reaching(index):
+    def _files_on_first_index(self, name: str) -> list[DistributionPackage]:
+        for index in (*self._indexes.preferred, self._indexes.url):
+            if files := self._project_files(index, name):
+                return files
+        return []
+
+    def _project_files(self, index: str, name: str) -> list[DistributionPackage]:
+        """Returns the files on one index's page for a package, or none if the index has no such page."""
+        with self._errors_for(index):
             if folder := _local_path(index):
                 page = folder / name / "index.html"
-                return (
-                    _packages(RepositoryPage.from_html(page.read_bytes(), page.as_uri()).links, name)
-                    if page.exists()
-                    else []
-                )
+                if not page.exists():
+                    return []
+                return files_of_links(RepositoryPage.from_html(page.read_bytes(), page.as_uri()).links, name)
             response = self._get(f"{index.rstrip('/')}/{canonicalize_name(name)}/", pypi_simple.ACCEPT_JSON_PREFERRED)
             if response.status_code == HTTPStatus.NOT_FOUND:
                 return []
             response.raise_for_status()
             if "html" in response.headers.get("content-type", "html"):
-                return _packages(RepositoryPage.from_html(response.content, response.url).links, name)
+                return files_of_links(RepositoryPage.from_html(response.content, response.url).links, name)
             return ProjectPage.from_response(response, name).packages
 
-    def _found_in_links(self, name: str) -> list[DistributionPackage]:
-        if self._linked is None:
-            # uv takes no dates from these pages, so neither may a window.
-            links = [link for location in self._indexes.find_links for link in self._links(location)]
-            self._linked = [replace(file, upload_time=None) for file in _packages(links)]
-        return [file for file in self._linked if file.project and canonicalize_name(file.project) == name]
+    def _files_in_links(self, name: str) -> list[DistributionPackage]:
+        if self._linked_files is None:
+            # uv takes no upload times from these pages, so jaxwatch must not date a release by them either.
+            links = [link for location in self._indexes.find_links for link in self._links_at(location)]
+            self._linked_files = [replace(file, upload_time=None) for file in files_of_links(links)]
+        return [file for file in self._linked_files if file.project and canonicalize_name(file.project) == name]
 
-    def _links(self, location: str) -> list[Link]:
-        with self._reaching(location):
+    def _links_at(self, location: str) -> list[Link]:
+        """Returns the links of a find-links location: a folder, a local page or a page on the web."""
+        with self._errors_for(location):
             path = _local_path(location)
             if path and path.is_dir():
                 return [Link(file.name, file.as_uri(), {}) for file in path.iterdir()]
@@ -166,29 +182,34 @@ class PackageIndex:
             return RepositoryPage.from_html(response.content, response.url).links
 
     @contextmanager
-    def _reaching(self, url: str) -> Iterator[None]:
+    def _errors_for(self, url: str) -> Iterator[None]:
+        """Turns a failure to read this URL into IndexUnreachable, with no password in its message."""
         try:
             yield
         except (OSError, ValueError, pypi_simple.UnsupportedRepoVersionError) as error:
             message = f"Cannot read the package index at {url}: {error}"
-            kind = _IndexOutage if isinstance(error, _OUTAGES) else IndexUnreachable
-            raise kind(redact(message, self._credentials.secrets)) from None
+            error_type = _IndexOutage if isinstance(error, _OUTAGES) else IndexUnreachable
+            raise error_type(redact(message, self._credentials.secrets)) from None
 
 
-def _packages(links: Iterable[Link], project: str | None = None) -> list[DistributionPackage]:
-    """As uv reads a page: a file's name is in its address, not in the link's text, and `data-upload-time` counts."""
+def files_of_links(links: Iterable[Link], project: str | None = None) -> list[DistributionPackage]:
+    """Reads links as uv does: a file's name is in its address, not in the text, and `data-upload-time` counts."""
     files = []
     for link in links:
         filename = unquote(urlsplit(link.url).path.rpartition("/")[2])
-        files.append(file := DistributionPackage.from_link(Link(filename, link.url, link.attrs), project))
+        file = DistributionPackage.from_link(Link(filename, link.url, link.attrs), project)
         with suppress(ValueError):
-            uploaded = datetime.fromisoformat(link.get_str_attrib("data-upload-time") or "")
-            file.upload_time = uploaded if uploaded.tzinfo else uploaded.replace(tzinfo=UTC)
+            file.upload_time = _with_time_zone(datetime.fromisoformat(link.get_str_attrib("data-upload-time") or ""))
+        files.append(file)
     return files
 
 
-def _by_version(files: list[DistributionPackage]) -> _Files:
-    grouped: _Files = defaultdict(list)
+def _with_time_zone(moment: datetime) -> datetime:
+    return moment if moment.tzinfo else moment.replace(tzinfo=UTC)
+
+
+def _by_version(files: list[DistributionPackage]) -> _FilesByVersion:
+    grouped: _FilesByVersion = defaultdict(list)
     for file in files:
         if file.version and file.package_type in ("wheel", "sdist"):
             with suppress(InvalidVersion):  # listings hold versions that no resolver would take
@@ -197,6 +218,7 @@ def _by_version(files: list[DistributionPackage]) -> _Files:
 
 
 def _release(version: Version, files: list[DistributionPackage]) -> Release:
+    """Sums up one version's files. The release dates from its first file, and is yanked only if all of them are."""
     tags = set()
     for file in files:
         if file.package_type == "wheel":
@@ -205,7 +227,7 @@ def _release(version: Version, files: list[DistributionPackage]) -> Release:
     uploaded = min((file.upload_time for file in files if file.upload_time), default=None)
     return Release(
         version=str(version),
-        uploaded=uploaded and (uploaded if uploaded.tzinfo else uploaded.replace(tzinfo=UTC)),
+        uploaded=_with_time_zone(uploaded) if uploaded else None,
         yanked=all(file.is_yanked for file in files),
         requires_python=next((file.requires_python for file in files if file.requires_python), None),
         has_sdist=any(file.package_type == "sdist" for file in files),

@@ -202,7 +202,7 @@ class CellResolver:
             return self._installer.solve(query, _project_name(requirements), refresh)
 
         kind, cuda = self._recipe.accelerator.kind, self._recipe.cuda
-        seen_in_this_run = [name for name in index.listed if name not in self._request.choices]
+        seen_in_this_run = [name for name in index.fetched_packages if name not in self._request.choices]
         resolver = Resolver(
             solve=solve,
             listing=index.releases,

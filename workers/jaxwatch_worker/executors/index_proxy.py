@@ -190,7 +190,7 @@ class _Handler(BaseHTTPRequestHandler):
 
     def _send_file(self, mirror: Mirror, file: DistributionPackage) -> None:
         byte_range = _BYTE_RANGE.fullmatch(self.headers.get("Range", ""))
-        with mirror.opening(file, byte_range[0] if byte_range else None) as download:
+        with mirror.open_download(file, byte_range[0] if byte_range else None) as download:
             headers = {"Content-Type": "application/octet-stream", **download.headers}
             self._answer(download.status, headers, download.chunks)
 

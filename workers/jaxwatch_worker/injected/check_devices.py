@@ -1,4 +1,7 @@
-"""Prints the platforms on which jax computes. It exits before the tests start, since a TPU has one owner at a time."""
+"""Prints, as JSON, the platforms on which jax computes, or the error that stops it.
+
+It is a process of its own, which exits before the tests start, since a TPU has one owner at a time.
+"""
 
 import importlib
 import importlib.util

@@ -1,6 +1,8 @@
 """Gives an environment its bytecode, compiling each distribution only once per machine.
 
-The files are checked by the hash of their source, so they stay right whatever is later edited.
+Its argument is a JSON file. In that, `shared` maps the path of a cached archive to the sources that the archive is
+for, and `unshared` lists the sources to compile without caching. Python checks each compiled file by the hash of its
+source, so the files stay right whatever is later edited.
 """
 
 import contextlib
@@ -16,6 +18,7 @@ from pathlib import Path
 
 
 def compile_in(site: Path, sources: "list[str]") -> "list[str]":
+    """Compiles those of the sources that are valid Python, and returns the new files, relative to `site`."""
     compiled = []
     for source in sources:
         with contextlib.suppress(py_compile.PyCompileError, FileNotFoundError):
@@ -25,30 +28,36 @@ def compile_in(site: Path, sources: "list[str]") -> "list[str]":
     return compiled
 
 
-def unpack(store: Path, site: Path) -> bool:
+def unpack(archive_path: Path, site: Path) -> bool:
+    """Extracts a cached archive into `site`, and returns whether that worked."""
     try:
-        with zipfile.ZipFile(store) as archive:
+        with zipfile.ZipFile(archive_path) as archive:
             archive.extractall(site)
-        os.utime(store)
+        os.utime(archive_path)
     except Exception:  # missing, or damaged in any of many ways
         return False
     return True
 
 
-def provide(store: Path, site: Path, sources: "list[str]", wait: bool) -> bool:
-    if unpack(store, site):
+def unpack_or_compile(archive_path: Path, site: Path, sources: "list[str]", wait: bool) -> bool:
+    """Gives the sources their bytecode, from the archive or else by compiling them and writing the archive.
+
+    Returns False if another process is writing that archive, unless it is told to wait.
+    """
+    if unpack(archive_path, site):
         return True
-    store.parent.mkdir(parents=True, exist_ok=True)
-    with store.with_suffix(".lock").open("w") as lock:
+    archive_path.parent.mkdir(parents=True, exist_ok=True)
+    with archive_path.with_suffix(".lock").open("w") as lock:
         try:
-            fcntl.flock(lock, fcntl.LOCK_EX | (0 if wait else fcntl.LOCK_NB))
+            fcntl.flock(lock, fcntl.LOCK_EX if wait else fcntl.LOCK_EX | fcntl.LOCK_NB)
         except BlockingIOError:
             return False
-        if not unpack(store, site):
-            with zipfile.ZipFile(Path(f"{store}.partial"), "w") as archive:
+        if not unpack(archive_path, site):
+            partial = Path(f"{archive_path}.partial")
+            with zipfile.ZipFile(partial, "w") as archive:
                 for compiled in compile_in(site, sources):
                     archive.write(site / compiled, compiled)
-            Path(f"{store}.partial").rename(store)
+            partial.rename(archive_path)
     return True
 
 
@@ -57,10 +66,12 @@ def main() -> None:
     request = json.loads(Path(sys.argv[1]).read_text(encoding="utf-8"))
     site = Path(request["site"])
     compile_in(site, request["unshared"])
-    # What another job is compiling right now comes last.
-    busy = [item for item in request["shared"].items() if not provide(Path(item[0]), site, item[1], wait=False)]
-    for store, sources in busy:
-        provide(Path(store), site, sources, wait=True)
+    postponed = {}  # what another attempt is compiling right now
+    for archive_path, sources in request["shared"].items():
+        if not unpack_or_compile(Path(archive_path), site, sources, wait=False):
+            postponed[archive_path] = sources
+    for archive_path, sources in postponed.items():
+        unpack_or_compile(Path(archive_path), site, sources, wait=True)
 
 
 if __name__ == "__main__":

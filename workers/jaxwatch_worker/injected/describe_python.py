@@ -1,4 +1,4 @@
-"""Prints what the worker must know about the interpreter that runs this."""
+"""Prints the fields of the worker's `Interpreter` for the Python that runs this, as JSON."""
 
 import importlib.util
 import json
@@ -9,8 +9,8 @@ import sysconfig
 from pathlib import Path
 
 ensurepip = importlib.util.find_spec("ensurepip")
-folders = [Path(ensurepip.origin).parent / "_bundled"] if ensurepip and ensurepip.origin else []
-folders.append(Path(sysconfig.get_config_var("WHEEL_PKG_DIR") or os.devnull))
+wheel_folders = [Path(ensurepip.origin).parent / "_bundled"] if ensurepip and ensurepip.origin else []
+wheel_folders.append(Path(sysconfig.get_config_var("WHEEL_PKG_DIR") or os.devnull))
 markers = {
     "implementation_name": sys.implementation.name,
     "implementation_version": ".".join(map(str, sys.implementation.version[:3])),
@@ -26,13 +26,16 @@ description: "dict[str, object]" = {
     "executable": os.path.realpath(sys.executable),
     "build": f"{sys.version} {sysconfig.get_config_var('SOABI')}",
     "markers": markers,
-    "pip_wheel": next((str(wheel) for folder in folders for wheel in folder.glob("pip-*.whl")), None),
+    "pip_wheel": next((str(wheel) for folder in wheel_folders for wheel in folder.glob("pip-*.whl")), None),
 }
 if "--distributions" in sys.argv:
     from importlib import metadata
 
-    # In reverse, so that the first on the path wins.
-    installed = [(one.metadata["Name"], one.version) for one in metadata.distributions()][::-1]
-    description["distributions"] = {name: version for name, version in installed if name and version}
+    versions: "dict[str, str]" = {}
+    for distribution in metadata.distributions():
+        name, version = distribution.metadata["Name"], distribution.version
+        if name and version:
+            versions.setdefault(name, version)  # the first on the path wins
+    description["distributions"] = versions
     description["sites"] = [folder for folder in sys.path if folder.endswith("-packages")]
 print(json.dumps(description))

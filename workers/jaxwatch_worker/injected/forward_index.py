@@ -11,6 +11,7 @@ import threading
 
 
 def copy(source: socket.socket, target: socket.socket) -> None:
+    """Passes on all that one socket sends to the other, and then the end of the stream."""
     with contextlib.suppress(OSError):
         while data := source.recv(1 << 18):
             target.sendall(data)
@@ -18,24 +19,24 @@ def copy(source: socket.socket, target: socket.socket) -> None:
         target.shutdown(socket.SHUT_WR)
 
 
-def forward(client: socket.socket, path: str) -> None:
+def forward(client: socket.socket, socket_path: str) -> None:
     with client, socket.socket(socket.AF_UNIX) as proxy:
-        proxy.connect(path)
+        proxy.connect(socket_path)
         threading.Thread(target=copy, args=(client, proxy), daemon=True).start()
         copy(proxy, client)
 
 
-def main(port: str, path: str) -> None:
+def main(port: str, socket_path: str) -> None:
     listener = socket.create_server(("127.0.0.1", int(port)), backlog=1024)
     if os.fork():
         return
     os.setsid()  # out of reach of a script's `kill 0`
-    nowhere = os.open(os.devnull, os.O_RDWR)
+    devnull = os.open(os.devnull, os.O_RDWR)
     for descriptor in (0, 1, 2):
-        os.dup2(nowhere, descriptor)
+        os.dup2(devnull, descriptor)
     while True:
         client, _ = listener.accept()
-        threading.Thread(target=forward, args=(client, path), daemon=True).start()
+        threading.Thread(target=forward, args=(client, socket_path), daemon=True).start()
 
 
 if __name__ == "__main__":

@@ -1,4 +1,4 @@
-"""Prints which of some dotted names exist, leaving out those of which it cannot tell."""
+"""Prints, as JSON, whether each of the dotted names in its arguments exists. It leaves out any that it cannot tell."""
 
 import contextlib
 import importlib
@@ -8,25 +8,26 @@ import warnings
 
 
 def exists(name: str) -> bool:
+    """Tells whether a name such as `jax.core.Primitive` can be reached, by attributes or by imports."""
     path, *rest = name.split(".")
-    found = importlib.import_module(path)
+    reached = importlib.import_module(path)
     for part in rest:
         path += f".{part}"
         try:
-            found = getattr(found, part)
+            reached = getattr(reached, part)
         except AttributeError:
             try:
-                found = importlib.import_module(path)
+                reached = importlib.import_module(path)
             except ModuleNotFoundError as error:
                 if error.name is None or not f"{path}.".startswith(f"{error.name}."):
-                    raise  # it is there, and lacks something else
+                    raise  # the module is there, but something that it imports is not
                 return False
     return True
 
 
 warnings.simplefilter("ignore")
 answers = {}
-for asked in sys.argv[1:]:
+for dotted_name in sys.argv[1:]:
     with contextlib.suppress(Exception):
-        answers[asked] = exists(asked)
+        answers[dotted_name] = exists(dotted_name)
 print("\n" + json.dumps(answers))

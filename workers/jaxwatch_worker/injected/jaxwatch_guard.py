@@ -1,4 +1,8 @@
-"""Checks, from inside a test process, that it runs on the environment that jaxwatch built."""
+"""Checks, from inside a test process, that it runs on the environment that jaxwatch built.
+
+It also holds what the plugin's other modules share: their settings, and the stream of events. It does not import
+pytest, since `sitecustomize` loads it into any Python that a script starts.
+"""
 
 from __future__ import annotations
 
@@ -7,15 +11,16 @@ import json
 import os
 import sys
 from pathlib import Path
-from typing import Any, NoReturn
+from types import FrameType
+from typing import Any, Iterable, NoReturn
 
 SETTINGS: dict[str, Any] = json.loads(Path(__file__).with_name("settings.json").read_text(encoding="utf-8"))
-# Set by a reporting pytest for all that it starts: their business is the test's own.
+# A pytest that reports sets this variable. What a test then starts is that test's own business, and is not checked.
 INSIDE_PYTEST = "JAXWATCH_INSIDE_PYTEST"
 
 
-class Stream:
-    """One process's events. Each is on disk before the next step runs, so a crash loses none."""
+class EventStream:
+    """One process's file of events. Each event is written before the next step runs, so a crash loses none."""
 
     def __init__(self) -> None:
         self.path = Path(SETTINGS["reports"], f"{os.getpid()}-{os.urandom(6).hex()}.jsonl")
@@ -31,10 +36,14 @@ class Stream:
 
 
 class ExitWatch:
-    """A file that outlives the process only if that dies on its way out, which a script's `|| true` would hide."""
+    """Shows whether the process dies on its way out, after pytest has finished. A script's `|| true` would hide that.
+
+    `start` makes a marker file, and a normal exit removes it. So the file outlives only a process that crashed.
+    """
 
     def __init__(self, marker: Path) -> None:
-        self._marker, self._is_watching = marker, False
+        self._marker = marker
+        self._is_watching = False
         # Exit handlers run in reverse, so this one comes after those of every library that is loaded later.
         with contextlib.suppress(ImportError, OSError, AttributeError):
             import ctypes
@@ -48,21 +57,29 @@ class ExitWatch:
         if not self._is_watching:
             return
         os.close(os.open(self._marker, os.O_CREAT))
-        leave = os._exit
+        real_exit = os._exit  # which skips the exit handlers, and is no crash
 
-        def leave_on_purpose(status: int) -> NoReturn:
+        def exit_on_purpose(status: int) -> NoReturn:
             self._marker.unlink(missing_ok=True)
-            leave(status)
+            real_exit(status)
 
-        os._exit = leave_on_purpose
+        os._exit = exit_on_purpose
 
 
-def _is_ours(path: str) -> bool:
+def describe_frames(frames: Iterable[tuple[FrameType, int | None]]) -> list[tuple[str, int, str]]:
+    """Returns the file, the line and the function of each frame, as events hold them."""
+    return [
+        (os.path.abspath(frame.f_code.co_filename), line or 0, frame.f_code.co_name)  # noqa: PTH100
+        for frame, line in frames
+    ]
+
+
+def _is_in_the_environment(path: str) -> bool:
     return (os.path.realpath(path) + os.sep).startswith(SETTINGS["prefix"] + os.sep)
 
 
-def imported() -> dict[str, str]:
-    """The watched distributions that this process has loaded, each with the file that it came from."""
+def _imported_packages() -> dict[str, str]:
+    """Returns the watched packages that this process has loaded, each with the file that it came from."""
     files = {name: getattr(sys.modules.get(module), "__file__", None) for module, name in SETTINGS["modules"].items()}
     return {name: file for name, file in files.items() if isinstance(file, str)}
 
@@ -76,7 +93,7 @@ def _installed_version(name: str) -> str | None:
         return None
 
 
-def _backend_problems() -> list[str]:
+def _backend_mismatches() -> list[str]:
     # Asking starts a backend, which a suite that never used one must not pay for, or die of.
     if not getattr(sys.modules.get("jax._src.xla_bridge"), "_backends", None):
         return []
@@ -87,28 +104,38 @@ def _backend_problems() -> list[str]:
     return [] if backend == SETTINGS["backend"] else [f"jax ran on {backend}, not on {SETTINGS['backend']}"]
 
 
-def problems() -> list[str]:
-    if not _is_ours(sys.prefix):
+def find_mismatches() -> list[str]:
+    """Returns a sentence for each way in which this process differs from the lock, or runs on the wrong device."""
+    if not _is_in_the_environment(sys.prefix):
         return [f"the tests ran in another Python environment, {sys.prefix}"]
-    found = [f"{name} was imported from {file}" for name, file in imported().items() if not _is_ours(file)]
+    mismatches = []
+    for name, file in _imported_packages().items():
+        if not _is_in_the_environment(file):
+            mismatches.append(f"{name} was imported from {file}")
     for name, locked in SETTINGS["versions"].items():
         version = _installed_version(name)
         if version != locked:
-            found.append(f"{name} was {version or 'removed'}, not {locked}")
-    return found + _backend_problems()
+            mismatches.append(f"{name} was {version or 'removed'}, not {locked}")
+    return mismatches + _backend_mismatches()
+
+
+def _is_making_an_environment() -> bool:
+    """Tells whether this process was started as `python -m venv`, or as virtualenv."""
+    main_spec = getattr(sys.modules.get("__main__"), "__spec__", None)
+    if getattr(main_spec, "name", "") in ("venv.__main__", "virtualenv.__main__"):
+        return True
+    return bool(sys.argv) and Path(sys.argv[0]).name == "virtualenv"
 
 
 def check_at_exit() -> None:
-    """For runners other than pytest."""
-    found = problems() if imported() or "jax" in sys.modules else []
-    started_as = getattr(getattr(sys.modules.get("__main__"), "__spec__", None), "name", "")
-    if (
-        started_as in ("venv.__main__", "virtualenv.__main__")
-        or Path(sys.argv[0] if sys.argv else "").name == "virtualenv"
-    ):
-        found.append("the script made another Python environment")
-    if found:
-        stream = Stream()
-        for problem in found:
+    """Reports the mismatches of a process that is not pytest, if it used a watched package or made an environment."""
+    mismatches = []
+    if _imported_packages() or "jax" in sys.modules:
+        mismatches += find_mismatches()
+    if _is_making_an_environment():
+        mismatches.append("the script made another Python environment")
+    if mismatches:
+        stream = EventStream()
+        for problem in mismatches:
             stream.write("mismatch", problem=problem)
         stream.close()

@@ -12,16 +12,28 @@ from typing import Iterable
 
 
 def options_of(modules: Iterable[str]) -> dict[str, str]:
-    """The options of those modules that are loaded, as the variables that would set them, and that are not set."""
-    found = {}
+    """Returns the options of those modules that are loaded, as the variables that would set them.
+
+    It leaves out an option whose variable is set already, and one whose value is a path, or no number or string.
+    """
+    options = {}
     for module in modules:
         with contextlib.suppress(Exception):
             config = vars(sys.modules[module])["config"]
-            for name, value in dict(getattr(config, "values", None) or config._values).items():
-                value = value.value if isinstance(value, enum.Enum) else value
-                if isinstance(value, (int, float, str)) and "/" not in str(value) and name.upper() not in os.environ:
-                    found[name.upper()] = str(int(value) if isinstance(value, bool) else value)
-    return found
+            values = getattr(config, "values", None) or config._values
+            for name, value in dict(values).items():
+                text = as_variable_value(value)
+                if text is not None and "/" not in text and name.upper() not in os.environ:
+                    options[name.upper()] = text
+    return options
+
+
+def as_variable_value(value: object) -> str | None:
+    if isinstance(value, enum.Enum):
+        value = value.value
+    if isinstance(value, bool):
+        return str(int(value))
+    return str(value) if isinstance(value, (int, float, str)) else None
 
 
 if __name__ == "__main__":

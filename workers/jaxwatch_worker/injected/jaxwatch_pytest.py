@@ -1,4 +1,15 @@
-"""Streams results out of pytest as they happen. Standard library only; Python 3.8 and pytest 6 or newer.
+"""jaxwatch's pytest plugin, which writes each result to a file as it happens.
+
+It runs under the project's Python, so it needs only the standard library of Python 3.8, and pytest 6 or newer. Each
+process writes these events, which `jaxwatch_core.verdict.pytest_events` reads:
+
+    begin, end    the process has loaded the plugin; it has finished, with this exit status
+    collecting    a file is about to be imported
+    collected     these are the tests that will run
+    start         a test is about to run, and is to blame if the process now dies
+    failure       an exception, of which one test may have several
+    result        a test's outcome
+    mismatch      the process is not running on the environment that jaxwatch built
 
 PYTEST_DONT_REWRITE
 """
@@ -6,6 +17,7 @@ PYTEST_DONT_REWRITE
 from __future__ import annotations
 
 import contextlib
+import enum
 import os
 import re
 import sys
@@ -19,27 +31,45 @@ from jaxwatch_observations import Observer
 from jaxwatch_selection import Selector, id_of
 
 SETTINGS = guard.SETTINGS
-Wrapper = Any  # a generator that is sent pluggy's result
-OK, USAGE_ERROR = 0, 4
+HookWrapper = Any  # a generator that is sent pluggy's result
+EXIT_OK, EXIT_USAGE_ERROR = 0, 4
 MESSAGE_LIMIT, DETAIL_LIMIT, FRAME_LIMIT = 2000, 6000, 60
-SEVERITY = ["skipped", "passed", "known", "flaky", "failed"]
-LISTING_OPTIONS = ("collectonly", "showfixtures", "show_fixtures_per_test")
+LISTING_OPTIONS = ("collectonly", "showfixtures", "show_fixtures_per_test")  # with these, pytest runs no test
 
 
-def describe(error: BaseException | None, text: str) -> dict[str, Any]:
+class Outcome(enum.Enum):
+    """A test's outcome, from the least to the most severe. The values are those of the core's Outcome."""
+
+    SKIPPED = "skipped"
+    PASSED = "passed"
+    KNOWN = "known"
+    FLAKY = "flaky"
+    FAILED = "failed"
+
+
+SEVERITY = list(Outcome)
+
+
+class Role(enum.Enum):
+    """What a pytest is to the suite."""
+
+    MAIN = "main"  # the suite's command started it
+    WORKER = "worker"  # of xdist
+    NESTED = "nested"  # a test started it, and its failures are that test's business
+
+
+def describe_failure(error: BaseException | None, text: str) -> dict[str, Any]:
+    """Returns the fields of a `failure` event, from an exception, if there is one, and pytest's text for it."""
     detail = text if len(text) <= DETAIL_LIMIT else "…\n" + text[-DETAIL_LIMIT:]
     if error is None:
         return {"kind": "Failed", "message": text[-MESSAGE_LIMIT:], "frames": [], "detail": detail}
     while type(error).__name__ in ("CollectError", "ConftestImportFailure") and error.__cause__:
         error = error.__cause__
-    frames = [
-        (os.path.abspath(frame.f_code.co_filename), line or 0, frame.f_code.co_name)  # noqa: PTH100
-        for frame, line in traceback.walk_tb(error.__traceback__)
-    ]
+    frames = guard.describe_frames(traceback.walk_tb(error.__traceback__))
     if isinstance(error, SyntaxError) and error.filename:
         frames.append((error.filename, error.lineno or 0, "<module>"))
     if len(frames) > 2 * FRAME_LIMIT:
-        frames[FRAME_LIMIT:-FRAME_LIMIT] = []
+        del frames[FRAME_LIMIT:-FRAME_LIMIT]
     message = "(the exception cannot be printed)"
     with contextlib.suppress(Exception):
         message = str(error)[:MESSAGE_LIMIT]
@@ -47,13 +77,14 @@ def describe(error: BaseException | None, text: str) -> dict[str, Any]:
 
 
 def keep_captured_stderr(path: Path) -> None:
-    """Moves pytest's capture from its nameless file to `path`, where an abort's last words outlive the process."""
+    """Moves pytest's capture of stderr from its nameless file to `path`, so that a crash's last message survives."""
     captured = os.fstat(2)
     descriptors = []
     for descriptor in range(2, 256):
         with contextlib.suppress(OSError):
             if os.path.samestat(os.fstat(descriptor), captured):
                 descriptors.append(descriptor)
+    # While pytest captures, stderr is a deleted file that pytest also holds open under another descriptor.
     if captured.st_nlink == 0 and len(descriptors) > 1:
         with path.open("w+b") as named:
             for descriptor in descriptors:
@@ -61,48 +92,59 @@ def keep_captured_stderr(path: Path) -> None:
 
 
 class Reporter:
+    """The hooks that report one process's outcomes and failures, and excuse the suite's `known_failures`."""
+
     def __init__(self, session_id: str, is_main: bool) -> None:
-        self.stream = guard.Stream()
+        self.stream = guard.EventStream()
         self.stream.write("begin", session=session_id, main=is_main)
         self.is_main = is_main
         self.exit_watch = guard.ExitWatch(self.stream.path.with_suffix(".exiting")) if is_main else None
-        self.known = [re.compile(pattern, re.DOTALL) for pattern in SETTINGS["known_failures"]]
+        self.known_failures = [re.compile(pattern, re.DOTALL) for pattern in SETTINGS["known_failures"]]
         self.session: Any = None
-        self.configured = self.ended = False
+        self.is_configured = False
+        self.has_ended = False
+        # The test that is running, with its outcome, time and exceptions so far.
         self.test: str | None = None
-        self.outcome = "skipped"
+        self.outcome = Outcome.SKIPPED
         self.seconds = 0.0
         # By phase, since a subtest's report is a copy of the one that was made beside its exception.
         self.errors: dict[str, BaseException] = {}
         self.check_environment()
 
     def check_environment(self) -> None:
-        for problem in guard.problems():
+        for problem in guard.find_mismatches():
             self.stream.write("mismatch", problem=problem)
 
-    def is_known(self, test: str) -> bool:
-        return any(pattern.fullmatch(test) for pattern in self.known)
+    def is_known_failure(self, test: str) -> bool:
+        return any(pattern.fullmatch(test) for pattern in self.known_failures)
 
-    def fail(
+    def write_failure(
         self, test: str, error: BaseException | None, text: str, seconds: float = 0, excused: bool = False
     ) -> None:
-        self.stream.write("failure", test=test, excused=excused, seconds=seconds, **describe(error, text))
+        """Reports a failure of a test, or of the whole suite if `test` is empty. An excused one does not fail it."""
+        self.stream.write("failure", test=test, excused=excused, seconds=seconds, **describe_failure(error, text))
 
-    def note(self, outcome: str) -> None:
+    def worsen_outcome(self, outcome: Outcome) -> None:
         self.outcome = max(self.outcome, outcome, key=SEVERITY.index)
 
+    def exit_status(self) -> int:
+        if self.session:
+            return int(self.session.exitstatus)
+        return EXIT_OK if self.is_configured else EXIT_USAGE_ERROR
+
     def end(self) -> None:
-        if not self.ended:
-            self.ended = True
-            self.check_environment()
-            status = self.session.exitstatus if self.session else OK if self.configured else USAGE_ERROR
-            self.stream.write("end", exit=int(status))
-            self.stream.close()
-            if self.exit_watch:
-                self.exit_watch.start()
+        """Checks the environment again, and writes the last event. A second call does nothing."""
+        if self.has_ended:
+            return
+        self.has_ended = True
+        self.check_environment()
+        self.stream.write("end", exit=self.exit_status())
+        self.stream.close()
+        if self.exit_watch:
+            self.exit_watch.start()
 
     def pytest_configure(self) -> None:
-        self.configured = True
+        self.is_configured = True
 
     def pytest_sessionstart(self, session: Any) -> None:
         self.session = session
@@ -112,7 +154,8 @@ class Reporter:
             self.end()  # xdist may stop a worker before its clean-ups run
 
     @pytest.hookimpl(hookwrapper=True)
-    def pytest_make_collect_report(self, collector: Any) -> Wrapper:
+    def pytest_make_collect_report(self, collector: Any) -> HookWrapper:
+        """Reports a file or class that fails or is skipped while it is collected, as if it were one test."""
         test = id_of(collector)
         if isinstance(collector, pytest.File):
             self.stream.write("collecting", test=test)
@@ -121,15 +164,20 @@ class Reporter:
             return
         report = result.get_result()
         if report.failed:
-            excinfo = getattr(getattr(report, "call", None), "excinfo", None)
-            known = self.is_known(test)
-            self.fail(test, excinfo and excinfo.value, report.longreprtext, excused=known)
-            if known:
-                report.outcome, report.longrepr = "skipped", (test, 0, "a known failure")
-            if test:
-                self.stream.write("result", test=test, outcome="known" if known else "failed")
+            self.report_failed_collection(test, report)
         elif report.skipped and test:
-            self.stream.write("result", test=test, outcome="skipped")
+            self.stream.write("result", test=test, outcome=Outcome.SKIPPED.value)
+
+    def report_failed_collection(self, test: str, report: Any) -> None:
+        excinfo = getattr(getattr(report, "call", None), "excinfo", None)
+        is_known = self.is_known_failure(test)
+        self.write_failure(test, excinfo.value if excinfo else None, report.longreprtext, excused=is_known)
+        if is_known:
+            report.outcome = "skipped"
+            report.longrepr = (test, 0, "a known failure")
+        if test:
+            outcome = Outcome.KNOWN if is_known else Outcome.FAILED
+            self.stream.write("result", test=test, outcome=outcome.value)
 
     def pytest_collection_finish(self, session: Any) -> None:
         absl_flags = getattr(sys.modules.get("absl.flags"), "FLAGS", None)
@@ -139,75 +187,89 @@ class Reporter:
         self.stream.write("collected", tests=[] if only_lists else [id_of(item) for item in session.items])
 
     @pytest.hookimpl(hookwrapper=True, tryfirst=True)
-    def pytest_runtest_protocol(self, item: Any) -> Wrapper:
-        self.test, self.outcome, self.seconds = id_of(item), "skipped", 0.0
+    def pytest_runtest_protocol(self, item: Any) -> HookWrapper:
+        self.test = id_of(item)
+        self.outcome = Outcome.SKIPPED
+        self.seconds = 0.0
         self.stream.write("start", test=self.test)
         result = yield
         if not result.excinfo:
-            self.stream.write("result", test=self.test, outcome=self.outcome, seconds=self.seconds)
+            self.stream.write("result", test=self.test, outcome=self.outcome.value, seconds=self.seconds)
         self.test = None
         self.errors.clear()
 
     @pytest.hookimpl(hookwrapper=True, tryfirst=True)
-    def pytest_runtest_makereport(self, call: Any) -> Wrapper:
+    def pytest_runtest_makereport(self, call: Any) -> HookWrapper:
+        """Excuses a known failure. For any other, it keeps the exception until the report is logged."""
         result = yield
         if result.excinfo or not self.test or not result.get_result().failed:
             return
-        report, error = result.get_result(), call.excinfo and call.excinfo.value
-        if self.is_known(self.test):
+        report = result.get_result()
+        error = call.excinfo.value if call.excinfo else None
+        if self.is_known_failure(self.test):
+            self.write_failure(self.test, error, report.longreprtext, report.duration, excused=True)
+            self.worsen_outcome(Outcome.KNOWN)
             # As an expected failure, it stops neither `-x` nor a script under `set -e`.
-            self.fail(self.test, error, report.longreprtext, report.duration, excused=True)
-            self.note("known")
-            report.outcome, report.wasxfail = "skipped", "a known failure"
+            report.outcome = "skipped"
+            report.wasxfail = "a known failure"
         elif error:
             self.errors[report.when] = error
 
     @pytest.hookimpl(tryfirst=True)
     def pytest_runtest_logreport(self, report: Any) -> None:
+        """Adds one phase of a test, or one subtest, to the test's outcome and time."""
         if self.test is None:
             return  # xdist's controller, repeating what a worker has written
-        if not hasattr(report, "context"):  # a subtest's time is part of its test's
+        is_subtest = hasattr(report, "context")
+        if not is_subtest:  # whose time is part of its test's
             self.seconds += report.duration
         if report.failed or report.outcome == "rerun":
             error = self.errors.pop(report.when, None)
-            self.fail(self.test, error, report.longreprtext, report.duration, excused=not report.failed)
-            self.note("failed" if report.failed else "flaky")
+            self.write_failure(self.test, error, report.longreprtext, report.duration, excused=not report.failed)
+            self.worsen_outcome(Outcome.FAILED if report.failed else Outcome.FLAKY)
         elif report.passed and report.when == "call":
-            self.note("passed")
+            self.worsen_outcome(Outcome.PASSED)
 
     def pytest_internalerror(self, excrepr: object, excinfo: Any) -> None:
-        self.fail("", excinfo.value, str(excrepr))
+        self.write_failure("", excinfo.value, str(excrepr))
 
 
-def take_role(config: Any) -> tuple[str, str]:
-    """main, worker (of xdist) or nested (started by a test, whose own business its failures are)."""
-    outer = os.environ.get(guard.INSIDE_PYTEST)
-    if outer is None:
-        role, session_id = "main", os.urandom(8).hex()
+def take_role(config: Any) -> tuple[Role, str]:
+    """Returns this pytest's role and its session's id, and leaves both in a variable for any pytest that it starts."""
+    inherited = os.environ.get(guard.INSIDE_PYTEST)
+    if inherited is None:
+        role, session_id = Role.MAIN, os.urandom(8).hex()
     else:
-        role, session_id = outer.split(":")
-        role = "worker" if role == "main" and "PYTEST_XDIST_WORKER" in os.environ else "nested"
-    os.environ[guard.INSIDE_PYTEST] = f"{role}:{session_id}"
-    config.add_cleanup(
-        lambda: os.environ.update({guard.INSIDE_PYTEST: outer}) if outer else os.environ.pop(guard.INSIDE_PYTEST, None)
-    )
+        parent_role, session_id = inherited.split(":")
+        is_worker = parent_role == Role.MAIN.value and "PYTEST_XDIST_WORKER" in os.environ
+        role = Role.WORKER if is_worker else Role.NESTED
+
+    def restore_variable() -> None:
+        if inherited:
+            os.environ[guard.INSIDE_PYTEST] = inherited
+        else:
+            os.environ.pop(guard.INSIDE_PYTEST, None)
+
+    os.environ[guard.INSIDE_PYTEST] = f"{role.value}:{session_id}"
+    config.add_cleanup(restore_variable)
     return role, session_id
 
 
 @pytest.hookimpl(hookwrapper=True, trylast=True)
-def pytest_load_initial_conftests(early_config: Any) -> Wrapper:
+def pytest_load_initial_conftests(early_config: Any) -> HookWrapper:
+    """The plugin's entry point. It registers the hooks before any conftest.py is imported, since one may fail."""
     role, session_id = take_role(early_config)
-    if role == "nested":
+    if role is Role.NESTED:
         yield
         return
-    reporter = Reporter(session_id, is_main=role == "main")
+    reporter = Reporter(session_id, is_main=role is Role.MAIN)
     early_config.add_cleanup(reporter.end)
     early_config.pluginmanager.register(reporter, "jaxwatch-reporter")
-    early_config.pluginmanager.register(Observer(reporter.stream, id_of), "jaxwatch-remarker")
+    early_config.pluginmanager.register(Observer(reporter.stream), "jaxwatch-observer")
     if SETTINGS["only"] is not None or SETTINGS["shard"]:
         early_config.pluginmanager.register(Selector(reporter.stream), "jaxwatch-selector")
     keep_captured_stderr(reporter.stream.path.with_suffix(".stderr"))
     result = yield
     if result.excinfo:
-        reporter.fail("", result.excinfo[1], "".join(traceback.format_exception(*result.excinfo)))
+        reporter.write_failure("", result.excinfo[1], "".join(traceback.format_exception(*result.excinfo)))
         reporter.end()

@@ -1,4 +1,4 @@
-"""Has every Python that a `run` script starts check, on exit, which jax it really used."""
+"""Makes every Python that a `run` script starts check, as it exits, which jax it really used."""
 
 import atexit
 import os

@@ -13,7 +13,7 @@ PR_SET_CHILD_SUBREAPER = 36
 
 
 def adopt_orphans() -> None:
-    """Daemons that leave their session and lose their parent then still count as descendants."""
+    """Makes this process the parent of its orphaned descendants, so that even a daemon can be found and ended."""
     if sys.platform == "linux":
         import ctypes
 
@@ -21,6 +21,10 @@ def adopt_orphans() -> None:
 
 
 def wait_for(child: int, wakeup: int) -> int:
+    """Returns the command's exit status, as a shell gives it. `wakeup` is a pipe that receives each signal's number.
+
+    If standard input closes or SIGTERM arrives first, it returns the status of a killed command at once.
+    """
     while True:
         pid, status = os.waitpid(-1, os.WNOHANG)
         if pid == child:
@@ -32,9 +36,10 @@ def wait_for(child: int, wakeup: int) -> int:
 
 
 def end_descendants(child: int) -> None:
+    """Kills the command's process group, and then every descendant that has left that group, until none remains."""
     with contextlib.suppress(OSError):
         os.killpg(child, signal.SIGKILL)
-    with contextlib.suppress(ChildProcessError):
+    with contextlib.suppress(ChildProcessError):  # which `waitpid` raises once there are no children
         while True:
             if os.waitpid(-1, os.WNOHANG)[0] == 0:
                 import psutil  # slow to import, and seldom needed
@@ -47,11 +52,11 @@ def end_descendants(child: int) -> None:
 
 def main(command: "list[str]") -> int:
     adopt_orphans()
-    wakeup, alarm = os.pipe()
-    os.set_blocking(alarm, False)
-    signal.set_wakeup_fd(alarm, warn_on_full_buffer=False)
+    wakeup, wakeup_writer = os.pipe()
+    os.set_blocking(wakeup_writer, False)
+    signal.set_wakeup_fd(wakeup_writer, warn_on_full_buffer=False)
     for number in (signal.SIGCHLD, signal.SIGTERM):
-        signal.signal(number, lambda *_: None)
+        signal.signal(number, lambda *_: None)  # only a signal with a handler reaches the pipe
     try:
         child = os.posix_spawnp(
             command[0],

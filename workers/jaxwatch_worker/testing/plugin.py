@@ -1,10 +1,16 @@
-"""Puts the pytest plugin into an environment, and collects what it wrote."""
+"""Puts jaxwatch's pytest plugin into an environment, and collects what the plugin wrote.
+
+The plugin is `injected/jaxwatch_pytest.py`, with the modules that it imports. It reads its settings from a JSON file,
+and each pytest process writes a file of events, one JSON object a line. The core's `verdict` package reads those.
+"""
 
 import json
+import os
 import shutil
 from collections.abc import Iterator, Mapping
 from contextlib import suppress
 from functools import cached_property
+from pathlib import Path
 
 from jaxwatch_core.model.lock import Lock
 from jaxwatch_core.model.observations import Frame
@@ -12,7 +18,7 @@ from jaxwatch_core.model.test_ids import pattern_of
 from jaxwatch_core.model.upstreams import release_group
 from jaxwatch_core.protocol.tasks import SuiteTask
 from jaxwatch_core.verdict.pytest_events import Observed, Stream, observe
-from jaxwatch_core.verdict.pytest_observations import metrics_in, remarks_in
+from jaxwatch_core.verdict.pytest_observations import Event, metrics_in, remarks_in
 from jaxwatch_worker.environment.create import Environment
 from jaxwatch_worker.executors.base import INJECTED
 from jaxwatch_worker.host import variables
@@ -22,26 +28,39 @@ from jaxwatch_worker.workspace.attempt_paths import rewrites_for
 from jaxwatch_worker.workspace.context import AttemptContext
 
 PLUGIN = "jaxwatch_pytest"
-_STDERR_KEPT = 20_000
-_RUNNERS = {"pytest", "pluggy", "pytest-xdist"}
+_PLUGIN_MODULES = (PLUGIN, "jaxwatch_guard", "jaxwatch_observations", "jaxwatch_options", "jaxwatch_selection")
+_STDERR_BYTES_KEPT = 20_000
+_RUNNER_PACKAGES = {"pytest", "pluggy", "pytest-xdist"}
 
 
 class PytestPlugin:
+    """The plugin, installed for one run of a suite. Run the suite with `add_to_variables`, and then `collect`."""
+
     def __init__(self, context: AttemptContext, task: SuiteTask, lock: Lock, environment: Environment) -> None:
         self._environment = environment
         self._site = site_of(environment.python)
-        self._plugin, self._reports = context.new_folder("plugin"), context.new_folder("reports")
-        recipe = task.recipe
-        self._variables = [name for name, value in recipe.env.items() if value is not None]
-        self.watched = environment.watched_versions(recipe, lock)
+        self._plugin_folder = context.new_folder("plugin")
+        self._reports_folder = context.new_folder("reports")
+        self._suite_variables = [name for name, value in task.recipe.env.items() if value is not None]
+        self.watched = environment.watched_versions(task.recipe, lock)
+        self._write_settings(context, task, lock)
+        self._install(checks_every_python=bool(task.recipe.run))
+
+    def _write_settings(self, context: AttemptContext, task: SuiteTask, lock: Lock) -> None:
+        """Writes what the injected modules know as `SETTINGS`."""
+        recipe, environment = task.recipe, self._environment
+        jax_of_the_image = {
+            package.name: package.version
+            for package in lock.packages
+            if package.provided and release_group(package.name) == "jax"
+        }
         settings = {
-            "reports": str(self._reports),
+            "reports": str(self._reports_folder),
             "root": str(environment.root),
             "site": str(self._site),
             "prefix": str(environment.python.parents[1]),
             "backend": recipe.accelerator.kind,
-            "versions": self.watched
-            | {one.name: one.version for one in lock.packages if one.provided and release_group(one.name) == "jax"},
+            "versions": self.watched | jax_of_the_image,
             "modules": environment.modules_of(self.watched),
             "attempt_paths": rewrites_for(context.folder),
             "parse_absl_flags": recipe.parse_absl_flags,
@@ -49,72 +68,97 @@ class PytestPlugin:
             "shard": None if task.shard is None else (task.shard, recipe.shards, task.placement),
             "known_failures": [pattern_of(glob) for glob in recipe.known_failures],
         }
-        (self._plugin / "settings.json").write_text(json.dumps(settings), encoding="utf-8")
-        modules = [PLUGIN, "jaxwatch_guard", "jaxwatch_options", "jaxwatch_observations", "jaxwatch_selection"]
-        if recipe.run:
+        (self._plugin_folder / "settings.json").write_text(json.dumps(settings), encoding="utf-8")
+
+    def _install(self, checks_every_python: bool) -> None:
+        """Adds the plugin to the environment as an entry point, which loads even if a script clears the variables."""
+        modules = list(_PLUGIN_MODULES)
+        if checks_every_python:  # a `run` script may start Python without pytest
             modules.append("sitecustomize")
         for module in modules:
-            shutil.copy(INJECTED / f"{module}.py", self._plugin)
-        # As an entry point, it loads even where a script has cleared the variables.
-        info = self._plugin / f"{PLUGIN}-1.dist-info"
+            shutil.copy(INJECTED / f"{module}.py", self._plugin_folder)
+        info = self._plugin_folder / f"{PLUGIN}-1.dist-info"
         info.mkdir()
         (info / "METADATA").write_text(f"Metadata-Version: 2.1\nName: {PLUGIN}\nVersion: 1\n", encoding="utf-8")
         (info / "entry_points.txt").write_text(f"[pytest11]\n{PLUGIN} = {PLUGIN}\n", encoding="utf-8")
-        (self._site / f"{PLUGIN}.pth").write_text(f"{self._plugin}\n", encoding="utf-8")
+        (self._site / f"{PLUGIN}.pth").write_text(f"{self._plugin_folder}\n", encoding="utf-8")
 
-    def add_to_variables(self, found: Mapping[str, str]) -> dict[str, str]:
-        """Through variables, it also loads in an environment of a script's own, and reports that."""
-        plugins = ",".join(filter(None, [PLUGIN, found.get("PYTEST_PLUGINS")]))
-        return variables.prepend(found, "PYTHONPATH", self._plugin) | {"PYTEST_PLUGINS": plugins}
+    def add_to_variables(self, base: Mapping[str, str]) -> dict[str, str]:
+        """Returns variables with which the plugin also loads in an environment of a script's own, to report that."""
+        plugins = ",".join(filter(None, [PLUGIN, base.get("PYTEST_PLUGINS")]))
+        return variables.prepend(base, "PYTHONPATH", self._plugin_folder) | {"PYTEST_PLUGINS": plugins}
 
     def collect(self) -> Observed:
-        streams, project = list(self._streams()), self._environment.project
+        """Returns all that the suite's pytest processes reported: outcomes, failures, metrics and observations."""
+        streams = list(self._streams())
         events = [event for stream in streams for event in stream.events]
-        modules = {
-            top.removesuffix(".py"): name
-            for name, one in self._environment.distributions.items()
-            for top in one.top_level
-            if one is not project and name not in _RUNNERS
-        }
         observed = observe(streams, self._locate)
         observed.metrics = metrics_in(events)
-        observed.remarks = remarks_in(events, self._locate, modules, self.watched, self._source_of).but(
-            unread=unread_variables(self._variables, self.watched, self._environment.distributions)
-        )
+        observations = remarks_in(events, self._locate, self._dependency_modules(), self.watched, self._source_of)
+        unread = unread_variables(self._suite_variables, self.watched, self._environment.distributions)
+        observed.remarks = observations.but(unread=unread)
         return observed
 
-    def _source_of(self, file: str) -> str:
-        path = self._environment.root / file
-        is_inside = path.resolve().is_relative_to(self._environment.root.resolve()) and path.is_file()
-        return path.read_text(encoding="utf-8-sig", errors="replace") if is_inside else ""
-
     def _streams(self) -> Iterator[Stream]:
-        for file in sorted(self._reports.glob("*.jsonl"), key=lambda file: file.stat().st_mtime_ns):
-            events = []
-            with file.open("rb") as lines, suppress(ValueError):  # a crash may cut the last line short
-                for line in lines:
-                    events.append(json.loads(line))
-            stderr = b""
-            with suppress(FileNotFoundError), file.with_suffix(".stderr").open("rb") as captured:
-                captured.seek(max(0, captured.seek(0, 2) - _STDERR_KEPT))
-                stderr = captured.read()
-            yield Stream(events, stderr.decode(errors="replace"), died_at_exit=file.with_suffix(".exiting").exists())
+        """Yields what each process wrote, in the order in which they last wrote."""
+        for file in sorted(self._reports_folder.glob("*.jsonl"), key=lambda file: file.stat().st_mtime_ns):
+            stderr = _read_tail(file.with_suffix(".stderr"))
+            yield Stream(_read_events(file), stderr, died_at_exit=file.with_suffix(".exiting").exists())
+
+    def _dependency_modules(self) -> dict[str, str]:
+        """Maps each top-level module to its package, leaving out the project and the test runner."""
+        return {
+            top_level.removesuffix(".py"): name
+            for name, distribution in self._environment.distributions.items()
+            for top_level in distribution.top_level
+            if distribution is not self._environment.project and name not in _RUNNER_PACKAGES
+        }
+
+    def _source_of(self, file: str) -> str:
+        """Returns the text of one of the project's files, or nothing for a path that is not one."""
+        path = self._environment.root / file
+        if not path.resolve().is_relative_to(self._environment.root.resolve()) or not path.is_file():
+            return ""
+        return path.read_text(encoding="utf-8-sig", errors="replace")
 
     @cached_property
-    def _owners(self) -> dict[str, str]:
-        distributions = self._environment.distributions.items()
-        return {path: name for name, one in distributions for path in (*one.top_level, *one.python_files)}
+    def _package_by_path(self) -> dict[str, str]:
+        return {
+            path: name
+            for name, distribution in self._environment.distributions.items()
+            for path in (*distribution.top_level, *distribution.python_files)
+        }
 
     def _locate(self, path: str, line: int, function: str) -> Frame | None:
-        project = self._environment.project
+        """Turns a frame of a traceback into one with a relative path and, outside the project, a package.
+
+        Returns None for a frame that explains nothing: one of pytest, of the standard library or of generated code.
+        """
         if "<" in path:
             return None
-        if (inside := path.removeprefix(f"{self._environment.root}/")) != path:
-            return Frame(path=inside, line=line, function=function)
-        inside = path.removeprefix(f"{self._site}/")
-        owner = self._owners.get(inside) or self._owners.get(inside.partition("/")[0])
-        if owner is None or owner in _RUNNERS:
+        root = f"{self._environment.root}/"
+        if path.startswith(root):
+            return Frame(path=path.removeprefix(root), line=line, function=function)
+        in_site = path.removeprefix(f"{self._site}/")
+        package = self._package_by_path.get(in_site) or self._package_by_path.get(in_site.partition("/")[0])
+        if package is None or package in _RUNNER_PACKAGES:
             return None
-        return Frame(
-            path=inside, line=line, function=function, package=None if project and owner == project.name else owner
-        )
+        project = self._environment.project
+        is_the_project = project is not None and package == project.name
+        return Frame(path=in_site, line=line, function=function, package=None if is_the_project else package)
+
+
+def _read_events(file: Path) -> list[Event]:
+    events = []
+    with file.open("rb") as lines, suppress(ValueError):  # a crash may cut the last line short
+        for line in lines:
+            events.append(json.loads(line))
+    return events
+
+
+def _read_tail(file: Path) -> str:
+    with suppress(FileNotFoundError), file.open("rb") as opened:
+        size = opened.seek(0, os.SEEK_END)
+        opened.seek(max(0, size - _STDERR_BYTES_KEPT))
+        return opened.read().decode(errors="replace")
+    return ""
