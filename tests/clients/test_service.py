@@ -12,7 +12,7 @@ ANSWER = b"HTTP/1.1 200 OK\r\nserver: test\r\ncontent-length: 12\r\n\r\n" + b'{"
 
 
 def exchange(answer):
-    """What the server was asked, and what the caller got."""
+    """Sends one request to a server that gives this answer. Returns what the server got, and what the caller got."""
 
     def serve():
         with listener.accept()[0] as client:

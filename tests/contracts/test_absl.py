@@ -9,7 +9,7 @@ TEST = """
     from absl.testing import absltest
 
     class Files(absltest.TestCase):
-        def test_its_folder_is_the_jobs_own(self):
+        def test_its_folder_is_the_attempts_own(self):
             assert pathlib.Path.cwd().parents[1] in pathlib.Path(self.create_tempdir().full_path).parents
 """
 

@@ -59,9 +59,10 @@ def test_the_default_index_and_its_dates_are_uvs(folder, monkeypatch, way):
         (folder / "system/uv/uv.toml").write_text('[[index]]\nurl = "../../simple"\ndefault = true\n')
         monkeypatch.setenv("XDG_CONFIG_DIRS", f"{folder / 'none'}:{folder / 'system'}")
     releases = PackageIndex(Indexes(url=default_index()), Credentials()).releases("lib")
-    dated = [(one.version, one.uploaded) for one in releases]
+    dated = [(release.version, release.uploaded) for release in releases]
     assert dated == [("1.0", datetime(2020, 1, 1, tzinfo=UTC)), ("2.0+cpu", datetime(2022, 1, 1, tzinfo=UTC))]
-    assert (uv_picks(folder), uv_picks(folder, "--exclude-newer=2021-01-01")) == ("lib==2.0+cpu", "lib==1.0")
+    assert uv_picks(folder) == "lib==2.0+cpu"
+    assert uv_picks(folder, "--exclude-newer=2021-01-01") == "lib==1.0"
 
 
 def test_a_named_index_gets_its_password_from_uvs_variables(monkeypatch):
@@ -87,6 +88,6 @@ def test_an_index_is_trusted_through_the_certificate_that_uv_is_given(index, tmp
     for variable in ("REQUESTS_CA_BUNDLE", "CURL_CA_BUNDLE"):
         monkeypatch.delenv(variable, raising=False)
     monkeypatch.setenv("SSL_CERT_FILE", str(pem))
-    assert (
-        PackageIndex(Indexes(url=index.url.replace("http", "https")), Credentials()).releases("pytest") == plain != []
-    )
+    over_tls = PackageIndex(Indexes(url=index.url.replace("http", "https")), Credentials()).releases("pytest")
+    assert plain
+    assert over_tls == plain

@@ -33,14 +33,14 @@ def test_each_cell_gets_its_own_devices_and_none_falls_back(jaxwatch, index, hos
             for mark in marks: mark.touch(exist_ok=False)
             time.sleep(1)
             for mark in marks: mark.unlink()
-            assert [one.platform for one in jax.local_devices()] == os.environ["EXPECTED"].split()
+            assert [device.platform for device in jax.local_devices()] == os.environ["EXPECTED"].split()
     """
     jaxwatch.write({"app/test_alone.py": exclusive, "app/on_device.py": ON_DEVICE})
     jaxwatch.matrix("""
         matrix: {packages: {jax: 0.8.0}, accelerator: gpu, env: {EXPECTED: gpu}}
         suites:
-          one: {}
-          other: {cuda: cuda12}
+          default: {}
+          cuda12: {cuda: cuda12}
           both: {matrix: {accelerator: "gpu:h100*2", env: {EXPECTED: gpu gpu}}}
           slice: {matrix: {accelerator: "tpu:v5e*2", env: {EXPECTED: tpu tpu}}}
           cpu: {matrix: {accelerator: cpu, env: {EXPECTED: cpu, CUDA_VISIBLE_DEVICES: "0"}}}
@@ -52,17 +52,15 @@ def test_each_cell_gets_its_own_devices_and_none_falls_back(jaxwatch, index, hos
     variables = host.with_gpus(H100, H100).with_pci("0x0063", 4, "vfio").variables
     cells = jaxwatch.run("--no-bisect", "--jobs", "4", **variables).cells_by("suite")
     assert {name: cell["status"] for name, cell in cells.items()} == {
-        **dict.fromkeys(["one", "other", "both", "slice", "cpu"], "passed"),
+        **dict.fromkeys(["default", "cuda12", "both", "slice", "cpu"], "passed"),
         "hidden": "failed",
         "misconfigured": "unavailable",
         "no runtime": "uninstallable",
         "too big": "unavailable",
     }
     assert "jax ran on cpu, not on gpu" in cells["hidden"]["reason"]
-    assert ("jax-cuda13-plugin" in cells["one"]["packages"], "jax-cuda12-plugin" in cells["other"]["packages"]) == (
-        True,
-        True,
-    )
+    assert "jax-cuda13-plugin" in cells["default"]["packages"]
+    assert "jax-cuda12-plugin" in cells["cuda12"]["packages"]
     assert (
         "2 × NVIDIA H100 80GB HBM3 (driver 580.65.06, CUDA 12 and 13); 4 × TPU v5e"
         in jaxwatch("doctor", **variables).out
@@ -87,18 +85,20 @@ def test_a_failure_is_searched_on_the_cpu_if_it_shows_there(jaxwatch, index, hos
     assert len(on_device) == (2 if "cpu" in shows_on else len(probes) - 2)
 
 
-def test_a_sick_device_takes_its_worker_out_and_fails_nothing(jaxwatch, index, host):
+def test_a_faulty_device_takes_its_worker_out_of_service_and_fails_nothing(jaxwatch, index, host):
     add_jax(index, "0.8.0")
-    dies = "import jax, os, pathlib\ndef test_it():\n    gpus = pathlib.Path(os.environ['LD_LIBRARY_PATH'], 'gpus')\n    if 'sickly' in str(gpus.parent):\n        gpus.write_text(gpus.read_text().replace('9 0 0 0', '9 0 1 0'))\n        assert False\n"
+    dies = "import jax, os, pathlib\ndef test_it():\n    gpus = pathlib.Path(os.environ['LD_LIBRARY_PATH'], 'gpus')\n    if 'faulty' in str(gpus.parent):\n        gpus.write_text(gpus.read_text().replace('9 0 0 0', '9 0 1 0'))\n        assert False\n"
     jaxwatch.write({"app/test_it.py": dies})
     jaxwatch.matrix("matrix: {accelerator: gpu, packages: {jax: 0.8.0}}")
     _, url = jaxwatch.serve("--no-workers")
     remote = {"JAXWATCH_SERVER": url, "JAXWATCH_TOKEN": jaxwatch("token", "create", "me").out.strip()}
-    jaxwatch.start("worker", "--name", "sickly", **remote, **Host(host.root / "sickly").with_gpus(H100).variables)
+    jaxwatch.start("worker", "--name", "faulty", **remote, **Host(host.root / "faulty").with_gpus(H100).variables)
     run = jaxwatch.start("run", "--json", **remote)
 
-    sick = eventually(lambda: [one for one in httpx.get(f"{url}/api/v1/workers").json() if one["state"] == "sick"])
-    assert "uncorrected memory errors" in sick[0]["problem"]
+    out_of_service = eventually(
+        lambda: [worker for worker in httpx.get(f"{url}/api/v1/workers").json() if worker["state"] == "sick"]
+    )
+    assert "uncorrected memory errors" in out_of_service[0]["problem"]
     jaxwatch.start("worker", **remote, **host.with_gpus(H100).variables)
     assert jaxwatch.finish(run).json["cells"][0]["status"] == "passed"
 
@@ -136,5 +136,8 @@ def test_gpu_locks_resolve_on_the_real_index_for_old_and_new_jax(jaxwatch, host)
     )
     command = [sys.executable, jaxwatch.folder / "resolve.py", jaxwatch.folder / "app", "3.11", "0.4.35", "0.9.2"]
     old, new = map(json.loads, subprocess.check_output(command, env=variables).splitlines())
-    assert (old["jax-cuda12-plugin"], old["jaxlib"], "nvidia-cudnn-cu12" in old) == ("0.4.35", "0.4.34", True)
-    assert (new["jax-cuda13-plugin"], "nvidia-cudnn-cu13" in new) == ("0.9.2", True)
+    assert old["jax-cuda12-plugin"] == "0.4.35"
+    assert old["jaxlib"] == "0.4.34"
+    assert "nvidia-cudnn-cu12" in old
+    assert new["jax-cuda13-plugin"] == "0.9.2"
+    assert "nvidia-cudnn-cu13" in new

@@ -96,7 +96,8 @@ def test_a_forks_code_reaches_no_token_no_cache_and_no_network(contained, index)
     assert contained.run(**remote).code == 0
     before = cached()
     fork = contained.run("--ref", "refs/pull/1/head", **remote).json["cells"][0]
-    assert (fork["status"], fork["tests"]["passed"]) == ("passed", 7), contained("log", fork["jobs"][0], **remote).out
+    assert fork["status"] == "passed", contained("log", fork["jobs"][0], **remote).out
+    assert fork["tests"]["passed"] == 7, contained("log", fork["jobs"][0], **remote).out
     assert cached() == before
     assert contained.run("--fresh", **remote).code == 0
     listener.close()
@@ -151,20 +152,21 @@ def test_a_forks_build_setup_and_tests_reach_the_index_and_nothing_else(containe
     )
     proxy = {"HTTP_PROXY": f"http://me:hunter2222@127.0.0.1:{elsewhere.port}", "NO_PROXY": "127.0.0.1"}
     cell, log = run_fork(contained, files, keys, f"index: {index.url.replace('://', '://user:hunter2222@')}", **proxy)
-    assert (cell["status"], cell["tests"]["passed"]) == ("passed", 1), log
+    assert cell["status"] == "passed", log
+    assert cell["tests"]["passed"] == 1, log
     assert set(elsewhere.paths) == {f"/{filename}"}
 
 
 def test_a_forks_command_that_fails_while_the_index_is_down_is_an_outage(contained, index, tmp_path):
     script = "import os, urllib.request; urllib.request.urlopen(os.environ['PIP_INDEX_URL'] + '/pytest/')"
-    with attempt_folder() as folder, closing(AttemptContext(folder, Machine(tmp_path), AttemptLog())) as job:
-        job.mark_untrusted()
-        job.use_containers(os.environ["JAXWATCH_IMAGE"], Indexes(url=index.url))
+    with attempt_folder() as folder, closing(AttemptContext(folder, Machine(tmp_path), AttemptLog())) as context:
+        context.mark_untrusted()
+        context.use_containers(os.environ["JAXWATCH_IMAGE"], Indexes(url=index.url))
         index.is_down = True
         with pytest.raises(Outage, match="Cannot read the package index"):
-            job.run(["python3", "-c", script], job.variables())
+            context.run(["python3", "-c", script], context.variables())
         index.is_down = False
-        assert job.run(["python3", "-c", f"{script}; exit(3)"], job.variables()).code == 3
+        assert context.run(["python3", "-c", f"{script}; exit(3)"], context.variables()).code == 3
 
 
 def test_a_fork_gets_the_matrixs_links_and_nightlies_but_not_its_own(contained, index, elsewhere):
@@ -191,7 +193,8 @@ def test_a_fork_gets_the_matrixs_links_and_nightlies_but_not_its_own(contained, 
 def test_a_fork_is_told_why_it_cannot_have_a_url_requirement(contained, elsewhere, url):
     files = {"requirements.txt": f"lib @ {url.format(elsewhere.url)}", "test_lib.py": USES_LIB}
     cell, log = run_fork(contained, files, "requirements: -r requirements.txt")
-    assert (cell["status"], elsewhere.requests) == ("unavailable", []), log
+    assert cell["status"] == "unavailable", log
+    assert elsewhere.requests == [], log
     assert cell["reason"].startswith("Untrusted code can reach only the package index")
 
 
@@ -241,7 +244,8 @@ def test_images_limits_secrets_and_devices(contained, index):
     assert {name: cell["status"] for name, cell in cells.items()} == statuses, [
         cell["reason"] for cell in cells.values()
     ]
-    assert (cells["own"]["packages"]["jax"], cells["own"]["packages"]["addon"]) == ("0.9.dev1+own", "1.0")
+    assert cells["own"]["packages"]["jax"] == "0.9.dev1+own"
+    assert cells["own"]["packages"]["addon"] == "1.0"
     assert (
         cells["greedy"]["reason"]
         == "greedy.py::test_greedy: OutOfMemory: killed at the container's memory limit of 400 MiB"

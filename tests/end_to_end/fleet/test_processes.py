@@ -31,22 +31,26 @@ def test_a_separate_worker_and_a_server_that_is_killed_mid_search(jaxwatch, brok
     server, url = jaxwatch.serve("--no-workers", JAXWATCH_LEASE_SECONDS="3")
     jaxwatch.start("worker", "--server", url, JAXWATCH_TOKEN=jaxwatch("token", "create", "box", "--worker").out.strip())
     run = jaxwatch.start("run", "--json", JAXWATCH_SERVER=url, JAXWATCH_TOKEN=token)
-    eventually(lambda: any(one["executions"] for one in httpx.get(f"{url}/api/v1/runs/1").json().get("searches", ())))
+    eventually(
+        lambda: any(search["executions"] for search in httpx.get(f"{url}/api/v1/runs/1").json().get("searches", ()))
+    )
     server.kill()
     server.wait()
 
     jaxwatch.serve("--no-workers", port=url.rpartition(":")[2], JAXWATCH_LEASE_SECONDS="3")
     done = jaxwatch.finish(run)
-    assert (done.code, releases_blamed(done.json)) == (1, [("lib", "1.1", "1.2")])
+    assert done.code == 1
+    assert releases_blamed(done.json) == [("lib", "1.1", "1.2")]
     assert "lib 1.1 → 1.2 broke app" in httpx.get(url).text
     assert len(jaxwatch("history", "test_value", "--json", JAXWATCH_SERVER=url).json["results"]) == 2
 
 
 def test_two_runs_at_once_on_one_home(jaxwatch, broken_by_a_release):
     both = [jaxwatch.start("run", "--json") for _ in range(2)]
-    assert [releases_blamed(jaxwatch.finish(one).json) for one in both] == [[("lib", "1.1", "1.2")]] * 2
+    assert [releases_blamed(jaxwatch.finish(run).json) for run in both] == [[("lib", "1.1", "1.2")]] * 2
     stored = jaxwatch("history", "--json").json
-    assert ([run["state"] for run in stored["runs"]], len(stored["regressions"])) == (["finished"] * 2, 1)
+    assert [run["state"] for run in stored["runs"]] == ["finished"] * 2
+    assert len(stored["regressions"]) == 1
 
 
 def test_ctrl_c_leaves_no_process_and_no_stuck_job(jaxwatch):
@@ -55,7 +59,9 @@ def test_ctrl_c_leaves_no_process_and_no_stuck_job(jaxwatch):
     pid = hanging()
     run.send_signal(signal.SIGINT)
     done = jaxwatch.finish(run)
-    assert (done.code, done.json["cells"][0]["status"], is_alive(pid)) == (130, "cancelled", False)
+    assert done.code == 130
+    assert done.json["cells"][0]["status"] == "cancelled"
+    assert not is_alive(pid)
     with closing(sqlite3.connect(jaxwatch.folder / ".jaxwatch/jaxwatch.db")) as database:
         assert database.execute("SELECT DISTINCT state FROM jobs").fetchall() == [("done",)]
 
@@ -71,7 +77,8 @@ def test_a_killed_worker_takes_its_tests_along_and_another_gets_the_job(jaxwatch
     eventually(lambda: not is_alive(pid))
     assert jaxwatch("worker", "--once", **remote).code == 0
     cell = jaxwatch.finish(run).json["cells"][0]
-    assert (cell["status"], cell["attempts"]) == ("passed", 2)
+    assert cell["status"] == "passed"
+    assert cell["attempts"] == 2
 
 
 def test_who_may_do_what(jaxwatch, broken_by_a_release):

@@ -25,7 +25,7 @@ def advised(jaxwatch, *arguments):
 
 
 def of_kind(advice, kind):
-    return [one for one in advice["findings"] if one["kind"] == kind]
+    return [finding for finding in advice["findings"] if finding["kind"] == kind]
 
 
 def package(requires, tests=USES_LIB):
@@ -38,14 +38,14 @@ def test_bounds_are_found_by_search_and_the_diff_applies(jaxwatch, index):
     jaxwatch.matrix("matrix: {packages: {lib: [1.4, 1.5]}}")
     advice = advised(jaxwatch)
     assert advice["requirements"] == {"lib": ">=1.2,!=1.3,!=1.5,<1.10"}
-    assert [one["title"] for one in advice["findings"] if one["severity"] == "problem"] == [
+    assert [finding["title"] for finding in advice["findings"] if finding["severity"] == "problem"] == [
         "The declared floor lib>=1.0 fails: the true floor is 1.2",
         "lib 1.10 fails, and no cap keeps it out: cap it at <1.10",
         "Exclude lib 1.5: the releases on both sides pass",
     ]
-    assert all(one["evidence"] for one in advice["findings"])
+    assert all(finding["evidence"] for finding in advice["findings"])
     [bounds] = of_kind(advice, "bounds")
-    passed = [one["shows"].split()[1] for one in bounds["evidence"]]
+    passed = [evidence["shows"].split()[1] for evidence in bounds["evidence"]]
     assert sorted(passed + bounds["not_run"]) == ["1.2", "1.4", "1.6", "1.7", "1.8", "1.9"]
 
     diff = jaxwatch("advise", "--stored", "--diff").out
@@ -61,7 +61,7 @@ def test_bounds_are_found_by_search_and_the_diff_applies(jaxwatch, index):
 
 
 @pytest.mark.slow
-def test_a_companions_fault_sets_no_bound_and_a_needless_cap_goes(jaxwatch, index):
+def test_a_fault_of_a_dependency_sets_no_bound_and_a_needless_cap_goes(jaxwatch, index):
     index.add_series("lib", [GOOD] * 6, requires=["helper"])
     index.add("helper", "1", "fine = True")
     index.add("helper", "2", "fine = False", uploaded="2020-03-15")
@@ -82,15 +82,13 @@ def test_deprecations_are_dated_and_traced_even_if_the_project_filters_them(jaxw
     jaxwatch.write({"app/test_app.py": tests, "app/pytest.ini": "[pytest]\nfilterwarnings = ignore"})
     jaxwatch.matrix("requirements: [middle, selfish]\nmatrix: {packages: {lib: 1.5}}")
     assert "lib.old is deprecated in lib 1.5 (test_app.py:3)" in jaxwatch("run").out
-    [found] = of_kind(advised(jaxwatch), "deprecation")
-    assert found["title"] == "lib.old is deprecated since lib 1.3, and was removed in lib 1.7"
-    assert (found["since"], found["removed_in"], found["line"], found["owner"]) == (
-        "1.3",
-        "1.7",
-        "test_app.py:3",
-        "project",
-    )
-    assert "At middle/__init__.py:4, in middle, a third package, called from test_app.py:5" in found["details"]
+    [deprecation] = of_kind(advised(jaxwatch), "deprecation")
+    assert deprecation["title"] == "lib.old is deprecated since lib 1.3, and was removed in lib 1.7"
+    assert deprecation["since"] == "1.3"
+    assert deprecation["removed_in"] == "1.7"
+    assert deprecation["line"] == "test_app.py:3"
+    assert deprecation["owner"] == "project"
+    assert "At middle/__init__.py:4, in middle, a third package, called from test_app.py:5" in deprecation["details"]
 
 
 def test_a_changed_default_is_a_workaround_only_if_a_probe_confirms_it(jaxwatch, index):
@@ -103,7 +101,8 @@ def test_a_changed_default_is_a_workaround_only_if_a_probe_confirms_it(jaxwatch,
     index.add_series("other", [CONFIG % (0, "red"), CONFIG % (1, "red") + BAD])
     jaxwatch.write({"app/test_app.py": USES_LIB.replace("lib", "other")})
     found = jaxwatch.bisect("--good", "other==1.0", "--bad", "other==1.1").json
-    assert releases_blamed(found) == [("other", "1.0", "1.1")] and found["culprits"][0]["workaround"] is None
+    assert releases_blamed(found) == [("other", "1.0", "1.1")]
+    assert found["culprits"][0]["workaround"] is None
 
 
 @pytest.mark.slow
@@ -118,15 +117,19 @@ def test_dead_variables_and_rejected_flags_are_dated_in_releases_that_no_cell_ha
             + "    return function\n"
         )
 
-    both, one = ["--a=true", "--b=true"], ["--a=true"]
+    both, only_a = ["--a=true", "--b=true"], ["--a=true"]
     index.add_series(
-        "jax", [jax(0, both), jax(1, both), jax(1, both), jax(0, both), jax(0, one), jax(0, one)], extras=["cpu"]
+        "jax", [jax(0, both), jax(1, both), jax(1, both), jax(0, both), jax(0, only_a), jax(0, only_a)], extras=["cpu"]
     )
     jaxwatch.write({"app/test_app.py": "import jax\ndef test_it(): pass"})
     jaxwatch.matrix("matrix: {packages: {jax: 1.1}, env: {JAX_MERGE: 1, JAXON: 1}, xla_flags: {a: true, b: true}}")
     advice = advised(jaxwatch)
-    assert [(one["subject"], one["since"]) for one in of_kind(advice, "dead_variable")] == [("JAX_MERGE", "1.3")]
-    assert [(one["subject"], one["since"]) for one in of_kind(advice, "rejected_flag")] == [("--b=true", "1.4")]
+    assert [(finding["subject"], finding["since"]) for finding in of_kind(advice, "dead_variable")] == [
+        ("JAX_MERGE", "1.3")
+    ]
+    assert [(finding["subject"], finding["since"]) for finding in of_kind(advice, "rejected_flag")] == [
+        ("--b=true", "1.4")
+    ]
 
 
 def test_tests_that_stop_running_and_known_failures_are_reported_by_a_plain_run(jaxwatch, index):
@@ -147,7 +150,7 @@ def test_tests_that_stop_running_and_known_failures_are_reported_by_a_plain_run(
     jaxwatch.write({"app/test_app.py": tests.replace("def test_renamed", "def atest_renamed")})
     done = jaxwatch.run()
     assert done.code == 0
-    assert sorted((one["title"], one["tests"]) for one in done.json["findings"]) == [
+    assert sorted((finding["title"], finding["tests"]) for finding in done.json["findings"]) == [
         ("1 test of tests stopped running (no longer collected)", ["test_app.py::test_renamed"]),
         ("1 test of tests stopped running (skipped: too new)", ["test_app.py::test_picky"]),
         ("The known failure *::test_broken still fails", ["test_app.py::test_broken"]),
@@ -167,19 +170,21 @@ def test_a_slowdown_is_a_regression_that_is_pinned_and_later_closed(jaxwatch, in
     jaxwatch.write({"app/test_app.py": timed})
     jaxwatch.matrix("matrix: {packages: {lib: [1.1, latest]}}")
     done = jaxwatch.run()
-    assert done.code == 0 and releases_blamed(done.json) == [("lib", "1.2", "1.3")]
+    assert done.code == 0
+    assert releases_blamed(done.json) == [("lib", "1.2", "1.3")]
     assert done.json["culprits"][0]["slowdowns"][0]["ratio"] == pytest.approx(1.3, abs=0.03)
 
     again = jaxwatch.run().json
     assert releases_blamed(again) == [("lib", "1.2", "1.3")]
-    assert [one["id"] for one in again["searches"]] == [one["id"] for one in done.json["searches"]]
+    assert [search["id"] for search in again["searches"]] == [search["id"] for search in done.json["searches"]]
     _, url = jaxwatch.serve("--no-workers")
     assert "lib 1.2 → 1.3 slowed app" in httpx.get(url).text
     assert "step_seconds" in httpx.get(f"{url}/projects/app/test", params={"id": "test_app.py::test_step"}).text
 
     index.add("lib", "1.5", "cost = 1", uploaded="2021-01-01")
     mended = jaxwatch.run().json
-    assert not mended["culprits"] and len(mended["fixed"]) == 1
+    assert not mended["culprits"]
+    assert len(mended["fixed"]) == 1
 
 
 def test_watching_for_warnings_changes_nothing_that_a_test_can_see(jaxwatch):
@@ -199,7 +204,9 @@ def test_watching_for_warnings_changes_nothing_that_a_test_can_see(jaxwatch):
     jaxwatch.write({"app/test_app.py": tests})
     jaxwatch.matrix("")
     done = jaxwatch.run().json
-    assert (done["cells"][0]["tests"]["passed"], done["cells"][0]["status"], done["findings"]) == (4, "passed", [])
+    assert done["cells"][0]["tests"]["passed"] == 4
+    assert done["cells"][0]["status"] == "passed"
+    assert done["findings"] == []
 
 
 @pytest.mark.real
@@ -218,6 +225,6 @@ def test_real_absl_ids_and_pytest_benchmark(jaxwatch):
     found = []
     for cases in ("1, 7, 2", "0, 1, 7, 2", "0, 7, 2"):
         jaxwatch.write({"app/test_app.py": tests % cases})
-        found.append([one["tests"] for one in jaxwatch.run("--no-bisect").json["findings"]])
+        found.append([finding["tests"] for finding in jaxwatch.run("--no-bisect").json["findings"]])
     assert found == [[], [], [["test_app.py::ShapeTest::test_size1(1)"]]]
     assert 0 < jaxwatch("history", "test_sum", "--json").json["results"][0]["metrics"]["benchmark_seconds"] < 1

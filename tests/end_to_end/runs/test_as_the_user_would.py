@@ -22,7 +22,7 @@ READS_A_FLAG = """
 
 
 def run_projects(jaxwatch, projects, *options, **variables):
-    """Each project's cell, by name. A project's source is the folder of that name, unless it says otherwise."""
+    """Runs these projects, and returns each one's cell by name. A source defaults to the folder of that name."""
     projects = {name: {"source": name} | keys for name, keys in projects.items()}
     jaxwatch.write({"matrix.yaml": json.dumps({"projects": projects})})
     return jaxwatch.run("--no-bisect", *options, **variables).cells_by("project")
@@ -55,7 +55,7 @@ def test_the_test_process_is_left_alone_and_failures_keep_their_exception(jaxwat
     jaxwatch.write({"app/test_it.py": tests})
     jaxwatch.matrix("")
     failures = jaxwatch.run("--no-bisect").json["cells"][0]["failures"]
-    found = {own["test"]: (own["kind"], own["frames"][-1]["line"]) for own in failures}
+    found = {failure["test"]: (failure["kind"], failure["frames"][-1]["line"]) for failure in failures}
     assert found == {"test_it.py::test_fixture": ("KeyError", 8), "test_it.py::Case::test_method": ("ValueError", 12)}
 
 
@@ -72,8 +72,8 @@ def test_no_attempt_finds_what_another_left_unless_the_folder_persists(jaxwatch)
     """
     jaxwatch.write({"app/test_it.py": test, "home/keep": "", "tmp/keep": ""})
     jaxwatch.matrix("persist: ~/a/models\nsuites: {first: {}, second: {}}")
-    own = {name: str(jaxwatch.folder / folder) for name, folder in {"XDG_CACHE_HOME": "home", "TMPDIR": "tmp"}.items()}
-    cells = jaxwatch.run("--no-bisect", "--jobs", 1, **own).cells_by("suite")
+    folders = {"XDG_CACHE_HOME": str(jaxwatch.folder / "home"), "TMPDIR": str(jaxwatch.folder / "tmp")}
+    cells = jaxwatch.run("--no-bisect", "--jobs", 1, **folders).cells_by("suite")
     assert cells["first"]["status"] == "passed", cells["first"]["reason"]
     assert [failure["test"] for failure in cells["second"]["failures"]] == ["test_it.py::test_is_new[models]"]
 
@@ -225,7 +225,8 @@ def test_a_date_is_never_from_before_the_python(jaxwatch, index):
     jaxwatch.write({"app/test_it.py": f"import plugin\n{USES_LIB}"})
     jaxwatch.matrix("requirements: plugin\nmatrix: {packages: {lib: '1.0'}}")
     (cell,) = jaxwatch.run().json["cells"]
-    assert (cell["status"], cell["packages"]["plugin"]) == ("passed", "2.0")
+    assert cell["status"] == "passed"
+    assert cell["packages"]["plugin"] == "2.0"
     assert "as of 2022-10-30: those of 2020-02-01 are too old for Python" in cell["notes"][0]
 
 
@@ -242,9 +243,9 @@ def test_an_option_that_the_tests_set_is_no_default(jaxwatch, index):
 
 @pytest.mark.slow
 def test_a_search_lists_releases_on_the_index_of_a_requirements_file(jaxwatch):
-    with closing(Index()) as other:
-        other.add_series("lib", [GOOD, GOOD, BAD, BAD])
-        jaxwatch.write({"app/test_it.py": USES_LIB, "app/r.txt": f"--extra-index-url {other.url}\nlib"})
+    with closing(Index()) as extra_index:
+        extra_index.add_series("lib", [GOOD, GOOD, BAD, BAD])
+        jaxwatch.write({"app/test_it.py": USES_LIB, "app/r.txt": f"--extra-index-url {extra_index.url}\nlib"})
         found = jaxwatch.bisect("--good", "lib==1.0", "--bad", "lib==1.3", "--with", "-r r.txt").json
     assert releases_blamed(found) == [("lib", "1.1", "1.2")]
 

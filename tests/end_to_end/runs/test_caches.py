@@ -2,6 +2,7 @@
 
 import json
 import shutil
+from typing import NamedTuple
 
 import pytest
 
@@ -25,7 +26,7 @@ def statuses(done):
     return {cell["suite"]: cell["status"] for cell in done.json["cells"]}
 
 
-def test_untouched_packages_are_moved_on_and_touched_ones_never(jaxwatch, index):
+def test_an_installed_package_is_reused_only_if_no_attempt_touched_it(jaxwatch, index):
     harms = {
         "edited": "was = file.stat(); file.write_text(file.read_text().replace('n 1', 'n 2')); os.utime(file, ns=(was.st_atime_ns, was.st_mtime_ns))",
         "replaced": "file.unlink(); file.write_text('')",
@@ -67,8 +68,13 @@ def test_one_build_serves_a_revision_with_all_that_it_wrote(jaxwatch, index):
         assert log.read_text() == ".."  # one call for the build's requirements, and one for the wheel
 
 
+class CompilingRun(NamedTuple):
+    status: str
+    cache_held: list[str]  # what each attempt found in its compilation cache; "None" if it had none
+
+
 def compiling(jaxwatch, then="pass"):
-    """A suite that notes what it finds in its compilation cache, and adds to that."""
+    """Writes a suite that notes what its compilation cache holds, and adds to that. Returns a function to run it."""
     jaxwatch.index.add("jaxlib", "0.6.2")
     seen = jaxwatch.folder / "seen"
     test = f"""
@@ -85,28 +91,29 @@ def compiling(jaxwatch, then="pass"):
 
     def run(*options, **files):
         jaxwatch.write({"seen": "", "app/edit.txt": str(len(jaxwatch.logs))} | files)
-        return jaxwatch.run("--no-bisect", *options).json["cells"][0]["status"], seen.read_text().split()
+        (cell,) = jaxwatch.run("--no-bisect", *options).json["cells"]
+        return CompilingRun(cell["status"], seen.read_text().split())
 
     return run
 
 
 def test_compiled_programs_reach_the_next_run_but_no_retry(jaxwatch):
     run = compiling(jaxwatch, then="assert not os.path.exists('broken')")
-    assert run() == ("passed", ["[]"])
-    assert run(**{"app/broken": ""}) == ("failed", ["['code']", "None"])
+    assert run() == CompilingRun("passed", cache_held=["[]"])
+    assert run(**{"app/broken": ""}) == CompilingRun("failed", cache_held=["['code']", "None"])
 
 
 @pytest.mark.slow
-def test_the_compilation_cache_gives_way(jaxwatch, cache):
+def test_the_compilation_cache_is_skipped_when_fresh_configured_or_damaged(jaxwatch, cache):
     run = compiling(jaxwatch)
-    assert run() == ("passed", ["[]"])
-    assert run("--fresh") == ("passed", ["None"])
-    own = {"app/conftest.py": "# jax.config.update('jax_compilation_cache_dir', ...)"}
-    assert run(**own) == ("passed", ["None"])
+    assert run() == CompilingRun("passed", cache_held=["[]"])
+    assert run("--fresh") == CompilingRun("passed", cache_held=["None"])
+    sets_its_own_cache = {"app/conftest.py": "# jax.config.update('jax_compilation_cache_dir', ...)"}
+    assert run(**sets_its_own_cache) == CompilingRun("passed", cache_held=["None"])
     (archive,) = cache.glob("compiled/*.zip")
     archive.write_bytes(archive.read_bytes().replace(b"code", b"junk"))
-    assert run(**{"app/conftest.py": None}) == ("passed", ["[]"])
-    assert run() == ("passed", ["['code']"])
+    assert run(**{"app/conftest.py": None}) == CompilingRun("passed", cache_held=["[]"])
+    assert run() == CompilingRun("passed", cache_held=["['code']"])
 
 
 @pytest.mark.slow
@@ -115,8 +122,8 @@ def test_the_compilation_cache_gives_way(jaxwatch, cache):
 )
 def test_a_suite_that_fails_only_with_the_compilation_cache_loses_it(jaxwatch, message, status):
     run = compiling(jaxwatch, then=f"assert not folder, {message!r}")
-    assert run() == (status, ["[]", "None"])
-    assert run() == ("passed", ["None"])
+    assert run() == CompilingRun(status, cache_held=["[]", "None"])
+    assert run() == CompilingRun("passed", cache_held=["None"])
 
 
 def scramble(file):
@@ -136,7 +143,7 @@ def test_damage_to_any_cache_is_repaired(jaxwatch, index, cache):
     computed = files | {"setup.py": SETUP.format(log="/dev/null"), "value.txt": "1"}
     jaxwatch.write({f"app/{name}": text for name, text in computed.items()})
     sources = {"folder": "app", "sdist": "pypi:app==1", "git": (jaxwatch.folder / "remote").as_uri()}
-    projects = {name: {"source": one, "matrix": {"packages": {"lib": "1.0"}}} for name, one in sources.items()}
+    projects = {name: {"source": source, "matrix": {"packages": {"lib": "1.0"}}} for name, source in sources.items()}
     lib = {"pyproject.toml": pyproject("lib"), "lib.py": f"__version__ = '1'\n{GOOD}"}
     GitRepository(jaxwatch.folder / "lib").commit("first", lib)
     projects["sdist"]["matrix"]["packages"]["lib"] = "git:main"

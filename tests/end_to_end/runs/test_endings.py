@@ -38,11 +38,13 @@ def test_a_regression_is_skipped_excused_capped_and_at_last_fixed(jaxwatch, inde
     assert endings(jaxwatch.run()) == ["known"]
     jaxwatch.matrix("known_failures: {test: 'test_lib.py::test_value', until: 2020-01-01}")
     expired = jaxwatch.run()
-    assert (expired.code, expired.json["culprits"][0]["first_bad"]) == (1, "1.1")
+    assert expired.code == 1
+    assert expired.json["culprits"][0]["first_bad"] == "1.1"
 
     project.commit("Cap it", {"pyproject.toml": pyproject(requires=["lib<1.1"])})
     capped = jaxwatch.run()
-    assert (capped.code, endings(capped)) == (0, ["capped"])
+    assert capped.code == 0
+    assert endings(capped) == ["capped"]
     assert "gets lib 1.0 instead of 1.1. Keep the cap: lib 1.1 fails in job" in jaxwatch("history").out
     assert [tracked["state"] for tracked in jaxwatch("history", "--json").json["regressions"]] == ["capped"]
 
@@ -68,7 +70,8 @@ def test_a_capped_slowdown_is_not_fixed_and_shows_again_without_the_cap(jaxwatch
     assert endings(jaxwatch.run()) == ["capped"]
     jaxwatch.matrix("requirements: lib")
     again = jaxwatch.run()
-    assert (endings(again), again.json["culprits"][0]["first_bad"]) == ([], "1.1")
+    assert endings(again) == []
+    assert again.json["culprits"][0]["first_bad"] == "1.1"
     jaxwatch.write({"app/test_app.py": "def test_step(): pass"})
     assert jaxwatch.run().json["no_longer_run"][0]["summary"] == "1 test no longer measured."
 

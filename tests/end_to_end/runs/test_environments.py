@@ -1,4 +1,4 @@
-"""What each package choice resolves to, and in whose company."""
+"""What each package choice resolves to, and which versions of its dependencies come with it."""
 
 import json
 import sys
@@ -105,7 +105,7 @@ def test_versions(cells, suite, jax, numpy):
     ],
 )
 def test_notes(cells, suite, note):
-    assert any(note in one for one in cells[suite]["notes"]), cells[suite]["notes"]
+    assert any(note in written for written in cells[suite]["notes"]), cells[suite]["notes"]
 
 
 @pytest.mark.parametrize(

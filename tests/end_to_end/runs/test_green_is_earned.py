@@ -178,47 +178,53 @@ SUITES = {
 
 
 @pytest.fixture(scope="module")
-def ran(new_workspace):
+def workspace(new_workspace):
     with new_workspace() as jaxwatch:
         jaxwatch.index.add("jax", "0.5.0")
         jaxwatch.index.add("jax", "0.6.0")
         jaxwatch.write({f"app/{name}": text for name, text in files(jaxwatch.folder).items()})
         suites = {name: suite for name, (suite, _, _) in SUITES.items()}
         jaxwatch.matrix(f"matrix: {{packages: {{jax: 0.6.0}}}}\nsuites: {json.dumps(suites)}")
-        yield jaxwatch, jaxwatch.run("--no-bisect")
+        yield jaxwatch
+
+
+@pytest.fixture(scope="module")
+def done(workspace):
+    return workspace.run("--no-bisect")
 
 
 @pytest.mark.parametrize("suite", SUITES)
-def test_status_and_reason(ran, suite):
-    cell = ran[1].cells_by("suite")[suite]
+def test_status_and_reason(done, suite):
+    cell = done.cells_by("suite")[suite]
     _, status, reason = SUITES[suite]
-    assert (cell["status"], reason in cell["reason"]) == (status, True), cell["reason"]
+    assert cell["status"] == status, cell["reason"]
+    assert reason in cell["reason"], cell["reason"]
 
 
-def test_failures_give_exit_code_1(ran):
-    assert ran[1].code == 1
+def test_failures_give_exit_code_1(done):
+    assert done.code == 1
 
 
-def test_tests_are_counted(ran):
-    cells = ran[1].cells_by("suite")
+def test_tests_are_counted(done):
+    cells = done.cells_by("suite")
     assert cells["honest"]["tests"] == {"passed": 2, "failed": 0, "skipped": 2, "flaky": 0, "known": 0}
     assert cells["honest xdist"]["tests"]["passed"] == 2
 
 
-def test_a_crash_keeps_what_ran_before_it(ran):
-    tests = ran[1].cells_by("suite")["abort"]["tests"]
-    assert (tests["passed"], tests["failed"]) == (1, 1)
+def test_a_crash_keeps_what_ran_before_it(done):
+    tests = done.cells_by("suite")["abort"]["tests"]
+    assert tests["passed"] == 1
+    assert tests["failed"] == 1
 
 
-def test_a_timeout_kills_even_a_daemon(ran):
-    daemons = (ran[0].folder / "daemons").read_text().split()
+def test_a_timeout_kills_even_a_daemon(workspace, done):
+    daemons = (workspace.folder / "daemons").read_text().split()
     assert daemons
     assert not any(is_alive(int(pid)) for pid in daemons)
 
 
-def test_both_attempts_of_a_flaky_cell_are_kept(ran):
-    jaxwatch, done = ran
-    log = jaxwatch("log", done.cells_by("suite")["flaky"]["jobs"][0]).out
+def test_both_attempts_of_a_flaky_cell_are_kept(workspace, done):
+    log = workspace("log", done.cells_by("suite")["flaky"]["jobs"][0]).out
     first, second = log.split("══ attempt 2")
     assert "1 failed" in first
     assert "1 passed" in second

@@ -2,6 +2,7 @@
 
 import json
 import sys
+from typing import NamedTuple
 
 from support.servers.index import Index
 from support.workspace import GOOD, USES_LIB, GitRepository, pyproject
@@ -25,10 +26,12 @@ def test_a_git_source_with_a_submodule_at_each_kind_of_ref(jaxwatch):
     jaxwatch.matrix(f"source: {project.folder.as_uri()}\nref: v1")
 
     tagged = jaxwatch.run()
-    assert (tagged.code, tagged.json["runs"][0]["revision"]["commit"]) == (0, first)
+    assert tagged.code == 0
+    assert tagged.json["runs"][0]["revision"]["commit"] == first
     assert jaxwatch.run("--ref", "main", "--no-bisect").code == 1
     fork = jaxwatch.run("--ref", "refs/pull/1/head")
-    assert (fork.code, fork.json["cells"][0]["status"]) == (3, "unavailable")
+    assert fork.code == 3
+    assert fork.json["cells"][0]["status"] == "unavailable"
 
 
 def test_an_sdist_with_computed_metadata_and_an_extra(jaxwatch, index):
@@ -38,7 +41,9 @@ def test_an_sdist_with_computed_metadata_and_an_extra(jaxwatch, index):
     index.add_sdist("app", "2.0", {"setup.py": setup, "app.py": "", "test_app.py": "import plugin\n" + USES_LIB})
     jaxwatch.matrix("source: pypi:app==2.0\nextras: {cpu: test-kit, tpu: other}")
     cell = jaxwatch.run().json["cells"][0]
-    assert (cell["status"], cell["packages"]["app"], cell["packages"]["plugin"]) == ("passed", "2.0", "1.0")
+    assert cell["status"] == "passed"
+    assert cell["packages"]["app"] == "2.0"
+    assert cell["packages"]["plugin"] == "1.0"
 
 
 def test_the_keys_of_a_suite(jaxwatch, index):
@@ -114,8 +119,16 @@ def test_shards_and_known_failures(jaxwatch):
         "known": "passed",
         "expired": "failed",
     }
-    assert (sorted(counter.read_text()), len(cells["split"]["jobs"])) == (["0", "1"], 3)
-    assert (cells["known"]["tests"]["known"], cells["known"]["tests"]["passed"]) == (1, 1)
+    assert sorted(counter.read_text()) == ["0", "1"]
+    assert len(cells["split"]["jobs"]) == 3
+    assert cells["known"]["tests"]["known"] == 1
+    assert cells["known"]["tests"]["passed"] == 1
+
+
+class CellOutcome(NamedTuple):
+    status: str
+    reused: bool
+    tests_passed: int
 
 
 def test_a_result_is_reused_only_while_nothing_changes(jaxwatch, index):
@@ -130,20 +143,20 @@ def test_a_result_is_reused_only_while_nothing_changes(jaxwatch, index):
 
     def outcome(*arguments, **variables):
         cell = jaxwatch.run("--no-bisect", *arguments, **variables).json["cells"][0]
-        return cell["status"], cell["reused"], cell["tests"]["passed"]
+        return CellOutcome(cell["status"], cell["reused"], cell["tests"]["passed"])
 
-    assert outcome() == ("passed", False, 1)
+    assert outcome() == CellOutcome("passed", reused=False, tests_passed=1)
     jaxwatch.write({"app/ignored.log": "noise"})
-    assert outcome() == ("passed", True, 1)
-    assert outcome("--fresh") == ("passed", False, 1)
-    assert outcome(JAXWATCH_REUSE_DAYS="0") == ("passed", False, 1)
-    assert outcome(XLA_FLAGS="--other") == ("passed", False, 1)
+    assert outcome() == CellOutcome("passed", reused=True, tests_passed=1)
+    assert outcome("--fresh") == CellOutcome("passed", reused=False, tests_passed=1)
+    assert outcome(JAXWATCH_REUSE_DAYS="0") == CellOutcome("passed", reused=False, tests_passed=1)
+    assert outcome(XLA_FLAGS="--other") == CellOutcome("passed", reused=False, tests_passed=1)
     index.add("lib", "1.1", GOOD)
-    assert outcome() == ("passed", False, 1)
+    assert outcome() == CellOutcome("passed", reused=False, tests_passed=1)
     jaxwatch.write({"app/src/app.py": "VALUE = 2"})  # not committed, and the same size
-    assert outcome() == ("failed", False, 0)
+    assert outcome() == CellOutcome("failed", reused=False, tests_passed=0)
     jaxwatch.write({"app/src/app.py": "VALUE = 1", "outside.py": FAILS})
-    assert outcome() == ("failed", False, 0)
+    assert outcome() == CellOutcome("failed", reused=False, tests_passed=0)
 
 
 def test_what_a_job_edits_reaches_no_other_job(jaxwatch, index):
@@ -167,9 +180,9 @@ def test_an_index_password_is_used_and_never_kept(jaxwatch):
     job = done.json["cells"][0]["jobs"][0]
     shown = [done, jaxwatch("log", job), jaxwatch("repro", job, "--print"), jaxwatch("repro", job)]
     private.close()
-    assert [one.code for one in shown] == [0, 0, 0, 0]
+    assert [command.code for command in shown] == [0, 0, 0, 0]
     assert "lib==1.1" in shown[2].out
-    assert "s3cr3t" not in json.dumps([(one.out, one.err) for one in shown])
+    assert "s3cr3t" not in json.dumps([(command.out, command.err) for command in shown])
 
 
 def test_an_index_that_is_down_is_an_error_and_not_a_failure(jaxwatch, index):
@@ -177,7 +190,9 @@ def test_an_index_that_is_down_is_an_error_and_not_a_failure(jaxwatch, index):
     jaxwatch.matrix("")
     index.is_down = True
     done = jaxwatch.run()
-    assert (done.code, done.json["cells"][0]["status"], done.json["searches"]) == (3, "error", [])
+    assert done.code == 3
+    assert done.json["cells"][0]["status"] == "error"
+    assert done.json["searches"] == []
 
 
 def test_init_writes_a_matrix_that_runs(jaxwatch, index):
@@ -200,7 +215,8 @@ def test_init_writes_a_matrix_that_runs(jaxwatch, index):
     assert jaxwatch("doctor").code == 0
     jaxwatch.matrix("source: .\nmatrix: {python: '3.99'}")
     doctor = jaxwatch("doctor")
-    assert (doctor.code, "pyenv install 3.99" in doctor.out) == (1, True)
+    assert doctor.code == 1
+    assert "pyenv install 3.99" in doctor.out
 
 
 def test_init_picks_a_python_that_the_project_allows_and_says_if_there_are_no_tests(jaxwatch):
@@ -210,7 +226,8 @@ def test_init_picks_a_python_that_the_project_allows_and_says_if_there_are_no_te
     jaxwatch.write({".venv/lib/test_other.py": PASSES})
     done = jaxwatch("init")
     written = (jaxwatch.folder / "matrix.yaml").read_text()
-    assert f'python: ["{newer}"]' in written and "jax: [floor, latest]" in written
+    assert f'python: ["{newer}"]' in written
+    assert "jax: [floor, latest]" in written
     assert "No tests were found" in done.out + done.err
     jaxwatch.write({"app/a_test.py": PASSES})
     done = jaxwatch("init", "--force")

@@ -1,4 +1,4 @@
-"""A pass stands only while all that went into it is unchanged, whatever that is called."""
+"""A pass is reused only while the content of all that went into it is unchanged. Equal names are not enough."""
 
 import json
 import sys
@@ -22,7 +22,7 @@ def lib_wheel(code, **options):
 
 
 def built_with_helper(name, files):
-    """A package whose backend imports its build requirement `helper`."""
+    """Returns the files of a package whose backend imports its build requirement `helper`."""
     project = pyproject(name).replace('["flit_core"]', '["flit_core", "helper"]')
     project = project.replace('"flit_core.buildapi"', '"backend"\nbackend-path = ["."]')
     return files | {"pyproject.toml": project, "backend.py": BACKEND}
@@ -61,7 +61,7 @@ def sdist_url(jaxwatch, code):
 
 
 def uploaded_again(jaxwatch, code):
-    """Pinned to a release whose date has passed, so that its lock is cached."""
+    """Replaces the wheel of a pinned release whose date has passed, and whose lock is therefore cached."""
     jaxwatch.index.put("lib", *lib_wheel(code), "2020-01-01")
     jaxwatch.index.add("lib", "1.1", uploaded="2021-01-01")
     return {"matrix": {"packages": {"lib": "1.0"}}}
@@ -175,7 +175,9 @@ def test_lifting_a_builds_cap_finds_the_culprit_and_putting_it_back_is_no_fix(ja
     assert run_with("helper<1.1")["cells"][0]["status"] == "passed"
     assert releases_blamed(run_with("helper")) == [("helper", "1.1", "1.2")]
     capped = run_with("helper<1.2")
-    assert (capped["fixed"], len(capped["capped"]), capped["findings"]) == ([], 1, [])
+    assert capped["fixed"] == []
+    assert len(capped["capped"]) == 1
+    assert capped["findings"] == []
 
 
 @pytest.mark.parametrize("ends", [("--good", "helper==1.0"), ("--good", "2020-01-15"), ()])

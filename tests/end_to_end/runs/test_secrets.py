@@ -42,7 +42,8 @@ def test_no_piece_of_a_secret_is_shown_anywhere(jaxwatch, options):
     jaxwatch.matrix(f"secrets: [KEY, TOKEN, ACCOUNT]\nsuites: {{unit: {{pytest: {options}}}}}")
     done = jaxwatch.run("--no-bisect", "--summary", "summary.md", **secrets)
     (cell,) = done.json["cells"]
-    assert (cell["status"], cell["tests"]["failed"]) == ("failed", 13)
+    assert cell["status"] == "failed"
+    assert cell["tests"]["failed"] == 13
     shown = {
         "json": done.out,
         "progress": done.err,

@@ -32,7 +32,7 @@ def lock(*more, **jaxlib):
 
 
 def test_whatever_can_change_compiled_code_changes_its_key():
-    others = [
+    variants = [
         (RECIPE, lock(), "another processor"),
         (RECIPE, lock(version="0.6.1"), "cpu"),
         (RECIPE, lock(hashes=("sha256:0",)), "cpu"),
@@ -44,7 +44,7 @@ def test_whatever_can_change_compiled_code_changes_its_key():
         (RECIPE.but(env={"XLA_FLAGS": "--fast"}), lock(), "cpu"),
     ]
     key = compilation_key(RECIPE, lock(), "cpu")
-    assert len({key, *(compilation_key(*other) for other in others)}) == len(others) + 1
+    assert len({key, *(compilation_key(*variant) for variant in variants)}) == len(variants) + 1
     assert compilation_key(RECIPE.but(pytest="-k new"), lock(Locked(name="chex", version="1")), "cpu") == key
 
 
@@ -79,8 +79,8 @@ def test_the_least_recently_used_go_first_unless_a_job_holds_them(tmp_path):
         trim(tmp_path, limit)
         return [name for name in names if (tmp_path / name / "file").exists()]
 
-    with closing(AttemptContext(tmp_path, Machine(tmp_path), AttemptLog())) as job:
-        job.cache_entry("git", "held")
+    with closing(AttemptContext(tmp_path, Machine(tmp_path), AttemptLog())) as context:
+        context.cache_entry("git", "held")
         assert left_at(7 * MB) == names
         assert left_at(3.5 * MB) == ["notes/mine", "git/held", "installed/a", "compiled/a"]
     assert left_at(1.5 * MB) == ["notes/mine", "git/held"]

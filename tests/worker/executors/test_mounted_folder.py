@@ -1,4 +1,4 @@
-"""What a container leaves in a job's folder cannot lead the worker out of it."""
+"""What a container leaves in an attempt's folder cannot lead the worker out of it."""
 
 import os
 

@@ -1,4 +1,4 @@
-"""Detection, matching and allocation."""
+"""How a worker finds its devices, matches them to a cell, and shares them among attempts."""
 
 import json
 import os
@@ -21,7 +21,7 @@ SURVEY = "from jaxwatch_worker.host.hardware import *; from pydantic_core import
 
 
 def gpus_of(host, **variables):
-    """In a process of its own, which loads the driver's library by name."""
+    """Surveys a faked host. That takes a new process, which loads the fake driver library by name."""
     inherited = {name: value for name, value in os.environ.items() if name != "CUDA_VISIBLE_DEVICES"}
     return json.loads(
         subprocess.check_output([sys.executable, "-c", SURVEY], env=inherited | host.variables | variables)
@@ -39,9 +39,11 @@ def ids(accelerator, devices, cuda=None):
 def test_gpus_come_from_nvml_with_their_mig_instances(tmp_path):
     host = Host(tmp_path).with_gpus(A10, H100.replace("0 0 0 NVIDIA", "0 0 2 NVIDIA"), V100, driver="535.183.01")
     found = gpus_of(host)["devices"]
-    assert [one["id"] for one in found] == ["GPU-0000", "MIG-0001-0", "MIG-0001-1", "GPU-0002"]
-    assert (found[0]["model"], found[0]["driver"], found[0]["capability"]) == ("NVIDIA A10", "535.183.01", 8.6)
-    assert [one["id"] for one in gpus_of(host, CUDA_VISIBLE_DEVICES="2,MIG-0001-1")["devices"]] == [
+    assert [device["id"] for device in found] == ["GPU-0000", "MIG-0001-0", "MIG-0001-1", "GPU-0002"]
+    assert found[0]["model"] == "NVIDIA A10"
+    assert found[0]["driver"] == "535.183.01"
+    assert found[0]["capability"] == 8.6
+    assert [device["id"] for device in gpus_of(host, CUDA_VISIBLE_DEVICES="2,MIG-0001-1")["devices"]] == [
         "MIG-0001-1",
         "GPU-0002",
     ]
@@ -62,17 +64,16 @@ def test_lost_gpus_and_memory_errors_are_faults(tmp_path):
 )
 def test_tpus_come_from_pci_ids(tmp_path, device, node, model, nodes):
     Host(tmp_path).with_pci("0x0042").with_pci(device, vendor="0x8086").with_pci(device, 4, node)
-    chips = [one for one in Hardware(tmp_path).survey().devices if one.kind == "tpu"]
-    assert ([(chip.id, chip.model) for chip in chips], chips[3].nodes) == ([(str(n), model) for n in range(4)], nodes)
+    chips = [device for device in Hardware(tmp_path).survey().devices if device.kind == "tpu"]
+    assert [(chip.id, chip.model) for chip in chips] == [(str(n), model) for n in range(4)]
+    assert chips[3].nodes == nodes
 
 
-def test_a_chip_without_its_node_is_not_offered(tmp_path):
+def test_a_chip_without_its_node_is_not_listed(tmp_path):
     Host(tmp_path).with_pci("0x0063")
     survey = Hardware(tmp_path).survey()
-    assert ([one for one in survey.devices if one.kind == "tpu"], "TPU chip 0 (v5e) needs" in survey.warnings[-1]) == (
-        [],
-        True,
-    )
+    assert [device for device in survey.devices if device.kind == "tpu"] == []
+    assert "TPU chip 0 (v5e) needs" in survey.warnings[-1]
 
 
 def test_models_and_counts_are_matched():
@@ -85,11 +86,9 @@ def test_models_and_counts_are_matched():
     ]
     assert ids("gpu:h100*2", mixed) == ids("gpu*2", mixed) == [["GPU-0", "GPU-1"]]
     assert [ids(name, mixed) for name in ("gpu:h100*8", "gpu:a10", "gpu:k80", "tpu")] == [[]] * 4
-    assert (ids("gpu:a100-80gb", mixed), ids("gpu:rtx4090", mixed), ids("gpu:a100", mixed, 13)) == (
-        [["GPU-2"]],
-        [["GPU-3"]],
-        [],
-    )
+    assert ids("gpu:a100-80gb", mixed) == [["GPU-2"]]
+    assert ids("gpu:rtx4090", mixed) == [["GPU-3"]]
+    assert ids("gpu:a100", mixed, 13) == []
 
 
 def test_a_tpu_slice_is_a_block_of_neighbours():
@@ -97,7 +96,8 @@ def test_a_tpu_slice_is_a_block_of_neighbours():
     assert ids("tpu:v5litepod*4", chips) == [list("0123"), list("4567")]
     assert ids("tpu*3", chips) == ids("tpu:v6e", chips) == []
     variables = device_variables(chips[4:], chips_on_host=8)
-    assert (variables["TPU_VISIBLE_CHIPS"], variables["TPU_CHIPS_PER_PROCESS_BOUNDS"]) == ("4,5,6,7", "2,2,1")
+    assert variables["TPU_VISIBLE_CHIPS"] == "4,5,6,7"
+    assert variables["TPU_CHIPS_PER_PROCESS_BOUNDS"] == "2,2,1"
     assert device_variables(chips, chips_on_host=8) == {"CUDA_VISIBLE_DEVICES": ""}
 
 
@@ -116,7 +116,8 @@ def test_a_tpu_slice_is_a_block_of_neighbours():
 )
 def test_the_extra_fits_the_release_and_the_driver(kind, jax, device, forced, extra, needs_the_archive):
     chosen = jax_extra(kind, jax, [device], forced)
-    assert (chosen.name, bool(chosen.find_links)) == (extra, needs_the_archive)
+    assert chosen.name == extra
+    assert bool(chosen.find_links) == needs_the_archive
 
 
 def test_a_cuda_that_a_release_lacks_is_refused():
@@ -127,11 +128,11 @@ def test_a_cuda_that_a_release_lacks_is_refused():
 def test_small_jobs_cannot_slip_past_a_waiting_big_one(tmp_path):
     hardware, pool, never, order = Hardware(tmp_path), [[gpu(0), gpu(1)]], threading.Event(), []
 
-    def job(count):
+    def hold(count):
         with holding_devices(hardware, pool, count, never) as devices:
             order.append([device.id for device in devices])
 
-    big, small = (threading.Thread(target=job, args=(count,)) for count in (2, 1))
+    big, small = (threading.Thread(target=hold, args=(count,)) for count in (2, 1))
     with ExitStack() as first:
         assert first.enter_context(holding_devices(hardware, pool, 1, never)) == [gpu(0)]
         big.start()

@@ -75,8 +75,10 @@ def test_nested_files_start_from_the_file_and_paths_from_the_root(root):
 
 def test_options(root):
     listed = read(root, "--pre\n-i https://a.example\n--extra-index-url https://b.example\n--no-binary x,y\n--no-index")
-    assert listed.prereleases and listed.no_index
-    assert (listed.index, listed.extra_indexes) == ("https://a.example", ["https://b.example"])
+    assert listed.prereleases
+    assert listed.no_index
+    assert listed.index == "https://a.example"
+    assert listed.extra_indexes == ["https://b.example"]
     assert listed.no_binary == {"x", "y"}
 
 

@@ -23,11 +23,11 @@ PULL = "refs/pull/1/head"
 
 
 @pytest.fixture
-def job(tmp_path):
+def context(tmp_path):
     (folder := tmp_path / "private/work").mkdir(parents=True)
-    with closing(AttemptContext(folder, Machine(tmp_path / "cache"), AttemptLog())) as made:
-        made.mark_untrusted()
-        yield made
+    with closing(AttemptContext(folder, Machine(tmp_path / "cache"), AttemptLog())) as untrusted:
+        untrusted.mark_untrusted()
+        yield untrusted
 
 
 @pytest.fixture
@@ -53,39 +53,41 @@ def fork_of(repository, files=None, submodules=None):
     return commit
 
 
-def check_out(job, project, commit):
-    return Repository(job, str(project.folder)).check_out(commit, job.folder / "checkout", PULL)
+def check_out(context, project, commit):
+    return Repository(context, str(project.folder)).check_out(commit, context.folder / "checkout", PULL)
 
 
 @pytest.mark.parametrize("file", [".gitmodules", ".lfsconfig"])
-def test_a_fork_may_not_change_where_git_fetches_from(job, repositories, file):
+def test_a_fork_may_not_change_where_git_fetches_from(context, repositories, file):
     project, _ = repositories
     with pytest.raises(Unavailable, match=f"changes {file}"):
-        check_out(job, project, fork_of(project, {file: "# changed"}))
+        check_out(context, project, fork_of(project, {file: "# changed"}))
 
 
-def test_a_fork_may_move_a_submodule_along_its_branch(job, repositories):
+def test_a_fork_may_move_a_submodule_along_its_branch(context, repositories):
     project, data = repositories
-    root = check_out(job, project, fork_of(project, submodules={"data": data.commit("Newer")}))
+    root = check_out(context, project, fork_of(project, submodules={"data": data.commit("Newer")}))
     assert (root / "data/notes.txt").read_text() == "Newer"
     assert {os.lstat(file).st_nlink for file in (root / ".git/modules").rglob("*") if file.is_file()} == {1}
 
 
-def test_a_fork_cannot_name_a_server_in_a_submodules_own_submodules(job, repositories):
+def test_a_fork_cannot_name_a_server_in_a_submodules_own_submodules(context, repositories):
     project, data = repositories
     with closing(WebServer()) as elsewhere:
         nested = f'[submodule "loot"]\npath = loot\nurl = {elsewhere.url}/private.git\n'
         moved = fork_of(data, {".gitmodules": nested}, {"loot": "1" * 40})
         with pytest.raises(Unavailable, match="only along its branches and tags"):
-            check_out(job, project, fork_of(project, submodules={"data": moved}))
+            check_out(context, project, fork_of(project, submodules={"data": moved}))
         assert elsewhere.requests == []
 
 
 @pytest.mark.parametrize("tail", ["/../../../cache", "/%2e%2e/%2e%2e/%2e%2e/cache", "/.#subdirectory=../../../cache"])
-def test_a_forks_lock_cannot_name_a_folder_of_the_workers(job, tail):
-    (root := job.folder / "project").mkdir()
-    job.machine.cache.mkdir()
-    installer = Installer(job, Indexes(url="http://index.invalid"), None, root, Revision(content="a", trusted=False))
+def test_a_forks_lock_cannot_name_a_folder_of_the_workers(context, tail):
+    (root := context.folder / "project").mkdir()
+    context.machine.cache.mkdir()
+    installer = Installer(
+        context, Indexes(url="http://index.invalid"), None, root, Revision(content="a", trusted=False)
+    )
     package = Locked(name="loot", version="1", url=PROJECT_ROOT + tail)
     with pytest.raises(Uninstallable, match="outside the project"):
         DependencySource(installer, identify_url(installer, package)).check_out()

@@ -1,4 +1,4 @@
-"""JUnit files as runners write them. However one nests or words a failure, it is never lost."""
+"""JUnit files as runners write them. However one nests or reason a failure, it is never lost."""
 
 import pytest
 from hypothesis import given
@@ -34,12 +34,12 @@ def judged(tmp_path_factory):
 def test_a_file_as_windows_saves_it(judged, encoding):
     report = judged(CLEAN.replace("\n", "\r\n").encode(encoding)).report
     assert report.outcomes == {"Gemm::Größe": "passed", "Gemm::Backward": "failed", "Gemm::Fp8": "skipped"}
-    assert [(one.kind, one.message) for one in report.failures] == [("Mismatch", "expected 1\ngot 2")]
+    assert [(failure.kind, failure.message) for failure in report.failures] == [("Mismatch", "expected 1\ngot 2")]
     assert report.durations == {"Gemm::Größe": 0.5}
 
 
 @pytest.mark.parametrize(
-    ("inside", "status", "words"),
+    ("inside", "status", "reason"),
     [
         (FAIL, "failed", "a::no"),
         (f"<testsuites><testsuite>{FAIL}</testsuite></testsuites>", "failed", "a::no"),
@@ -53,13 +53,14 @@ def test_a_file_as_windows_saves_it(judged, encoding):
         ("<a>" * 200 + "</a>" * 200, "failed", "100 levels"),
     ],
 )
-def test_beside_a_passing_suite(judged, inside, status, words):
+def test_beside_a_passing_suite(judged, inside, status, reason):
     result = judged(f"<testsuites><testsuite>{PASS}</testsuite>{inside}</testsuites>")
-    assert (result.status, words in result.reason) == (status, True), result.reason
+    assert result.status == status, result.reason
+    assert reason in result.reason, result.reason
 
 
 @pytest.mark.parametrize(
-    ("content", "words"),
+    ("content", "reason"),
     [
         ("", "no element found"),
         (f"<html>{PASS}</html>", "starts with <html>"),
@@ -69,8 +70,8 @@ def test_beside_a_passing_suite(judged, inside, status, words):
         ('<testsuite><testcase name="a" status="run" result="skipped"/></testsuite>', "none of 1 test passed"),
     ],
 )
-def test_what_is_no_pass_says_why(judged, content, words):
-    assert words in judged(content).reason
+def test_what_is_no_pass_says_why(judged, content, reason):
+    assert reason in judged(content).reason
 
 
 @pytest.mark.parametrize("limit", ["MAX_BYTES", "MAX_TESTS"])
