@@ -336,7 +336,7 @@ def create_token(
     """Print a new token. Only its hash is kept."""
     from jaxwatch_cli.commands import tokens
 
-    tokens.create(file, name, "worker" if for_worker else "user")
+    tokens.create(file, name, for_worker)
 
 
 @token_app.command("list")

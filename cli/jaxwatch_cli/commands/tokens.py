@@ -9,11 +9,13 @@ from jaxwatch_core.model.text import count
 from jaxwatch_service.queue import revocation
 from jaxwatch_service.store import tokens
 from jaxwatch_service.store.database import moment
+from jaxwatch_service.store.states import TokenScope
 
 _COLUMNS = ("id", "name", "scope", "created")
 
 
-def create(file: Path | None, name: str, scope: tokens.Scope) -> None:
+def create(file: Path | None, name: str, for_worker: bool) -> None:
+    scope = TokenScope.WORKER if for_worker else TokenScope.USER
     with open_database(load_settings(), file) as database, database.writing() as session:
         token = tokens.create_token(session, name, scope)
     print(token)

@@ -1,6 +1,6 @@
 """Records how far each recurring background task has got."""
 
-from sqlalchemy import select
+from sqlalchemy import delete, select
 from sqlalchemy.orm import Session
 
 from jaxwatch_service.store.database import insert_if_absent
@@ -17,3 +17,12 @@ def lock_cursor(session: Session, name: str, first: float = 0) -> CursorRow:
         return cursor
     session.execute(insert_if_absent(session, CursorRow).values(name=name, at=first, detail=""))
     return session.scalars(query).one()
+
+
+def has_cursor(session: Session, name: str) -> bool:
+    return session.scalar(select(CursorRow.id).where(CursorRow.name == name)) is not None
+
+
+def delete_cursors(session: Session, prefix: str, before: float) -> None:
+    """Deletes the cursors whose names start with this prefix, and whose time is before this one."""
+    session.execute(delete(CursorRow).where(CursorRow.name.startswith(prefix), CursorRow.at < before))

@@ -2,7 +2,6 @@
 
 import hashlib
 import secrets
-from typing import Literal
 
 from sqlalchemy import select
 from sqlalchemy.orm import Session
@@ -12,7 +11,6 @@ from jaxwatch_service.store.database import now
 from jaxwatch_service.store.states import TokenScope
 from jaxwatch_service.store.tables import TokenRow
 
-Scope = Literal["user", "worker"]
 _LONGEST_NAME = 100
 
 
@@ -28,7 +26,7 @@ def active_tokens(session: Session) -> list[TokenRow]:
     return list(session.scalars(select(TokenRow).where(TokenRow.revoked.is_(None)).order_by(TokenRow.id)))
 
 
-def create_token(session: Session, name: str, scope: Scope | TokenScope) -> str:
+def create_token(session: Session, name: str, scope: TokenScope) -> str:
     """Returns a new token. This is the only time that it can be seen."""
     if not name.strip() or not name.isprintable() or len(name) > _LONGEST_NAME:
         raise UsageError(f"A token needs a name of up to {_LONGEST_NAME} printable characters, such as its holder's.")

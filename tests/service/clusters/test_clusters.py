@@ -76,7 +76,9 @@ def test_a_slurm_job_gets_its_gpu_and_is_launched_again_if_cancelled(jaxwatch):
     job, gres = output("squeue", "--noheader", "--states=RUNNING", "--format=%i %b").split()
     output("scancel", job)
     cell = jaxwatch.finish(run).json["cells"][0]
-    assert (gres.endswith("gpu:h100:1"), cell["status"], cell["attempts"]) == (True, "passed", 2)
+    assert gres.endswith("gpu:h100:1") is True
+    assert cell["status"] == "passed"
+    assert cell["attempts"] == 2
     eventually(lambda: not output("squeue", "--noheader"))
 
 
@@ -135,8 +137,10 @@ def test_a_tpu_pod_is_launched_again_if_deleted_and_one_that_cannot_be_placed_sa
     assert httpx.get(f"{remote['JAXWATCH_SERVER']}/api/v1/workers").json()[0]["name"] in pod["metadata"]["name"]
     kubectl("delete", "pod", pod["metadata"]["name"])
     tpu, gpu = jaxwatch.finish(run).json["cells"]
-    assert (tpu["status"], tpu["attempts"]) == ("passed", 2), tpu["reason"]
-    assert (gpu["status"], "Unschedulable" in gpu["reason"]) == ("unavailable", True), gpu["reason"]
+    assert tpu["status"] == "passed", tpu["reason"]
+    assert tpu["attempts"] == 2, tpu["reason"]
+    assert gpu["status"] == "unavailable", gpu["reason"]
+    assert "Unschedulable" in gpu["reason"], gpu["reason"]
     eventually(lambda: not kubectl("get", "jobs,pods", "--output=name"), 120)
 
 

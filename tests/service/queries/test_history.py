@@ -20,7 +20,7 @@ def statuses(panel):
 
 
 def outcomes(timeline):
-    return {row["test"]: [spot and spot["outcome"] for spot in row["spots"]] for row in timeline["rows"]}
+    return {row["test"]: [spot["outcome"] if spot else None for spot in row["spots"]] for row in timeline["rows"]}
 
 
 def run_with(harness, result, **request):
@@ -32,7 +32,8 @@ def test_the_grid_takes_any_two_axes_and_filters(new_harness):
     harness = new_harness(GRID)
     harness.run(bisect=False)
     grid = harness.api("/projects/app/grid")
-    assert (grid["x"], grid["y"]) == ("jax", "flax")
+    assert grid["x"] == "jax"
+    assert grid["y"] == "flax"
     assert [panel["setting"]["python"] for panel in grid["panels"]] == ["3.11", "3.12"]
     assert grid["panels"][0]["rows"] == ["0.9.0", "0.10.0"]
     assert statuses(grid["panels"][0]) == [["passed", "failed"], ["passed", "failed"]]
@@ -53,7 +54,7 @@ def test_the_timeline_marks_releases_and_pages_through_runs_and_tests(harness, m
     harness.run(bisect=False)
     timeline = harness.api("/projects/app/timeline")
     assert outcomes(timeline) == {FRAGILE: ["failed", "passed", "passed"]}
-    assert [[list(one.values()) for one in run["releases"]] for run in timeline["runs"]] == [
+    assert [[list(change.values()) for change in run["releases"]] for run in timeline["runs"]] == [
         [["jax", "0.5.3", "0.6.2"]],
         [["flax", "0.9.0", "0.10.0"]],
         [],
@@ -66,7 +67,9 @@ def test_the_timeline_marks_releases_and_pages_through_runs_and_tests(harness, m
     first = harness.api("/projects/app/timeline", tests="all")
     assert outcomes(first) == {STEADY: ["passed", "passed"]}
     rest = harness.api("/projects/app/timeline", tests="all", after=first["further"], before=first["older"])
-    assert (outcomes(rest), rest["older"], rest["further"]) == ({FRAGILE: ["passed"]}, None, None)
+    assert outcomes(rest) == {FRAGILE: ["passed"]}
+    assert rest["older"] is None
+    assert rest["further"] is None
 
 
 def test_a_test_that_was_kept_from_running_never_shows_as_passed(harness):
@@ -79,7 +82,7 @@ def test_a_test_that_was_kept_from_running_never_shows_as_passed(harness):
     assert found[FRAGILE] == found["tests/test_b.py"] == [None, "failed", "failed", "passed"]
     assert found[STEADY] == [None, "failed", "passed", "passed"]
     results = harness.api("/projects/app/test", id=FRAGILE)["results"]
-    assert [one["error"] for one in results] == ["ImportError: in conftest.py", IMPORT_ERROR.headline, ""]
+    assert [entry["error"] for entry in results] == ["ImportError: in conftest.py", IMPORT_ERROR.headline, ""]
 
 
 def test_a_pass_beside_a_crash_is_only_partly_run(new_harness):
@@ -88,7 +91,8 @@ def test_a_pass_beside_a_crash_is_only_partly_run(new_harness):
     harness.suite = lambda task, lock: crashed if task.recipe.python == "3.12" else report([STEADY, FRAGILE])
     harness.run(bisect=False)
     (row,) = harness.api("/projects/app/timeline", tests="all", q="fragile")["rows"]
-    assert (row["spots"][0]["outcomes"], row["spots"][0]["missed"]) == ({"passed": 1}, 1)
+    assert row["spots"][0]["outcomes"] == {"passed": 1}
+    assert row["spots"][0]["missed"] == 1
     assert "1 passed, 1 did not reach this test" in harness.get("/projects/app", tests="all").text
 
 
@@ -100,9 +104,11 @@ def test_flake_rate_and_duration(harness):
     harness.latest["jax"] = "0.6.2"
     run_with(harness, report([STEADY], [GONE], seconds=500))
     view = harness.api("/projects/app/test", id=FRAGILE)
-    assert (view["executions"], view["failures"], view["flake_rate"]) == (5, 1, 0.25)
+    assert view["executions"] == 5
+    assert view["failures"] == 1
+    assert view["flake_rate"] == 0.25
     assert view["median_seconds"] == pytest.approx(2, rel=0.04)
-    assert [one["seconds"] for one in view["results"]] == pytest.approx([500, 0.25, 2, 90, 2, 1], rel=0.04)
+    assert [entry["seconds"] for entry in view["results"]] == pytest.approx([500, 0.25, 2, 90, 2, 1], rel=0.04)
     assert view["results"][0]["changes"] == [{"package": "jax", "before": "0.5.3", "after": "0.6.2"}]
     assert "Flake rate25%" in harness.page("/projects/app/test", id=FRAGILE)
     harness.api("/projects/app/test", 404, id="tests/test_a.py::test_unheard_of")
@@ -115,7 +121,7 @@ def test_two_runs_compared(harness):
     harness.latest["flax"], harness.revision = "0.10.0", Revision(content="b" * 32)
     head = run_with(harness, report([STEADY, mended, added], [IMPORT_ERROR, GONE.but(test=stuck)]))
     (cell,) = harness.api("/comparison", base=base, head=head)["cells"]
-    assert {shift: [one["test"] for one in tests] for shift, tests in cell["tests"].items()} == {
+    assert {shift: [change["test"] for change in tests] for shift, tests in cell["tests"].items()} == {
         "broke": ["tests/test_b.py", blocked],
         "fixed": [mended],
         "no_longer_run": [dropped],
@@ -137,7 +143,7 @@ def test_failures_are_grouped_by_signature_with_flaky_and_known_ones_apart(harne
     many = [GONE.but(test=f"{FRAGILE}[{number}]") for number in range(250)]
     last = Failure(test="tests/test_z.py::test_last", kind="KeyError", message="'z'")
     run = run_with(harness, report([], [*many, last], flaky=[GONE.but(test=STEADY)], known=[GONE.but(test="t.py::k")]))
-    groups = [(one["outcome"], one["test_count"]) for one in harness.api(f"/runs/{run}/failures")]
+    groups = [(group["outcome"], group["test_count"]) for group in harness.api(f"/runs/{run}/failures")]
     assert groups == [("failed", 250), ("failed", 1), ("flaky", 1), ("known", 1)]
     assert "and 200 more" in harness.page(f"/runs/{run}")
 
@@ -151,4 +157,5 @@ def test_a_failure_is_set_against_its_last_pass_however_far_back(new_harness):
     harness.run(bisect=False)
     for runs in (1, 3):
         newest = harness.api("/projects/app/test", id=FRAGILE, runs=runs)["results"][0]
-        assert (newest["last_pass"], [one["package"] for one in newest["changes"]]) == (passing_job, ["jax"])
+        assert newest["last_pass"] == passing_job
+        assert [change["package"] for change in newest["changes"]] == ["jax"]

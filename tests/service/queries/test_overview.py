@@ -42,7 +42,7 @@ def test_one_cause_in_two_projects_is_one_card(new_harness):
     harness.break_it("lib")
     (cause,) = harness.api("/overview")["causes"]
     assert cause["commit"]["sha"] == SHAS[GUILTY_COMMIT]
-    assert [(one["project"], one["cells"], one["pin"]) for one in cause["affected"]] == [
+    assert [(affected["project"], affected["cells"], affected["pin"]) for affected in cause["affected"]] == [
         ("app", 1, "jax<0.6.0"),
         ("lib", 2, "jax<0.6.0"),
     ]
@@ -66,7 +66,8 @@ def test_a_search_shows_its_progress_and_then_its_culprit_until_the_fix(harness)
     harness.start()
     harness.work(jobs=4)
     (cause,) = harness.api("/overview")["causes"]
-    assert cause["change"] is None and cause["searches"][0]["verdict"] is None
+    assert cause["change"] is None
+    assert cause["searches"][0]["verdict"] is None
     assert "Looking for the cause" in harness.page("/")
     harness.work()
     assert "jax 0.6.0 broke app" in harness.page("/regressions/1")
@@ -88,7 +89,7 @@ def test_a_test_that_the_culprit_does_not_explain_keeps_a_card_of_its_own(new_ha
     harness.start()
     harness.work(jobs=3)
     # From here on, in the probes, the other test never fails.
-    harness.suite = lambda task, lock: report([STEADY, FRAGILE, other], [GONE] * has_the_change(lock))
+    harness.suite = lambda task, lock: report([STEADY, FRAGILE, other], [GONE] if has_the_change(lock) else [])
     harness.work()
     assert harness.api("/regressions/1")["unexplained"] == [other]
     assert "2 tests broke in app" in harness.page("/regressions/1")
@@ -102,7 +103,7 @@ def test_a_later_partial_run_does_not_hide_a_cell_that_always_failed(harness):
     harness.run(bisect=False)
     harness.run(pins={"jax": ["0.6.2"]})
     assert health(harness) == "failing"
-    assert [badge(harness, jax=one) for one in ("0.5.0", "0.6.2", "0.7.0")] == [
+    assert [badge(harness, jax=version) for version in ("0.5.0", "0.6.2", "0.7.0")] == [
         "jax 0.5.0: failing",
         "jax 0.6.2: passing",
         "jax 0.7.0: never run",
@@ -115,7 +116,7 @@ def test_a_later_partial_run_does_not_hide_a_cell_that_always_failed(harness):
 def test_many_pushes_do_not_push_out_the_nightly_cells(new_harness, monkeypatch):
     monkeypatch.setattr("jaxwatch_service.queries.project_views._RUNS_CONSULTED", 3)
     harness = new_harness("projects: {app: {source: app, suites: {quick: {}, slow: {triggers: [schedule]}}}}")
-    harness.suite = lambda task, lock: report([STEADY], [GONE] * (task.recipe.suite == "slow"))
+    harness.suite = lambda task, lock: report([STEADY], [GONE] if task.recipe.suite == "slow" else [])
     harness.run(trigger="schedule", bisect=False)
     for _ in range(4):
         harness.run(trigger="push")
@@ -151,21 +152,23 @@ def test_a_branch_and_a_cell_that_may_fail_leave_the_project_green(new_harness):
     harness.run()
     harness.suite = lambda task, lock: report([STEADY], [Failure(test=FRAGILE, kind="KeyError", message="oops")])
     harness.run(ref="feature", bisect=False)
-    assert [badge(harness), badge(harness, jax="0.6.2"), badge(harness, ref="feature")] == [
-        "app: passing",
-        "jax 0.6.2: failing",
-        "app: failing",
+    assert badge(harness) == "app: passing"
+    assert badge(harness, jax="0.6.2") == "jax 0.6.2: failing"
+    assert badge(harness, ref="feature") == "app: failing"
+    assert [affected["allowed"] for cause in harness.api("/overview")["causes"] for affected in cause["affected"]] == [
+        True
     ]
-    assert [one["allowed"] for cause in harness.api("/overview")["causes"] for one in cause["affected"]] == [True]
 
 
 def test_old_results_are_stale_and_a_schedule_says_how_soon(new_harness):
     harness = new_harness('projects: {app: {source: app, schedule: "0 3 * * *"}, lib: {source: lib}}')
     harness.run("app")
     harness.run("lib")
-    assert [health(harness, "app"), health(harness, "lib")] == ["passing", "passing"]
+    assert health(harness, "app") == "passing"
+    assert health(harness, "lib") == "passing"
     harness.age(days=3)
-    assert [health(harness, "app"), health(harness, "lib")] == ["stale", "passing"]
+    assert health(harness, "app") == "stale"
+    assert health(harness, "lib") == "passing"
     harness.age(days=5)
     harness.run("lib", python=["3.13"])  # another cell is no news of the first
     assert health(harness, "lib") == "stale"
@@ -175,11 +178,14 @@ def test_metrics(harness):
     harness.break_it()
     harness.start()
     families = text_string_to_metric_families(harness.get("/metrics").text)
-    values = {(one.name, *sorted(one.labels.values())): one.value for family in families for one in family.samples}
+    values = {
+        (sample.name, *sorted(sample.labels.values())): sample.value for family in families for sample in family.samples
+    }
     assert values["jaxwatch_project_health", "app", "failing"] == 1
     assert values["jaxwatch_project_health", "app", "passing"] == 0
     assert values["jaxwatch_open_regressions", "app"] == 1
-    assert values["jaxwatch_jobs", "queued"] == values["jaxwatch_running_runs",] == 1
+    assert values["jaxwatch_jobs", "queued"] == 1
+    assert values["jaxwatch_running_runs",] == 1
     assert values["jaxwatch_slots", "free"] == 1
 
 

@@ -41,13 +41,15 @@ def sizes(harness):
 def test_every_table_shrinks_or_is_known_to_last(harness):
     """A new table fails this until `pruning` deletes from it, or lists it in LASTING."""
 
-    def remarkable(task, lock):
-        result = report([STEADY, "tests/test_gone.py::test"], [GONE] * (lock.labels["jax"] >= "0.6"))
-        result = result if result.failing else report([STEADY, FRAGILE])
+    def with_observations(task, lock):
+        if lock.labels["jax"] >= "0.6":
+            result = report([STEADY, "tests/test_gone.py::test"], [GONE])
+        else:
+            result = report([STEADY, FRAGILE])
         return result.but(report=result.report.but(remarks=Observations(skips={STEADY: lock.labels["jax"]})))
 
     harness.configure(MATRIX)
-    harness.suite = remarkable
+    harness.suite = with_observations
     run_through_a_launcher(harness, "app")
     run_at_a_commit(harness, number=7)
     harness.break_it()
@@ -65,8 +67,8 @@ def test_every_table_shrinks_or_is_known_to_last(harness):
 def test_whatever_points_to_a_pruned_table_has_an_index():
     lasting = {table.__table__ for table in pruning.LASTING}
     for table in Table.metadata.sorted_tables:
-        unique = [one for one in table.constraints if one.__visit_name__ == "unique_constraint"]
-        leading = {next(iter(one.columns)) for one in (*table.indexes, *unique)}
+        unique = [constraint for constraint in table.constraints if constraint.__visit_name__ == "unique_constraint"]
+        leading = {next(iter(index.columns)) for index in (*table.indexes, *unique)}
         assert {key.parent for key in table.foreign_keys if key.column.table not in lasting} <= leading, table.name
 
 
@@ -79,9 +81,10 @@ def test_an_open_regression_keeps_its_proof_and_is_still_closed_by_the_fix(harne
     announce_causes(harness.service)
     harness.run("lib")
     age(harness, 40)
-    regression, projects = harness.api("/regressions/1"), harness.api("/overview")["causes"]
+    regression, causes = harness.api("/regressions/1"), harness.api("/overview")["causes"]
     assert prune(harness) == [opened - 1, opened, last - 1, last, last + 1]  # health reads two
-    assert (harness.api("/regressions/1"), harness.api("/overview")["causes"]) == (regression, projects)
+    assert harness.api("/regressions/1") == regression
+    assert harness.api("/overview")["causes"] == causes
     for job in regression["culprits"][0]["proof"].values():
         assert harness.api(f"/jobs/{job}")["lock"]
 
@@ -109,7 +112,8 @@ def test_a_capped_regression_and_the_jobs_that_it_cites_are_kept(harness):
 
 
 def test_a_running_search_keeps_its_history(harness):
-    for harness.latest["jax"] in ("0.4.0", "0.4.1", "0.5.0"):
+    for version in ("0.4.0", "0.4.1", "0.5.0"):
+        harness.latest["jax"] = version
         harness.run()
     age(harness, 40)
     harness.latest["jax"] = "0.6.2"
@@ -117,7 +121,8 @@ def test_a_running_search_keeps_its_history(harness):
     harness.work(jobs=5)
     assert prune(harness) == [1, 2, 3, 4]
     harness.work()
-    assert (prune(harness), harness.api("/runs/4")["culprits"][0]["first_bad"]) == ([3, 4], "0.6.0")
+    assert prune(harness) == [3, 4]
+    assert harness.api("/runs/4")["culprits"][0]["first_bad"] == "0.6.0"
 
 
 def test_reuse_keeps_its_passes_and_never_gets_back_a_voided_one(harness):
@@ -140,7 +145,8 @@ def test_reuse_keeps_its_passes_and_never_gets_back_a_voided_one(harness):
     harness.suite = broken_by_jax
     harness.run(ref="other")
     age(harness, 3)
-    assert prune(harness, days=1) == [1, fresh, fresh + 1] and is_reusable("fresh")
+    assert prune(harness, days=1) == [1, fresh, fresh + 1]
+    assert is_reusable("fresh")
     harness.service.policy = Policy(reuse_seconds=100 * pruning.DAY)
     assert not is_reusable("voided")
 

@@ -9,14 +9,13 @@ import re
 import secrets
 
 from fastapi import Request
-from sqlalchemy import delete, select
 from sqlalchemy.orm import Session
 
 from jaxwatch_core.model.base import digest
-from jaxwatch_service.store.cursors import lock_cursor
+from jaxwatch_service.store.cursors import delete_cursors, has_cursor, lock_cursor
 from jaxwatch_service.store.database import now
 from jaxwatch_service.store.states import TokenScope
-from jaxwatch_service.store.tables import CursorRow, TokenRow
+from jaxwatch_service.store.tables import TokenRow
 
 SECONDS = 30 * 24 * 3600
 _FORM = re.compile(r"(?P<claim>(?P<token>[0-9]{1,15})\.(?P<expires>[0-9]{1,15})\.[0-9a-f]{16})\.[0-9a-f]{64}")
@@ -53,12 +52,12 @@ def holder_of(session: Session, read_pass: str) -> TokenRow | None:
         return None
     if not hmac.compare_digest(read_pass, _signed(holder, parts["claim"])):
         return None
-    has_signed_out = session.scalar(select(CursorRow.id).where(CursorRow.name == _SIGNED_OUT + digest(read_pass)))
+    has_signed_out = has_cursor(session, _SIGNED_OUT + digest(read_pass))
     return None if has_signed_out else holder
 
 
 def end(session: Session, read_pass: str) -> None:
     """Voids a pass, so that a copy of the cookie is of no use either. It is remembered until it must have expired."""
     time = now(session)
-    session.execute(delete(CursorRow).where(CursorRow.name.startswith(_SIGNED_OUT), CursorRow.at < time - SECONDS))
+    delete_cursors(session, _SIGNED_OUT, before=time - SECONDS)
     lock_cursor(session, _SIGNED_OUT + digest(read_pass), first=time)

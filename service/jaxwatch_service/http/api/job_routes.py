@@ -2,7 +2,6 @@
 
 from fastapi import APIRouter
 from fastapi.responses import PlainTextResponse
-from sqlalchemy.orm import selectinload
 
 from jaxwatch_core.model.runs import JobState
 from jaxwatch_core.views.fleet import WaitingJob, WorkerView
@@ -28,8 +27,7 @@ def list_jobs(
     before: OptionalId = None,
     limit: Limit = 50,
 ) -> list[JobSummary]:
-    query = lookups.newest_first(JobRow, before, run_id=run, search_id=search, state=state)
-    jobs = session.scalars(query.options(selectinload(JobRow.result)).limit(limit + 1)).all()
+    jobs = job_views.newest_jobs(session, before, limit + 1, run=run, search=search, state=state)
     return [job_views.job_summary(job) for job in pager.page(jobs, limit)]
 
 

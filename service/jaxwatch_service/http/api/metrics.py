@@ -9,18 +9,14 @@ from fastapi.responses import PlainTextResponse
 from prometheus_client import generate_latest
 from prometheus_client.core import GaugeMetricFamily, Metric
 from prometheus_client.registry import Collector
-from sqlalchemy import func, select
 from sqlalchemy.orm import Session
 
-from jaxwatch_core.model.runs import UNFINISHED_JOB_STATES, JobState, RunState
 from jaxwatch_core.protocol.worker import WorkerState
 from jaxwatch_core.views.dashboard import Health
 from jaxwatch_service.context import Service
 from jaxwatch_service.http.access.auth import READS, TheService
 from jaxwatch_service.http.parameters import Reading
 from jaxwatch_service.queries import fleet_views, project_views
-from jaxwatch_service.store.database import now
-from jaxwatch_service.store.tables import JobRow, RunRow
 
 router = APIRouter(tags=["operations"], dependencies=READS)
 
@@ -45,39 +41,40 @@ class _Snapshot(Collector):
 
     def _projects(self) -> Iterator[Metric]:
         projects = project_views.overview(self._session, self._service).projects
-        healths = (((one.name, health), one.health == health) for one in projects for health in get_args(Health))
+        healths = (
+            ((project.name, health), project.health == health) for project in projects for health in get_args(Health)
+        )
         yield _gauge("project_health", "1 for the health that a project has.", ["project", "health"], healths)
-        stale = (([one.name], one.stale) for one in projects)
+        stale = (([project.name], project.stale) for project in projects)
         yield _gauge("project_stale", "1 if a project's results are overdue.", ["project"], stale)
-        tested = (([one.name], one.tested.timestamp()) for one in projects if one.tested)
+        tested = (([project.name], project.tested.timestamp()) for project in projects if project.tested)
         yield _gauge(
             "project_tested_timestamp_seconds", "When a project's newest result was started.", ["project"], tested
         )
-        cells = (((one.name, status), number) for one in projects for status, number in one.statuses.items())
+        cells = (
+            ((project.name, status), number) for project in projects for status, number in project.statuses.items()
+        )
         yield _gauge("cells", "A project's cells, by their newest status.", ["project", "status"], cells)
-        regressions = (([one.name], one.open_regressions) for one in projects)
+        regressions = (([project.name], project.open_regressions) for project in projects)
         yield _gauge("open_regressions", "Open regressions on a project's own ref.", ["project"], regressions)
 
     def _queue(self) -> Iterator[Metric]:
-        scalar = self._session.scalar
-        running = scalar(select(func.count()).where(RunRow.state == RunState.RUNNING)) or 0
-        yield _gauge("running_runs", "Runs that have not ended.", [], [([], running)])
-        jobs = (
-            ([state], scalar(select(func.count()).where(JobRow.state == state)) or 0) for state in UNFINISHED_JOB_STATES
-        )
+        load = fleet_views.queue_load(self._session)
+        yield _gauge("running_runs", "Runs that have not ended.", [], [([], load.running_runs)])
+        jobs = (([state], number) for state, number in load.jobs.items())
         yield _gauge("jobs", "Jobs that have not ended.", ["state"], jobs)
-        oldest = scalar(select(func.min(JobRow.queued)).where(JobRow.state == JobState.QUEUED))
-        waited = max(0, now(self._session) - oldest) if oldest else 0
-        yield _gauge("queue_oldest_seconds", "How long the oldest queued job has waited.", [], [([], waited)])
+        yield _gauge("queue_oldest_seconds", "How long the oldest queued job has waited.", [], [([], load.oldest_wait)])
 
     def _workers(self) -> Iterator[Metric]:
         workers = fleet_views.worker_views(self._session)
-        states = {WorkerState.READY: 0, **Counter(one.state for one in workers)}
+        states = {WorkerState.READY: 0, **Counter(worker.state for worker in workers)}
         yield _gauge("workers", "Workers heard from lately.", ["state"], (([state], n) for state, n in states.items()))
-        free = sum(max(one.slots - one.busy, 0) for one in workers if one.state == WorkerState.READY)
-        slots = [(["busy"], sum(one.busy for one in workers)), (["free"], free)]
+        free = sum(max(worker.slots - worker.busy, 0) for worker in workers if worker.state == WorkerState.READY)
+        slots = [(["busy"], sum(worker.busy for worker in workers)), (["free"], free)]
         yield _gauge("slots", "Those workers' slots. Only a ready worker has free ones.", ["state"], slots)
-        devices = Counter((device.kind, "busy" if device.job else "idle") for one in workers for device in one.devices)
+        devices = Counter(
+            (device.kind, "busy" if device.job else "idle") for worker in workers for device in worker.devices
+        )
         yield _gauge("devices", "Those workers' accelerators.", ["kind", "state"], devices.items())
 
 

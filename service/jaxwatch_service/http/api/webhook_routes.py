@@ -8,13 +8,10 @@ from urllib.parse import parse_qs
 from fastapi import APIRouter, HTTPException, Request
 from fastapi.concurrency import run_in_threadpool
 from pydantic import ValidationError
-from sqlalchemy import update
 
 from jaxwatch_core.github.events import Event, parse_event
 from jaxwatch_service.http.access.auth import TheService
-from jaxwatch_service.store.database import insert_if_absent, now
-from jaxwatch_service.store.states import DeliveryState
-from jaxwatch_service.store.tables import DeliveryRow
+from jaxwatch_service.store.deliveries import save_delivery
 
 router = APIRouter(include_in_schema=False)
 
@@ -42,18 +39,10 @@ async def take_a_delivery(request: Request, service: TheService) -> dict[str, st
         if (event := _event_in(body)) is None:
             return "ignored"
         digest, guid = hashlib.sha256(body).hexdigest(), request.headers.get("x-github-delivery", "")[:100]
+        # Only the fields in use are kept, under the names that tell the event's kind.
+        payload = event.model_dump(mode="json", exclude_none=True)
         with service.database.writing() as session:
-            # Only the fields in use are kept, under the names that tell the event's kind.
-            fields = {
-                "guid": guid,
-                "payload": event.model_dump(mode="json", exclude_none=True),
-                "received": now(session),
-            }
-            session.execute(
-                insert_if_absent(session, DeliveryRow).values(digest=digest, state=DeliveryState.PENDING, **fields)
-            )
-            again = update(DeliveryRow).where(DeliveryRow.digest == digest, DeliveryRow.state != DeliveryState.DONE)
-            session.execute(again.values(state=DeliveryState.PENDING, tries=0, not_before=0))
+            save_delivery(session, guid, digest, payload)
         service.deliveries.set()
         return "stored"
 
