@@ -1,1 +1,1 @@
-"""One module for each kind of task, and `dispatch`, which picks among them."""
+"""Does the tasks that the service hands out. `dispatch` picks the function for each kind of task."""

@@ -1,12 +1,13 @@
-"""Asks an environment questions that need no tests."""
+"""Asks an environment what needs no test to answer, such as whether `jax.tree_map` exists."""
 
 import json
 import shlex
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from contextlib import suppress
+from pathlib import Path
 from typing import Any
 
-from jaxwatch_core.protocol.results import Inspection
+from jaxwatch_core.protocol.results import Inspection, InspectResult
 from jaxwatch_core.protocol.tasks import InspectTask
 from jaxwatch_worker.environment.create import build_environment
 from jaxwatch_worker.executors.base import INJECTED, Purpose
@@ -18,41 +19,54 @@ from jaxwatch_worker.workspace.context import AttemptContext
 _COMPUTE = "import jax; jax.jit(lambda x: x + 1)(1.0)"
 
 
-def inspect(context: AttemptContext, task: InspectTask) -> Inspection:
+def _run_script(
+    context: AttemptContext, python: Path, script: str, arguments: Iterable[str], given: Mapping[str, str]
+) -> dict[str, Any]:
+    """Runs one of the injected scripts, and returns the JSON object on its last line, or nothing if it failed."""
+    _, printed = context.capture([python, "-I", context.share(INJECTED / script), *arguments], given, Purpose.TESTING)
+    with suppress(ValueError, IndexError):
+        return dict(json.loads(printed.splitlines()[-1]))
+    return {}
+
+
+def _flags_taken(
+    context: AttemptContext, python: Path, flags: Sequence[str], given: Mapping[str, str]
+) -> dict[str, bool]:
+    """Returns whether XLA takes each flag. A flag is left out if jax failed for another reason, such as a signal."""
+
+    def computes_with(*tried: str) -> bool | None:
+        value = " ".join(tried)
+        context.log.write_line(f"XLA_FLAGS={shlex.quote(value)}")
+        process = context.run([python, "-I", "-c", _COMPUTE], {**given, "XLA_FLAGS": value}, None, Purpose.TESTING)
+        if process.code == 0:
+            return True
+        return False if "flag" in process.output.lower() else None
+
+    if not flags or not computes_with():
+        return {}
+    takes_all = computes_with(*flags)
+    if takes_all or len(flags) == 1:
+        answers = dict.fromkeys(flags, takes_all)
+    else:
+        answers = {flag: computes_with(flag) for flag in flags}
+    return {flag: is_taken for flag, is_taken in answers.items() if is_taken is not None}
+
+
+def inspect_environment(context: AttemptContext, task: InspectTask) -> InspectResult:
+    """Builds the task's environment, and answers each of its questions on the CPU."""
     recipe = task.recipe
     environment = build_environment(installer_for(context, recipe, task.revision), recipe, task.lock)
     python, given = environment.python, context.variables() | variables.NO_DEVICES
     context.start_phase("inspecting")
-
-    def computes_with(*flags: str) -> bool | None:
-        """None if it failed for some other reason than a flag, such as being killed."""
-        context.log.write_line(f"XLA_FLAGS={shlex.quote(' '.join(flags))}")
-        ending = context.run(
-            [python, "-I", "-c", _COMPUTE], given | {"XLA_FLAGS": " ".join(flags)}, None, Purpose.TESTING
-        )
-        if ending.code == 0:
-            return True
-        return False if "flag" in ending.output.lower() else None
-
-    def ask(script: str, arguments: Iterable[str], found: Mapping[str, str]) -> dict[str, Any]:
-        _, printed = context.capture(
-            [python, "-I", context.share(INJECTED / script), *arguments], found, Purpose.TESTING
-        )
-        with suppress(ValueError, IndexError):
-            return dict(json.loads(printed.splitlines()[-1]))
-        return {}
-
-    holds: dict[str, bool] = ask("inspect_environment.py", task.names, given) if task.names else {}
+    holds: dict[str, bool] = {}
+    if task.names:
+        holds |= _run_script(context, python, "inspect_environment.py", task.names, given)
     defaults: dict[str, str] = {}
     if task.defaults:
         modules = environment.modules_of(environment.watched_versions(recipe, task.lock))
         of_the_suite = variables.for_suite(recipe, context.variables(), context.trusted) | variables.NO_DEVICES
-        defaults = ask("jaxwatch_options.py", modules, of_the_suite)
-    if task.xla_flags and computes_with():
-        takes_all = computes_with(*task.xla_flags)
-        for flag in task.xla_flags:
-            takes_it = takes_all if takes_all or len(task.xla_flags) == 1 else computes_with(flag)
-            if takes_it is not None:
-                holds[flag] = takes_it
+        defaults = _run_script(context, python, "jaxwatch_options.py", modules, of_the_suite)
+    holds |= _flags_taken(context, python, task.xla_flags, given)
     unread = unread_variables(task.variables, environment.distributions, environment.distributions)
-    return Inspection(holds=holds | {name: name not in unread for name in task.variables}, defaults=defaults)
+    holds |= {name: name not in unread for name in task.variables}
+    return InspectResult(inspection=Inspection(holds=holds, defaults=defaults))

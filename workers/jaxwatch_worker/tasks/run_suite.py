@@ -1,4 +1,4 @@
-"""Runs one suite: source, lock, environment, setup, tests, verdict."""
+"""Runs one suite: checks out the source, resolves a lock, builds the environment, runs the tests and judges them."""
 
 import platform
 import shutil
@@ -36,10 +36,15 @@ from jaxwatch_worker.workspace.context import AttemptContext
 from jaxwatch_worker.workspace.device_locks import holding_devices, raise_if_device_fault, verify_devices
 
 _DEVICE_CHECK_SECONDS = 300
+# Returns the job that recently passed with this reuse key, if there is one.
 FindReusable = Callable[[str], int | None]
 
 
 def installer_for(context: AttemptContext, recipe: Recipe, revision: Revision) -> Installer:
+    """Checks out the project, and returns an installer for it. Every task that may run its code starts here.
+
+    This is where a revision that is not trusted loses its secrets and is put into containers.
+    """
     policy = context.machine.containers
     if not revision.trusted:
         context.mark_untrusted()
@@ -59,7 +64,7 @@ def installer_for(context: AttemptContext, recipe: Recipe, revision: Revision) -
 
 @cache
 def _this_machine() -> str:
-    """A result holds for one kind of processor, and for one version of the code that judged it."""
+    """Returns a digest of the kind of processor and of the code that observes tests. Reuse needs both to match."""
     cpuinfo = Path("/proc/cpuinfo")
     lines = cpuinfo.read_text(encoding="utf-8").splitlines() if cpuinfo.exists() else []
     model = sorted({line for line in lines if line.startswith(("model name", "CPU part", "flags", "Features"))})
@@ -67,6 +72,7 @@ def _this_machine() -> str:
 
 
 def device_groups(context: AttemptContext, recipe: Recipe, lock: Lock) -> list[list[Device]]:
+    """Returns the groups of this machine's devices on which the suite could run. A CPU suite needs none."""
     if recipe.accelerator.kind == "cpu":
         return []
     groups = groups_for(recipe.accelerator, context.machine.hardware.survey().devices, cuda_in(lock.by_name))
@@ -77,6 +83,7 @@ def device_groups(context: AttemptContext, recipe: Recipe, lock: Lock) -> list[l
 
 
 def run_suite(context: AttemptContext, task: SuiteTask, find_reusable: FindReusable) -> SuiteResult:
+    """Runs a task's tests, unless the task allows reuse and an earlier job passed with nothing changed since."""
     installer = installer_for(context, task.recipe, task.revision)
     lock = task.environment
     is_fresh = not task.may_reuse and not isinstance(lock, Lock)  # a retry or a probe has its lock
@@ -98,17 +105,27 @@ def run_suite(context: AttemptContext, task: SuiteTask, find_reusable: FindReusa
     flags = [given.get(name) for name in FLAG_VARIABLES.values()]
     compilations = CompilationCache(context, task, lock, environment.root, (machine, flags))
     result = SuiteRun(context, task, lock, environment, compilations).run(groups)
-    installed = {name: one.version for name, one in installed_in(environment.python).items()}
-    drift = [f"The suite itself changed the environment: {one}" for one in difference(environment.versions, installed)]
-    installed = {one.name: one.version for one in lock.packages if one.provided} | installed
-    notes = [*drift, *(f"Ran on {model}" + (f", driver {driver}" if driver else "") for model, driver in devices)]
+    installed = _versions(installed_in(environment.python))
+    drift = difference(environment.versions, installed)
+    notes = [f"The suite itself changed the environment: {change}" for change in drift]
+    for model, driver in devices:
+        notes.append(f"Ran on {model}, driver {driver}" if driver else f"Ran on {model}")
     if not f"{installer.interpreter.version}.".startswith(f"{task.recipe.python}."):
         notes.append(f"Ran on the image's Python, {installer.interpreter.version}")
-    return result.but(lock=lock, installed=installed, notes=tuple(notes), reuse_key=None if drift else key)
+    from_the_image = {package.name: package.version for package in lock.packages if package.provided}
+    return result.but(
+        lock=lock, installed=from_the_image | installed, notes=tuple(notes), reuse_key=None if drift else key
+    )
+
+
+def _versions(installed: Mapping[str, Distribution]) -> dict[str, str]:
+    return {name: distribution.version for name, distribution in installed.items()}
 
 
 @dataclass
 class SuiteRun:
+    """A suite in an environment that has been built, ready to be set up and run."""
+
     context: AttemptContext
     task: SuiteTask
     lock: Lock
@@ -131,25 +148,26 @@ class SuiteRun:
         for path in self.recipe.persist:
             stored = self.context.cache_entry("persist", digest(self.recipe.project, self.recipe.source.location, path))
             stored.mkdir(exist_ok=True)
-            at = Path(self.context.variables()["HOME"], path)
-            shutil.rmtree(at, ignore_errors=True)  # what the project's build left there
-            at.parent.mkdir(parents=True, exist_ok=True)
-            self.context.executor.mount(stored, at)
+            mount_point = Path(self.context.variables()["HOME"], path)
+            shutil.rmtree(mount_point, ignore_errors=True)  # what the project's build left there
+            mount_point.parent.mkdir(parents=True, exist_ok=True)
+            self.context.executor.mount(stored, mount_point)
 
     def set_up(self) -> SuiteResult | None:
-        """Returns a result only if the setup fails."""
+        """Runs the suite's `setup` commands. Returns a result only if one of them fails."""
         if not self.workdir.is_dir():
             raise Uninstallable(f"The project has no folder '{self.recipe.workdir}', which `workdir` names.")
         for command in self.recipe.setup:
             self.context.start_phase("setting up")
-            ending = self.context.run_script(command, self.variables | variables.NO_DEVICES, self.workdir)
-            if ending.code:
-                report = Report(failures=(command_failure(f"setup `{command.strip()}`", ending),))
-                return SuiteResult(status=status_of_command(ending), reason=summary(report), report=report)
+            process = self.context.run_script(command, self.variables | variables.NO_DEVICES, self.workdir)
+            if process.code:
+                report = Report(failures=(command_failure(f"setup `{command.strip()}`", process),))
+                return SuiteResult(status=status_of_command(process), reason=summary(report), report=report)
         return None
 
     @property
     def command(self) -> str:
+        """The shell command that runs the tests."""
         if self.recipe.run:
             return self.recipe.run
         # `python -m` puts the source first on the path, where it would hide the project's compiled modules.
@@ -159,7 +177,7 @@ class SuiteRun:
         return f"{pytest} --continue-on-collection-errors {self.recipe.pytest}".strip()
 
     def run(self, groups: Sequence[Sequence[Device]]) -> SuiteResult:
-        """Devices are taken last, and only for as long as the tests run."""
+        """Sets the suite up, and tests it on one of these groups of devices, held only while the tests run."""
         context, accelerator = self.context, self.recipe.accelerator
         context.timeout = self.recipe.timeout
         if failed := self.set_up():
@@ -182,32 +200,31 @@ class SuiteRun:
                 context.devices = ()
 
     def _test(self, given: Mapping[str, str], verified: bool) -> SuiteResult:
+        """Runs the command and judges it. `verified` says whether jax could start on the devices."""
         recipe, root = self.recipe, self.environment.root
         for stale in junit.matching_files(root, recipe.junit):
             stale.unlink()
         environments = self._environments_in_the_project()
-        reporting = PytestPlugin(self.context, self.task, self.lock, self.environment)
+        plugin = PytestPlugin(self.context, self.task, self.lock, self.environment)
         given = {**given, **(self.compilations.open(given) if self.compilations else {})}
         self.context.start_phase("testing")
-        ending = self.context.run_script(self.command, reporting.add_to_variables(given), self.workdir, Purpose.TESTING)
-        observed = reporting.collect()
+        process = self.context.run_script(self.command, plugin.add_to_variables(given), self.workdir, Purpose.TESTING)
+        observed = plugin.collect()
         junit.read_reports(root, recipe.junit, recipe.known_failures, observed)
         installed = installed_in(self.environment.python)
-        for name, locked in reporting.watched.items():
-            if (version := installed[name].version if name in installed else "removed") != locked:
+        for name, locked in plugin.watched.items():
+            version = installed[name].version if name in installed else "removed"
+            if version != locked:
                 observed.mismatches.append(f"{name} was {version}, not {locked}")
         for made in sorted(self._environments_in_the_project() - environments):
             observed.mismatches.append(f"the script made another Python environment, {made.parent.relative_to(root)}")
-        if not verified and ending.code == 0:
+        if not verified and process.code == 0:
             observed.mismatches.append(f"jax could not start on the {recipe.accelerator}")
-        result = judge(observed, ending, needs_tests=not recipe.exit_code_only, known_exit=bool(recipe.junit))
+        result = judge(observed, process, needs_tests=not recipe.exit_code_only, known_exit=bool(recipe.junit))
         if self.compilations:
-            self.compilations.close(result, ending.output, is_intact=not self._has_changed(installed))
+            self.compilations.close(result, process.output, is_intact=_versions(installed) == self.environment.versions)
         return result
 
-    def _has_changed(self, installed: Mapping[str, Distribution]) -> bool:
-        return self.environment.versions != {name: one.version for name, one in installed.items()}
-
     def _environments_in_the_project(self) -> set[Path]:
-        """What runs in one of a script's own may be out of the plugin's sight."""
+        """Finds the virtual environments in the project. Tests that a script runs in one may escape the plugin."""
         return set(self.environment.root.rglob("pyvenv.cfg")) if self.recipe.run else set()

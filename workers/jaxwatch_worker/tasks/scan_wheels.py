@@ -1,15 +1,20 @@
-"""Finds, without installing anything, the release in whose wheel a clue last came or went."""
+"""Finds, without installing anything, the release in whose wheel a clue last came or went.
+
+For "module 'jax' has no attribute 'tree_map'", that is the first wheel whose jax/__init__.py no longer binds the name.
+"""
 
 import re
 import zipfile
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from functools import cache
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 from jaxwatch_core.model.releases import parse_version
 from jaxwatch_core.protocol.clue import Clue
+from jaxwatch_core.protocol.results import ScanWheelsResult
 from jaxwatch_core.protocol.tasks import ScanWheelsTask
+from jaxwatch_core.search.bisection.last_change import last_good_position
 from jaxwatch_worker.cache.listings import package_index_for_run
 from jaxwatch_worker.executors.base import Stopped
 from jaxwatch_worker.workspace.context import AttemptContext
@@ -21,7 +26,7 @@ _LARGEST_WHEEL = 60_000_000
 _MOST_READ_IN_TURN = 48
 
 
-def _pick(files: Sequence["DistributionPackage"]) -> "DistributionPackage | None":
+def _smallest_wheel(files: Sequence["DistributionPackage"]) -> "DistributionPackage | None":
     wheels = [file for file in files if file.package_type == "wheel" and (file.size or 0) <= _LARGEST_WHEEL]
     return min(wheels, key=lambda file: file.size or 0, default=None)
 
@@ -41,6 +46,7 @@ def _pattern(clue: Clue) -> re.Pattern[bytes]:
 
 
 def _holds(wheel: Path, clue: Clue) -> bool:
+    """Whether a wheel has the clue: in its requirements, in the module that the clue names, or in any module."""
     with zipfile.ZipFile(wheel) as archive:
         names = archive.namelist()
         if clue.in_requirements:
@@ -48,38 +54,53 @@ def _holds(wheel: Path, clue: Clue) -> bool:
         elif clue.module:
             path = clue.module.replace(".", "/")
             own = [name for name in names if name in (f"{path}.py", f"{path}/__init__.py")]
-            takes_from_below = clue.text and any(b"import *" in archive.read(name) for name in own)
-            names = own + [name for name in names if takes_from_below and re.fullmatch(rf"{path}/\w+\.py", name)]
+            imports_everything = clue.text and any(b"import *" in archive.read(name) for name in own)
+            submodules = (
+                [name for name in names if re.fullmatch(rf"{path}/\w+\.py", name)] if imports_everything else []
+            )
+            names = own + submodules
         else:
             names = [name for name in names if name.endswith(".py") and not re.search(r"(^|/)tests?/|_test\.py", name)]
         pattern = _pattern(clue)
         return any(not clue.text or pattern.search(archive.read(name)) for name in names)
 
 
-def suspect_releases(context: AttemptContext, task: ScanWheelsTask) -> tuple[tuple[Clue, str], ...]:
+def _last_change(clue: Clue, wheel_at: Callable[[int], Path], count: int) -> int | None:
+    """Returns the position of the wheel in which a clue last came or went, or None if the first and last agree."""
+    at_first = _holds(wheel_at(0), clue)
+    if _holds(wheel_at(count - 1), clue) == at_first:
+        return None
+    return (
+        last_good_position(count, lambda position: _holds(wheel_at(position), clue) == at_first, _MOST_READ_IN_TURN) + 1
+    )
+
+
+def scan_wheels(context: AttemptContext, task: ScanWheelsTask) -> ScanWheelsResult:
+    """Downloads as few of a package's wheels as it can, and finds the release in which each clue changed."""
     context.start_phase(f"comparing {task.package} wheels")
-    catalogue = package_index_for_run(context, task.indexes, task.now)
-    files = catalogue.files(task.package)
-    wheels = [(version, wheel) for version in task.versions if (wheel := _pick(files.get(parse_version(version), [])))]
+    index = package_index_for_run(context, task.indexes, task.now)
+    files = index.files(task.package)
+    wheels = []
+    for version in task.versions:
+        if wheel := _smallest_wheel(files.get(parse_version(version), [])):
+            wheels.append((version, wheel))
+    if not wheels:
+        return ScanWheelsResult(suspects=())
 
     @cache
     def downloaded(position: int) -> Path:
         if context.stop.is_set():
             raise Stopped
         target = context.folder / f"{position}.whl"
-        catalogue.download(wheels[position][1], target)
+        index.download(wheels[position][1], target)
         return target
 
     suspects = []
-    for clue in task.clues if wheels else ():
-        before, after = 0, len(wheels) - 1
-        at_first = _holds(downloaded(before), clue)
-        if _holds(downloaded(after), clue) == at_first:
-            continue
-        while after - before > 1:
-            # A name may have come back and gone again, so the latest wheels are all read. Earlier ones are halved.
-            tried = after - 1 if len(wheels) - after <= _MOST_READ_IN_TURN else (before + after) // 2
-            before, after = (tried, after) if _holds(downloaded(tried), clue) == at_first else (before, tried)
-        context.log.write_line(f"{clue.text or clue.module} {'went' if at_first else 'came'} in {wheels[after][0]}")
-        suspects.append((clue, wheels[after][0]))
-    return tuple(suspects)
+    for clue in task.clues:
+        position = _last_change(clue, downloaded, len(wheels))
+        if position is not None:
+            version = wheels[position][0]
+            change = "came" if _holds(downloaded(position), clue) else "went"
+            context.log.write_line(f"{clue.text or clue.module} {change} in {version}")
+            suspects.append((clue, version))
+    return ScanWheelsResult(suspects=suspects)
