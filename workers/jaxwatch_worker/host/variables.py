@@ -30,9 +30,6 @@ _BY_ACCELERATOR = {
     "gpu": {"JAX_PLATFORMS": "cuda,cpu", "XLA_PYTHON_CLIENT_PREALLOCATE": "false"},
     "tpu": {"JAX_PLATFORMS": "tpu,cpu"},
 }
-# OpenBLAS's idle threads would spin on the cores of other attempts.
-# Fewer threads would stop that too, but could change how sums round.
-_SHARING_CORES = {"OPENBLAS_THREAD_TIMEOUT": "18"}
 # For every command that runs while its attempt holds no devices.
 NO_DEVICES = {"CUDA_VISIBLE_DEVICES": "", "JAX_PLATFORMS": "cpu"}
 
@@ -80,7 +77,7 @@ def for_suite(recipe: Recipe, base: Mapping[str, str], trusted: bool) -> dict[st
     A later value replaces an earlier one, except that compiler flags such as XLA_FLAGS are joined.
     """
     kind = recipe.accelerator.kind
-    variables: dict[str, str | None] = {**_SHARING_CORES, **base, **_BY_ACCELERATOR[kind]}
+    variables: dict[str, str | None] = {**base, **_BY_ACCELERATOR[kind]}
     if kind == "tpu":
         variables.update(_inherited(_TPU))
     if trusted:
