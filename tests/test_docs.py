@@ -12,8 +12,9 @@ import typer.main
 from jaxwatch_cli.main import app
 from jaxwatch_cli.settings import Settings
 from jaxwatch_core.matrix import model
-from jaxwatch_core.matrix.config import FileContext, parse_config
+from jaxwatch_core.matrix.config import parse_config
 from jaxwatch_core.matrix.plan import Planner, Selection
+from jaxwatch_core.matrix.server_config import FileContext
 from jaxwatch_service.context import Service
 from jaxwatch_service.http.access.auth import Access
 from jaxwatch_service.http.app import create_app
@@ -28,8 +29,8 @@ MANUAL = "\n".join(PAGES.values())
 )
 def test_each_example_plans(example):
     config = parse_config("example", textwrap.dedent(example).encode(), FileContext(ROOT, ROOT, "http://index.invalid"))
-    planner = Planner(config, lambda name: [], "3.11", datetime.now(UTC))
-    assert all(planner.plan(name, Selection()).cells for name in config.projects)
+    planner = Planner(config.server, lambda name: [], "3.11", datetime.now(UTC))
+    assert all(planner.plan(project, Selection()).cells for project in config.projects.values())
 
 
 def test_every_key_command_and_variable_is_described():

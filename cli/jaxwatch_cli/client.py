@@ -21,6 +21,8 @@ T = TypeVar("T")
 
 
 class Client:
+    """Calls the API, and reads each answer into the type that the caller names."""
+
     def __init__(self, connection: Connection, outage_seconds: float = 0) -> None:
         self._connection = connection
         self._outage_seconds = outage_seconds
@@ -38,7 +40,7 @@ class Client:
         return self._read(shape, self._connection.request("GET", path, **query).content)
 
     def post(self, shape: type[T], path: str, body: Model | None = None) -> T:
-        """Waits out an outage as a job does, since the service reads the index to plan a run."""
+        """Makes a POST. The service reads the index to check a run, so this waits out an outage as a job does."""
         errors: list[FailedTry] = []
         while True:
             try:
@@ -51,7 +53,7 @@ class Client:
                 time.sleep(pause)
 
     def cancel(self, run: int) -> RunView:
-        """Tries only once, since the user is waiting for the command to end."""
+        """Cancels a run. It tries only once, since the user is waiting for the command to end."""
         return self._read(RunView, self._connection.request("POST", f"/runs/{run}/cancel").content)
 
     def text(self, path: str) -> str:
@@ -60,12 +62,9 @@ class Client:
 
 @contextmanager
 def connect(
-    settings: Settings,
-    file: Path | None,
-    config: Config | None = None,
-    slots: int | None = None,
-    constraints: tuple[str, ...] = (),
+    settings: Settings, file: Path | None, config: Config | None = None, slots: int | None = None
 ) -> Iterator[Client]:
+    """Gives a client of the server that JAXWATCH_SERVER names, or else of a service embedded in this process."""
     if settings.server:
         yield Client(Connection(settings.server, settings.token), settings.outage_seconds)
         return
@@ -73,5 +72,5 @@ def connect(
 
     if config is None:
         settings.require_stored(file)
-    with embedded(settings, file, config, slots, constraints) as connection:
+    with embedded(settings, file, config, slots) as connection:
         yield Client(connection, settings.outage_seconds)

@@ -23,6 +23,7 @@ from jaxwatch_worker.source.snapshots import STATE_MARKER
 
 
 def database_url(settings: Settings, file: Path | None) -> str:
+    """Returns the URL that JAXWATCH_DATABASE_URL gives, or else that of the SQLite file in the home folder."""
     return settings.database_url or url_of(settings.home_for(file) / "jaxwatch.db")
 
 
@@ -43,11 +44,12 @@ def _migrate_privately(database: Database) -> None:
 
 @contextmanager
 def open_database(settings: Settings, file: Path | None) -> Iterator[Database]:
+    """Opens the store, and creates or migrates it as needed."""
     if not settings.database_url:
         home = settings.home_for(file)
-        is_ours = not home.exists() or not any(home.iterdir())
+        is_new = not home.exists() or not any(home.iterdir())
         home.mkdir(mode=0o700, parents=True, exist_ok=True)
-        if is_ours:
+        if is_new:
             (home / ".gitignore").write_text("*\n", encoding="utf-8")
             (home / STATE_MARKER).touch()
     database = Database(database_url(settings, file))
@@ -58,16 +60,21 @@ def open_database(settings: Settings, file: Path | None) -> Iterator[Database]:
         database.close()
 
 
+def _private_key(setting: str | None) -> str | None:
+    """Returns the GitHub App's key, from a setting that holds either the key or the path of its file."""
+    if setting and "PRIVATE KEY" not in setting and Path(setting[:255]).is_file():
+        return Path(setting).read_text(encoding="ascii")
+    return setting
+
+
 def policy_from(settings: Settings) -> Policy:
-    key = settings.github_private_key
+    """Returns the service's part of the settings."""
     github = GitHubSettings(
         api_url=settings.github_api_url or GitHubSettings.api_url,
         webhook_secret=settings.github_webhook_secret,
         token=settings.github_token,
         app_id=settings.github_app_id,
-        private_key=Path(key).read_text(encoding="ascii")
-        if key and "PRIVATE KEY" not in key and Path(key[:255]).is_file()
-        else key,
+        private_key=_private_key(settings.github_private_key),
     )
     return Policy(
         depth=settings.depth or "commit",
@@ -83,6 +90,7 @@ def policy_from(settings: Settings) -> Policy:
 
 @contextmanager
 def local_worker(connection: Connection, settings: Settings, slots: int | None) -> Iterator[None]:
+    """Runs a worker in a thread of this process until the block ends."""
     from jaxwatch_worker.agent import Agent, usable_cores  # reading history needs no worker
 
     agent = Agent(connection, settings.machine(), slots or usable_cores())
@@ -94,14 +102,15 @@ def local_worker(connection: Connection, settings: Settings, slots: int | None) 
 
 
 @contextmanager
-def embedded(
-    settings: Settings, file: Path | None, config: Config | None, slots: int | None, constraints: tuple[str, ...] = ()
-) -> Iterator[Connection]:
-    """Without a configuration there is nothing to run, and so no worker."""
+def embedded(settings: Settings, file: Path | None, config: Config | None, slots: int | None) -> Iterator[Connection]:
+    """Runs a service and a worker for one command, and gives the only token that the service accepts.
+
+    Without a configuration there is nothing to run, and so no worker.
+    """
     with ExitStack() as stack:
         database = stack.enter_context(open_database(settings, file))
         policy = replace(policy_from(settings), unmatched_seconds=0)
-        service = Service(database, config, policy, owner=uuid.uuid4().hex, constraints=constraints)
+        service = Service(database, config, policy, owner=uuid.uuid4().hex)
         listener, token = stack.enter_context(listen("127.0.0.1", 0)), new_token()
         stack.enter_context(serving(service, Access(on_loopback=True, own_token=token, private=True), listener))
         connection = Connection(local_url(listener), token)

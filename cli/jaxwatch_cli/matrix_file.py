@@ -4,8 +4,9 @@ from collections.abc import Iterable
 from pathlib import Path
 
 from jaxwatch_clients.default_index import default_index
-from jaxwatch_core.matrix.config import Config, FileContext, parse_config
+from jaxwatch_core.matrix.config import Config, parse_config
 from jaxwatch_core.matrix.errors import ConfigError
+from jaxwatch_core.matrix.server_config import FileContext, ServerConfig
 from jaxwatch_core.matrix.yaml_reader import MAX_BYTES
 from jaxwatch_core.model.base import UsageError
 from jaxwatch_core.model.text import nearest
@@ -14,15 +15,18 @@ DEFAULT_FILE = Path("matrix.yaml")
 
 
 def located(file: Path | None) -> Path:
+    """Returns the path of the matrix file, given the file, its folder or nothing."""
     file = file or DEFAULT_FILE
     return file / DEFAULT_FILE if file.is_dir() else file
 
 
-def surroundings_of(folder: Path) -> FileContext:
+def file_context(folder: Path) -> FileContext:
+    """Returns what a matrix file in this folder means by relative paths, `~` and the default index."""
     return FileContext(folder.resolve(), Path.home(), default_index())
 
 
 def read_content(file: Path) -> bytes:
+    """Returns the file's bytes, up to just past the limit on its size."""
     try:
         with file.open("rb") as opened:
             return opened.read(MAX_BYTES + 1)
@@ -33,17 +37,20 @@ def read_content(file: Path) -> bytes:
 
 
 def config_from(file: Path, content: bytes) -> Config:
-    return parse_config(str(file), content, surroundings_of(file.parent))
+    return parse_config(str(file), content, file_context(file.parent))
 
 
 def load_config(file: Path | None) -> Config:
     return config_from(located(file), read_content(located(file)))
 
 
-def check_folders(config: Config, projects: Iterable[str]) -> None:
-    """Only where the jobs run here: a server's folders may be on its workers alone."""
+def check_folders(server: ServerConfig, projects: Iterable[str]) -> None:
+    """Refuses a project whose source is a folder that this machine lacks.
+
+    Call it only where the jobs run on this machine: a server's folders may exist on its workers alone.
+    """
     for name in projects:
-        source = config.projects[name].source
+        source = server.projects[name].source
         if source.kind == "folder" and not Path(source.location).is_dir():
             message = f"There is no folder {source.location}. Write a folder, a git URL or pypi:NAME==VERSION."
-            raise config.explain(ConfigError(("projects", name, "source"), message))
+            raise server.file.explain(ConfigError(("projects", name, "source"), message))

@@ -18,10 +18,12 @@ if TYPE_CHECKING:
 
 
 class NothingStored(UsageError):
-    pass
+    """A command wants to read results, and there is no store yet."""
 
 
 class Settings(BaseSettings):
+    """One field for each variable: `lease_seconds` is JAXWATCH_LEASE_SECONDS."""
+
     model_config = SettingsConfigDict(env_prefix="JAXWATCH_", env_ignore_empty=True, str_strip_whitespace=True)
 
     home: Path | None = None
@@ -63,6 +65,7 @@ class Settings(BaseSettings):
         return cache
 
     def machine(self) -> "Machine":
+        """Returns a worker's part of the settings: its cache, its hardware and how it uses containers."""
         from jaxwatch_worker.executors.base import ContainerPolicy
         from jaxwatch_worker.host.hardware import Hardware
         from jaxwatch_worker.workspace.machine import Machine
@@ -78,16 +81,20 @@ class Settings(BaseSettings):
         return Machine(self._private_cache(), Hardware(self.device_root), policy, limit)
 
     def home_for(self, file: Path | None) -> Path:
+        """Returns the folder of the store: JAXWATCH_HOME, or else .jaxwatch beside the matrix file."""
         return (self.home.expanduser() if self.home else located(file).parent / ".jaxwatch").resolve()
 
     def require_stored(self, file: Path | None) -> None:
-        if not self.database_url and not ((home := self.home_for(file)) / "jaxwatch.db").exists():
+        """Raises NothingStored if there is no store, so that a command that only reads creates none."""
+        home = self.home_for(file)
+        if not self.database_url and not (home / "jaxwatch.db").exists():
             raise NothingStored(
                 f"Nothing is stored in {home} yet. Start with `jaxwatch run`, or name the matrix with --file."
             )
 
 
 def load_settings() -> Settings:
+    """Reads the variables. Raises a UsageError that names the first whose value is wrong."""
     try:
         return Settings()
     except ValidationError as error:

@@ -6,27 +6,41 @@ import threading
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
+from typing import Final
 
 from jaxwatch_core.matrix.config import Config
+from jaxwatch_core.matrix.project_config import ProjectConfig
+from jaxwatch_core.matrix.server_config import ServerConfig
 from jaxwatch_core.model.base import JaxwatchError, UsageError
+from jaxwatch_core.model.recipe import Indexes
 from jaxwatch_core.scheduling.launch_rules import Launcher
 from jaxwatch_core.search.state import CompletedTask, Probe
 from jaxwatch_service.settings import Policy
 from jaxwatch_service.store.database import Database
 
 logger = logging.getLogger(__name__)
+# The `owner` of the runs, jobs and workers of a server. All the replicas of a server share it.
+SERVER_OWNER: Final = ""
+_WITHOUT_A_MATRIX = ServerConfig(Indexes(url=""))
 
 
 class NotFound(Exception):
-    pass
+    """A request names a project, a run or another thing that does not exist."""
 
 
 class NoCells(UsageError):
-    pass
+    """A request is valid, but leaves nothing to run."""
+
+
+class Forbidden(UsageError):
+    """A request asks for something that no token allows on this service."""
 
 
 class Notifier:
-    """Wakes those in this process who wait for a change. They also poll, for changes made by other processes."""
+    """Wakes the requests in this process that wait for a change.
+
+    A wake-up may be lost or come from another process, so those who wait also poll.
+    """
 
     def __init__(self) -> None:
         self._listeners: set[Callable[[], object]] = set()
@@ -43,42 +57,62 @@ class Notifier:
 
     @contextmanager
     def listening(self) -> Iterator[asyncio.Event]:
-        loop, rung = asyncio.get_running_loop(), asyncio.Event()
+        """Gives an event that is set at each wake-up."""
+        loop, woken = asyncio.get_running_loop(), asyncio.Event()
 
         def listener() -> None:
-            loop.call_soon_threadsafe(rung.set)
+            loop.call_soon_threadsafe(woken.set)
 
         self._listeners.add(listener)
         try:
-            yield rung
+            yield woken
         finally:
             self._listeners.discard(listener)
 
 
 @dataclass
 class Service:
+    """The state that the routes and the background tasks of one process share."""
+
     database: Database
+    # Replaced whole when matrix.yaml is edited. Read `server_config` or `project_configs`, whichever is needed.
     config: Config | None
     policy: Policy = field(default_factory=Policy)
-    # An embedded service tends only the runs that it started. Servers share the empty name.
-    owner: str = ""
+    # A service drives only the runs that have its owner. An embedded service has a unique one.
+    owner: str = SERVER_OWNER
     has_refused_an_edit: bool = False  # so `config` is not what the file now says
-    constraints: tuple[str, ...] = ()  # from `bisect --with`: no request can set these
     # Stored results, already decoded, of the searches under way.
     search_memory: dict[int, tuple[dict[int, CompletedTask], list[Probe]]] = field(default_factory=dict)
     jobs_queued: Notifier = field(default_factory=Notifier)
     runs_changed: Notifier = field(default_factory=Notifier)
     news: threading.Event = field(default_factory=threading.Event)  # for the reconciler
+    wake_planner: threading.Event = field(default_factory=threading.Event)
     deliveries: threading.Event = field(default_factory=threading.Event)
     closing: threading.Event = field(default_factory=threading.Event)
 
     @property
+    def is_embedded(self) -> bool:
+        """Whether the service lives inside one command, such as `jaxwatch run`, and answers to that command alone."""
+        return self.owner != SERVER_OWNER
+
+    @property
+    def server_config(self) -> ServerConfig:
+        """The operator's settings. A service with no matrix.yaml has no projects."""
+        return self.config.server if self.config else _WITHOUT_A_MATRIX
+
+    @property
+    def project_configs(self) -> dict[str, ProjectConfig]:
+        """Each project's own configuration, as this service's matrix.yaml gives it."""
+        return self.config.projects if self.config else {}
+
+    @property
     def launchers(self) -> tuple[Launcher, ...]:
-        return self.config.launchers if self.config and not self.owner else ()
+        """The launchers that this service uses. No cluster could reach an embedded service."""
+        return () if self.is_embedded else self.server_config.launchers
 
     @contextmanager
     def logging_failure(self, what: str) -> Iterator[None]:
-        """For a chore that will be tried again, and must not stop the others."""
+        """Logs any error and then pauses briefly, for a background task that will be tried again."""
         try:
             yield
         except Exception as error:

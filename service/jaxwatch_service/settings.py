@@ -7,6 +7,8 @@ from jaxwatch_core.search.spec import Depth
 
 @dataclass(frozen=True)
 class GitHubSettings:
+    """Where GitHub is, and how the service proves itself there: as an App, or with a token."""
+
     api_url: str = "https://api.github.com"
     webhook_secret: str | None = None
     token: str | None = None
@@ -20,6 +22,8 @@ class GitHubSettings:
 
 @dataclass(frozen=True)
 class Policy:
+    """The limits and defaults that the service applies to all projects."""
+
     depth: Depth = "commit"
     lease_seconds: float = 60
     outage_seconds: float = 600  # how long a job waits for the index or git to come back

@@ -9,7 +9,7 @@ from sqlalchemy import update
 from jaxwatch_core.github.events import parse_event
 from jaxwatch_service.github import outbox
 from jaxwatch_service.github.client import GitHub, GitHubError
-from jaxwatch_service.github.comment_commands import Conversation
+from jaxwatch_service.github.comment_commands import CommentHandler
 from jaxwatch_service.settings import GitHubSettings
 from jaxwatch_service.store.tables import CursorRow
 from support.fakes.github import TOKEN, FakeGitHub, Refusal
@@ -33,7 +33,7 @@ def test_an_hours_creations_are_kept_for_each_owner_and_cells_give_way(new_harne
             for number in range(count):
                 outbox.want(session, f"{target} {rank} {number}", "check", target, {"text": text}, rank)
         sent.clear()
-        while outbox.send_next(harness.service, {"check": lambda letter: sent.update([letter.target]) or 1}):
+        while outbox.send_next(harness.service, {"check": lambda write: sent.update([write.target]) or 1}):
             pass
         return sent[target]
 
@@ -71,7 +71,7 @@ def test_a_public_upstreams_pull_request_runs_no_private_project(new_harness, gi
     github.push_to_pull(1, {"a": "1"}, send=False)
     payload = github.say(1, "/te-ci", send=False)
     payload["repository"]["private"] = is_private
-    effect = Conversation(harness.service, harness.service.config, github.client, parse_event(payload)).effect()
+    effect = CommentHandler(harness.service, github.client, parse_event(payload)).effect()
     with harness.database.writing() as session:
         effect(session)
     assert {run["project"] for run in harness.api("/runs")} == (set(sources) if is_private else {"open"})

@@ -2,7 +2,8 @@
 
 from pathlib import PurePath
 
-from jaxwatch_core.matrix.config import FileContext, parse_config
+from jaxwatch_core.matrix.config import parse_config
+from jaxwatch_core.matrix.server_config import FileContext
 from jaxwatch_core.model.recipe import Accelerator
 from jaxwatch_service.clusters.base import launcher_tag
 from jaxwatch_service.clusters.slurm import Slurm
@@ -13,7 +14,7 @@ def launcher(keys):
     matrix = f"launchers: {{one: {{server: 'http://ci.invalid', {keys}}}}}\nprojects: {{app: .}}"
     return parse_config(
         "matrix.yaml", matrix.encode(), FileContext(PurePath("/"), PurePath("/"), "file:///")
-    ).launchers[0]
+    ).server.launchers[0]
 
 
 def test_a_slurm_job_has_ended_only_in_a_final_state_and_is_seen_in_a_hidden_partition(tmp_path, monkeypatch):

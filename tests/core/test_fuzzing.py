@@ -14,8 +14,9 @@ from jaxwatch_core.github.commands import CommandMistake, command_words, parse_c
 from jaxwatch_core.github.events import parse_event
 from jaxwatch_core.matrix import values
 from jaxwatch_core.matrix.command_settings import CommandSettings
-from jaxwatch_core.matrix.config import FileContext, parse_config
+from jaxwatch_core.matrix.config import parse_config
 from jaxwatch_core.matrix.plan import Planner, Selection
+from jaxwatch_core.matrix.server_config import FileContext
 from jaxwatch_core.model.base import UsageError
 from jaxwatch_core.model.choices import git_ref, normal_choice, normal_date, package_name
 from jaxwatch_core.model.test_ids import is_known
@@ -60,8 +61,8 @@ def test_a_damaged_matrix_plans_or_is_explained_with_a_line(at, lost, added):
     try:
         here = FileContext(PurePath("/here"), PurePath("/me"), "http://index.invalid")
         config = parse_config("matrix.yaml", MATRIX[:at] + added + MATRIX[at + lost :], here)
-        planner = Planner(config, lambda name: [], "3.11", datetime(2027, 1, 1, tzinfo=UTC))
-        cells = [cell for name in config.projects for cell in planner.plan(name, Selection()).cells]
+        planner = Planner(config.server, lambda name: [], "3.11", datetime(2027, 1, 1, tzinfo=UTC))
+        cells = [cell for project in config.projects.values() for cell in planner.plan(project, Selection()).cells]
     except UsageError as error:
         assert re.match(r"matrix.yaml:\d+: ", str(error))
     else:

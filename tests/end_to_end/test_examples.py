@@ -6,8 +6,9 @@ from pathlib import Path
 
 import pytest
 
-from jaxwatch_core.matrix.config import FileContext, parse_config
+from jaxwatch_core.matrix.config import parse_config
 from jaxwatch_core.matrix.plan import Planner, Selection
+from jaxwatch_core.matrix.server_config import FileContext
 from jaxwatch_core.model.releases import Release
 from support.workspace import releases_blamed
 
@@ -22,8 +23,8 @@ EXAMPLES = Path(__file__).parents[2] / "examples"
 def test_each_matrix_file_plans(file):
     config = parse_config(file.name, file.read_bytes(), FileContext(file.parent, file.parent, "http://index.invalid"))
     releases = [Release(version=f"0.{minor}.{patch}", has_sdist=True) for minor in range(12) for patch in range(4)]
-    planner = Planner(config, lambda name: releases, "3.11", datetime.now(UTC))
-    assert [len(planner.plan(name, Selection()).cells) for name in config.projects] == [2]
+    planner = Planner(config.server, lambda name: releases, "3.11", datetime.now(UTC))
+    assert [len(planner.plan(project, Selection()).cells) for project in config.projects.values()] == [2]
 
 
 @pytest.mark.real

@@ -127,7 +127,7 @@ def repeat_queued_run(harness, run_id, copies):
 def fill(harness, project, results):
     """One real run and its copies, then two real runs that a release of jax has broken."""
     harness.suite, harness.latest["jax"], harness.companions = _suite(project), "0.5.3", COMPANIONS
-    first = harness.run(project.name, trigger_name="schedule")
+    first = harness.run(project.name, trigger="schedule")
     with harness.database.writing() as session:
         _repeat_run(session, session.get_one(RunRow, first), results // (project.tests * project.cells) - 3)
     harness.latest["jax"] = "0.6.2"

@@ -1,11 +1,13 @@
 """The queue and the store, driven by hand."""
 
+from dataclasses import replace
 from datetime import UTC, datetime
 from pathlib import PurePath
 
 from sqlalchemy import select
 
-from jaxwatch_core.matrix.config import FileContext, parse_config
+from jaxwatch_core.matrix.config import parse_config
+from jaxwatch_core.matrix.server_config import FileContext
 from jaxwatch_core.model.devices import Device
 from jaxwatch_core.model.lock import Lock, Locked
 from jaxwatch_core.model.recipe import Revision
@@ -13,11 +15,11 @@ from jaxwatch_core.model.results import Failure, Outcome, Report, Status
 from jaxwatch_core.protocol.results import SourceResult, SuiteResult
 from jaxwatch_core.protocol.worker import Completion, Heartbeat, WorkerInfo
 from jaxwatch_core.views.requests import RunRequest
-from jaxwatch_service.background import reconciler
+from jaxwatch_service.background import planner, reconciler
 from jaxwatch_service.context import Service
 from jaxwatch_service.queries import run_views
 from jaxwatch_service.queue import job_queue
-from jaxwatch_service.runs import lifecycle
+from jaxwatch_service.runs import opening
 from jaxwatch_service.settings import Policy
 from jaxwatch_service.store.results import save_result
 from jaxwatch_service.store.tables import JobRow, RunRow
@@ -53,19 +55,27 @@ class QueueHarness:
             "matrix.yaml", MATRIX.encode(), FileContext(PurePath("/"), PurePath("/"), "http://index.invalid")
         )
         self.service, self.database = Service(database, config, Policy(unmatched_seconds=0)), database
-        self.launcher = config.launchers[0]
+        self.launcher = config.server.launchers[0]
 
     def do(self, function, *arguments):
         with self.database.writing() as session:
             return function(session, *arguments)
 
+    def advance(self):
+        reconciler.advance_runs(self.service)
+        planner.plan_runs(self.service)
+
+    def remove_launchers(self):
+        config = self.service.config
+        self.service.config = replace(config, server=replace(config.server, launchers=()))
+
     def start(self, project, trusted=True, **request):
-        run = lifecycle.start_run(self.service, RunRequest(project=project, bisect=False, **request), "manual")
+        run = opening.start_run(self.service, RunRequest(project=project, bisect=False, **request))
         with self.database.writing() as session:
             source = session.scalars(select(JobRow).where(JobRow.run_id == run)).one()
             fetched = SourceResult(revision=Revision(content="c", trusted=trusted))
             job_queue.finish_job(source, save_result(session, project, fetched))
-        reconciler.advance_runs(self.service)
+        self.advance()
         return run
 
     def claim(self, worker="w", **offer):
@@ -81,7 +91,7 @@ class QueueHarness:
             )
         )
         if advance:
-            reconciler.advance_runs(self.service)
+            self.advance()
 
     def beat(self, lease):
         self.do(
@@ -93,11 +103,11 @@ class QueueHarness:
             )
         )
 
-    def keep_house(self, *statements):
+    def run_maintenance(self, *statements):
         for statement in statements:
             self.do(lambda session, statement=statement: session.execute(statement))
-        reconciler.keep_house(self.service)
-        reconciler.advance_runs(self.service)
+        reconciler.run_maintenance(self.service)
+        self.advance()
 
     def view(self, run):
         return self.do(lambda session: run_views.run_view(session, session.get_one(RunRow, run)))

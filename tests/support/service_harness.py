@@ -9,7 +9,8 @@ from pathlib import PurePath
 from fastapi.testclient import TestClient
 from sqlalchemy import update
 
-from jaxwatch_core.matrix.config import FileContext, parse_config
+from jaxwatch_core.matrix.config import parse_config
+from jaxwatch_core.matrix.server_config import FileContext
 from jaxwatch_core.model.lock import Lock, Locked
 from jaxwatch_core.model.observations import Frame
 from jaxwatch_core.model.recipe import Revision
@@ -38,12 +39,12 @@ from jaxwatch_core.protocol.tasks import (
 )
 from jaxwatch_core.protocol.worker import Completion, Heartbeat, WorkerInfo
 from jaxwatch_core.views.requests import RunRequest
-from jaxwatch_service.background import reconciler
+from jaxwatch_service.background import planner, reconciler
 from jaxwatch_service.context import Service
 from jaxwatch_service.http.access.auth import Access
 from jaxwatch_service.http.app import create_app
 from jaxwatch_service.queue import job_queue
-from jaxwatch_service.runs import lifecycle
+from jaxwatch_service.runs import opening
 from jaxwatch_service.server import listen, local_url, serving
 from jaxwatch_service.settings import Policy
 from jaxwatch_service.store import tokens
@@ -91,6 +92,15 @@ def broken_by_jax(task, lock):
     return report([STEADY], [GONE]) if has_the_change(lock) else report([STEADY, FRAGILE])
 
 
+def advance(service):
+    """Does what the reconciler and the planner would, until both wait for a job."""
+    reconciler.advance_runs(service)
+    if service.wake_planner.is_set():
+        service.wake_planner.clear()
+        planner.plan_runs(service)
+        reconciler.advance_runs(service)
+
+
 @cache
 def _shared_client():
     """Building an application takes longer than most tests."""
@@ -131,8 +141,8 @@ class ServiceHarness:
         self.token = self.new_token()
 
     def configure(self, matrix, index="file:///no-index"):
-        surroundings = FileContext(PurePath("/projects"), PurePath("/home"), index)
-        self.service.config = parse_config("matrix.yaml", matrix.encode(), surroundings)
+        context = FileContext(PurePath("/projects"), PurePath("/home"), index)
+        self.service.config = parse_config("matrix.yaml", matrix.encode(), context)
 
     def new_token(self, name="maintainer", scope="user"):
         with self.database.writing() as session:
@@ -170,8 +180,8 @@ class ServiceHarness:
         with listen("127.0.0.1", 0) as listener, serving(self.service, access, listener):
             yield local_url(listener)
 
-    def start(self, project="app", trigger_name="manual", **request):
-        return lifecycle.start_run(self.service, RunRequest(project=project, **request), trigger_name)
+    def start(self, project="app", **request):
+        return opening.start_run(self.service, RunRequest(project=project, **request))
 
     def run(self, project="app", **request):
         id = self.start(project, **request)
@@ -191,7 +201,7 @@ class ServiceHarness:
             session.execute(update(RunRow).values(started=RunRow.started - shift, finished=RunRow.finished - shift))
 
     def claim(self):
-        reconciler.advance_runs(self.service)
+        advance(self.service)
         with self.database.writing() as session:
             return job_queue.claim_job(session, self.service, self.offer)
 
@@ -201,12 +211,12 @@ class ServiceHarness:
             job_queue.renew_lease(session, self.service, attempt, Heartbeat(phase="testing", log=log))
 
     def complete(self, lease):
-        completion = Completion(result=self._perform(lease.task), log=self.log)
+        completion = Completion(result=self.perform(lease.task), log=self.log)
         with self.database.writing() as session:
             job_queue.finish_attempt(
                 session, job_queue.authenticate_attempt(session, lease.attempt, lease.token), completion
             )
-        reconciler.advance_runs(self.service)
+        advance(self.service)
 
     def work(self, jobs=1000):
         for _ in range(jobs):
@@ -221,7 +231,7 @@ class ServiceHarness:
         packages += tuple(one for one in self.companions if one.name not in versions)
         return Lock(packages=packages, date=DAY, pinned=tuple(wanted.choices))
 
-    def _perform(self, task):
+    def perform(self, task):
         match task:
             case SourceTask():
                 return SourceResult(revision=self.revision)

@@ -1,4 +1,4 @@
-"""How each regression ended, and what an upstream's pull request left out."""
+"""How each regression ended, what an upstream's pull request left out, and what a run is planned from."""
 
 import sqlalchemy as sa
 from alembic import op
@@ -13,3 +13,5 @@ def upgrade() -> None:
     op.add_column("regressions", sa.Column("blocked", sa.LargeBinary(), nullable=True))
     op.add_column("regressions", sa.Column("times_reopened", number, nullable=False, server_default="0"))
     op.add_column("commits", sa.Column("downstream", sa.LargeBinary(), nullable=True))
+    op.add_column("runs", sa.Column("plan_inputs", sa.LargeBinary(), nullable=True))
+    op.add_column("runs", sa.Column("awaits_plan", sa.Boolean(), nullable=False, server_default=sa.false()))

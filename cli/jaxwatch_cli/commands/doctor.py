@@ -4,7 +4,7 @@ import os
 import shutil
 import tempfile
 from collections import Counter
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from pathlib import Path
 
 from jaxwatch_cli.client import connect
@@ -13,7 +13,9 @@ from jaxwatch_cli.output.console import styled, write
 from jaxwatch_cli.settings import Settings, load_settings
 from jaxwatch_clients.default_index import default_index
 from jaxwatch_clients.package_index import PackageIndex
-from jaxwatch_core.matrix.config import Config
+from jaxwatch_core.matrix.axes import ACCELERATOR, PYTHON
+from jaxwatch_core.matrix.project_config import ProjectConfig
+from jaxwatch_core.matrix.server_config import ServerConfig
 from jaxwatch_core.matrix.values import parse_accelerator
 from jaxwatch_core.model.base import JaxwatchError
 from jaxwatch_core.model.devices import Device, groups_for
@@ -48,10 +50,10 @@ def _folder(path: Path, variable: str) -> str:
     return f"{path} ({free:,.0f} GB free)"
 
 
-def _index(config: Config | None) -> str:
+def _index(server: ServerConfig | None) -> str:
     url = default_index()
-    indexes = config.indexes if config else Indexes(url=without_credentials(url))
-    if not PackageIndex(indexes, config.credentials if config else Credentials.found_in([url])).releases("pytest"):
+    indexes = server.indexes if server else Indexes(url=without_credentials(url))
+    if not PackageIndex(indexes, server.credentials if server else Credentials.found_in([url])).releases("pytest"):
         raise JaxwatchError(f"{indexes.url} has no pytest. The URL of an index usually ends in /simple.")
     return indexes.url
 
@@ -77,20 +79,22 @@ def _fail(message: str) -> Callable[[], str]:
     return check
 
 
-def _unmet_needs(config: Config, context: AttemptContext, devices: Sequence[Device]) -> Iterator[Check]:
+def _unmet_needs(
+    projects: Iterable[ProjectConfig], context: AttemptContext, devices: Sequence[Device]
+) -> Iterator[Check]:
     """Yields a failing check for each Python, device, container or secret that a suite needs and this machine lacks."""
-    for name, project in config.projects.items():
+    for project in projects:
         for suite_name, suite in project.suites.items():
-            label, matrices = f"{name}/{suite_name}", [suite.matrix.axes, *(axes for axes, _ in suite.matrix.include)]
-            for python in dict.fromkeys(value for axes in matrices for value in axes.get(("python",), ())):
-                if not (suite.options.image or context.machine.containers.always or installed_python(context, python)):
+            label = f"{project.name}/{suite_name}"
+            for python in suite.matrix.values_of(PYTHON):
+                if not (suite.image or context.machine.containers.always or installed_python(context, python)):
                     yield label, _fail(f"Python {python} is not installed. {how_to_install(python)}")
-            for device in dict.fromkeys(value for axes in matrices for value in axes.get(("accelerator",), ())):
-                if device != "cpu" and not groups_for(parse_accelerator(device), devices, suite.options.cuda):
+            for device in suite.matrix.values_of(ACCELERATOR):
+                if device != "cpu" and not groups_for(parse_accelerator(device), devices, suite.cuda):
                     yield label, _fail(f"This machine has no {device}. Those cells need a worker or launcher that has.")
-            if suite.options.image and (reason := context.machine.why_no_containers):
+            if suite.image and (reason := context.machine.why_no_containers):
                 yield label, _fail(f"It names an `image`. {reason}")
-            for secret in suite.options.secrets:
+            for secret in suite.secrets:
                 if secret not in os.environ:
                     yield label, _fail(f"The secret {secret} is not set. Export it before starting jaxwatch.")
 
@@ -114,16 +118,17 @@ def _checks(file: Path | None, settings: Settings, context: AttemptContext) -> I
         yield "containers", lambda: f"none, so no `image` and no code from forks. {no_containers}"
     else:
         yield "containers", lambda: "Docker"
-    config = None
+    server = None
     if file or located(file).exists():
         try:
             config = load_config(file)
-            check_folders(config, config.projects)
+            server = config.server
+            check_folders(server, server.projects)
             yield "matrix", lambda: f"{located(file)} is valid"
-            yield from _unmet_needs(config, context, survey.devices)
+            yield from _unmet_needs(config.projects.values(), context, survey.devices)
         except JaxwatchError as error:
             yield "matrix", _fail(str(error))
-    yield "index", lambda: _index(config)
+    yield "index", lambda: _index(server)
     if settings.server:
         yield "server", lambda: _server(settings)
 

@@ -14,15 +14,15 @@ from jaxwatch_service.runs.planning import planner_for
 
 def plan(file: Path | None, projects: tuple[str, ...], selection: Selection, as_json: bool) -> None:
     config = load_config(file)
-    names = selected_projects(config, projects, selection)
-    check_folders(config, names)
-    planner = planner_for(config, datetime.now(UTC))
-    plans = [planner.plan(name, selection) for name in names]
+    names = selected_projects(config.projects, projects, selection)
+    check_folders(config.server, names)
+    planner = planner_for(config.server, datetime.now(UTC))
+    plans = [planner.plan(config.projects[name], selection) for name in names]
     cells = [PlannedCell.of(cell) for project_plan in plans for cell in project_plan.cells]
     dropped = list(dict.fromkeys(reason for project_plan in plans for reason in project_plan.dropped))
     lines = [f"Dropped for {reason}" for reason in dropped]
     if not cells:
-        raise UsageError("\n".join([f"{config.file}: There are no cells to run.", *lines]))
+        raise UsageError("\n".join([f"{config.server.file.name}: There are no cells to run.", *lines]))
     if as_json:
         print_json({"cells": cells, "dropped": dropped})
     else:

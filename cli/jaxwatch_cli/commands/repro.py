@@ -49,7 +49,10 @@ def repro(file: Path | None, job_id: int, test: str | None, shell: bool, show: b
         say(redact(_as_script(task, lock)))
         return 0
     # The store holds no passwords, so they come from this machine's own settings.
-    credentials = load_config(file).credentials if located(file).exists() else Credentials.found_in([default_index()])
+    if located(file).exists():
+        credentials = load_config(file).server.credentials
+    else:
+        credentials = Credentials.found_in([default_index()])
 
     def echo(data: bytes) -> None:
         sys.stdout.write(strip_control_codes(data.decode()))

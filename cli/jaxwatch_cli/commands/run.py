@@ -46,7 +46,7 @@ def start_and_follow(
     """Starts the runs, on a server or on an embedded service, and follows them to their end."""
     config = None if settings.server else load_config(file)
     if config:
-        check_folders(config, selected_projects(config, projects, selection))
+        check_folders(config.server, selected_projects(config.projects, projects, selection))
     options = options.but(depth=options.depth or settings.depth)
     with connect(settings, file, config, slots) as client:
         return follow(client, lambda: _start(client, projects, selection, options))

@@ -1,3 +1,5 @@
+"""`jaxwatch serve`: runs the service, and perhaps a worker, until it is stopped."""
+
 import socket
 import time
 from contextlib import ExitStack, suppress
@@ -23,6 +25,7 @@ _LOOK_SECONDS = 1
 
 
 def _access(settings: Settings, listener: socket.socket, token: str) -> Access:
+    """Returns who may reach the server, and under which host names."""
     url, on_loopback = urlsplit(settings.url or ""), is_loopback(listener)
     hosts = settings.allowed_hosts.lower().replace(",", " ").split()
     # Off loopback, an empty list admits every name.
@@ -41,7 +44,10 @@ def _say_how_to_sign_in(url: str, access: Access, file: Path | None) -> None:
 
 
 def _keep_current(service: Service, reloader: Reloader) -> None:
-    """Ends once a newer jaxwatch has migrated the database, whose rows this one would misread."""
+    """Reloads the matrix file as it is edited, for as long as the server runs.
+
+    Raises once a newer jaxwatch has migrated the database, whose rows this one would misread.
+    """
     while True:
         time.sleep(_LOOK_SECONDS)
         schema = None
@@ -52,9 +58,11 @@ def _keep_current(service: Service, reloader: Reloader) -> None:
 
 
 def serve(file: Path | None, host: str, port: int, workers: bool, slots: int | None) -> None:
+    """Serves until Ctrl-C. With `workers`, this process also takes jobs."""
     settings, path = load_settings(), located(file)
     # What `bisect` stored can be shown without any matrix file.
-    only_showing = file is None and not path.exists() and (settings.database_url or settings.home_for(file).exists())
+    has_a_store = bool(settings.database_url) or settings.home_for(file).exists()
+    only_showing = file is None and not path.exists() and has_a_store
     content = None if only_showing else read_content(path)
     config = None if content is None else config_from(path, content)
     log_to_stderr(settings.log_format)

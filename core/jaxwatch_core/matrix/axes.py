@@ -4,14 +4,15 @@ import itertools
 import math
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
-from typing import Any
+from typing import Annotated, Any
 
 from packaging.specifiers import SpecifierSet
-from pydantic import ValidationError
+from pydantic import BeforeValidator, PlainSerializer, ValidationError
 
 from jaxwatch_core.matrix.errors import ConfigError, from_validation
 from jaxwatch_core.matrix.model import Inclusion, Matrix, Rule
 from jaxwatch_core.matrix.yaml_reader import Location
+from jaxwatch_core.model.base import Model
 from jaxwatch_core.model.choices import is_exact, is_range
 from jaxwatch_core.model.releases import parse_version
 from jaxwatch_core.model.text import nearest, suggest
@@ -22,19 +23,42 @@ MAX_RULE_CHECKS = 2_000_000
 PLAIN_AXES = ("python", "accelerator", "xla_flags", "libtpu_flags", "as_of")
 
 AxisName = tuple[str, ...]  # ("python",), ("packages", "jax") or ("env", "JAX_ENABLE_X64")
-Axes = dict[AxisName, tuple[Any, ...]]
-Combination = dict[AxisName, Any]
+Axes = dict[AxisName, tuple[Any, ...]]  # the values of each axis
+Combination = dict[AxisName, Any]  # one value of each axis
 PYTHON: AxisName = ("python",)
-# The releases that a range stands for, given the package, the range and the Python.
-RangeExpander = Callable[[str, str, str], list[str]]
+ACCELERATOR: AxisName = ("accelerator",)
+# Returns the releases that a range stands for, given the package, the range and the Python.
+RangeExpander = Callable[[str, str, str], tuple[str, ...]]
 
 
-@dataclass(frozen=True)
-class SuiteMatrix:
-    location: Location
-    axes: Axes
-    exclude: list[Axes]
-    include: list[tuple[Axes, Inclusion]]
+def _from_pairs(value: Any) -> Any:
+    return {tuple(axis): values for axis, values in value} if isinstance(value, list) else value
+
+
+# A key in JSON cannot be a tuple, so axes are stored as a list of pairs.
+_StoredAxes = Annotated[Axes, BeforeValidator(_from_pairs), PlainSerializer(lambda axes: list(axes.items()))]
+
+
+class IncludeRule(Model):
+    """One entry of `include`: the axes of some more cells, and what sets those cells apart."""
+
+    axes: _StoredAxes
+    triggers: tuple[str, ...] | None  # None: the suite's
+    allow_failure: bool
+
+
+class SuiteMatrix(Model):
+    """A suite's axes and rules, with the project's filled in."""
+
+    location: Location  # in the file, for errors
+    axes: _StoredAxes
+    exclude: tuple[_StoredAxes, ...]
+    include: tuple[IncludeRule, ...]
+
+    def values_of(self, axis: AxisName) -> list[Any]:
+        """Returns each value that the matrix or one of its `include` rules gives an axis."""
+        every_axes = (self.axes, *(rule.axes for rule in self.include))
+        return list(dict.fromkeys(value for axes in every_axes for value in axes.get(axis, ())))
 
 
 @dataclass
@@ -45,6 +69,7 @@ class Effort:
     rule_checks: int = 0
 
     def spend(self, size: int, checks_each: int, location: Location) -> None:
+        """Counts `size` more combinations before they are made, and raises ConfigError past a limit."""
         if size > MAX_CELLS:
             raise ConfigError(location, f"This matrix is past the limit of {MAX_CELLS:,} cells. Narrow an axis.")
         self.combinations += max(size, 1)
@@ -64,7 +89,7 @@ def _axes_of(section: Matrix | Rule) -> Axes:
 
 
 def _rule_axes(rule: Rule, known: Axes, location: Location) -> Axes:
-    """A rule's axes, once each key that is not one of its own has been read as a variable or a package."""
+    """Returns a rule's axes. A key that is not one of a rule's own is read as a variable or a package."""
     axes = _axes_of(rule)
     names = [*type(rule).model_fields, *(axis[-1] for axis in known)]
     for key, value in (rule.model_extra or {}).items():
@@ -84,54 +109,75 @@ def _rule_axes(rule: Rule, known: Axes, location: Location) -> Axes:
     return axes
 
 
-def suite_matrix(project: Matrix, suite: Matrix, project_at: Location, suite_at: Location) -> SuiteMatrix:
-    """The suite's axes replace the project's one by one, and so do its `exclude` and `include`."""
+def suite_matrix(project: Matrix, suite: Matrix, project_location: Location, suite_location: Location) -> SuiteMatrix:
+    """Lays a suite's matrix over its project's. Each axis, `exclude` and `include` is replaced by itself."""
     axes = _axes_of(project) | _axes_of(suite)
 
     def rules(key: str) -> Iterator[tuple[Axes, Any]]:
-        owner, location = (suite, suite_at) if key in suite.model_fields_set else (project, project_at)
-        for index, rule in enumerate(getattr(owner, key)):
-            yield _rule_axes(rule, axes, (*location, key, index)), rule
+        owner, location = (suite, suite_location) if key in suite.model_fields_set else (project, project_location)
+        for position, rule in enumerate(getattr(owner, key)):
+            yield _rule_axes(rule, axes, (*location, key, position)), rule
 
-    location = suite_at if suite.model_fields_set else project_at
-    return SuiteMatrix(location, axes, [rule for rule, _ in rules("exclude")], list(rules("include")))
+    return SuiteMatrix(
+        location=suite_location if suite.model_fields_set else project_location,
+        axes=axes,
+        exclude=tuple(rule_axes for rule_axes, _ in rules("exclude")),
+        include=tuple(
+            IncludeRule(axes=rule_axes, triggers=rule.triggers, allow_failure=rule.allow_failure)
+            for rule_axes, rule in rules("include")
+        ),
+    )
 
 
 def is_kind_of(accelerator: str, broader: str) -> bool:
+    """Returns whether an accelerator is the broader one or a case of it, as gpu:h100*8 is of gpu."""
     return accelerator == broader or accelerator.startswith((f"{broader}:", f"{broader}*"))
 
 
-def _matches(axis: AxisName, wanted: Any, value: Any) -> bool:
-    if value is None or wanted is None:
-        return wanted is value
+def _matches(axis: AxisName, in_rule: Any, value: Any) -> bool:
+    """Returns whether a value in an `exclude` rule covers a cell's value on the same axis."""
+    if value is None or in_rule is None:
+        return in_rule is value
     if axis[0] == "packages" and is_exact(value):
-        if is_exact(wanted):
-            return parse_version(wanted) == parse_version(value)
-        return is_range(wanted) and not wanted.startswith("last") and SpecifierSet(wanted).contains(value, True)
-    if axis == ("accelerator",):
-        return is_kind_of(value, wanted)
-    if isinstance(wanted, dict) and wanted:
-        return bool(wanted.items() <= value.items())
-    if axis[0] == "env" and wanted.lower() in ("true", "false"):
-        return bool(wanted.lower() == value.lower())  # to YAML, True is true
-    return bool(wanted == value)
+        if is_exact(in_rule):
+            return parse_version(in_rule) == parse_version(value)
+        is_specifier = is_range(in_rule) and not in_rule.startswith("last")
+        return is_specifier and SpecifierSet(in_rule).contains(value, prereleases=True)
+    if axis == ACCELERATOR:
+        return is_kind_of(value, in_rule)
+    if isinstance(in_rule, dict) and in_rule:
+        return bool(in_rule.items() <= value.items())
+    if axis[0] == "env" and in_rule.lower() in ("true", "false"):
+        return bool(in_rule.lower() == value.lower())  # to YAML, True is true
+    return bool(in_rule == value)
+
+
+def _excludes(rule: Axes, expanded: Combination, written: Combination) -> bool:
+    """Returns whether a rule matches on all its axes. It may name a release, or the range that the release is from."""
+    return all(
+        any(_matches(axis, value, form.get(axis)) for value in values for form in (expanded, written))
+        for axis, values in rule.items()
+    )
+
+
+def _expand_axis(axis: AxisName, values: tuple[Any, ...], python: str, expand: RangeExpander) -> list[tuple[Any, Any]]:
+    """Returns each value of an axis beside the value as written. They differ for the releases of a range."""
+    pairs: list[tuple[Any, Any]] = []
+    for value in values:
+        if axis[0] == "packages" and is_range(value):
+            pairs += [(release, value) for release in expand(axis[1], value, python)]
+        else:
+            pairs.append((value, value))
+    return pairs
 
 
 def _product(
     axes: Axes, expand: RangeExpander, spend: Callable[[int], None]
 ) -> Iterator[tuple[Combination, Combination]]:
-    """Each combination, with its ranges expanded and as it was written."""
-    for python in dict.fromkeys(axes[PYTHON]):
-        pairs = {
-            axis: [
-                (release, value)
-                for value in values
-                for release in (
-                    expand(axis[1], value, python) if axis[0] == "packages" and is_range(value) else [value]
-                )
-            ]
-            for axis, values in (axes | {PYTHON: (python,)}).items()
-        }
+    """Yields each combination twice over: with its ranges expanded, and as it was written."""
+    for python in dict.fromkeys(axes[PYTHON]):  # a range has other releases on each Python
+        on_this_python = axes | {PYTHON: (python,)}
+        pairs = {axis: _expand_axis(axis, values, python, expand) for axis, values in on_this_python.items()}
         spend(math.prod(map(len, pairs.values())))
         for picked in itertools.product(*pairs.values()):
             expanded, written = zip(*picked, strict=True)
@@ -140,24 +186,19 @@ def _product(
 
 def combinations(
     matrix: SuiteMatrix, defaults: Axes, overrides: Axes, expand: RangeExpander, effort: Effort
-) -> Iterator[tuple[Combination, Inclusion | None]]:
+) -> Iterator[tuple[Combination, IncludeRule | None]]:
+    """Yields each combination that no rule excludes, and then those that `include` adds, each with its rule."""
     axes = defaults | matrix.axes | overrides
     checks = sum(len(values) for rule in matrix.exclude for values in rule.values())
     for combination, written in _product(axes, expand, lambda size: effort.spend(size, checks, matrix.location)):
-        excluded = any(
-            all(
-                any(_matches(axis, wanted, form.get(axis)) for wanted in values for form in (combination, written))
-                for axis, values in rule.items()
-            )
-            for rule in matrix.exclude
-        )
-        if not excluded:
+        if not any(_excludes(rule, combination, written) for rule in matrix.exclude):
             yield combination, None
-    for rule, inclusion in matrix.include:
-        taken: Axes = {axis: values[:1] for axis, values in axes.items()} | rule | overrides
-        firsts: Combination = {}
-        for combination, _ in _product(taken, expand, lambda size: effort.spend(size, 0, matrix.location)):
-            # A range that comes first on an axis stands for its first release only.
-            others = {axis: value for axis, value in combination.items() if axis not in rule and axis not in overrides}
-            if firsts.setdefault((combination[PYTHON],), others) == others:
+    first_values: Axes = {axis: values[:1] for axis, values in axes.items()}
+    for inclusion in matrix.include:
+        named = inclusion.axes | overrides
+        first_by_python: dict[str, Combination] = {}
+        for combination, _ in _product(first_values | named, expand, lambda n: effort.spend(n, 0, matrix.location)):
+            # A range that comes first on an axis that the rule leaves out stands for its first release only.
+            left_out = {axis: value for axis, value in combination.items() if axis not in named}
+            if first_by_python.setdefault(combination[PYTHON], left_out) == left_out:
                 yield combination, inclusion

@@ -1,6 +1,7 @@
 """Turns what is wrong in matrix.yaml into a file, a line and a suggestion."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
+from dataclasses import dataclass, field
 from typing import Any, get_args
 
 from pydantic import BaseModel
@@ -50,13 +51,25 @@ class ConfigError(Exception):
         self.location = location
 
 
-def report(file: str, document: Document, mistakes: Iterable[ConfigError]) -> UsageError:
-    lines = []
-    for mistake in sorted(mistakes, key=lambda mistake: document.line_of(mistake.location))[:_MOST_SHOWN]:
-        keys = ".".join(step for step in mistake.location if isinstance(step, str) and step != "[key]")
-        place = f"{file}:{document.line_of(mistake.location)}: {keys + ': ' if keys else ''}"
-        lines.append(clip(f"{place if file else ''}{mistake}", _LONGEST_LINE))  # options have no file
-    return UsageError(strip_control_codes("\n".join(dict.fromkeys(lines))))
+@dataclass(frozen=True)
+class ConfigFile:
+    """The file that a configuration was read from. It has no name if the values came from elsewhere."""
+
+    name: str = ""
+    document: Document = field(default_factory=Document)
+
+    def explain(self, *errors: ConfigError) -> UsageError:
+        """Returns one error that lists the first of these, each with its file, line and keys."""
+        in_file_order = sorted(errors, key=lambda error: self.document.line_of(error.location))
+        lines = [clip(f"{self._place_of(error)}{error}", _LONGEST_LINE) for error in in_file_order[:_MOST_SHOWN]]
+        return UsageError(strip_control_codes("\n".join(dict.fromkeys(lines))))
+
+    def _place_of(self, error: ConfigError) -> str:
+        if not self.name:
+            return ""
+        place = f"{self.name}:{self.document.line_of(error.location)}: "
+        keys = ".".join(step for step in error.location if isinstance(step, str) and step != "[key]")
+        return f"{place}{keys}: " if keys else place
 
 
 def from_validation(errors: list[ErrorDetails], prefix: Location = ()) -> list[ConfigError]:

@@ -1,24 +1,30 @@
 """The bodies of the requests that start a run or a search."""
 
+import operator
 from typing import Annotated
 
-from pydantic import Field
+from pydantic import AfterValidator, Field
 
 from jaxwatch_core.matrix import values as v
 from jaxwatch_core.matrix.plan import Selection
 from jaxwatch_core.model.base import Model
+from jaxwatch_core.redaction.credentials import without_credentials
 from jaxwatch_core.search.spec import DEFAULT_BUDGET, Depth
 
 
 class RunOptions(Model):
-    fresh: bool = False
-    bisect: bool = True
+    """How a run goes about its cells, as opposed to which cells it has."""
+
+    fresh: bool = False  # run even the cells whose earlier pass could be reused
+    bisect: bool = True  # search for the cause of each regression
     advise: bool = False  # also search for bounds and first releases
     depth: Depth | None = None  # None: the service's
-    budget: Annotated[int, Field(ge=1, le=10_000)] = DEFAULT_BUDGET
+    budget: Annotated[int, Field(ge=1, le=10_000)] = DEFAULT_BUDGET  # the most probes for each search
 
 
 class RunRequest(Selection, RunOptions):
+    """Asks for a run of some or all of a project's cells."""
+
     project: str
 
     @property
@@ -27,11 +33,32 @@ class RunRequest(Selection, RunOptions):
 
 
 class EndRequest(Model):
+    """One end of a search: some pinned packages, a date for the others, or both."""
+
     pins: dict[v.Package, v.Choice] = {}
     date: v.Day | None = None
 
 
+class SuiteOverrides(Model):
+    """What the options of `jaxwatch bisect` change in a suite.
+
+    It chooses code to install and run, so only the service inside that command accepts it. A server refuses it.
+    """
+
+    # Added to the suite's own. The request is stored, so any credentials are dropped.
+    requirements: tuple[Annotated[v.RequirementLine, AfterValidator(without_credentials)], ...] = ()
+    env: dict[v.Variable, v.Text] = {}
+    # Each of these replaces the suite's own, if it is given.
+    extras: tuple[v.Name, ...] = ()
+    pytest: tuple[v.Text, ...] = ()
+    timeout: v.Duration | None = None
+    parse_absl_flags: bool = False
+
+
 class SearchRequest(RunRequest):
-    good: EndRequest | None = None
-    bad: EndRequest = EndRequest()
-    fixed: EndRequest | None = None
+    """Asks for the change between a good and a bad end that broke one suite."""
+
+    good: EndRequest | None = None  # None: step back through dates until the tests pass
+    bad: EndRequest = EndRequest()  # by default, today's packages
+    fixed: EndRequest | None = None  # a later pass, to find the release with the fix
+    overrides: SuiteOverrides | None = Field(None, exclude_if=operator.not_)

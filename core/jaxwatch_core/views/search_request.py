@@ -1,16 +1,25 @@
-"""From a person's `--good` and `--bad` to a question."""
+"""Turns a request for a search, with its `--good` and `--bad`, into the specification that the search runs on."""
 
-from collections.abc import Sequence
+import shlex
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from datetime import datetime
 
+from packaging.requirements import InvalidRequirement, Requirement
+from packaging.utils import canonicalize_name
+
+from jaxwatch_core.matrix.axes import Axes
+from jaxwatch_core.matrix.model import PYTEST_OR_RUN
+from jaxwatch_core.matrix.project_config import ProjectConfig, SuiteConfig
 from jaxwatch_core.model.base import UsageError
 from jaxwatch_core.model.choices import DECLARED, end_of_day, is_range
 from jaxwatch_core.model.recipe import Cell, ResolveRequest, Revision
 from jaxwatch_core.search.spec import End, SearchSpec
-from jaxwatch_core.views.requests import EndRequest, SearchRequest
+from jaxwatch_core.views.requests import EndRequest, SearchRequest, SuiteOverrides
 
 
 def check_ends(request: SearchRequest) -> None:
+    """Refuses ends that no search could start from."""
     for end in filter(None, (request.good, request.bad, request.fixed)):
         for name, choice in end.pins.items():
             if is_range(choice):
@@ -21,33 +30,91 @@ def check_ends(request: SearchRequest) -> None:
         raise UsageError("The good and the bad end are the same. Give two different versions or dates.")
 
 
-def searched_cell(request: SearchRequest, cells: Sequence[Cell], constraints: tuple[str, ...]) -> Cell:
-    """The suite's first cell, keeping only the choices that all its cells share."""
+def with_overrides(project: ProjectConfig, request: SearchRequest) -> ProjectConfig:
+    """Returns the project's configuration, with the request's overrides applied to the suites that it selects."""
+    if request.overrides is None:
+        return project
+    changed = {
+        name: _overridden(suite, request.overrides)
+        for name, suite in project.suites.items()
+        if request.takes(name, suite.tags)
+    }
+    return project.but(suites=project.suites | changed)
+
+
+def _overridden(suite: SuiteConfig, overrides: SuiteOverrides) -> SuiteConfig:
+    if overrides.pytest and suite.run is not None:
+        raise UsageError(PYTEST_OR_RUN)
+    variables: Axes = {("env", name): (value,) for name, value in overrides.env.items()}
+    return suite.but(
+        requirements=(*suite.requirements, *overrides.requirements),
+        matrix=suite.matrix.but(axes=suite.matrix.axes | variables),
+        extras=dict.fromkeys(("cpu", "gpu", "tpu"), overrides.extras) if overrides.extras else suite.extras,
+        pytest=shlex.join(overrides.pytest) or suite.pytest,
+        timeout=overrides.timeout or suite.timeout,
+        parse_absl_flags=overrides.parse_absl_flags or suite.parse_absl_flags,
+    )
+
+
+def _named_requirements(overrides: SuiteOverrides | None) -> Iterator[Requirement]:
+    for line in overrides.requirements if overrides else ():
+        with suppress(InvalidRequirement):  # a file or a path
+            yield Requirement(line)
+
+
+def _exact_jax_version(requirement: Requirement) -> str | None:
+    if canonicalize_name(requirement.name) != "jax":
+        return None
+    exact = (bound.version for bound in requirement.specifier if bound.operator == "==" and "*" not in bound.version)
+    return next(exact, None)
+
+
+def pins_in(overrides: SuiteOverrides | None) -> dict[str, tuple[str]]:
+    """Returns the pin that `--with jax==V` stands for. As a pin, it also sets the date of the other packages."""
+    versions = list(filter(None, map(_exact_jax_version, _named_requirements(overrides))))
+    return {"jax": (versions[-1],)} if versions else {}
+
+
+def _constraints_in(overrides: SuiteOverrides | None) -> tuple[str, ...]:
+    """Returns the other bounds of `--with`, which hold against any release that the search tries."""
+    constraints = []
+    for requirement in _named_requirements(overrides):
+        if requirement.specifier and not _exact_jax_version(requirement):
+            requirement.extras = set()  # a constraint may have none
+            constraints.append(str(requirement))
+    return tuple(constraints)
+
+
+def check_one_suite(cells: Sequence[Cell]) -> None:
+    """Refuses a search whose selection takes cells of several suites."""
     suites = list(dict.fromkeys(cell.recipe.suite for cell in cells))
     if len(suites) > 1:
         raise UsageError(f"A search follows one suite. Choose it with --suite: {', '.join(suites)}.")
-    first = cells[0]
-    choices = {
+
+
+def _shared_choices(cells: Sequence[Cell]) -> dict[str, str]:
+    """Returns the first cell's choices. A package on which the cells differ is left as the project declares it."""
+    return {
         name: choice if all(cell.choices.get(name) == choice for cell in cells) else DECLARED
-        for name, choice in first.choices.items()
+        for name, choice in cells[0].choices.items()
     }
-    return first.but(choices=choices, recipe=first.recipe.but(constraints=constraints))
 
 
-def question_for(request: SearchRequest, cell: Cell, revision: Revision, now: datetime) -> SearchSpec:
-    given = [end for end in (request.good, request.bad, request.fixed) if end]
+def search_spec_for(request: SearchRequest, cells: Sequence[Cell], revision: Revision, now: datetime) -> SearchSpec:
+    """Returns the search that a request asks for. It runs the suite as the first of the suite's `cells` would."""
+    check_one_suite(cells)
+    first = cells[0]
+    given_ends = [end for end in (request.good, request.bad, request.fixed) if end]
     # A package that one end pins is in every end, if only as the project declares it.
-    searched = {name: DECLARED for end in given for name in end.pins}
+    choices = _shared_choices(cells) | {name: DECLARED for end in given_ends for name in end.pins}
 
     def end_of(end: EndRequest) -> End:
-        day = end.date or cell.as_of
-        wanted = ResolveRequest(
-            now=now, choices=cell.choices | searched | end.pins, as_of=end_of_day(day, now) if day else None
-        )
+        day = end.date or first.as_of
+        wanted = ResolveRequest(now=now, choices=choices | end.pins, as_of=end_of_day(day, now) if day else None)
         return End(revision=revision, wanted=wanted)
 
     return SearchSpec(
-        recipe=cell.recipe,
+        recipe=first.recipe.but(constraints=(*first.recipe.constraints, *_constraints_in(request.overrides))),
         now=now,
         good=end_of(request.good) if request.good else None,
         bad=end_of(request.bad),

@@ -1,9 +1,10 @@
-"""The loops of a standing service. Each has a thread, so that a slow index or GitHub holds up no other."""
+"""The loops that only a server runs. Each has a thread, so that a slow index or GitHub holds up no other."""
 
 from collections.abc import Callable
 from threading import Event
 
 from jaxwatch_service.background import triggers
+from jaxwatch_service.background.reconciler import TICK_SECONDS
 from jaxwatch_service.context import Service
 from jaxwatch_service.github import deliveries, outbox
 from jaxwatch_service.github.checks import publish_commits
@@ -12,25 +13,30 @@ from jaxwatch_service.github.issues import announce_causes
 from jaxwatch_service.github.senders import Senders
 from jaxwatch_service.retention.pruning import prune_when_due
 
-_TICK_SECONDS = 0.5
 
-
-def _repeating(service: Service, name: str, step: Callable[[], object], wake: Event) -> Callable[[], None]:
-    """`step` returns true while it has more to do at once."""
+def _repeating(
+    service: Service, name: str, step: Callable[[], object], wake: Event | None = None
+) -> Callable[[], None]:
+    """Returns a loop that calls `step` on each tick, when `wake` is set, and again at once if `step` returns true."""
 
     def loop() -> None:
         while not service.closing.is_set():
             has_more = False
             with service.logging_failure(name):
                 has_more = bool(step())
-            if not has_more and wake.wait(_TICK_SECONDS) and wake is not service.closing:
+            if has_more:
+                continue
+            if wake is None:
+                service.closing.wait(TICK_SECONDS)
+            elif wake.wait(TICK_SECONDS):
                 wake.clear()
 
     return loop
 
 
-def chores_of(service: Service) -> list[Callable[[], None]]:
-    github, closing = GitHub(service.policy.github), service.closing
+def server_loops(service: Service) -> list[Callable[[], None]]:
+    """Returns the loops that talk to GitHub, start runs unattended and prune the store."""
+    github = GitHub(service.policy.github)
     senders = Senders(service, github).by_kind()
 
     def report() -> None:
@@ -38,13 +44,13 @@ def chores_of(service: Service) -> list[Callable[[], None]]:
         announce_causes(service)
 
     def watch() -> None:
-        triggers.keep_schedules(service)
+        triggers.start_scheduled_runs(service)
         triggers.poll_releases(service)
 
     return [
         _repeating(service, "Handling deliveries", lambda: deliveries.handle_next(service, github), service.deliveries),
-        _repeating(service, "Reporting", report, closing),
-        _repeating(service, "Writing to GitHub", lambda: outbox.send_next(service, senders), closing),
-        _repeating(service, "Watching", watch, closing),
-        _repeating(service, "Pruning", lambda: prune_when_due(service), closing),
+        _repeating(service, "Reporting", report),
+        _repeating(service, "Writing to GitHub", lambda: outbox.send_next(service, senders)),
+        _repeating(service, "Watching", watch),
+        _repeating(service, "Pruning", lambda: prune_when_due(service)),
     ]

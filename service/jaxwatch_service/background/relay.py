@@ -14,22 +14,24 @@ _LISTEN_SECONDS = 0.02
 
 
 def relay_until_closed(service: Service) -> None:
-    bells, me = {"jobs": service.jobs_queued, "runs": service.runs_changed}, uuid.uuid4().hex
-    rung: set[str] = set()
-    for name, bell in bells.items():
-        bell.relay = partial(rung.add, name)
+    """Sends this process's wake-ups to the other replicas, and passes theirs on to this process."""
+    notifiers = {"jobs": service.jobs_queued, "runs": service.runs_changed}
+    this_replica = uuid.uuid4().hex
+    unsent: set[str] = set()
+    for name, notifier in notifiers.items():
+        notifier.relay = partial(unsent.add, name)
     url = service.database.url.set(drivername="postgresql").render_as_string(hide_password=False)
     while not service.closing.is_set():
         try:
             with psycopg.connect(url, autocommit=True) as connection:
                 connection.execute(f"LISTEN {_CHANNEL}")
                 while not service.closing.is_set():
-                    while rung:
-                        connection.execute("SELECT pg_notify(%s, %s)", (_CHANNEL, f"{rung.pop()} {me}"))
+                    while unsent:
+                        connection.execute("SELECT pg_notify(%s, %s)", (_CHANNEL, f"{unsent.pop()} {this_replica}"))
                     for notice in connection.notifies(timeout=_LISTEN_SECONDS):
                         name, _, sender = notice.payload.partition(" ")
-                        if sender != me and name in bells:
-                            bells[name].ring_here()
+                        if sender != this_replica and name in notifiers:
+                            notifiers[name].ring_here()
         except psycopg.Error as error:
             logger.warning("Wake-ups between replicas are down: %s", error)
             service.closing.wait(1)

@@ -19,18 +19,23 @@ _LONGEST_GUESS_SECONDS = 3600  # where GitHub does not say how long to wait, it 
 
 
 class GitHubError(JaxwatchError):
+    """A call failed. It has no `status` if no whole answer came."""
+
     def __init__(self, message: str, status: int | None = None, wait: float | None = None) -> None:
         super().__init__(message)
         self.status = status
-        self.wait = wait  # set for a rate limit
+        self.wait = wait  # the seconds to wait, set only for a rate limit
 
     @property
     def is_refusal(self) -> bool:
-        """GitHub understood, did nothing, and would say the same again."""
-        return self.wait is None and self.status is not None and HTTPStatus.UNAUTHORIZED != self.status < 500
+        """Whether GitHub understood the call, did nothing, and would say the same again."""
+        if self.wait is not None or self.status is None:
+            return False
+        return self.status < HTTPStatus.INTERNAL_SERVER_ERROR and self.status != HTTPStatus.UNAUTHORIZED
 
 
-def _wait_after(response: requests.Response, earlier_limits: int) -> float | None:
+def _rate_limit_wait(response: requests.Response, earlier_limits: int) -> float | None:
+    """Returns the seconds to wait if a response is a rate limit, and otherwise None."""
     headers = response.headers
     if response.status_code not in (HTTPStatus.FORBIDDEN, HTTPStatus.TOO_MANY_REQUESTS):
         return None
@@ -39,14 +44,16 @@ def _wait_after(response: requests.Response, earlier_limits: int) -> float | Non
     if headers.get("x-ratelimit-remaining") == "0" and headers.get("x-ratelimit-reset", "").isdigit():
         return max(1, float(headers["x-ratelimit-reset"]) - time.time())
     is_limit = response.status_code == HTTPStatus.TOO_MANY_REQUESTS or "rate limit" in response.text.lower()
-    return min(60 << min(earlier_limits, 10), _LONGEST_GUESS_SECONDS) if is_limit else None
+    return min(60 * 2.0 ** min(earlier_limits, 10), _LONGEST_GUESS_SECONDS) if is_limit else None
 
 
 class GitHub:
+    """A client that keeps each repository's token fresh, and sends nothing while a rate limit lasts."""
+
     def __init__(self, settings: GitHubSettings) -> None:
         self._settings = settings
         self.is_app = bool(settings.app_id)
-        self._tokens: dict[str, tuple[str, float]] = {}
+        self._tokens: dict[str, tuple[str, float]] = {}  # for each repository: its token, and when that expires
         self._quiet_until = 0.0
         self._limits_met = 0  # since a write last went through
         headers = {
@@ -75,18 +82,17 @@ class GitHub:
         return self._settings.api_url.rstrip("/") + path
 
     def _token_for(self, repository: str) -> str:
+        """Returns the configured token, or for an App a token that is valid for this repository alone."""
         if not self.is_app:
             return self._settings.token or ""
-        if self._tokens.get(repository, ("", 0))[1] < time.time():
-            installation = self._send("GET", self._url(f"/repos/{repository}/installation"), self._app_token()).json()[
-                "id"
-            ]
+        token, expires = self._tokens.get(repository, ("", 0))
+        if expires < time.time():
+            installation = self._send("GET", self._url(f"/repos/{repository}/installation"), self._app_token()).json()
+            url = self._url(f"/app/installations/{installation['id']}/access_tokens")
             narrowed = {"repositories": [repository.partition("/")[2]]}
-            granted = self._send(
-                "POST", self._url(f"/app/installations/{installation}/access_tokens"), self._app_token(), narrowed
-            )
-            self._tokens[repository] = (granted.json()["token"], time.time() + _TOKEN_SECONDS)
-        return self._tokens[repository][0]
+            token = self._send("POST", url, self._app_token(), narrowed).json()["token"]
+            self._tokens[repository] = (token, time.time() + _TOKEN_SECONDS)
+        return token
 
     def _send(self, method: str, url: str, token: str, body: Any = None) -> requests.Response:
         if (wait := self._quiet_until - time.monotonic()) > 0:
@@ -105,18 +111,23 @@ class GitHub:
         if is_cut_short(response):
             raise GitHubError("GitHub's answer was cut short.")
         if not is_success(response):
-            limit = _wait_after(response, self._limits_met)
-            self._limits_met += limit is not None
-            self._quiet_until = time.monotonic() + (limit or 0)
-            said = " ".join(response.text.split())[:300]
-            raise GitHubError(
-                f"{method} {urlsplit(response.url).path}: {response.status_code} {said}", response.status_code, limit
-            )
+            raise self._error_for(method, response)
         if method != "GET":
             self._limits_met = 0
         return response
 
+    def _error_for(self, method: str, response: requests.Response) -> GitHubError:
+        """Returns the error for a failed call, and starts the pause if it met a rate limit."""
+        wait = _rate_limit_wait(response, self._limits_met)
+        if wait is not None:
+            self._limits_met += 1
+        self._quiet_until = time.monotonic() + (wait or 0)
+        said = " ".join(response.text.split())[:300]
+        message = f"{method} {urlsplit(response.url).path}: {response.status_code} {said}"
+        return GitHubError(message, response.status_code, wait)
+
     def _request(self, method: str, repository: str, url: str, body: Any = None) -> requests.Response:
+        """Sends a call with the repository's token, and once more with a new token if GitHub has revoked that."""
         try:
             return self._send(method, url, self._token_for(repository), body)
         except GitHubError as error:
@@ -125,18 +136,20 @@ class GitHub:
             return self._send(method, url, self._token_for(repository), body)
 
     def call(self, method: str, repository: str, path: str, body: Any = None) -> Any:
+        """Calls a path under /repos/OWNER/NAME, and returns the answer's JSON."""
         return self._request(method, repository, self._url(f"/repos/{repository}{path}"), body).json()
 
-    def is_public(self, other: str, asking_as: str) -> bool:
-        """Any token can see a public repository, so the App need not be installed on it."""
+    def is_public(self, repository: str, asking_as: str) -> bool:
+        """Returns whether a repository is public. It asks with the token of `asking_as`, since any token will do."""
         try:
-            return self._request("GET", asking_as, self._url(f"/repos/{other}")).json().get("private") is False
+            return self._request("GET", asking_as, self._url(f"/repos/{repository}")).json().get("private") is False
         except GitHubError as error:
             if not error.is_refusal:
                 raise
             return False
 
-    def each(self, repository: str, path: str, key: str | None = None) -> Iterator[Any]:
+    def paginate(self, repository: str, path: str, key: str | None = None) -> Iterator[Any]:
+        """Yields the items on all the pages of a listing. `key` names their list, if a page is an object."""
         url = self._url(f"/repos/{repository}{path}{'&' if '?' in path else '?'}per_page=100")
         for _ in range(_MOST_PAGES):
             response = self._request("GET", repository, url)

@@ -1,10 +1,7 @@
 """Acts on a `/te-ci` comment."""
 
-from collections.abc import Callable, Iterable
-from dataclasses import dataclass
+from collections.abc import Callable
 from functools import cached_property
-from http import HTTPStatus
-from urllib.parse import quote
 
 from sqlalchemy.orm import Session
 
@@ -12,237 +9,219 @@ from jaxwatch_core.github.approval import Head, approved_commit
 from jaxwatch_core.github.commands import Command, CommandMistake, command_words, parse_command
 from jaxwatch_core.github.downstream import Downstream
 from jaxwatch_core.github.downstream_report import HIDDEN_PROJECTS
-from jaxwatch_core.github.events import CommentEvent, PullRequest, Repository, User
+from jaxwatch_core.github.events import CommentEvent, PullRequest
 from jaxwatch_core.github.markdown import code
 from jaxwatch_core.github.messages import help_reply, mistake_reply
-from jaxwatch_core.matrix.config import Config, ProjectConfig
+from jaxwatch_core.matrix.project_config import ProjectConfig
 from jaxwatch_core.model.base import UsageError
 from jaxwatch_core.model.choices import GIT
 from jaxwatch_core.model.recipe import Cell
-from jaxwatch_core.model.results import Status
 from jaxwatch_core.model.runs import RunScope, RunTrigger
 from jaxwatch_service.context import Service
 from jaxwatch_service.github import command_cells, commits, outbox
-from jaxwatch_service.github.client import GitHub, GitHubError
+from jaxwatch_service.github.client import GitHub
+from jaxwatch_service.github.permissions import may_command, may_take_part
 from jaxwatch_service.github.senders import MARKER
-from jaxwatch_service.github.visibility import may_take_part
 from jaxwatch_service.store.database import moment
 from jaxwatch_service.store.states import CommitRole, OutboxKind
-from jaxwatch_service.store.tables import CommitRow
+from jaxwatch_service.store.tables import CellRow, CommitRow
 
+# The writes that an event calls for. They happen in the transaction that marks its delivery as handled.
 Effect = Callable[[Session], None]
+_StartRuns = Callable[[Session], CommitRow]
 
 
-def nothing(session: Session) -> None:
+def no_effect(session: Session) -> None:
     pass
 
 
-def may_command(github: GitHub, repository: Repository, user: User, projects: Iterable[ProjectConfig]) -> bool:
-    """By permission: a comment's `author_association` says nothing of write access."""
-    if user.is_bot:
-        return False
-    allowed = [{login.lower() for login in project.options.github.allow} for project in projects]
-    if allowed and all(user.login.lower() in logins for logins in allowed):
-        return True
-    try:
-        found = github.call("GET", repository.full_name, f"/collaborators/{quote(user.login, safe='')}/permission")
-    except GitHubError as error:
-        if error.status != HTTPStatus.NOT_FOUND:
-            raise
-        return False
-    return found.get("permission") in ("admin", "maintain", "write")
+class CommentHandler:
+    """Decides what one comment calls for. Its repository may be a project, an upstream of other projects, or both."""
 
-
-@dataclass
-class Conversation:
-    service: Service
-    config: Config
-    github: GitHub
-    event: CommentEvent
-
-    def __post_init__(self) -> None:
-        self._repository, self._settings = self.event.repository.full_name, self.config.command
-        self._subject = commits.subject_of(self.event.issue.number)
-        self._own = commits.projects_in(self.config, self.event.repository)
-        upstreams = (
-            name for name, upstream in self.config.upstreams.items() if self.event.repository.is_at(upstream.repo)
-        )
-        self._upstream = next(upstreams, None)
+    def __init__(self, service: Service, github: GitHub, event: CommentEvent) -> None:
+        self._service = service
+        self._github = github
+        self._event = event
+        self._server = service.server_config
+        self._settings = self._server.command
+        self._repository = event.repository.full_name
+        self._number = event.issue.number
+        self._subject = commits.pull_subject(self._number)
+        self._own_projects = commits.projects_in(self._server, event.repository)
+        upstreams = (name for name, upstream in self._server.upstreams.items() if event.repository.is_at(upstream.repo))
+        self._upstream = next(upstreams, None)  # the package whose repository this is
 
     @cached_property
     def _projects(self) -> dict[str, ProjectConfig]:
-        """All that a command may run, and that a reply may name: even a hint at a misspelt word is public."""
+        """The projects that a command may run, and that a reply may name: even a hint at a misspelt word is public."""
+        configs = self._service.project_configs
+        return {name: configs[name] for name in self._server.projects if self._is_visible(name)}
+
+    def _is_visible(self, name: str) -> bool:
+        if name in self._own_projects:
+            return True
         if not self._upstream:
-            return self._own
-        return {
-            name: project
-            for name, project in self.config.projects.items()
-            if name in self._own or may_take_part(project, self.event.repository, self.config, self.github)
-        }
+            return False
+        return may_take_part(self._server.projects[name], self._event.repository, self._server.indexes, self._github)
 
     @property
     def _has_hidden_projects(self) -> bool:
-        return self._upstream is not None and len(self._projects) < len(self.config.projects)
+        return self._upstream is not None and len(self._projects) < len(self._server.projects)
 
     def effect(self) -> Effect:
-        comment = self.event.comment
+        """Reads the comment, GitHub and the index, and returns the writes to make."""
+        comment = self._event.comment
         words = None if comment.body.startswith(MARKER) else command_words(comment.body, self._settings)
-        if words is None or not (self._own or self._upstream) or comment.user.is_bot:
-            return nothing
-        if not may_command(self.github, self.event.repository, comment.user, self._own.values()):
+        if words is None or not (self._own_projects or self._upstream) or comment.user.is_bot:
+            return no_effect
+        if not may_command(self._github, self._event.repository, comment.user, self._own_projects.values()):
             return lambda session: self._react(session, "-1")  # a reply would let anyone make jaxwatch talk
         try:
-            return self._obey(
-                parse_command(words, self._settings, {name: one.tags for name, one in self._projects.items()})
-            )
+            tags = {name: project.tags for name, project in self._projects.items()}
+            return self._obey(parse_command(words, self._settings, tags))
         except CommandMistake as mistake:
             hint = f" {HIDDEN_PROJECTS}" if self._has_hidden_projects else ""
             return self._reply(mistake_reply(mistake, self._settings) + hint, "confused")
         except UsageError as error:
-            return self._reply(f"Nothing was started: {code(error)}", "confused")
+            return self._refuse(code(error))
 
     def _react(self, session: Session, content: str) -> None:
-        comment = self.event.comment.id
-        outbox.want(
-            session,
-            f"reaction {self._repository} {comment}",
-            OutboxKind.REACTION,
-            self._repository,
-            {"comment": comment, "content": content},
-        )
+        comment = self._event.comment.id
+        reaction = {"comment": comment, "content": content}
+        outbox.want(session, f"reaction {self._repository} {comment}", OutboxKind.REACTION, self._repository, reaction)
 
     def _reply(self, text: str, reaction: str) -> Effect:
-        def act(session: Session) -> None:
+        def reply(session: Session) -> None:
             self._react(session, reaction)
-            reply = {"number": self.event.issue.number, "body": text}
-            outbox.want(
-                session,
-                f"reply {self._repository} {self.event.comment.id}",
-                OutboxKind.COMMENT,
-                self._repository,
-                reply,
-            )
+            key = f"reply {self._repository} {self._event.comment.id}"
+            outbox.want(session, key, OutboxKind.COMMENT, self._repository, {"number": self._number, "body": text})
 
-        return act
+        return reply
+
+    def _refuse(self, reason: str) -> Effect:
+        return self._reply(f"Nothing was started: {reason}", "confused")
 
     def _obey(self, command: Command) -> Effect:
         if command.verb == "help":
-            suites = {name: tags for project in self._projects.values() for name, tags in project.tags.items()}
-            return self._reply(
-                help_reply(self._settings, suites, dict.fromkeys(tag for tags in suites.values() for tag in tags)), "+1"
-            )
+            return self._help()
         if command.verb == "cancel":
             return self._cancel
-        pull = PullRequest.model_validate(
-            self.github.call("GET", self._repository, f"/pulls/{self.event.issue.number}")
-        )
+        pull = PullRequest.model_validate(self._github.call("GET", self._repository, f"/pulls/{self._number}"))
         if pull.state != "open":
-            return self._reply("Nothing was started: this pull request is closed.", "confused")
-        if (sha := self._commit_meant(command, pull)) is None:
-            how = code(f"{self._settings.word} {pull.head.sha}")
-            return self._reply(
-                f"Nothing was started: the fork may have changed since your comment. To approve it, comment {how}.",
-                "confused",
-            )
-        notes = [f"{pull.head.sha[:10]} was pushed after the command, so it has not been run."] * (
-            sha != pull.head.sha and not command.commit
-        )
-        if command.verb != "run":
-            return lambda session: self._again(session, command, sha)
-        return self._run(command, pull, sha, notes)
+            return self._refuse("this pull request is closed.")
+        sha = self._commit_meant(command, pull)
+        if sha is None:
+            approval = code(f"{self._settings.word} {pull.head.sha}")
+            return self._refuse(f"the fork may have changed since your comment. To approve it, comment {approval}.")
+        if command.verb == "run":
+            return self._run(command, pull, sha)
+        return lambda session: self._repeat_failures(session, command, sha)
+
+    def _help(self) -> Effect:
+        suites = {name: tags for project in self._projects.values() for name, tags in project.tags.items()}
+        every_tag = dict.fromkeys(tag for tags in suites.values() for tag in tags)
+        return self._reply(help_reply(self._settings, suites, every_tag), "+1")
 
     def _commit_meant(self, command: Command, pull: PullRequest) -> str | None:
-        with self.service.database.reading() as session:
+        """Returns the commit that the commenter approved, or None if a fork may have moved on since the comment."""
+        with self._service.database.reading() as session:
             rows = commits.heads_of(session, self._repository, self._subject)
             heads = [Head(row.sha, moment(row.at) if row.at else None, row.is_first) for row in rows]
-        if command.commit and command.commit not in (pull.head.sha, *(head.sha for head in heads)):
-            raise CommandMistake(command.commit, "has never been the head of this pull request")
-        if command.commit or not pull.is_from_a_fork(self.event.repository):
-            return command.commit or pull.head.sha
-        return approved_commit(pull, heads, self.event.comment.created_at)
+        if command.commit:
+            if command.commit not in (pull.head.sha, *(head.sha for head in heads)):
+                raise CommandMistake(command.commit, "has never been the head of this pull request")
+            return command.commit
+        if not pull.is_from_a_fork(self._event.repository):
+            return pull.head.sha
+        return approved_commit(pull, heads, self._event.comment.created_at)
 
     def _cancel(self, session: Session) -> None:
-        commits.cancel_runs(
-            session,
-            commits.commits_of_pull(session, self._repository, self.event.issue.number),
-            "A comment cancelled this run.",
-        )
+        pull_commits = commits.commits_of_pull(session, self._repository, self._number)
+        commits.cancel_runs(session, pull_commits, "A comment cancelled this run.")
         self._react(session, "+1")
 
-    def _again(self, session: Session, command: Command, sha: str) -> None:
-        is_bisect, settings, started = command.verb == "bisect", self._settings.but(defaults=()), False
-        for commit in commits.commits_of_pull(session, self._repository, self.event.issue.number):
-            chosen = []
-            for link, row in commits.latest_cells(session, commit).values() if commit.sha == sha else ():
-                status = row.result.status if row.result else Status.PASSED
-                is_wanted = status.is_red if is_bisect else not status.is_green
-                if is_wanted and row.cell.recipe.project in self._projects and command.takes(row.cell, settings):
-                    chosen.append((link, row))
-            if chosen:
-                commit.commanded = started = True
+    def _is_to_repeat(self, command: Command, row: CellRow) -> bool:
+        """Returns whether a command repeats a cell: `bisect` takes red cells, and `retry` all that are not green."""
+        if row.result is None or row.cell.recipe.project not in self._projects:
+            return False
+        has_failed = row.result.status.is_red if command.verb == "bisect" else not row.result.status.is_green
+        return has_failed and command.takes(row.cell, self._settings.but(defaults=()))
+
+    def _repeat_failures(self, session: Session, command: Command, sha: str) -> None:
+        has_started = False
+        for commit in commits.commits_of_pull(session, self._repository, self._number):
+            if commit.sha != sha:
+                continue
+            latest = commits.latest_cells(session, commit).values()
+            if chosen := [(link, row) for link, row in latest if self._is_to_repeat(command, row)]:
+                commit.commanded = has_started = True
                 if commit.downstream:
                     commit.downstream = commit.downstream.limited_to(self._projects)
-                commits.run_again(session, self.service, commit, chosen, is_bisect)
-        if started:
+                commits.run_again(session, self._service, commit, chosen, bisect=command.verb == "bisect")
+        if has_started:
             self._react(session, "rocket")
         else:
-            self._reply(f"Nothing was started: no cell has failed at {sha[:10]}.", "confused")(session)
+            self._refuse(f"no cell has failed at {sha[:10]}.")(session)
 
-    def _run(self, command: Command, pull: PullRequest, sha: str, notes: list[str]) -> Effect:
-        """A repository may be a project, an upstream of others, or both."""
-        command_cells.check_pins(self.service, self.config, self._projects, command, self.event.comment.created_at)
-        parts = [self._own_part(command, pull, sha), self._downstream_part(command, pull, sha)]
+    def _run(self, command: Command, pull: PullRequest, sha: str) -> Effect:
+        command_cells.check_pins(self._service, self._projects, command, self._event.comment.created_at)
+        parts = [self._own_runs(command, pull, sha), self._downstream_runs(command, pull, sha)]
         if not any(parts):
             words = sorted(word for words in command.groups.values() for word in words)
             raise CommandMistake(" ".join(words) or self._settings.word, "matches no suite that a comment may start")
+        notes = []
+        if sha != pull.head.sha and not command.commit:
+            notes.append(f"{pull.head.sha[:10]} was pushed after the command, so it has not been run.")
 
-        def act(session: Session) -> None:
-            for part in filter(None, parts):
-                commit = part(session)
+        def start(session: Session) -> None:
+            for start_runs in filter(None, parts):
+                commit = start_runs(session)
                 commit.commanded, commit.notes = True, notes
             self._react(session, "rocket")
 
-        return act
+        return start
 
-    def _own_part(self, command: Command, pull: PullRequest, sha: str) -> Callable[[Session], CommitRow] | None:
-        service, subject = self.service, self._subject
-        required = command_cells.required_cells(service, self.config, self._own)
-        matrix = {cell.key: cell for cell in commits.cells_for(service, self._own)}
-        asked = [*command_cells.cells_asked(service, self.config, self._own, command), *required * command.is_bare]
+    def _own_runs(self, command: Command, pull: PullRequest, sha: str) -> _StartRuns | None:
+        """Prepares the runs of the repository's own projects, if the command takes any of their cells."""
+        service, scope = self._service, RunScope.pull_request(pull.number)
+        required = command_cells.required_cells(service, self._own_projects)
+        matrix = {cell.key: cell for cell in commits.cells_for(service, self._own_projects)}
+        asked = command_cells.cells_asked(service, self._own_projects, command)
+        if command.is_bare:
+            asked += required
         cells = {cell.key: matrix.get(cell.key, cell) for cell in asked}.values()
 
         def start(session: Session) -> CommitRow:
-            commit = commits.open_commit(session, self._repository, subject, sha, number=pull.number)
+            commit = commits.open_commit(session, self._repository, self._subject, sha, number=pull.number)
             if command.is_bare or not commit.required:  # a range may have moved on since the push
                 commit.required = [cell.key for cell in required]
-            idle = commits.at_pull(commits.without_running(session, commit, cells), pull, sha)
-            for role in (CommitRole.HEAD, CommitRole.EXTRA):
-                own = [cell for cell in idle if (cell.key in matrix) == (role == CommitRole.HEAD)]
-                commits.start_cells(
-                    session,
-                    service,
-                    commit,
-                    own,
-                    role,
-                    RunTrigger.COMMENT,
-                    RunScope.pull_request(pull.number),
-                    bisect=False,
-                )
+            idle = commits.without_running(session, commit, cells)
+            at_commit = commits.with_source(idle, **commits.source_at_pull(pull, sha))
+            by_role = {
+                CommitRole.HEAD: [cell for cell in at_commit if cell.key in matrix],
+                CommitRole.EXTRA: [cell for cell in at_commit if cell.key not in matrix],
+            }
+            for role, its_cells in by_role.items():
+                commits.start_cells(session, service, commit, its_cells, role, RunTrigger.COMMENT, scope, bisect=False)
             return commit
 
         return start if cells else None
 
-    def _downstream_part(self, command: Command, pull: PullRequest, sha: str) -> Callable[[Session], CommitRow] | None:
-        service, package = self.service, self._upstream
-        others = [name for name in self._projects if name not in self._own]
-        if not package or not (cells := command_cells.downstream_cells(service, self.config, others, command, package)):
+    def _downstream_runs(self, command: Command, pull: PullRequest, sha: str) -> _StartRuns | None:
+        """Prepares the runs of the projects that use this repository's package, against the commit and its base."""
+        service, package = self._service, self._upstream
+        if not package:
+            return None
+        projects = [name for name in self._projects if name not in self._own_projects]
+        cells = command_cells.downstream_cells(service, projects, command, package)
+        if not cells:
             return None
         downstream = Downstream(
-            suites=tuple(command_cells.downstream_suites(service, self.config, others, package)),
+            suites=tuple(command_cells.downstream_suites(service, projects, package)),
             has_hidden_projects=self._has_hidden_projects,
         )
-        compared = self.github.call("GET", self._repository, f"/compare/{pull.base.sha}...{sha}")
-        subject, is_fork = commits.downstream_of(pull.number), pull.is_from_a_fork(self.event.repository)
+        compared = self._github.call("GET", self._repository, f"/compare/{pull.base.sha}...{sha}")
+        subject, scope = commits.downstream_subject(pull.number), RunScope.upstream_pull_request(package, pull.number)
 
         def against(commit_sha: str) -> list[Cell]:
             return [cell.but(choices=cell.choices | {package: f"{GIT}{commit_sha}"}) for cell in cells]
@@ -250,21 +229,15 @@ class Conversation:
         def start(session: Session) -> CommitRow:
             commit = commits.open_commit(session, self._repository, subject, sha, number=pull.number, upstream=package)
             commit.downstream = downstream
-            if head := commits.with_source(commits.without_running(session, commit, against(sha)), distrusted=is_fork):
-                for role, own in (
-                    (CommitRole.HEAD, head),
-                    (CommitRole.BASE, against(compared["merge_base_commit"]["sha"])),
-                ):
-                    commits.start_cells(
-                        session,
-                        service,
-                        commit,
-                        own,
-                        role,
-                        RunTrigger.COMMENT,
-                        RunScope.upstream_pull_request(package, pull.number),
-                        bisect=False,
-                    )
+            idle = commits.without_running(session, commit, against(sha))
+            if not idle:
+                return commit
+            by_role = {
+                CommitRole.HEAD: commits.with_source(idle, distrusted=pull.is_from_a_fork(self._event.repository)),
+                CommitRole.BASE: against(compared["merge_base_commit"]["sha"]),
+            }
+            for role, its_cells in by_role.items():
+                commits.start_cells(session, service, commit, its_cells, role, RunTrigger.COMMENT, scope, bisect=False)
             return commit
 
         return start

@@ -20,31 +20,36 @@ _MOST_LOOKED_AT = 1000
 
 
 def _next_due(session: Session) -> tuple[int, Event | None] | None:
-    """One that waits for another try holds back those of its own pull request: a cancel must not overtake it."""
+    """Returns the id and the event of the oldest delivery that may be handled now.
+
+    A delivery that waits for another try holds back the later ones of its pull request: a cancel must not overtake it.
+    """
     pending = select(DeliveryRow.id, DeliveryRow.payload, DeliveryRow.not_before).where(
         DeliveryRow.state == DeliveryState.PENDING
     )
-    time, held = now(session), set()
+    time, held_back = now(session), set()
     for delivery_id, payload, not_before in session.execute(pending.order_by(DeliveryRow.id).limit(_MOST_LOOKED_AT)):
         number = (payload.get("issue") or payload.get("pull_request") or {}).get("number")
         subject = (payload["repository"]["full_name"], number or f"delivery {delivery_id}")
-        if not_before <= time and subject not in held:
+        if not_before <= time and subject not in held_back:
             return delivery_id, parse_event(payload)
-        held.add(subject)
+        held_back.add(subject)
     return None
 
 
 def handle_next(service: Service, github: GitHub) -> bool:
+    """Handles one delivery, or records that it failed. Returns False if none was due."""
     with service.database.reading() as session:
-        if not (due := _next_due(session)):
-            return False
+        due = _next_due(session)
+    if due is None:
+        return False
     delivery_id, event = due
     try:
-        effect = effect_of(service, github, event)  # only reads, so it may be repeated
+        effect = effect_of(service, github, event)
         with service.database.writing() as session:
-            if (row := session.get_one(DeliveryRow, delivery_id, with_for_update=True)).state == DeliveryState.PENDING:
+            if delivery := _lock_if_pending(session, delivery_id):
                 effect(session)
-                row.state, row.problem = DeliveryState.DONE, ""
+                delivery.state, delivery.problem = DeliveryState.DONE, ""
     except Exception as error:
         logger.warning(
             "Delivery %s was not handled: %s",
@@ -53,11 +58,25 @@ def handle_next(service: Service, github: GitHub) -> bool:
             exc_info=not isinstance(error, JaxwatchError),
             extra={"action": "delivery.failed", "delivery": delivery_id},
         )
-        wait = error.wait if isinstance(error, GitHubError) else None
         with service.database.writing() as session:
-            if (row := session.get_one(DeliveryRow, delivery_id, with_for_update=True)).state == DeliveryState.PENDING:
-                row.tries, row.problem = row.tries + (wait is None), str(error)
-                row.not_before = now(session) + (wait or 2 ** (row.tries - 1))
-                row.state = DeliveryState.FAILED if row.tries >= _MOST_TRIES else DeliveryState.PENDING
+            if delivery := _lock_if_pending(session, delivery_id):
+                _record_failure(delivery, error, now(session))
     service.jobs_queued.ring()
     return True
+
+
+def _lock_if_pending(session: Session, delivery_id: int) -> DeliveryRow | None:
+    """Returns the delivery, unless another replica has handled it meanwhile."""
+    delivery = session.get_one(DeliveryRow, delivery_id, with_for_update=True)
+    return delivery if delivery.state == DeliveryState.PENDING else None
+
+
+def _record_failure(delivery: DeliveryRow, error: Exception, time: float) -> None:
+    """Schedules the next try, or gives up. Meeting GitHub's rate limit does not count as a try."""
+    rate_limit_wait = error.wait if isinstance(error, GitHubError) else None
+    if rate_limit_wait is None:
+        delivery.tries += 1
+    delivery.problem = str(error)
+    delivery.not_before = time + (rate_limit_wait or 2 ** (delivery.tries - 1))
+    if delivery.tries >= _MOST_TRIES:
+        delivery.state = DeliveryState.FAILED

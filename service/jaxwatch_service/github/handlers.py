@@ -1,143 +1,182 @@
-"""What each event does. A handler reads and plans first, and returns the one transaction that acts."""
+"""What each webhook event does.
+
+A handler first reads GitHub and the index, outside any transaction. It then returns its effect: a function that makes
+all of its writes in one transaction.
+"""
 
 from sqlalchemy import select
 from sqlalchemy.orm import Session
 
-from jaxwatch_core.github.events import CheckEvent, CommentEvent, Event, PullRequestEvent, PushEvent
-from jaxwatch_core.matrix.config import Config
+from jaxwatch_core.github.events import Check, CheckEvent, CommentEvent, Event, PullRequestEvent, PushEvent
+from jaxwatch_core.matrix.plan import Plan
+from jaxwatch_core.matrix.server_config import ProjectEntry
 from jaxwatch_core.model.results import Status
 from jaxwatch_core.model.runs import RunScope, RunTrigger
 from jaxwatch_service.context import Service
 from jaxwatch_service.github import commits
 from jaxwatch_service.github.client import GitHub
 from jaxwatch_service.github.command_cells import required_cells
-from jaxwatch_service.github.comment_commands import Conversation, Effect, may_command, nothing
-from jaxwatch_service.store.database import serialize
+from jaxwatch_service.github.comment_commands import CommentHandler, Effect, no_effect
+from jaxwatch_service.github.permissions import may_command
 from jaxwatch_service.store.states import CommitRole
-from jaxwatch_service.store.tables import CommitRow
+from jaxwatch_service.store.tables import CellRow, CommitRow, CommitRunRow
+
+_SUPERSEDED = "A newer push superseded this run."
+_LONGEST_ID = 18  # digits that a 64-bit column is sure to hold
 
 
 def effect_of(service: Service, github: GitHub, event: Event | None) -> Effect:
-    config = service.config
-    effect: Effect = nothing
-    if event is None or config is None:
-        return nothing
+    """Returns the writes that an event calls for. It only reads, so it may be repeated."""
     match event:
         case PushEvent():
-            effect = _push(service, config, event)
+            effect = _on_push(service, event)
         case PullRequestEvent():
-            effect = _pull_request(service, config, event)
+            effect = _on_pull_request(service, event)
         case CommentEvent():
-            effect = Conversation(service, config, github, event).effect()
+            effect = CommentHandler(service, github, event).effect()
         case CheckEvent():
-            effect = _run_again(service, config, github, event)
+            effect = _on_rerun_button(service, github, event)
+        case _:
+            return no_effect
 
-    def in_turn(session: Session) -> None:
-        serialize(session, f"commits of {event.repository.full_name}")
+    def with_lock(session: Session) -> None:
+        commits.lock_repository(session, event.repository.full_name)
         effect(session)
 
-    return in_turn
+    return with_lock
 
 
-def _push(service: Service, config: Config, event: PushEvent) -> Effect:
-    repository, projects = event.repository.full_name, commits.projects_in(config, event.repository)
-    name = event.ref.removeprefix("refs/heads/").removeprefix("refs/tags/")
-    is_gone = event.deleted or not event.after.strip("0")
-    cells = (
-        []
-        if is_gone
-        else commits.with_source(commits.cells_for(service, projects, trigger=RunTrigger.PUSH), ref=event.sha)
-    )
+def _pushed_name(event: PushEvent) -> str:
+    return event.ref.removeprefix("refs/heads/").removeprefix("refs/tags/")
 
-    def act(session: Session) -> None:
+
+def _is_to_own_ref(event: PushEvent, project: ProjectEntry) -> bool:
+    """Returns whether a push is to the ref that matrix.yaml names for a project, or else to the default branch."""
+    if project.source.ref:
+        return _pushed_name(event) == project.source.ref
+    return event.ref == f"refs/heads/{event.repository.default_branch}"
+
+
+def _on_push(service: Service, event: PushEvent) -> Effect:
+    """Cancels the runs of the ref's earlier commits, and starts the cells that run on a push."""
+    repository, projects = event.repository.full_name, commits.projects_in(service.server_config, event.repository)
+    if not projects:
+        return no_effect
+    is_deleted = event.deleted or not event.after.strip("0")
+    previews = [] if is_deleted else commits.previews_for(service, projects, trigger=RunTrigger.PUSH)
+
+    def effect(session: Session) -> None:
         if not commits.record_head(session, repository, event.ref, event.sha, event.repository.pushed_at):
             return
-        outdated = [one for one in commits.commits_of(session, repository, event.ref) if one.sha != event.sha]
-        commits.cancel_runs(session, outdated, "A newer push superseded this run.")
-        if cells:
-            commit = commits.open_commit(
-                session, repository, event.ref, event.sha, required=[cell.key for cell in cells]
-            )
-            for project, options in projects.items():
-                own_ref = options.source.ref
-                is_its_own = (
-                    name == own_ref if own_ref else event.ref == f"refs/heads/{event.repository.default_branch}"
-                )
-                own = [cell for cell in cells if cell.recipe.project == project]
-                commits.start_cells(
-                    session,
-                    service,
-                    commit,
-                    own,
-                    CommitRole.HEAD,
-                    RunTrigger.PUSH,
-                    RunScope() if is_its_own else RunScope.push(name),
-                    bisect=is_its_own,
-                )
-
-    return act if projects else nothing
-
-
-def _pull_request(service: Service, config: Config, event: PullRequestEvent) -> Effect:
-    pull, repository = event.pull_request, event.repository.full_name
-    projects, subject = commits.projects_in(config, event.repository), commits.subject_of(pull.number)
-    is_closed = event.action == "closed"
-    automatic = [] if is_closed else commits.cells_for(service, projects, trigger=RunTrigger.PULL_REQUEST)
-    required = [] if is_closed else automatic or required_cells(service, config, projects)
-
-    def act(session: Session) -> None:
-        is_first = event.action == "opened"
-        if event.before and all(head.sha != event.before for head in commits.heads_of(session, repository, subject)):
-            commits.record_head(session, repository, subject, event.before, None)
-        if not commits.record_head(session, repository, subject, pull.head.sha, pull.updated_at, is_first):
+        outdated = [commit for commit in commits.commits_of(session, repository, event.ref) if commit.sha != event.sha]
+        commits.cancel_runs(session, outdated, _SUPERSEDED)
+        if not previews:
             return
-        outdated = [
-            one
-            for one in commits.commits_of_pull(session, repository, pull.number)
-            if is_closed or one.sha != pull.head.sha
-        ]
-        commits.cancel_runs(
-            session, outdated, "The pull request was closed." if is_closed else "A newer push superseded this run."
-        )
-        if required:
-            commit = commits.open_commit(session, repository, subject, pull.head.sha, number=pull.number)
-            commit.required = [cell.key for cell in required]
-            latest = commits.latest_cells(session, commit)
-            standing = {
-                key for key, (_, row) in latest.items() if not row.result or row.result.status != Status.CANCELLED
-            }
-            if not pull.is_from_a_fork(event.repository):
-                cells = commits.at_pull((cell for cell in automatic if cell.key not in standing), pull, pull.head.sha)
-                commits.start_cells(
-                    session,
-                    service,
-                    commit,
-                    cells,
-                    CommitRole.HEAD,
-                    RunTrigger.PULL_REQUEST,
-                    RunScope.pull_request(pull.number),
-                    bisect=False,
-                )
+        required = [cell.key for preview in previews for cell in preview.cells]
+        commit = commits.open_commit(session, repository, event.ref, event.sha, required=required)
+        for preview in previews:
+            is_own = _is_to_own_ref(event, projects[preview.inputs.project.name])
+            scope = RunScope() if is_own else RunScope.push(_pushed_name(event))
+            at_commit = commits.preview_with_source(preview, ref=event.sha)
+            commits.start_matrix(session, service, commit, at_commit, RunTrigger.PUSH, scope, bisect=is_own)
 
-    is_watched = projects or any(event.repository.is_at(upstream.repo) for upstream in config.upstreams.values())
-    return act if is_watched else nothing
+    return effect
 
 
-def _run_again(service: Service, config: Config, github: GitHub, event: CheckEvent) -> Effect:
-    """The re-run buttons. A cell's check runs that cell again, and any other all of the commit's."""
+def _on_pull_request(service: Service, event: PullRequestEvent) -> Effect:
+    """Cancels the runs of the pull request's earlier commits, and starts its cells unless it is from a fork."""
+    server, pull, repository = service.server_config, event.pull_request, event.repository.full_name
+    projects = commits.projects_in(server, event.repository)
+    if not projects and not any(event.repository.is_at(upstream.repo) for upstream in server.upstreams.values()):
+        return no_effect
+    is_closed = event.action == "closed"
+    previews, required = [], []
+    if not is_closed:
+        previews = commits.previews_for(service, projects, trigger=RunTrigger.PULL_REQUEST)
+        required = [cell for preview in previews for cell in preview.cells] or required_cells(service, projects)
+
+    def effect(session: Session) -> None:
+        if not _record_pull_head(session, event):
+            return
+        known = commits.commits_of_pull(session, repository, pull.number)
+        if is_closed:
+            commits.cancel_runs(session, known, "The pull request was closed.")
+            return
+        commits.cancel_runs(session, [commit for commit in known if commit.sha != pull.head.sha], _SUPERSEDED)
+        if not required:
+            return
+        subject = commits.pull_subject(pull.number)
+        commit = commits.open_commit(session, repository, subject, pull.head.sha, number=pull.number)
+        commit.required = [cell.key for cell in required]
+        if not pull.is_from_a_fork(event.repository):
+            source = commits.source_at_pull(pull, pull.head.sha)
+            at_commit = [commits.preview_with_source(preview, **source) for preview in previews]
+            _start_missing_cells(session, service, commit, at_commit, RunScope.pull_request(pull.number))
+
+    return effect
+
+
+def _record_pull_head(session: Session, event: PullRequestEvent) -> bool:
+    """Records the pull request's head, and the one before it if that was missed. Returns whether it is the newest."""
+    pull, repository = event.pull_request, event.repository.full_name
+    subject = commits.pull_subject(pull.number)
+    if event.before and all(head.sha != event.before for head in commits.heads_of(session, repository, subject)):
+        commits.record_head(session, repository, subject, event.before, None)
+    is_first = event.action == "opened"
+    return commits.record_head(session, repository, subject, pull.head.sha, pull.updated_at, is_first)
+
+
+def _start_missing_cells(
+    session: Session, service: Service, commit: CommitRow, previews: list[Plan], scope: RunScope
+) -> None:
+    """Starts the cells that a pull request's commit does not have yet, or that were cancelled there."""
+    covered = {
+        key
+        for key, (_, row) in commits.latest_cells(session, commit).items()
+        if row.result is None or row.result.status != Status.CANCELLED
+    }
+    trigger = RunTrigger.PULL_REQUEST
+    for preview in previews:
+        missing = [cell for cell in preview.cells if cell.key not in covered]
+        if len(missing) == len(preview.cells):
+            commits.start_matrix(session, service, commit, preview, trigger, scope, bisect=False)
+        else:
+            commits.start_cells(session, service, commit, missing, CommitRole.HEAD, trigger, scope, bisect=False)
+
+
+def _is_for_a_push(session: Session, cell_key: str, generation: str) -> bool:
+    """Returns whether a check run reports on a push, and not on a pull request that ends in the same commit.
+
+    A check's generation is the id of its cell, or for the overall check the id of its newest run.
+    """
+    if not generation.isdecimal() or len(generation) > _LONGEST_ID:
+        return False
+    commit = select(CommitRow).join(CommitRunRow)
+    if cell_key:
+        commit = commit.join(CellRow, CellRow.run_id == CommitRunRow.run_id).where(CellRow.id == int(generation))
+    else:
+        commit = commit.where(CommitRunRow.run_id == int(generation))
+    found = session.scalar(commit)
+    return found is not None and found.number is None
+
+
+def _repeat_check(session: Session, service: Service, repository: str, check: Check, is_suite: bool) -> None:
+    cell_key, _, generation = (check.external_id or "").partition(":")
+    at_sha = select(CommitRow).filter_by(repository=repository, sha=check.head_sha, upstream=None)
+    if not is_suite:
+        is_for_a_push = _is_for_a_push(session, cell_key, generation)
+        at_sha = at_sha.where(CommitRow.number.is_(None) if is_for_a_push else CommitRow.number.is_not(None))
+    for commit in session.scalars(at_sha).all():
+        finished = [(link, row) for link, row in commits.latest_cells(session, commit).values() if row.result_id]
+        chosen = [(link, row) for link, row in finished if not cell_key or row.key == cell_key]
+        commits.run_again(session, service, commit, chosen, bisect=False)
+
+
+def _on_rerun_button(service: Service, github: GitHub, event: CheckEvent) -> Effect:
+    """Repeats one cell for that cell's check, and all of the commit's cells for any other check or the whole suite."""
     check = event.check_run or event.check_suite
-    projects = commits.projects_in(config, event.repository)
+    projects = commits.projects_in(service.server_config, event.repository)
     if check is None or not projects or not may_command(github, event.repository, event.sender, projects.values()):
-        return nothing
-    key, is_push = (check.external_id or "").partition(":")[0], "(push)" in check.name
-
-    def act(session: Session) -> None:
-        for commit in session.scalars(
-            select(CommitRow).filter_by(repository=event.repository.full_name, sha=check.head_sha)
-        ).all():
-            if not commit.upstream and (not check.name or is_push != bool(commit.number)):
-                latest = commits.latest_cells(session, commit)
-                done = [(link, row) for one, (link, row) in latest.items() if key in ("", one) and row.result_id]
-                commits.run_again(session, service, commit, done, bisect=False)
-
-    return act
+        return no_effect
+    is_suite = event.check_run is None
+    return lambda session: _repeat_check(session, service, event.repository.full_name, check, is_suite)

@@ -1,7 +1,9 @@
-"""Brings one thing on GitHub to its wanted state. After a try whose answer was lost, each looks before it creates."""
+"""Brings a check, a comment, a reaction or an issue on GitHub to its wanted state, or sends a notification.
+
+After a try whose answer was lost, a sender looks for what that try may have created before it creates anything.
+"""
 
 import os
-from collections.abc import Callable, Iterable
 from http import HTTPStatus
 from typing import Any
 from urllib.parse import quote
@@ -11,7 +13,8 @@ from jaxwatch_core.github.checks import CheckState
 from jaxwatch_core.github.markdown import one_line
 from jaxwatch_service.context import Service
 from jaxwatch_service.github.client import GitHub, GitHubError
-from jaxwatch_service.github.outbox import Letter
+from jaxwatch_service.github.outbox import PendingWrite, Sender
+from jaxwatch_service.store.states import OutboxKind
 
 MARKER = "<!-- jaxwatch"
 _STATUS_STATES = {
@@ -23,119 +26,131 @@ _STATUS_STATES = {
 
 
 class Senders:
+    """One sender for each kind of row in the outbox."""
+
     def __init__(self, service: Service, github: GitHub) -> None:
         self._service = service
         self._github = github
 
-    def by_kind(self) -> dict[str, Callable[[Letter], int | None]]:
-        senders: dict[str, Callable[[Letter], int | None]] = {"notification": self._notification}
+    def by_kind(self) -> dict[str, Sender]:
+        """Returns the senders that can work. Without credentials for GitHub, rows of the other kinds wait."""
+        senders: dict[str, Sender] = {OutboxKind.NOTIFICATION: self._send_notification}
         if self._service.policy.github.can_write:
-            senders |= {"reaction": self._reaction, "comment": self._comment, "issue": self._issue}
-            senders["check"] = self._check_run if self._github.is_app else self._status  # only Apps may make checks
+            senders[OutboxKind.REACTION] = self._send_reaction
+            senders[OutboxKind.COMMENT] = self._send_comment
+            senders[OutboxKind.ISSUE] = self._send_issue
+            # Only an App may make check runs.
+            senders[OutboxKind.CHECK] = self._send_check_run if self._github.is_app else self._send_status
         return senders
 
-    def _reaction(self, letter: Letter) -> None:
-        wanted = letter.wanted
-        self._github.call(
-            "POST", letter.target, f"/issues/comments/{wanted['comment']}/reactions", {"content": wanted["content"]}
-        )
+    def _send_reaction(self, write: PendingWrite) -> None:
+        path = f"/issues/comments/{write.wanted['comment']}/reactions"
+        self._github.call("POST", write.target, path, {"content": write.wanted["content"]})
 
-    def _put(self, letter: Letter, listing: str, create: str, edit: str, fields: dict[str, Any], id_key: str) -> int:
-        marker = f"{MARKER} {letter.nonce} -->"
-        fields = fields | {"body": f"{marker}\n{letter.wanted['body']}"}
-        remote_id = letter.remote_id
-        for _ in range(2):
-            if remote_id is None and letter.in_doubt:
-                remote_id = _first(
-                    one[id_key]
-                    for one in self._github.each(letter.target, listing)
-                    if (one.get("body") or "").startswith(marker)
-                )
+    def _find_marked(self, write: PendingWrite, listing: str, marker: str, id_key: str) -> int | None:
+        items = self._github.paginate(write.target, listing)
+        return next((item[id_key] for item in items if (item.get("body") or "").startswith(marker)), None)
+
+    def _edit_or_create(
+        self, write: PendingWrite, fields: dict[str, Any], *, listing: str, create: str, edit: str, id_key: str
+    ) -> int | None:
+        """Writes a comment or an issue at these paths, and returns its id. A closed issue is never created."""
+        marker = f"{MARKER} {write.nonce} -->"
+        fields = fields | {"body": f"{marker}\n{write.wanted['body']}"}
+        remote_id = write.remote_id
+        for _ in range(2):  # the known one may have been deleted, and a lost try may have replaced it
+            if remote_id is None and write.in_doubt:
+                remote_id = self._find_marked(write, listing, marker, id_key)
             if remote_id is None:
                 break
             try:
-                self._github.call("PATCH", letter.target, f"{edit}/{remote_id}", fields)
+                self._github.call("PATCH", write.target, f"{edit}/{remote_id}", fields)
                 return remote_id
             except GitHubError as error:
                 if error.status not in (HTTPStatus.NOT_FOUND, HTTPStatus.GONE):
                     raise
-                remote_id = None  # someone deleted it
-        if letter.wanted.get("state") == "closed":
-            return 0
-        return int(self._github.call("POST", letter.target, create, fields)[id_key])
+                remote_id = None
+        if write.wanted.get("state") == "closed":
+            return None
+        return int(self._github.call("POST", write.target, create, fields)[id_key])
 
-    def _comment(self, letter: Letter) -> int:
-        comments = f"/issues/{letter.wanted['number']}/comments"
-        return self._put(letter, comments, comments, "/issues/comments", {}, "id")
+    def _send_comment(self, write: PendingWrite) -> int | None:
+        comments = f"/issues/{write.wanted['number']}/comments"
+        return self._edit_or_create(write, {}, listing=comments, create=comments, edit="/issues/comments", id_key="id")
 
-    def _issue(self, letter: Letter) -> int | None:
-        wanted, fields = letter.wanted, {"title": letter.wanted["title"]}
-        # Only when it changes here, so that an issue closed by a person stays closed.
-        sent = letter.sent or {"state": "open"}
+    def _send_issue(self, write: PendingWrite) -> int | None:
+        wanted, sent = write.wanted, write.sent or {"state": "open"}
+        fields = {"title": wanted["title"]}
+        # The state is sent only when it changes here, so that an issue closed by a person stays closed.
         if wanted["state"] != sent["state"] or (wanted["state"] == "closed" and wanted["reason"] != sent["reason"]):
             fields |= {"state": wanted["state"], "state_reason": wanted["reason"]}
-        return self._put(letter, "/issues?state=all", "/issues", "/issues", fields, "number") or None
-
-    def _check_run(self, letter: Letter) -> int:
-        state, github = CheckState(**letter.wanted), self._github
-        external_id = f"{state.external_id}:{state.generation}"
-        sent = CheckState(**letter.sent) if letter.sent else None
-        # An unfinished check run is carried on. A finished one is only ever corrected.
-        has_annotations = bool(sent and sent.conclusion and state.conclusion and sent.generation == state.generation)
-        remote_id = letter.remote_id if sent and (has_annotations or not sent.conclusion) else None
-        if letter.in_doubt:
-            listing = f"/commits/{state.sha}/check-runs?check_name={quote(state.name)}"
-            for one in github.each(letter.target, listing, "check_runs"):
-                is_open = one["status"] != "completed" and (one.get("external_id") or "").startswith(
-                    f"{state.external_id}:"
-                )
-                if is_open or (one.get("external_id") == external_id and state.conclusion):
-                    remote_id, has_annotations = one["id"], bool(one.get("output", {}).get("annotations_count"))
-                    break
-        # GitHub adds annotations to those that it has.
-        output = {
-            "title": state.title,
-            "summary": state.summary,
-            "annotations": [] if has_annotations else letter.wanted["annotations"],
-        }
-        fields: dict[str, Any] = {"name": state.name, "external_id": external_id, "output": output}
-        fields |= (
-            {"status": "completed", "conclusion": state.conclusion} if state.conclusion else {"status": "in_progress"}
+        return self._edit_or_create(
+            write, fields, listing="/issues?state=all", create="/issues", edit="/issues", id_key="number"
         )
-        fields |= {"details_url": state.url} if state.url else {}
+
+    def _check_run_to_edit(self, write: PendingWrite, state: CheckState) -> tuple[int | None, bool]:
+        """Returns the id of the check run to edit, if any, and whether it has its annotations already.
+
+        An unfinished check run is carried on. A finished one is only corrected, since it cannot start again.
+        """
+        if write.in_doubt:
+            listing = f"/commits/{state.sha}/check-runs?check_name={quote(state.name)}"
+            for check_run in self._github.paginate(write.target, listing, "check_runs"):
+                external_id = check_run.get("external_id") or ""
+                is_unfinished = check_run["status"] != "completed" and external_id.startswith(f"{state.external_id}:")
+                if is_unfinished or (state.conclusion and external_id == _external_id(state)):
+                    return check_run["id"], bool(check_run.get("output", {}).get("annotations_count"))
+        if not write.sent:
+            return None, False
+        sent = CheckState(**write.sent)
+        if not sent.conclusion:
+            return write.remote_id, False
+        is_correction = state.conclusion is not None and sent.generation == state.generation
+        return (write.remote_id, True) if is_correction else (None, False)
+
+    def _send_check_run(self, write: PendingWrite) -> int:
+        state = CheckState(**write.wanted)
+        remote_id, has_annotations = self._check_run_to_edit(write, state)
+        annotations = [] if has_annotations else write.wanted["annotations"]  # GitHub adds to those that it has
+        fields: dict[str, Any] = {
+            "name": state.name,
+            "external_id": _external_id(state),
+            "output": {"title": state.title, "summary": state.summary, "annotations": annotations},
+            "status": "completed" if state.conclusion else "in_progress",
+        }
+        if state.conclusion:
+            fields["conclusion"] = state.conclusion
+        if state.url:
+            fields["details_url"] = state.url
         if remote_id:
-            return int(github.call("PATCH", letter.target, f"/check-runs/{remote_id}", fields)["id"])
-        return int(github.call("POST", letter.target, "/check-runs", fields | {"head_sha": state.sha})["id"])
+            return int(self._github.call("PATCH", write.target, f"/check-runs/{remote_id}", fields)["id"])
+        return int(self._github.call("POST", write.target, "/check-runs", fields | {"head_sha": state.sha})["id"])
 
-    def _status(self, letter: Letter) -> None:
-        fields = _status_fields(CheckState(**letter.wanted))
-        sha = letter.wanted["sha"]
-        latest: dict[str, str]
-        if letter.in_doubt:
-            latest = next(
-                (
-                    one
-                    for one in self._github.each(letter.target, f"/commits/{sha}/statuses")
-                    if one["context"] == fields["context"]
-                ),
-                {},
-            )
-        else:
-            latest = _status_fields(CheckState(**letter.sent)) if letter.sent else {}
+    def _send_status(self, write: PendingWrite) -> None:
+        """Writes a check as a commit status, unless the latest status of that name says the same."""
+        state = CheckState(**write.wanted)
+        fields = _status_fields(state)
+        latest: dict[str, str] = {}
+        if write.in_doubt:
+            statuses = self._github.paginate(write.target, f"/commits/{state.sha}/statuses")
+            latest = next((status for status in statuses if status["context"] == fields["context"]), {})
+        elif write.sent:
+            latest = _status_fields(CheckState(**write.sent))
         if any(latest.get(name) != value for name, value in fields.items()):
-            self._github.call("POST", letter.target, f"/statuses/{sha}", fields)
+            self._github.call("POST", write.target, f"/statuses/{state.sha}", fields)
 
-    def _notification(self, letter: Letter) -> None:
-        project = self._service.config.projects.get(letter.target) if self._service.config else None
-        if project is None or (setting := project.options.notify) is None:
+    def _send_notification(self, write: PendingWrite) -> None:
+        project = self._service.server_config.projects.get(write.target)
+        if project is None or project.notify is None:
             return
         # The URL is a secret, so it is looked up now, and appears in no message.
-        if not (url := setting if "://" in setting else os.environ.get(setting)):
-            raise GitHubError(f"The variable {setting}, which `notify` names, is not set.", HTTPStatus.NOT_FOUND)
+        url = project.notify if "://" in project.notify else os.environ.get(project.notify)
+        if not url:
+            raise GitHubError(f"The variable {project.notify}, which `notify` names, is not set.", HTTPStatus.NOT_FOUND)
         try:
             with HttpSession() as session:
                 response = session.post(
-                    url, json=letter.wanted, timeout=30, allow_redirects=False, verify=trusted_certificates()
+                    url, json=write.wanted, timeout=30, allow_redirects=False, verify=trusted_certificates()
                 )
         except (OSError, ValueError) as error:
             raise GitHubError(f"The webhook cannot be reached ({type(error).__name__}).") from None
@@ -144,13 +159,22 @@ class Senders:
             raise GitHubError(f"The webhook answered {response.status_code}.", status)
 
 
-def _first(ids: Iterable[int]) -> int | None:
-    return next(iter(ids), None)
+def _external_id(state: CheckState) -> str:
+    """Returns the id that GitHub sends back when someone presses the check's re-run button."""
+    return f"{state.external_id}:{state.generation}"
+
+
+def _status_text(text: str, limit: int) -> str:
+    """Fits a text to a commit status, in which GitHub refuses emoji and other characters beyond U+FFFF."""
+    return one_line("".join(character for character in text if ord(character) <= 0xFFFF), limit)
 
 
 def _status_fields(state: CheckState) -> dict[str, str]:
-    def narrow(text: str, limit: int) -> str:
-        return one_line("".join(letter for letter in text if ord(letter) <= 0xFFFF), limit)  # GitHub refuses the rest
-
-    fields = {"state": _STATUS_STATES.get(state.conclusion, "failure"), "context": narrow(state.name, 255)}
-    return fields | {"description": narrow(state.title, 140)} | ({"target_url": state.url} if state.url else {})
+    fields = {
+        "state": _STATUS_STATES.get(state.conclusion, "failure"),
+        "context": _status_text(state.name, 255),
+        "description": _status_text(state.title, 140),
+    }
+    if state.url:
+        fields["target_url"] = state.url
+    return fields

@@ -12,11 +12,18 @@ from starlette.exceptions import HTTPException
 from jaxwatch_core.model.base import JaxwatchError, Outage, UsageError
 from jaxwatch_core.model.text import strip_control_codes
 from jaxwatch_core.views.runs import ErrorView, Problem
-from jaxwatch_service.context import NoCells, NotFound
+from jaxwatch_service.context import Forbidden, NoCells, NotFound
 from jaxwatch_service.http.web.rendering import error_page, path_of
 from jaxwatch_service.queue.job_queue import Fenced, WrongToken
 
-_STATUSES: dict[type[Exception], int] = {NotFound: 404, Fenced: 409, NoCells: 409, UsageError: 400, JaxwatchError: 503}
+_STATUSES: dict[type[Exception], int] = {
+    Forbidden: 403,
+    NotFound: 404,
+    Fenced: 409,
+    NoCells: 409,
+    UsageError: 400,
+    JaxwatchError: 503,
+}
 WRONG_TOKEN = (401, "This needs the attempt's own token.", {"WWW-Authenticate": "Bearer"})
 DOCUMENTED: dict[int | str, dict[str, Any]] = {
     status: {

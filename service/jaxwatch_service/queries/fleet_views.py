@@ -12,7 +12,7 @@ from jaxwatch_core.model.text import count
 from jaxwatch_core.protocol.worker import WorkerState
 from jaxwatch_core.scheduling.matching import JobRequirements, why_unmet
 from jaxwatch_core.views.fleet import DeviceView, WaitingJob, WorkerView
-from jaxwatch_service.context import Service
+from jaxwatch_service.context import SERVER_OWNER, Service
 from jaxwatch_service.queue import lanes, workers
 from jaxwatch_service.store.database import moment, now
 from jaxwatch_service.store.states import AttemptState, LaunchState
@@ -27,7 +27,9 @@ def worker_views(session: Session) -> list[WorkerView]:
     running: dict[int, list[AttemptRow]] = {}
     for attempt in session.scalars(select(AttemptRow).where(AttemptRow.state == AttemptState.RUNNING)):
         running.setdefault(attempt.worker_id, []).append(attempt)
-    recent = select(WorkerRow).where(WorkerRow.last_seen > time - _WORKER_SHOWN_SECONDS, WorkerRow.owner == "")
+    recent = select(WorkerRow).where(
+        WorkerRow.last_seen > time - _WORKER_SHOWN_SECONDS, WorkerRow.owner == SERVER_OWNER
+    )
     views = []
     for row in session.scalars(recent.order_by(WorkerRow.id)):
         attempts = running.get(row.id, [])

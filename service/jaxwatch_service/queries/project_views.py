@@ -30,13 +30,13 @@ _MOST_REGRESSIONS = 1000
 
 def project_names(session: Session, service: Service) -> list[str]:
     """Returns the projects in matrix.yaml, and then those that only have stored runs."""
-    configured = service.config.projects if service.config else ()
+    configured = service.server_config.projects
     return list(dict.fromkeys([*configured, *lookups.distinct_values(session, RunRow.project)]))
 
 
 def require_project(session: Session, service: Service, name: str) -> None:
     """Raises NotFound unless the project is in matrix.yaml or has a stored run."""
-    configured = service.config and name in service.config.projects
+    configured = name in service.server_config.projects
     if not configured and not session.scalar(select(RunRow.id).where(RunRow.project == name).limit(1)):
         raise NotFound(f"There is no project '{name}'. {suggest(name, project_names(session, service))}".strip())
 
@@ -104,8 +104,8 @@ def _open_regressions(
 def _health(
     session: Session, service: Service, name: str, ref: str, regressions: Sequence[RegressionView]
 ) -> ProjectHealth:
-    config = service.config.projects.get(name) if service.config else None
-    schedule = config.options.schedule if config else None
+    entry, config = service.server_config.projects.get(name), service.project_configs.get(name)
+    schedule = entry.schedule if entry else None
     time = moment(now(session))
     recent = _recent_runs(session, name, ref)
     results = _latest_results_in(session, recent)
@@ -116,7 +116,7 @@ def _health(
     by_jax = by_version(results, "jax")
     return ProjectHealth(
         name=name,
-        source=config.source.location if config else None,
+        source=entry.source.location if entry else None,
         suites=tuple(config.suites) if config else (),
         schedule=schedule,
         health=health_over(results, regressed=any(not regression.cell.allow_failure for regression in regressions)),

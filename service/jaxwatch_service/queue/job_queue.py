@@ -32,7 +32,6 @@ from jaxwatch_core.model.runs import JobState
 from jaxwatch_core.protocol.results import AnyResult, NotDone, SuiteResult, as_suite_result
 from jaxwatch_core.protocol.tasks import AnyTask, SuiteTask, TestSelection
 from jaxwatch_core.protocol.worker import Completion, Heartbeat, Lease, WorkerInfo, WorkerState
-from jaxwatch_core.redaction.credentials import Credentials
 from jaxwatch_core.scheduling.backoff import FailedTry, pause_after
 from jaxwatch_core.scheduling.matching import JobRequirements, why_unmet
 from jaxwatch_core.scheduling.priority import Lane, environment_of, priority_of
@@ -138,7 +137,7 @@ def start_attempt(session: Session, service: Service, worker: WorkerRow, job: Jo
     job.state = JobState.RUNNING
     session.add(attempt)
     session.flush()
-    credentials = service.config.credentials.needed_by(task.model_dump_json()) if service.config else Credentials()
+    credentials = service.server_config.credentials.needed_by(task.model_dump_json())
     return Lease(attempt=attempt.id, job=job.id, token=token, seconds=seconds, task=task, credentials=credentials)
 
 

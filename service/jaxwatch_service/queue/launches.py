@@ -159,7 +159,7 @@ def give_up_orphans(session: Session, service: Service) -> None:
 
     No loop asks a cluster about these, so their jobs would wait for ever.
     """
-    if service.owner:
+    if service.is_embedded:
         return  # an embedded service has no launchers, so every launch would look like an orphan
     orphans = select(LaunchRow.id).join(JobRow).order_by(JobRow.run_id, JobRow.id)
     orphans = orphans.where(

@@ -186,13 +186,13 @@ def record_advice(session: Session, service: Service, run: RunRow) -> None:
     rows, recent = lookups.cells_of(session, [run]), _recent_runs(session, run)
     if not (cells := _with_pasts(session, run, rows, recent)):
         return
-    project = service.config.projects.get(run.project) if service.config else None
+    project = run.plan_inputs.project if run.plan_inputs else service.project_configs.get(run.project)
     searching_run = _searching_run(session, run)
     grounds = AdviceInputs(
         cells=cells,
         is_whole=run.covers_whole_matrix and not run.request.trigger and len(cells) == len(rows),
         now=moment(run.started),
-        known_failures=project.options.known_failures if project else (),
+        known_failures=project.known_failures if project else (),
         flakes=_flakes(session, [run.id, *recent]),
         culprits=merged(
             [culprit for one in _sightings(session, run) for culprit in culprits_of(one.regression, one.search)]

@@ -1,4 +1,7 @@
-"""Plans cells against the live index."""
+"""The second step of a run: once its revision is fixed, decides its cells, stores them and queues their jobs.
+
+Planning may read the index, so it has a thread of its own, and holds no transaction while it plans.
+"""
 
 import sys
 from collections.abc import Sequence
@@ -6,22 +9,143 @@ from datetime import datetime
 from functools import cache
 from typing import TYPE_CHECKING
 
-from jaxwatch_core.matrix.config import Config
-from jaxwatch_core.matrix.plan import Planner
-from jaxwatch_core.model.releases import Release
+from sqlalchemy.orm import Session
+
+from jaxwatch_core.matrix.plan import Plan, PlanInputs, Planner, plan_cells
+from jaxwatch_core.matrix.server_config import ServerConfig
+from jaxwatch_core.model.base import JaxwatchError, Outage
+from jaxwatch_core.model.recipe import Indexes, Revision
+from jaxwatch_core.model.releases import Listing, Release
+from jaxwatch_core.model.results import Status
+from jaxwatch_core.model.runs import RunState
+from jaxwatch_core.protocol.tasks import SuiteTask
+from jaxwatch_core.redaction.credentials import Credentials
+from jaxwatch_core.regressions.detect import wanted_by
+from jaxwatch_core.views.requests import RunRequest, SearchRequest
+from jaxwatch_core.views.search_request import check_one_suite, search_spec_for
+from jaxwatch_service.context import NoCells, Service
+from jaxwatch_service.queue import job_queue
+from jaxwatch_service.runs import searches
+from jaxwatch_service.runs.lifecycle import stop_run, unsettled_cells
+from jaxwatch_service.runs.ordering import LastResults
+from jaxwatch_service.store.database import moment, now
+from jaxwatch_service.store.tables import CellRow, RunRow
 
 if TYPE_CHECKING:
     from jaxwatch_clients.package_index import PackageIndex
 
 
-def planner_for(config: Config, now: datetime) -> Planner:
+def _listing(indexes: Indexes, credentials: Credentials) -> Listing:
     @cache
-    def catalogue() -> "PackageIndex":
+    def package_index() -> "PackageIndex":
         from jaxwatch_clients.package_index import PackageIndex  # slow to import, and only ranges need it
 
-        return PackageIndex(config.indexes, config.credentials)
+        return PackageIndex(indexes, credentials)
 
-    def listing(name: str) -> Sequence[Release]:
-        return catalogue().releases(name)
+    def releases_of(name: str) -> Sequence[Release]:
+        return package_index().releases(name)
 
-    return Planner(config, listing, f"{sys.version_info.major}.{sys.version_info.minor}", now)
+    return releases_of
+
+
+def planner_for(server: ServerConfig, time: datetime) -> Planner:
+    """Returns a planner that reads the server's index. A matrix that names no Python gets the one that runs this."""
+    python = f"{sys.version_info.major}.{sys.version_info.minor}"
+    return Planner(server, _listing(server.indexes, server.credentials), python, time)
+
+
+def plan_run(service: Service, run_id: int) -> None:
+    """Plans a run that awaits its plan, and queues its jobs or opens its search. Safe to repeat.
+
+    A run that cannot be planned is stopped with the status `error`. During an outage of the index this raises Outage
+    instead, so that the caller tries again, until the run is older than the service's patience with outages.
+    """
+    with service.database.reading() as session:
+        run = session.get_one(RunRow, run_id)
+        inputs, request = run.plan_inputs, run.request
+        may_wait = now(session) - run.started < service.policy.outage_seconds
+    try:
+        plan = _plan_at_revision(service, inputs, request) if inputs else None
+    except JaxwatchError as error:
+        if isinstance(error, Outage) and may_wait:
+            raise
+        with service.database.writing() as session:
+            if unplanned := _lock_if_unplanned(session, run_id):
+                stop_run(session, unplanned, Status.ERROR, str(error))
+        return
+    with service.database.writing() as session:
+        if unplanned := _lock_if_unplanned(session, run_id):
+            _start_testing(session, unplanned, plan)
+
+
+def _plan_at_revision(service: Service, inputs: PlanInputs, request: RunRequest) -> Plan:
+    """Returns the cells that the request takes from `inputs.project`, the configuration that the run stored."""
+    plan = plan_cells(inputs, request.selection, _listing(inputs.indexes, service.server_config.credentials))
+    if not plan.cells:
+        raise NoCells(f"Project '{request.project}' has no cells to run at this revision.")
+    if isinstance(request, SearchRequest):
+        check_one_suite(plan.cells)
+    return plan
+
+
+def _lock_if_unplanned(session: Session, run_id: int) -> RunRow | None:
+    """Returns the run, unless someone has stopped it or another replica has planned it meanwhile."""
+    run = session.get_one(RunRow, run_id)
+    job_queue.lock_rows(session, run)
+    return run if run.state == RunState.RUNNING and run.awaits_plan else None
+
+
+def _start_testing(session: Session, run: RunRow, plan: Plan | None) -> None:
+    """Acts on a run's plan. With no plan, the run keeps the cells with which it was opened."""
+    assert run.revision
+    run.awaits_plan = False
+    if isinstance(run.request, SearchRequest):
+        _open_search(session, run, run.request, run.revision, plan)
+        return
+    if plan:
+        _store_cells(session, run, plan)
+    _queue_cells(session, run, run.revision)
+
+
+def _open_search(session: Session, run: RunRow, request: SearchRequest, revision: Revision, plan: Plan | None) -> None:
+    if plan:
+        cells = plan.cells
+    else:
+        # Under schema 0005, a search stored its suite as a cell until the source was fetched.
+        (row,) = unsettled_cells(session, run)
+        cells = [row.cell]
+        session.delete(row)
+    searches.open_search(session, run, search_spec_for(request, cells, revision, moment(run.started)))
+    run.compared = True  # it has no cells to compare
+    run.has_news = True  # so that the reconciler takes the search's first step
+
+
+def _store_cells(session: Session, run: RunRow, plan: Plan) -> None:
+    """Puts the planned cells in place of the expected ones. A cell that was expected keeps its id."""
+    expected = {row.key: row for row in unsettled_cells(session, run)}
+    for cell in plan.cells:
+        if cell.key in expected:
+            expected.pop(cell.key).cell = cell
+        else:
+            session.add(CellRow(run_id=run.id, key=cell.key, row=cell.row, cell=cell))
+    for row in expected.values():
+        session.delete(row)
+    run.plan_inputs = plan.inputs
+    run.dropped = list(dict.fromkeys([*run.dropped, *plan.dropped]))
+    session.flush()
+
+
+def _queue_cells(session: Session, run: RunRow, revision: Revision) -> None:
+    """Queues one job for each cell, or for each of its shards."""
+    last_results, time = LastResults(session, run), now(session)
+    for row in last_results.in_queue_order(unsettled_cells(session, run)):
+        task = SuiteTask(
+            recipe=row.cell.recipe,
+            revision=revision,
+            environment=wanted_by(row.cell, moment(run.started)),
+            placement=last_results.placement(row),
+            may_reuse=not run.request.fresh,
+        )
+        shards = row.cell.recipe.shards
+        for shard in range(shards) if shards > 1 else [None]:
+            job_queue.enqueue_job(session, run, task.but(shard=shard), time, cell_id=row.id)

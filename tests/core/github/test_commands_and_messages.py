@@ -12,9 +12,10 @@ from jaxwatch_core.github.checks import cell_check, overall
 from jaxwatch_core.github.commands import CommandMistake, command_words, parse_command
 from jaxwatch_core.github.messages import commit_report
 from jaxwatch_core.github.triage import Checked
-from jaxwatch_core.matrix.config import FileContext, parse_config
+from jaxwatch_core.matrix.config import parse_config
 from jaxwatch_core.matrix.plan import Planner, Selection
 from jaxwatch_core.matrix.planned_cell import PlannedCell
+from jaxwatch_core.matrix.server_config import FileContext
 from jaxwatch_core.model.observations import Frame
 from jaxwatch_core.model.releases import Release
 from jaxwatch_core.model.results import Failure, Outcome, Report, Status
@@ -30,13 +31,13 @@ CONFIG = parse_config(
     FileContext(PurePath("/"), PurePath("/"), ""),
 )
 NOW = datetime(2027, 1, 1, tzinfo=UTC)
-CELLS = Planner(CONFIG, lambda name: [], "3.11", NOW).plan("te", Selection()).cells
+CELLS = Planner(CONFIG.server, lambda name: [], "3.11", NOW).plan(CONFIG.projects["te"], Selection()).cells
 PASS = SuiteResult(status=Status.PASSED)
 
 
 def parse(body):
-    words = command_words(body, CONFIG.command)
-    return None if words is None else parse_command(words, CONFIG.command, {"te": CONFIG.projects["te"].tags})
+    words = command_words(body, CONFIG.server.command)
+    return None if words is None else parse_command(words, CONFIG.server.command, {"te": CONFIG.projects["te"].tags})
 
 
 @pytest.mark.parametrize(
@@ -51,7 +52,7 @@ def parse(body):
     ],
 )
 def test_alternatives_within_a_group_and_an_intersection_between(body, suites):
-    assert " ".join(cell.recipe.suite for cell in CELLS if parse(body).takes(cell, CONFIG.command)) == suites
+    assert " ".join(cell.recipe.suite for cell in CELLS if parse(body).takes(cell, CONFIG.server.command)) == suites
 
 
 @pytest.mark.parametrize(

@@ -9,9 +9,10 @@ from hypothesis import given
 from hypothesis import strategies as st
 from ruamel.yaml import YAML
 
-from jaxwatch_core.matrix.config import FileContext, parse_config
+from jaxwatch_core.matrix.config import parse_config
 from jaxwatch_core.matrix.plan import Planner, Selection
 from jaxwatch_core.matrix.schema import json_schema
+from jaxwatch_core.matrix.server_config import FileContext
 from jaxwatch_core.model.base import UsageError
 from jaxwatch_core.model.releases import Release
 
@@ -36,8 +37,8 @@ RELEASES = {
 
 def plan_file(content, **selection):
     config = parse_config("matrix.yaml", content, HERE)
-    planner = Planner(config, lambda name: RELEASES.get(name, []), "3.11", datetime(2027, 1, 1, tzinfo=UTC))
-    return planner.plan(next(iter(config.projects)), Selection(**selection))
+    planner = Planner(config.server, lambda name: RELEASES.get(name, []), "3.11", datetime(2027, 1, 1, tzinfo=UTC))
+    return planner.plan(next(iter(config.projects.values())), Selection(**selection))
 
 
 def plan(keys, **selection):
@@ -199,12 +200,13 @@ def test_a_file_as_windows_saves_it(encoding):
     ],
 )
 def test_a_value_as_people_type_it(typed, clean):
-    assert plan(typed) == plan(clean)
+    assert plan(typed).cells == plan(clean).cells
 
 
 def test_a_url_in_capitals_is_still_a_url_and_keeps_its_password_apart():
     config = parse_config("matrix.yaml", b"projects: {app: 'HTTPS://me:hunter2@git.test/a/b'}", HERE)
-    assert (config.projects["app"].source.location, config.credentials.secrets) == ("https://git.test/a/b", {"hunter2"})
+    assert config.server.projects["app"].source.location == "https://git.test/a/b"
+    assert config.server.credentials.secrets == {"hunter2"}
 
 
 def test_anchors_merge_and_cannot_explode():

@@ -61,7 +61,7 @@ def test_only_a_settled_and_sound_edit_is_taken(new_harness, tmp_path):
         file.write_text(text) if text else file.unlink()
         for _ in range(looks):
             reloader.look()
-        return list(service.config.projects), service.has_refused_an_edit
+        return list(service.project_configs), service.has_refused_an_edit
 
     assert after("projects:\n  a: .\n", looks=1) == (["app"], False)
     assert after("projects:\n  a: .\n  b: .\n") == (["a", "b"], False)

@@ -9,12 +9,13 @@ from jaxwatch_core.github.downstream import Downstream, Suite, WhyNotRun
 from jaxwatch_core.github.downstream_report import downstream_report
 from jaxwatch_core.github.events import Repository
 from jaxwatch_core.github.triage import Checked
-from jaxwatch_core.matrix.config import FileContext, parse_config
+from jaxwatch_core.matrix.config import parse_config
 from jaxwatch_core.matrix.planned_cell import PlannedCell
+from jaxwatch_core.matrix.server_config import FileContext
 from jaxwatch_core.model.results import Status
 from jaxwatch_core.protocol.results import SuiteResult
 from jaxwatch_service.github.client import GitHub
-from jaxwatch_service.github.visibility import may_take_part
+from jaxwatch_service.github.permissions import may_take_part
 from jaxwatch_service.settings import GitHubSettings
 from support.fakes.github import TOKEN
 from support.service_harness import FRAGILE, GONE, STEADY, report
@@ -47,8 +48,8 @@ def test_only_what_is_known_or_declared_public_takes_part_in_public(github, keys
     config = parse_config("", matrix.encode(), FileContext(PurePath("/"), PurePath("/"), index))
     client = GitHub(GitHubSettings(api_url=f"{github.origin}/api/v3", token=TOKEN))
     upstream = Repository(full_name=github.name, clone_url=github.clone_url)
-    assert may_take_part(config.projects["app"], upstream, config, client) is takes_part
-    assert may_take_part(config.projects["app"], upstream.but(private=True), config, client)
+    assert may_take_part(config.server.projects["app"], upstream, config.server.indexes, client) is takes_part
+    assert may_take_part(config.server.projects["app"], upstream.but(private=True), config.server.indexes, client)
 
 
 def cell(suite="tests", python="3.11", **choices):

@@ -38,7 +38,7 @@ def queue_harness(request, tmp_path, monkeypatch):
 
 
 def let_pass(queue_harness, seconds):
-    queue_harness.keep_house(
+    queue_harness.run_maintenance(
         update(JobRow).values(queued=JobRow.queued - seconds),
         update(AttemptRow).values(finished=AttemptRow.finished - seconds),
     )
@@ -116,11 +116,11 @@ def test_a_schedule_that_falls_due_in_an_outage_runs_after_it(tmp_path, index):
         "projects: {app: {source: app, schedule: '0 0 1 1 *', matrix: {packages: {jax: last 3}}}}", index.url
     )
     with closing(harness.database):
-        triggers.keep_schedules(harness.service)
+        triggers.start_scheduled_runs(harness.service)
         with harness.database.writing() as session:
             session.execute(update(CursorRow).values(at=0))
         for index.is_down, expected in ((True, []), (False, ["schedule"]), (False, ["schedule"])):
-            triggers.keep_schedules(harness.service)
+            triggers.start_scheduled_runs(harness.service)
             assert [run["trigger"] for run in harness.api("/runs")] == expected
 
 

@@ -2,7 +2,6 @@
 
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
-from dataclasses import replace
 
 import pytest
 from alembic.autogenerate import compare_metadata
@@ -58,7 +57,7 @@ def test_workers_at_once_never_share_a_job(queue_harness):
 def test_a_late_worker_is_fenced_and_a_repeated_answer_is_harmless(queue_harness):
     run = queue_harness.start("one")
     late = queue_harness.claim()
-    queue_harness.keep_house(EXPIRE)
+    queue_harness.run_maintenance(EXPIRE)
     current = queue_harness.claim("other")
     for write in (queue_harness.beat, lambda lease: queue_harness.complete(lease, FAIL)):
         with pytest.raises(job_queue.Fenced):
@@ -73,7 +72,7 @@ def test_a_late_worker_is_fenced_and_a_repeated_answer_is_harmless(queue_harness
 def test_a_job_that_keeps_losing_its_worker_ends_as_an_error(queue_harness):
     run = queue_harness.start("one")
     while queue_harness.claim():
-        queue_harness.keep_house(EXPIRE)
+        queue_harness.run_maintenance(EXPIRE)
     assert [(cell.status, cell.attempts) for cell in queue_harness.view(run).cells] == [("error", 3)]
 
 
@@ -110,7 +109,7 @@ def test_pull_requests_go_first_and_projects_take_turns(queue_harness):
 
 def test_waiting_raises_a_scheduled_job_but_not_past_a_pull_request(queue_harness):
     queue_harness.start("more", trigger="schedule")
-    queue_harness.keep_house(update(JobRow).values(queued=0))
+    queue_harness.run_maintenance(update(JobRow).values(queued=0))
     queue_harness.start("many")
     queue_harness.start("one", trigger="pull_request")
     assert [queue_harness.claim().task.recipe.project for _ in range(2)] == ["one", "more"]
@@ -172,7 +171,7 @@ def test_a_job_that_no_worker_can_take_says_so(queue_harness):
         queue_harness.do(fleet_views.waiting_jobs, queue_harness.service, None, 9)[0].reason
         == "No worker has a gpu*2 device."
     )
-    queue_harness.keep_house()
+    queue_harness.run_maintenance()
     assert [(cell.status, cell.reason) for cell in queue_harness.view(run).cells] == [
         ("unavailable", "No worker has a gpu*2 device.")
     ]
@@ -222,13 +221,13 @@ def test_a_launch_whose_launcher_left_the_matrix_is_given_up(queue_harness):
     run = queue_harness.start("tpu")
     order, launch_id = launch(queue_harness)
     long_ago = text("UPDATE launches SET created = 0")
-    queue_harness.keep_house(long_ago)
+    queue_harness.run_maintenance(long_ago)
     assert queue_harness.do(launches.launch_id_for, order.token) == launch_id  # its own launcher judges it
 
-    queue_harness.service.config = replace(queue_harness.service.config, launchers=())
-    queue_harness.keep_house(text("UPDATE launches SET created = (SELECT max(queued) FROM jobs)"))
+    queue_harness.remove_launchers()
+    queue_harness.run_maintenance(text("UPDATE launches SET created = (SELECT max(queued) FROM jobs)"))
     assert queue_harness.do(launches.launch_id_for, order.token) == launch_id  # it may yet start
-    queue_harness.keep_house(long_ago)
+    queue_harness.run_maintenance(long_ago)
     assert queue_harness.do(launches.launch_id_for, order.token) is None
     for _ in range(2):
         queue_harness.complete(queue_harness.claim(devices=CHIPS))
@@ -238,13 +237,13 @@ def test_a_launch_whose_launcher_left_the_matrix_is_given_up(queue_harness):
 def test_a_launch_that_started_outlives_its_launcher(queue_harness):
     run = queue_harness.start("tpu")
     order, launch_id = launch(queue_harness)
-    queue_harness.service.config = replace(queue_harness.service.config, launchers=())
+    queue_harness.remove_launchers()
     lease = queue_harness.do(
         launches.claim_launched_job, queue_harness.service, launch_id, WorkerInfo(id="pod", name="pod", devices=CHIPS)
     )
-    queue_harness.keep_house(text("UPDATE launches SET created = 0"))
+    queue_harness.run_maintenance(text("UPDATE launches SET created = 0"))
     queue_harness.complete(lease)
-    queue_harness.keep_house()
+    queue_harness.run_maintenance()
     assert (queue_harness.view(run).cells[0].status, queue_harness.do(launches.launch_id_for, order.token)) == (
         "passed",
         None,
@@ -262,9 +261,9 @@ def test_launches_that_are_evicted_vanish_or_never_start(queue_harness):
         for sighting in sightings:
             review(queue_harness, {order.name: sighting} if sighting else {})
     order, _ = launch(queue_harness)
-    queue_harness.keep_house(text("UPDATE launches SET created = 0"))
+    queue_harness.run_maintenance(text("UPDATE launches SET created = 0"))
     review(queue_harness, {order.name: LaunchStatus("pending", "Insufficient google.com/tpu")})
-    queue_harness.keep_house()
+    queue_harness.run_maintenance()
     lost, stuck = queue_harness.view(run).cells
     assert (lost.status, "Evicted" in lost.reason) == ("error", True)
     assert (stuck.status, "Insufficient google.com/tpu" in stuck.reason) == ("unavailable", True)

@@ -19,7 +19,6 @@ from sqlalchemy import select, update
 
 from jaxwatch_core.model.results import Status
 from jaxwatch_core.protocol.results import SuiteResult
-from jaxwatch_service.background import reconciler
 from jaxwatch_service.queue import job_queue
 from jaxwatch_service.runs import lifecycle
 from jaxwatch_service.store.database import Database
@@ -90,7 +89,7 @@ class Queue(RuleBasedStateMachine):
             self.queue_harness.beat(lease)
         else:
             del self.held[lease.attempt]
-        self.queue_harness.keep_house()
+        self.queue_harness.run_maintenance()
 
     @precondition(lambda self: len(self.leases) > 2)
     @rule(at=ANY)
@@ -122,10 +121,10 @@ class Queue(RuleBasedStateMachine):
     def teardown(self):
         """Whatever has happened, a worker that passes everything brings every run to its end."""
         with self.stack:
-            self.queue_harness.keep_house(update(AttemptRow).values(expires=0))
+            self.queue_harness.run_maintenance(update(AttemptRow).values(expires=0))
             while lease := self.queue_harness.claim("a") or self.queue_harness.claim("b"):
                 self.queue_harness.complete(lease)
-            reconciler.advance_runs(self.queue_harness.service)
+            self.queue_harness.advance()
             assert "running" not in [self.queue_harness.view(run).state for run in self.runs]
 
 

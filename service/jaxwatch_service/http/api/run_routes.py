@@ -18,7 +18,7 @@ from jaxwatch_service.http.api.worker_routes import Id
 from jaxwatch_service.http.parameters import NEXT_LINK, Limit, OptionalId, OptionalText, Pager, Reading
 from jaxwatch_service.queries import lookups
 from jaxwatch_service.queries.run_views import run_view
-from jaxwatch_service.runs import lifecycle
+from jaxwatch_service.runs import lifecycle, opening
 from jaxwatch_service.store.tables import RunRow
 
 router = APIRouter(tags=["runs"])
@@ -32,21 +32,23 @@ def read_run(service: Service, id: int, brief: bool = False) -> RunView:
 @router.get("/projects", dependencies=READS)
 def list_projects(service: TheService) -> list[ProjectView]:
     """Those in this server's matrix.yaml."""
+    configs = service.project_configs
     return [
-        ProjectView(name=name, source=project.source.location, suites=project.tags)
-        for name, project in (service.config.projects if service.config else {}).items()
+        ProjectView(name=name, source=entry.source.location, suites=configs[name].tags)
+        for name, entry in service.server_config.projects.items()
+        if name in configs  # the file may be reloaded between the two reads
     ]
 
 
 @router.post("/runs", status_code=201, dependencies=WRITES)
 def start_a_run(request: RunRequest, service: TheService) -> RunView:
-    return read_run(service, reruns.start(service, request), brief=True)
+    return read_run(service, opening.start_run(service, request), brief=True)
 
 
 @router.post("/searches", status_code=201, dependencies=WRITES)
 def start_a_search(request: SearchRequest, service: TheService) -> RunView:
     """The search belongs to a run with no cells: follow that."""
-    return read_run(service, reruns.start(service, request), brief=True)
+    return read_run(service, opening.start_run(service, request), brief=True)
 
 
 @router.post("/runs/{id}/rerun", status_code=201, dependencies=WRITES)

@@ -9,7 +9,7 @@ from sqlalchemy import (
 )
 from sqlalchemy.orm import Mapped, mapped_column, relationship
 
-from jaxwatch_core.matrix.plan import Selection
+from jaxwatch_core.matrix.plan import PlanInputs, Selection
 from jaxwatch_core.model.recipe import Cell, Revision
 from jaxwatch_core.model.runs import RunScope, RunState, RunTrigger
 from jaxwatch_core.search.report import SearchReport
@@ -44,6 +44,10 @@ class RunRow(Table):
     owner: Mapped[str]  # the embedded service that drives it; empty for a server
     state: Mapped[RunState] = mapped_column(EnumText(RunState), default=RunState.RUNNING)
     request: Mapped[RunRequest] = mapped_column(Packed(RunRequest | SearchRequest))
+    # The project's configuration, from which the cells are planned. None if the run was given its cells instead.
+    plan_inputs: Mapped[PlanInputs | None] = mapped_column(Packed(PlanInputs), deferred=True)
+    # Its revision is fixed, but its cells are only those that were expected, and have no jobs yet.
+    awaits_plan: Mapped[bool] = mapped_column(default=False, server_default=false())
     dropped: Mapped[list[str]] = mapped_column(Packed(list[str]))  # why each release that has no cell was left out
     revision: Mapped[Revision | None] = mapped_column(Packed(Revision))  # None until the source has been fetched
     problem: Mapped[str] = mapped_column(default="")  # why it could not start, or was stopped

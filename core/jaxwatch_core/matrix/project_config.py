@@ -1,0 +1,84 @@
+"""What a project owns: its suites, their axes, and its known failures.
+
+A run stores this configuration, so the URLs in its requirements have no credentials.
+"""
+
+from collections.abc import Collection
+
+from pydantic import Field
+
+from jaxwatch_core.matrix.axes import SuiteMatrix, suite_matrix
+from jaxwatch_core.matrix.errors import ConfigError, ConfigFile
+from jaxwatch_core.matrix.model import KnownFailure, Project, Suite
+from jaxwatch_core.matrix.yaml_reader import Location
+from jaxwatch_core.model.base import Model
+from jaxwatch_core.model.recipe import Install
+from jaxwatch_core.redaction.credentials import without_credentials
+
+
+class SuiteConfig(Model):
+    """A suite, with the project's values filled in where it sets none. `model.Suite` describes each key."""
+
+    extras: dict[str, tuple[str, ...]]  # for each kind of accelerator
+    groups: tuple[str, ...]
+    requirements: tuple[str, ...]
+    install: Install
+    setup: tuple[str, ...]
+    image: str | None
+    cuda: int | None
+    secrets: tuple[str, ...]  # the names of variables, never their values
+    persist: tuple[str, ...]
+    parse_absl_flags: bool
+    runs_on: tuple[str, ...]
+    workdir: str
+    shards: int
+    timeout: float
+    matrix: SuiteMatrix
+    pytest: str
+    run: str | None
+    junit: tuple[str, ...]
+    report: str
+    tags: tuple[str, ...]
+    triggers: tuple[str, ...] | None
+
+
+class ProjectConfig(Model):
+    """One project's part of matrix.yaml."""
+
+    name: str
+    suites: dict[str, SuiteConfig]
+    known_failures: tuple[KnownFailure, ...] = ()
+    # For the line numbers in errors. It is left out when stored, since it holds the whole file, with its passwords.
+    file: ConfigFile = Field(default_factory=ConfigFile, exclude=True, repr=False)
+
+    @property
+    def tags(self) -> dict[str, tuple[str, ...]]:
+        """The tags of each suite."""
+        return {name: suite.tags for name, suite in self.suites.items()}
+
+    def with_only(self, suites: Collection[str]) -> "ProjectConfig":
+        """Returns a copy that has none but these suites."""
+        return self.but(suites={name: suite for name, suite in self.suites.items() if name in suites})
+
+
+def build_project_config(name: str, project: Project, file: ConfigFile, location: Location) -> ProjectConfig:
+    """Takes the project's own part from its section, which is at `location` in the file.
+
+    Raises ConfigError for keys that do not fit together.
+    """
+    suites = {suite_name: _suite(project, suite_name, location) for suite_name in project.suites}
+    return ProjectConfig(name=name, suites=suites, known_failures=project.known_failures, file=file)
+
+
+def _suite(project: Project, name: str, project_location: Location) -> SuiteConfig:
+    written, location = project.suites[name], (*project_location, "suites", name)
+    inherited = (project.model_fields_set & Suite.model_fields.keys()) - written.model_fields_set
+    suite = written.but(**{key: getattr(project, key) for key in inherited})
+    if suite.shards > 1 and (suite.junit or suite.report == "exit-code"):
+        raise ConfigError((*location, "shards"), "Only pytest's tests can be split. Set `shards: 1` for this suite.")
+    converted = {
+        "requirements": tuple(map(without_credentials, suite.requirements)),
+        "install": Install(**dict(suite.install)),
+        "matrix": suite_matrix(project.matrix, written.matrix, (*project_location, "matrix"), (*location, "matrix")),
+    }
+    return SuiteConfig(**dict(suite) | converted)

@@ -1,0 +1,142 @@
+"""The first step of a run: checks its request, stores it, and queues the task that fetches its source.
+
+A run's cells are decided only after the fetch, by `planning`. They are also previewed here, so that a request that
+cannot run is refused at once, and so that people and GitHub see which cells to expect. A run that is stopped before
+it is planned gives its status to those expected cells.
+"""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+
+from sqlalchemy import select
+from sqlalchemy.orm import Session
+
+from jaxwatch_core.matrix.plan import Plan, PlanInputs, selected_projects
+from jaxwatch_core.model.base import digest
+from jaxwatch_core.model.recipe import Cell
+from jaxwatch_core.model.results import Status
+from jaxwatch_core.model.runs import OWN_REF, RunScope, RunState, RunTrigger
+from jaxwatch_core.model.text import suggest
+from jaxwatch_core.protocol.tasks import SourceTask
+from jaxwatch_core.views.requests import RunRequest, SearchRequest
+from jaxwatch_core.views.search_request import check_ends, check_one_suite, with_overrides
+from jaxwatch_service.context import Forbidden, NoCells, NotFound, Service
+from jaxwatch_service.queue import job_queue
+from jaxwatch_service.runs.lifecycle import stop_run
+from jaxwatch_service.runs.planning import planner_for
+from jaxwatch_service.store.database import moment, now, serialize
+from jaxwatch_service.store.tables import CellRow, RunRow
+
+_UNATTENDED = (RunTrigger.SCHEDULE, RunTrigger.RELEASE)
+_SUPERSEDING = (RunTrigger.PUSH, RunTrigger.PULL_REQUEST)
+_MOST_REASONS_SHOWN = 5
+
+
+@dataclass(frozen=True)
+class NewRun:
+    """A run that has been checked, and is ready to be stored."""
+
+    request: RunRequest
+    trigger: RunTrigger
+    scope: RunScope
+    source_task: SourceTask
+    expected_cells: Sequence[Cell]  # none for a search
+    # None: the run has exactly the expected cells, as when it repeats some cells of another run.
+    plan_inputs: PlanInputs | None = None
+    dropped: Sequence[str] = ()
+
+    @classmethod
+    def from_preview(cls, request: RunRequest, trigger: RunTrigger, scope: RunScope, preview: Plan) -> "NewRun":
+        """Returns a run that will be planned from the project's configuration once its source is fetched."""
+        inputs = preview.inputs
+        # Suites that do not run are left out, so that the store holds no command or variable that it does not need.
+        project = inputs.project.with_only({cell.recipe.suite for cell in preview.cells})
+        source_task = SourceTask(source=inputs.source, indexes=inputs.indexes)
+        return cls(request, trigger, scope, source_task, preview.cells, inputs.but(project=project), preview.dropped)
+
+
+def preview_cells(service: Service, request: RunRequest) -> Plan:
+    """Returns the cells that a request takes from the configuration that this service has now, or refuses it.
+
+    It may read the index, so call it outside any transaction.
+    """
+    if isinstance(request, SearchRequest) and request.overrides and not service.is_embedded:
+        raise Forbidden(
+            "A server runs suites only as its matrix.yaml gives them, and this search changes its suite. "
+            "Run it with `jaxwatch bisect`."
+        )
+    server, projects = service.server_config, service.project_configs
+    if request.project not in projects or request.project not in server.projects:
+        hint = suggest(request.project, projects) if projects else "This server has no matrix.yaml."
+        raise NotFound(f"There is no project '{request.project}'. {hint}")
+    selected_projects(projects, (request.project,), request.selection)  # refuses unknown suites and tags
+    project = projects[request.project]
+    if isinstance(request, SearchRequest):
+        project = with_overrides(project, request)
+    with service.database.reading() as session:
+        time = moment(now(session))
+    preview = planner_for(server, time).plan(project, request.selection)
+    if not preview.cells:
+        reasons = [f"{reason}." for reason in preview.dropped[:_MOST_REASONS_SHOWN]]
+        raise NoCells(" ".join([f"Project '{request.project}' has no cells to run.", *reasons]))
+    return preview
+
+
+def prepare_run(service: Service, request: RunRequest) -> NewRun:
+    """Checks a request, and returns the run to open for it. Call it outside any transaction."""
+    preview = preview_cells(service, request)
+    scope = RunScope.parse(request.ref or OWN_REF)
+    if isinstance(request, SearchRequest):
+        check_ends(request)
+        check_one_suite(preview.cells)
+        search = NewRun.from_preview(request, RunTrigger.BISECT, scope, preview)
+        return replace(search, expected_cells=(), dropped=())
+    trigger = RunTrigger(request.trigger or RunTrigger.MANUAL)
+    entry = service.server_config.projects.get(request.project)
+    if trigger in _UNATTENDED and entry and entry.advise:
+        request = request.but(advise=True)
+    return NewRun.from_preview(request, trigger, scope, preview)
+
+
+def open_run(session: Session, service: Service, new: NewRun, series: str | None = None) -> RunRow:
+    """Stores a run with the cells that it expects, and queues its source task."""
+    request, time = new.request, now(session)
+    run = RunRow(
+        project=request.project,
+        trigger=new.trigger,
+        series=series,
+        ref=new.scope.ref,
+        owner=service.owner,
+        request=request.but(depth=request.depth or service.policy.depth),
+        plan_inputs=new.plan_inputs,
+        dropped=list(new.dropped),
+        started=time,
+        tended=time,
+    )
+    session.add(run)
+    session.flush()
+    session.add_all(CellRow(run_id=run.id, key=cell.key, row=cell.row, cell=cell) for cell in new.expected_cells)
+    job_queue.enqueue_job(session, run, new.source_task, time)
+    return run
+
+
+def start_run(service: Service, request: RunRequest) -> int:
+    """Checks a request, opens its run and returns the run's id.
+
+    A run for a push or a pull request cancels the unfinished runs that made the same selection.
+    """
+    new = prepare_run(service, request)
+    series = digest(request.project, request.selection) if new.trigger in _SUPERSEDING else None
+    with service.database.writing() as session:
+        if series:
+            _supersede(session, service, series)
+        run = open_run(session, service, new, series)
+    service.jobs_queued.ring()
+    return run.id
+
+
+def _supersede(session: Session, service: Service, series: str) -> None:
+    serialize(session, series)
+    unfinished = select(RunRow).filter_by(state=RunState.RUNNING, owner=service.owner, series=series)
+    for older in session.scalars(unfinished).all():
+        stop_run(session, older, Status.CANCELLED, "A newer run superseded this one.")
