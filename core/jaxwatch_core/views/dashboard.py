@@ -15,13 +15,15 @@ Health = Literal["failing", "incomplete", "stale", "running", "never_run", "pass
 
 
 class ProjectHealth(Model):
+    """How a project is doing, judged by the latest result of each of its cells."""
+
     name: str
     source: str | None  # None: it has stored runs, but is not in this server's matrix.yaml
     suites: tuple[str, ...]
     schedule: str | None
     health: Health
     stale: bool
-    tested: datetime | None  # when the newest of its standing results was started
+    tested: datetime | None  # when the newest of its cells' latest results was started
     statuses: dict[str, int]
     open_regressions: int
     jax: dict[str, Health]  # by each version, and each choice such as `latest`
@@ -46,11 +48,13 @@ class Affected(Model):
 
 
 class Progress(Model):
+    """How far one search has got."""
+
     search: int
     verdict: SearchVerdict | None
     stage: str
     executions: int
-    candidates: int | None  # that remain on the line being searched
+    candidates: int | None  # that remain between the good and the bad end
 
 
 class Cause(Model):
@@ -68,6 +72,8 @@ class Cause(Model):
 
 
 class Overview(Model):
+    """The open regressions by cause, and the health of each project."""
+
     causes: tuple[Cause, ...]
     left_out: int  # open regressions beyond those that `causes` covers
     projects: tuple[ProjectHealth, ...]
@@ -76,7 +82,7 @@ class Overview(Model):
 
 
 class CellFilter(Model):
-    """An empty value takes all."""
+    """Chooses cells by their suite, Python and accelerator. An empty value takes all."""
 
     suite: str = ""
     python: str = ""
@@ -87,6 +93,8 @@ class CellFilter(Model):
 
 
 class GridPanel(Model):
+    """One table of the grid, for one value of each axis that is neither its rows nor its columns."""
+
     setting: dict[str, str]  # the values of the axes that are not x or y
     columns: tuple[str, ...]
     rows: tuple[str, ...]
@@ -94,6 +102,8 @@ class GridPanel(Model):
 
 
 class Grid(Model):
+    """Cells laid out in tables, with one axis across and another down."""
+
     axes: dict[str, tuple[str, ...]]  # each with all its values, whatever the filter
     x: str
     y: str
@@ -101,6 +111,8 @@ class Grid(Model):
 
 
 class TimelineRun(RunSummary):
+    """One column of a timeline."""
+
     releases: tuple[Change, ...]  # upstream versions that no earlier run on this page had
 
 
@@ -114,11 +126,15 @@ class Spot(Model):
 
 
 class TimelineRow(Model):
+    """One test across the runs of a timeline."""
+
     test: str
     spots: tuple[Spot | None, ...]  # one for each run
 
 
 class Timeline(Model):
+    """The outcomes of tests, run by run."""
+
     runs: tuple[TimelineRun, ...]  # newest first
     rows: tuple[TimelineRow, ...]
     older: int | None  # pass as `before` for earlier runs
@@ -126,6 +142,8 @@ class Timeline(Model):
 
 
 class TestView(Model):
+    """One test's results across runs and cells, and how flaky it is."""
+
     project: str
     test: str
     runs: tuple[RunSummary, ...]
@@ -139,6 +157,8 @@ class TestView(Model):
 
 
 class TestChange(Model):
+    """A test whose outcome is compared between two runs."""
+
     test: str
     before: Outcome | None
     after: Outcome | None
@@ -149,6 +169,8 @@ Shift = Literal["broke", "fixed", "passing_on_older_packages", "no_longer_run", 
 
 
 class CellComparison(Model):
+    """One cell in two runs. It may be missing from either."""
+
     base: CellView | None
     head: CellView | None
     changes: tuple[Change, ...] = ()
@@ -157,11 +179,15 @@ class CellComparison(Model):
 
     @property
     def is_unchanged(self) -> bool:
-        same_status = self.base and self.head and self.base.status and self.base.status == self.head.status
-        return bool(same_status) and self.counts.keys() <= {"still_failing"}
+        """Whether the cell has the same status in both runs, and no test has changed its outcome."""
+        if self.base is None or self.head is None or self.base.status is None:
+            return False
+        return self.base.status == self.head.status and self.counts.keys() <= {"still_failing"}
 
 
 class Comparison(Model):
+    """What differs between two runs, cell by cell."""
+
     base: LinkedRun
     head: LinkedRun
     counts: dict[Shift, int]

@@ -8,6 +8,8 @@ from jaxwatch_core.protocol.worker import WorkerState
 
 
 class DeviceView(Model):
+    """One GPU or TPU chip of a worker."""
+
     id: str
     kind: str
     model: str
@@ -15,6 +17,8 @@ class DeviceView(Model):
 
 
 class WorkerView(Model):
+    """A worker that has asked for jobs lately."""
+
     id: str
     name: str
     slots: int
@@ -28,6 +32,8 @@ class WorkerView(Model):
 
 
 class WaitingJob(Model):
+    """A job that no worker has taken yet, with the reason."""
+
     id: int
     run: int
     project: str

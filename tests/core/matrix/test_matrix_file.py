@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 from ruamel.yaml import YAML
 
 from jaxwatch_core.matrix.config import parse_config
-from jaxwatch_core.matrix.plan import Planner, Selection
+from jaxwatch_core.matrix.plan import PlanInputs, Planner, Selection, plan_cells
 from jaxwatch_core.matrix.schema import json_schema
 from jaxwatch_core.matrix.server_config import FileContext
 from jaxwatch_core.model.base import UsageError
@@ -38,7 +38,16 @@ RELEASES = {
 def plan_file(content, **selection):
     config = parse_config("matrix.yaml", content, HERE)
     planner = Planner(config.server, lambda name: RELEASES.get(name, []), "3.11", datetime(2027, 1, 1, tzinfo=UTC))
-    return planner.plan(next(iter(config.projects.values())), Selection(**selection))
+    planned = planner.plan(next(iter(config.projects.values())), Selection(**selection))
+    assert_stored_inputs_give_the_same_plan(planned, Selection(**selection))
+    return planned
+
+
+def assert_stored_inputs_give_the_same_plan(planned, selection):
+    stored = PlanInputs.model_validate_json(planned.inputs.model_dump_json())
+    again = plan_cells(stored, selection, listing=lambda name: pytest.fail(f"The index was asked for {name}."))
+    assert [cell.model_dump_json() for cell in again.cells] == [cell.model_dump_json() for cell in planned.cells]
+    assert again.dropped == planned.dropped
 
 
 def plan(keys, **selection):
@@ -54,12 +63,10 @@ def jaxes(planned):
 
 def test_only_source_is_required():
     (cell,) = plan("").cells
-    assert (cell.recipe.source.location, cell.recipe.python, str(cell.recipe.accelerator), cell.choices) == (
-        "/here",
-        "3.11",
-        "cpu",
-        {},
-    )
+    assert cell.recipe.source.location == "/here"
+    assert cell.recipe.python == "3.11"
+    assert str(cell.recipe.accelerator) == "cpu"
+    assert cell.choices == {}
 
 
 def test_scalars_are_text_and_a_release_has_one_spelling():
@@ -108,13 +115,12 @@ def test_a_suite_replaces_the_projects_keys_and_its_axes_one_by_one():
           qa: {timeout: 90, matrix: {python: 3.13, accelerator: gpu, packages: {jax: 0.6.0}}}
     """
     unit, _, qa = plan(keys).cells
-    assert (unit.recipe.timeout, unit.recipe.extras) == (5400, ("a",))
-    assert (qa.recipe.timeout, qa.recipe.extras, qa.recipe.python, qa.choices) == (
-        90,
-        ("b",),
-        "3.13",
-        {"jax": "0.6.0", "flax": "1"},
-    )
+    assert unit.recipe.timeout == 5400
+    assert unit.recipe.extras == ("a",)
+    assert qa.recipe.timeout == 90
+    assert qa.recipe.extras == ("b",)
+    assert qa.recipe.python == "3.13"
+    assert qa.choices == {"jax": "0.6.0", "flax": "1"}
     assert jaxes(plan(keys, tags=["l0"], pins={"jax": "latest"}, python=["3.9"])) == [("3.9", "latest")]
 
 

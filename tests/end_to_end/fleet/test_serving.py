@@ -36,21 +36,24 @@ def test_edits_tokens_backups_and_an_upgrade_by_another_replica(jaxwatch):
     eventually(lambda: "\njaxwatch_matrix_refused 1" in httpx.get(f"{url}/metrics").text)
     assert "was refused" in httpx.get(url).text
     assert jaxwatch("token", "revoke", "#1").out == "Revoked 1 token.\n"
-    assert (start(old), start(new)) == (401, 201)
+    assert start(old) == 401
+    assert start(new) == 201
     assert jaxwatch("prune", "--days", "1").out.startswith("Deleted 0 runs")
 
     other = "a%20b?c"
     assert jaxwatch("backup", "backup.db").code == jaxwatch("restore", "backup.db", JAXWATCH_HOME=other).code == 0
-    assert [one["id"] for one in jaxwatch("token", "list", "--json", JAXWATCH_HOME=other).json["tokens"]] == [2]
+    assert [token["id"] for token in jaxwatch("token", "list", "--json", JAXWATCH_HOME=other).json["tokens"]] == [2]
 
     with closing(sqlite3.connect(jaxwatch.folder / ".jaxwatch/jaxwatch.db")) as database, database:
         database.execute("UPDATE alembic_version SET version_num = '9999'")
     ended = jaxwatch.finish(server)
     *lines, last = ended.err.splitlines()
-    assert (ended.code, "newer jaxwatch" in last) == (2, True)
+    assert ended.code == 2
+    assert "newer jaxwatch" in last
     events = {event.get("action"): event for event in map(json.loads, lines)}
     assert "matrix.yaml:1: projects.one.extars" in events["matrix.refused"]["message"]
-    assert (events["api.write"]["token"], events["matrix.reloaded"]["level"]) == ("me", "info")
+    assert events["api.write"]["token"] == "me"
+    assert events["matrix.reloaded"]["level"] == "info"
 
 
 def test_only_a_settled_and_sound_edit_is_taken(new_harness, tmp_path):
@@ -116,5 +119,6 @@ def test_a_message_is_one_event_without_passwords_or_escape_codes():
         form().format(logging.makeLogRecord(said | {"levelname": "INFO"})) for form in (logs._Text, logs._Json)
     )
     assert all(rest.startswith("    ") for rest in text.splitlines()[1:])
-    assert "ValueError" in json.loads(line)["traceback"] and "\n" not in line
+    assert "ValueError" in json.loads(line)["traceback"]
+    assert "\n" not in line
     assert not any(sign in text + line for sign in ("\x1b", "hunter2"))

@@ -19,16 +19,15 @@ def section(comment, heading):
     return re.search(rf"#### {heading}\n(.*?)(\n\n|$)", comment, re.DOTALL)[1]
 
 
-def tell_the_origin_story(github, serve, release, culprit, pin, fix, patience=60):
+def play_breakage_and_fix(github, serve, release, culprit, pin, fix, patience=60):
+    """A release breaks main, an unrelated pull request is told so, and a second one fixes it."""
     github.announce_push()
     eventually(lambda: github.verdict(github.git.git("rev-parse", "main"), "jaxwatch (push)") == "success", patience)
 
     release()
     (issue,) = eventually(lambda: github.issues, patience)
-    assert (issue["title"], f"Pin: `{pin}`" in issue["body"]) == (
-        f"{culprit.split()[0]} {culprit.split()[-1]} breaks app",
-        True,
-    )
+    assert issue["title"] == f"{culprit.split()[0]} {culprit.split()[-1]} breaks app"
+    assert f"Pin: `{pin}`" in issue["body"]
     assert eventually(lambda: github.slack)[0].startswith(culprit)
 
     github.push_to_pull(1, {"README.md": "An unrelated change"})
@@ -44,12 +43,10 @@ def tell_the_origin_story(github, serve, release, culprit, pin, fix, patience=60
 
     github.close_pull(2, merge=True)
     eventually(lambda: issue["state"] == "closed" and len(github.slack) == 2, patience)
-    assert (len(github.issues), issue["state_reason"], len(github.answers(1)), len(github.answers(2))) == (
-        1,
-        "completed",
-        1,
-        1,
-    )
+    assert len(github.issues) == 1
+    assert issue["state_reason"] == "completed"
+    assert len(github.answers(1)) == 1
+    assert len(github.answers(2)) == 1
     assert [run["trigger"] for run in serve.get("/runs")].count("release") == 1
 
 
@@ -64,11 +61,11 @@ def test_a_release_breaks_the_project_and_a_pull_request_mends_it(jaxwatch, inde
             index.add("lib", version, BAD, uploaded=datetime.now(UTC).isoformat())
 
     fix = {"test_lib.py": "import lib\ndef test_value():\n    assert lib.value() > 0\n"}
-    tell_the_origin_story(github, serve, release, "lib 1.0 → 1.1", "lib<1.1", fix)
+    play_breakage_and_fix(github, serve, release, "lib 1.0 → 1.1", "lib<1.1", fix)
 
 
 @pytest.mark.slow
-def test_the_origin_story_with_real_flax(jaxwatch, index, github, serve):
+def test_a_real_release_of_flax_breaks_the_project_and_a_pull_request_mends_it(jaxwatch, index, github, serve):
     def upto(version):
         return lambda name, found, day: found.release <= version if name == "flax" else day < "2023-11-20"
 
@@ -92,7 +89,7 @@ def test_the_origin_story_with_real_flax(jaxwatch, index, github, serve):
         .replace('variables.pop("params")', 'flax.core.pop(variables, "params")')
         .replace("import jax\n", "import flax\nimport jax\n")
     )
-    tell_the_origin_story(
+    play_breakage_and_fix(
         github,
         serve,
         release,
@@ -124,13 +121,18 @@ def test_each_failure_is_sorted_and_the_buttons_work(jaxwatch, github, serve):
     assert "test_own.py::test_own" in section(comment, "Caused by this pull request")
     assert "test_old.py::test_old" in section(comment, "Already failing on the base")
     assert "flaky.py::test_flaky" in section(comment, "Flaky")
-    assert ("@everyone" in comment, "\n# big" in comment, "http://ci.invalid/runs/1" in comment) == (False, False, True)
+    assert "@everyone" not in comment
+    assert "\n# big" not in comment
+    assert "http://ci.invalid/runs/1" in comment
 
-    (unit,) = eventually(lambda: [one for one in github.checks if "app/unit" in one["name"]])
-    assert {(one["path"], one["start_line"]) for one in unit["annotations"]} == {("test_own.py", 3), ("test_old.py", 2)}
+    (unit,) = eventually(lambda: [check for check in github.checks if "app/unit" in check["name"]])
+    assert {(annotation["path"], annotation["start_line"]) for annotation in unit["annotations"]} == {
+        ("test_own.py", 3),
+        ("test_old.py", 2),
+    }
     github.click_rerun(unit)
     eventually(
-        lambda: [one.get("conclusion") for one in github.checks if one["name"] == unit["name"]] == ["failure"] * 2
+        lambda: [check.get("conclusion") for check in github.checks if check["name"] == unit["name"]] == ["failure"] * 2
     )
     assert len(github.answers(1)) == 1
 
@@ -144,7 +146,8 @@ def test_a_schedule_runs_once_for_all_the_ticks_that_it_missed(jaxwatch, github,
         eventually(lambda: database.execute("UPDATE marks SET at = 0 WHERE name = 'schedule of app'").rowcount)
         eventually(lambda: database.execute("SELECT at FROM marks WHERE name = 'schedule of app'").fetchone()[0])
     (run,) = serve.get("/runs")
-    assert (run["trigger"], [cell["suite"] for cell in serve.get("/runs/1")["cells"]]) == ("schedule", ["nightly"])
+    assert run["trigger"] == "schedule"
+    assert [cell["suite"] for cell in serve.get("/runs/1")["cells"]] == ["nightly"]
 
 
 def ask_who_would_break(jaxwatch, index, github, serve, fork, **variables):
@@ -158,7 +161,9 @@ def ask_who_would_break(jaxwatch, index, github, serve, fork, **variables):
     serve(**variables)
     github.push_to_pull(1, {"lib.py": f"__version__ = '1'\n{BAD}"}, fork=fork)
     github.say(1, "/te-ci")
-    comment = eventually(lambda: next((one for one in github.answers(1) if "Still running" not in one), None), 180)
+    comment = eventually(
+        lambda: next((answer for answer in github.answers(1) if "Still running" not in answer), None), 180
+    )
     assert "`picky`" in section(comment, "Would break"), comment
     assert section(comment, "Unaffected") == "- **`easy`**"
 
@@ -173,7 +178,7 @@ def with_docker():
 
 
 @pytest.mark.docker
-def test_so_does_one_from_a_fork(jaxwatch, index, github, serve, with_docker):
+def test_an_upstreams_pull_request_from_a_fork_learns_who_would_break(jaxwatch, index, github, serve, with_docker):
     ask_who_would_break(jaxwatch, index, github, serve, fork=True, **with_docker)
 
 
@@ -226,7 +231,8 @@ def test_a_pull_request_that_caps_a_release_or_skips_a_test_fixes_nothing(jaxwat
     github.wait_for_answer(2, "no longer run here", 120)
     github.close_pull(2, merge=True)
     eventually(lambda: issue["state"] == "closed" and len(github.slack) == 2)
-    assert (issue["state_reason"], "No longer run" in issue["body"]) == ("not_planned", True)
+    assert issue["state_reason"] == "not_planned"
+    assert "No longer run" in issue["body"]
     assert "Fixed" not in "".join([issue["body"], *github.slack, *github.answers(1), *github.answers(2)])
 
     github.git.commit("Break again", {"test_lib.py": USES_LIB})
@@ -244,5 +250,6 @@ def test_a_green_pull_request_is_told_of_a_test_that_it_switched_off(jaxwatch, g
 
     github.push_to_pull(1, {"test_app.py": tests.replace("test_lost", "atest_lost")})
     warnings = section(github.wait_for_answer(1, "New warnings"), "New warnings")
-    assert "`test_app.py::test_lost`" in warnings and "atest_lost looks like a test" in warnings
+    assert "`test_app.py::test_lost`" in warnings
+    assert "atest_lost looks like a test" in warnings
     assert eventually(lambda: github.verdict(github.head(1))) == "success"

@@ -1,26 +1,52 @@
 """Conversations in which the order of events, or a change of the matrix, could mislead."""
 
 import os
-import time
+from contextlib import closing
 from datetime import UTC, datetime
 
 import httpx
 import pytest
+from sqlalchemy import text
 
+from jaxwatch_service.store.database import Database, url_of
 from support.fakes.github import Refusal
 from support.workspace import BAD, GOOD, USES_LIB, eventually, pyproject
 
 OWN = "import app\ndef test_own():\n    assert app.VALUE == 1\n"
 
 
-def started(serve):
+def commits_started(serve):
     sources = [job for job in serve.get("/jobs")[::-1] if job["kind"] == "source"]
     return [serve.get(f"/jobs/{job['id']}")["task"]["source"]["ref"] for job in sources]
 
 
-def quiet(serve, runs):
-    eventually(lambda: len(found := serve.get("/runs")) >= runs and all(one["state"] != "running" for one in found))
-    time.sleep(1.5)
+# Each row is work that the service has yet to do. One statement sees them all at the same moment.
+UNFINISHED_WORK = text("""
+    SELECT 'run' FROM runs WHERE state = 'running'
+    UNION ALL SELECT 'delivery' FROM deliveries WHERE state = 'pending'
+    UNION ALL SELECT 'report' FROM commits WHERE shown IS NOT NULL
+    UNION ALL SELECT 'announcement' FROM marks
+        WHERE name = 'announcements of app' AND at < (SELECT max(finished) FROM runs WHERE ref = '')
+    UNION ALL SELECT 'write' FROM outbox WHERE due IS NOT NULL
+""")
+
+
+@pytest.fixture
+def wait_until_idle(jaxwatch, serve):
+    """Waits until the service has some number of runs, and has told GitHub all that it is going to."""
+
+    def wait(runs):
+        eventually(lambda: len(serve.get("/runs")) >= runs)
+        url = jaxwatch.variables.get("JAXWATCH_DATABASE_URL") or url_of(jaxwatch.folder / ".jaxwatch/jaxwatch.db")
+        with closing(Database(url)) as database:
+
+            def is_idle():
+                with database.reading() as session:
+                    return not session.scalars(UNFINISHED_WORK).all()
+
+            eventually(is_idle)
+
+    return wait
 
 
 def today():
@@ -37,11 +63,11 @@ def test_a_fork_never_runs_at_a_head_replaced_before_the_comment(jaxwatch, githu
     github.push_to_pull(1, {"a": "reviewed"}, send=False)  # this webhook is lost, or late
     github.reaction_to(github.say(1, "/te-ci"))
     github.wait_for_answer(1, f"/te-ci {github.head(1)}")
-    assert old not in started(serve)
+    assert old not in commits_started(serve)
 
 
 @pytest.mark.slow
-def test_required_cells_follow_the_matrix(jaxwatch, index, github, serve):
+def test_required_cells_follow_the_matrix(jaxwatch, index, github, serve, wait_until_idle):
     index.add("lib", "1.0", GOOD)
     github.git.commit("Start", {"test_lib.py": USES_LIB})
     jaxwatch.matrix(
@@ -52,12 +78,12 @@ def test_required_cells_follow_the_matrix(jaxwatch, index, github, serve):
     eventually(lambda: github.verdict(github.head(1)))
     index.add("lib", "1.1", GOOD, uploaded=today())
     github.say(1, "/te-ci")
-    quiet(serve, 1)
+    wait_until_idle(runs=1)
     assert github.verdict(github.head(1)) == "success"
 
 
 @pytest.mark.slow
-def test_a_required_cell_that_failed_is_never_green(jaxwatch, index, github, serve):
+def test_a_required_cell_that_failed_is_never_green(jaxwatch, index, github, serve, wait_until_idle):
     index.add("lib", "1.0", BAD)
     github.git.commit("Start", {"test_lib.py": USES_LIB})
     jaxwatch.matrix(
@@ -68,12 +94,14 @@ def test_a_required_cell_that_failed_is_never_green(jaxwatch, index, github, ser
     eventually(lambda: github.verdict(github.head(1)))
     index.add("lib", "1.1", BAD, uploaded=today())
     github.say(1, "/te-ci lib==1.0")
-    quiet(serve, 2)
+    wait_until_idle(runs=2)
     assert github.verdict(github.head(1)) not in ("success", "neutral")
 
 
 @pytest.mark.slow
-def test_a_second_pull_request_at_the_same_commit_does_not_turn_the_first_green(jaxwatch, github, serve):
+def test_a_second_pull_request_at_the_same_commit_does_not_turn_the_first_green(
+    jaxwatch, github, serve, wait_until_idle
+):
     github.git.commit("Start", {"test_a.py": "def test_a(): pass", "full.py": "def test_b(): assert 0"})
     jaxwatch.matrix(
         f"source: {github.clone_url}\nsuites: {{quick: {{}}, full: {{pytest: full.py, triggers: comment}}}}"
@@ -81,11 +109,11 @@ def test_a_second_pull_request_at_the_same_commit_does_not_turn_the_first_green(
     serve(as_app=False)
     github.push_to_pull(1, {"a": "1"})
     github.say(1, "/te-ci full")
-    quiet(serve, 3)
+    wait_until_idle(runs=3)
     assert github.verdict(github.head(1)) == "failure"
     github.pulls[2] = github.pulls[1] | {"number": 2}
     github._event(True, action="opened", pull_request=github.pulls[2])
-    quiet(serve, 4)
+    wait_until_idle(runs=4)
     assert github.verdict(github.head(1)) == "failure"
 
 
@@ -101,73 +129,73 @@ def test_a_second_pull_request_at_the_same_commit_does_not_turn_the_first_green(
     ],
     ids=["new-test", "other-error"],
 )
-def test_a_new_failure_is_not_already_failing_on_the_base(jaxwatch, github, serve, base, change):
+def test_a_new_failure_is_not_already_failing_on_the_base(jaxwatch, github, serve, base, change, wait_until_idle):
     github.git.commit("Start", base)
     jaxwatch.matrix(f"source: {github.clone_url}")
     serve()
     github.push_to_pull(1, change)
-    quiet(serve, 2)
+    wait_until_idle(runs=2)
     assert "No failure is this pull request's own" not in github.answers(1)[0], github.answers(1)[0]
 
 
 @pytest.mark.slow
-def test_the_comment_names_a_culprit_whose_search_was_under_way(jaxwatch, index, github, serve):
+def test_the_comment_names_a_culprit_whose_search_was_under_way(jaxwatch, index, github, serve, wait_until_idle):
     index.add("lib", "1.0", GOOD)
     slow = "import lib, time\ndef test_value():\n    time.sleep(1)\n    assert lib.value() == 1\n"
     github.git.commit("Start", {"test_lib.py": slow})
     jaxwatch.matrix(f"source: {github.clone_url}\nrequirements: lib\ngithub: {{issues: true}}")
     serve(JAXWATCH_POLL_SECONDS="1")
     github.announce_push()
-    quiet(serve, 1)
+    wait_until_idle(runs=1)
     for minor in range(1, 9):
         index.add("lib", f"1.{minor}", BAD if minor > 4 else GOOD, uploaded=today())
     eventually(lambda: len(serve.get("/runs")) == 2)
     github.push_to_pull(1, {"README.md": "Unrelated"})
     eventually(lambda: github.issues)
-    quiet(serve, 3)
+    wait_until_idle(runs=3)
     assert "Caused by an upstream release" in github.answers(1)[0], github.answers(1)[0]
 
 
 @pytest.mark.slow
-def test_the_issue_closes_when_the_next_release_mends_it(jaxwatch, index, github, serve):
+def test_the_issue_closes_when_the_next_release_mends_it(jaxwatch, index, github, serve, wait_until_idle):
     index.add("lib", "1.0", GOOD)
     github.git.commit("Start", {"test_lib.py": USES_LIB})
     jaxwatch.matrix(f"source: {github.clone_url}\nmatrix: {{packages: {{lib: last 1}}}}\ngithub: {{issues: true}}")
     serve(JAXWATCH_POLL_SECONDS="1")
     github.announce_push()
-    quiet(serve, 1)
+    wait_until_idle(runs=1)
     index.add("lib", "1.1", BAD, uploaded=today())
     (issue,) = eventually(lambda: github.issues)
     index.add("lib", "1.2", GOOD, uploaded=today())
-    quiet(serve, 3)
+    wait_until_idle(runs=3)
     github.git.commit("More")
     github.announce_push()
-    quiet(serve, 4)
+    wait_until_idle(runs=4)
     assert github.verdict(github.git.git("rev-parse", "main"), "jaxwatch (push)") == "success"
     assert issue["state"] == "closed"
 
 
 @pytest.mark.slow
-def test_rerunning_an_old_commit_of_main_leaves_the_issue_alone(jaxwatch, index, github, serve):
+def test_rerunning_an_old_commit_of_main_leaves_the_issue_alone(jaxwatch, index, github, serve, wait_until_idle):
     index.add("lib", "1.0", GOOD)
     github.git.commit("Start", {"test_lib.py": "import lib\ndef test_value(): assert lib.value()"})
     jaxwatch.matrix(f"source: {github.clone_url}\nrequirements: lib\ngithub: {{issues: true}}")
     serve(JAXWATCH_POLL_SECONDS="1")
     github.announce_push()
-    quiet(serve, 1)
-    old = next(one for one in github.checks if one["name"] == "jaxwatch (push)")
+    wait_until_idle(runs=1)
+    old = next(check for check in github.checks if check["name"] == "jaxwatch (push)")
     github.git.commit("Stricter", {"test_lib.py": USES_LIB})
     github.announce_push()
-    quiet(serve, 2)
+    wait_until_idle(runs=2)
     index.add("lib", "1.1", BAD, uploaded=today())
     (issue,) = eventually(lambda: github.issues)
     github.click_rerun(old)
-    quiet(serve, 4)
+    wait_until_idle(runs=4)
     assert issue["state"] == "open", issue["body"]
 
 
 @pytest.mark.slow
-def test_no_check_run_stays_in_progress(jaxwatch, github, serve):
+def test_no_check_run_stays_in_progress(jaxwatch, github, serve, wait_until_idle):
     github.git.commit("Start")
     jaxwatch.matrix(f"source: {github.clone_url}\nsuites: {{quick: {{}}, full: {{triggers: comment}}}}")
     serve("--no-workers")
@@ -177,8 +205,8 @@ def test_no_check_run_stays_in_progress(jaxwatch, github, serve):
     github.wait_for_answer(1, "0 of 2")
     github.say(1, "/te-ci cancel")
     github.wait_for_answer(1, "2 cancelled")
-    time.sleep(1.5)
-    assert [one["name"] for one in github.checks if one["status"] != "completed"] == []
+    wait_until_idle(runs=2)
+    assert [check["name"] for check in github.checks if check["status"] != "completed"] == []
 
 
 @pytest.mark.slow
@@ -200,9 +228,10 @@ def test_a_cancel_is_not_overtaken_by_the_command_before_it(jaxwatch, github, se
     serve("--no-workers")
     github.push_to_pull(1, {"a": "1"}, fork=True)
     github.faults += [("GET .*/pulls", Refusal(502), False)]
-    run, cancel = github.say(1, "/te-ci"), github.say(1, "/te-ci cancel")
-    github.reaction_to(cancel), github.reaction_to(run)
-    assert "running" not in [one["state"] for one in serve.get("/runs")]
+    command, cancel = github.say(1, "/te-ci"), github.say(1, "/te-ci cancel")
+    github.reaction_to(cancel)
+    github.reaction_to(command)
+    assert "running" not in [run["state"] for run in serve.get("/runs")]
 
 
 @pytest.mark.slow
@@ -216,7 +245,9 @@ def test_an_annotated_tag_reports_on_its_commit(jaxwatch, github, serve):
 
 
 @pytest.mark.postgres
-def test_two_replicas_that_get_every_delivery_say_each_thing_once(jaxwatch, index, github, serve, on_postgres):
+def test_two_replicas_that_get_every_delivery_say_each_thing_once(
+    jaxwatch, index, github, serve, on_postgres, wait_until_idle
+):
     index.add("lib", "1.0", GOOD)
     github.git.commit("Start", {"test_lib.py": USES_LIB})
     jaxwatch.matrix(
@@ -232,7 +263,7 @@ def test_two_replicas_that_get_every_delivery_say_each_thing_once(jaxwatch, inde
             assert github.deliver(payload).status_code == 202
 
     to_both(github.announce_push())
-    quiet(serve, 1)
+    wait_until_idle(runs=1)
     index.add("lib", "1.1", BAD, uploaded=today())
     eventually(lambda: github.issues)
     to_both(github.push_to_pull(1, {"a": "1"}, send=False))
@@ -242,56 +273,62 @@ def test_two_replicas_that_get_every_delivery_say_each_thing_once(jaxwatch, inde
     github.wait_for_answer(2, "Fixed by")
     github.close_pull(2, merge=True)
     eventually(lambda: github.issues[0]["state"] == "closed" and len(github.slack) == 2)
-    triggers = [one["trigger"] for one in serve.get("/runs")]
-    assert [len(one) for one in (github.issues, github.answers(1), github.answers(2), github.reactions)] == [1] * 4
-    assert (triggers.count("release"), triggers.count("push")) == (1, 2)
+    triggers = [run["trigger"] for run in serve.get("/runs")]
+    assert len(github.issues) == 1
+    assert len(github.answers(1)) == 1
+    assert len(github.answers(2)) == 1
+    assert len(github.reactions) == 1
+    assert triggers.count("release") == 1
+    assert triggers.count("push") == 2
 
 
 @pytest.mark.slow
-def test_rerunning_a_pull_requests_run_tests_the_pull_request(jaxwatch, github, serve):
+def test_rerunning_a_pull_requests_run_tests_the_pull_request(jaxwatch, github, serve, wait_until_idle):
     github.git.commit("Start", {"app.py": "VALUE = 1", "test_own.py": OWN})
     jaxwatch.matrix(f"source: {github.clone_url}")
     token = jaxwatch("token", "create", "me").out.strip()
     serve()
     github.push_to_pull(1, {"app.py": "VALUE = 2"})
-    quiet(serve, 2)
+    wait_until_idle(runs=2)
     again = httpx.post(f"{serve.url}/api/v1/runs/1/rerun", headers={"Authorization": f"Bearer {token}"}).json()
-    quiet(serve, 3)
+    wait_until_idle(runs=3)
     run = serve.get(f"/runs/{again['id']}")
-    assert (run["revision"]["commit"], run["cells"][0]["status"]) == (github.head(1), "failed")
+    assert run["revision"]["commit"] == github.head(1)
+    assert run["cells"][0]["status"] == "failed"
 
 
 @pytest.mark.slow
-def test_a_pin_keeps_a_cells_allow_failure(jaxwatch, index, github, serve):
-    index.add("lib", "1.0", GOOD), index.add("lib", "1.1", BAD)
+def test_a_pin_keeps_a_cells_allow_failure(jaxwatch, index, github, serve, wait_until_idle):
+    index.add("lib", "1.0", GOOD)
+    index.add("lib", "1.1", BAD)
     github.git.commit("Start", {"test_lib.py": USES_LIB})
     include = "include: [{lib: '1.1', allow_failure: true, triggers: [schedule]}]"
     jaxwatch.matrix(f"source: {github.clone_url}\nmatrix: {{packages: {{lib: '1.0'}}, {include}}}")
     serve()
     github.push_to_pull(1, {"a": "1"})
-    quiet(serve, 1)
+    wait_until_idle(runs=1)
     assert github.verdict(github.head(1)) == "success"
     github.say(1, "/te-ci lib==1.1")
-    quiet(serve, 3)
+    wait_until_idle(runs=3)
     assert github.verdict(github.head(1)) == "success"
 
 
 @pytest.mark.slow
-def test_a_failed_cell_has_no_green_status(jaxwatch, index, github, serve):
-    index.add("lib", "1.0", GOOD), index.add("lib", "1.1", BAD)
+def test_a_failed_cell_has_no_green_status(jaxwatch, index, github, serve, wait_until_idle):
+    index.add("lib", "1.0", GOOD)
+    index.add("lib", "1.1", BAD)
     github.git.commit("Start", {"test_lib.py": USES_LIB})
     include = "include: [{lib: '1.1', allow_failure: true}]"
     jaxwatch.matrix(f"source: {github.clone_url}\nmatrix: {{packages: {{lib: '1.0'}}, {include}}}")
     serve(as_app=False)
     github.push_to_pull(1, {"a": "1"})
-    quiet(serve, 2)
-    assert [(one["state"], one["description"]) for one in github.statuses if "1.1" in one["context"]][-1][
-        0
-    ] != "success"
+    wait_until_idle(runs=2)
+    states = [status["state"] for status in github.statuses if "1.1" in status["context"]]
+    assert states[-1] != "success"
 
 
 @pytest.mark.slow
-def test_reopening_runs_what_closing_cancelled(jaxwatch, github, serve):
+def test_reopening_runs_what_closing_cancelled(jaxwatch, github, serve, wait_until_idle):
     github.git.commit(
         "Start", {"test_a.py": "def test_a(): pass", "slow.py": "import time\ndef test_b(): time.sleep(90)"}
     )
@@ -301,17 +338,18 @@ def test_reopening_runs_what_closing_cancelled(jaxwatch, github, serve):
     )
     serve()
     github.push_to_pull(1, {"a": "1"})
-    eventually(lambda: "finished" in [one["state"] for one in serve.get("/runs")])
+    eventually(lambda: "finished" in [run["state"] for run in serve.get("/runs")])
     github.close_pull(1)
-    quiet(serve, 2)
+    wait_until_idle(runs=2)
+    assert github.verdict(github.head(1)) == "cancelled"
     github.pulls[1] |= {"state": "open", "updated_at": github._tick()}
     github._event(True, action="reopened", pull_request=github.pulls[1])
-    time.sleep(2)
-    assert github.verdict(github.head(1)) != "cancelled"
+    eventually(lambda: github.verdict(github.head(1)) != "cancelled")
+    assert [run["project"] for run in serve.get("/runs") if run["state"] == "running"] == ["b"]
 
 
 @pytest.mark.docker
-def test_bisect_names_a_forks_commit(jaxwatch, github, serve):
+def test_bisect_names_a_forks_commit(jaxwatch, github, serve, wait_until_idle):
     github.git.commit("Start", {"app.py": "VALUE = 1", "test_own.py": OWN})
     jaxwatch.matrix(f"source: {github.clone_url}")
     serve(**{name: os.environ[name] for name in ("DOCKER_HOST", "JAXWATCH_IMAGE", "JAXWATCH_CONTAINER_NETWORK")})
@@ -321,5 +359,5 @@ def test_bisect_names_a_forks_commit(jaxwatch, github, serve):
     github.say(1, "/te-ci")
     github.wait_for_answer(1, "Caused by this pull request")
     github.say(1, "/te-ci bisect")
-    quiet(serve, 3)
+    wait_until_idle(runs=3)
     assert guilty[:10] in github.answers(1)[0], github.answers(1)[0]

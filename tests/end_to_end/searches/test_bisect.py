@@ -17,10 +17,14 @@ def test_two_causes_in_one_range_and_a_removed_name_in_two_probes(jaxwatch, inde
     found = done.json
     assert "proved lib 1.1 → 1.2; " in done.err  # while the other search went on
     assert releases_blamed(found) == [("lib", "1.1", "1.2"), ("lib", "1.16", "1.17")]
-    assert [one["tests"] for one in found["culprits"]] == [["test_lib.py::test_value"], ["test_old.py::test_old"]]
+    assert [culprit["tests"] for culprit in found["culprits"]] == [
+        ["test_lib.py::test_value"],
+        ["test_old.py::test_old"],
+    ]
 
     hinted = jaxwatch.bisect("--good", "lib==1.0", "--bad", "lib==1.23", "--fresh", "--", "test_old.py").json
-    assert (releases_blamed(hinted), hinted["environments"]) == ([("lib", "1.16", "1.17")], 4)
+    assert releases_blamed(hinted) == [("lib", "1.16", "1.17")]
+    assert hinted["environments"] == 4
 
 
 @pytest.mark.slow
@@ -39,7 +43,8 @@ def test_an_interaction_between_dates(jaxwatch, index):
         {"app/test_both.py": "import alpha, beta\ndef test_both():\n    assert not (alpha.NEW and beta.NEW)\n"}
     )
     found = jaxwatch.bisect("--with", "alpha", "--with", "beta", "--good", "2020-01-15", "--bad", "2021-01-01").json
-    assert (releases_blamed(found), found["culprits"][0]["given"]) == ([("beta", "1.1", "1.2")], {"alpha": "1.1"})
+    assert releases_blamed(found) == [("beta", "1.1", "1.2")]
+    assert found["culprits"][0]["given"] == {"alpha": "1.1"}
 
 
 def test_a_dependency_that_vanishes_and_an_untestable_gap(jaxwatch, index):
@@ -49,12 +54,10 @@ def test_a_dependency_that_vanishes_and_an_untestable_gap(jaxwatch, index):
     index.add("lib", "1.2")
     jaxwatch.write({"app/test_lib.py": "import helper\ndef test_it(): pass\n"})
     culprit = jaxwatch.bisect("--good", "lib==1.0", "--bad", "lib==1.2").json["culprits"][0]
-    assert (culprit["last_good"], culprit["range"], culprit["first_bad"], culprit["pin"]) == (
-        "1.0",
-        ["1.1"],
-        "1.2",
-        "lib<=1.0",
-    )
+    assert culprit["last_good"] == "1.0"
+    assert culprit["range"] == ["1.1"]
+    assert culprit["first_bad"] == "1.2"
+    assert culprit["pin"] == "lib<=1.0"
     assert {"package": "helper", "before": "1.0", "after": None} in culprit["changes"]
 
 
@@ -71,9 +74,12 @@ def test_ends_that_are_not_as_claimed(jaxwatch, index):
     index.add_series("lib", [GOOD, GOOD, "raise OSError('bad day')", BAD])
     jaxwatch.write({"app/test_lib.py": USES_LIB})
     passing = jaxwatch.bisect("--good", "lib==1.0", "--bad", "lib==1.1")
-    assert (passing.code, passing.json["verdict"]) == (1, "not_reproduced")
+    assert passing.code == 1
+    assert passing.json["verdict"] == "not_reproduced"
     failing = jaxwatch.bisect("--good", "lib==1.2", "--bad", "lib==1.3")
-    assert (failing.code, failing.json["verdict"], failing.json["culprits"]) == (1, "inconclusive", [])
+    assert failing.code == 1
+    assert failing.json["verdict"] == "inconclusive"
+    assert failing.json["culprits"] == []
     assert "fails on the good end too, so nothing was searched from it: OSError: bad day" in failing.json["notes"][0]
 
 
@@ -84,4 +90,6 @@ def test_a_project_of_the_matrix_file_keeps_to_a_budget(jaxwatch, index):
     ends = ("bisect", "--json", "--project", "app", "--good", "lib==1.0", "--bad", "lib==1.9")
     assert "--suite: a, b" in jaxwatch(*ends).err
     cut = jaxwatch(*ends, "--suite", "a", "--budget", "3").json
-    assert (cut["verdict"], cut["executions"], "budget" in cut["notes"][0]) == ("inconclusive", 3, True)
+    assert cut["verdict"] == "inconclusive"
+    assert cut["executions"] == 3
+    assert "budget" in cut["notes"][0]

@@ -52,12 +52,15 @@ def test_nothing_starts_that_should_not(github, serve, index):
     for words in ("evil==1.0", "jax==git:main", "jax==0.6.9", "jax L2", "0" * 40):
         assert github.reaction_to(github.say(1, f"/te-ci {words}")) == "confused"
     assert "Did you mean `jax==0.6.2`?" in github.wait_for_answer(1, "is not on the index")
-    assert (started(serve), github.verdict(github.head(1))) == ([], "action_required")
+    assert started(serve) == []
+    assert github.verdict(github.head(1)) == "action_required"
 
     command = github.say(1, "/te-ci L1 jax==0.6.2 gpu", login="friend")
     assert github.reaction_to(command) == "rocket"
     (cell,) = serve.get("/runs/1")["cells"]
-    assert (cell["suite"], cell["packages"], cell["accelerator"]) == ("jax1", {"jax": "0.6.2"}, "gpu")
+    assert cell["suite"] == "jax1"
+    assert cell["packages"] == {"jax": "0.6.2"}
+    assert cell["accelerator"] == "gpu"
     github.reaction_to(github.say(1, "/te-ci cancel"))
     github.deliver(command)  # a replay, under a new delivery id
     catch_up(github)
@@ -119,8 +122,12 @@ def test_limits_outages_and_expired_tokens_lose_nothing_and_repeat_nothing(githu
     github.say(1, "/te-ci cancel")
     github.wait_for_answer(1, "2 cancelled")
     eventually(lambda: github.verdict(github.head(1)) in ("cancelled", "error"))
-    overall = [one for one in (*github.checks, *github.statuses) if one.get("name", one.get("context")) == "jaxwatch"]
-    assert (len(github.answers(1)), len(started(serve)), len(overall)) == (1, 1, 1 if as_app else 2)
+    overall = [
+        check for check in (*github.checks, *github.statuses) if check.get("name", check.get("context")) == "jaxwatch"
+    ]
+    assert len(github.answers(1)) == 1
+    assert len(started(serve)) == 1
+    assert len(overall) == (1 if as_app else 2)
 
 
 def test_a_restart_in_the_middle_of_a_delivery_or_a_write(github, serve):
@@ -138,7 +145,8 @@ def test_a_restart_in_the_middle_of_a_delivery_or_a_write(github, serve):
         serve("--no-workers", JAXWATCH_LEASE_SECONDS="1")
     github.say(1, "/te-ci cancel")
     github.wait_for_answer(1, "2 cancelled")
-    assert (len(github.answers(1)), len(started(serve))) == (1, 1)
+    assert len(github.answers(1)) == 1
+    assert len(started(serve)) == 1
 
 
 def test_without_a_secret_webhooks_are_refused(jaxwatch, github):
