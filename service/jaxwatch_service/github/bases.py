@@ -8,6 +8,7 @@ from jaxwatch_core.model.runs import OWN_REF, RunScope, RunState, RunTrigger
 from jaxwatch_core.regressions.states import RegressionState
 from jaxwatch_service.context import Service
 from jaxwatch_service.github import commits
+from jaxwatch_service.queries.lookups import bare_cells_of
 from jaxwatch_service.queries.past_results import load_cell_result
 from jaxwatch_service.store.results import load_lock
 from jaxwatch_service.store.states import CommitRole
@@ -59,7 +60,7 @@ def pairing_key(commit: CommitRow, row: CellRow) -> str:
 def base_cells(session: Session, commit: CommitRow) -> dict[str, CellRow]:
     """Returns the latest of each cell that was run at the commit's merge base, by its pairing key."""
     runs = [link.run_id for link in commit.links if link.role == CommitRole.BASE]
-    rows = session.scalars(select(CellRow).where(CellRow.run_id.in_(runs)).order_by(CellRow.id))
+    rows = bare_cells_of(session, runs)
     return {pairing_key(commit, row): row for row in rows}
 
 
@@ -89,7 +90,7 @@ def _cells_lacking_a_base(session: Session, commit: CommitRow, run: RunRow) -> l
     running_at_base = {key for key, row in base_cells(session, commit).items() if row.result_id is None}
     return [
         row
-        for row in session.scalars(select(CellRow).where(CellRow.run_id == run.id)).all()
+        for row in bare_cells_of(session, [run.id])
         if (load_cell_result(session, row).result.failing or row.key in regressed_keys)
         and row.key not in running_at_base
         and not base_in_history(session, row)

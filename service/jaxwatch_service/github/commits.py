@@ -20,6 +20,7 @@ from jaxwatch_core.model.runs import RunScope, RunState, RunTrigger, ScopeKind
 from jaxwatch_core.protocol.tasks import SourceTask
 from jaxwatch_core.views.requests import RunRequest
 from jaxwatch_service.context import NoCells, Service
+from jaxwatch_service.queries.lookups import bare_cells_of
 from jaxwatch_service.runs.lifecycle import stop_run
 from jaxwatch_service.runs.opening import NewRun, open_run, preview_cells
 from jaxwatch_service.store.database import now, serialize
@@ -177,7 +178,7 @@ def start_cells(
 def latest_cells(session: Session, commit: CommitRow) -> dict[str, LinkedCell]:
     """Returns the latest run of each cell that tests the commit itself, by the cell's key."""
     links = {link.run_id: link for link in commit.links if link.role != CommitRole.BASE}
-    rows = session.scalars(select(CellRow).where(CellRow.run_id.in_(links)).order_by(CellRow.id))
+    rows = bare_cells_of(session, links)
     return {row.key: (links[row.run_id], row) for row in rows}
 
 

@@ -91,7 +91,7 @@ def _reserve_creation(session: Session, row: OutboxRow, time: float) -> bool:
     return True
 
 
-def _take_next(session: Session, service: Service, kinds: list[str]) -> tuple[int, PendingWrite] | None:
+def _take_next(session: Session, service: Service, kinds: list[OutboxKind]) -> tuple[int, PendingWrite] | None:
     """Leases the most urgent row that is due and that the rate limits allow. Returns its id and a copy."""
     time = now(session)
     due = (
@@ -113,7 +113,7 @@ def _take_next(session: Session, service: Service, kinds: list[str]) -> tuple[in
     return None
 
 
-def send_next(service: Service, senders: dict[str, Sender]) -> bool:
+def send_next(service: Service, senders: dict[OutboxKind, Sender]) -> bool:
     """Makes one write, and records how it went. Returns False if none may be made now."""
     with service.database.writing() as session:
         taken = _take_next(session, service, list(senders))

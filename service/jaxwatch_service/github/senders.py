@@ -32,9 +32,9 @@ class Senders:
         self._service = service
         self._github = github
 
-    def by_kind(self) -> dict[str, Sender]:
+    def by_kind(self) -> dict[OutboxKind, Sender]:
         """Returns the senders that can work. Without credentials for GitHub, rows of the other kinds wait."""
-        senders: dict[str, Sender] = {OutboxKind.NOTIFICATION: self._send_notification}
+        senders: dict[OutboxKind, Sender] = {OutboxKind.NOTIFICATION: self._send_notification}
         if self._service.policy.github.can_write:
             senders[OutboxKind.REACTION] = self._send_reaction
             senders[OutboxKind.COMMENT] = self._send_comment

@@ -1,6 +1,6 @@
 """The queries that many views share: rows by id, pages of rows, and the views of a cell, a run and a search."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from itertools import islice
 from operator import attrgetter
@@ -61,6 +61,11 @@ def distinct_values(session: Session, column: InstrumentedAttribute[Value], *whe
 def matrix_runs(project: str, ref: str | None, before: int | None = None) -> Select[RunRow]:
     """Returns a query for a project's runs that have cells, newest first. A `ref` of None takes every ref."""
     return newest_first(RunRow, before, project=project, ref=ref).where(RunRow.trigger != RunTrigger.BISECT)
+
+
+def bare_cells_of(session: Session, run_ids: Iterable[int]) -> Sequence[CellRow]:
+    """Returns the cells of these runs, oldest first. Unlike `cells_of`, it loads nothing along with them."""
+    return session.scalars(select(CellRow).where(CellRow.run_id.in_(run_ids)).order_by(CellRow.id)).all()
 
 
 def cells_of(session: Session, runs: Sequence[RunRow], attempts: bool = False) -> Sequence[CellRow]:

@@ -32,7 +32,7 @@ _RUNS_PER_TRIGGER = 3
 
 
 def load_cell_result(session: Session, row: CellRow) -> CellResult:
-    """Loads a finished cell with its whole result. The session keeps it until `forget_loaded` is called."""
+    """Loads a finished cell with its whole result. The session keeps it until `forget_cell_results`."""
     loaded = cache_of(session).cell_results
     if row.id not in loaded:
         assert row.result and row.run.revision
@@ -42,7 +42,7 @@ def load_cell_result(session: Session, row: CellRow) -> CellResult:
     return loaded[row.id]
 
 
-def forget_loaded(session: Session) -> None:
+def forget_cell_results(session: Session) -> None:
     """Frees the memory of the results that `load_cell_result` has loaded in this session."""
     cache_of(session).cell_results.clear()
 

@@ -21,7 +21,7 @@ from jaxwatch_core.protocol.tasks import SourceTask
 from jaxwatch_core.verdict.retries import merge_shards
 from jaxwatch_core.views.requests import SearchRequest
 from jaxwatch_service.context import SERVER_OWNER, Service
-from jaxwatch_service.queries.past_results import forget_loaded
+from jaxwatch_service.queries.past_results import forget_cell_results
 from jaxwatch_service.queue import job_queue
 from jaxwatch_service.runs import advising, cap_trials, regression_endings, regressions, searches, slowdowns
 from jaxwatch_service.store.database import now, serialize
@@ -109,7 +109,7 @@ def _compare_with_history(session: Session, service: Service, run: RunRow) -> No
     regression_endings.follow(session, run)
     regressions.record_failures(session, service, run)
     slowdowns.record_slowdowns(session, run)
-    forget_loaded(session)
+    forget_cell_results(session)
     run.compared = True
 
 

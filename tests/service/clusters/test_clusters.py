@@ -76,7 +76,7 @@ def test_a_slurm_job_gets_its_gpu_and_is_launched_again_if_cancelled(jaxwatch):
     job, gres = output("squeue", "--noheader", "--states=RUNNING", "--format=%i %b").split()
     output("scancel", job)
     cell = jaxwatch.finish(run).json["cells"][0]
-    assert gres.endswith("gpu:h100:1") is True
+    assert gres.endswith("gpu:h100:1")
     assert cell["status"] == "passed"
     assert cell["attempts"] == 2
     eventually(lambda: not output("squeue", "--noheader"))

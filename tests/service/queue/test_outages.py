@@ -50,14 +50,16 @@ def waiting(queue_harness, **which):
 
 def test_a_paused_job_says_why_and_holds_up_no_other_of_its_lane(queue_harness):
     run = queue_harness.start("many", pins={"lib": ["1", "2"]})
-    queue_harness.complete(paused := queue_harness.claim(), OUTAGE)
+    paused = queue_harness.claim()
+    queue_harness.complete(paused, OUTAGE)
     (job,) = waiting(queue_harness, run=run, only_paused=True)
-    assert job.id == paused.job and "Next try in 60 s" in job.reason and job.reason.endswith(OUTAGE.reason)
+    assert job.id == paused.job
+    assert "Next try in 60 s" in job.reason
+    assert job.reason.endswith(OUTAGE.reason)
     assert waiting(queue_harness, run=run + 1) == []
     queue_harness.complete(queue_harness.claim())
-    assert (
-        queue_harness.claim() is None and queue_harness.do(next_job.worth_waking, queue_harness.service, {"w"}) == set()
-    )
+    assert queue_harness.claim() is None
+    assert queue_harness.do(next_job.worth_waking, queue_harness.service, {"w"}) == set()
     let_pass(queue_harness, 60)
     queue_harness.complete(queue_harness.claim())
     assert [cell.status for cell in queue_harness.view(run).cells] == ["passed", "passed"]
@@ -69,7 +71,9 @@ def test_an_outage_that_outlasts_the_patience_is_an_error(queue_harness):
         queue_harness.complete(lease, OUTAGE)
         let_pass(queue_harness, 60)
     (cell,) = queue_harness.view(run).cells
-    assert (cell.status, cell.reason, cell.attempts) == ("error", OUTAGE.reason, 11)
+    assert cell.status == "error"
+    assert cell.reason == OUTAGE.reason
+    assert cell.attempts == 11
 
 
 def test_a_second_outage_gets_its_own_patience_and_a_stopped_worker_ends_nothing(queue_harness):
@@ -86,23 +90,24 @@ def test_a_paused_job_can_be_cancelled(queue_harness):
     queue_harness.complete(queue_harness.claim(), OUTAGE)
     queue_harness.do(lambda session: lifecycle.stop_run(session, session.get_one(RunRow, run), Status.CANCELLED, ""))
     let_pass(queue_harness, 60)
-    assert (queue_harness.claim(), queue_harness.view(run).cells[0].status) == (None, "cancelled")
+    assert queue_harness.claim() is None
+    assert queue_harness.view(run).cells[0].status == "cancelled"
 
 
 def test_no_worker_is_launched_for_a_job_until_its_pause_is_over(queue_harness):
     queue_harness.start("tpu", pins={"lib": ["1"]})
     for _ in range(4):
-        order = queue_harness.do(launches.request_next_launch, queue_harness.service, queue_harness.launcher)
-        launch = queue_harness.do(launches.launch_id_for, order.token)
-        offer = WorkerInfo(id=order.name, name=order.name, devices=CHIPS)
+        request = queue_harness.do(launches.request_next_launch, queue_harness.service, queue_harness.launcher)
+        launch = queue_harness.do(launches.launch_id_for, request.token)
+        worker_info = WorkerInfo(id=request.name, name=request.name, devices=CHIPS)
         queue_harness.complete(
-            queue_harness.do(launches.claim_launched_job, queue_harness.service, launch, offer), OUTAGE
+            queue_harness.do(launches.claim_launched_job, queue_harness.service, launch, worker_info), OUTAGE
         )
         assert "Next try" in waiting(queue_harness)[0].reason
         queue_harness.do(
             launches.review_launch,
             queue_harness.launcher,
-            queue_harness.do(launches.open_launches, queue_harness.launcher)[order.name],
+            queue_harness.do(launches.open_launches, queue_harness.launcher)[request.name],
             {},
         )
         assert queue_harness.do(launches.request_next_launch, queue_harness.service, queue_harness.launcher) is None
@@ -119,7 +124,8 @@ def test_a_schedule_that_falls_due_in_an_outage_runs_after_it(tmp_path, index):
         triggers.start_scheduled_runs(harness.service)
         with harness.database.writing() as session:
             session.execute(update(CursorRow).values(at=0))
-        for index.is_down, expected in ((True, []), (False, ["schedule"]), (False, ["schedule"])):
+        for is_down, expected in ((True, []), (False, ["schedule"]), (False, ["schedule"])):
+            index.is_down = is_down
             triggers.start_scheduled_runs(harness.service)
             assert [run["trigger"] for run in harness.api("/runs")] == expected
 
@@ -168,11 +174,13 @@ def test_a_source_that_is_out_of_reach_is_waited_for_until_ctrl_c_and_a_missing_
     eventually(lambda: "Job 1 of app is waiting out an outage" in jaxwatch.log_of(run))
     run.send_signal(signal.SIGINT)
     done = jaxwatch.finish(run)
-    assert (done.code, done.json["cells"][0]["status"]) == (130, "cancelled")
+    assert done.code == 130
+    assert done.json["cells"][0]["status"] == "cancelled"
 
     jaxwatch.matrix(f"source: {jaxwatch.index.url}/app.git")
     done = jaxwatch.run(**PATIENT)
-    assert done.code == 3 and "outage" not in done.err
+    assert done.code == 3
+    assert "outage" not in done.err
 
 
 def test_a_cluster_that_is_out_of_reach_costs_a_job_one_launch(queue_harness, monkeypatch):
@@ -190,7 +198,7 @@ def test_a_cluster_that_is_out_of_reach_costs_a_job_one_launch(queue_harness, mo
             self.answer()
             return {}
 
-        def submit(self, order):
+        def submit(self, request):
             self.answer()
             queue_harness.service.closing.set()
 

@@ -33,7 +33,8 @@ EXPIRE = update(AttemptRow).values(expires=0)
 def test_the_migrations_give_the_declared_schema(queue_harness):
     with queue_harness.database.engine.connect() as connection:
         context = MigrationContext.configure(connection)
-        assert (context.get_current_revision(), compare_metadata(context, Table.metadata)) == (SCHEMA, [])
+        assert context.get_current_revision() == SCHEMA
+        assert compare_metadata(context, Table.metadata) == []
 
 
 def test_a_newer_database_is_refused(queue_harness):
@@ -51,7 +52,8 @@ def test_workers_at_once_never_share_a_job(queue_harness):
     with ThreadPoolExecutor(8) as pool:
         leases = [lease for lease in pool.map(queue_harness.claim, map(str, range(12))) if lease]
         list(pool.map(queue_harness.complete, leases))
-    assert len({lease.job for lease in leases}) == len(leases) == 6
+    assert len(leases) == 6
+    assert len({lease.job for lease in leases}) == 6
 
 
 def test_a_late_worker_is_fenced_and_a_repeated_answer_is_harmless(queue_harness):
@@ -100,11 +102,11 @@ def test_pull_requests_go_first_and_projects_take_turns(queue_harness):
     queue_harness.start("many")
     queue_harness.start("more")
     queue_harness.start("one", trigger="pull_request")
-    order = []
+    served = []
     while lease := queue_harness.claim(devices=GPUS):
-        order.append(lease.task.recipe.project)
+        served.append(lease.task.recipe.project)
         queue_harness.complete(lease)
-    assert order == ["one", *["many", "more"] * 6, *["small"] * 6]
+    assert served == ["one", *["many", "more"] * 6, *["small"] * 6]
 
 
 def test_waiting_raises_a_scheduled_job_but_not_past_a_pull_request(queue_harness):
@@ -120,7 +122,8 @@ def test_a_big_job_is_not_starved_and_holds_back_small_ones(queue_harness):
     first = queue_harness.claim(devices=GPUS)
     queue_harness.start("big")
     big = queue_harness.claim(devices=GPUS)  # prepared while it waits for the second GPU
-    assert (big.task.recipe.project, queue_harness.claim(devices=GPUS)) == ("big", None)
+    assert big.task.recipe.project == "big"
+    assert queue_harness.claim(devices=GPUS) is None
     queue_harness.complete(first)
     assert queue_harness.claim(devices=GPUS).task.recipe.project == "small"
 
@@ -146,7 +149,8 @@ def test_only_the_workers_that_a_job_needs_are_woken(queue_harness):
         queue_harness.claim("elsewhere"),
         queue_harness.claim("gpu", devices=GPUS),
     ]
-    assert (idle, woken()) == ([None] * 4, set())
+    assert idle == [None] * 4
+    assert woken() == set()
     queue_harness.start("many", pins={"lib": "5"})
     assert woken() == {"warm"}
     queue_harness.start("big")
@@ -178,57 +182,53 @@ def test_a_job_that_no_worker_can_take_says_so(queue_harness):
 
 
 def launch(queue_harness):
-    order = queue_harness.do(launches.request_next_launch, queue_harness.service, queue_harness.launcher)
-    return order, queue_harness.do(launches.launch_id_for, order.token)
+    """Records the next launch, and returns its request and its id."""
+    request = queue_harness.do(launches.request_next_launch, queue_harness.service, queue_harness.launcher)
+    return request, queue_harness.do(launches.launch_id_for, request.token)
 
 
-def review(queue_harness, sightings):
-    for known in queue_harness.do(launches.open_launches, queue_harness.launcher).values():
-        queue_harness.do(launches.review_launch, queue_harness.launcher, known, sightings)
+def review(queue_harness, statuses):
+    for snapshot in queue_harness.do(launches.open_launches, queue_harness.launcher).values():
+        queue_harness.do(launches.review_launch, queue_harness.launcher, snapshot, statuses)
 
 
 def test_a_listing_older_than_another_replicas_does_not_lose_a_launch(queue_harness):
     queue_harness.start("tpu")
-    order, launch_id = launch(queue_harness)
-    before_it_was_listed = queue_harness.do(launches.open_launches, queue_harness.launcher)[order.name]
-    review(queue_harness, {order.name: LaunchStatus("running")})
+    request, launch_id = launch(queue_harness)
+    before_it_was_listed = queue_harness.do(launches.open_launches, queue_harness.launcher)[request.name]
+    review(queue_harness, {request.name: LaunchStatus("running")})
     queue_harness.do(launches.review_launch, queue_harness.launcher, before_it_was_listed, {})
-    assert queue_harness.do(launches.launch_id_for, order.token) == launch_id
+    assert queue_harness.do(launches.launch_id_for, request.token) == launch_id
     review(queue_harness, {})
-    assert queue_harness.do(launches.launch_id_for, order.token) is None
+    assert queue_harness.do(launches.launch_id_for, request.token) is None
 
 
 def test_a_launchs_token_gets_its_own_job_once(queue_harness):
     queue_harness.start("tpu")
-    order, launch_id = launch(queue_harness)
-    assert (
-        str(order.accelerator),
-        queue_harness.do(launches.request_next_launch, queue_harness.service, queue_harness.launcher),
-    ) == (
-        "tpu:v5e*4",
-        None,
-    )
-    offer = WorkerInfo(id="pod", name="pod", devices=CHIPS)
-    lease = queue_harness.do(launches.claim_launched_job, queue_harness.service, launch_id, offer)
+    request, launch_id = launch(queue_harness)
+    assert str(request.accelerator) == "tpu:v5e*4"
+    assert queue_harness.do(launches.request_next_launch, queue_harness.service, queue_harness.launcher) is None
+    worker_info = WorkerInfo(id="pod", name="pod", devices=CHIPS)
+    lease = queue_harness.do(launches.claim_launched_job, queue_harness.service, launch_id, worker_info)
     with pytest.raises(job_queue.Fenced):
-        queue_harness.do(launches.claim_launched_job, queue_harness.service, launch_id, offer)
+        queue_harness.do(launches.claim_launched_job, queue_harness.service, launch_id, worker_info)
     queue_harness.complete(lease)
     review(queue_harness, {})
-    assert queue_harness.do(launches.launch_id_for, order.token) is None
+    assert queue_harness.do(launches.launch_id_for, request.token) is None
 
 
 def test_a_launch_whose_launcher_left_the_matrix_is_given_up(queue_harness):
     run = queue_harness.start("tpu")
-    order, launch_id = launch(queue_harness)
+    request, launch_id = launch(queue_harness)
     long_ago = text("UPDATE launches SET created = 0")
     queue_harness.run_maintenance(long_ago)
-    assert queue_harness.do(launches.launch_id_for, order.token) == launch_id  # its own launcher judges it
+    assert queue_harness.do(launches.launch_id_for, request.token) == launch_id  # its own launcher judges it
 
     queue_harness.remove_launchers()
     queue_harness.run_maintenance(text("UPDATE launches SET created = (SELECT max(queued) FROM jobs)"))
-    assert queue_harness.do(launches.launch_id_for, order.token) == launch_id  # it may yet start
+    assert queue_harness.do(launches.launch_id_for, request.token) == launch_id  # it may yet start
     queue_harness.run_maintenance(long_ago)
-    assert queue_harness.do(launches.launch_id_for, order.token) is None
+    assert queue_harness.do(launches.launch_id_for, request.token) is None
     for _ in range(2):
         queue_harness.complete(queue_harness.claim(devices=CHIPS))
     assert [cell.status for cell in queue_harness.view(run).cells] == ["passed", "passed"]
@@ -236,7 +236,7 @@ def test_a_launch_whose_launcher_left_the_matrix_is_given_up(queue_harness):
 
 def test_a_launch_that_started_outlives_its_launcher(queue_harness):
     run = queue_harness.start("tpu")
-    order, launch_id = launch(queue_harness)
+    request, launch_id = launch(queue_harness)
     queue_harness.remove_launchers()
     lease = queue_harness.do(
         launches.claim_launched_job, queue_harness.service, launch_id, WorkerInfo(id="pod", name="pod", devices=CHIPS)
@@ -244,26 +244,26 @@ def test_a_launch_that_started_outlives_its_launcher(queue_harness):
     queue_harness.run_maintenance(text("UPDATE launches SET created = 0"))
     queue_harness.complete(lease)
     queue_harness.run_maintenance()
-    assert (queue_harness.view(run).cells[0].status, queue_harness.do(launches.launch_id_for, order.token)) == (
-        "passed",
-        None,
-    )
+    assert queue_harness.view(run).cells[0].status == "passed"
+    assert queue_harness.do(launches.launch_id_for, request.token) is None
 
 
 def test_launches_that_are_evicted_vanish_or_never_start(queue_harness):
     run = queue_harness.start("tpu")
-    for sightings in (
+    for statuses in (
         [LaunchStatus("ended", "Evicted")],
         [LaunchStatus("running"), None],
         [LaunchStatus("ended", "Evicted")],
     ):
-        order, _ = launch(queue_harness)
-        for sighting in sightings:
-            review(queue_harness, {order.name: sighting} if sighting else {})
-    order, _ = launch(queue_harness)
+        request, _ = launch(queue_harness)
+        for status in statuses:
+            review(queue_harness, {request.name: status} if status else {})
+    request, _ = launch(queue_harness)
     queue_harness.run_maintenance(text("UPDATE launches SET created = 0"))
-    review(queue_harness, {order.name: LaunchStatus("pending", "Insufficient google.com/tpu")})
+    review(queue_harness, {request.name: LaunchStatus("pending", "Insufficient google.com/tpu")})
     queue_harness.run_maintenance()
     lost, stuck = queue_harness.view(run).cells
-    assert (lost.status, "Evicted" in lost.reason) == ("error", True)
-    assert (stuck.status, "Insufficient google.com/tpu" in stuck.reason) == ("unavailable", True)
+    assert lost.status == "error"
+    assert "Evicted" in lost.reason
+    assert stuck.status == "unavailable"
+    assert "Insufficient google.com/tpu" in stuck.reason

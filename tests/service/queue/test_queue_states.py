@@ -59,7 +59,7 @@ class Queue(RuleBasedStateMachine):
     def claim(self, worker):
         if lease := self.queue_harness.claim(worker):
             assert lease.job not in self.settled
-            assert lease.job not in [one.job for one in self.leases if one.attempt in self.held]
+            assert lease.job not in [earlier.job for earlier in self.leases if earlier.attempt in self.held]
             self.leases.append(lease)
             self.held[lease.attempt] = self.queue_harness.do(lambda session: session.get_one(JobRow, lease.job).run_id)
 
@@ -104,16 +104,18 @@ class Queue(RuleBasedStateMachine):
     def the_store_agrees(self):
         with self.queue_harness.database.reading() as session:
             attempts, jobs = (session.scalars(select(table)).all() for table in (AttemptRow, JobRow))
-            assert {one.id for one in attempts if one.state == "running"} == self.held.keys()
-            assert {one.id: one.result.status for one in attempts if one.state == "done"} == self.reported
+            assert {attempt.id for attempt in attempts if attempt.state == "running"} == self.held.keys()
+            assert {
+                attempt.id: attempt.result.status for attempt in attempts if attempt.state == "done"
+            } == self.reported
             assert {job.id for job in jobs if job.state == "running"} == {
-                one.job_id for one in attempts if one.id in self.held
+                attempt.job_id for attempt in attempts if attempt.id in self.held
             }
             done = {job.id: job.result_id for job in jobs if job.state == "done"}
             assert self.settled.items() <= done.items()
             self.settled = done
             for cell in session.scalars(select(CellRow).where(CellRow.result_id.is_not(None))):
-                told = [self.reported.get(one.id) for one in cell.jobs[0].attempts]
+                told = [self.reported.get(attempt.id) for attempt in cell.jobs[0].attempts]
                 told = [status for status in told if status in (Status.PASSED, Status.FAILED)]
                 expected = {(): ("error", "cancelled"), ("passed",): ("passed",), ("failed", "passed"): ("flaky",)}
                 assert cell.result.status in expected.get(tuple(told), ("failed", "cancelled")), told

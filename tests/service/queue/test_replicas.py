@@ -68,7 +68,7 @@ def test_five_thousand_jobs_survive_killed_workers_and_a_killed_replica(jaxwatch
             assert workers[0].post("/runs", {"project": f"p{number}"}, token).status_code == 201
 
         def count(rows):
-            assert [one.exception() for one in working if one.done() and one.exception()] == []
+            assert [future.exception() for future in working if future.done() and future.exception()] == []
             return database.execute(f"SELECT count(*) FROM {rows}").fetchone()[0]
 
         with ThreadPoolExecutor(WORKERS) as pool:
@@ -81,14 +81,15 @@ def test_five_thousand_jobs_survive_killed_workers_and_a_killed_replica(jaxwatch
                 eventually(lambda: count("runs WHERE state = 'finished'") == PROJECTS, 600)
             finally:
                 done.set()
-        for one in working:
-            one.result()
+        for future in working:
+            future.result()
 
         assert count("cells JOIN results ON results.id = result_id WHERE status = 'passed'") == PROJECTS * CELLS
         acknowledged = [pair for worker in workers for pair in worker.acknowledged]
         assert max(Counter(job for job, _ in acknowledged).values()) == 1
         assert sorted(acknowledged) == sorted(database.execute("SELECT job_id, id FROM attempts WHERE state = 'done'"))
-        assert len(acknowledged) == count("jobs") == PROJECTS * (CELLS + 1)
+        assert count("jobs") == PROJECTS * (CELLS + 1)
+        assert len(acknowledged) == count("jobs")
         late = [worker.report(lease) for worker in workers for lease in worker.abandoned]
         assert len(late) > 10
         assert set(late) == {409}
@@ -100,14 +101,14 @@ def test_a_replica_hears_of_work_queued_on_another(tmp_path):
     from jaxwatch_service.store.database import Database
 
     with empty_database("postgres", tmp_path) as url:
-        one, other = services = [Service(Database(url), None) for _ in range(2)]
+        sender, listener = services = [Service(Database(url), None) for _ in range(2)]
         heard = threading.Event()
-        other.jobs_queued.ring_here = heard.set
+        listener.jobs_queued.ring_here = heard.set
         relays = [threading.Thread(target=relay_until_closed, args=(service,)) for service in services]
         for relay in relays:
             relay.start()
         try:
-            assert eventually(lambda: one.jobs_queued.ring() or heard.is_set(), 10)
+            assert eventually(lambda: sender.jobs_queued.ring() or heard.is_set(), 10)
         finally:
             for service, relay in zip(services, relays, strict=True):
                 service.closing.set()

@@ -1,4 +1,4 @@
-"""A revoked token loses at once what it already had open. No bell rings for a revocation, as from another process."""
+"""A revoked token loses at once what it already had open. Revocations come as from another process, with no wake-up."""
 
 import time
 from concurrent.futures import ThreadPoolExecutor
@@ -52,16 +52,16 @@ def test_streams_and_long_polls_end_with_their_token_or_their_cookie(harness):
             return [pool.submit(httpx.get, f"{url}/api/v1{path}", headers=headers, timeout=90) for path in paths]
 
         leaving = cookie(other)
-        ending, going_on = (
-            [hold(one) for one in (bearer(harness.token), cookie(harness.token), leaving)],
-            hold(bearer(other)),
-        )
+        ending = [hold(headers) for headers in (bearer(harness.token), cookie(harness.token), leaving)]
+        going_on = hold(bearer(other))
         eventually(lambda: len(harness.service.runs_changed._listeners) == 12)
         revoke(harness, "maintainer")
         httpx.delete(f"{url}/api/v1/session", headers=leaving)
         for requests in ending:
             events, log, poll = (request.result(SOON) for request in requests)
-            assert (events.status_code, log.status_code, poll.status_code) == (200, 200, 401)
+            assert events.status_code == 200
+            assert log.status_code == 200
+            assert poll.status_code == 401
             assert "event: end" not in events.text + log.text
         assert not any(request.done() for request in going_on)
 
@@ -76,8 +76,8 @@ def test_an_export_is_broken_off(monkeypatch):
 def test_a_waiting_worker_is_refused_and_takes_no_job(harness, a_job_comes):
     token = harness.new_token("box", "worker")
     with ThreadPoolExecutor() as pool, harness.served() as url:
-        offer = {"id": "box", "name": "box", "wait": 60}
-        claim = pool.submit(httpx.post, f"{url}/api/v1/claims", json=offer, headers=bearer(token), timeout=90)
+        worker_info = {"id": "box", "name": "box", "wait": 60}
+        claim = pool.submit(httpx.post, f"{url}/api/v1/claims", json=worker_info, headers=bearer(token), timeout=90)
         eventually(lambda: harness.api("/workers"))
         revoke(harness, "box")
         if a_job_comes:
@@ -89,9 +89,9 @@ def test_a_waiting_worker_is_refused_and_takes_no_job(harness, a_job_comes):
 def test_only_a_revoked_workers_jobs_are_taken_back_and_its_results_are_refused(harness):
     def claim(name):
         # The service says which token a worker has, whatever the worker claims.
-        offer = {"id": name, "name": name, "token_id": 1}
+        worker_info = {"id": name, "name": name, "token_id": 1}
         return harness.local.post(
-            "/api/v1/claims", json=offer, headers=bearer(harness.new_token(name, "worker"))
+            "/api/v1/claims", json=worker_info, headers=bearer(harness.new_token(name, "worker"))
         ).json()
 
     def report(lease):
@@ -100,12 +100,15 @@ def test_only_a_revoked_workers_jobs_are_taken_back_and_its_results_are_refused(
             path, json={"result": passing_result(lease)}, headers=bearer(lease["token"])
         ).status_code
 
-    harness.start(), harness.start()
+    harness.start()
+    harness.start()
     lost, kept = claim("stolen"), claim("sound")
     assert revoke(harness, "stolen") == 1
-    assert (report(lost), report(kept)) == (409, 204)
+    assert report(lost) == 409
+    assert report(kept) == 204
     job = harness.api(f"/jobs/{lost['job']}")
-    assert (job["state"], job["attempts"][0]["reason"]) == ("queued", "The token of the worker stolen was revoked.")
+    assert job["state"] == "queued"
+    assert job["attempts"][0]["reason"] == "The token of the worker stolen was revoked."
 
 
 @pytest.mark.slow
@@ -122,5 +125,7 @@ def test_a_real_worker_stops_its_tests_and_exits(jaxwatch):
     assert "Took back 1 running job" in jaxwatch("token", "revoke", "box").out
     revoked = time.monotonic()
     done = jaxwatch.finish(worker)
-    assert (done.code, "revoked" in done.err) == (2, True) and time.monotonic() - revoked < 20
+    assert done.code == 2
+    assert "revoked" in done.err
+    assert time.monotonic() - revoked < 20
     assert [job["kind"] for job in served.get("/queue")] == ["test"]
