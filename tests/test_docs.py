@@ -21,7 +21,7 @@ from jaxwatch_service.http.app import create_app
 
 ROOT = Path(__file__).parents[1]
 PAGES = {page: page.read_text() for page in [*ROOT.glob("*.md"), *ROOT.glob("docs/**/*.md")]}
-MANUAL = "\n".join(PAGES.values())
+MANUAL = "\n".join(text for page, text in PAGES.items() if page.name != "CHANGELOG.md")
 
 
 @pytest.mark.parametrize(
@@ -54,6 +54,19 @@ def test_links_lead_somewhere():
         page.parent / target for page, text in PAGES.items() for target in re.findall(r"\]\((?!http)([^)#]+)", text)
     ]
     assert [link for link in links if not link.exists()] == []
+
+
+def test_the_readme_links_to_every_page():
+    pages = [page.relative_to(ROOT) for page in ROOT.glob("docs/**/*.md")]
+    assert [page for page in pages if f"]({page})" not in PAGES[ROOT / "README.md"]] == []
+
+
+def test_the_readme_shows_the_tutorials_real_card():
+    def without_job_numbers(text):
+        return re.sub(r"(job|repro) \d+", r"\1 N", text)
+
+    card = re.search(r"```\n(Culprit: .*?)```", PAGES[ROOT / "README.md"], re.DOTALL)[1]
+    assert without_job_numbers(card) in without_job_numbers(PAGES[ROOT / "docs/tutorial.md"])
 
 
 def test_each_anchor_is_a_heading():
