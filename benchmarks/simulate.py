@@ -2,7 +2,7 @@
 
     python benchmarks/simulate.py [--trials N] [--seed N] [--workers N] [--only TEXT]
 
-It drives the real `search` function, and plays the workers. History supplies one pass at the good end, and three
+It drives the real `find_culprit` function, and plays the workers. History supplies one pass at the good end, and three
 tries at the bad end of which at least one failed; those are not counted.
 """
 
@@ -31,9 +31,11 @@ from jaxwatch_core.protocol.tasks import (
     SuiteTask,
     TestSelection,
 )
-from jaxwatch_core.search.find_culprit import search
-from jaxwatch_core.search.spec import End, SearchSpec
-from jaxwatch_core.search.state import Candidate, CompletedTask, Probe, SearchState, Span
+from jaxwatch_core.replay.stored_results import CompletedTask, Span
+from jaxwatch_core.search.find_culprit import find_culprit
+from jaxwatch_core.search.probe import Candidate, Probe
+from jaxwatch_core.search.spec import End, FindCulprit
+from jaxwatch_core.search.state import SearchState
 
 NOW = datetime(2027, 1, 1, tzinfo=UTC)
 REVISION = Revision(content="fixed")
@@ -134,10 +136,10 @@ class World:
             pass
         results = [(good, PASS), *((bad, result) for result in tries)]
         history = [Probe(0, Candidate(REVISION, end.lock), TestSelection(), result) for end, result in results]
-        question = SearchSpec(recipe=RECIPE, now=NOW, good=good, bad=bad, tests=(TEST,), depth=self.scenario.depth)
+        question = FindCulprit(recipe=RECIPE, now=NOW, good=good, bad=bad, tests=(TEST,), depth=self.scenario.depth)
         question, answers = question.but(**asked), []
         while True:
-            findings, tasks = search(state := SearchState(question, answers, history, width))
+            findings, tasks = find_culprit(state := SearchState(question, answers, history, width))
             if not tasks:
                 return findings
             on_round(state, tasks)

@@ -13,8 +13,9 @@ from jaxwatch_core.matrix.project_config import ProjectConfig
 from jaxwatch_core.matrix.server_config import ServerConfig
 from jaxwatch_core.model.base import JaxwatchError, UsageError
 from jaxwatch_core.model.recipe import Indexes
+from jaxwatch_core.replay.stored_results import CompletedTask
 from jaxwatch_core.scheduling.launch_rules import Launcher
-from jaxwatch_core.search.state import CompletedTask, Probe
+from jaxwatch_core.search.probe import Probe
 from jaxwatch_service.settings import Policy
 from jaxwatch_service.store.database import Database
 

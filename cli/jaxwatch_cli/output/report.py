@@ -12,7 +12,7 @@ from jaxwatch_core.model.results import Outcome, Status
 from jaxwatch_core.model.text import count
 from jaxwatch_core.resolve.by_date import is_deviation
 from jaxwatch_core.search.report import SearchReport, SearchVerdict
-from jaxwatch_core.views.runs import CellView, FailureGroup, RunSummary, RunView
+from jaxwatch_core.views.runs import CellView, FailureGroup, RunSummary, RunView, SearchDocument
 
 _MOST_CAUSES = 8
 
@@ -37,7 +37,7 @@ def findings_of(run: RunView) -> SearchReport:
     """Returns the report of a run that `jaxwatch bisect` started, even if its search could not start."""
     if run.searches:
         return run.searches[0]
-    return SearchReport(verdict=SearchVerdict.INCONCLUSIVE, notes=(run.problem,), worth_repeating=True)
+    return SearchDocument(verdict=SearchVerdict.INCONCLUSIVE, notes=(run.problem,), worth_repeating=True)
 
 
 def _show_untested(cells: Sequence[CellView]) -> None:

@@ -10,7 +10,7 @@ from jaxwatch_core.advice.cells import CellResultWithJob
 from jaxwatch_core.advice.checks import deprecations, suite_health
 from jaxwatch_core.advice.checks.stopped_tests import stopped_tests
 from jaxwatch_core.advice.findings import MOST_TESTS, Advice, Evidence, Finding, cited, in_order
-from jaxwatch_core.advice.probe_results import AdviceProbeResults, AdviceSpec, Survey
+from jaxwatch_core.advice.probe_results import AdviceProbeResults, AdviceSpec, FindBounds, Survey
 from jaxwatch_core.matrix.model import KnownFailure
 from jaxwatch_core.model.choices import DECLARED, NIGHTLY
 from jaxwatch_core.model.culprit import Culprit
@@ -18,7 +18,6 @@ from jaxwatch_core.model.lock import Change
 from jaxwatch_core.model.releases import parse_version
 from jaxwatch_core.model.text import count
 from jaxwatch_core.protocol.results import Declarations
-from jaxwatch_core.search.spec import SearchSpec
 
 _MOST_DEPRECATIONS_DATED = 20
 
@@ -36,7 +35,7 @@ def _rows_to_survey(rows: Sequence[Sequence[CellResultWithJob]]) -> set[str]:
     return {row[0].cell.row for row in chosen}
 
 
-def questions_about(cells: Sequence[CellResultWithJob], now: datetime) -> Iterator[SearchSpec]:
+def questions_about(cells: Sequence[CellResultWithJob], now: datetime) -> Iterator[FindBounds]:
     rows: dict[str, list[CellResultWithJob]] = {}
     for cell in cells:
         rows.setdefault(cell.cell.row, []).append(cell)
@@ -63,7 +62,7 @@ def questions_about(cells: Sequence[CellResultWithJob], now: datetime) -> Iterat
                 for name, choice in cell.cell.choices.items()
             }
             end = first.end.but(wanted=first.end.wanted.but(choices=choices))
-            yield SearchSpec(recipe=recipe, now=now, bad=end, inquiry=inquiry)
+            yield FindBounds(recipe=recipe, now=now, bad=end, inquiry=inquiry)
 
 
 def _of_culprit(culprit: Culprit) -> Iterator[Finding]:

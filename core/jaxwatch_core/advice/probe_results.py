@@ -5,6 +5,8 @@ from typing import Literal
 from jaxwatch_core.advice.findings import Evidence
 from jaxwatch_core.model.base import Model
 from jaxwatch_core.model.observations import Deprecation
+from jaxwatch_core.search.report import SearchReport
+from jaxwatch_core.search.spec import SearchSpec
 
 
 class AdviceSpec(Model):
@@ -65,3 +67,16 @@ class AdviceProbeResults(Model):
     onsets: tuple[FirstRelease, ...] = ()
     problems: tuple[str, ...] = ()
     lacks_surveys: bool = False  # it was to find bounds, and ended before it could tell of which packages
+
+
+class FindBounds(SearchSpec):
+    """Asks for the probes that advice rests on. Its `bad` end is the environment to vary, and need not fail."""
+
+    kind: Literal["bounds"] = "bounds"
+    inquiry: AdviceSpec
+
+
+class BoundsReport(SearchReport):
+    """The report of a `FindBounds` that has come to its end."""
+
+    learned: AdviceProbeResults

@@ -13,7 +13,7 @@ from jaxwatch_core.model.releases import parse_version, version_of
 from jaxwatch_core.model.results import INSTALL, NO_PASSES, SUITE, Failure
 from jaxwatch_core.protocol.results import SuiteResult
 from jaxwatch_core.regressions.renumbering import numbered_like
-from jaxwatch_core.search.spec import End, SearchSpec
+from jaxwatch_core.search.spec import End, FindCulprit
 
 # Stepping back runs the whole suite many times, which these would make slow or pointless.
 _NOT_WORTH_STEPPING_BACK = (NO_PASSES, "Timeout", "Uninstallable")
@@ -200,7 +200,7 @@ def leads_for(unanswered: Sequence[SuspectedRegression]) -> dict[int, SearchStar
     return {position: by_key[shared_key(suspicion)] for position, suspicion in enumerate(unanswered)}
 
 
-def was_proved_for(cell: CellResult, culprits: Sequence[Culprit], question: SearchSpec) -> bool:
+def was_proved_for(cell: CellResult, culprits: Sequence[Culprit], question: FindCulprit) -> bool:
     """Whether a search ran as this cell does, up to the releases that the cell now has of its culprits.
 
     A later release may have fixed the breakage, and one after that have broken the test again.

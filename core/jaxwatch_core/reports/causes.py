@@ -44,7 +44,7 @@ def remaining_candidates(trace: BisectionTrace) -> int:
 
 def progress_of(search: SearchView) -> Progress:
     """Sums up how far a search has got."""
-    bisecting = [trace for trace in search.walks if not search.verdict and search.stage.endswith(trace.title)]
+    bisecting = [trace for trace in search.walks if trace.title == search.bisecting]
     candidates = remaining_candidates(bisecting[-1]) if bisecting else 0
     return Progress(
         search=search.id,

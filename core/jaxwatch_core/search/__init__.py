@@ -1,5 +1,12 @@
-"""The search for a regression's cause, as a pure function from what is known to what to do next.
+"""The search for a regression's cause. Start reading at `find_culprit.py`.
 
-The steps read as straight-line code. One that lacks a result raises `ResultsNeeded`; the service runs those tasks and
-calls `search` again from the top. Nothing is remembered but the results, so a restart loses nothing.
+A search is a pure function from the results so far to the tasks to run next. `jaxwatch_core.replay` has its rules.
+
+    find_culprit  the whole search
+    blame/        one module for each kind of cause: an upstream package, the project's own commits, a slowdown
+    explain/      turns a proved good and bad environment into a `Culprit`
+    steps/        each brings a good and a bad environment closer: by date, by package, by release, by commit
+    bisection/    bisects one test over a list of candidates, though runs may be flaky
+    state         what a search knows, and how it asks for more
+    spec, report  a search's input and its output
 """

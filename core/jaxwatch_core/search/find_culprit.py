@@ -1,191 +1,231 @@
-"""The whole search: from the ends to a culprit for every test that regressed between them."""
+"""The whole search: from a good and a bad end to a culprit for every test that regressed between them.
 
-from itertools import product
+Suppose that a cell passed on Monday, and on Friday, with newer source and newer packages, `test_scan` fails.
+
+1. Both ends are resolved, and the suite runs on any that history has no run of (`steps/ends.py`).
+2. Friday's source runs on Monday's packages (`_compare`). If `test_scan` failed there, the project's own commits would
+   be bisected (`blame/project.py`). It passes, so a package is at fault (`blame/upstream.py`).
+3. From here on, probes run only the failing tests (`steps/failing_tests.py`).
+4. Bisections by date, by package and by release leave two locks that differ only in jax, 0.5.3 against 0.6.0
+   (`steps/environment.py`). That is the culprit, and a passing and a failing job on those locks are its proof.
+5. The search tries for a workaround (`steps/workaround.py`), and bisects jax's commits (`steps/commits.py`).
+
+The code reads as if it ran all that in one go. In fact it suspends at each result that it lacks, and is replayed from
+the top once a worker has delivered it: see `jaxwatch_core.replay`. Every function here that takes
+`culprits` may suspend.
+"""
+
+from collections.abc import Callable
+from functools import partial
 
 from jaxwatch_core.model.culprit import Culprit
 from jaxwatch_core.model.recipe import ResolveRequest
 from jaxwatch_core.model.results import INSTALL, Counts
-from jaxwatch_core.protocol.tasks import AnyTask, TestSelection
+from jaxwatch_core.protocol.tasks import AnyTask
+from jaxwatch_core.replay.stored_results import distinct_tasks
+from jaxwatch_core.replay.suspend import ResultsNeeded, map_in_parallel
 from jaxwatch_core.search.bisection import candidate_locks
 from jaxwatch_core.search.bisection.bisector import Bracket
 from jaxwatch_core.search.blame.project import blame_project, blame_requirements
-from jaxwatch_core.search.blame.slowdown import blame_slowdown, timing_of
+from jaxwatch_core.search.blame.slowdown import blame_slowdown, describe_timing
 from jaxwatch_core.search.blame.upstream import blame_environment, name_commit
-from jaxwatch_core.search.explain.culprit_list import CulpritList, FoundCulprit, unless_stopped
+from jaxwatch_core.search.explain.culprit_list import CulpritList, FoundCulprit
 from jaxwatch_core.search.explain.merge import merged
 from jaxwatch_core.search.metrics import Metric, ratios
+from jaxwatch_core.search.probe import Probe
 from jaxwatch_core.search.report import ProbeSummary, SearchReport, SearchVerdict
-from jaxwatch_core.search.spec import SearchSpec
-from jaxwatch_core.search.state import (
-    Candidate,
-    NoCulprit,
-    Probe,
-    ResultsNeeded,
-    SearchAborted,
-    SearchState,
-    distinct,
-    map_in_parallel,
-)
-from jaxwatch_core.search.steps import ends
-from jaxwatch_core.search.steps.find_good_date import earlier_points, run_doubtful_again
+from jaxwatch_core.search.signals import NoCulprit, SearchAborted, may_give_up
+from jaxwatch_core.search.spec import End, FindCulprit, FindSlowdown, SearchSpec
+from jaxwatch_core.search.state import SearchState
+from jaxwatch_core.search.steps import ends, failing_tests
+from jaxwatch_core.search.steps.find_good_date import earlier_candidates, give_up_stepping_back
 from jaxwatch_core.search.steps.workaround import find_workaround
 
 
-def search(state: SearchState) -> tuple[SearchReport, list[AnyTask]]:
-    """The findings so far, and the tasks to run before asking again. With no tasks, there is a verdict."""
-    book = CulpritList(state)
+def find_culprit(state: SearchState) -> tuple[SearchReport, list[AnyTask]]:
+    """Replays a `FindCulprit`. Returns its report so far and the tasks to run next; with no tasks, it has a verdict."""
+    assert isinstance(state.spec, FindCulprit)
+    return _replay(state, partial(_explain_every_bad_end, state.spec))
+
+
+def find_slowdown(state: SearchState) -> tuple[SearchReport, list[AnyTask]]:
+    """Replays a `FindSlowdown`, and returns the same as `find_culprit`."""
+    assert isinstance(state.spec, FindSlowdown)
+    return _replay(state, partial(_explain_slowdown, state.spec))
+
+
+def _replay(state: SearchState, explain: Callable[[CulpritList], None]) -> tuple[SearchReport, list[AnyTask]]:
+    """Takes a search as far as the stored results allow."""
+    culprits = CulpritList(state)
     tasks: list[AnyTask] = []
     try:
-        _conduct(book)
-    except ResultsNeeded as need:
-        tasks = distinct(need.tasks)
-    except NoCulprit as stop:
-        book.stops.append(stop)
-    found, stops = merged([_for_its_cell(case, state.question) for case in book.cases]), book.stops
-    conclusions = {stop.conclusion for stop in stops}
-    verdict = (
-        SearchVerdict.FOUND if found else conclusions.pop() if len(conclusions) == 1 else SearchVerdict.INCONCLUSIVE
+        state.progress.start_stage("resolving the ends")
+        explain(culprits)
+        _add_workarounds_and_commits(culprits)
+    except ResultsNeeded as suspended:
+        tasks = distinct_tasks(suspended.tasks)
+    except NoCulprit as reason:
+        culprits.given_up.append(reason)
+    was_aborted = any(isinstance(reason, SearchAborted) for reason in culprits.given_up)
+    report = progress_report(state).but(
+        culprits=merged([_with_spared_cells(found, state.spec) for found in culprits.found]),
+        notes=tuple(dict.fromkeys(map(str, culprits.given_up))),
+        worth_repeating=state.progress.cut_short or was_aborted,
     )
-    findings = progress_of(state).but(
-        culprits=found,
-        notes=tuple(dict.fromkeys(map(str, stops))),
-        worth_repeating=state.progress.cut_short or any(isinstance(stop, SearchAborted) for stop in stops),
-    )
-    return findings if tasks else findings.but(verdict=verdict, stage=""), tasks
+    if tasks:
+        return report, tasks
+    return report.ended(_verdict(culprits)), []
 
 
-def progress_of(state: SearchState) -> SearchReport:
-    proved = ", ".join(dict.fromkeys(state.progress.proved))
-    return SearchReport(
-        stage=f"proved {proved}; " * bool(proved) + state.progress.stage,
-        environments=len({probe.point.key for probe in state.all_probes}),
-        executions=len(state.all_probes),
-        probes=tuple(_probe(state, trial) for trial in state.all_probes),
-        walks=tuple(state.progress.walks),
-    )
-
-
-def _probe(state: SearchState, trial: Probe) -> ProbeSummary:
-    result, counts = trial.result, Counts.of(trial.result.report.outcomes)
-    error = result.failing[0].headline if result.failing else result.reason or timing_of(result)
-    # A replay that waits for evidence has not reached the line that names this point.
-    label = state.progress.labels.get(trial.point.key) or ends.pins_or_date(state.question.bad, trial.point.lock)
-    label += f" ({trial.aside})" * bool(trial.aside)
-    return ProbeSummary(
-        job=trial.job, label=label, status=result.status, passed=counts.passed, failed=counts.failed, error=error
-    )
-
-
-def _conduct(book: CulpritList) -> None:
-    question = book.state.question
-    _explain_bad_end(book)
-    # A test that passes at no earlier date is not worth stepping back from each cell.
-    for end in question.other_bad if question.good or book.cases else ():
-        other = CulpritList(book.state.towards(end), stops=book.stops)
+def _explain_every_bad_end(spec: FindCulprit, culprits: CulpritList) -> None:
+    """Explains the bad end, and then each other cell that shares the search."""
+    _explain_bad_end(spec, culprits)
+    if spec.good is None and not culprits.found:
+        return  # a test that passes at no earlier date is not worth stepping back from each cell
+    for end in spec.other_bad:
+        of_this_end = CulpritList(culprits.state.with_bad_end(end), given_up=culprits.given_up)
         try:
-            _explain_bad_end(other)
+            culprits.state.progress.start_stage("resolving the ends")
+            _explain_bad_end(spec.but(bad=end), of_this_end)
         finally:
-            book.cases += other.cases
-    steps = (_work_around, name_commit) if question.depth == "commit" else (_work_around,)
-    map_in_parallel(lambda task: task[0](task[1]), product(steps, book.cases))
+            culprits.found += of_this_end.found
 
 
-def _for_its_cell(case: FoundCulprit, asked: SearchSpec) -> Culprit:
-    """A culprit holds for the bad end that it was found from. Merging adds the others that led to it."""
-    own = case.bisector.state.question.bad.cell
-    others = (end.cell for end in (asked.bad, *asked.other_bad) if end.cell and end.cell != own)
-    return case.culprit.but(spared_cells=tuple(others))
-
-
-def _explain_bad_end(book: CulpritList) -> None:
-    state, question = book.state, book.state.question
-    state.progress.stage = "resolving the ends"
-    with unless_stopped(book.stops.append):
-        if question.good is None:
-            _step_back(book, ends.point_of(state, question.bad, "bad"))
-        elif question.tests == (INSTALL,) and question.bad.lock is None:
-            good = ends.point_of(state, question.good, "good")
-            if candidate_locks.like(state, good.lock, question.bad.revision):
-                _compare(book, good, ends.unresolvable_end(state, good), question.good.wanted)
-            else:
-                blame_requirements(book, good)
+def _explain_bad_end(spec: FindCulprit, culprits: CulpritList) -> None:
+    with may_give_up(culprits.given_up.append):
+        if spec.good is None:
+            _step_back(spec, culprits)
+        elif spec.tests == (INSTALL,) and spec.bad.lock is None:
+            _explain_failure_to_resolve(spec, culprits, spec.good)
         else:
-            named = [(question.good, "good"), (question.bad, "bad")]
-            good, bad = map_in_parallel(lambda end: ends.point_of(state, *end), named)
-            good = ends.with_builds_of_its_time(state, good, bad)
-            if question.metrics:
-                blame_slowdown(
-                    book, Bracket(good, bad), [Metric(*one) for one in question.metrics], question.good.wanted
-                )
-            else:
-                _compare_or_time(book, good, bad, question.good.wanted)
+            _explain_failures(spec, culprits, spec.good)
 
 
-def _work_around(case: FoundCulprit) -> None:
-    if case.culprit.kind == "package":
-        case.culprit = case.culprit.but(
-            workaround=find_workaround(case.bisector, case.pair, case.failure, case.culprit.tests)
-        )
-
-
-def _compare_or_time(book: CulpritList, good: Candidate, bad: Candidate, wanted: ResolveRequest) -> None:
-    """Where a person asks about ends that both pass, the metrics may be what they mean."""
-    try:
-        _compare(book, good, bad, wanted)
-    except NoCulprit as stop:
-        if stop.conclusion is not SearchVerdict.NOT_REPRODUCED or book.state.question.tests is not None:
-            raise
-        before, after = (ends.whole_runs(book.state, point)[-1].result.report.metrics for point in (good, bad))
-        if not (metrics := list(ratios(before, after))):
-            raise
-        blame_slowdown(book, Bracket(good, bad), metrics, wanted)
-
-
-def _step_back(book: CulpritList, bad: Candidate) -> None:
-    state, visited = book.state, []
-    failing = ends.failures_at_bad_end(state, bad, None)
-    for good, wanted in earlier_points(state, bad, ends.sample(failing)[0]):
+def _step_back(spec: FindCulprit, culprits: CulpritList) -> None:
+    """Tries ever earlier dates as the good end, until each failing test has passed at one and been searched from it."""
+    state = culprits.state
+    bad = ends.resolve_end(state, spec.bad, "bad")
+    failing = ends.failures_at_bad_end(state, bad, spec.tests)
+    visited = []
+    for good, good_wanted in earlier_candidates(state, bad, failing_tests.sample_tests(failing)[0]):
         visited.append(good)
-        found = ends.regressed(state, failing, good, bad)
-        blame_environment(book, Bracket(good, bad), found, wanted)
-        if not (failing := ends.unexplained(failing, found)):
+        regressed = failing_tests.regressed(state, failing, good, bad)
+        blame_environment(culprits, Bracket(good, bad), regressed, good_wanted, spec.later)
+        failing = failing_tests.unexplained(failing, regressed)
+        if not failing:
             return
-    test, failure = next(iter(failing.items()))
-    trials = ends.whole_runs(state, bad)
-    if any(trial.result.passes(test) for trial in trials):
-        raise NoCulprit(f"{test} both passed and failed on the bad end: it is flaky.", SearchVerdict.FLAKY)
-    if len(trials) < 2:
-        raise state.run([(bad, TestSelection())])
-    run_doubtful_again(state, visited, failure)
-    for point in visited:
-        if any(trial.result.report.skips(test) for trial in ends.whole_runs(state, point)):
-            skipped = f"{test} is skipped as of {point.lock.date:%Y-%m-%d}"
-            raise NoCulprit(
-                f"{skipped} and passes at no earlier date, so there is no pass to search from: {failure.headline}"
-            )
-    since = f"back to {min(one.lock.date for one in visited):%Y-%m-%d}" if visited else "since none has other packages"
-    raise NoCulprit(f"{test} passes at no earlier date, {since}, so no upstream change explains it: {failure.headline}")
+    give_up_stepping_back(state, bad, visited, next(iter(failing.values())))
 
 
-def _compare(book: CulpritList, good: Candidate, bad: Candidate, wanted: ResolveRequest) -> None:
-    """First: is it the project, or its environment?"""
-    state = book.state
-    failing = ends.failures_at_bad_end(state, bad, good)
+def _explain_failure_to_resolve(spec: FindCulprit, culprits: CulpritList, good_end: End) -> None:
+    """Blames a package if the new source still resolves with the old packages, and otherwise the project."""
+    state = culprits.state
+    good = ends.resolve_end(state, good_end, "good")
+    if candidate_locks.like(state, good.lock, spec.bad.revision):
+        _compare(spec, culprits, Bracket(good, ends.stand_in_for_bad_end(state, good)), good_end.wanted)
+    else:
+        blame_requirements(culprits, good)
+
+
+def _explain_failures(spec: FindCulprit, culprits: CulpritList, good_end: End) -> None:
+    """Explains what fails at the bad end. If nothing does, a person who named no test may mean a slowdown."""
+    state = culprits.state
+    resolved = ends.resolve_both_ends(state, good_end)
+    bracket = Bracket(ends.with_older_build_requirements(state, good_end, resolved), resolved.bad)
+    try:
+        _compare(spec, culprits, bracket, good_end.wanted)
+    except NoCulprit as reason:
+        if reason.verdict is not SearchVerdict.NOT_REPRODUCED or spec.tests is not None:
+            raise
+        before, after = (ends.whole_runs(state, end)[-1].result.report.metrics for end in bracket.candidates)
+        metrics = list(ratios(before, after))
+        if not metrics:
+            raise
+        blame_slowdown(culprits, bracket, metrics, good_end.wanted)
+
+
+def _compare(spec: FindCulprit, culprits: CulpritList, bracket: Bracket, good_wanted: ResolveRequest) -> None:
+    """Sorts the failing tests into those that a package broke and those that the project broke, and blames each."""
+    state = culprits.state
+    good, bad = bracket.candidates
+    failing = ends.failures_at_bad_end(state, bad, spec.tests, alongside=good)
     if good.revision.content == bad.revision.content:
-        found = ends.regressed_for_sure(state, failing, good, bad)
-        blame_environment(book, Bracket(good, bad), found, wanted)
-        if rest := ends.unexplained(failing, found):
-            raise NoCulprit(ends.why_not_good(state, rest, good))
+        regressed = failing_tests.regressed_after_retries(state, failing, good, bad)
+        blame_environment(culprits, bracket, regressed, good_wanted, spec.later)
+        if never_passed := failing_tests.unexplained(failing, regressed):
+            raise NoCulprit(failing_tests.why_not_good(state, never_passed, good))
         return
-    state.progress.stage = "trying the new source on the old packages"
-    crossed = candidate_locks.like(state, good.lock, bad.revision)
-    if crossed is None:
+    state.progress.start_stage("trying the new source on the old packages")
+    halfway = candidate_locks.like(state, good.lock, bad.revision)
+    if halfway is None:
         raise NoCulprit(
             "The project's new requirements rule out the packages that passed, so the two cannot be told apart."
         )
-    state.progress.labels.setdefault(crossed.key, "new source, old packages")
-    if not ends.whole_runs(state, crossed):
-        raise state.run([(crossed, TestSelection())])
-    found = ends.regressed(state, failing, crossed, bad) if crossed.key != bad.key else {}
-    blame_environment(book, Bracket(crossed, bad), found, wanted)
-    blame_project(book, Bracket(good, crossed), ends.unexplained(failing, found))
+    state.progress.label(halfway, "new source, old packages")
+    if not ends.whole_runs(state, halfway):
+        state.require_whole_suite(halfway)
+    by_packages = failing_tests.regressed(state, failing, halfway, bad) if halfway.key != bad.key else {}
+    blame_environment(culprits, Bracket(halfway, bad), by_packages, good_wanted, spec.later)
+    blame_project(culprits, Bracket(good, halfway), failing_tests.unexplained(failing, by_packages))
+
+
+def _explain_slowdown(spec: FindSlowdown, culprits: CulpritList) -> None:
+    with may_give_up(culprits.given_up.append):
+        metrics = [Metric(test, name) for test, name in spec.metrics]
+        blame_slowdown(culprits, ends.resolve_both_ends(culprits.state, spec.good), metrics, spec.good.wanted)
+
+
+def _add_workarounds_and_commits(culprits: CulpritList) -> None:
+    """Does the last steps for all the culprits side by side."""
+    steps = [partial(_add_workaround, found) for found in culprits.found]
+    if culprits.state.spec.depth == "commit":
+        steps += [partial(name_commit, found) for found in culprits.found]
+    map_in_parallel(lambda step: step(), steps)
+
+
+def _add_workaround(found: FoundCulprit) -> None:
+    if found.culprit.kind == "package":
+        workaround = find_workaround(found.bisector, found.bracket, found.failure, found.culprit.tests)
+        found.culprit = found.culprit.but(workaround=workaround)
+
+
+def _with_spared_cells(found: FoundCulprit, spec: SearchSpec) -> Culprit:
+    """Marks a culprit as proved only for the bad end that it was found from. `merged` adds others that led to it."""
+    own_cell = found.bisector.state.spec.bad.cell
+    return found.culprit.but(spared_cells=tuple(end.cell for end in spec.bad_ends if end.cell and end.cell != own_cell))
+
+
+def _verdict(culprits: CulpritList) -> SearchVerdict:
+    if culprits.found:
+        return SearchVerdict.FOUND
+    verdicts = {reason.verdict for reason in culprits.given_up}
+    return verdicts.pop() if len(verdicts) == 1 else SearchVerdict.INCONCLUSIVE
+
+
+def progress_report(state: SearchState) -> SearchReport:
+    """Returns the part of a report that any kind of search has: its stage, its probes and its bisections."""
+    progress = state.progress
+    stage = progress.stage
+    if progress.proved:
+        stage = f"proved {', '.join(dict.fromkeys(progress.proved))}; {stage}"
+    return SearchReport(
+        stage=stage,
+        bisecting=progress.bisecting,
+        environments=len({probe.candidate.key for probe in state.all_probes}),
+        executions=len(state.all_probes),
+        probes=tuple(_summarize(state, probe) for probe in state.all_probes),
+        walks=tuple(progress.traces),
+    )
+
+
+def _summarize(state: SearchState, probe: Probe) -> ProbeSummary:
+    result, counts = probe.result, Counts.of(probe.result.report.outcomes)
+    failures = result.failing
+    error = failures[0].headline if failures else result.reason or describe_timing(result)
+    # A replay that suspended early, as for a scan of wheels, has not reached the step that labels this candidate.
+    label = state.progress.labels.get(probe.candidate.key) or ends.pins_or_date(state.spec.bad, probe.candidate.lock)
+    if probe.variation:
+        label += f" ({probe.variation})"
+    return ProbeSummary(
+        job=probe.job, label=label, status=result.status, passed=counts.passed, failed=counts.failed, error=error
+    )

@@ -11,8 +11,10 @@ from math import prod
 from jaxwatch_core.model.lock import Lock
 from jaxwatch_core.protocol.results import SuiteResult, as_suite_result
 from jaxwatch_core.protocol.tasks import AnyTask, CommitsTask, SelectionScope, SuiteTask
-from jaxwatch_core.search.find_culprit import search
-from jaxwatch_core.search.state import Candidate, CompletedTask, SearchProgress, SearchState, Span, distinct
+from jaxwatch_core.replay.stored_results import CompletedTask, Span, distinct_tasks
+from jaxwatch_core.search.probe import Candidate
+from jaxwatch_core.search.progress import SearchProgress
+from jaxwatch_core.search.state import Replay, SearchState
 
 _MOST_FUTURES = 4
 _MOST_TESTS = 10_000  # past which a replay takes longer than it could save
@@ -21,12 +23,12 @@ _MOST_TESTS = 10_000  # past which a replay takes longer than it could save
 def _stand_ins(state: SearchState, probe: SuiteTask) -> list[SuiteResult]:
     """One result if the probe should go as it went before, and otherwise a pass and a failure from elsewhere."""
     assert isinstance(probe.environment, Lock)
-    is_usual = probe.recipe == state.question.recipe
-    own = state.trials(Candidate(probe.revision, probe.environment)) if is_usual else []
+    is_usual = probe.recipe == state.spec.recipe
+    own = state.probes_of(Candidate(probe.revision, probe.environment)) if is_usual else []
     whole = [trial.result for trial in own if trial.only.breadth is SelectionScope.SUITE]
     alike = [
         (task, as_suite_result(answer.result))
-        for answer in state.answers
+        for answer in state.completed
         if isinstance(task := answer.task, SuiteTask) and task.only == probe.only
     ]
     repeated = [result for task, result in alike if task.but(repeat=probe.repeat) == probe]
@@ -43,7 +45,7 @@ def _must_wait(task: AnyTask) -> bool:
     return isinstance(task, SuiteTask) and task.repeat > 0
 
 
-def look_ahead(state: SearchState, running: Sequence[SuiteTask]) -> list[AnyTask]:
+def look_ahead(replay: Replay, state: SearchState, running: Sequence[SuiteTask]) -> list[AnyTask]:
     """What any likely future prepares for its probes, but only the probes and clones that they all ask for."""
     is_large = any(len(trial.result.report.outcomes) > _MOST_TESTS for trial in (*state.history, *state.probes))
     if is_large or any(probe.against for probe in running):
@@ -57,8 +59,8 @@ def look_ahead(state: SearchState, running: Sequence[SuiteTask]) -> list[AnyTask
 
     def asked_after(results: Sequence[SuiteResult]) -> list[AnyTask]:
         imagined = [CompletedTask(0, probe, result, span) for probe, result in zip(running, results, strict=True)]
-        return search(replace(state, answers=[*state.answers, *imagined], progress=SearchProgress()))[1]
+        return replay(replace(state, completed=[*state.completed, *imagined], progress=SearchProgress()))[1]
 
     futures = list(map(asked_after, product(*stand_ins)))
-    asked = [task for task in distinct(filter(None, chain(*zip_longest(*futures)))) if not _must_wait(task)]
+    asked = [task for task in distinct_tasks(filter(None, chain(*zip_longest(*futures)))) if not _must_wait(task)]
     return [one for one in asked if not isinstance(one, SuiteTask | CommitsTask) or all(one in own for own in futures)]

@@ -11,6 +11,7 @@ from jaxwatch_core.model.observations import Metrics
 SMALLEST_SLOWDOWN = 1.10
 _NO_DIFFERENCE = 1.03  # two environments differ this much by their layout in memory alone
 _SIGNIFICANCE = 0.004
+_SIGNIFICANCE_TO_CLEAR = 0.2
 _MOST_TURNS = 42
 _HIGHER_IS_BETTER = re.compile(
     r"(per|/) ?(s|sec|second|ms|min|minute|hour)\b|throughput|speed|flops|\b(ops|fps|qps|mfu)\b"
@@ -21,6 +22,8 @@ _LOWER_IS_BETTER = re.compile(
 
 
 class Metric(NamedTuple):
+    """A number that a test records, such as its `step_time`."""
+
     test: str
     name: str
 
@@ -28,46 +31,59 @@ class Metric(NamedTuple):
         return metrics.get(self.test, {}).get(self.name)
 
     def ratio(self, before: Metrics, after: Metrics) -> float | None:
-        """How many times worse it is after."""
-        old, new, way = self.value(before), self.value(after), direction(self.name)
-        return float((new / old) ** way) if way and old and new and min(old, new) > 0 else None
+        """Returns how many times worse the metric is in `after`, or None if the two cannot be compared."""
+        old, new, sign = self.value(before), self.value(after), direction(self.name)
+        if sign and old and new and min(old, new) > 0:
+            return float((new / old) ** sign)
+        return None
 
 
 def direction(name: str) -> int:
-    """1 if more is worse, -1 if more is better, and 0 for a number such as a seed or a loss."""
+    """Returns 1 if more is worse, -1 if more is better, and 0 for a number such as a seed or a loss."""
     words = re.sub(r"[_.-]|(?<=[a-z])(?=[A-Z])", " ", name).lower()
     if re.search(r"stamp|\b(start|end|started|finished)\b", words):
         return 0
-    return -1 if _HIGHER_IS_BETTER.search(words) else 1 if _LOWER_IS_BETTER.search(words) else 0
+    if _HIGHER_IS_BETTER.search(words):
+        return -1
+    return 1 if _LOWER_IS_BETTER.search(words) else 0
 
 
 def ratios(before: Metrics, after: Metrics) -> dict[Metric, float]:
-    """Worst first."""
-    metrics = (Metric(test, name) for test, own in after.items() for name in own)
+    """Returns how many times worse each comparable metric is in `after`, worst first."""
+    metrics = (Metric(test, name) for test, recorded in after.items() for name in recorded)
     found = [(metric, ratio) for metric in metrics if (ratio := metric.ratio(before, after))]
     return dict(sorted(found, key=lambda item: -item[1]))
 
 
+def _chance_of_heads(counts: range, tosses: int) -> float:
+    return float(sum(math.comb(tosses, heads) for heads in counts) / 2**tosses)
+
+
 def is_slower(turns: Sequence[float]) -> bool | None:
-    """From the ratio in each turn, by a sign test, which no outlier can sway. None: more turns are needed."""
-    size, middle = len(turns), median(turns)
+    """Decides from each turn's ratio whether a metric got worse. Returns None if more turns are needed.
+
+    It uses sign tests, which no outlier can sway.
+    """
+    size = len(turns)
     worse = sum(ratio > _NO_DIFFERENCE for ratio in turns)
-    by_chance = sum(math.comb(size, more) for more in range(worse, size + 1)) / 2**size
-    if by_chance <= _SIGNIFICANCE and middle >= SMALLEST_SLOWDOWN:
+    if _chance_of_heads(range(worse, size + 1), size) <= _SIGNIFICANCE and median(turns) >= SMALLEST_SLOWDOWN:
         return True
-    # The odds of so few turns past the limit, if half of all turns were.
-    past = sum(ratio >= SMALLEST_SLOWDOWN for ratio in turns)
-    if sum(math.comb(size, fewer) for fewer in range(past + 1)) / 2**size < 0.2 or size >= _MOST_TURNS:
+    # If the slowdown were just at the limit, half of all turns would be past it.
+    past_the_limit = sum(ratio >= SMALLEST_SLOWDOWN for ratio in turns)
+    if _chance_of_heads(range(past_the_limit + 1), size) < _SIGNIFICANCE_TO_CLEAR or size >= _MOST_TURNS:
         return False
     return None
 
 
 def noise_of(turns: Sequence[float]) -> float:
-    """The standard deviation of the ratio's logarithm, as the middle half of the turns shows it."""
+    """Returns the standard deviation of the ratio's logarithm, estimated from the middle half of the turns."""
     low, _, high = quantiles(map(math.log, turns))
     return (high - low) / 1.35
 
 
 def turns_to_place(ratio: float, noise: float) -> int:
-    """Enough for their median to fall, nine times in ten, on the right side of half a slowdown."""
+    """Returns how many turns a probe needs for their median to tell slow from fast nine times in ten.
+
+    The dividing line is half of the slowdown `ratio`.
+    """
     return min(max(3, math.ceil((3.3 * noise / math.log(ratio)) ** 2)), _MOST_TURNS // 2)

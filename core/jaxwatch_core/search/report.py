@@ -2,13 +2,12 @@
 
 from enum import StrEnum
 
-from jaxwatch_core.advice.probe_results import AdviceProbeResults
 from jaxwatch_core.model.base import Model
 from jaxwatch_core.model.culprit import Culprit
 
 
 class TriedCandidate(Model):
-    """A candidate that was tried."""
+    """A candidate of a bisection that has run or proved untestable, with the count of its passes and failures."""
 
     position: int
     label: str
@@ -17,15 +16,17 @@ class TriedCandidate(Model):
 
 
 class BisectionTrace(Model):
-    """One line of candidates, from good at position 0 to bad at the last."""
+    """The record of one bisection, which a search's page draws. Position 0 is the good end, and the last the bad."""
 
     title: str
     length: int
     marks: tuple[TriedCandidate, ...]
-    boundary: tuple[int, int] | None = None
+    boundary: tuple[int, int] | None = None  # the last good position and the first bad one, once they are proved
 
 
 class ProbeSummary(Model):
+    """One probe, as a row of the table that people see."""
+
     job: int
     label: str
     status: str
@@ -35,23 +36,29 @@ class ProbeSummary(Model):
 
 
 class SearchVerdict(StrEnum):
+    """How a search ended."""
+
     FOUND = "found"
     FLAKY = "flaky"
     NOT_REPRODUCED = "not_reproduced"
     INCONCLUSIVE = "inconclusive"
-    SURVEYED = "surveyed"  # an inquiry's
+    SURVEYED = "surveyed"  # a search for bounds has finished
 
 
 class SearchReport(Model):
-    """Where a search stands. It is over once it has a verdict."""
+    """What a search has found so far. The search is over once it has a verdict."""
 
     verdict: SearchVerdict | None = None
-    stage: str = ""
+    stage: str = ""  # what it is doing, in words for people
+    bisecting: str = ""  # the title of the bisection that it is in, if any
     culprits: tuple[Culprit, ...] = ()
     notes: tuple[str, ...] = ()  # on the failures that got no culprit
     environments: int = 0
-    executions: int = 0
+    executions: int = 0  # the number of probes
     probes: tuple[ProbeSummary, ...] = ()
     walks: tuple[BisectionTrace, ...] = ()
     worth_repeating: bool = False  # cut short by something that may be different next time
-    learned: AdviceProbeResults | None = None
+
+    def ended(self, verdict: SearchVerdict) -> "SearchReport":
+        """Returns this report as that of a search that is over."""
+        return self.but(verdict=verdict, stage="", bisecting="")

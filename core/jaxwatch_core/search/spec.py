@@ -1,9 +1,8 @@
-"""What a search is asked, and what it answers."""
+"""What a search is asked to find. Field names are stored, so they must not change."""
 
 from datetime import datetime
 from typing import Literal
 
-from jaxwatch_core.advice.probe_results import AdviceSpec
 from jaxwatch_core.model.base import Model
 from jaxwatch_core.model.lock import Lock
 from jaxwatch_core.model.recipe import Recipe, ResolveRequest, Revision
@@ -13,14 +12,16 @@ DEFAULT_BUDGET = 150
 
 
 class End(Model):
+    """An environment from which a search starts."""
+
     revision: Revision
     wanted: ResolveRequest
-    lock: Lock | None = None
+    lock: Lock | None = None  # None: the search resolves `wanted`
     cell: str | None = None  # the key of the cell that it is a result of
 
 
 class EarlierCulprit(Model):
-    """A culprit that another search found."""
+    """A culprit that another search found. This search tries it early."""
 
     package: str
     first_bad: str
@@ -29,17 +30,39 @@ class EarlierCulprit(Model):
 
 
 class SearchSpec(Model):
+    """The settings of the steps that all kinds of search share. `jaxwatch_core.search_kinds` lists the kinds."""
+
     recipe: Recipe
     now: datetime
     bad: End
-    good: End | None = None  # None: step back through dates
-    later: End | None = None  # a pass beyond the bad end, to find the fix
-    other_bad: tuple[End, ...] = ()  # cells that fail alike with other releases, each to be explained too
-    tests: tuple[str, ...] | None = None  # None: whatever fails
-    held: tuple[str, ...] = ()  # pins that stay put when stepping back
+    good: End | None = None  # None: no passing environment is known
+    held: tuple[str, ...] = ()  # pins that the search does not move
     depth: Depth = "commit"
-    budget: int = DEFAULT_BUDGET  # executions
+    budget: int = DEFAULT_BUDGET  # the most probes that it may run
     precedents: tuple[EarlierCulprit, ...] = ()
     flakiness: dict[str, tuple[int, int]] = {}  # for a test: its earlier green runs, and how many needed a retry
-    metrics: tuple[tuple[str, str], ...] = ()  # each test and name that seems worse, if that is the regression
-    inquiry: AdviceSpec | None = None  # if it is asked for advice, and not for a culprit
+
+    @property
+    def bad_ends(self) -> tuple[End, ...]:
+        return (self.bad,)
+
+
+class FindCulprit(SearchSpec):
+    """Asks which change broke the tests that fail at the bad end. With no good end, it steps back through dates."""
+
+    kind: Literal["culprit"] = "culprit"
+    tests: tuple[str, ...] | None = None  # None: whatever fails
+    other_bad: tuple[End, ...] = ()  # cells that fail alike with other releases, each to be explained too
+    later: End | None = None  # a pass beyond the bad end, to find the fix
+
+    @property
+    def bad_ends(self) -> tuple[End, ...]:
+        return (self.bad, *self.other_bad)
+
+
+class FindSlowdown(SearchSpec):
+    """Asks which change made some metrics worse, between two ends that both pass."""
+
+    kind: Literal["slowdown"] = "slowdown"
+    good: End
+    metrics: tuple[tuple[str, str], ...]  # the test and the name of each metric that seems worse

@@ -3,6 +3,7 @@
 from datetime import datetime
 
 from jaxwatch_core.advice.findings import Advice
+from jaxwatch_core.advice.probe_results import AdviceProbeResults
 from jaxwatch_core.matrix.planned_cell import PlannedCell
 from jaxwatch_core.model.base import Model
 from jaxwatch_core.model.culprit import Culprit
@@ -57,7 +58,13 @@ class FailureGroup(Model):
     places: tuple[FailurePlace, ...]
 
 
-class SearchView(SearchReport):
+class SearchDocument(SearchReport):
+    """A search's report as the API and `--json` give it, with the same keys for every kind of search."""
+
+    learned: AdviceProbeResults | None = None
+
+
+class SearchView(SearchDocument):
     id: int
     run: int
 

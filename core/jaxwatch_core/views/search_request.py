@@ -14,7 +14,7 @@ from jaxwatch_core.matrix.project_config import ProjectConfig, SuiteConfig
 from jaxwatch_core.model.base import UsageError
 from jaxwatch_core.model.choices import DECLARED, end_of_day, is_range
 from jaxwatch_core.model.recipe import Cell, ResolveRequest, Revision
-from jaxwatch_core.search.spec import End, SearchSpec
+from jaxwatch_core.search.spec import End, FindCulprit
 from jaxwatch_core.views.requests import EndRequest, SearchRequest, SuiteOverrides
 
 
@@ -100,7 +100,7 @@ def _shared_choices(cells: Sequence[Cell]) -> dict[str, str]:
     }
 
 
-def search_spec_for(request: SearchRequest, cells: Sequence[Cell], revision: Revision, now: datetime) -> SearchSpec:
+def search_spec_for(request: SearchRequest, cells: Sequence[Cell], revision: Revision, now: datetime) -> FindCulprit:
     """Returns the search that a request asks for. It runs the suite as the first of the suite's `cells` would."""
     check_one_suite(cells)
     first = cells[0]
@@ -113,7 +113,7 @@ def search_spec_for(request: SearchRequest, cells: Sequence[Cell], revision: Rev
         wanted = ResolveRequest(now=now, choices=choices | end.pins, as_of=end_of_day(day, now) if day else None)
         return End(revision=revision, wanted=wanted)
 
-    return SearchSpec(
+    return FindCulprit(
         recipe=first.recipe.but(constraints=(*first.recipe.constraints, *_constraints_in(request.overrides))),
         now=now,
         good=end_of(request.good) if request.good else None,

@@ -11,7 +11,7 @@ from jaxwatch_core.advice.bounds.reconcile import Breakage
 from jaxwatch_core.advice.cells import CellResultWithJob
 from jaxwatch_core.advice.checks.suite_health import Flakes
 from jaxwatch_core.advice.findings import Advice
-from jaxwatch_core.advice.probe_results import AdviceProbeResults
+from jaxwatch_core.advice.probe_results import AdviceProbeResults, BoundsReport, FindBounds
 from jaxwatch_core.model.culprit import Culprit
 from jaxwatch_core.model.results import Outcome, Status
 from jaxwatch_core.model.runs import OWN_REF
@@ -103,7 +103,7 @@ def _searches_of(session: Session, run_id: int) -> Sequence[SearchRow]:
 
 def open_inquiries(session: Session, run: RunRow) -> list[SearchRow]:
     """Once the run's own searches are over, so that their probes count as history."""
-    if not run.request.advise or any(one.question.inquiry for one in _searches_of(session, run.id)):
+    if not run.request.advise or any(isinstance(one.question, FindBounds) for one in _searches_of(session, run.id)):
         return []
     questions = questions_about(_cited(session, lookups.cells_of(session, [run])), moment(run.started))
     return [searches.open_search(session, run, question) for question in questions]
@@ -125,9 +125,11 @@ def _searching_run(session: Session, run: RunRow) -> RunRow | None:
 def _learned_in(session: Session, run: RunRow | None) -> list[AdviceProbeResults]:
     learned = []
     for search in _searches_of(session, run.id) if run else ():
-        if inquiry := search.question.inquiry:
-            abandoned = AdviceProbeResults(problems=search.findings.notes, lacks_surveys=inquiry.bounds)
-            learned.append(search.findings.learned or abandoned)
+        spec, report = search.question, search.findings
+        if isinstance(report, BoundsReport):
+            learned.append(report.learned)
+        elif isinstance(spec, FindBounds):  # it was cancelled
+            learned.append(AdviceProbeResults(problems=report.notes, lacks_surveys=spec.inquiry.bounds))
     return learned
 
 

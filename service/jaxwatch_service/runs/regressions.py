@@ -26,7 +26,7 @@ from jaxwatch_core.regressions.detect import (
 )
 from jaxwatch_core.regressions.fates import blocked_tests
 from jaxwatch_core.regressions.states import RegressionKind, RegressionState
-from jaxwatch_core.search.spec import SearchSpec
+from jaxwatch_core.search.spec import FindCulprit
 from jaxwatch_service.context import Service
 from jaxwatch_service.queries.past_results import culprits_of, earlier_results, load_cell_result
 from jaxwatch_service.runs import searches
@@ -149,11 +149,12 @@ def _last_search_applies(service: Service, run: RunRow, occurrence: _Occurrence)
         return False
     if not run.request.bisect:
         return True  # this run starts no search, so the old one is the best there is
+    assert isinstance(search.question, FindCulprit)
     return not (run.request.fresh or _could_find_more(run, suspicion, search.question, culprits))
 
 
 def _could_find_more(
-    run: RunRow, suspicion: SuspectedRegression, last_spec: SearchSpec, culprits: Sequence[Culprit]
+    run: RunRow, suspicion: SuspectedRegression, last_spec: FindCulprit, culprits: Sequence[Culprit]
 ) -> bool:
     """Whether a new search could say more than the last one, whose culprits still apply."""
     has_a_first_pass = suspicion.good and not last_spec.good and not culprits
@@ -177,8 +178,8 @@ def _start_searches(session: Session, run: RunRow, occurrences: Sequence[_Occurr
         unexplained[position].regression.search = opened[start]
 
 
-def _search_spec(session: Session, run: RunRow, start: SearchStart) -> SearchSpec:
-    return SearchSpec(
+def _search_spec(session: Session, run: RunRow, start: SearchStart) -> FindCulprit:
+    return FindCulprit(
         recipe=start.bad.cell.recipe,
         now=moment(run.started),
         bad=start.bad.end,

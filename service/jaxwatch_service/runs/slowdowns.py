@@ -17,7 +17,7 @@ from jaxwatch_core.regressions.slowdown_rules import SuspectedSlowdown, hunches,
 from jaxwatch_core.regressions.states import TRACKED, RegressionKind, RegressionState
 from jaxwatch_core.search.metrics import Metric
 from jaxwatch_core.search.report import SearchVerdict
-from jaxwatch_core.search.spec import SearchSpec
+from jaxwatch_core.search.spec import FindSlowdown
 from jaxwatch_service.queries.past_results import culprits_of, earlier_results, load_cell_result
 from jaxwatch_service.runs import searches
 from jaxwatch_service.runs.regression_endings import RunJudge, end, reopen
@@ -68,7 +68,7 @@ def _was_searched(session: Session, run: RunRow, suspected: SuspectedSlowdown) -
 
 def _open_slowdown(session: Session, run: RunRow, suspected: SuspectedSlowdown, metrics: Sequence[Metric]) -> None:
     good, bad = suspected.good, suspected.bad
-    spec = SearchSpec(
+    spec = FindSlowdown(
         recipe=bad.cell.recipe, now=moment(run.started), good=good.end, bad=bad.end, metrics=tuple(metrics)
     )
     regression = RegressionRow(
@@ -106,6 +106,7 @@ def _follow_slowdown(session: Session, run: RunRow, regression: RegressionRow, j
     search = regression.search
     assert search
     if search.state == SearchStatus.RUNNING or judge.is_overtaken(regression):
+        assert isinstance(search.question, FindSlowdown)
         return [Metric(*metric) for metric in search.question.metrics]
     culprits = culprits_of(regression, search)
     if not culprits:

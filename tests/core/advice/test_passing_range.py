@@ -10,8 +10,8 @@ from packaging.specifiers import SpecifierSet
 
 from benchmarks.simulate import FAIL, NOW, PASS, RECIPE, REVISION, TEST, lock_of
 from jaxwatch_core.advice.bounds.recommend import Bounds
-from jaxwatch_core.advice.probe_results import AdviceSpec
-from jaxwatch_core.advice.probing.find_bounds import inquire
+from jaxwatch_core.advice.probe_results import AdviceSpec, FindBounds
+from jaxwatch_core.advice.probing.find_bounds import find_bounds
 from jaxwatch_core.advice.probing.first_release import Seen, first_so, named_in
 from jaxwatch_core.model.observations import Frame
 from jaxwatch_core.model.recipe import ResolveRequest
@@ -34,17 +34,19 @@ from jaxwatch_core.protocol.tasks import (
     SuiteTask,
     TestSelection,
 )
-from jaxwatch_core.search.find_culprit import search
+from jaxwatch_core.replay.stored_results import CompletedTask
+from jaxwatch_core.search.find_culprit import find_culprit
 from jaxwatch_core.search.metrics import direction
-from jaxwatch_core.search.spec import End, SearchSpec
-from jaxwatch_core.search.state import Candidate, CompletedTask, Probe, SearchState
+from jaxwatch_core.search.probe import Candidate, Probe
+from jaxwatch_core.search.spec import End, FindCulprit
+from jaxwatch_core.search.state import SearchState
 
 
 def end(choice):
     return End(revision=REVISION, wanted=ResolveRequest(now=NOW, choices={"lib": choice}))
 
 
-SURVEY = SearchSpec(recipe=RECIPE, now=NOW, bad=end("declared"), inquiry=AdviceSpec(title="row", bounds=True))
+SURVEY = FindBounds(recipe=RECIPE, now=NOW, bad=end("declared"), inquiry=AdviceSpec(title="row", bounds=True))
 
 
 def play(
@@ -94,7 +96,7 @@ def bounds_of(fates, declared="", seconds=0, on_run=lambda fate, task: None, ear
         Probe(0, Candidate(REVISION, lock_of({"lib": releases[at]})), TestSelection(), results[fates[at]])
         for at in earlier
     ]
-    (survey,) = play(inquire, SURVEY, releases, run, declared, history=history).learned.surveys
+    (survey,) = play(find_bounds, SURVEY, releases, run, declared, history=history).learned.surveys
     return None if survey.problem else Bounds([survey], declared)
 
 
@@ -186,7 +188,7 @@ def test_a_companion_that_broke_is_not_blamed_on_the_package_and_costs_few_probe
         versions = task.environment.releases
         return FAIL if versions["helper"] == "2" or int(versions["lib"]) > 50 else PASS
 
-    findings = play(inquire, SURVEY, [str(at + 1) for at in range(64)], run, ">=1", lock_for)
+    findings = play(find_bounds, SURVEY, [str(at + 1) for at in range(64)], run, ">=1", lock_for)
     assert Bounds(findings.learned.surveys, ">=1").requirement == ">=1,<51"
     assert findings.executions < 25
     assert all(probe.label.startswith("lib ") for probe in findings.probes)
@@ -203,7 +205,7 @@ def test_a_culprit_that_is_known_saves_the_halving_and_is_not_believed():
         def run(task):
             return FAIL if int(task.environment.releases["lib"]) > last_good else PASS
 
-        findings = play(inquire, SURVEY, [str(at + 1) for at in range(64)], run, ">=1", history=history)
+        findings = play(find_bounds, SURVEY, [str(at + 1) for at in range(64)], run, ">=1", history=history)
         return Bounds(findings.learned.surveys, ">=1").requirement, findings.executions
 
     assert survey(last_good=11, claimed=11) == (">=1,<12", 8)
@@ -218,7 +220,7 @@ def test_an_outage_that_fails_every_test_sets_no_cap(start, length):
     def run(task):
         return FAIL if start <= next(runs) < start + length else PASS
 
-    (survey,) = play(inquire, SURVEY, [str(at + 1) for at in range(8)], run, ">=1").learned.surveys
+    (survey,) = play(find_bounds, SURVEY, [str(at + 1) for at in range(8)], run, ">=1").learned.surveys
     assert "something else is at fault" in survey.problem or Bounds([survey], ">=1").requirement == ">=1"
 
 
@@ -279,8 +281,8 @@ def slowdowns_in(costs, seed, noise):
         return PASS.but(turns=timed, report=PASS.report.but(metrics=measure(task.environment)))
 
     releases = [str(at + 1) for at in range(len(costs))]
-    question = SearchSpec(recipe=RECIPE, now=NOW, good=end("1"), bad=end(releases[-1]), depth="release")
-    return [one.first_bad for one in play(search, question, releases, run).culprits]
+    question = FindCulprit(recipe=RECIPE, now=NOW, good=end("1"), bad=end(releases[-1]), depth="release")
+    return [one.first_bad for one in play(find_culprit, question, releases, run).culprits]
 
 
 def test_a_slowdown_is_pinned_through_noise():

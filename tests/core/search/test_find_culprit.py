@@ -11,9 +11,9 @@ from jaxwatch_core.github.messages import culprit_lines
 from jaxwatch_core.model.results import Status
 from jaxwatch_core.protocol.results import SuiteResult
 from jaxwatch_core.protocol.tasks import ResolveTask, SuiteTask
-from jaxwatch_core.search.find_culprit import progress_of
+from jaxwatch_core.search.find_culprit import find_culprit, progress_report
 from jaxwatch_core.search.look_ahead import look_ahead
-from jaxwatch_core.search.state import SearchProgress
+from jaxwatch_core.search.progress import SearchProgress
 
 
 def blamed(findings):
@@ -70,7 +70,7 @@ def test_foresight_resolves_ahead_and_asks_for_no_needless_probe(hint, first_bad
         asked.extend(tasks)
         unforeseen.extend(task for task in tasks if task not in foreseen)
         if all(isinstance(task, SuiteTask) for task in tasks):
-            foreseen.extend(look_ahead(state, tasks))
+            foreseen.extend(look_ahead(find_culprit, state, tasks))
 
     World(Scenario("", versions=16, hint=hint), 0, first_bad).investigate(2, on_round)
     assert [task for task in foreseen if isinstance(task, SuiteTask) and task not in asked] == []
@@ -81,7 +81,7 @@ def test_foresight_resolves_ahead_and_asks_for_no_needless_probe(hint, first_bad
 def test_a_probe_is_named_before_the_replay_reaches_its_line():
     world, notebooks = World(Scenario("", versions=9), 0, 4), []
     findings = world.investigate(1, lambda state, _: notebooks.append(state))
-    early = progress_of(replace(notebooks[-1], progress=SearchProgress())).probes
+    early = progress_report(replace(notebooks[-1], progress=SearchProgress())).probes
     assert len({probe.label for probe in early}) > 2
     assert all(probe.label in final.label for probe, final in zip(early, findings.probes, strict=False))
 

@@ -6,7 +6,14 @@ from functools import partial
 
 from packaging.specifiers import SpecifierSet
 
-from jaxwatch_core.advice.probe_results import AdviceProbeResults, AdviceSpec, FirstRelease, Survey
+from jaxwatch_core.advice.probe_results import (
+    AdviceProbeResults,
+    AdviceSpec,
+    BoundsReport,
+    FindBounds,
+    FirstRelease,
+    Survey,
+)
 from jaxwatch_core.advice.probing.first_release import Inspector, first_seen, first_warning
 from jaxwatch_core.advice.probing.package_releases import PackageReleases
 from jaxwatch_core.advice.probing.passing_range import PassingRangeSearch
@@ -15,20 +22,25 @@ from jaxwatch_core.model.observations import Deprecation
 from jaxwatch_core.model.upstreams import release_group
 from jaxwatch_core.protocol.results import NotDone
 from jaxwatch_core.protocol.tasks import AnyTask, DeclarationsTask
-from jaxwatch_core.search.find_culprit import progress_of
+from jaxwatch_core.replay.stored_results import distinct_tasks
+from jaxwatch_core.replay.suspend import ResultsNeeded, map_in_parallel
+from jaxwatch_core.search.find_culprit import progress_report
 from jaxwatch_core.search.report import SearchReport, SearchVerdict
-from jaxwatch_core.search.state import NoCulprit, ResultsNeeded, SearchState, distinct, map_in_parallel
+from jaxwatch_core.search.signals import NoCulprit
+from jaxwatch_core.search.state import SearchState
 
 
-def inquire(state: SearchState) -> tuple[SearchReport, list[AnyTask]]:
+def find_bounds(state: SearchState) -> tuple[SearchReport, list[AnyTask]]:
+    """Replays a `FindBounds`. Returns its report so far and the tasks to run next; with no tasks, it is over."""
+    assert isinstance(state.spec, FindBounds)
+    inquiry = state.spec.inquiry
     try:
-        learned = _conduct(state)
-    except ResultsNeeded as need:
-        return progress_of(state), distinct(need.tasks)
-    except NoCulprit as stop:
-        inquiry = state.question.inquiry
-        learned = AdviceProbeResults(problems=(str(stop),), lacks_surveys=bool(inquiry and inquiry.bounds))
-    return progress_of(state).but(verdict=SearchVerdict.SURVEYED, stage="", learned=learned), []
+        learned = _conduct(state, inquiry)
+    except ResultsNeeded as suspended:
+        return progress_report(state), distinct_tasks(suspended.tasks)
+    except NoCulprit as reason:
+        learned = AdviceProbeResults(problems=(str(reason),), lacks_surveys=inquiry.bounds)
+    return BoundsReport(**dict(progress_report(state).ended(SearchVerdict.SURVEYED)), learned=learned), []
 
 
 def _is_one_release(bounds: str) -> bool:
@@ -37,7 +49,7 @@ def _is_one_release(bounds: str) -> bool:
 
 def _subjects(state: SearchState, declared: dict[str, str]) -> list[str]:
     """What the matrix varies, and the upstreams that the project itself names, unless it asks for one release."""
-    question = state.question
+    question = state.spec
     choices, lock = question.bad.wanted.choices, question.bad.lock
     varied = [name for name, choice in choices.items() if not is_exact(choice) or name in (*declared, "jax")]
     named = [name for name in declared if question.recipe.upstream(name) and not _is_one_release(declared[name])]
@@ -45,12 +57,11 @@ def _subjects(state: SearchState, declared: dict[str, str]) -> list[str]:
     return [name for name in dict.fromkeys([*varied, *named]) if release_group(name) == name and name not in provided]
 
 
-def _conduct(state: SearchState) -> AdviceProbeResults:
-    question = state.question
-    inquiry, end = question.inquiry, question.bad
-    assert inquiry
-    state.progress.stage = "reading the project's requirements"
-    read = state.sound_answer(DeclarationsTask(recipe=question.recipe, revision=end.revision, wanted=end.wanted))
+def _conduct(state: SearchState, inquiry: AdviceSpec) -> AdviceProbeResults:
+    question = state.spec
+    end = question.bad
+    state.progress.start_stage("reading the project's requirements")
+    read = state.ask_or_abort(DeclarationsTask(recipe=question.recipe, revision=end.revision, wanted=end.wanted))
     if isinstance(read, NotDone):
         raise NoCulprit(f"The project's requirements could not be read. {read.reason}")
     declared = read.declarations.bounds
@@ -60,7 +71,7 @@ def _conduct(state: SearchState) -> AdviceProbeResults:
         name: choice if is_exact(choice) and release_group(name) not in subjects else DECLARED
         for name, choice in end.wanted.choices.items()
     }
-    state = replace(state, question=question.but(bad=end.but(wanted=end.wanted.but(choices=choices))))
+    state = replace(state, spec=question.but(bad=end.but(wanted=end.wanted.but(choices=choices))))
     problems: list[str] = []
 
     def survey(package: str) -> Survey:
@@ -91,20 +102,20 @@ def _conduct(state: SearchState) -> AdviceProbeResults:
 def _label_the_rest(state: SearchState, subjects: list[str]) -> None:
     """A swap that has passed is not made again, so no survey labels it."""
     for trial in state.probes:
-        labels = trial.point.lock.labels
+        labels = trial.candidate.lock.labels
         if named := [f"{name} {labels[name]}" for name in subjects if name in labels]:
-            state.progress.labels.setdefault(trial.point.key, ", ".join(named))
+            state.progress.label(trial.candidate, ", ".join(named))
 
 
 def _caller_of(state: SearchState, warned: Deprecation) -> dict[str, str]:
     """A third package stays at the release that makes the call, or else its own past would be dated."""
     caller = warned.trigger.package or ""
-    locks = (trial.point.lock for trial in state.history if warned in trial.result.report.remarks.deprecations)
+    locks = (trial.candidate.lock for trial in state.history if warned in trial.result.report.remarks.deprecations)
     return next(({caller: lock.releases[caller]} for lock in locks if caller in lock.releases), {})
 
 
 def _questions(state: SearchState, inquiry: AdviceSpec) -> Iterator[Callable[[], FirstRelease | None]]:
-    installed = {name for trial in state.history for name in trial.point.lock.releases}
+    installed = {name for trial in state.history for name in trial.candidate.lock.releases}
     owners = {
         variable: name
         for variable in inquiry.variables

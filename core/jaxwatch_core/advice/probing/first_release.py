@@ -14,7 +14,7 @@ from jaxwatch_core.model.observations import Deprecation, Observations
 from jaxwatch_core.model.releases import parse_version
 from jaxwatch_core.protocol.results import NotDone
 from jaxwatch_core.protocol.tasks import InspectTask, SelectionScope, TestSelection
-from jaxwatch_core.search.state import Candidate, Probe
+from jaxwatch_core.search.probe import Candidate, Probe
 
 What = Literal["warns", "removed", "unread", "rejected"]
 
@@ -115,7 +115,7 @@ def first_warning(shelf: PackageReleases, warned: Deprecation, tests: Sequence[s
     def seen_in(trials: Iterable[Probe]) -> Seen | None:
         found = []
         for trial in trials:
-            remarks, labels = trial.result.report.remarks, trial.point.lock.labels
+            remarks, labels = trial.result.report.remarks, trial.candidate.lock.labels
             label = f"{shelf.package} {labels.get(shelf.package)}"
             if _warns(trial, warned):
                 return Seen(True, trial.job, label)
@@ -129,13 +129,13 @@ def first_warning(shelf: PackageReleases, warned: Deprecation, tests: Sequence[s
         if (seen := seen_in(shelf.whole_runs.get(version, ()))) or (point := shelf.at(version)) is None:
             return seen
         only = TestSelection(tests=tuple(tests), breadth=SelectionScope.TESTS) if all(tests) else TestSelection()
-        trials = [one for one in state.trials(point) if one.fresh and all(map(one.only.covers, tests))]
+        trials = [one for one in state.probes_of(point) if one.fresh and all(map(one.only.covers, tests))]
         if not trials:
-            raise state.run([(point, only)])
+            state.require_runs([(point, only)])
         return seen_in(trials)
 
-    state.require_sound_probes()
-    state.progress.stage = f"dating the warnings of {shelf.package}"
+    state.abort_if_a_probe_could_not_run()
+    state.progress.start_stage(f"dating the warnings of {shelf.package}")
     first = first_seen(shelf, warned)
     likely = named_in(warned.message, shelf.versions)
     return _onset(shelf, "warns", warned.topic, first, ask, likely=likely) if first else None
@@ -154,14 +154,14 @@ class Inspector:
     def _inspect(self, point: Candidate, key: str) -> Seen | None:
         state, package = self.shelf.state, self.shelf.package
         task = InspectTask(
-            recipe=state.question.recipe,
+            recipe=state.spec.recipe,
             revision=point.revision,
             lock=point.lock,
             names=self.names,
             variables=self.variables,
             xla_flags=self.xla_flags,
         )
-        answer = state.sound_answer(task)
+        answer = state.ask_or_abort(task)
         holds = None if isinstance(answer, NotDone) else answer.inspection.holds.get(key)
         shown = "jaxlib" if key in self.xla_flags and "jaxlib" in point.lock.by_name else package
         return None if holds is None else Seen(not holds, state.job_of(task), f"{shown} {point.lock.labels.get(shown)}")
@@ -169,7 +169,7 @@ class Inspector:
     def first_without(self, what: What, subject: str, key: str, start: str | None = None) -> FirstRelease | None:
         """`start` is a release that is known to have it."""
         shelf = self.shelf
-        shelf.state.progress.stage = f"looking for {key} in later releases"
+        shelf.state.progress.start_stage(f"looking for {key} in later releases")
 
         def ask(choice: str) -> Seen | None:
             point = shelf.at(choice)

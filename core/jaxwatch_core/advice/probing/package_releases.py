@@ -7,7 +7,8 @@ from functools import cached_property
 from jaxwatch_core.model.choices import is_exact
 from jaxwatch_core.model.releases import Release, obstacle, offered, parse_version
 from jaxwatch_core.protocol.tasks import SelectionScope
-from jaxwatch_core.search.state import Candidate, Probe, SearchState
+from jaxwatch_core.search.probe import Candidate, Probe
+from jaxwatch_core.search.state import SearchState
 
 
 def releases_to_bound(listed: Sequence[Release]) -> list[Release]:
@@ -29,11 +30,11 @@ class PackageReleases:
     @cached_property
     def versions(self) -> list[str]:
         """Those that this Python can install, as far as the index says."""
-        python = self.state.question.recipe.python
+        python = self.state.spec.recipe.python
         return [one.version for one in self.releases if not obstacle(self.package, one, python, self.state.releases)]
 
     def at(self, choice: str) -> Candidate | None:
-        end = self.state.question.bad
+        end = self.state.spec.bad
         wanted = end.wanted.but(choices=end.wanted.choices | self.held | {self.package: choice})
         point = self.state.resolve(end.revision, wanted)
         if point is None or (is_exact(choice) and not self.holds(point, choice)):
@@ -46,7 +47,7 @@ class PackageReleases:
         return locked is not None and parse_version(locked) == parse_version(version)
 
     def labelled(self, point: Candidate) -> Candidate:
-        self.state.progress.labels.setdefault(point.key, f"{self.package} {point.lock.labels.get(self.package)}")
+        self.state.progress.label(point, f"{self.package} {point.lock.labels.get(self.package)}")
         return point
 
     def version_in(self, point: Candidate | None) -> str | None:
@@ -59,7 +60,7 @@ class PackageReleases:
         for trial in (*self.state.history, *self.state.probes):
             if (
                 trial.only.breadth is SelectionScope.SUITE
-                and (version := self.version_in(trial.point)) in self.versions
+                and (version := self.version_in(trial.candidate)) in self.versions
             ):
                 found.setdefault(str(version), []).append(trial)
         return found

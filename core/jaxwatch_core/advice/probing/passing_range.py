@@ -6,7 +6,6 @@ fault, no flake and no outage sets a bound.
 """
 
 from collections.abc import Callable, Collection, Iterator
-from contextlib import suppress
 from dataclasses import dataclass
 from functools import cached_property, partial
 from itertools import pairwise
@@ -21,10 +20,13 @@ from jaxwatch_core.model.choices import FLOOR, LATEST
 from jaxwatch_core.model.releases import parse_version
 from jaxwatch_core.model.results import INSTALL, SUITE, Failure, Status
 from jaxwatch_core.protocol.tasks import SelectionScope, TestSelection
+from jaxwatch_core.replay.suspend import PENDING, map_in_parallel, peek
 from jaxwatch_core.search.bisection import candidate_locks
 from jaxwatch_core.search.bisection.bisector import Bisector, Bracket, by_outcome
-from jaxwatch_core.search.state import Candidate, NoCulprit, Probe, ResultsNeeded, map_in_parallel
-from jaxwatch_core.search.steps.ends import sample, whole_runs
+from jaxwatch_core.search.probe import Candidate, Probe
+from jaxwatch_core.search.signals import NoCulprit
+from jaxwatch_core.search.steps.ends import whole_runs
+from jaxwatch_core.search.steps.failing_tests import sample_tests
 from jaxwatch_core.search.steps.workaround import find_workaround
 
 _LOOK_PAST_A_CAP, _LOOK_PAST_A_FLOOR = 2, 1  # a bad release is often fixed by the next
@@ -68,12 +70,12 @@ class PassingRangeSearch:
 
     def _import_failures(self, position: int) -> dict[str, Failure]:
         trials = (*self.state.history, *self.state.probes)
-        own = (trial for trial in trials if self.shelf.version_in(trial.point) == self._line[position])
+        own = (trial for trial in trials if self.shelf.version_in(trial.candidate) == self._line[position])
         return next(filter(None, map(self._in_own_import, own)), {})
 
     def _judge(self, point: Candidate) -> _Mark | None:
         """None if it has not run, or its runs say nothing about the project."""
-        trials = [one for one in self.state.trials(point) if one.result.status.is_green or one.result.status.is_red]
+        trials = [one for one in self.state.probes_of(point) if one.result.status.is_green or one.result.status.is_red]
         whole = [trial for trial in trials if trial.only.breadth is SelectionScope.SUITE]
         for trial in whole:
             if trial.result.status.is_green:
@@ -101,11 +103,12 @@ class PassingRangeSearch:
     def _look(self, position: int) -> None:
         """Takes in what is known of a release, and asks for nothing."""
         version = self._line[position]
-        marks = [self._judge(trial.point) for trial in self.shelf.whole_runs.get(version, ())]
+        marks = [self._judge(trial.candidate) for trial in self.shelf.whole_runs.get(version, ())]
         good, dated = next((mark for mark in marks if mark and not mark.broken), None), None
-        with suppress(ResultsNeeded):
-            point = self.shelf.at(version)
-            if not (dated := point and self._judge(point)) and not good and (not point or self._has_run(point)):
+        point = peek(self.shelf.at, version)
+        if point is not PENDING:
+            dated = self._judge(point) if point else None
+            if not dated and not good and (not point or self._has_run(point)):
                 self._untestable.add(position)
         self._is_dating_unsafe |= bool(good and dated and dated.broken)
         if mark := good or dated:
@@ -115,22 +118,21 @@ class PassingRangeSearch:
         """Once dates have misled, a failure counts only in the company of some good release."""
         dated = self._marks.pop(position, None)
         for good in sorted(self._good, key=lambda at: abs(at - position)):
-            with suppress(ResultsNeeded):
-                swapped = self._swapped(good, position)
-                if not swapped or self._has_run(swapped):
-                    # Where the two cannot be mixed, its own date is all there is.
-                    if mark := (swapped and self._judge(swapped)) or dated:
-                        self._marks[position] = mark
-                    return
+            swapped = peek(self._swapped, good, position)
+            if swapped is not PENDING and (not swapped or self._has_run(swapped)):
+                # Where the two cannot be mixed, its own date is all there is.
+                if mark := (swapped and self._judge(swapped)) or dated:
+                    self._marks[position] = mark
+                return
 
     def _swapped(self, good: int, position: int) -> Candidate | None:
         version = self._line[position]
-        point = candidate_locks.with_release(self.state, self._marks[good].trial.point, self.package, version)
+        point = candidate_locks.with_release(self.state, self._marks[good].trial.candidate, self.package, version)
         return self.shelf.labelled(point) if point and self.shelf.holds(point, version) else None
 
     def _has_run(self, point: Candidate) -> bool:
         """The whole suite, or enough of it to show that the release cannot be imported."""
-        fresh = (trial for trial in self.state.trials(point) if trial.fresh)
+        fresh = (trial for trial in self.state.probes_of(point) if trial.fresh)
         return any(trial.only.breadth is SelectionScope.SUITE or self._in_own_import(trial) for trial in fresh)
 
     def _try(self, position: int) -> None:
@@ -139,18 +141,18 @@ class PassingRangeSearch:
         if point is None or self._has_run(point):
             point = self.shelf.at(self._line[position])
         assert point
-        raise self.state.run([(point, self._first_to_run(position, point))])
+        self.state.require_runs([(point, self._first_to_run(position, point))])
 
     def _first_to_run(self, position: int, point: Candidate) -> TestSelection:
         """Where the suite is slow, the tests that broke nearby go first."""
         seconds = max((mark.trial.result.report.seconds for mark in self._marks.values()), default=0)
-        is_screened = any(trial.fresh or not self._in_own_import(trial) for trial in self.state.trials(point))
-        if seconds <= _WORTH_SCREENING_SECONDS or is_screened or self.state.question.recipe.junit:
+        is_screened = any(trial.fresh or not self._in_own_import(trial) for trial in self.state.probes_of(point))
+        if seconds <= _WORTH_SCREENING_SECONDS or is_screened or self.state.spec.recipe.junit:
             return TestSelection()
         broken = {at: self._import_failures(at) for at in (*self._untestable, position)}
         broken |= {at: mark.broken for at, mark in self._marks.items()}
         bad = [at for at in sorted(broken) if broken[at]]
-        tests = sample(broken[min(bad, key=lambda at: abs(at - position))]) if bad else ()
+        tests = sample_tests(broken[min(bad, key=lambda at: abs(at - position))]) if bad else ()
         return (
             TestSelection(tests=tests, breadth=SelectionScope.TESTS)
             if tests and SUITE not in tests
@@ -160,26 +162,29 @@ class PassingRangeSearch:
     def _confirm(self, good: int, bad: int) -> None:
         dated, swapped = self.shelf.at(self._line[bad]), self._swapped(good, bad)
         is_mixable = swapped and (self._judge(swapped) or not self._has_run(swapped))
-        point = swapped if swapped and is_mixable else self._marks[bad].trial.point
+        point = swapped if swapped and is_mixable else self._marks[bad].trial.candidate
         jobs = [trial.job for trial in whole_runs(self.state, point) if trial.fresh]
         mark = self._judge(point) or self._marks[bad]
         if not jobs or (mark.broken and max(jobs) < self._pass_after(min(jobs), good, mark.broken)):
-            raise self.state.run([(point, TestSelection())])
-        if dated and dated.key != point.key and not self.state.trials(dated):
-            raise self.state.run([(dated, TestSelection())])
+            self.state.require_whole_suite(point)
+        if dated and dated.key != point.key and not self.state.probes_of(dated):
+            self.state.require_whole_suite(dated)
         self._marks[bad] = mark
 
     def _pass_after(self, job: int, good: int, broken: Collection[str]) -> int:
         """A later job in which the good release does not fail those tests, as it would in an outage."""
-        point = self._marks[good].trial.point
+        point = self._marks[good].trial.candidate
         later = [trial for trial in whole_runs(self.state, point) if trial.fresh and trial.job > job]
-        for trial in later:
-            failing = {failure.test for failure in trial.result.failing}
-            if failing.isdisjoint({*broken, SUITE, INSTALL}):
-                return trial.job
-        if len(later) >= _MOST_RERUNS_OF_A_PASS:
+        passing = [
+            trial.job
+            for trial in later
+            if {failure.test for failure in trial.result.failing}.isdisjoint({*broken, SUITE, INSTALL})
+        ]
+        if not passing and len(later) >= _MOST_RERUNS_OF_A_PASS:
             raise NoCulprit(f"{self.package} {self._line[good]} passed, and now fails, so something else is at fault.")
-        raise self.state.run([(point, TestSelection())])
+        if not passing:
+            self.state.require_whole_suite(point)
+        return passing[0]
 
     def _unknown(self, positions: range) -> list[int]:
         return [at for at in positions if at not in self._marks and at not in self._untestable]
@@ -190,7 +195,9 @@ class PassingRangeSearch:
         testable = [at for at in every if at not in self._untestable]
         ends = [at for at in (*testable[:1], *testable[-1:]) if len(self._untestable) < _MOST_TRIED_BLIND]
         in_cells = {
-            self.shelf.version_in(one.point) for one in self.state.history if one.point.key[1] in self.inquiry.locks
+            self.shelf.version_in(one.candidate)
+            for one in self.state.history
+            if one.candidate.key[1] in self.inquiry.locks
         }
         wanted = [at for at in self._unknown(every) if at in ends or self._line[at] in in_cells]
         yield from wanted
@@ -203,7 +210,7 @@ class PassingRangeSearch:
     @cached_property
     def _beside_known_breaks(self) -> set[int]:
         """An earlier search ran only some tests, which sets no bound, but shows where one is likely to be."""
-        seen = [(self.shelf.version_in(trial.point), trial.result.status) for trial in self.state.history]
+        seen = [(self.shelf.version_in(trial.candidate), trial.result.status) for trial in self.state.history]
         green, red = {one for one, status in seen if status.is_green}, {one for one, status in seen if status.is_red}
         return {
             at + side
@@ -245,8 +252,8 @@ class PassingRangeSearch:
         self._line = allowed([at_least(low), at_most(high), *exclusions], self.shelf.versions)
 
     def survey(self) -> Survey:
-        self.state.progress.stage = f"finding the bounds of {self.package}"
-        self.state.require_sound_probes()
+        self.state.progress.start_stage(f"finding the bounds of {self.package}")
+        self.state.abort_if_a_probe_could_not_run()
         self._lay_out_the_line()
         for position in range(len(self._line)):
             self._look(position)
@@ -274,7 +281,7 @@ class PassingRangeSearch:
         tried = Tried(version=self._line[position], passes=not mark.broken, job=mark.trial.job)
         if not mark.broken:
             return tried
-        failure = mark.broken[sample(mark.broken)[0]]
+        failure = mark.broken[sample_tests(mark.broken)[0]]
         line = str(failure.project_frame) if failure.project_frame else None
         tried = tried.but(
             error=failure.headline, tests=tuple(mark.broken)[:MOST_TESTS], test_count=len(mark.broken), line=line
@@ -282,7 +289,9 @@ class PassingRangeSearch:
         below = self._marks.get(max((at for at in self._marks if at < position), default=-1))
         if below and not below.broken:
             bisector = Bisector(self.state, failure.test, TestSelection(), by_outcome(failure.test))
-            way = find_workaround(bisector, Bracket(below.trial.point, mark.trial.point), failure, list(mark.broken))
+            way = find_workaround(
+                bisector, Bracket(below.trial.candidate, mark.trial.candidate), failure, list(mark.broken)
+            )
             if way and not way.still_failing:
                 return tried.but(workaround=Evidence(job=way.job, shows=str(way)))
         return tried

@@ -1,1 +1,1 @@
-"""Bisects one test over a list of candidates, with runs that may be flaky."""
+"""Bisects one test over a list of candidates, with runs that may be flaky. Start reading at `narrowing.py`."""

@@ -1,4 +1,8 @@
-"""Environments made from others: one package moved, some packages moved, or the clock turned back."""
+"""Makes new candidates from known ones: with one package moved, with several moved, or with the clock turned back.
+
+Each function that returns a candidate has a worker resolve it, so it may suspend. It returns None if no such
+environment can be installed.
+"""
 
 from collections.abc import Collection
 from datetime import datetime
@@ -8,34 +12,41 @@ from jaxwatch_core.model.lock import Lock, Locked
 from jaxwatch_core.model.recipe import ResolveRequest, Revision
 from jaxwatch_core.model.releases import find, newest_at, offered, parse_version, window_end
 from jaxwatch_core.model.upstreams import release_group
-from jaxwatch_core.search.state import Candidate, SearchState, map_in_parallel
+from jaxwatch_core.replay.suspend import map_in_parallel
+from jaxwatch_core.search.probe import Candidate
+from jaxwatch_core.search.state import SearchState
 
 
 def moved(before: Lock, after: Lock) -> list[str]:
-    """Packages in both locks that differ. jaxlib and the plugins count as part of jax, if that moved too."""
+    """Returns the packages that both locks hold, in different versions.
+
+    jaxlib and the plugins count as part of jax, if jax moved too.
+    """
     old = before.labels
     names = [name for name, label in after.labels.items() if old.get(name, label) != label]
     return [name for name in names if release_group(name) == name or release_group(name) not in names]
 
 
 def dependencies_first(names: Collection[str], lock: Lock) -> list[str]:
-    def dependents(name: str) -> int:
+    """Sorts packages so that those which most others need, directly or not, come first."""
+
+    def count_dependents(name: str) -> int:
         found: set[str] = set()
         frontier = [name]
         while frontier:
             package = lock.by_name.get(frontier.pop())
-            fresh = set(package.required_by if package else ()) - found
-            found |= fresh
-            frontier += fresh
+            new = set(package.required_by if package else ()) - found
+            found |= new
+            frontier += new
         return len(found)
 
-    return sorted(names, key=lambda name: (-dependents(name), name))
+    return sorted(names, key=lambda name: (-count_dependents(name), name))
 
 
-def _choices(state: SearchState, packages: dict[str, Locked]) -> dict[str, str]:
-    """The cell's choices, each fixed at what `packages` holds."""
-    question = state.question
-    asked = (question.good.wanted.choices if question.good else {}) | question.bad.wanted.choices
+def _choices_fixed_at(state: SearchState, packages: dict[str, Locked]) -> dict[str, str]:
+    """Returns the choices of the search's ends, each fixed at the release or commit that `packages` holds."""
+    spec = state.spec
+    asked = (spec.good.wanted.choices if spec.good else {}) | spec.bad.wanted.choices
     choices = {name: f"{GIT}{package.commit}" for name, package in packages.items() if package.commit}
     for name, choice in asked.items():
         if name in packages and packages[name].is_release:
@@ -43,87 +54,110 @@ def _choices(state: SearchState, packages: dict[str, Locked]) -> dict[str, str]:
     return choices
 
 
-def wanted_like(state: SearchState, lock: Lock) -> ResolveRequest:
-    choices = _choices(state, lock.by_name)
-    return ResolveRequest(now=state.question.now, choices=choices, as_of=lock.date, prefer=lock.releases)
+def request_like(state: SearchState, lock: Lock) -> ResolveRequest:
+    """Returns the request that resolves to a lock's packages, wherever the project allows them."""
+    choices = _choices_fixed_at(state, lock.by_name)
+    return ResolveRequest(now=state.spec.now, choices=choices, as_of=lock.date, prefer=lock.releases)
 
 
 def like(state: SearchState, lock: Lock, revision: Revision) -> Candidate | None:
-    """A lock's packages, as far as another revision of the project allows them."""
-    return state.resolve(revision, wanted_like(state, lock))
+    """Returns a revision of the project with a lock's packages, as far as that revision allows them. May suspend."""
+    return state.resolve(revision, request_like(state, lock))
 
 
 def with_release(state: SearchState, base: Candidate, name: str, version: str) -> Candidate | None:
-    """`base` with one release swapped in. Whatever that forces moves to a release of its time."""
-    question = state.question
+    """Returns `base` with one release swapped in. May suspend.
+
+    Any package that the release forces to move goes to a version of the release's own date.
+    """
+    spec = state.spec
     wanted = ResolveRequest(
-        now=question.now,
-        choices=_choices(state, base.lock.by_name | {name: Locked(name=name, version=version)}),
-        as_of=window_end(state.releases(name), version, question.now),
+        now=spec.now,
+        choices=_choices_fixed_at(state, base.lock.by_name | {name: Locked(name=name, version=version)}),
+        as_of=window_end(state.releases(name), version, spec.now),
         hold={name: version},
-        prefer={other: kept for other, kept in base.lock.releases.items() if release_group(other) != name},
+        prefer={package: kept for package, kept in base.lock.releases.items() if release_group(package) != name},
     )
-    # Another pin may be forced too, if the ends themselves differ in it.
-    good, bad = question.good.wanted.choices if question.good else {}, question.bad.wanted.choices
-    free = {
-        other: DECLARED
-        for other in wanted.choices
-        if other != name and other not in question.held and (good.get(other) != bad.get(other) or not good)
-    }
-    point = state.resolve(base.revision, wanted)
-    return point or state.resolve(base.revision, wanted.but(choices=wanted.choices | free))
+    if candidate := state.resolve(base.revision, wanted):
+        return candidate
+    # Another pin may be forced to move too, if the ends themselves differ in it.
+    good_choices = spec.good.wanted.choices if spec.good else {}
+    freed = {}
+    for package in wanted.choices:
+        ends_differ = not good_choices or good_choices.get(package) != spec.bad.wanted.choices.get(package)
+        if ends_differ and package != name and package not in spec.held:
+            freed[package] = DECLARED
+    return state.resolve(base.revision, wanted.but(choices=wanted.choices | freed))
 
 
-def with_mildest(state: SearchState, good: Candidate, bad: Candidate, leader: str, name: str) -> Candidate | None:
-    """`bad` with a package that `leader` forces or brings in taken no further than it must be."""
-    now, version = state.question.now, bad.lock.releases[name]
+def with_smallest_move(state: SearchState, good: Candidate, bad: Candidate, forcer: str, name: str) -> Candidate | None:
+    """Returns `bad` with `name` moved no further from `good` than the package `forcer` demands. May suspend.
+
+    Suppose that the new flax took orbax from 0.4 to 0.9, but needs only 0.6. This gives the new flax with orbax 0.6.
+    """
+    now, version = state.spec.now, bad.lock.releases[name]
     if name in good.lock.releases:
         choice = FLOOR if parse_version(version) > parse_version(good.lock.releases[name]) else LATEST
     else:
-        # An old enough release of a new dependency passes for no good reason, so it goes back only to the leader's day.
-        own = find(state.releases(leader), bad.lock.by_name[leader].version)
-        then = newest_at(offered(state.releases(name)), own.uploaded) if own and own.uploaded else None
-        if then is None or then.number >= parse_version(version):
+        # An old enough release of a new dependency passes for no good reason, so it goes back only to the forcer's day.
+        forcing_release = find(state.releases(forcer), bad.lock.by_name[forcer].version)
+        if forcing_release is None or forcing_release.uploaded is None:
             return None
-        choice = then.version
-    hold = {other: kept for other, kept in bad.lock.releases.items() if release_group(other) != name}
-    choices = _choices(state, bad.lock.by_name) | {name: choice}
-    point = state.resolve(bad.revision, ResolveRequest(now=now, choices=choices, as_of=now, hold=hold))
-    return point if point and point.key != bad.key else None
+        newest_then = newest_at(offered(state.releases(name)), forcing_release.uploaded)
+        if newest_then is None or newest_then.number >= parse_version(version):
+            return None
+        choice = newest_then.version
+    hold = {package: kept for package, kept in bad.lock.releases.items() if release_group(package) != name}
+    choices = _choices_fixed_at(state, bad.lock.by_name) | {name: choice}
+    candidate = state.resolve(bad.revision, ResolveRequest(now=now, choices=choices, as_of=now, hold=hold))
+    return candidate if candidate and candidate.key != bad.key else None
 
 
 def mixed(state: SearchState, good: Candidate, bad: Candidate, names: Collection[str]) -> Candidate | None:
-    """`good`, with these packages and those that they force as they are in `bad`."""
-
-    def exactly(taken: Collection[str]) -> Candidate | None:
-        theirs = {name: one for name, one in bad.lock.by_name.items() if name in taken or release_group(name) in taken}
-        packages = bad.lock.by_name | good.lock.by_name | theirs
-        hold = {name: package.version for name, package in packages.items() if package.is_release}
-        now = state.question.now
-        choices = _choices(state, good.lock.by_name | theirs)
-        return state.resolve(good.revision, ResolveRequest(now=now, choices=choices, as_of=now, hold=hold))
-
+    """Returns `good` with these packages, and any that they force to move, as they are in `bad`. May suspend."""
     taken = set(names)
-    while (point := exactly(taken)) is None:
-        moving = {name: bad.lock.by_name[name] for name in sorted(taken)}
-        # Even a pinned package may be forced here, since both ends have a version of it.
-        loose = ResolveRequest(
-            now=state.question.now,
-            choices=dict.fromkeys(_choices(state, good.lock.by_name), DECLARED) | _choices(state, moving),
-            as_of=bad.lock.date,
-            hold={name: package.version for name, package in moving.items() if package.is_release},
-            prefer={name: version for name, version in good.lock.releases.items() if release_group(name) not in taken},
-        )
-        found = state.resolve(good.revision, loose)
-        forced = set(moved(good.lock, found.lock)) & set(moved(good.lock, bad.lock)) - taken if found else set()
+    while (candidate := _mixed_exactly(state, good, bad, taken)) is None:
+        forced = _forced_by(state, good, bad, taken)
         if not forced:
             return None
         taken |= forced
-    return point
+    return candidate
+
+
+def _mixed_exactly(state: SearchState, good: Candidate, bad: Candidate, taken: set[str]) -> Candidate | None:
+    from_bad = {
+        name: package for name, package in bad.lock.by_name.items() if name in taken or release_group(name) in taken
+    }
+    packages = bad.lock.by_name | good.lock.by_name | from_bad
+    hold = {name: package.version for name, package in packages.items() if package.is_release}
+    choices = _choices_fixed_at(state, good.lock.by_name | from_bad)
+    now = state.spec.now
+    return state.resolve(good.revision, ResolveRequest(now=now, choices=choices, as_of=now, hold=hold))
+
+
+def _forced_by(state: SearchState, good: Candidate, bad: Candidate, taken: set[str]) -> set[str]:
+    """Returns the other changed packages that must leave their good versions once `taken` have their bad ones."""
+    moving = {name: bad.lock.by_name[name] for name in sorted(taken)}
+    # Even a pinned package may be forced here, since both ends have a version of it.
+    unpinned = dict.fromkeys(_choices_fixed_at(state, good.lock.by_name), DECLARED)
+    loose = ResolveRequest(
+        now=state.spec.now,
+        choices=unpinned | _choices_fixed_at(state, moving),
+        as_of=bad.lock.date,
+        hold={name: package.version for name, package in moving.items() if package.is_release},
+        prefer={name: version for name, version in good.lock.releases.items() if release_group(name) not in taken},
+    )
+    found = state.resolve(good.revision, loose)
+    if found is None:
+        return set()
+    return (set(moved(good.lock, found.lock)) & set(moved(good.lock, bad.lock))) - taken
 
 
 def pins_at(state: SearchState, pins: dict[str, str], date: datetime, floor: Lock | None = None) -> dict[str, str]:
-    """Each pin turned back to the newest release at a date: never above itself, nor below `floor`."""
+    """Turns each pin back to its package's newest release at a date. May suspend.
+
+    No pin goes above its own version, nor below its version in `floor`.
+    """
 
     def turned_back(name: str) -> str:
         if not is_exact(pins[name]):

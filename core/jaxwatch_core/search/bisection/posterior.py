@@ -1,7 +1,13 @@
-"""Where on a line of candidates a test turns bad, given runs that may lie.
+"""Works out where in a list of candidates a test turns bad, from runs that may be wrong, and which run to make next.
 
-The hypotheses are: a boundary, with a rate of false failures before it and of missed failures after it; or no
-boundary, with one failure rate everywhere. benchmarks/simulate.py measures the constants below.
+It knows nothing of packages, only each position's passes and failures. It weighs these hypotheses by Bayes' rule:
+
+- for each gap between two candidates: the test turns bad there. Before the gap it fails now and then (false
+  failures), and after the gap it passes now and then (misses);
+- there is no boundary, and the test fails at one rate everywhere.
+
+The next run is the one expected to tell most. With no noise and no hints, that is plain halving. benchmarks/simulate.py
+measures the constants below.
 """
 
 from collections.abc import Collection, Sequence
@@ -18,17 +24,22 @@ CONFIDENCE = 0.997
 UNAIDED_CONFIDENCE = 0.9999
 _FLAKY_CONFIDENCE = 0.99
 _NO_BOUNDARY_PRIOR = 0.3
+# Each pair is some rates, and the prior of each rate.
 _FALSE_FAILURES, _FALSE_FAILURE_PRIOR = np.array([[0.0005, 0.05, 0.12, 0.25], [0.88, 0.05, 0.05, 0.02]])
 _MISSES, _MISS_PRIOR = np.array([[0.0005, 0.1, 0.2, 0.4], [0.87, 0.04, 0.08, 0.01]])
 _FLAKE_RATES, _FLAKE_RATE_PRIOR = np.array([[0.05, 0.15, 0.3, 0.5, 0.7, 0.9], [0.26, 0.3, 0.22, 0.18, 0.03, 0.01]])
 _NEW_ENVIRONMENT_COST = 1.1
 _MOST_UNTESTABLE_IN_A_GAP = 8
 _SPECULATE_ABOVE_BITS = 5
+_MOST_SPECULATIVE_RUNS = 3
 _NEARLY_CERTAIN = 0.7
+_ABOUT_AS_INFORMATIVE = 0.8
 
 
 @dataclass(frozen=True)
 class Tally:
+    """The counts of good and bad runs: in all, and of those that this search made itself."""
+
     passes: int = 0
     fails: int = 0
     fresh_passes: int = 0
@@ -49,14 +60,17 @@ class Tally:
 
 @dataclass(frozen=True)
 class CandidateTallies:
+    """All that is known of one list of candidates."""
+
     tallies: Sequence[Tally]  # the first is the good end, and the last the bad end
     weights: Sequence[float]  # the prior that each candidate after the first is the first bad one
     untestable: Collection[int] = ()
-    good_elsewhere: Tally = Tally()  # runs off this line, on candidates known to be on either side
+    good_elsewhere: Tally = Tally()  # runs outside this list, on candidates known to be on either side
     bad_elsewhere: Tally = Tally()
     start: int = 0  # a candidate that stands in for the good end, since it fixed an earlier breakage
 
     def after(self, position: int, failed: bool) -> "CandidateTallies":
+        """Returns what would be known after one more run."""
         tallies = list(self.tallies)
         tallies[position] += Tally(fails=1, fresh_fails=1) if failed else Tally(passes=1, fresh_passes=1)
         return replace(self, tallies=tallies)
@@ -64,6 +78,8 @@ class CandidateTallies:
 
 @dataclass(frozen=True)
 class Boundary:
+    """The positions of the last good candidate and the first bad one."""
+
     good: int
     bad: int  # any candidates in between cannot be tested
 
@@ -73,6 +89,9 @@ class NoBoundary:
     """The test fails as often everywhere."""
 
 
+Decision = Boundary | NoBoundary | list[int]  # a list holds the positions to run next
+
+
 def _log_likelihood(fails: Array, passes: Array, failure_rates: Array, prior: Array) -> Array:
     return np.asarray(
         np.outer(fails, np.log(failure_rates)) + np.outer(passes, np.log1p(-failure_rates)) + np.log(prior)
@@ -80,7 +99,7 @@ def _log_likelihood(fails: Array, passes: Array, failure_rates: Array, prior: Ar
 
 
 def _marginal(log_terms: Array, failure_rates: Array) -> tuple[Array, Array]:
-    """For each row: the log evidence, and the failure rate to expect."""
+    """Returns, for each row, the log evidence and the failure rate to expect."""
     evidence = np.logaddexp.reduce(log_terms, axis=1)
     return evidence, np.exp(log_terms - evidence[:, None]) @ failure_rates
 
@@ -92,12 +111,12 @@ def _x_log_x(values: Array) -> Array:
 class _Belief:
     """The posterior over gaps, where gap g lies between the g-th and the next testable candidate."""
 
-    def __init__(self, line: CandidateTallies, testable: NDArray[np.intp]) -> None:
-        fails, passes = np.array([(line.tallies[at].fails, line.tallies[at].passes) for at in testable], float).T
-        fails[0] += line.good_elsewhere.fails
-        passes[0] += line.good_elsewhere.passes
-        fails[-1] += line.bad_elsewhere.fails
-        passes[-1] += line.bad_elsewhere.passes
+    def __init__(self, known: CandidateTallies, testable: NDArray[np.intp]) -> None:
+        fails, passes = np.array([(known.tallies[at].fails, known.tallies[at].passes) for at in testable], float).T
+        fails[0] += known.good_elsewhere.fails
+        passes[0] += known.good_elsewhere.passes
+        fails[-1] += known.bad_elsewhere.fails
+        passes[-1] += known.bad_elsewhere.passes
         fails_before, passes_before = np.cumsum(fails)[:-1], np.cumsum(passes)[:-1]
         all_fails, all_passes = np.array([fails.sum()]), np.array([passes.sum()])
 
@@ -108,7 +127,7 @@ class _Belief:
         bad_evidence, self.bad_fails = _marginal(bad, 1 - _MISSES)
         flat_evidence, self.flat_fails = _marginal(flat, _FLAKE_RATES)
 
-        prior = np.add.reduceat(np.array(line.weights, float), testable[:-1])
+        prior = np.add.reduceat(np.array(known.weights, float), testable[:-1])
         prior *= (1 - _NO_BOUNDARY_PRIOR) / prior.sum()
         logs = np.append(np.log(prior) + good_evidence + bad_evidence, np.log(_NO_BOUNDARY_PRIOR) + flat_evidence)
         posterior = np.exp(logs - np.logaddexp.reduce(logs))
@@ -117,12 +136,14 @@ class _Belief:
         self.entropy = float(-_x_log_x(posterior).sum())
 
     def forecast(self) -> tuple[Array, Array]:
-        """For a run of each testable candidate: the chance that it fails, and the information to expect from it."""
+        """Returns, for a run of each testable candidate, the chance that it fails and the information to expect."""
 
         def over_gaps(if_bad: Array, if_good: Array) -> Array:
+            """Sums, for each candidate, the gaps that would make it bad and the gaps that would make it good."""
             return np.asarray(np.append(0, np.cumsum(if_bad)) + np.append(np.cumsum(if_good[::-1])[::-1], 0))
 
         def outcome(if_bad: Array, if_good: Array, if_flat: Array) -> tuple[Array, Array]:
+            """Returns an outcome's chance for each candidate, and that chance times the entropy it would leave."""
             bad, good, flat = self.gaps * if_bad, self.gaps * if_good, self.no_boundary * if_flat
             chance = over_gaps(bad, good) + flat
             return chance, _x_log_x(chance) - over_gaps(_x_log_x(bad), _x_log_x(good)) - _x_log_x(flat)
@@ -132,56 +153,74 @@ class _Belief:
         return fails, self.entropy - left_if_fails - left_if_passes
 
 
-def _chance_testable(line: CandidateTallies) -> Array:
-    """Untestable candidates come in stretches: find a stretch's edges by halving, and give up on its inside."""
-    chance = np.ones(len(line.tallies))
-    chance[list(line.untestable)] = 0
-    tried = sorted({0, len(chance) - 1} | {at for at, tally in enumerate(line.tallies) if tally.runs})
+def _chance_testable(known: CandidateTallies) -> Array:
+    """Returns the chance that each candidate can be tested.
+
+    Untestable candidates come in stretches. These chances make the bisection find a stretch's edges by halving, and
+    give up on its inside.
+    """
+    chance = np.ones(len(known.tallies))
+    chance[list(known.untestable)] = 0
+    tried = sorted({0, len(chance) - 1} | {at for at, tally in enumerate(known.tallies) if tally.runs})
     for low, high in pairwise(tried):
-        if inside := sorted(at for at in line.untestable if low < at < high):
+        if inside := sorted(at for at in known.untestable if low < at < high):
             chance[low : inside[0] + 1] = np.linspace(1, 0, inside[0] - low + 1)
             chance[inside[-1] : high + 1] = np.linspace(0, 1, high - inside[-1] + 1)
             chance[inside[0] : inside[-1]] *= 0.1 if len(inside) < _MOST_UNTESTABLE_IN_A_GAP else 0
-    chance[: line.start] = 0
+    chance[: known.start] = 0
     return chance
 
 
-def _unconfirmed(line: CandidateTallies, good: int, bad: int) -> list[int]:
-    """Hints and history are never proof: both neighbours must have run fresh, and each side more than once."""
-    before, after = sum(line.tallies[:bad], line.good_elsewhere), sum(line.tallies[bad:], line.bad_elsewhere)
-    good_is_shown = line.tallies[good].fresh_passes and before.fresh_passes > 1
-    bad_is_shown = line.tallies[bad].fresh_fails and after.fresh_fails > 1
-    return [good] * (not good_is_shown) + [bad] * (not bad_is_shown)
+def _unconfirmed(known: CandidateTallies, good: int, bad: int) -> list[int]:
+    """Returns those of two neighbours that must run before they count as a boundary.
+
+    Hints and history are never proof: both neighbours must have run in this search, and each side more than once.
+    """
+    before, after = sum(known.tallies[:bad], known.good_elsewhere), sum(known.tallies[bad:], known.bad_elsewhere)
+    good_is_shown = known.tallies[good].fresh_passes and before.fresh_passes > 1
+    bad_is_shown = known.tallies[bad].fresh_fails and after.fresh_fails > 1
+    unconfirmed = []
+    if not good_is_shown:
+        unconfirmed.append(good)
+    if not bad_is_shown:
+        unconfirmed.append(bad)
+    return unconfirmed
 
 
-def decide(line: CandidateTallies, width: int = 1, confidence: float = CONFIDENCE) -> Boundary | NoBoundary | list[int]:
-    """A verdict, or up to `width` candidates to run next."""
-    chance = _chance_testable(line)
+def _spread_evenly(belief: _Belief, testable: NDArray[np.intp], runs: int) -> list[int]:
+    """Returns the positions that cut the belief into equal parts, to run side by side while little is known."""
+    shares = np.arange(1, runs + 1) / (runs + 1)
+    gaps = np.searchsorted(np.cumsum(belief.gaps), shares * belief.gaps.sum())
+    return sorted({int(testable[gap]) for gap in gaps})
+
+
+def decide(known: CandidateTallies, width: int = 1, confidence: float = CONFIDENCE) -> Decision:
+    """Returns a verdict if the runs are enough for one, and otherwise up to `width` positions to run next."""
+    chance = _chance_testable(known)
     testable = np.flatnonzero(chance)
-    belief = _Belief(line, testable)
+    belief = _Belief(known, testable)
     if belief.no_boundary >= _FLAKY_CONFIDENCE:
         return NoBoundary()
     likeliest = int(belief.gaps.argmax())
     if belief.gaps[likeliest] >= confidence:
         good, bad = int(testable[likeliest]), int(testable[likeliest + 1])
-        return _unconfirmed(line, good, bad) or Boundary(good, bad)
+        return _unconfirmed(known, good, bad) or Boundary(good, bad)
+    if width > 1 and belief.entropy > _SPECULATE_ABOVE_BITS and not known.untestable:
+        return _spread_evenly(belief, testable, min(width, _MOST_SPECULATIVE_RUNS))
 
-    if width > 1 and belief.entropy > _SPECULATE_ABOVE_BITS and not line.untestable:
-        shares = np.arange(1, min(width, 3) + 1) / (min(width, 3) + 1)
-        return sorted(
-            {int(testable[gap]) for gap in np.searchsorted(np.cumsum(belief.gaps), shares * belief.gaps.sum())}
-        )
     fails, information = belief.forecast()
-    cost = np.array([1 if line.tallies[at].runs else _NEW_ENVIRONMENT_COST for at in testable.tolist()])
+    has_run = [known.tallies[position].runs > 0 for position in testable.tolist()]
+    cost = np.where(has_run, 1, _NEW_ENVIRONMENT_COST)
     best = int((information * chance[testable] / cost).argmax())
-    if best == likeliest + 1 and not any(line.tallies[at].runs for at in testable[likeliest : best + 1].tolist()):
-        # Either side tells about as much. With the good side first, the bad one can be tried in the same company.
-        best -= int(information[likeliest] > 0.8 * information[best])
+    is_bad_side_of_a_new_gap = best == likeliest + 1 and not has_run[likeliest] and not has_run[best]
+    if is_bad_side_of_a_new_gap and information[likeliest] > _ABOUT_AS_INFORMATIVE * information[best]:
+        # With the good side first, the bad side can then be tried with the same versions of the other packages.
+        best = likeliest
     position = int(testable[best])
     if width > 1 and max(fails[best], 1 - fails[best]) >= _NEARLY_CERTAIN:
-        # Its outcome is predictable, so the run after it is known too, and can go alongside.
-        following = decide(line.after(position, failed=fails[best] > 0.5), width - 1, confidence)
+        # The outcome is predictable, so the run after it is known too, and can go alongside.
+        following = decide(known.after(position, failed=fails[best] > 0.5), width - 1, confidence)
         if isinstance(following, list):
-            sure = [at for at in following if line.tallies[at].runs or belief.gaps[likeliest] > _NEARLY_CERTAIN]
+            sure = [at for at in following if known.tallies[at].runs or belief.gaps[likeliest] > _NEARLY_CERTAIN]
             return [position, *sure]
     return [position]

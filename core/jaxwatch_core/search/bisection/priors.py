@@ -1,4 +1,8 @@
-"""What a failure suggests about its cause. Clues only set priors: a wrong one costs a probe or two."""
+"""Guesses a failure's cause from its message, so that a bisection can try the likely candidates first.
+
+"module 'jax' has no attribute 'tree_map'" points at the release whose wheel lost that name. A guess is never proof: it
+only sets the prior, and a wrong one costs a probe or two.
+"""
 
 import re
 from collections.abc import Iterable, Sequence
@@ -27,6 +31,7 @@ _ANNOUNCED = re.compile(r"(?:removed|deprecated|changed|since|as of)[^.,:;]{0,30
 
 
 def clues_in(failure: Failure) -> tuple[Clue, ...]:
+    """Returns the names and words in a failure's message that are worth looking for in wheels and commits."""
     text = failure.headline
     clues = []
     for pattern in _NAMED_IN_A_MODULE:
@@ -37,15 +42,15 @@ def clues_in(failure: Failure) -> tuple[Clue, ...]:
         clues.append(Clue(module=found[1]))
         clues.append(Clue(text=found[1].partition(".")[0], in_requirements=True))
     clues += [Clue(text=name, whole_word=True) for pattern in _NAMED_ANYWHERE for name in re.findall(pattern, text)]
-    if failure.frames and failure.frames[-1].package and not clues:
-        # An error that a package raises itself is often new code: look for its opening words.
-        words = re.search(r"(?:[A-Za-z_.]+ ){5}", text.partition(": ")[2])
-        clues += [Clue(text=words[0].strip(), is_wording=True)] if words else []
+    # An error that a package raises itself is often new code: look for its opening words.
+    opening = re.search(r"(?:[A-Za-z_.]+ ){5}", text.partition(": ")[2])
+    if opening and not clues and failure.frames and failure.frames[-1].package:
+        clues.append(Clue(text=opening[0].strip(), is_wording=True))
     return tuple(dict.fromkeys(clues))
 
 
 def with_odds(size: int, odds: Iterable[tuple[int, float]]) -> list[float]:
-    """Prior weights for `size` candidates, raised for the hinted positions."""
+    """Returns prior weights for `size` candidates, raised for the hinted positions."""
     weights = [1.0] * size
     for position, strength in odds:
         weights[position] += strength * size
@@ -59,9 +64,12 @@ def release_odds(
     suspects: Sequence[tuple[Clue, str]],
     precedents: Sequence[EarlierCulprit],
 ) -> list[tuple[int, float]]:
+    """Returns the position and the odds of each version that an earlier culprit, a wheel or a message points at."""
     symptoms = {failure.symptom for failure in failures}
     hints = [
-        (one.first_bad, STRONG if one.symptom in symptoms else WEAK) for one in precedents if one.package == package
+        (earlier.first_bad, STRONG if earlier.symptom in symptoms else WEAK)
+        for earlier in precedents
+        if earlier.package == package
     ]
     hints += [(version, WEAK if clue.is_wording else STRONG) for clue, version in suspects]
     hints += [(version, STRONG) for failure in failures for version in _ANNOUNCED.findall(failure.headline)]
@@ -70,18 +78,26 @@ def release_odds(
 
 
 def evident_releases(failure: Failure, suspects: Sequence[tuple[Clue, str]]) -> set[str]:
-    """The releases that show a cause by themselves: a name left the wheels for good, or the error gives the version."""
+    """Returns the releases that show the cause by themselves: a name left the wheel, or the error gives the version."""
     return {version for clue, version in suspects if not clue.is_wording} | set(_ANNOUNCED.findall(failure.headline))
 
 
 def package_odds(
     names: Sequence[str], failure: Failure, precedents: Sequence[EarlierCulprit]
 ) -> list[tuple[int, float]]:
+    """Returns the position and the odds of each package that an earlier culprit or the failure points at."""
     in_traceback = {release_group(frame.package) for frame in failure.frames if frame.package}
     in_message = {canonicalize_name(word) for word in re.findall(r"[A-Za-z]\w+", failure.headline)}
-    known = {one.package for one in precedents if one.symptom == failure.symptom}
-    strengths = (
-        STRONG * (name in known) + FAIR * (name in in_message) + WEAK * ((name in in_traceback) + (name == "jax"))
-        for name in names
-    )
-    return [(position, strength) for position, strength in enumerate(strengths) if strength]
+    known = {earlier.package for earlier in precedents if earlier.symptom == failure.symptom}
+    odds = []
+    for position, name in enumerate(names):
+        strength = 0.0
+        if name in known:
+            strength += STRONG
+        if name in in_message:
+            strength += FAIR
+        weak_hints = [name in in_traceback, name == "jax"]
+        strength += WEAK * weak_hints.count(True)
+        if strength:
+            odds.append((position, strength))
+    return odds

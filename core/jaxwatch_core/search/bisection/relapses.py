@@ -1,4 +1,7 @@
-"""Lines on which a test broke, was fixed, and broke again. Only the last breakage explains the bad end."""
+"""Notices that a test broke, was fixed, and broke again. Only the last breakage explains the bad end.
+
+If releases 1 to 6 give pass, fail, fail, pass, fail, fail, then release 4 is a recovery, and the culprit is 5, not 2.
+"""
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
@@ -24,16 +27,18 @@ class Recovery:
 
     broken: int
     fixed: int
-    to_run: int | None  # the one of them that could still be chance, if any
+    to_run: int | None  # the position whose outcome could still be chance, if any
 
 
 def recoveries(tallies: Sequence[Tally], start: int = 0) -> Iterator[Recovery]:
-    """The recoveries from position `start` on that the runs so far suggest, latest first."""
+    """Yields the recoveries from position `start` on that the runs so far suggest, latest first."""
     for fixed in range(len(tallies) - 2, start, -1):
-        if (passes := _net_passes(tallies[fixed])) <= 0:
+        passes = _net_passes(tallies[fixed])
+        if passes <= 0:
             continue
         broken = max(range(start, fixed), key=lambda position: _net_fails(tallies[position]))
-        if (fails := _net_fails(tallies[broken])) <= 0:
+        fails = _net_fails(tallies[broken])
+        if fails <= 0:
             continue
         if fails < _FAILS_TO_BE_BROKEN and fails < passes:
             yield Recovery(broken, fixed, to_run=broken)
@@ -42,5 +47,5 @@ def recoveries(tallies: Sequence[Tally], start: int = 0) -> Iterator[Recovery]:
 
 
 def last_recovery(tallies: Sequence[Tally]) -> Recovery | None:
-    """The latest that is beyond doubt."""
+    """Returns the latest recovery that is beyond doubt."""
     return next((recovery for recovery in recoveries(tallies) if recovery.to_run is None), None)

@@ -1,69 +1,79 @@
-"""Blames the project's own commits."""
+"""Blames the project's own commits, for tests that fail on the new source even with the old packages."""
 
-from collections.abc import Sequence
 from dataclasses import replace
 
 from jaxwatch_core.model.recipe import Revision
 from jaxwatch_core.model.results import INSTALL, SUITE, Failure, Status
 from jaxwatch_core.model.test_ids import containers
-from jaxwatch_core.protocol.results import Commit, NotDone, SuiteResult, as_suite_result
-from jaxwatch_core.protocol.tasks import CommitRangeEnd, TestSelection
+from jaxwatch_core.protocol.results import NotDone, SuiteResult, as_suite_result
+from jaxwatch_core.protocol.tasks import TestSelection
 from jaxwatch_core.search.bisection import candidate_locks
 from jaxwatch_core.search.bisection.bisector import Bisector, Bracket, Judge, Side, by_outcome
+from jaxwatch_core.search.bisection.last_change import last_good_position
 from jaxwatch_core.search.explain import describe
-from jaxwatch_core.search.explain.culprit_list import CulpritList, FoundCulprit, explained_by
-from jaxwatch_core.search.state import Candidate, NoCulprit
-from jaxwatch_core.search.steps import ends
+from jaxwatch_core.search.explain.culprit_list import CulpritList, FoundCulprit, tests_explained_by
+from jaxwatch_core.search.probe import Candidate
+from jaxwatch_core.search.signals import NoCulprit
 from jaxwatch_core.search.steps.commits import (
     MOST_COMMITS_RUN_IN_FULL,
     CommitFinding,
     CommitSearch,
-    project_commit,
+    find_project_commit,
+    project_commits,
     revision_of,
 )
 from jaxwatch_core.search.steps.ends import Failing
+from jaxwatch_core.search.steps.failing_tests import bisector_for
 
 
 def _judge(test: str) -> Judge:
+    """Returns a judge for which a commit from before the test was written is good."""
+
     def judge(result: SuiteResult) -> Side | None:
-        # Before the commit that adds it, a test is simply not there. Skipped, or cut off by a crash, it is unknown.
+        if side := by_outcome(test)(result):
+            return side
+        # A test that was skipped, or cut off by a crash, is unknown and not absent.
         report = result.report
         ran_through = result.status.is_green or (result.status is Status.FAILED and not report.wrong_environment)
         is_absent = test != SUITE and report.outcomes.keys().isdisjoint((test, *containers(test)))
-        return by_outcome(test)(result) or (Side.GOOD if ran_through and is_absent else None)
+        return Side.GOOD if ran_through and is_absent else None
 
     return judge
 
 
-def project_case(bisector: Bisector, finding: CommitFinding, failure: Failure, tests: list[str]) -> FoundCulprit:
-    recipe, pair = bisector.state.question.recipe, finding.pair
-    culprit = describe.describe(bisector, recipe.project, pair, failure, tests)
-    culprit = culprit.but(kind="project", last_good=str(pair.good.revision), first_bad=str(pair.bad.revision))
-    return FoundCulprit(
-        describe.with_commit(culprit, bisector, finding, recipe.source.location), bisector, pair, failure
-    )
+def project_culprit(bisector: Bisector, finding: CommitFinding, failure: Failure, tests: list[str]) -> FoundCulprit:
+    """Returns the culprit for a change in the project's own source."""
+    recipe, bracket = bisector.state.spec.recipe, finding.bracket
+    culprit = describe.culprit_from(bisector, recipe.project, bracket, failure, tests)
+    culprit = culprit.but(kind="project", last_good=str(bracket.good.revision), first_bad=str(bracket.bad.revision))
+    culprit = describe.with_commit(culprit, bisector, finding, recipe.source.location)
+    return FoundCulprit(culprit, bisector, bracket, failure)
 
 
-def blame_project(book: CulpritList, pair: Bracket, failing: Failing) -> None:
-    def follow(tests: tuple[str, ...], failing: Failing) -> list[str]:
-        bisector = ends.reproducing(book.state, tests, _judge(tests[0]), pair, failing[tests[0]])
-        finding = project_commit(bisector, failing[bisector.test], pair)
-        failure = bisector.failure(finding.pair.bad) or failing[bisector.test]
-        explained = explained_by(bisector, finding.pair, failure, failing, absent_is_good=True)
-        book.cases.append(project_case(bisector, finding, failure, explained))
+def blame_project(culprits: CulpritList, ends: Bracket, failing: Failing) -> None:
+    """Adds the commit that broke each failing test, between two revisions with the same packages. May suspend."""
+
+    def explain(tests: tuple[str, ...], failing: Failing) -> list[str]:
+        at_bad_end = failing[tests[0]]
+        bisector = bisector_for(culprits.state, tests, _judge(tests[0]), ends, at_bad_end)
+        finding = find_project_commit(bisector, at_bad_end, ends)
+        failure = bisector.failure(finding.bracket.bad) or at_bad_end
+        explained = tests_explained_by(bisector, finding.bracket, failure, failing, absent_is_good=True)
+        culprits.found.append(project_culprit(bisector, finding, failure, explained))
         return explained
 
-    book.explain_each(failing, follow)
+    culprits.explain_each(failing, explain)
 
 
-def blame_requirements(book: CulpritList, good: Candidate) -> None:
-    """For a project whose requirements can no longer be met. Resolving is no matter of chance, so none is repeated."""
-    state = book.state
-    bad = state.question.bad.revision
-    bisector, wanted = (
-        Bisector(state, INSTALL, TestSelection(), by_outcome(INSTALL)),
-        candidate_locks.wanted_like(state, good.lock),
-    )
+def blame_requirements(culprits: CulpritList, good: Candidate) -> None:
+    """Adds the commit since which the project's requirements cannot be met. May suspend.
+
+    It only resolves each revision, and runs no test. Resolving is no matter of chance, so nothing is repeated.
+    """
+    state = culprits.state
+    bad = state.spec.bad.revision
+    bisector = Bisector(state, INSTALL, TestSelection(), by_outcome(INSTALL))
+    wanted = candidate_locks.request_like(state, good.lock)
 
     def failure_at(revision: Revision) -> Failure | None:
         result = state.resolution(revision, wanted)
@@ -73,18 +83,11 @@ def blame_requirements(book: CulpritList, good: Candidate) -> None:
     assert failure
     if failure_at(good.revision):
         raise NoCulprit(f"The source that passed no longer installs either: {failure.message}")
-    commits: Sequence[Commit] = ()
-    if good.revision.commit and bad.commit and good.revision.commit != bad.commit:
-        commits = CommitSearch(bisector, failure, None).history(
-            CommitRangeEnd(commit=good.revision.commit), CommitRangeEnd(commit=bad.commit, fetched_as=bad.fetched_as)
-        )
+    commits = project_commits(CommitSearch(bisector, failure, None), good.revision, bad) or ()
     revisions = [good.revision, *(revision_of(commit, bad) for commit in commits), bad]
-    # Going back from the bad end finds the last breakage, where there were several. A long history is halved first.
-    low, high = 0, len(revisions) - 1
-    while high - low > 1:
-        tried = high - 1 if len(revisions) - high <= MOST_COMMITS_RUN_IN_FULL else (low + high) // 2
-        low, high = (low, tried) if failure_at(revisions[tried]) else (tried, high)
-    after, before = (commits[at - 1] if 0 < at <= len(commits) else None for at in (low, high))
-    pair = Bracket(replace(good, revision=revisions[low]), replace(good, revision=revisions[high]))
-    finding = CommitFinding(before if after else None, pair, after, before)
-    book.cases.append(project_case(bisector, finding, failure_at(revisions[high]) or failure, [INSTALL]))
+    position = last_good_position(len(revisions), lambda at: not failure_at(revisions[at]), MOST_COMMITS_RUN_IN_FULL)
+    commits_with_ends = [None, *commits, None]
+    last_good, first_bad = commits_with_ends[position], commits_with_ends[position + 1]
+    bracket = Bracket(replace(good, revision=revisions[position]), replace(good, revision=revisions[position + 1]))
+    finding = CommitFinding(first_bad if last_good else None, bracket, last_good, first_bad)
+    culprits.found.append(project_culprit(bisector, finding, failure_at(bracket.bad.revision) or failure, [INSTALL]))

@@ -1,4 +1,9 @@
-"""Blames upstream changes: the first that breaks each test, any later one, the fix, and the commit."""
+"""Blames upstream packages, for tests that pass and fail on the same source of the project.
+
+For each test it finds the first release that breaks it. Suppose that this is jax 0.5.0, with a TypeError, while the
+bad end has an AttributeError. The search then goes on to the release at which the error changes, since that may be a
+second culprit, or the first may have been fixed in between. If a later environment passes, it also finds the fix.
+"""
 
 from dataclasses import dataclass, replace
 from itertools import product
@@ -9,177 +14,215 @@ from jaxwatch_core.model.recipe import ResolveRequest
 from jaxwatch_core.model.releases import version_of
 from jaxwatch_core.model.results import SUITE, Failure
 from jaxwatch_core.protocol.results import SuiteResult
-from jaxwatch_core.protocol.tasks import TestSelection
 from jaxwatch_core.search.bisection import candidate_locks
 from jaxwatch_core.search.bisection.bisector import Bracket, Judge, Side, by_outcome
 from jaxwatch_core.search.explain import describe
-from jaxwatch_core.search.explain.culprit_list import CulpritList, FoundCulprit, explained_by, unless_stopped
+from jaxwatch_core.search.explain.culprit_list import CulpritList, FoundCulprit, tests_explained_by
 from jaxwatch_core.search.explain.pins import pin_for
+from jaxwatch_core.search.probe import Candidate
 from jaxwatch_core.search.report import SearchVerdict
-from jaxwatch_core.search.state import NoCulprit, SearchAborted
-from jaxwatch_core.search.steps import ends
-from jaxwatch_core.search.steps.commits import upstream_commit
-from jaxwatch_core.search.steps.cpu_first import rehearse
-from jaxwatch_core.search.steps.ends import Failing
-from jaxwatch_core.search.steps.packages import Blame, EnvironmentSearch
+from jaxwatch_core.search.signals import NoCulprit, SearchAborted, may_give_up
+from jaxwatch_core.search.spec import End
+from jaxwatch_core.search.steps import failing_tests
+from jaxwatch_core.search.steps.commits import find_upstream_commit
+from jaxwatch_core.search.steps.cpu_first import search_on_cpu_first
+from jaxwatch_core.search.steps.ends import Failing, resolve_end, whole_runs
+from jaxwatch_core.search.steps.environment import Blame, EnvironmentSearch
+
+_OPPOSITE = {Side.GOOD: Side.BAD, Side.BAD: Side.GOOD, None: None}
 
 
-def _judge(test: str, final: Failure) -> Judge:
+def _judge(test: str, at_bad_end: Failure) -> Judge:
     def judge(result: SuiteResult) -> Side | None:
-        # A package that refuses to import, on a bad day or beside the wrong jaxlib, says nothing about the test.
+        # A package that refuses to import, as jax does beside the wrong jaxlib, says nothing about the test.
         found = result.failure_of(test)
-        return None if found and found.is_in_an_import() and not final.is_in_an_import() else by_outcome(test)(result)
+        if found and found.is_in_an_import() and not at_bad_end.is_in_an_import():
+            return None
+        return by_outcome(test)(result)
 
     return judge
 
 
-def blame_environment(book: CulpritList, pair: Bracket, failing: Failing, wanted: ResolveRequest) -> None:
-    if failing and pair.good.key == pair.bad.key:
+def blame_environment(
+    culprits: CulpritList, ends: Bracket, failing: Failing, good_wanted: ResolveRequest, later: End | None
+) -> None:
+    """Adds the release that broke each failing test, and its fix if the `later` end shows one. May suspend."""
+    if failing and ends.good.key == ends.bad.key:
         same = "on the same source and packages: it is flaky, or depends on something outside them"
-        book.stops.append(NoCulprit(f"{next(iter(failing))} both passed and failed {same}.", SearchVerdict.FLAKY))
+        culprits.given_up.append(
+            NoCulprit(f"{next(iter(failing))} both passed and failed {same}.", SearchVerdict.FLAKY)
+        )
         return
 
-    def follow(tests: tuple[str, ...], failing: Failing) -> list[str]:
-        bisector = ends.reproducing(book.state, tests, _judge(tests[0], failing[tests[0]]), pair, failing[tests[0]])
-        return _Follower(book, EnvironmentSearch(bisector, failing[bisector.test], wanted), pair, failing).follow()
+    def explain(tests: tuple[str, ...], failing: Failing) -> list[str]:
+        at_bad_end = failing[tests[0]]
+        bisector = failing_tests.bisector_for(culprits.state, tests, _judge(tests[0], at_bad_end), ends, at_bad_end)
+        search = EnvironmentSearch(bisector, at_bad_end, good_wanted)
+        return _UpstreamSearch(culprits, search, ends, failing, later).explain()
 
-    known = len(book.cases)
-    book.explain_each(failing, follow)
-    _look_behind(book, pair, book.cases[known:], wanted)
+    known = len(culprits.found)
+    culprits.explain_each(failing, explain)
+    _blame_hidden_breakages(culprits, ends, culprits.found[known:], good_wanted, later)
 
 
-def _look_behind(book: CulpritList, pair: Bracket, found: list[FoundCulprit], wanted: ResolveRequest) -> None:
-    """What the bad end's failure hides may have broken earlier: the tests that it cuts off, or a crash at exit."""
-    state = book.state
-    hidden = ends.hidden_tests(state, pair)
-    for point in {case.pair.good.key: case.pair.good for case in found}.values():
-        sought = hidden | ({SUITE} if ends.crashed_outside_tests(state, point) else set())
-        if sought and point.key != pair.good.key:
-            state.progress.stage = "running the tests that the failure cut off"
-            if not (trials := ends.whole_runs(state, point)):
-                raise state.run([(point, TestSelection())])
-            failing = {failure.test: failure for trial in trials for failure in trial.result.failing}
-            behind = {
-                test: one for test, one in ends.regressed(state, failing, pair.good, point).items() if test in sought
-            }
-            known = len(book.cases)
-            blame_environment(book, Bracket(pair.good, point), behind, wanted)
-            hidden -= behind.keys()
-            for case, earlier in product(found, book.cases[known:]):
-                if case.pair.good.key == point.key:
-                    case.culprit = describe.hiding(case.culprit, earlier.culprit)
+def _blame_hidden_breakages(
+    culprits: CulpritList, ends: Bracket, hiding: list[FoundCulprit], good_wanted: ResolveRequest, later: End | None
+) -> None:
+    """Searches for older breakages that the `hiding` culprits keep from showing at the bad end. May suspend.
+
+    A crash hides the tests after it, and a crash at exit. So the whole suite runs on each culprit's last good release.
+    """
+    state = culprits.state
+    hidden = failing_tests.hidden_tests(state, ends)
+    last_good_candidates = {found.bracket.good.key: found.bracket.good for found in hiding}
+    for last_good in last_good_candidates.values():
+        sought = set(hidden)
+        if failing_tests.crashed_outside_tests(state, last_good):
+            sought.add(SUITE)
+        if not sought or last_good.key == ends.good.key:
+            continue
+        state.progress.start_stage("running the tests that the failure cut off")
+        probes = whole_runs(state, last_good)
+        if not probes:
+            state.require_whole_suite(last_good)
+        failing = {failure.test: failure for probe in probes for failure in probe.result.failing}
+        regressed = failing_tests.regressed(state, failing, ends.good, last_good)
+        already_broken = {test: failure for test, failure in regressed.items() if test in sought}
+        known = len(culprits.found)
+        blame_environment(culprits, Bracket(ends.good, last_good), already_broken, good_wanted, later)
+        hidden -= already_broken.keys()
+        for found, earlier in product(hiding, culprits.found[known:]):
+            if found.bracket.good.key == last_good.key:
+                found.culprit = describe.with_hidden_breakage(found.culprit, earlier.culprit)
 
 
 @dataclass
-class _Follower:
-    book: CulpritList
+class _UpstreamSearch:
+    """The search for the release that broke one test."""
+
+    culprits: CulpritList
     search: EnvironmentSearch
     ends: Bracket
     failing: Failing
+    later: End | None
 
-    def follow(self) -> list[str]:
-        """Finds where one test first fails, and goes on if that is not yet the failure of the bad end."""
-        final, state = self.search.failure, self.book.state
-        rehearsal = rehearse(self.search, self.ends)
-        first = case = self._open(self.search, rehearsal.on_device if rehearsal else self.search.blame(self.ends))
-        first.rehearsal = rehearsal
-        if first.failure.symptom != final.symptom and first.pair.bad.key != self.ends.bad.key:
-            with unless_stopped(lambda _: first.note(f"At the bad end it fails differently: {final.headline}")):
-                case = self._go_on(first)
-        if (later := state.question.later) and not case.culprit.fixed_in:
-            self._find_fix(case, Bracket(self.ends.bad, ends.point_of(state, later, "later")))
-        return list((first if first in self.book.cases else case).culprit.tests)
+    def explain(self) -> list[str]:
+        """Adds the test's culprits to the list, and returns the tests that they explain. May suspend."""
+        at_bad_end = self.search.failure
+        cpu_first = search_on_cpu_first(self.search, self.ends)
+        blame = cpu_first.on_device if cpu_first else self.search.blame(self.ends)
+        first = self._add_culprit(self.search, blame)
+        first.cpu_first = cpu_first
+        last = first
+        if first.failure.symptom != at_bad_end.symptom and first.bracket.bad.key != self.ends.bad.key:
+            with may_give_up(lambda _: first.add_note(f"At the bad end it fails differently: {at_bad_end.headline}")):
+                last = self._follow_the_error(first)
+        if self.later and not last.culprit.fixed_in:
+            self._find_fix(last, resolve_end(self.culprits.state, self.later, "later"))
+        was_fixed = first not in self.culprits.found
+        return list(last.culprit.tests if was_fixed else first.culprit.tests)
 
-    def _open(self, search: EnvironmentSearch, blame: Blame) -> FoundCulprit:
-        bisector = search.bisector
-        failure = bisector.failure(blame.pair.bad) or search.failure
-        before, after = (point.lock.labels.get(blame.package) for point in (blame.pair.good, blame.pair.bad))
-        bisector.state.progress.proved.append(
-            str(Change(package=index_name(blame.package), before=before, after=after))
-        )
-        tests = explained_by(bisector, blame.pair, failure, self.failing)
-        culprit = describe.describe(bisector, blame.package, blame.pair, failure, tests).but(given=blame.given)
-        self.book.cases.append(FoundCulprit(culprit.but(pin=pin_for(culprit, ())), bisector, blame.pair, failure))
-        return self.book.cases[-1]
+    def _add_culprit(self, search: EnvironmentSearch, blame: Blame) -> FoundCulprit:
+        bisector, bracket = search.bisector, blame.bracket
+        failure = bisector.failure(bracket.bad) or search.failure
+        before, after = (candidate.lock.labels.get(blame.package) for candidate in bracket.candidates)
+        change = Change(package=index_name(blame.package), before=before, after=after)
+        bisector.state.progress.proved.append(str(change))
+        tests = tests_explained_by(bisector, bracket, failure, self.failing)
+        culprit = describe.culprit_from(bisector, blame.package, bracket, failure, tests)
+        found = FoundCulprit(culprit.but(given=blame.given, pin=pin_for(culprit, ())), bisector, bracket, failure)
+        self.culprits.found.append(found)
+        return found
 
-    def _go_on(self, first: FoundCulprit) -> FoundCulprit:
-        search, bisector, final = self.search, self.search.bisector, self.search.failure
+    def _follow_the_error(self, first: FoundCulprit) -> FoundCulprit:
+        """Finds where the first culprit's error turns into the bad end's, and returns the culprit for the latter."""
+        bisector, at_bad_end = self.search.bisector, self.search.failure
 
-        def judge(result: SuiteResult) -> Side | None:
+        def judge_by_error(result: SuiteResult) -> Side | None:
             side, failure = bisector.judge(result), result.failure_of(bisector.test)
-            return Side.GOOD if side and failure and failure.symptom != final.symptom else side
+            return Side.GOOD if side and failure and failure.symptom != at_bad_end.symptom else side
 
-        onward = replace(search, bisector=bisector.judged_by(judge), may_relapse=False)
-        afresh = replace(search, bisector=bisector.judged_by(bisector.judge))
-        pair, changed = onward.through_time(Bracket(first.pair.bad, self.ends.bad))
-        if changed is None:
-            blame = onward.isolate(pair, None, origin=pair.good)
-            pair, changed = blame.pair, blame.package
-        if bisector.tally(pair.good).passes:
+        by_error = replace(self.search, bisector=bisector.judged_by(judge_by_error), may_relapse=False)
+        afresh = replace(self.search, bisector=bisector.judged_by(bisector.judge))
+        bracket, package = by_error.bisect_by_date(Bracket(first.bracket.bad, self.ends.bad))
+        if package is None:
+            blame = by_error.isolate(bracket, None, origin=bracket.good)
+            bracket, package = blame.bracket, blame.package
+        if bisector.tally(bracket.good).passes:
             # The first breakage was fixed, so the bad end does not suffer from it.
             bisector.state.progress.proved.remove(str(first.culprit.change))
-            current = self._open(afresh, afresh.blame(Bracket(pair.good, self.ends.bad)))
-            current.note(f"An earlier breakage, by {first.culprit.change}, was fixed before this one.")
-            self.book.cases.remove(first)
+            current = self._add_culprit(afresh, afresh.blame(Bracket(bracket.good, self.ends.bad)))
+            current.add_note(f"An earlier breakage, by {first.culprit.change}, was fixed before this one.")
+            self.culprits.found.remove(first)
             return current
-        if changed != first.culprit.in_lock and (apart := self._without(first, pair)):
-            return self._open(afresh, afresh.isolate(apart, changed, origin=apart.good))
-        version = pair.bad.lock.labels.get(changed)
-        since = f"From {changed} {version}" if version else f"Without {changed}"
-        first.note(f"{since} it fails differently: {final.headline}")
+        if package != first.culprit.in_lock and (apart := self._without(first, bracket)):
+            # A second package breaks the test by itself.
+            return self._add_culprit(afresh, afresh.isolate(apart, package, origin=apart.good))
+        version = bracket.bad.lock.labels.get(package)
+        since = f"From {package} {version}" if version else f"Without {package}"
+        first.add_note(f"{since} it fails differently: {at_bad_end.headline}")
         return first
 
-    def _without(self, first: FoundCulprit, pair: Bracket) -> Bracket | None:
-        """The same two points with the first culprit taken back out, if they then pass and fail."""
+    def _without(self, first: FoundCulprit, bracket: Bracket) -> Bracket | None:
+        """Returns a bracket with the first culprit taken back out of both sides, if they then pass and fail."""
         bisector, name = self.search.bisector, first.culprit.in_lock
-        good, bad = (
-            candidate_locks.mixed(bisector.state, point, first.pair.good, [name]) for point in (pair.good, pair.bad)
-        )
+        good = candidate_locks.mixed(bisector.state, bracket.good, first.bracket.good, [name])
+        bad = candidate_locks.mixed(bisector.state, bracket.bad, first.bracket.good, [name])
         if not good or not bad or good.key == bad.key:
             return None
-        if unrun := [point for point in (good, bad) if not bisector.trials(point)]:
-            raise bisector.run(*unrun)
-        differs = bisector.tally(bad).fails and bisector.passes(good, times=1, control=first.pair.good)
-        return Bracket(good, bad) if differs else None
+        if not_run := [candidate for candidate in (good, bad) if not bisector.probes_of(candidate)]:
+            bisector.require_runs(*not_run)
+        if bisector.tally(bad).fails and bisector.run_and_see_if_good(good, times=1, control=first.bracket.good):
+            return Bracket(good, bad)
+        return None
 
-    def _find_fix(self, case: FoundCulprit, span: Bracket) -> None:
-        """`span` runs from a point that fails to a later one that passes, so good and bad trade places."""
-        name, bisector = case.culprit.in_lock, self.search.bisector
-        if name not in candidate_locks.moved(span.good.lock, span.bad.lock):
+    def _find_fix(self, found: FoundCulprit, passing: Candidate) -> None:
+        """Gives a culprit the first release of its package, between the bad end and `passing`, that passes again."""
+        name, bisector, failing = found.culprit.in_lock, self.search.bisector, self.ends.bad
+        if name not in candidate_locks.moved(failing.lock, passing.lock):
             return
-        if not _lies_beyond(case.culprit, span.good.lock.labels[name], span.bad.lock.labels[name]):
+        if not _lies_beyond(found.culprit, failing.lock.labels[name], passing.lock.labels[name]):
             return  # it passes because it is from before the breakage
-        if not bisector.passes(span.bad, times=1, control=case.pair.good):
+        if not bisector.run_and_see_if_good(passing, times=1, control=found.bracket.good):
             return  # the project was fixed, and not the package
-        swapped = {Side.GOOD: Side.BAD, Side.BAD: Side.GOOD, None: None}
-        reversed_hunt = bisector.judged_by(lambda result: swapped[bisector.judge(result)])
-        backwards = replace(self.search, bisector=reversed_hunt, may_relapse=False)
-        with unless_stopped():
-            if backwards.releases_between(span, name):
-                span = backwards.through_releases(span, name, hinted=False)
-            culprit = case.culprit.but(fixed_in=span.bad.lock.labels[name])
-            case.culprit = culprit.but(pin=pin_for(culprit, bisector.state.releases(name)))
+        # A bisection looks for the first bad release, so here passing counts as bad.
+        reversed_bisector = bisector.judged_by(lambda result: _OPPOSITE[bisector.judge(result)])
+        search = replace(self.search, bisector=reversed_bisector, may_relapse=False)
+        bracket = Bracket(failing, passing)
+        with may_give_up():
+            if search.releases_between(bracket, name):
+                bracket = search.bisect_releases(bracket, name, hinted=False)
+            culprit = found.culprit.but(fixed_in=bracket.bad.lock.labels[name])
+            found.culprit = culprit.but(pin=pin_for(culprit, bisector.state.releases(name)))
 
 
 def _lies_beyond(culprit: Culprit, failing: str, passing: str) -> bool:
     """Whether the step from `failing` to `passing` has the direction of the culprit's change, if versions can tell."""
     good, bad, start, end = map(version_of, (culprit.last_good, culprit.first_bad, failing, passing))
-    return not (good and bad and start and end) or (good < bad) == (start < end)
+    if not (good and bad and start and end):
+        return True
+    is_upgrade = good < bad
+    return start < end if is_upgrade else start >= end
 
 
-def name_commit(case: FoundCulprit) -> None:
-    name = case.culprit.in_lock
-    if case.culprit.build_entry:
+def name_commit(found: FoundCulprit) -> None:
+    """Gives a culprit the upstream commit that broke its tests, or a note on why none is named. May suspend."""
+    culprit, bisector, bracket = found.culprit, found.bisector, found.bracket
+    name = culprit.in_lock
+    if culprit.kind != "package" or culprit.build_entry:
         return
-    if case.culprit.kind != "package" or name not in candidate_locks.moved(case.pair.good.lock, case.pair.bad.lock):
+    if name not in candidate_locks.moved(bracket.good.lock, bracket.bad.lock):
         return
-    if (upstream := case.bisector.state.question.recipe.upstream(name)) is None:
-        case.note(f"To go on to the commit, add {name}'s `repo` under `upstreams`.")
+    upstream = bisector.state.spec.recipe.upstream(name)
+    if upstream is None:
+        found.add_note(f"To go on to the commit, add {name}'s `repo` under `upstreams`.")
         return
     try:
-        finding = case.rehearsal.commit(case.bisector, case.failure) if case.rehearsal else None
-        finding = finding or upstream_commit(case.bisector, case.failure, name, case.pair)
-        case.culprit = describe.with_commit(case.culprit, case.bisector, finding, upstream.repo)
-    except NoCulprit as stop:
-        case.note(f"No commit is named. {stop}")
-        case.bisector.state.progress.cut_short |= isinstance(stop, SearchAborted)
+        finding = found.cpu_first.find_commit(bisector, found.failure) if found.cpu_first else None
+        if finding is None:
+            finding = find_upstream_commit(bisector, found.failure, name, bracket)
+        found.culprit = describe.with_commit(culprit, bisector, finding, upstream.repo)
+    except NoCulprit as reason:
+        found.add_note(f"No commit is named. {reason}")
+        if isinstance(reason, SearchAborted):
+            bisector.state.progress.cut_short = True

@@ -1,1 +1,1 @@
-"""Turns a proved pair of environments into a culprit, with its tests and its pin."""
+"""Turns a proved good and bad environment into a culprit, with its tests and its pin."""

@@ -1,94 +1,107 @@
-"""The culprits found so far, and the tests that each explains."""
+"""The culprits that a search has found so far, and the tests that each explains."""
 
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 
 from jaxwatch_core.model.culprit import Culprit
 from jaxwatch_core.model.results import INSTALL, SUITE, Failure
 from jaxwatch_core.protocol.tasks import SelectionScope, TestSelection
 from jaxwatch_core.search.bisection.bisector import Bisector, Bracket, Side, by_outcome
-from jaxwatch_core.search.state import NoCulprit, SearchAborted, SearchState
+from jaxwatch_core.search.signals import NoCulprit, may_give_up
+from jaxwatch_core.search.state import SearchState
 from jaxwatch_core.search.steps.cpu_first import CpuFirstSearch
-from jaxwatch_core.search.steps.ends import Failing, sample
+from jaxwatch_core.search.steps.ends import Failing
+from jaxwatch_core.search.steps.failing_tests import sample_tests
 
 _MOST_GIVEN_UP_SINGLY = 24
+_RUNS_TO_EXPLAIN_ANOTHER_ERROR = 5
 
 
 @dataclass(eq=False)
 class FoundCulprit:
+    """A culprit, with what later steps need to add its commit, its fix and a workaround."""
+
     culprit: Culprit
     bisector: Bisector
-    pair: Bracket
-    failure: Failure
-    rehearsal: CpuFirstSearch | None = None
+    bracket: Bracket
+    failure: Failure  # on the bracket's bad side
+    cpu_first: CpuFirstSearch | None = None  # if it was found on the CPU
 
-    def note(self, text: str) -> None:
+    def add_note(self, text: str) -> None:
         self.culprit = self.culprit.but(notes=(*self.culprit.notes, text))
 
 
 @dataclass
 class CulpritList:
-    state: SearchState
-    cases: list[FoundCulprit] = field(default_factory=list)
-    stops: list[NoCulprit] = field(default_factory=list)
+    """Collects a search's answers as it goes, so that they can be reported even if a later step suspends."""
 
-    def explain_each(self, failing: Failing, follow: Callable[[tuple[str, ...], Failing], list[str]]) -> None:
-        """`follow` searches for the first of some tests, and returns all that its answer explains."""
+    state: SearchState
+    found: list[FoundCulprit] = field(default_factory=list)
+    given_up: list[NoCulprit] = field(default_factory=list)  # the reasons why some failures have no culprit
+
+    def explain_each(self, failing: Failing, explain: Callable[[tuple[str, ...], Failing], list[str]]) -> None:
+        """Searches until every failing test has a culprit, or a reason why it has none. May suspend.
+
+        `explain` gets a sample of the tests that are left, and their failures. It searches for the first test's
+        culprit, and returns all the tests that this culprit explains.
+        """
         while failing:
-            tests = sample(failing)
+            tests = sample_tests(failing)
             done = {tests[0]}
-            with unless_stopped(self.stops.append):
-                done = set(follow(tests, failing))
-            if len(self.stops) > _MOST_GIVEN_UP_SINGLY:
+            with may_give_up(self.given_up.append):
+                done = set(explain(tests, failing))
+            if len(self.given_up) > _MOST_GIVEN_UP_SINGLY:
                 # One signature can have several causes, but by now that is not worth another search for each test.
-                done |= {test for test, one in failing.items() if one.signature == failing[tests[0]].signature}
+                signature = failing[tests[0]].signature
+                done |= {test for test, failure in failing.items() if failure.signature == signature}
             failing = {test: failure for test, failure in failing.items() if test not in done}
 
 
-@contextmanager
-def unless_stopped(on_stop: Callable[[NoCulprit], object] = lambda stop: None) -> Iterator[None]:
-    """For a step that may come to nothing without ending the search."""
-    try:
-        yield
-    except SearchAborted:
-        raise
-    except NoCulprit as stop:
-        on_stop(stop)
+def _run_on_both_sides(bisector: Bisector, bracket: Bracket, tests: list[str]) -> None:
+    """Returns once all these tests have run on both sides, since the bisection ran only a sample. May suspend."""
+    not_run = [
+        candidate
+        for candidate in bracket.candidates
+        if not all(replace(bisector, test=test, expected=None).probes_of(candidate) for test in tests)
+    ]
+    if not not_run:
+        return
+    bisector.state.progress.start_stage("running every failing test on both sides")
+    scope = bisector.only.breadth
+    only = TestSelection() if scope is SelectionScope.SUITE else TestSelection(tests=sorted(tests), breadth=scope)
+    bisector.state.require_runs([(candidate, only) for candidate in not_run])
 
 
-def explained_by(
-    bisector: Bisector, pair: Bracket, failure: Failure, failing: Failing, absent_is_good: bool = False
+def _passing_on_the_bad_side(bisector: Bisector) -> set[str]:
+    """Returns the tests that have passed on any candidate on which the bisector's own test is bad."""
+    candidates = (candidate for side, candidate in bisector.placed.values() if side is Side.BAD)
+    reports = (probe.result.report for candidate in candidates for probe in bisector.fresh_probes_of(candidate))
+    return {test for report in reports for test, outcome in report.outcomes.items() if outcome.is_pass}
+
+
+def tests_explained_by(
+    bisector: Bisector, bracket: Bracket, failure: Failure, failing: Failing, absent_is_good: bool = False
 ) -> list[str]:
-    """The tests that turn bad on the same pair in the same way. Each of the others gets a search of its own."""
+    """Returns the bisector's test, and the other failing tests that turn bad in the same bracket. May suspend.
+
+    `failure` is that of the bisector's test in the bracket, and `failing` holds the failures at the bad end. A test
+    that is left out gets a search of its own.
+    """
     others = [test for test in failing if test not in (bisector.test, SUITE, INSTALL)]
-    points = (pair.good, pair.bad)
-    later = [point for side, point in bisector.placed.values() if side is Side.BAD]
-    passing_later = {
-        test
-        for point in later
-        for trial in bisector.fresh_trials(point)
-        for test, outcome in trial.result.report.outcomes.items()
-        if outcome.is_pass
-    }
-    if unrun := [
-        point
-        for point in points
-        if not all(replace(bisector, test=test, expected=None).trials(point) for test in others)
-    ]:
-        bisector.state.progress.stage = "running every failing test on the pair"
-        only = TestSelection(tests=tuple(sorted(others)), breadth=bisector.only.breadth)
-        raise bisector.state.run(
-            [(point, TestSelection() if only.breadth is SelectionScope.SUITE else only) for point in unrun]
-        )
+    _run_on_both_sides(bisector, bracket, others)
+    passing_later = _passing_on_the_bad_side(bisector)
     explained = [bisector.test]
     for test in others:
-        other = replace(bisector, test=test, judge=by_outcome(test), expected=None)
-        before, after, found = other.tally(pair.good), other.tally(pair.bad), other.failure(pair.bad)
         if test in passing_later:
-            continue  # it was fixed after this pair, so its failure at the bad end has another cause
-        if found and not before.fails and not after.passes and (before.passes or absent_is_good):
-            as_followed = found.symptom == failure.symptom and failing[test].symptom == failing[bisector.test].symptom
-            if as_followed or (found.symptom == failing[test].symptom and before.runs + after.runs > 4):
-                explained.append(test)
+            continue  # it was fixed after this bracket, so its failure at the bad end has another cause
+        own = replace(bisector, test=test, judge=by_outcome(test), expected=None)
+        good, bad, found = own.tally(bracket.good), own.tally(bracket.bad), own.failure(bracket.bad)
+        was_good = not good.fails and (good.passes or absent_is_good)
+        if found is None or bad.passes or not was_good:
+            continue
+        at_bad_end = failing[test].symptom
+        fails_like_the_first = found.symptom == failure.symptom and at_bad_end == failing[bisector.test].symptom
+        has_its_own_proof = found.symptom == at_bad_end and good.runs + bad.runs >= _RUNS_TO_EXPLAIN_ANOTHER_ERROR
+        if fails_like_the_first or has_its_own_proof:
+            explained.append(test)
     return explained

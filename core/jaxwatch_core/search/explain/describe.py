@@ -1,4 +1,4 @@
-"""Words a confirmed pair as a culprit: what changed, where it hurts, and what to pin."""
+"""Builds a `Culprit` from a proved bracket: what changed, where the error was raised, and which commit did it."""
 
 from collections.abc import Sequence
 
@@ -12,29 +12,29 @@ from jaxwatch_core.search.explain.pins import joined
 from jaxwatch_core.search.steps.commits import CommitFinding
 
 
-def describe(bisector: Bisector, package: str, pair: Bracket, failure: Failure, tests: Sequence[str]) -> Culprit:
-    recipe = bisector.state.question.recipe
-    caller = next(
-        (one for one in reversed(failure.frames) if release_group(one.package or "") != release_group(package)), None
-    )
+def culprit_from(bisector: Bisector, package: str, bracket: Bracket, failure: Failure, tests: Sequence[str]) -> Culprit:
+    """Returns the culprit that a proved bracket shows, as yet with no pin, commit or workaround."""
+    recipe = bisector.state.spec.recipe
+    outside = [frame for frame in failure.frames if release_group(frame.package or "") != release_group(package)]
+    caller = outside[-1] if outside else None
     return Culprit(
         project=recipe.project,
         suite=recipe.suite,
         package=index_name(package),
         build_entry=package if is_build_entry(package) else None,
-        last_good=pair.good.lock.labels.get(package),
-        first_bad=pair.bad.lock.labels.get(package),
+        last_good=bracket.good.lock.labels.get(package),
+        first_bad=bracket.bad.lock.labels.get(package),
         tests=tuple(sorted(tests)),
         error=failure.headline,
         symptom=failure.symptom,
         raised_at=str(failure.frames[-1]) if failure.frames else None,
-        called_from=caller and str(caller),
-        called_by=caller and (caller.package or recipe.project),
-        range=pair.untestable,
-        changes=difference(pair.good.lock.labels, pair.bad.lock.labels),
-        proof=bisector.proof(pair),
-        proof_test=bisector.test if bisector.passes_among_failures(pair.good) else None,
-        notes=(*pair.notes, *_notes_on_a_build(package)),
+        called_from=str(caller) if caller else None,
+        called_by=(caller.package or recipe.project) if caller else None,
+        range=bracket.untestable,
+        changes=difference(bracket.good.lock.labels, bracket.bad.lock.labels),
+        proof=bisector.proof(bracket),
+        proof_test=bisector.test if bisector.passes_among_failures(bracket.good) else None,
+        notes=(*bracket.notes, *_notes_on_a_build(package)),
     )
 
 
@@ -46,8 +46,12 @@ def _notes_on_a_build(entry: str) -> list[str]:
     return ["It is a build requirement of the project. Pin it in `requires` under `[build-system]` in pyproject.toml."]
 
 
-def hiding(culprit: Culprit, earlier: Culprit) -> Culprit:
-    """No regression holds the hidden tests, so this culprit speaks for both, with a pin that leaves neither in."""
+def with_hidden_breakage(culprit: Culprit, earlier: Culprit) -> Culprit:
+    """Adds to a culprit the `earlier` one, whose tests it kept from running.
+
+    No regression holds the hidden tests, so this culprit reports both breakages, and its pin keeps both out. If jax
+    0.6.0 crashes the suite, and a test that never ran has failed since 0.5.0, the pin is `jax<0.5.0`.
+    """
     note = f"It hides an earlier breakage of {earlier.tests[0]}, by {earlier.change}: {earlier.error}"
     if earlier.in_lock == culprit.in_lock:
         culprit = culprit.but(pin=joined(culprit.pin, earlier.pin))
@@ -57,27 +61,26 @@ def hiding(culprit: Culprit, earlier: Culprit) -> Culprit:
 
 
 def with_commit(culprit: Culprit, bisector: Bisector, finding: CommitFinding, repo: str) -> Culprit:
+    """Adds the commit that was found to a culprit, or else a note on why none was."""
     if commit := finding.commit:
         named = CulpritCommit(
             sha=commit.sha, subject=commit.subject, date=commit.date, url=commit_url(repo, commit.sha)
         )
-        return culprit.but(commit=named, commit_proof=bisector.proof(finding.pair))
+        return culprit.but(commit=named, commit_proof=bisector.proof(finding.bracket))
     return culprit.but(notes=(*culprit.notes, f"No commit is named. {_why_no_commit(culprit, finding)}"))
 
 
 def _why_no_commit(culprit: Culprit, finding: CommitFinding) -> str:
-    failing = finding.before.sha[:10] if finding.before else None
-    if skipped := finding.pair.untestable:
+    failing = finding.first_bad.sha[:10] if finding.first_bad else None
+    if skipped := finding.bracket.untestable:
         span = skipped[0] if len(skipped) == 1 else f"{skipped[0]} to {skipped[-1]}"
         or_next = f", or in {failing}, the first that fails" if failing else ""
         return f"The cause is in {count(len(skipped), 'commit')} that cannot be tested ({span}){or_next}."
     if culprit.kind == "project":
-        return (
-            f"{failing}, where the two histories meet, already fails."
-            if failing
-            else "The cause is in uncommitted edits."
-        )
-    jaxlibs = {point.lock.labels.get("jaxlib") for point in (finding.pair.good, finding.pair.bad)}
+        if failing:
+            return f"{failing}, where the two histories meet, already fails."
+        return "The cause is in uncommitted edits."
+    jaxlibs = {candidate.lock.labels.get("jaxlib") for candidate in finding.bracket.candidates}
     if len(jaxlibs) > 1:
         return "The change is in jaxlib/XLA: no jax commit fails on the older jaxlib."
     if failing:

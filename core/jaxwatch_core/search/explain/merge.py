@@ -8,34 +8,42 @@ from jaxwatch_core.search.explain.pins import joined
 
 
 def merged(culprits: Sequence[Culprit]) -> tuple[Culprit, ...]:
-    """One entry for each cause in each project, whose pin holds for every test and cell that it broke."""
+    """Returns one culprit for each cause in each project, whose pin holds for every test and cell that it broke.
+
+    A culprit with no commit joins one that names a commit of the same release.
+    """
     by_cause: dict[object, Culprit] = {}
     for culprit in sorted(culprits, key=lambda culprit: culprit.commit is None):
-        same_release = [
-            key
-            for key, known in by_cause.items()
-            if (known.project, *known.cause[:2]) == (culprit.project, *culprit.cause[:2])
-        ]
-        key = same_release[0] if same_release and not culprit.commit else (culprit.project, culprit.cause)
-        first = by_cause.setdefault(key, culprit)
-        tests, notes = sorted({*first.tests, *culprit.tests}), dict.fromkeys((*first.notes, *culprit.notes))
-        by_cause[key] = first.but(
-            tests=tuple(tests),
-            notes=tuple(notes),
-            pin=joined(first.pin, culprit.pin),
-            fixed_in=_later_fix(first.fixed_in, culprit.fixed_in),
-            spared_cells=tuple(cell for cell in first.spared_cells if cell in culprit.spared_cells),
-            workaround=first.workaround or culprit.workaround,
-            slowdowns=tuple({(one.test, one.name): one for one in (*culprit.slowdowns, *first.slowdowns)}.values()),
-        )
+        key: object = (culprit.project, culprit.cause)
+        if culprit.commit is None:
+            same_release = (cause for cause, known in by_cause.items() if _release_of(known) == _release_of(culprit))
+            key = next(same_release, key)
+        by_cause[key] = _combined(by_cause.get(key, culprit), culprit)
     return tuple(sorted(by_cause.values(), key=_reading_order))
 
 
+def _release_of(culprit: Culprit) -> tuple[str, str, str | None]:
+    return culprit.project, culprit.package, culprit.first_bad
+
+
+def _combined(first: Culprit, second: Culprit) -> Culprit:
+    slowdowns = {(slowdown.test, slowdown.name): slowdown for slowdown in (*second.slowdowns, *first.slowdowns)}
+    return first.but(
+        tests=tuple(sorted({*first.tests, *second.tests})),
+        notes=tuple(dict.fromkeys((*first.notes, *second.notes))),
+        pin=joined(first.pin, second.pin),
+        fixed_in=_later_fix(first.fixed_in, second.fixed_in),
+        spared_cells=tuple(cell for cell in first.spared_cells if cell in second.spared_cells),
+        workaround=first.workaround or second.workaround,
+        slowdowns=tuple(slowdowns.values()),
+    )
+
+
 def _later_fix(first: str | None, second: str | None) -> str | None:
-    """A release counts as the fix only if it fixed both."""
-    versions = version_of(first), version_of(second)
-    if versions[0] and versions[1]:
-        return first if versions[0] >= versions[1] else second
+    """Returns the later of two fixes, since a release counts as the fix only if it fixed both breakages."""
+    first_version, second_version = version_of(first), version_of(second)
+    if first_version and second_version:
+        return first if first_version >= second_version else second
     return first if first == second else None
 
 

@@ -1,4 +1,4 @@
-"""The requirements that keep a breakage out."""
+"""Writes the requirement that keeps a breakage out: `jax<0.6.0`, or `jax!=0.6.0` once 0.6.1 has fixed it."""
 
 from collections.abc import Iterator, Sequence
 
@@ -13,7 +13,10 @@ _MOST_EXCLUSIONS = 6
 
 
 def _bounds(good: Version, bad: Version, has_gap: bool) -> Iterator[str]:
-    """Specifiers that may part two versions, the most usual first. Only == and != may name a local version."""
+    """Yields specifiers that may separate two versions, the most usual first.
+
+    Only == and != may name a local version.
+    """
     if bad < good:
         yield f">={good.public}"
         yield f">={good.public},!={bad}"
@@ -26,41 +29,41 @@ def _bounds(good: Version, bad: Version, has_gap: bool) -> Iterator[str]:
     yield f"=={good}"
 
 
-def _parts(specifiers: str, admitted: Sequence[Version], excluded: Version) -> bool:
+def _separates(specifiers: str, admitted: Sequence[Version], excluded: Version) -> bool:
     allowed = SpecifierSet(specifiers, prereleases=True)
     return all(version in allowed for version in admitted) and excluded not in allowed
 
 
 def pin_for(culprit: Culprit, releases: Sequence[Release]) -> str | None:
-    """The requirement that keeps the breakage out, and as little else as is known to be safe."""
+    """Returns the requirement that keeps the breakage out, and as little else as is known to be safe."""
     good, bad, fixed = map(version_of, (culprit.last_good, culprit.first_bad, culprit.fixed_in))
     if good is None or bad is None:
         return None
     if fixed and good < bad:
         broken = between(releases, str(good), str(fixed))
         exclusions = ",".join(f"!={release.version}" for release in broken)
-        if len(broken) <= _MOST_EXCLUSIONS and _parts(exclusions, [good, fixed], bad):
+        if len(broken) <= _MOST_EXCLUSIONS and _separates(exclusions, [good, fixed], bad):
             return culprit.package + exclusions
-    bounds = (bound for bound in _bounds(good, bad, bool(culprit.range)) if _parts(bound, [good], bad))
+    bounds = (bound for bound in _bounds(good, bad, bool(culprit.range)) if _separates(bound, [good], bad))
     return next((culprit.package + bound for bound in bounds), None)
 
 
-def _makes_needless(cap: Specifier, other: Specifier) -> bool:
-    """Whether `cap` is an upper bound that already keeps out all that `other` does."""
-    if cap == other or cap.operator not in ("<", "<=") or other.operator not in ("<", "<=", "!="):
+def _makes_needless(cap: Specifier, specifier: Specifier) -> bool:
+    """Whether `cap` is an upper bound that already keeps out all that `specifier` does."""
+    if cap == specifier or cap.operator not in ("<", "<=") or specifier.operator not in ("<", "<=", "!="):
         return False
-    limit, version = parse_version(cap.version), parse_version(other.version)
-    if other.operator == "!=":
+    limit, version = parse_version(cap.version), parse_version(specifier.version)
+    if specifier.operator == "!=":
         return version >= limit and not cap.contains(version, prereleases=True)
-    return (limit, cap.operator) < (version, other.operator)
+    return (limit, cap.operator) < (version, specifier.operator)
 
 
 def joined(first: str | None, second: str | None) -> str | None:
-    """One requirement that keeps out all that either pin of a package does."""
+    """Returns one requirement that keeps out all that either pin of a package does."""
     if not first or not second or first == second:
         return first or second
     requirements = Requirement(first), Requirement(second)
     specifiers = {Specifier(str(specifier)) for requirement in requirements for specifier in requirement.specifier}
-    needed = [other for other in specifiers if not any(_makes_needless(cap, other) for cap in specifiers)]
+    needed = [specifier for specifier in specifiers if not any(_makes_needless(cap, specifier) for cap in specifiers)]
     needed.sort(key=lambda specifier: (specifier.operator == "!=", parse_version(specifier.version), str(specifier)))
     return requirements[0].name + ",".join(map(str, needed))

@@ -1,1 +1,1 @@
-"""The steps of a search. Each one narrows the distance between a good and a bad environment."""
+"""The steps of a search. Each takes a good and a bad environment, and brings the two closer."""

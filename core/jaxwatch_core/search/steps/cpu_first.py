@@ -1,79 +1,88 @@
-"""Spares accelerators: a failure that also shows on the CPU is searched there, and only the answer on the device."""
+"""Spares accelerators: a failure that also shows on the CPU is searched there, and only confirmed on the device.
+
+If a GPU cell fails because jax removed a name, the dozen probes of the bisection run on the CPU. The GPU runs the last
+good and the first bad release once each.
+"""
 
 from dataclasses import dataclass, replace
 
 from jaxwatch_core.model.results import Failure
+from jaxwatch_core.replay.suspend import map_in_parallel
 from jaxwatch_core.search.bisection import candidate_locks
 from jaxwatch_core.search.bisection.bisector import Bisector, Bracket
-from jaxwatch_core.search.bisection.candidate_locks import moved
-from jaxwatch_core.search.state import Candidate, NoCulprit, SearchState, map_in_parallel
-from jaxwatch_core.search.steps.commits import CommitFinding, upstream_commit
-from jaxwatch_core.search.steps.packages import Blame, EnvironmentSearch
+from jaxwatch_core.search.probe import Candidate
+from jaxwatch_core.search.signals import NoCulprit
+from jaxwatch_core.search.state import SearchState
+from jaxwatch_core.search.steps.commits import CommitFinding, find_upstream_commit
+from jaxwatch_core.search.steps.environment import Blame, EnvironmentSearch
 
 
-def _moved_to(state: SearchState, pair: Bracket) -> Bracket | None:
-    """The same two environments, for another accelerator."""
-    good, bad = map_in_parallel(
-        lambda point: candidate_locks.like(state, point.lock, point.revision), (pair.good, pair.bad)
-    )
-    return replace(pair, good=good, bad=bad) if good and bad and good.key != bad.key else None
+def _resolved_for(state: SearchState, bracket: Bracket) -> Bracket | None:
+    """Returns the same two environments for the state's accelerator, if they still differ there. May suspend."""
+    good, bad = map_in_parallel(lambda side: candidate_locks.like(state, side.lock, side.revision), bracket.candidates)
+    return replace(bracket, good=good, bad=bad) if good and bad and good.key != bad.key else None
 
 
-def _differs(bisector: Bisector, pair: Bracket, labels: tuple[str, str], failure: Failure) -> bool:
-    """Whether one run on each side gives a pass, and a failure like this one."""
-    points = (pair.good, pair.bad)
-    for point, label in zip(points, labels, strict=True):
-        bisector.state.progress.labels.setdefault(point.key, label)
-    if unrun := [point for point in points if not any(trial.fresh for trial in bisector.trials(point))]:
-        raise bisector.run(*unrun)
-    good, bad = map(bisector.tally, points)
-    found = bisector.failure(pair.bad)
+def _shows_the_failure(bisector: Bisector, bracket: Bracket, labels: list[str], failure: Failure) -> bool:
+    """Whether one run on each side gives a pass, and a failure like this one. May suspend."""
+    for candidate, label in zip(bracket.candidates, labels, strict=True):
+        bisector.state.progress.label(candidate, label)
+    if not_run := [candidate for candidate in bracket.candidates if not bisector.fresh_probes_of(candidate)]:
+        bisector.require_runs(*not_run)
+    found = bisector.failure(bracket.bad)
     is_alike = found is not None and (found.kind, found.place) == (failure.kind, failure.place)
-    return bool(good.fresh_passes and bad.fresh_fails) and is_alike
+    return is_alike and bool(bisector.tally(bracket.good).fresh_passes and bisector.tally(bracket.bad).fresh_fails)
+
+
+def _moved_in(bracket: Bracket) -> set[str]:
+    return set(candidate_locks.moved(bracket.good.lock, bracket.bad.lock))
 
 
 @dataclass(frozen=True)
 class CpuFirstSearch:
-    cpu_hunt: Bisector
+    """A release that was found on the CPU and confirmed on the device."""
+
+    cpu_bisector: Bisector
     on_cpu: Blame
     on_device: Blame
 
-    def commit(self, bisector: Bisector, failure: Failure) -> CommitFinding | None:
-        """None if the commit has to be searched on the device after all."""
+    def find_commit(self, device_bisector: Bisector, failure: Failure) -> CommitFinding | None:
+        """Finds the commit on the CPU too, or returns None if the device does not confirm it. May suspend."""
         package = self.on_cpu.package
-        finding = upstream_commit(self.cpu_hunt, failure, package, self.on_cpu.pair)
-        if not finding.commit or not finding.after:
+        finding = find_upstream_commit(self.cpu_bisector, failure, package, self.on_cpu.bracket)
+        if not finding.commit or not finding.last_good:
             return finding
-        base, shas = self.on_device.pair.good, (finding.after.sha, finding.commit.sha)
+        base, shas = self.on_device.bracket.good, (finding.last_good.sha, finding.commit.sha)
         parent, commit = (Candidate(base.revision, base.lock.overlaid(package, sha)) for sha in shas)
-        pair = Bracket(parent, commit)
-        bisector.state.progress.stage = "confirming the commit on the device"
-        confirmed = _differs(bisector, pair, (f"{package} {shas[0][:10]}", f"{package} {shas[1][:10]}"), failure)
-        return replace(finding, pair=pair) if confirmed else None
-
-
-def rehearse(search: EnvironmentSearch, ends: Bracket) -> CpuFirstSearch | None:
-    """None if the search belongs on the device."""
-    bisector, device = search.bisector, search.bisector.state
-    if device.question.recipe.accelerator.kind == "cpu":
+        bracket = Bracket(parent, commit)
+        device_bisector.state.progress.start_stage("confirming the commit on the device")
+        if _shows_the_failure(device_bisector, bracket, [f"{package} {sha[:10]}" for sha in shas], failure):
+            return replace(finding, bracket=bracket)
         return None
-    cpu_hunt = replace(bisector, state=device.on_cpu, placed={})
+
+
+def search_on_cpu_first(search: EnvironmentSearch, ends: Bracket) -> CpuFirstSearch | None:
+    """Finds the release on the CPU, or returns None if the search has to run on the cell's own device. May suspend."""
+    bisector, device = search.bisector, search.state
+    if device.spec.recipe.accelerator.kind == "cpu":
+        return None
+    cpu_bisector = replace(bisector, state=device.on_cpu, placed={})
     try:
-        device.progress.stage = "trying the failure on the CPU"
-        cpu_ends = _moved_to(device.on_cpu, ends)
-        if not cpu_ends or not _differs(cpu_hunt, cpu_ends, ("good end", "bad end"), search.failure):
+        device.progress.start_stage("trying the failure on the CPU")
+        cpu_ends = _resolved_for(device.on_cpu, ends)
+        if not cpu_ends or not _shows_the_failure(cpu_bisector, cpu_ends, ["good end", "bad end"], search.failure):
             return None
-        failure = cpu_hunt.failure(cpu_ends.bad) or search.failure
-        cpu_hunt = replace(cpu_hunt, expected=failure)
-        blame = replace(search, bisector=cpu_hunt, failure=failure).blame(cpu_ends)
+        failure = cpu_bisector.failure(cpu_ends.bad) or search.failure
+        cpu_bisector = replace(cpu_bisector, expected=failure)
+        blame = replace(search, bisector=cpu_bisector, failure=failure).blame(cpu_ends)
     except NoCulprit:
         return None
-    device.progress.stage = "confirming the pair on the device"
-    pair = _moved_to(device, blame.pair)
-    # The device's own packages may have moved with it, and then the pair would not isolate the culprit.
-    if not pair or set(moved(pair.good.lock, pair.bad.lock)) != set(moved(blame.pair.good.lock, blame.pair.bad.lock)):
+    device.progress.start_stage("confirming the two releases on the device")
+    bracket = _resolved_for(device, blame.bracket)
+    # The device's own packages may have moved with the culprit, and then the bracket would not isolate it.
+    if not bracket or _moved_in(bracket) != _moved_in(blame.bracket):
         return None
-    labels = tuple(f"{blame.package} {point.lock.labels.get(blame.package)}" for point in (pair.good, pair.bad))
-    if not _differs(bisector, pair, (labels[0], labels[1]), cpu_hunt.failure(blame.pair.bad) or failure):
+    labels = [f"{blame.package} {candidate.lock.labels.get(blame.package)}" for candidate in bracket.candidates]
+    if not _shows_the_failure(bisector, bracket, labels, cpu_bisector.failure(blame.bracket.bad) or failure):
         return None
-    return CpuFirstSearch(cpu_hunt, blame, replace(blame, pair=pair))
+    return CpuFirstSearch(cpu_bisector, blame, replace(blame, bracket=bracket))

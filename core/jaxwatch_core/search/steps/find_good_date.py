@@ -1,14 +1,21 @@
-"""With no good point known: looks for one among earlier dates."""
+"""Looks for a good end among earlier dates, when no passing environment is known.
+
+It runs the bad end's cell with the packages of a week earlier, then a month, three months and so on, until the test
+passes.
+"""
 
 from collections.abc import Generator, Iterator, Sequence
 from datetime import datetime, timedelta
+from typing import NoReturn
 
 from jaxwatch_core.model.choices import GIT, LATEST, NIGHTLY
 from jaxwatch_core.model.recipe import ResolveRequest
 from jaxwatch_core.model.results import INSTALL, Failure
-from jaxwatch_core.protocol.tasks import TestSelection
 from jaxwatch_core.search.bisection import candidate_locks
-from jaxwatch_core.search.state import Candidate, SearchState
+from jaxwatch_core.search.probe import Candidate
+from jaxwatch_core.search.report import SearchVerdict
+from jaxwatch_core.search.signals import NoCulprit
+from jaxwatch_core.search.state import SearchState
 from jaxwatch_core.search.steps.ends import whole_runs
 
 _DAYS_BACK = (7, 30, 90, 180, 365, 730, 1095, 1825, 2920, 4380, 7300)
@@ -16,69 +23,100 @@ _MOST_HALVINGS = 6
 _MOST_RUN_AGAIN = 3
 
 
-def _at(state: SearchState, bad: Candidate, date: datetime) -> tuple[Candidate | None, ResolveRequest]:
-    question = state.question
-    wanted = question.bad.wanted
+def _run_as_of(state: SearchState, bad: Candidate, date: datetime) -> tuple[Candidate | None, ResolveRequest]:
+    """Returns the bad end's cell as of a date, once it has run, and the request that resolved to it. May suspend."""
+    wanted = state.spec.bad.wanted
     movable = {
         name: LATEST if choice == NIGHTLY or choice.startswith(GIT) else choice
         for name, choice in wanted.choices.items()
-        if name not in question.held
+        if name not in state.spec.held
     }
-    state.progress.stage = f"stepping back to {date:%Y-%m-%d}"
+    state.progress.start_stage(f"stepping back to {date:%Y-%m-%d}")
     earlier = wanted.but(choices=wanted.choices | candidate_locks.pins_at(state, movable, date), as_of=date)
-    if any(trial.result.failure_of(INSTALL) for trial in whole_runs(state, bad)):
+    if any(probe.result.failure_of(INSTALL) for probe in whole_runs(state, bad)):
         earlier = earlier.but(builds_as_of=date)
-    if point := state.resolve(bad.revision, earlier):
-        state.progress.labels.setdefault(point.key, f"as of {date:%Y-%m-%d}")
-        if not whole_runs(state, point):
-            raise state.run([(point, TestSelection())])
-    return point, earlier
+    candidate = state.resolve(bad.revision, earlier)
+    if candidate:
+        state.progress.label(candidate, f"as of {date:%Y-%m-%d}")
+        if not whole_runs(state, candidate):
+            state.require_whole_suite(candidate)
+    return candidate, earlier
 
 
-def run_doubtful_again(state: SearchState, visited: Sequence[Candidate], failure: Failure) -> None:
-    """Gives a second run to the latest dates that failed in a way of their own, since that may have been an outage."""
-    doubtful = [
-        point
-        for point in sorted(visited, key=lambda point: point.lock.date, reverse=True)
-        if (found := whole_runs(state, point)[0].result.failure_of(failure.test)) and found.symptom != failure.symptom
-    ]
-    if once := [point for point in doubtful[:_MOST_RUN_AGAIN] if len(whole_runs(state, point)) == 1]:
-        raise state.run([(point, TestSelection()) for point in once])
+def _first_failure(state: SearchState, candidate: Candidate, test: str) -> Failure | None:
+    return whole_runs(state, candidate)[0].result.failure_of(test)
 
 
-def earlier_points(state: SearchState, bad: Candidate, test: str) -> Iterator[tuple[Candidate, ResolveRequest]]:
-    """The cell as it would have been at ever earlier dates, each lock run once.
+def earlier_candidates(state: SearchState, bad: Candidate, test: str) -> Iterator[tuple[Candidate, ResolveRequest]]:
+    """Yields the cell as of ever earlier dates, each lock once it has run, and with its request. May suspend.
 
     Where `test` stops failing as it does at the bad end, but does not pass, the packages are probably too old for the
-    project. Its time lies between that date and the one before, so that gap is halved.
+    project. The dates at which the project works then lie between that date and the last one tried, so the first such
+    gap is halved.
     """
+    seen = {bad.key}
 
-    def fails_alike(point: Candidate | None) -> bool:
-        here, there = (whole_runs(state, one)[0].result.failure_of(test) if one else None for one in (point, bad))
-        return bool(here and there and here.symptom == there.symptom)
+    def fails_alike(candidate: Candidate | None) -> bool:
+        here = _first_failure(state, candidate, test) if candidate else None
+        at_bad_end = _first_failure(state, bad, test)
+        return bool(here and at_bad_end and here.symptom == at_bad_end.symptom)
 
-    def passes(point: Candidate | None) -> bool:
-        return bool(point and any(trial.result.passes(test) for trial in whole_runs(state, point)))
-
-    seen, later, has_halved = {bad.key}, bad.lock.date, False
+    def passes(candidate: Candidate | None) -> bool:
+        return bool(candidate and any(probe.result.passes(test) for probe in whole_runs(state, candidate)))
 
     def visit(date: datetime) -> Generator[tuple[Candidate, ResolveRequest], None, Candidate | None]:
-        point, wanted = _at(state, bad, date)
-        if point and point.key not in seen:
-            seen.add(point.key)
-            yield point, wanted
-        return point
+        candidate, wanted = _run_as_of(state, bad, date)
+        if candidate and candidate.key not in seen:
+            seen.add(candidate.key)
+            yield candidate, wanted
+        return candidate
 
+    too_new, has_halved = bad.lock.date, False
     for days in _DAYS_BACK:
         date = bad.lock.date - timedelta(days=days)
-        point = yield from visit(date)
-        if fails_alike(point):
-            later = date
+        candidate = yield from visit(date)
+        if fails_alike(candidate):
+            too_new = date
         elif not has_halved:
-            has_halved, earlier = True, date
+            has_halved, too_old = True, date
             for _ in range(_MOST_HALVINGS):
-                if passes(point):
+                if passes(candidate):
                     break
-                middle = earlier + (later - earlier) / 2
-                point = yield from visit(middle)
-                earlier, later = (earlier, middle) if fails_alike(point) else (middle, later)
+                middle = too_old + (too_new - too_old) / 2
+                candidate = yield from visit(middle)
+                if fails_alike(candidate):
+                    too_new = middle
+                else:
+                    too_old = middle
+
+
+def _run_doubtful_again(state: SearchState, visited: Sequence[Candidate], failure: Failure) -> None:
+    """Gives a second run to the latest dates that failed with another error, which may have been an outage's."""
+    doubtful = []
+    for candidate in sorted(visited, key=lambda candidate: candidate.lock.date, reverse=True):
+        found = _first_failure(state, candidate, failure.test)
+        if found and found.symptom != failure.symptom:
+            doubtful.append(candidate)
+    if run_once := [candidate for candidate in doubtful[:_MOST_RUN_AGAIN] if len(whole_runs(state, candidate)) == 1]:
+        state.require_whole_suite(*run_once)
+
+
+def give_up_stepping_back(
+    state: SearchState, bad: Candidate, visited: Sequence[Candidate], failure: Failure
+) -> NoReturn:
+    """Raises `NoCulprit` for a test that passed at none of the `visited` dates. May suspend first, to make sure."""
+    test, probes = failure.test, whole_runs(state, bad)
+    if any(probe.result.passes(test) for probe in probes):
+        raise NoCulprit(f"{test} both passed and failed on the bad end: it is flaky.", SearchVerdict.FLAKY)
+    if len(probes) < 2:
+        state.require_whole_suite(bad)
+    _run_doubtful_again(state, visited, failure)
+    for candidate in visited:
+        if any(probe.result.report.skips(test) for probe in whole_runs(state, candidate)):
+            raise NoCulprit(
+                f"{test} is skipped as of {candidate.lock.date:%Y-%m-%d} and passes at no earlier date, "
+                f"so there is no pass to search from: {failure.headline}"
+            )
+    dates = [candidate.lock.date for candidate in visited]
+    since = f"back to {min(dates):%Y-%m-%d}" if dates else "since none has other packages"
+    raise NoCulprit(f"{test} passes at no earlier date, {since}, so no upstream change explains it: {failure.headline}")

@@ -1,4 +1,8 @@
-"""Where a release changed the default of a config option, tries the old value on the bad side."""
+"""Looks for environment variables with which the first bad release passes.
+
+Suppose that a jax release turned the default of `jax_threefry_partitionable` from false to true. This step runs that
+release with JAX_THREEFRY_PARTITIONABLE=0. If the test then passes, the culprit gets that as its workaround.
+"""
 
 from collections.abc import Sequence
 from contextlib import suppress
@@ -8,69 +12,81 @@ from jaxwatch_core.model.culprit import Workaround
 from jaxwatch_core.model.results import Failure
 from jaxwatch_core.protocol.results import NotDone
 from jaxwatch_core.protocol.tasks import InspectTask
+from jaxwatch_core.replay.suspend import map_in_parallel
 from jaxwatch_core.search.bisection.bisector import Bisector, Bracket, by_outcome
-from jaxwatch_core.search.state import Candidate, NoCulprit, map_in_parallel
+from jaxwatch_core.search.probe import Candidate
+from jaxwatch_core.search.signals import NoCulprit
 
 _MOST_TRIED_SINGLY = 8
 _OPPOSITE = {"0": "1", "1": "0"}
 
-
-def _as_the_tests_had_them(bisector: Bisector, point: Candidate) -> dict[str, str]:
-    trials = bisector.trials(point)
-    return {name: value for trial in trials for name, value in trial.result.report.remarks.options.items()}
+Options = dict[str, str]  # the values of config options, by the variable that sets each
 
 
-def _defaults(bisector: Bisector, point: Candidate) -> dict[str, str]:
-    task = InspectTask(recipe=bisector.state.question.recipe, revision=point.revision, lock=point.lock, defaults=True)
-    result = bisector.state.ask(task)
+def _options_in_the_tests(bisector: Bisector, candidate: Candidate) -> Options:
+    reports = (probe.result.report for probe in bisector.probes_of(candidate))
+    return {name: value for report in reports for name, value in report.remarks.options.items()}
+
+
+def _defaults(bisector: Bisector, candidate: Candidate) -> Options:
+    state = bisector.state
+    task = InspectTask(recipe=state.spec.recipe, revision=candidate.revision, lock=candidate.lock, defaults=True)
+    result = state.ask(task)
     return {} if isinstance(result, NotDone) else result.inspection.defaults
 
 
-def _old_values(before: dict[str, str], after: dict[str, str], failure: Failure) -> dict[str, str]:
-    """The earlier value of each option that changed, and the opposite of a new switch that the error itself names."""
-    said = failure.message.upper()
-    named = {name: _OPPOSITE[value] for name, value in after.items() if value in _OPPOSITE and name in said}
+def _old_values(before: Options, after: Options, failure: Failure) -> Options:
+    """Returns the earlier value of each option that changed, and the opposite of each switch that the error names."""
+    message = failure.message.upper()
+    named = {name: _OPPOSITE[value] for name, value in after.items() if value in _OPPOSITE and name in message}
     return named | {name: value for name, value in before.items() if after.get(name, value) != value}
 
 
-def _old_defaults(bisector: Bisector, pair: Bracket, failure: Failure) -> dict[str, str]:
-    points = (pair.good, pair.bad)
-    before, after = (_as_the_tests_had_them(bisector, point) for point in points)
+def _old_defaults(bisector: Bisector, bracket: Bracket, failure: Failure) -> Options:
+    before, after = (_options_in_the_tests(bisector, candidate) for candidate in bracket.candidates)
     if not _old_values(before, after, failure):
         return {}
-    # The tests may have set those options themselves, so each release is asked in a process that runs none.
-    bisector.state.progress.stage = "reading the defaults of the two releases"
-    before, after = map_in_parallel(lambda point: _defaults(bisector, point), points)
+    # The tests may have set those options themselves, so each release is asked in a process that runs no test.
+    bisector.state.progress.start_stage("reading the defaults of the two releases")
+    before, after = map_in_parallel(lambda candidate: _defaults(bisector, candidate), bracket.candidates)
     return _old_values(before, after, failure)
 
 
-def find_workaround(own: Bisector, pair: Bracket, failure: Failure, tests: Sequence[str]) -> Workaround | None:
-    if not (old := _old_defaults(own, pair, failure)):
+def find_workaround(bisector: Bisector, bracket: Bracket, failure: Failure, tests: Sequence[str]) -> Workaround | None:
+    """Returns one old default, or else all of them together, with which the bad side passes. May suspend."""
+    old = _old_defaults(bisector, bracket, failure)
+    if not old:
         return None
 
-    def hunt_with(variables: dict[str, str]) -> Bisector:
-        own.state.progress.stage = f"trying the old default of {', '.join(variables)}"
-        return replace(own, state=own.state.with_variables(variables), judge=by_outcome(own.test), placed={})
+    def bisector_with(variables: Options) -> Bisector:
+        bisector.state.progress.start_stage(f"trying the old default of {', '.join(variables)}")
+        state = bisector.state.with_variables(variables)
+        return replace(bisector, state=state, judge=by_outcome(bisector.test), placed={})
 
-    def helps(variables: dict[str, str]) -> bool:
-        bisector = hunt_with(variables)
-        if bisector.passes(pair.bad, times=1):
+    def helps(variables: Options) -> bool:
+        varied = bisector_with(variables)
+        if varied.run_and_see_if_good(bracket.bad, times=1):
             return True
-        found = bisector.failure(pair.bad)
-        if own.expected and found and found.symptom != failure.symptom:
-            bisector.rule_out_an_outage(pair.bad, own, control=pair.good)
+        found = varied.failure(bracket.bad)
+        if bisector.expected and found and found.symptom != failure.symptom:
+            varied.rule_out_an_outage(bracket.bad, bisector, control=bracket.good)
         return False
 
-    with suppress(NoCulprit):  # the culprit stands without it
-        all_help, with_all = helps(old), hunt_with(old).failure(pair.bad)
+    with suppress(NoCulprit):  # the culprit stands without a workaround
+        all_help = helps(old)
+        failure_with_all = bisector_with(old).failure(bracket.bad)
         # An old value that is no longer accepted fails in a way of its own, and would hide one that helps.
-        if not all_help and with_all and with_all.symptom == failure.symptom:
+        if not all_help and failure_with_all and failure_with_all.symptom == failure.symptom:
             return None
         singles = [{name: old[name]} for name in sorted(old)[:_MOST_TRIED_SINGLY]]
-        helping = [one for one, does in zip(singles, map_in_parallel(helps, singles), strict=True) if does]
-        for variables in [*helping, *[old] * all_help]:
-            if (bisector := hunt_with(variables)).passes(pair.bad, own.passes_to_trust):
-                last = [trial for trial in bisector.trials(pair.bad) if trial.result.passes(own.test)][-1]
-                failing = tuple(test for test in tests if last.result.failure_of(test))
-                return Workaround(variables=variables, job=last.job, still_failing=failing)
+        helped = map_in_parallel(helps, singles)
+        promising = [variables for variables, has_helped in zip(singles, helped, strict=True) if has_helped]
+        if all_help:
+            promising.append(old)
+        for variables in promising:
+            varied = bisector_with(variables)
+            if varied.run_and_see_if_good(bracket.bad, bisector.passes_to_trust):
+                last_pass = [probe for probe in varied.probes_of(bracket.bad) if probe.result.passes(varied.test)][-1]
+                still_failing = tuple(test for test in tests if last_pass.result.failure_of(test))
+                return Workaround(variables=variables, job=last_pass.job, still_failing=still_failing)
     return None

@@ -13,7 +13,7 @@ from jaxwatch_core.matrix.plan import PlanInputs, Selection
 from jaxwatch_core.model.recipe import Cell, Revision
 from jaxwatch_core.model.runs import RunScope, RunState, RunTrigger
 from jaxwatch_core.search.report import SearchReport
-from jaxwatch_core.search.spec import SearchSpec
+from jaxwatch_core.search_kinds.stored import AnySpec, StoredReport, StoredSpec
 from jaxwatch_core.views.requests import RunRequest, SearchRequest
 from jaxwatch_service.store.states import SearchStatus
 from jaxwatch_service.store.tables.base import EnumText, Packed, Table
@@ -110,8 +110,8 @@ class SearchRow(Table):
     # The earlier search whose probes it also uses.
     continues_id: Mapped[int | None] = mapped_column(ForeignKey("searches.id"), index=True)
     state: Mapped[SearchStatus] = mapped_column(EnumText(SearchStatus), default=SearchStatus.RUNNING)
-    question: Mapped[SearchSpec] = mapped_column(Packed(SearchSpec), deferred=True)
-    findings: Mapped[SearchReport] = mapped_column(Packed(SearchReport), default=SearchReport())
+    question: Mapped[AnySpec] = mapped_column(Packed(StoredSpec), deferred=True)
+    findings: Mapped[SearchReport] = mapped_column(Packed(StoredReport), default=SearchReport())
     history_from: Mapped[int]  # the search may use the results of the attempts with ids from this one
     history_to: Mapped[int]  # up to this one
 

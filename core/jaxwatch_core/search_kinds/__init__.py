@@ -1,0 +1,5 @@
+"""The kinds of search: `FindCulprit`, `FindSlowdown` and `FindBounds`.
+
+To add a kind, derive its spec from `SearchSpec` and add it to `AnySpec` in `stored.py`. mypy then points at the
+`match` in `dispatch.py`, which gives each kind its function.
+"""
