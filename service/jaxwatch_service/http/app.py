@@ -32,6 +32,7 @@ def _add_dashboard(app: FastAPI) -> None:
 
 
 def create_app(service: Service, access: Access) -> FastAPI:
+    """Builds the HTTP application. An embedded service gets only the routes that its command and workers use."""
     app = FastAPI(
         title="jaxwatch",
         version=version("jaxwatch"),
@@ -42,7 +43,9 @@ def create_app(service: Service, access: Access) -> FastAPI:
         docs_url=None,
         redoc_url=None,
     )
-    app.state.service, app.state.access, app.state.lobby = service, access, IdleWorkers()
+    app.state.service = service
+    app.state.access = access
+    app.state.idle_workers = IdleWorkers()
     app.state.rates = Rates()
     app.add_middleware(RequestLimitsMiddleware, access=access)
     errors.explain_errors(app)

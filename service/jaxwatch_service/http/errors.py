@@ -24,6 +24,7 @@ _STATUSES: dict[type[Exception], int] = {
     UsageError: 400,
     JaxwatchError: 503,
 }
+_MOST_INVALID_FIELDS = 10
 WRONG_TOKEN = (401, "This needs the attempt's own token.", {"WWW-Authenticate": "Bearer"})
 DOCUMENTED: dict[int | str, dict[str, Any]] = {
     status: {
@@ -43,18 +44,27 @@ def error_response(status: int, message: str, headers: Mapping[str, str] | None 
     )
 
 
+def _invalid_fields(error: RequestValidationError) -> str:
+    descriptions = []
+    for problem in error.errors()[:_MOST_INVALID_FIELDS]:
+        place = problem["loc"][1:] or problem["loc"]  # without the leading "body" or "query", unless that is all
+        descriptions.append(f"{'.'.join(map(str, place))}: {problem['msg']}")
+    return "; ".join(descriptions)
+
+
 def _described(error: Exception) -> tuple[int, str, Mapping[str, str] | None]:
+    """Returns the status, the message and the headers with which to answer an exception."""
     if isinstance(error, HTTPException):
         return error.status_code, error.detail, error.headers
     if isinstance(error, RequestValidationError):
-        problems = (f"{'.'.join(map(str, one['loc'][1:] or one['loc']))}: {one['msg']}" for one in error.errors()[:10])
-        return 422, "; ".join(problems), None
+        return 422, _invalid_fields(error), None
     if isinstance(error, WrongToken):
         return WRONG_TOKEN
     if isinstance(error, Outage):
         return 503, str(error), {"Retry-After": "5"}
-    if status := next((status for kind, status in _STATUSES.items() if isinstance(error, kind)), None):
-        return status, str(error), None
+    for kind, status in _STATUSES.items():
+        if isinstance(error, kind):
+            return status, str(error), None
     if isinstance(error, OperationalError):
         return 503, "The database is not answering. The service's log has the details.", None
     return 500, "A fault in jaxwatch. The service's log has the traceback.", None
@@ -66,6 +76,7 @@ def _explain(request: Request, error: Exception) -> Response:
 
 
 def explain_errors(app: FastAPI) -> None:
+    """Makes the application answer every exception in the one shape, and adds that shape to its OpenAPI document."""
     for kind in (HTTPException, RequestValidationError, WrongToken, *_STATUSES, Exception):
         app.add_exception_handler(kind, _explain)
     describe = app.openapi

@@ -23,13 +23,13 @@ _SIGNED_OUT = "signed out "
 
 
 def cookie_name(request: Request) -> str:
-    """Differs by port and path, so that signing in to one service on a host does not sign out of another."""
+    """Returns a name that differs by port and path, so that two services on one host keep separate cookies."""
     ports = re.findall(r":([0-9]+)$", request.headers.get("host", ""))
     return f"jaxwatch_read_pass_{digest(ports, request.scope.get('root_path', ''))[:8]}"
 
 
 def sent_with(request: Request) -> str:
-    """The pass in a request's cookies, valid or not, or an empty string."""
+    """Returns the value of the request's cookie, valid or not, or an empty string."""
     return request.cookies.get(cookie_name(request), "")
 
 
@@ -38,26 +38,26 @@ def _signed(holder: TokenRow, claim: str) -> str:
 
 
 def issue(session: Session, holder: TokenRow) -> str:
-    """Makes a pass that is valid until it expires, is ended, or its token is revoked."""
+    """Returns a new cookie's value, which is valid until it expires, is voided, or its token is revoked."""
     return _signed(holder, f"{holder.id}.{int(now(session)) + SECONDS}.{secrets.token_hex(8)}")
 
 
-def holder_of(session: Session, read_pass: str) -> TokenRow | None:
-    """The token behind a pass, or None unless the pass is valid."""
-    parts = _FORM.fullmatch(read_pass)
+def holder_of(session: Session, cookie: str) -> TokenRow | None:
+    """Returns the token with which a cookie was issued, or None if the cookie is not valid."""
+    parts = _FORM.fullmatch(cookie)
     if parts is None or int(parts["expires"]) <= now(session):
         return None
     holder = session.get(TokenRow, int(parts["token"]))
     if holder is None or holder.revoked or holder.scope != TokenScope.USER:
         return None
-    if not hmac.compare_digest(read_pass, _signed(holder, parts["claim"])):
+    if not hmac.compare_digest(cookie, _signed(holder, parts["claim"])):
         return None
-    has_signed_out = has_cursor(session, _SIGNED_OUT + digest(read_pass))
+    has_signed_out = has_cursor(session, _SIGNED_OUT + digest(cookie))
     return None if has_signed_out else holder
 
 
-def end(session: Session, read_pass: str) -> None:
-    """Voids a pass, so that a copy of the cookie is of no use either. It is remembered until it must have expired."""
+def void(session: Session, cookie: str) -> None:
+    """Makes a cookie and every copy of it invalid. The store remembers it until it must have expired."""
     time = now(session)
     delete_cursors(session, _SIGNED_OUT, before=time - SECONDS)
-    lock_cursor(session, _SIGNED_OUT + digest(read_pass), first=time)
+    lock_cursor(session, _SIGNED_OUT + digest(cookie), first=time)

@@ -1,4 +1,4 @@
-"""What the pages sum up from many runs. Each page calls these same functions."""
+"""The routes that sum up many runs. The pages call these same functions."""
 
 from fastapi import APIRouter
 
@@ -25,13 +25,13 @@ router = APIRouter(tags=["dashboard"], dependencies=READS)
 
 @router.get("/overview")
 def get_the_overview(session: Reading, service: TheService) -> Overview:
-    """Open regressions by cause, and each project's health."""
+    """Returns the open regressions by cause, and each project's health."""
     return project_views.overview(session, service)
 
 
 @router.get("/projects/{name}")
 def get_a_project(name: Name, session: Reading, service: TheService, ref: Ref = "") -> Overview:
-    """The overview, for one project."""
+    """Returns the overview of one project."""
     return project_views.overview(session, service, name, ref)
 
 
@@ -47,10 +47,10 @@ def get_a_grid(
     y: Text = "",
     problems: bool = False,
 ) -> Grid:
-    """Each cell's newest result, or one run's, along two axes. `problems` leaves out the cells that passed."""
+    """Lays out each cell's newest result, or one run's, on two axes. `problems` leaves out the cells that passed."""
     project_views.require_project(session, service, name)
     if run is None:
-        cells = [one.view for one in project_views.latest_results(session, name, ref)]
+        cells = [latest.view for latest in project_views.latest_results(session, name, ref)]
     elif (row := lookups.find(session, RunRow, run)).project == name:
         cells = [lookups.cell_view(session, cell) for cell in lookups.cells_of(session, [row], attempts=True)]
     else:
@@ -70,7 +70,11 @@ def get_a_timeline(
     q: Text = "",
     after: Text = "",
 ) -> Timeline:
-    """Tests against runs: those that failed or were flaky, worst first, or all by name. `q` is a part of an id."""
+    """Returns a table of tests against runs.
+
+    It has the tests that failed or were flaky, worst first, or with `tests=all` every test by name. `q` keeps the tests
+    whose id contains it.
+    """
     project_views.require_project(session, service, name)
     return timelines.timeline(session, name, ref=ref, wanted=wanted, before=before, which=tests, text=q, after=after)
 
@@ -79,10 +83,11 @@ def get_a_timeline(
 def get_a_test(
     name: Name, id: TestId, session: Reading, ref: Ref = "", before: OptionalId = None, runs: RunCount = timelines.RUNS
 ) -> TestView:
-    """One test's results, flake rate and duration."""
+    """Returns one test's results, flake rate and duration."""
     return test_history.test_view(session, name, id, ref=ref, before=before, runs=runs)
 
 
 @router.get("/comparison")
 def compare_two_runs(base: QueryId, head: QueryId, session: Reading) -> Comparison:
+    """Pairs the cells of two runs, and lists the tests and packages that differ."""
     return run_comparison.compare_runs(session, base, head)

@@ -9,69 +9,83 @@ from fastapi.concurrency import run_in_threadpool
 
 from jaxwatch_core.protocol.worker import Lease, WorkerInfo
 from jaxwatch_service.context import Service
-from jaxwatch_service.http.api.long_poll import POLL_SECONDS, until
+from jaxwatch_service.http.api.long_poll import POLL_SECONDS, wait_for_event
 from jaxwatch_service.queue import next_job, revocation
 
 logger = logging.getLogger(__name__)
 
 
-class Outdated(Exception):
+class StaleClaim(Exception):
     """The worker has gone, or described itself anew, since it asked for work."""
 
 
 class IdleWorkers:
-    """It hands out nothing: a worker that it wakes claims as any other does, and one that it misses asks again."""
+    """The workers whose requests for a job are being held open.
+
+    This class only wakes workers, and gives out no jobs. A woken worker claims a job as any other does, and a worker
+    that is wrongly left asleep asks again when its wait ends.
+    """
 
     def __init__(self) -> None:
         self._waiting: dict[asyncio.Event, WorkerInfo] = {}
         self._watcher: asyncio.Task[None] | None = None
 
-    async def serve(
-        self, service: Service, offer: WorkerInfo, claim: Callable[[bool], Awaitable[Lease | None]]
+    async def wait_for_job(
+        self, service: Service, worker: WorkerInfo, claim: Callable[[bool], Awaitable[Lease | None]]
     ) -> Lease | None:
-        """`claim` is told whether the worker has waited."""
-        deadline, called = time.monotonic() + offer.wait, asyncio.Event()
-        self._waiting[called] = offer  # before the claim, so that no job can slip in between
+        """Calls `claim` now, and again whenever the worker is woken, until it gets a job or its wait is over.
+
+        `claim` is told whether the worker has waited, since the worker may have gone meanwhile.
+        """
+        deadline = time.monotonic() + worker.wait
+        wake_up = asyncio.Event()
+        self._waiting[wake_up] = worker  # before the claim, so that no job can slip in between
         has_waited = False
         try:
             while not (lease := await claim(has_waited)) and time.monotonic() < deadline:
                 if self._watcher is None or self._watcher.done():
                     self._watcher = asyncio.create_task(self._watch(service))
-                if not await until(called, deadline - time.monotonic()) or service.closing.is_set():
+                if not await wait_for_event(wake_up, deadline - time.monotonic()) or service.closing.is_set():
                     return None
                 has_waited = True
-        except Outdated:
+        except StaleClaim:
             lease = None
         finally:
-            del self._waiting[called]
+            del self._waiting[wake_up]
         if has_waited or lease:
-            service.jobs_queued.ring_here()  # there may be more, or another must go in its place
+            service.jobs_queued.ring_here()  # there may be more jobs, or another worker must be woken in its place
         return lease
 
-    def tell_of(self, offer: WorkerInfo) -> None:
-        """A worker that has changed its state must ask anew."""
-        for called, earlier in self._waiting.items():
-            if earlier.id == offer.id and earlier.state != offer.state:
-                called.set()
+    def wake_if_changed(self, worker: WorkerInfo) -> None:
+        """Ends a worker's wait if the worker has since reported another state, such as draining."""
+        for wake_up, earlier in self._waiting.items():
+            if earlier.id == worker.id and earlier.state != worker.state:
+                wake_up.set()
 
     async def _watch(self, service: Service) -> None:
-        def choose(offers: list[WorkerInfo]) -> set[str]:
-            """The workers to wake: those that may get a job, and those whose claim will now be refused."""
+        """Wakes workers whenever the queue changes, for as long as any are waiting."""
+
+        def choose_whom_to_wake(workers: list[WorkerInfo]) -> set[str]:
+            """Returns the ids of the workers that may get a job, and of those whose claim will now be refused."""
             try:
                 with service.database.reading() as session:
-                    revoked = revocation.revoked_among(session, {offer.token_id for offer in offers if offer.token_id})
-                    refused = {offer.id for offer in offers if offer.token_id in revoked}
-                    return refused | next_job.worth_waking(session, service, {offer.id for offer in offers} - refused)
+                    revoked = revocation.revoked_among(
+                        session, {worker.token_id for worker in workers if worker.token_id}
+                    )
+                    refused = {worker.id for worker in workers if worker.token_id in revoked}
+                    return refused | next_job.worth_waking(
+                        session, service, {worker.id for worker in workers} - refused
+                    )
             except Exception as error:
                 logger.warning("Looking for queued jobs failed: %s", error)
                 return set()
 
-        with service.jobs_queued.listening() as rung:
+        with service.jobs_queued.listening() as notified:
             while self._waiting and not service.closing.is_set():
-                chosen = await run_in_threadpool(choose, list(self._waiting.values()))
-                for called, offer in self._waiting.items():
-                    if offer.id in chosen:
-                        called.set()
-                await until(rung, POLL_SECONDS)
-        for called in self._waiting:
-            called.set()
+                chosen = await run_in_threadpool(choose_whom_to_wake, list(self._waiting.values()))
+                for wake_up, worker in self._waiting.items():
+                    if worker.id in chosen:
+                        wake_up.set()
+                await wait_for_event(notified, POLL_SECONDS)
+        for wake_up in self._waiting:
+            wake_up.set()

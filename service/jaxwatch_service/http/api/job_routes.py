@@ -9,8 +9,7 @@ from jaxwatch_core.views.runs import FailureGroup, JobSummary, JobView, RunView
 from jaxwatch_service import reruns
 from jaxwatch_service.http.access.auth import READS, WRITES, TheService
 from jaxwatch_service.http.api import run_routes
-from jaxwatch_service.http.api.worker_routes import Id
-from jaxwatch_service.http.parameters import NEXT_LINK, Limit, OptionalId, Pager, Reading
+from jaxwatch_service.http.parameters import NEXT_LINK, Id, Limit, OptionalId, Pager, Reading
 from jaxwatch_service.queries import fleet_views, job_views, lookups
 from jaxwatch_service.store.tables import JobRow
 
@@ -38,13 +37,13 @@ def get_a_job(id: Id, session: Reading, service: TheService) -> JobView:
 
 @router.get("/jobs/{id}/failures", dependencies=READS)
 def group_a_jobs_failures(id: Id, session: Reading) -> list[FailureGroup]:
-    """By signature."""
+    """Groups a job's failures by signature."""
     return job_views.job_failures(session, lookups.find(session, JobRow, id))
 
 
 @router.get("/jobs/{id}/log", dependencies=READS, response_class=PlainTextResponse)
 def get_a_log(id: Id, session: Reading) -> str:
-    """Of all its attempts, without escape codes."""
+    """Returns the log of all the job's attempts, without escape codes."""
     return job_views.job_log(lookups.find(session, JobRow, id))
 
 
@@ -56,7 +55,7 @@ def repeat_a_job(id: Id, service: TheService) -> RunView:
 
 @router.get("/workers", dependencies=READS)
 def list_workers(session: Reading) -> list[WorkerView]:
-    """Those heard from lately, with their devices."""
+    """Lists the workers that were heard from lately, with their devices."""
     return fleet_views.worker_views(session)
 
 
@@ -70,6 +69,6 @@ def list_waiting_jobs(
     after: OptionalId = None,
     limit: Limit = 50,
 ) -> list[WaitingJob]:
-    """Oldest first, each with why it waits. `paused` keeps only those that are waiting out an outage."""
+    """Lists the waiting jobs, oldest first, with why each waits. `paused` keeps those held back by an outage."""
     jobs = fleet_views.waiting_jobs(session, service, after, limit + 1, run, paused)
     return pager.page(jobs, limit, cursor="after")

@@ -1,15 +1,17 @@
-"""Long polls that hold no thread."""
+"""Lets a request wait for a change without holding a thread."""
 
 import asyncio
 from contextlib import suppress
 
-POLL_SECONDS = 1  # for what rings no bell here: heartbeats, and other processes that revoke a token or queue a job
+# How often to look for the changes of which this process is not notified: heartbeats, and other processes that revoke
+# a token or queue a job.
+POLL_SECONDS = 1
 
 
-async def until(rung: asyncio.Event, seconds: float) -> bool:
-    """Whether it rang."""
+async def wait_for_event(event: asyncio.Event, seconds: float) -> bool:
+    """Waits at most `seconds` for an event, and returns whether it was set. The event is then clear again."""
     with suppress(TimeoutError):
-        await asyncio.wait_for(rung.wait(), max(seconds, 0))
-    has_rung = rung.is_set()
-    rung.clear()
-    return has_rung
+        await asyncio.wait_for(event.wait(), max(seconds, 0))
+    was_set = event.is_set()
+    event.clear()
+    return was_set

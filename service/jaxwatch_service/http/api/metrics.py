@@ -1,7 +1,7 @@
 """Prometheus metrics. All but the last are read from the database, so every replica gives the same answer."""
 
 from collections import Counter
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterator
 from typing import get_args
 
 from fastapi import APIRouter
@@ -21,64 +21,72 @@ from jaxwatch_service.queries import fleet_views, project_views
 router = APIRouter(tags=["operations"], dependencies=READS)
 
 
-def _gauge(name: str, meaning: str, labels: Sequence[str], samples: Iterable[tuple[Sequence[str], float]]) -> Metric:
-    gauge = GaugeMetricFamily(f"jaxwatch_{name}", meaning, labels=labels)
-    for values, number in samples:
-        gauge.add_metric(values, number)
-    return gauge
+def _gauge(name: str, meaning: str, value: float) -> Metric:
+    return GaugeMetricFamily(f"jaxwatch_{name}", meaning, value=value)
+
+
+def _labelled(name: str, meaning: str, *labels: str) -> GaugeMetricFamily:
+    """Returns a gauge with no samples yet."""
+    return GaugeMetricFamily(f"jaxwatch_{name}", meaning, labels=labels)
 
 
 class _Snapshot(Collector):
+    """The metrics as one database session sees them."""
+
     def __init__(self, session: Session, service: Service) -> None:
-        self._session, self._service = session, service
+        self._session = session
+        self._service = service
 
     def collect(self) -> Iterator[Metric]:
         yield from self._projects()
         yield from self._queue()
         yield from self._workers()
-        refused: list[tuple[list[str], bool]] = [([], self._service.has_refused_an_edit)]
-        yield _gauge("matrix_refused", "1 while this replica refuses an edit of matrix.yaml.", [], refused)
+        is_refused = self._service.has_refused_an_edit
+        yield _gauge("matrix_refused", "1 while this replica refuses an edit of matrix.yaml.", is_refused)
 
-    def _projects(self) -> Iterator[Metric]:
-        projects = project_views.overview(self._session, self._service).projects
-        healths = (
-            ((project.name, health), project.health == health) for project in projects for health in get_args(Health)
-        )
-        yield _gauge("project_health", "1 for the health that a project has.", ["project", "health"], healths)
-        stale = (([project.name], project.stale) for project in projects)
-        yield _gauge("project_stale", "1 if a project's results are overdue.", ["project"], stale)
-        tested = (([project.name], project.tested.timestamp()) for project in projects if project.tested)
-        yield _gauge(
-            "project_tested_timestamp_seconds", "When a project's newest result was started.", ["project"], tested
-        )
-        cells = (
-            ((project.name, status), number) for project in projects for status, number in project.statuses.items()
-        )
-        yield _gauge("cells", "A project's cells, by their newest status.", ["project", "status"], cells)
-        regressions = (([project.name], project.open_regressions) for project in projects)
-        yield _gauge("open_regressions", "Open regressions on a project's own ref.", ["project"], regressions)
+    def _projects(self) -> list[Metric]:
+        healths = _labelled("project_health", "1 for the health that a project has.", "project", "health")
+        stale = _labelled("project_stale", "1 if a project's results are overdue.", "project")
+        tested = _labelled("project_tested_timestamp_seconds", "When a project's newest result was started.", "project")
+        cells = _labelled("cells", "A project's cells, by their newest status.", "project", "status")
+        regressions = _labelled("open_regressions", "Open regressions on a project's own ref.", "project")
+        for project in project_views.overview(self._session, self._service).projects:
+            for health in get_args(Health):
+                healths.add_metric([project.name, health], project.health == health)
+            stale.add_metric([project.name], project.stale)
+            if project.tested:
+                tested.add_metric([project.name], project.tested.timestamp())
+            for status, number in project.statuses.items():
+                cells.add_metric([project.name, status], number)
+            regressions.add_metric([project.name], project.open_regressions)
+        return [healths, stale, tested, cells, regressions]
 
     def _queue(self) -> Iterator[Metric]:
         load = fleet_views.queue_load(self._session)
-        yield _gauge("running_runs", "Runs that have not ended.", [], [([], load.running_runs)])
-        jobs = (([state], number) for state, number in load.jobs.items())
-        yield _gauge("jobs", "Jobs that have not ended.", ["state"], jobs)
-        yield _gauge("queue_oldest_seconds", "How long the oldest queued job has waited.", [], [([], load.oldest_wait)])
+        yield _gauge("running_runs", "Runs that have not ended.", load.running_runs)
+        jobs = _labelled("jobs", "Jobs that have not ended.", "state")
+        for state, number in load.jobs.items():
+            jobs.add_metric([state], number)
+        yield jobs
+        yield _gauge("queue_oldest_seconds", "How long the oldest queued job has waited.", load.oldest_wait)
 
-    def _workers(self) -> Iterator[Metric]:
+    def _workers(self) -> list[Metric]:
         workers = fleet_views.worker_views(self._session)
-        states = {WorkerState.READY: 0, **Counter(worker.state for worker in workers)}
-        yield _gauge("workers", "Workers heard from lately.", ["state"], (([state], n) for state, n in states.items()))
-        free = sum(max(worker.slots - worker.busy, 0) for worker in workers if worker.state == WorkerState.READY)
-        slots = [(["busy"], sum(worker.busy for worker in workers)), (["free"], free)]
-        yield _gauge("slots", "Those workers' slots. Only a ready worker has free ones.", ["state"], slots)
-        devices = Counter(
-            (device.kind, "busy" if device.job else "idle") for worker in workers for device in worker.devices
-        )
-        yield _gauge("devices", "Those workers' accelerators.", ["kind", "state"], devices.items())
+        states = _labelled("workers", "Workers heard from lately.", "state")
+        for state, number in {WorkerState.READY: 0, **Counter(worker.state for worker in workers)}.items():
+            states.add_metric([state], number)
+        slots = _labelled("slots", "Those workers' slots. Only a ready worker has free ones.", "state")
+        ready = [worker for worker in workers if worker.state == WorkerState.READY]
+        slots.add_metric(["busy"], sum(worker.busy for worker in workers))
+        slots.add_metric(["free"], sum(max(worker.slots - worker.busy, 0) for worker in ready))
+        devices = _labelled("devices", "Those workers' accelerators.", "kind", "state")
+        uses = [(device.kind, "busy" if device.job else "idle") for worker in workers for device in worker.devices]
+        for use, number in Counter(uses).items():
+            devices.add_metric(use, number)
+        return [states, slots, devices]
 
 
 @router.get("/metrics", response_class=PlainTextResponse)
 def get_the_metrics(session: Reading, service: TheService) -> PlainTextResponse:
-    """In Prometheus's text format."""
+    """Returns the metrics in Prometheus's text format."""
     return PlainTextResponse(generate_latest(_Snapshot(session, service)), media_type="text/plain; version=0.0.4")

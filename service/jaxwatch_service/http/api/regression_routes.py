@@ -7,8 +7,7 @@ from fastapi import APIRouter
 from jaxwatch_core.regressions.states import RegressionState
 from jaxwatch_core.views.runs import HistoryEntry, RegressionDetail, RegressionView, SearchView
 from jaxwatch_service.http.access.auth import READS
-from jaxwatch_service.http.api.worker_routes import Id
-from jaxwatch_service.http.parameters import NEXT_LINK, Limit, OptionalId, OptionalText, Pager, Reading, TestId
+from jaxwatch_service.http.parameters import NEXT_LINK, Id, Limit, OptionalId, OptionalText, Pager, Reading, TestId
 from jaxwatch_service.queries import lookups, regression_views, test_history
 from jaxwatch_service.store.tables import SearchRow
 
@@ -47,8 +46,9 @@ def get_a_search(id: Id, session: Reading) -> SearchView:
     return lookups.search_view(lookups.find(session, SearchRow, id))
 
 
-def _after(entries: Iterable[HistoryEntry], run: int | None, skip: int) -> Iterable[HistoryEntry]:
-    return (entry for at, entry in enumerate(entries) if entry.run != run or at >= skip)
+def _skipping(entries: Iterable[HistoryEntry], run: int | None, skip: int) -> Iterable[HistoryEntry]:
+    """Leaves out the first `skip` entries, as long as they are of `run`."""
+    return (entry for index, entry in enumerate(entries) if entry.run != run or index >= skip)
 
 
 @router.get("/history", responses=NEXT_LINK)
@@ -61,17 +61,20 @@ def get_a_history(
     skip: OptionalId = None,
     limit: Limit = 20,
 ) -> list[HistoryEntry]:
-    """The results of the tests that match an id, a pattern or a part of an id.
+    """Lists the results of the tests that match an id, a pattern or a part of an id.
 
     `before` is a run. A page can end inside a run, so `skip` leaves out that many results of the first run read.
     """
     first_run = before - 1 if before else None
-    found: list[HistoryEntry] = []
-    for entry in _after(test_history.test_history(session, project, test, before), first_run, skip or 0):
-        if len(found) == limit:
-            last = found[-1].run
-            shown = sum(one.run == last for one in found) + ((skip or 0) if last == first_run else 0)
-            pager.link(before=last + 1, skip=shown)
+    skipped = skip or 0
+    page: list[HistoryEntry] = []
+    for entry in _skipping(test_history.test_history(session, project, test, before), first_run, skipped):
+        if len(page) == limit:
+            last_run = page[-1].run
+            already_given = len([given for given in page if given.run == last_run])
+            if last_run == first_run:
+                already_given += skipped
+            pager.link(before=last_run + 1, skip=already_given)
             break
-        found.append(entry)
-    return found
+        page.append(entry)
+    return page

@@ -13,9 +13,8 @@ from jaxwatch_core.views.runs import FailureGroup, ProjectView, RunSummary, RunV
 from jaxwatch_service import reruns
 from jaxwatch_service.context import Service
 from jaxwatch_service.http.access.auth import READS, WRITES, IsStillAllowed, TheService, Token, refusal_of
-from jaxwatch_service.http.api.long_poll import POLL_SECONDS, until
-from jaxwatch_service.http.api.worker_routes import Id
-from jaxwatch_service.http.parameters import NEXT_LINK, Limit, OptionalId, OptionalText, Pager, Reading
+from jaxwatch_service.http.api.long_poll import POLL_SECONDS, wait_for_event
+from jaxwatch_service.http.parameters import NEXT_LINK, Id, Limit, OptionalId, OptionalText, Pager, Reading
 from jaxwatch_service.queries import lookups
 from jaxwatch_service.queries.run_views import run_view
 from jaxwatch_service.runs import lifecycle, opening
@@ -31,7 +30,7 @@ def read_run(service: Service, id: int, brief: bool = False) -> RunView:
 
 @router.get("/projects", dependencies=READS)
 def list_projects(service: TheService) -> list[ProjectView]:
-    """Those in this server's matrix.yaml."""
+    """Lists the projects in this server's matrix.yaml."""
     configs = service.project_configs
     return [
         ProjectView(name=name, source=entry.source.location, suites=configs[name].tags)
@@ -47,7 +46,7 @@ def start_a_run(request: RunRequest, service: TheService) -> RunView:
 
 @router.post("/searches", status_code=201, dependencies=WRITES)
 def start_a_search(request: SearchRequest, service: TheService) -> RunView:
-    """The search belongs to a run with no cells: follow that."""
+    """Starts a search, and returns the run that holds it. That run has no cells. Read it to follow the search."""
     return read_run(service, opening.start_run(service, request), brief=True)
 
 
@@ -55,7 +54,7 @@ def start_a_search(request: SearchRequest, service: TheService) -> RunView:
 def repeat_a_run(id: Id, service: TheService, fresh: bool = False) -> RunView:
     """Makes the same request of today's source and releases, or repeats a pull request's cells at the same commit.
 
-    Only with `fresh` do reusable passes run again.
+    Passes that still apply are reused, unless `fresh` is set.
     """
     return read_run(service, reruns.repeat_run(service, id, fresh), brief=True)
 
@@ -95,9 +94,10 @@ async def get_a_run(
     wait: Annotated[float, Query(ge=0, le=60)] = 0,
     for_end: bool = False,
 ) -> RunView:
-    """With `wait`, an unfinished run is answered after the next change, or that many seconds.
+    """Returns a run with its cells, searches and culprits.
 
-    With `for_end` too, no change but its end cuts the wait short.
+    With `wait`, the answer about an unfinished run is held back until the next change, for at most that many seconds.
+    With `for_end` too, it is held back until the run ends.
     """
 
     def is_running() -> bool:
@@ -105,9 +105,9 @@ async def get_a_run(
             return lookups.find(session, RunRow, id).state == RunState.RUNNING
 
     deadline = time.monotonic() + wait
-    with service.runs_changed.listening() as rung:
+    with service.runs_changed.listening() as notified:
         while time.monotonic() < deadline and not service.closing.is_set() and await run_in_threadpool(is_running):
-            has_changed = await until(rung, min(POLL_SECONDS, deadline - time.monotonic()))
+            has_changed = await wait_for_event(notified, min(POLL_SECONDS, deadline - time.monotonic()))
             if not await run_in_threadpool(is_still_allowed):
                 raise refusal_of(token)
             if has_changed and not for_end:
@@ -117,5 +117,5 @@ async def get_a_run(
 
 @router.get("/runs/{id}/failures", dependencies=READS)
 def group_a_runs_failures(id: Id, session: Reading) -> list[FailureGroup]:
-    """By signature, across its cells."""
+    """Groups the failures of all a run's cells by signature."""
     return lookups.run_failures(session, lookups.find(session, RunRow, id))

@@ -19,22 +19,25 @@ LINK_PATH = "/sign-in"
 
 
 class SessionView(Model):
+    """Who has signed in."""
+
     name: str  # of the token
 
 
-def _set_cookie(request: Request, response: Response, read_pass: str) -> None:
-    name, secure = session_cookie.cookie_name(request), origin_of(request).startswith("https:")
-    response.set_cookie(name, read_pass, session_cookie.SECONDS, secure=secure, httponly=True, samesite="lax")
+def _set_cookie(request: Request, response: Response, cookie: str) -> None:
+    name = session_cookie.cookie_name(request)
+    secure = origin_of(request).startswith("https:")
+    response.set_cookie(name, cookie, session_cookie.SECONDS, secure=secure, httponly=True, samesite="lax")
 
 
-def _end_the_current_pass(request: Request, service: TheService) -> None:
-    read_pass = session_cookie.sent_with(request)
+def _void_the_current_cookie(request: Request, service: TheService) -> None:
+    cookie = session_cookie.sent_with(request)
     # Checked before writing, since anyone may call this.
     with service.database.reading() as session:
-        if session_cookie.holder_of(session, read_pass) is None:
+        if session_cookie.holder_of(session, cookie) is None:
             return
     with service.database.writing() as session:
-        session_cookie.end(session, read_pass)
+        session_cookie.void(session, cookie)
 
 
 @router.post("/session", dependencies=WRITES)
@@ -49,20 +52,20 @@ def sign_in(request: Request, response: Response, session: Reading, token: Token
 @router.delete("/session", status_code=204)
 def sign_out(request: Request, response: Response, service: TheService) -> None:
     """Deletes the cookie, and voids every copy of it."""
-    _end_the_current_pass(request, service)
+    _void_the_current_cookie(request, service)
     response.delete_cookie(session_cookie.cookie_name(request))
 
 
 @link_router.get(LINK_PATH)
 def open_the_sign_in_link(request: Request, service: TheService, token: str = "") -> Response:
-    """Redirects whether or not the link is good, so that no page ever has it as its address."""
+    """Signs a browser in. It redirects even if the link is bad, so that no page ever has the secret in its address."""
     access: Access = request.app.state.access
     response = RedirectResponse(f"{access.root}/", 303)
-    read_pass = access.link.open(service.database, token) if access.link else None
-    if read_pass is None:
+    cookie = access.link.open(service.database, token) if access.link else None
+    if cookie is None:
         count_as_anonymous(request)
         return response
     fields = {"action": "api.write", "token": TOKEN_NAME, "call": f"GET {LINK_PATH}"}
     logger.info("A browser signed in with the link", extra=fields)
-    _set_cookie(request, response, read_pass)
+    _set_cookie(request, response, cookie)
     return response

@@ -15,9 +15,9 @@ from jaxwatch_core.reports.junit_export import junit_xml
 from jaxwatch_core.views.runs import RunSummary
 from jaxwatch_service.context import Service
 from jaxwatch_service.http.access.auth import READS, IsStillAllowed, TheService
-from jaxwatch_service.http.api.long_poll import POLL_SECONDS, until
+from jaxwatch_service.http.api.long_poll import POLL_SECONDS, wait_for_event
 from jaxwatch_service.http.api.run_routes import read_run
-from jaxwatch_service.http.api.worker_routes import Id
+from jaxwatch_service.http.parameters import Id
 from jaxwatch_service.queries import job_views, lookups
 from jaxwatch_service.store.results import load_result
 from jaxwatch_service.store.session_cache import cache_of
@@ -31,22 +31,27 @@ _END = ("end", None)
 
 
 class EventStream(StreamingResponse):
+    """A response of server-sent events."""
+
     media_type = "text/event-stream"
 
 
 class XmlStream(StreamingResponse):
+    """An XML download that is written as it is sent."""
+
     media_type = "application/xml"
 
 
 def _documented(**events: str | None) -> dict[int | str, dict[str, Any]]:
-    """For each event, the name of its data's schema, or None for a string."""
+    """Describes a stream for OpenAPI. Each event comes with the name of its data's schema, or None for a string."""
 
     def event(name: str, data: dict[str, str]) -> dict[str, Any]:
         text = {"type": "string", "contentMediaType": "application/json", "contentSchema": data}
         return {"type": "object", "required": ["event", "data"], "properties": {"event": {"const": name}, "data": text}}
 
     shapes = {
-        name: {"$ref": f"#/components/schemas/{one}"} if one else {"type": "string"} for name, one in events.items()
+        name: {"$ref": f"#/components/schemas/{schema}"} if schema else {"type": "string"}
+        for name, schema in events.items()
     }
     kinds = [event(name, shape) for name, shape in (shapes | {"end": {"type": "null"}}).items()]
     return {
@@ -54,29 +59,32 @@ def _documented(**events: str | None) -> dict[int | str, dict[str, Any]]:
     }
 
 
+def _encode(events: Events) -> bytes:
+    if not events:
+        return b":\n\n"  # a comment, which keeps proxies from closing a quiet connection
+    return b"".join(b"event: %s\ndata: %s\n\n" % (name.encode(), to_json(data)) for name, data in events)
+
+
 async def _follow(
-    service: Service, news: Callable[[], Events], seconds: float, is_still_allowed: IsStillAllowed
+    service: Service, read_events: Callable[[], Events], seconds: float, is_still_allowed: IsStillAllowed
 ) -> EventStream:
+    """Streams whatever `read_events` returns after each change, until it returns the end or `seconds` have passed."""
     deadline = time.monotonic() + seconds
 
     async def lines(events: Events) -> AsyncIterator[bytes]:
-        with service.runs_changed.listening() as rung:
+        with service.runs_changed.listening() as notified:
             while True:
-                # A comment, when there is nothing to say, keeps proxies from closing the connection.
-                yield (
-                    b"".join(b"event: %s\ndata: %s\n\n" % (name.encode(), to_json(data)) for name, data in events)
-                    or b":\n\n"
-                )
+                yield _encode(events)
                 if _END in events or time.monotonic() >= deadline or service.closing.is_set():
                     return
-                await until(rung, POLL_SECONDS)
-                events = await run_in_threadpool(news)
+                await wait_for_event(notified, POLL_SECONDS)
+                events = await run_in_threadpool(read_events)
                 # After the read, so that nothing from after a revocation is sent.
                 if not await run_in_threadpool(is_still_allowed):
                     return
 
     # Read once before answering, so that a wrong id is a 404.
-    return EventStream(lines(await run_in_threadpool(news)), headers={"X-Accel-Buffering": "no"})
+    return EventStream(lines(await run_in_threadpool(read_events)), headers={"X-Accel-Buffering": "no"})
 
 
 @router.get(
@@ -87,13 +95,13 @@ async def _follow(
 async def follow_a_run(
     id: Id, service: TheService, is_still_allowed: IsStillAllowed, seconds: Seconds = 600
 ) -> EventStream:
-    """The events `cell`, `search` and `run`, then `end`.
+    """Streams the events `cell`, `search` and `run`, then `end`.
 
     Each is sent on connecting and whenever it changes, so a client that reconnects misses nothing.
     """
     sent: dict[tuple[str, int], object] = {}
 
-    def news() -> Events:
+    def read_events() -> Events:
         run = read_run(service, id, brief=True)
         summary = RunSummary(**{name: getattr(run, name) for name in RunSummary.model_fields})
         events: Events = [
@@ -103,36 +111,42 @@ async def follow_a_run(
         ]
         changed = [(name, data) for name, data in events if sent.get((name, data.id)) != data]
         sent.update({(name, data.id): data for name, data in changed})
-        return changed + [_END] * (run.state != RunState.RUNNING)
+        return changed if run.state == RunState.RUNNING else [*changed, _END]
 
-    return await _follow(service, news, seconds, is_still_allowed)
+    return await _follow(service, read_events, seconds, is_still_allowed)
 
 
 @router.get("/jobs/{id}/log/events", response_class=StreamingResponse, responses=_documented(replace=None, append=None))
 async def follow_a_log(
     id: Id, service: TheService, is_still_allowed: IsStillAllowed, seconds: Seconds = 600
 ) -> EventStream:
-    """The events `replace` (the whole log) and `append`, then `end`.
+    """Streams the events `replace` (the whole log) and `append`, then `end`.
 
     A log is replaced on connecting, at a retry, and once it is so long that its middle is left out.
     """
     sent: str | None = None
 
-    def news() -> Events:
+    def read_events() -> Events:
         nonlocal sent
         with service.database.reading() as session:
             job = lookups.find(session, JobRow, id)
-            is_done, text = job.state == JobState.DONE, job_views.job_log(job)
-        event = ("append", text[len(sent) :]) if sent is not None and text.startswith(sent) else ("replace", text)
-        events: Events = [event] if text != sent else []
+            is_done = job.state == JobState.DONE
+            text = job_views.job_log(job)
+        events: Events = []
+        if sent is None or not text.startswith(sent):
+            events.append(("replace", text))
+        elif text != sent:
+            events.append(("append", text[len(sent) :]))
+        if is_done:
+            events.append(_END)
         sent = text
-        return events + [_END] * is_done
+        return events
 
-    return await _follow(service, news, seconds, is_still_allowed)
+    return await _follow(service, read_events, seconds, is_still_allowed)
 
 
 def _while_allowed(chunks: Iterable[T], is_still_allowed: IsStillAllowed) -> Iterator[T]:
-    """Breaks off a download whose token is revoked. What was sent is then no whole document."""
+    """Breaks off a download whose token is revoked. What was sent is then cut short, and does not parse."""
     checked = time.monotonic()
     for chunk in chunks:
         if time.monotonic() - checked >= POLL_SECONDS:
@@ -162,7 +176,7 @@ def _export(
 
 @router.get("/runs/{id}/junit", response_class=XmlStream)
 def export_a_run(id: Id, service: TheService, is_still_allowed: IsStillAllowed) -> XmlStream:
-    """JUnit XML, with a suite for each cell. A cell that is unfinished or could not be tested holds an error."""
+    """Returns JUnit XML, with a suite for each cell. A cell that is unfinished or untested holds an error."""
     with service.database.reading() as session:
         cells = lookups.cells_of(session, [lookups.find(session, RunRow, id)])
         results = [(lookups.planned_cell(session, row).title, row.result_id) for row in cells]

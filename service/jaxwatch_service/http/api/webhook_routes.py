@@ -18,8 +18,9 @@ router = APIRouter(include_in_schema=False)
 
 def _event_in(body: bytes) -> Event | None:
     try:
-        payload = json.loads(parse_qs(body.decode())["payload"][0] if body.startswith(b"payload=") else body)
-        return parse_event(payload)
+        if body.startswith(b"payload="):  # the webhook's content type is a form, and not JSON
+            return parse_event(json.loads(parse_qs(body.decode())["payload"][0]))
+        return parse_event(json.loads(body))
     except ValidationError as error:
         raise HTTPException(400, f"The payload lacks a valid {'.'.join(map(str, error.errors()[0]['loc']))}.") from None
     except (ValueError, KeyError, RecursionError):
@@ -28,6 +29,7 @@ def _event_in(body: bytes) -> Event | None:
 
 @router.post("/webhooks/github", status_code=202)
 async def take_a_delivery(request: Request, service: TheService) -> dict[str, str]:
+    """Stores a signed delivery for the background loop. A body that was already handled is not handled again."""
     if not (secret := service.policy.github.webhook_secret):
         raise HTTPException(403, "Webhooks are refused until JAXWATCH_GITHUB_WEBHOOK_SECRET is set.")
     body = await request.body()
@@ -38,7 +40,8 @@ async def take_a_delivery(request: Request, service: TheService) -> dict[str, st
     def store() -> str:
         if (event := _event_in(body)) is None:
             return "ignored"
-        digest, guid = hashlib.sha256(body).hexdigest(), request.headers.get("x-github-delivery", "")[:100]
+        digest = hashlib.sha256(body).hexdigest()
+        guid = request.headers.get("x-github-delivery", "")[:100]
         # Only the fields in use are kept, under the names that tell the event's kind.
         payload = event.model_dump(mode="json", exclude_none=True)
         with service.database.writing() as session:
