@@ -11,7 +11,7 @@ from jaxwatch_cli.output.console import Hints, print_json
 from jaxwatch_cli.output.report import run_document, show_runs
 from jaxwatch_cli.settings import Settings, load_settings
 from jaxwatch_clients.service import Refused
-from jaxwatch_core.github.messages import run_summary
+from jaxwatch_core.github.messages.run_summary import run_summary
 from jaxwatch_core.matrix.plan import Selection, matching_projects, selected_projects
 from jaxwatch_core.model.base import UsageError
 from jaxwatch_core.model.results import exit_code

@@ -1,4 +1,4 @@
-"""Which commit of a fork a comment approves."""
+"""Decides which commit of a fork's pull request a maintainer's comment approves."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -17,18 +17,26 @@ class Head:
 
 
 def approved_commit(pull: PullRequest, heads: Sequence[Head], commented: datetime) -> str | None:
-    """The head from before the comment: the author may have pushed since, and the commenter has not seen that.
+    """Returns the commit that was the pull request's head when the comment was made, or None if that is not certain.
 
-    GitHub's times are whole seconds, so one equal to the comment's counts as after it.
+    The author may have pushed since, and the commenter has not seen that push. GitHub's times are whole seconds, so a
+    push in the same second as the comment counts as after it.
     """
     last_push = pull.head.repo.pushed_at if pull.head.repo else None
-    is_unchanged = last_push is not None and last_push < commented
+    no_push_since = last_push is not None and last_push < commented
     if not heads:  # the pull request is older than the webhook
-        return pull.head.sha if is_unchanged else None
+        return pull.head.sha if no_push_since else None
     earlier = [head for head in heads if head.is_first or (head.at and head.at < commented)]
     if not earlier:
         return None
-    latest = max(reversed(earlier), key=lambda head: (not head.is_first, head.at.timestamp() if head.at else 0))
-    # A lost webhook leaves a head of unknown time, and what was recorded before it may have been withdrawn.
-    has_gap = any(not (head.at or head.is_first) for head in heads[heads.index(latest) :])
-    return latest.sha if latest.sha == pull.head.sha or not (has_gap or is_unchanged) else None
+    latest = max(reversed(earlier), key=_recency)
+    if latest.sha == pull.head.sha:
+        return latest.sha
+    # The head has moved. That is harmless only if it surely moved after the comment. A lost webhook leaves a head of
+    # unknown time, and the commit that was recorded before that head may have been withdrawn.
+    has_gap = any(head.at is None and not head.is_first for head in heads[heads.index(latest) :])
+    return None if has_gap or no_push_since else latest.sha
+
+
+def _recency(head: Head) -> tuple[bool, float]:
+    return not head.is_first, head.at.timestamp() if head.at else 0

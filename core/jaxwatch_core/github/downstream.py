@@ -10,6 +10,8 @@ from jaxwatch_core.model.recipe import Cell
 
 
 class WhyNotRun(StrEnum):
+    """Why a command on an upstream's pull request ran none of a suite's cells."""
+
     NOT_SELECTED = "not_selected"  # by the command's words, or the default tags
     NOT_TRIGGERED = "not_triggered"
     NOT_USED = "not_used"  # the project's recent locks lack the package
@@ -36,12 +38,13 @@ class Downstream(Model):
         return {suite.project for suite in self.suites}
 
     def limited_to(self, projects: Collection[str]) -> "Downstream":
-        """For when a project is no longer public."""
+        """Drops the suites of all other projects, for when a project is no longer public."""
         suites = tuple(suite for suite in self.suites if suite.project in projects)
         return Downstream(suites=suites, has_hidden_projects=self.has_hidden_projects or suites != self.suites)
 
 
 def suite_of(project: str, name: str, cells: Collection[Cell], uses_the_package: bool) -> Suite:
+    """Describes a downstream suite, with the reason to give if none of its cells runs."""
     if not cells:
         why = WhyNotRun.NO_CELLS
     elif not uses_the_package:
@@ -54,11 +57,18 @@ def suite_of(project: str, name: str, cells: Collection[Cell], uses_the_package:
 
 
 def cells_not_run(suite: Suite, ran: Sequence[PlannedCell], package: str) -> list[PlannedCell]:
-    """The suite's cells for which none that ran can speak. Those ran on today's packages, but for a command's pins."""
+    """Returns the suite's cells that no cell in `ran` stands for.
 
-    def choices(cell: PlannedCell) -> dict[str, str]:
-        others = {name: choice for name, choice in cell.choices.items() if name != package}
-        return {name: choice for name, choice in others.items() if choice not in (LATEST, DECLARED)}
+    The cells that ran had the pull request's `package`, the command's pins, and otherwise today's releases. So one of
+    them stands for each cell that has the same setting, and holds no other package at another version.
+    """
 
-    covered = [(cell.setting, choices(cell)) for cell in ran]
-    return [cell for cell in suite.cells if (cell.setting, choices(cell)) not in covered]
+    def held_packages(cell: PlannedCell) -> dict[str, str]:
+        return {
+            name: choice
+            for name, choice in cell.choices.items()
+            if name != package and choice not in (LATEST, DECLARED)
+        }
+
+    covered = [(cell.setting, held_packages(cell)) for cell in ran]
+    return [cell for cell in suite.cells if (cell.setting, held_packages(cell)) not in covered]

@@ -14,10 +14,14 @@ Sha = Annotated[str, Field(pattern=r"^[0-9a-f]{40}([0-9a-f]{24})?$")]
 
 
 class Payload(Model):
+    """A part of a payload. Unlike other models, it ignores the fields that it does not declare."""
+
     model_config = ConfigDict(extra="ignore")
 
 
 class User(Payload):
+    """A person or an app on GitHub."""
+
     login: str
     type: str = "User"
 
@@ -27,6 +31,8 @@ class User(Payload):
 
 
 class Repository(Payload):
+    """A repository on GitHub."""
+
     full_name: Annotated[str, Field(pattern=r"^[\w.-]+/[\w.-]+$")]
     clone_url: str = ""
     default_branch: str = ""
@@ -34,22 +40,28 @@ class Repository(Payload):
     pushed_at: datetime | None = None
 
     def is_at(self, location: str) -> bool:
+        """Whether a source in matrix.yaml, which is a URL or a path, names this repository."""
         url = f"file://{location}" if location.startswith("/") else location
         return self.clone_url in (location, url) or (repository_of(url) or "").lower() == self.full_name.lower()
 
     def shares_a_host_with(self, location: str) -> bool:
+        """Whether a source in matrix.yaml is on the same server as this repository."""
         host = re.escape(urlsplit(self.clone_url).netloc)
         url_or_scp = rf"[a-z+]+://([^/]+@)?{host}/|[\w.-]+@{host}:"
         return bool(host and re.match(url_or_scp, location, re.IGNORECASE))
 
 
 class Branch(Payload):
+    """The head or the base of a pull request."""
+
     sha: Sha
     ref: str = ""
     repo: Repository | None = None  # None once a fork is deleted
 
 
 class PullRequest(Payload):
+    """A pull request, as a webhook or the REST API describes it."""
+
     number: int
     state: str = "open"
     head: Branch
@@ -61,16 +73,22 @@ class PullRequest(Payload):
 
 
 class Event(Payload):
+    """What every webhook delivery has."""
+
     repository: Repository
     action: str = ""
     sender: User = User(login="")
 
 
 class PushedCommit(Payload):
+    """The commit that a pushed branch or tag points to."""
+
     id: Sha
 
 
 class PushEvent(Event):
+    """A branch or a tag was pushed or deleted."""
+
     ref: str
     after: Sha
     deleted: bool = False
@@ -78,21 +96,27 @@ class PushEvent(Event):
 
     @property
     def sha(self) -> str:
-        """For an annotated tag, `after` is the tag object."""
+        """The commit that was pushed. For an annotated tag, `after` is the id of the tag object instead."""
         return self.head_commit.id if self.head_commit and self.ref.startswith("refs/tags/") else self.after
 
 
 class PullRequestEvent(Event):
+    """A pull request was opened, changed or closed."""
+
     before: Sha | None = None
     pull_request: PullRequest
 
 
 class Issue(Payload):
+    """What a comment is on. GitHub counts a pull request as an issue with `pull_request` set."""
+
     number: int
     pull_request: dict[str, Any] | None = None
 
 
 class Comment(Payload):
+    """A comment on an issue or a pull request."""
+
     id: int
     body: str
     user: User
@@ -100,23 +124,32 @@ class Comment(Payload):
 
 
 class CommentEvent(Event):
+    """A comment was made on a pull request."""
+
     issue: Issue
     comment: Comment
 
 
 class Check(Payload):
+    """A check run or a check suite."""
+
     head_sha: Sha
     name: str = ""
     external_id: str | None = None
 
 
 class CheckEvent(Event):
+    """Someone asked for a check, or all checks of a commit, to run again."""
+
     check_run: Check | None = None
     check_suite: Check | None = None
 
 
 def parse_event(payload: object) -> Event | None:
-    """By its shape, since the header that names the event is not signed. None for one that starts nothing."""
+    """Reads a webhook's payload. Returns None for an event that jaxwatch does not act on.
+
+    The kind of event is told from the payload's shape, since the header that names it is not signed.
+    """
     if not isinstance(payload, dict) or not isinstance(payload.get("issue", {}), dict):
         raise ValueError("This is not a webhook payload.")
     action = payload.get("action")
@@ -128,4 +161,5 @@ def parse_event(payload: object) -> Event | None:
         return PullRequestEvent.model_validate(payload) if wanted else None
     if "check_run" in payload or "check_suite" in payload:
         return CheckEvent.model_validate(payload) if action in ("rerequested", "requested_action") else None
-    return PushEvent.model_validate(payload) if "ref" in payload and "after" in payload and not action else None
+    is_push = "ref" in payload and "after" in payload and not action
+    return PushEvent.model_validate(payload) if is_push else None

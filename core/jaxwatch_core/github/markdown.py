@@ -1,10 +1,10 @@
-"""Markdown in which whatever came from a test or a person stays text."""
+"""Writes Markdown in which whatever came from a test or a person stays text."""
 
 import re
 from collections.abc import Iterable, Iterator, Sequence
 from typing import assert_never
 
-from jaxwatch_core.model.text import strip_control_codes
+from jaxwatch_core.model.text import and_more, strip_control_codes
 from jaxwatch_core.reports.card_text import Line, Piece, PieceKind, Row
 
 # GitHub counts some limits in bytes. This leaves room under all of its 65,535s.
@@ -13,29 +13,52 @@ _CUT = "\n\n*The rest is cut to fit GitHub's limit.*"
 
 
 def one_line(text: str, limit: int) -> str:
+    """Puts text on one line of at most `limit` characters, without control codes."""
     line = " ".join(strip_control_codes(text).split())
     return line if len(line) <= limit else line[: limit - 1] + "…"
 
 
 def code(text: object, limit: int = 300) -> str:
-    """A code span, in which nothing is markup, a link or a mention."""
+    """Puts text in a code span, where nothing is markup, a link or a mention."""
     # The zero-width space is for mail clients and bots, which read the source.
     line = one_line(str(text), limit).replace("@", "@\u200b") or " "
-    fence = "`" * (max(map(len, re.findall(r"`+", line)), default=0) + 1)
-    padding = " " * ("`" in line)
+    longest_backticks = max(map(len, re.findall(r"`+", line)), default=0)
+    fence = "`" * (longest_backticks + 1)
+    padding = " " if longest_backticks else ""
     return f"{fence}{padding}{line}{padding}{fence}"
 
 
 def link(markdown: str, url: str | None) -> str:
-    return f"[{markdown}](<{url}>)" if url and not re.search(r"[\s<>]", url) else markdown
+    """Links Markdown to `url`, unless there is none, or it has a character that could end the link early."""
+    if url and not re.search(r"[\s<>]", url):
+        return f"[{markdown}](<{url}>)"
+    return markdown
 
 
-def some(items: Sequence[str], most: int) -> str:
-    return ", ".join(items[:most]) + (f" and {len(items) - most:,} more" if len(items) > most else "")
+def comma_list(items: Sequence[str], most: int) -> str:
+    """Joins the first `most` items, and counts the rest."""
+    shown = ", ".join(items[:most])
+    return shown if len(items) <= most else f"{shown} {and_more(most, len(items))}"
+
+
+def code_list(names: Iterable[object], most: int = 20) -> str:
+    """Joins the first `most` different names, each in a code span, and counts the rest."""
+    return comma_list([code(name, 150) for name in dict.fromkeys(names)], most)
+
+
+def paragraphs(texts: Iterable[str]) -> Iterator[str]:
+    for text in texts:
+        yield from ("", text)
+
+
+def section(heading: str, lines: Iterable[str]) -> list[str]:
+    """Puts a heading over some lines. With no lines, the heading is left out too."""
+    body = list(lines)
+    return ["", f"#### {heading}", *body] if body else []
 
 
 def document(lines: Iterable[str], limit: int = BODY_BYTES) -> str:
-    """Cuts between lines, so that no code span is left open."""
+    """Joins lines into at most `limit` bytes. It cuts between lines, so that no code span is left open."""
     kept: list[str] = []
     size = len(_CUT)
     for line in lines:

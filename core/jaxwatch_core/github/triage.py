@@ -1,4 +1,4 @@
-"""Sorts a pull request's failures by whose they are."""
+"""Decides what is to blame for each of a pull request's failures, by comparing it with the base."""
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
@@ -16,10 +16,12 @@ from jaxwatch_core.regressions.fates import Fates
 from jaxwatch_core.regressions.states import Cap, Fate, RegressionState
 
 
-class Fault(Enum):
+class Attribution(Enum):
+    """What a failure is put down to. Reports list failures in this order."""
+
     PULL_REQUEST = auto()
-    UPSTREAM = auto()
-    BASE = auto()
+    UPSTREAM = auto()  # it fails on the base too, and a search found the release that broke it
+    BASE = auto()  # it fails on the base too, with no known culprit
     DIFFERENT = auto()  # it fails on the base too, but in another way
     FLAKY = auto()
     OTHER_PACKAGES = auto()  # it failed at this commit, and passed when it was run again on another lock
@@ -27,8 +29,8 @@ class Fault(Enum):
 
 
 @dataclass(frozen=True)
-class Checked:
-    """The latest word on one cell at one commit."""
+class CheckedCell:
+    """One cell at one commit: its latest result there, and what that result can be compared with."""
 
     key: str
     id: int
@@ -44,17 +46,19 @@ class Checked:
 
 
 @dataclass(frozen=True)
-class Sorted:
-    fault: Fault
+class TriagedFailure:
+    """A failure in one cell, with what is to blame for it."""
+
+    attribution: Attribution
     failure: Failure
-    checked: Checked
+    checked: CheckedCell
     culprit: Culprit | None = None
     changes: tuple[Change, ...] = ()  # from the lock on which it failed to the one on which it passed
 
 
 @dataclass(frozen=True)
-class Gone:
-    """A failure of the base that the pull request does not have."""
+class GoneFailure:
+    """A failure of the base that the pull request does not have. `state` says whether the test was really fixed."""
 
     test: str
     state: RegressionState
@@ -63,102 +67,118 @@ class Gone:
 
 @dataclass
 class Triage:
-    failures: list[Sorted] = field(default_factory=list)
-    gone: list[Gone] = field(default_factory=list)
+    """How a pull request's failures compare with those of its base."""
+
+    failures: list[TriagedFailure] = field(default_factory=list)
+    gone: list[GoneFailure] = field(default_factory=list)
 
     @property
     def fixes(self) -> list[str]:
+        """The tests that the pull request fixes."""
         return [gone.test for gone in self.gone if gone.state is RegressionState.FIXED]
 
 
-def _explains(culprit: Culprit, test: str) -> bool:
-    return culprit.kind == "package" and (
-        test == SUITE or any(test in (one, *containers(one)) for one in culprit.tests)
-    )
+def triage(cells: Sequence[CheckedCell]) -> Triage:
+    """Compares each finished cell with its base, and with its earlier results at the same commit."""
+    triaged = Triage()
+    for checked in cells:
+        result = checked.result
+        if result is None:
+            continue
+        triaged.failures += [_compare_with_base(failure, checked) for failure in result.failing]
+        triaged.failures += _passed_on_a_retry(checked, result)
+        triaged.failures += _passed_in_a_later_run(checked, result)
+        triaged.gone += _gone_from_the_base(checked, result)
+    return triaged
 
 
-def _sort(failure: Failure, checked: Checked) -> Sorted:
+def _compare_with_base(failure: Failure, checked: CheckedCell) -> TriagedFailure:
     base = checked.base
     if base is None or not (base.status.is_green or base.failing) or base.report.wrong_environment:
-        return Sorted(Fault.UNKNOWN, failure, checked)
-    # A file that fails to import is compared with that file, and not with whatever else fails on the base.
-    on_base = (
-        base.failure_of(failure.test)
-        if failure.test != SUITE
-        else next((one for one in base.failing if one.test == SUITE), None)
-    )
+        return TriagedFailure(Attribution.UNKNOWN, failure, checked)
+    on_base = _failure_on_base(base, failure.test)
     if on_base and on_base.symptom != failure.symptom:
-        return Sorted(Fault.DIFFERENT, failure, checked)
+        return TriagedFailure(Attribution.DIFFERENT, failure, checked)
     if on_base:
-        culprit = next((one for one in checked.culprits if _explains(one, failure.test)), None)
-        return Sorted(Fault.UPSTREAM if culprit else Fault.BASE, failure, checked, culprit)
-    if base.report.outcomes.get(failure.test) is Outcome.FLAKY and any(
-        (flake.test, flake.symptom) == (failure.test, failure.symptom) for flake in base.report.failures
-    ):
-        return Sorted(Fault.FLAKY, failure, checked)
-    never_got_there = not base.passes(failure.test) and base.status in (
-        Status.CRASHED,
-        Status.TIMED_OUT,
-        Status.UNINSTALLABLE,
-    )
-    return Sorted(Fault.UNKNOWN if never_got_there else Fault.PULL_REQUEST, failure, checked)
+        culprit = next((culprit for culprit in checked.culprits if _explains(culprit, failure.test)), None)
+        return TriagedFailure(Attribution.UPSTREAM if culprit else Attribution.BASE, failure, checked, culprit)
+    if _flaked_in_the_same_way(base, failure):
+        return TriagedFailure(Attribution.FLAKY, failure, checked)
+    base_stopped_early = base.status in (Status.CRASHED, Status.TIMED_OUT, Status.UNINSTALLABLE)
+    if base_stopped_early and not base.passes(failure.test):
+        return TriagedFailure(Attribution.UNKNOWN, failure, checked)
+    return TriagedFailure(Attribution.PULL_REQUEST, failure, checked)
 
 
-def _passed_when_run_again(checked: Checked, result: SuiteResult) -> list[Sorted]:
-    """A test is flaky only if it failed and passed on one lock. Each run resolves its own."""
-    fates, found = Fates(result), dict[str, Sorted]()
-    for before in filter(None, checked.earlier):
-        if not (before.lock and result.lock) or before.report.wrong_environment:
+def _failure_on_base(base: SuiteResult, test: str) -> Failure | None:
+    if test == SUITE:
+        # A failure outside any test is compared with its like, and not with whatever else fails on the base.
+        return next((failure for failure in base.failing if failure.test == SUITE), None)
+    return base.failure_of(test)
+
+
+def _explains(culprit: Culprit, test: str) -> bool:
+    """Whether an upstream culprit broke this test, or a test inside this file or class."""
+    if culprit.kind != "package":
+        return False
+    return test == SUITE or any(test in (broken, *containers(broken)) for broken in culprit.tests)
+
+
+def _flaked_in_the_same_way(base: SuiteResult, failure: Failure) -> bool:
+    if base.report.outcomes.get(failure.test) is not Outcome.FLAKY:
+        return False
+    return any(flake.test == failure.test and flake.symptom == failure.symptom for flake in base.report.failures)
+
+
+def _passed_on_a_retry(checked: CheckedCell, result: SuiteResult) -> list[TriagedFailure]:
+    last_failures: dict[str, Failure] = {}
+    for failure in result.report.failures:
+        outcome = result.report.outcomes.get(failure.test)
+        if outcome is Outcome.FLAKY or (result.status is Status.FLAKY and outcome is not Outcome.KNOWN):
+            last_failures[failure.test] = failure
+    return [TriagedFailure(Attribution.FLAKY, failure, checked) for failure in last_failures.values()]
+
+
+def _passed_in_a_later_run(checked: CheckedCell, result: SuiteResult) -> list[TriagedFailure]:
+    """Finds the tests that failed in an earlier run at this commit, and pass in `result`.
+
+    Such a test is flaky only if it failed and passed on the same lock, and each run resolves a lock of its own.
+    """
+    fates = Fates(result)
+    by_test: dict[str, TriagedFailure] = {}
+    for earlier in filter(None, checked.earlier):
+        if not (earlier.lock and result.lock) or earlier.report.wrong_environment:
             continue
-        is_same_lock = before.lock.identity == result.lock.identity
-        changes = difference(before.lock.labels, result.lock.labels)
-        for failure in before.failing:
+        is_same_lock = earlier.lock.identity == result.lock.identity
+        changes = difference(earlier.lock.labels, result.lock.labels)
+        for failure in earlier.failing:
             if fates.of(failure.test) is not Fate.PASSED:
                 continue
             if is_same_lock:
-                found[failure.test] = Sorted(Fault.FLAKY, failure, checked)
-            else:
-                found.setdefault(failure.test, Sorted(Fault.OTHER_PACKAGES, failure, checked, changes=changes))
-    return list(found.values())
+                by_test[failure.test] = TriagedFailure(Attribution.FLAKY, failure, checked)
+            elif failure.test not in by_test:
+                by_test[failure.test] = TriagedFailure(Attribution.OTHER_PACKAGES, failure, checked, changes=changes)
+    return list(by_test.values())
 
 
-def _gone_from_the_base(checked: Checked, result: SuiteResult) -> Iterator[Gone]:
+def _gone_from_the_base(checked: CheckedCell, result: SuiteResult) -> Iterator[GoneFailure]:
+    """Judges each failure of the base by the rules that end a regression, so that a cap or a skip is no fix."""
     base = checked.base
     if base is None or not base.failing or base.report.wrong_environment:
         return
     labels = result.lock.labels if result.lock else {}
     changes = difference(labels, base.lock.labels if base.lock else {})
     fates = Fates(result, harmless={failure.test for failure in base.failing})
-    blamed = [
+    ids_by_culprit = [
         (culprit, {SUITE, *culprit.tests}.union(*map(containers, culprit.tests)))
         for culprit in checked.culprits
         if culprit.kind == "package"
     ]
     for failure in base.failing:
-        culprits = [culprit for culprit, tests in blamed if failure.test in tests]
-        inside = [] if "::" in failure.test else blamed_inside(culprits, {failure.test})
+        culprits = [culprit for culprit, ids in ids_by_culprit if failure.test in ids]
+        is_one_test = "::" in failure.test
+        tests_inside = [] if is_one_test else blamed_inside(culprits, {failure.test})
         caps = caps_in(labels, culprits, changes)
-        state = state_for(fates.count(inside or [failure.test]), is_capped=bool(caps))
+        state = state_for(fates.count(tests_inside or [failure.test]), is_capped=bool(caps))
         if state is not RegressionState.OPEN:
-            yield Gone(failure.test, state, caps if state is RegressionState.CAPPED else ())
-
-
-def triage(cells: Sequence[Checked]) -> Triage:
-    found = Triage()
-    for checked in cells:
-        if (result := checked.result) is None:
-            continue
-        found.failures += [_sort(failure, checked) for failure in result.failing]
-        recovered = {
-            one.test: one
-            for one in result.report.failures
-            if result.status is Status.FLAKY or result.report.outcomes.get(one.test) is Outcome.FLAKY
-        }
-        found.failures += [
-            Sorted(Fault.FLAKY, one, checked)
-            for one in recovered.values()
-            if result.report.outcomes.get(one.test) is not Outcome.KNOWN
-        ]
-        found.failures += _passed_when_run_again(checked, result)
-        found.gone += _gone_from_the_base(checked, result)
-    return found
+            yield GoneFailure(failure.test, state, caps if state is RegressionState.CAPPED else ())

@@ -7,10 +7,10 @@ from sqlalchemy import func, select
 from sqlalchemy.orm import Session
 
 from jaxwatch_core.advice.merge import CommitAdvice, beside_the_projects
-from jaxwatch_core.github.checks import CheckState, cell_check, overall
-from jaxwatch_core.github.downstream_report import downstream_report
-from jaxwatch_core.github.messages import commit_report
-from jaxwatch_core.github.triage import Checked, triage
+from jaxwatch_core.github.checks import CheckState, cell_check, overall_check
+from jaxwatch_core.github.messages.commit_report import commit_report
+from jaxwatch_core.github.messages.downstream_report import downstream_report
+from jaxwatch_core.github.triage import CheckedCell, triage
 from jaxwatch_core.model.base import digest
 from jaxwatch_core.model.results import Status
 from jaxwatch_core.model.runs import OWN_REF, RunState
@@ -92,7 +92,7 @@ def _is_same_suite(earlier: CellRow, later: CellRow) -> bool:
     return len(contents) == 1 and earlier.cell.recipe.context == later.cell.recipe.context
 
 
-def _checked_cells(session: Session, commit: CommitRow) -> list[Checked]:
+def _checked_cells(session: Session, commit: CommitRow) -> list[CheckedCell]:
     """Returns the latest run of each of a commit's cells, with its base and its earlier runs."""
     run_at_base = bases.base_cells(session, commit)
     own_runs = [link.run_id for link in commit.links if link.role != CommitRole.BASE]
@@ -107,7 +107,7 @@ def _checked_cells(session: Session, commit: CommitRow) -> list[Checked]:
 
 def _checked_cell(
     session: Session, link: CommitRunRow, row: CellRow, base: CellRow | None, earlier_rows: Sequence[CellRow]
-) -> Checked:
+) -> CheckedCell:
     result = load_result(session, row.result) if row.result else None
     base_result = load_result(session, base.result) if base and base.result else None
     if result and base_result:
@@ -118,7 +118,7 @@ def _checked_cell(
     else:
         is_searching = any(seen.search and seen.search.state == SearchStatus.RUNNING for seen in at_base)
         base_is_running = is_searching or base.run.state == RunState.RUNNING
-    return Checked(
+    return CheckedCell(
         key=row.key,
         id=row.id,
         run=row.run_id,
@@ -136,7 +136,7 @@ def _checked_cell(
     )
 
 
-def _with_other_subjects(session: Session, commit: CommitRow, cells: Sequence[Checked]) -> list[Checked]:
+def _with_other_subjects(session: Session, commit: CommitRow, cells: Sequence[CheckedCell]) -> list[CheckedCell]:
     """Returns the cells, with those of the other pull requests, or the other branches, that end in the same commit.
 
     GitHub has one check of a name on a commit, however many of them there are.
@@ -151,7 +151,7 @@ def _with_other_subjects(session: Session, commit: CommitRow, cells: Sequence[Ch
     return list(newest_by_key.values())
 
 
-def _advice(session: Session, cells: Sequence[Checked]) -> list[CommitAdvice]:
+def _advice(session: Session, cells: Sequence[CheckedCell]) -> list[CommitAdvice]:
     """Returns, for each project, the advice of the run that has most of the cells."""
     cells_per_run = Counter((cell.cell.project, cell.run) for cell in cells)
     largest_run = {project: run for (project, run), _ in reversed(cells_per_run.most_common())}
@@ -160,7 +160,7 @@ def _advice(session: Session, cells: Sequence[Checked]) -> list[CommitAdvice]:
 
 
 def _publish_downstream(
-    session: Session, service: Service, commit: CommitRow, package: str, cells: Sequence[Checked]
+    session: Session, service: Service, commit: CommitRow, package: str, cells: Sequence[CheckedCell]
 ) -> None:
     """Writes the comment on an upstream's pull request, which gets no checks."""
     if commit.downstream:  # without it, nothing says which projects may be shown
@@ -168,19 +168,19 @@ def _publish_downstream(
         _want_comment(session, commit, report)
 
 
-def _publish_own(session: Session, service: Service, commit: CommitRow, cells: Sequence[Checked]) -> None:
+def _publish_own(session: Session, service: Service, commit: CommitRow, cells: Sequence[CheckedCell]) -> None:
     """Writes the checks on a project's own commit, and the comment on its pull request if there is reason to."""
     run_url, word = service.policy.run_url, service.server_config.command.word
     name = _PULL_CHECK_NAME if commit.number else _PUSH_CHECK_NAME
     at_the_commit = _with_other_subjects(session, commit, cells)
-    conclusion, title = overall(at_the_commit, commit.required, word)
-    _, markdown_title = overall(at_the_commit, commit.required, f"`{word}`")
+    conclusion, title = overall_check(at_the_commit, commit.required, word)
+    _, markdown_title = overall_check(at_the_commit, commit.required, f"`{word}`")
     advice = _advice(session, cells)
     body = commit_report(
         cells, commit.sha, markdown_title, commit.notes, run_url, is_pull=bool(commit.number), advice=advice
     )
     newest_run = max((cell.run for cell in at_the_commit if cell.counts_for_the_check), default=0)
-    overall_check = CheckState(
+    overall_state = CheckState(
         sha=commit.sha,
         name=name,
         conclusion=conclusion,
@@ -190,7 +190,7 @@ def _publish_own(session: Session, service: Service, commit: CommitRow, cells: S
         generation=newest_run,
         url=run_url(newest_run) if newest_run else None,
     )
-    _want_check(session, commit, name, overall_check, outbox.URGENT)
+    _want_check(session, commit, name, overall_state, outbox.URGENT)
     for cell in cells:
         if cell.result or cell.earlier:  # GitHub's limits leave no room to announce each cell as it starts
             check = cell_check(cell, commit.sha, name, cell.key, run_url(cell.run))
@@ -200,7 +200,7 @@ def _publish_own(session: Session, service: Service, commit: CommitRow, cells: S
 
 
 def _deserves_a_comment(
-    session: Session, commit: CommitRow, cells: Sequence[Checked], advice: Sequence[CommitAdvice]
+    session: Session, commit: CommitRow, cells: Sequence[CheckedCell], advice: Sequence[CommitAdvice]
 ) -> bool:
     """Returns whether someone asked, there is something to tell, or an earlier comment must be kept up to date."""
     found = triage(cells)

@@ -6,12 +6,12 @@ from functools import cached_property
 from sqlalchemy.orm import Session
 
 from jaxwatch_core.github.approval import Head, approved_commit
-from jaxwatch_core.github.commands import Command, CommandMistake, command_words, parse_command
+from jaxwatch_core.github.commands import Command, CommandMistake, Verb, command_words, parse_command
 from jaxwatch_core.github.downstream import Downstream
-from jaxwatch_core.github.downstream_report import HIDDEN_PROJECTS
 from jaxwatch_core.github.events import CommentEvent, PullRequest
 from jaxwatch_core.github.markdown import code
-from jaxwatch_core.github.messages import help_reply, mistake_reply
+from jaxwatch_core.github.messages.downstream_report import HIDDEN_PROJECTS
+from jaxwatch_core.github.messages.replies import help_reply, mistake_reply
 from jaxwatch_core.matrix.project_config import ProjectConfig
 from jaxwatch_core.model.base import UsageError
 from jaxwatch_core.model.choices import GIT
@@ -102,9 +102,9 @@ class CommentHandler:
         return self._reply(f"Nothing was started: {reason}", "confused")
 
     def _obey(self, command: Command) -> Effect:
-        if command.verb == "help":
+        if command.verb is Verb.HELP:
             return self._help()
-        if command.verb == "cancel":
+        if command.verb is Verb.CANCEL:
             return self._cancel
         pull = PullRequest.model_validate(self._github.call("GET", self._repository, f"/pulls/{self._number}"))
         if pull.state != "open":
@@ -113,7 +113,7 @@ class CommentHandler:
         if sha is None:
             approval = code(f"{self._settings.word} {pull.head.sha}")
             return self._refuse(f"the fork may have changed since your comment. To approve it, comment {approval}.")
-        if command.verb == "run":
+        if command.verb is Verb.RUN:
             return self._run(command, pull, sha)
         return lambda session: self._repeat_failures(session, command, sha)
 
@@ -144,7 +144,7 @@ class CommentHandler:
         """Returns whether a command repeats a cell: `bisect` takes red cells, and `retry` all that are not green."""
         if row.result is None or row.cell.recipe.project not in self._projects:
             return False
-        has_failed = row.result.status.is_red if command.verb == "bisect" else not row.result.status.is_green
+        has_failed = row.result.status.is_red if command.verb is Verb.BISECT else not row.result.status.is_green
         return has_failed and command.takes(row.cell, self._settings.but(defaults=()))
 
     def _repeat_failures(self, session: Session, command: Command, sha: str) -> None:
@@ -157,7 +157,7 @@ class CommentHandler:
                 commit.commanded = has_started = True
                 if commit.downstream:
                     commit.downstream = commit.downstream.limited_to(self._projects)
-                commits.run_again(session, self._service, commit, chosen, bisect=command.verb == "bisect")
+                commits.run_again(session, self._service, commit, chosen, bisect=command.verb is Verb.BISECT)
         if has_started:
             self._react(session, "rocket")
         else:

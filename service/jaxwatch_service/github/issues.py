@@ -9,7 +9,7 @@ from collections.abc import Iterable, Sequence
 from sqlalchemy import func, or_, select
 from sqlalchemy.orm import Session
 
-from jaxwatch_core.github.messages import issue_body, issue_title, notification
+from jaxwatch_core.github.messages.culprits import issue_body, issue_title, notification
 from jaxwatch_core.matrix.server_config import ProjectEntry
 from jaxwatch_core.model.base import digest
 from jaxwatch_core.model.culprit import Culprit

@@ -8,10 +8,10 @@ from hypothesis import given
 from hypothesis import strategies as st
 from markdown_it import MarkdownIt
 
-from jaxwatch_core.github.checks import cell_check, overall
+from jaxwatch_core.github.checks import cell_check, overall_check
 from jaxwatch_core.github.commands import CommandMistake, command_words, parse_command
-from jaxwatch_core.github.messages import commit_report
-from jaxwatch_core.github.triage import Checked
+from jaxwatch_core.github.messages.commit_report import commit_report
+from jaxwatch_core.github.triage import CheckedCell
 from jaxwatch_core.matrix.config import parse_config
 from jaxwatch_core.matrix.plan import Planner, Selection
 from jaxwatch_core.matrix.planned_cell import PlannedCell
@@ -77,7 +77,8 @@ def test_what_is_no_command(body):
 
 def test_pins_and_accelerators():
     command = parse("/te-ci JAX == v0.6.2 flax==latest gpu:h100*8 tpu*4")
-    assert (command.pins, command.accelerators) == ({"jax": ["0.6.2"], "flax": ["latest"]}, ["gpu:h100*8", "tpu*4"])
+    assert command.pins == {"jax": ["0.6.2"], "flax": ["latest"]}
+    assert command.accelerators == ["gpu:h100*8", "tpu*4"]
 
 
 @pytest.mark.parametrize(
@@ -98,7 +99,7 @@ def test_a_mistake_gets_a_suggestion(words, meant):
 
 
 def checked(result, key="a", counts=True):
-    return Checked(key, 1, 1, PlannedCell.of(CELLS[0]), result, counts, base=PASS)
+    return CheckedCell(key, 1, 1, PlannedCell.of(CELLS[0]), result, counts, base=PASS)
 
 
 def failing(texts):
@@ -123,7 +124,7 @@ def failing(texts):
     ],
 )
 def test_the_overall_check_is_green_only_if_all_that_is_required_passed(cells, conclusion):
-    assert overall(cells, ["a", "b"], "/te-ci")[0] == conclusion
+    assert overall_check(cells, ["a", "b"], "/te-ci")[0] == conclusion
 
 
 @given(
@@ -137,7 +138,7 @@ def test_a_tests_text_stays_inside_code(text):
             commit_report([checked(failing([words]))], "0" * 40, "", [], lambda run: None, True)
         )
         return [
-            (child.type, child.content * (child.type != "code_inline"))
+            (child.type, "" if child.type == "code_inline" else child.content)
             for token in tokens
             for child in token.children or [token]
         ]
@@ -152,14 +153,15 @@ def test_an_oversized_report_is_cut_to_githubs_limits():
     ]
     check = cell_check(cells[0], "0" * 40, "jaxwatch", "", None)
     assert len(commit_report(cells, "0" * 40, "", [], lambda run: None, True).encode()) < 65_000
-    assert (len(check.summary.encode()) < 65_000, len(check.annotations)) == (True, 50)
+    assert len(check.summary.encode()) < 65_000
+    assert len(check.annotations) == 50
 
 
 def test_a_burst_of_releases_makes_one_run_even_if_it_never_ends():
     def runs(counts):
         watch, started = Watch(), []
         for number in counts:
-            watch, is_ripe = watch.after_a_poll({"jax": [Release(version=str(one)) for one in range(number)]}, NOW)
+            watch, is_ripe = watch.after_a_poll({"jax": [Release(version=str(minor)) for minor in range(number)]}, NOW)
             started.append(int(is_ripe))
             watch = watch.but(news=(), polls_waited=0) if is_ripe else watch
         return started

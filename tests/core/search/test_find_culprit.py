@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 from benchmarks.simulate import FAIL, OUTAGE, PASS, SCENARIOS, Scenario, World, trial
-from jaxwatch_core.github.messages import culprit_lines
+from jaxwatch_core.github.messages.culprits import culprit_lines
 from jaxwatch_core.model.results import Status
 from jaxwatch_core.protocol.results import SuiteResult
 from jaxwatch_core.protocol.tasks import ResolveTask, SuiteTask

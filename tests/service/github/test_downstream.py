@@ -6,9 +6,9 @@ import pytest
 from pypi_simple import PYPI_SIMPLE_ENDPOINT
 
 from jaxwatch_core.github.downstream import Downstream, Suite, WhyNotRun
-from jaxwatch_core.github.downstream_report import downstream_report
 from jaxwatch_core.github.events import Repository
-from jaxwatch_core.github.triage import Checked
+from jaxwatch_core.github.messages.downstream_report import downstream_report
+from jaxwatch_core.github.triage import CheckedCell
 from jaxwatch_core.matrix.config import parse_config
 from jaxwatch_core.matrix.planned_cell import PlannedCell
 from jaxwatch_core.matrix.server_config import FileContext
@@ -59,7 +59,7 @@ def cell(suite="tests", python="3.11", **choices):
 
 def sections(result, base=PASS, matrix=None):
     suite = Suite(project="app", name="tests", why_not_run=WhyNotRun.NOT_SELECTED, cells=matrix or (cell(),))
-    checked = Checked("key", 1, 1, cell(lib="git:abc"), result, counts_for_the_check=True, base=base)
+    checked = CheckedCell("key", 1, 1, cell(lib="git:abc"), result, counts_for_the_check=True, base=base)
     comment = downstream_report([checked], Downstream(suites=(suite,)), "lib", "0" * 40, [], lambda run: None)
     return dict(section.split("\n", 1) for section in comment.split("\n\n#### ")[1:])
 
@@ -107,6 +107,8 @@ def test_a_public_pull_request_lists_what_it_left_out_but_names_nothing_private(
         github.say(1, f"/te-ci {words}")
     eventually(lambda: len(github.answers(1)) == 3)
     not_run = github.wait_for_answer(1, "Not run").partition("Not run")[2]
-    assert ("`tagged/full`" in not_run, "`untagged/tests`" in not_run, "quick" in not_run) == (True, True, False)
+    assert "`tagged/full`" in not_run
+    assert "`untagged/tests`" in not_run
+    assert "quick" not in not_run
     assert "secret" not in "".join(github.answers(1))
     assert {run["project"] for run in serve.get("/runs")} == {"tagged"}

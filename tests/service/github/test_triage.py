@@ -2,8 +2,9 @@
 
 import pytest
 
-from jaxwatch_core.github.messages import commit_report, issue_body, issue_title, notification
-from jaxwatch_core.github.triage import Checked, Fault, triage
+from jaxwatch_core.github.messages.commit_report import commit_report
+from jaxwatch_core.github.messages.culprits import issue_body, issue_title, notification
+from jaxwatch_core.github.triage import Attribution, CheckedCell, triage
 from jaxwatch_core.matrix.planned_cell import PlannedCell
 from jaxwatch_core.model.culprit import Culprit, Proof
 from jaxwatch_core.model.lock import Lock, Locked
@@ -30,7 +31,7 @@ def on(jax, result):
 
 
 def checked(result, **more):
-    return Checked("key", 1, 1, CELL, result, counts_for_the_check=True, **more)
+    return CheckedCell("key", 1, 1, CELL, result, counts_for_the_check=True, **more)
 
 
 def comment(result, **more):
@@ -38,25 +39,30 @@ def comment(result, **more):
 
 
 @pytest.mark.parametrize(
-    ("earlier", "faults"),
+    ("earlier", "attributions"),
     [
-        (on("0.6.1", FAIL), [Fault.FLAKY]),
-        (on("0.6.0", FAIL), [Fault.OTHER_PACKAGES]),
+        (on("0.6.1", FAIL), [Attribution.FLAKY]),
+        (on("0.6.0", FAIL), [Attribution.OTHER_PACKAGES]),
         (SuiteResult(status=Status.UNINSTALLABLE, reason="No solution"), []),
     ],
 )
-def test_a_pass_on_a_rerun_is_flaky_only_on_the_same_lock(earlier, faults):
-    assert [failure.fault for failure in triage([checked(on("0.6.1", PASS), earlier=[earlier])]).failures] == faults
+def test_a_pass_on_a_rerun_is_flaky_only_on_the_same_lock(earlier, attributions):
+    assert [
+        failure.attribution for failure in triage([checked(on("0.6.1", PASS), earlier=[earlier])]).failures
+    ] == attributions
 
 
 def test_a_pass_on_a_new_release_names_it():
     said = comment(on("0.6.1", PASS), earlier=[on("0.6.0", FAIL)])
-    assert "jax 0.6.0 → 0.6.1" in said and "flaky" not in said.lower()
+    assert "jax 0.6.0 → 0.6.1" in said
+    assert "flaky" not in said.lower()
 
 
 def test_a_test_that_is_flaky_on_the_base_does_not_excuse_another_error():
     base = report([STEADY], flaky=[GONE.but(kind="TimeoutError")])
-    assert [failure.fault for failure in triage([checked(FAIL, base=base)]).failures] == [Fault.PULL_REQUEST]
+    assert [failure.attribution for failure in triage([checked(FAIL, base=base)]).failures] == [
+        Attribution.PULL_REQUEST
+    ]
 
 
 @pytest.mark.parametrize("failure", [GONE, Failure(test="tests/test_b.py", kind="ImportError", message="gone")])
@@ -88,5 +94,6 @@ def test_a_culprit_that_came_or_went_is_named_so(last_good, first_bad, title, li
     culprit = Culprit(
         project="app", suite="tests", package="helper", last_good=last_good, first_bad=first_bad, **fields
     )
-    assert (issue_title(culprit), notification(culprit, None, None).splitlines()[0]) == (title, line)
+    assert issue_title(culprit) == title
+    assert notification(culprit, None, None).splitlines()[0] == line
     assert "None" not in issue_body(culprit, [], None, None) + comment(FAIL, base=FAIL, culprits=[culprit])

@@ -77,7 +77,7 @@ def test_from_the_overview_to_the_proof_by_keyboard(new_harness, visit, expect):
     page.get_by_role("button", name="Copy jax<0.6.0").press("Enter")
     expect(page.get_by_text("Copied.")).to_be_visible()
     assert page.evaluate("navigator.clipboard.readText()") == "jax<0.6.0"
-    page.get_by_role("link", name="and its log").last.click()
+    page.get_by_role("link", name="and its log").first.click()
     expect(page.get_by_label("Log")).to_contain_text("collected 2 items")
     page.get_by_role("link", name=FRAGILE).click()
     expect(page.get_by_text("jax 0.5.0 → 0.6.2")).to_be_visible()

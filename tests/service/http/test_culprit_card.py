@@ -9,7 +9,7 @@ from markdown_it import MarkdownIt
 
 from jaxwatch_cli.output.cards import show_culprit
 from jaxwatch_cli.output.console import Hints
-from jaxwatch_core.github.messages import culprit_lines
+from jaxwatch_core.github.messages.culprits import culprit_lines
 from jaxwatch_core.model.culprit import Culprit, CulpritCommit, Effect, Proof, Slowdown, Workaround
 from jaxwatch_core.model.lock import Change
 from jaxwatch_service.http.web.rendering import templates

@@ -2,7 +2,7 @@
 
 from jaxwatch_cli.output.advice import show_advice
 from jaxwatch_cli.output.console import Hints
-from jaxwatch_core.github.messages import run_summary
+from jaxwatch_core.github.messages.run_summary import run_summary
 from jaxwatch_core.views.runs import RunView
 from support.service_harness import STEADY, report
 

@@ -1,0 +1,1 @@
+"""The text of comments, issues, notifications and job summaries."""

@@ -1,0 +1,127 @@
+"""The report on one commit, which is both the pull request's comment and the summary of the commit's check."""
+
+from collections.abc import Iterable, Iterator, Sequence
+from typing import assert_never
+
+from jaxwatch_core.advice.merge import CommitAdvice
+from jaxwatch_core.github.markdown import code, code_list, document, paragraphs, section
+from jaxwatch_core.github.messages.culprits import culprit_lines
+from jaxwatch_core.github.messages.lists import RunUrl, advice_lines, cell_line, failure_lines
+from jaxwatch_core.github.triage import Attribution, CheckedCell, GoneFailure, TriagedFailure, triage
+from jaxwatch_core.model.text import count
+from jaxwatch_core.regressions.ending_wording import held_back
+from jaxwatch_core.regressions.states import RegressionState
+
+_MOST_NOTES = 5
+_MOST_CELLS = 100
+_GONE_HEADINGS = {
+    RegressionState.FIXED: "Fixed by this pull request",
+    RegressionState.CAPPED: "Failing on the base, and capped here",
+    RegressionState.KNOWN: "Failing on the base, and accepted as known here",
+    RegressionState.NO_LONGER_RUN: "Failing on the base, and no longer run here",
+}
+
+
+def commit_report(
+    cells: Sequence[CheckedCell],
+    sha: str,
+    headline: str,
+    notes: Sequence[str],
+    run_url: RunUrl,
+    is_pull: bool,
+    advice: Sequence[CommitAdvice] = (),
+) -> str:
+    """Returns the report in Markdown. `headline` and `notes` must already be Markdown: they are not escaped."""
+    triaged = triage(cells)
+    lines = [f"### jaxwatch at {sha[:10]}: {headline}", *paragraphs(notes)]
+    if is_pull and _all_fail_on_the_base(triaged.failures):
+        lines += paragraphs(["**No failure is this pull request's own.**"])
+    lines += _failure_sections(triaged.failures, is_pull)
+    lines += _culprit_sections(cells, is_pull)
+    lines += paragraphs(_no_culprit_notes(cells))
+    lines += _gone_sections(triaged.gone)
+    lines += _advice_sections(advice)
+    lines += section("Cells", _cell_lines(cells, run_url))
+    return document(lines)
+
+
+def _all_fail_on_the_base(failures: Sequence[TriagedFailure]) -> bool:
+    """Whether some tests still fail, and all of them fail on the base in the same way."""
+    attributions = {triaged.attribution for triaged in failures} - {Attribution.FLAKY, Attribution.OTHER_PACKAGES}
+    return bool(attributions) and attributions <= {Attribution.UPSTREAM, Attribution.BASE}
+
+
+def _failure_sections(failures: Sequence[TriagedFailure], is_pull: bool) -> Iterator[str]:
+    for attribution in Attribution:
+        blamed = [triaged for triaged in failures if triaged.attribution is attribution]
+        base_is_running = any(triaged.checked.base_is_running for triaged in blamed)
+        yield from section(_heading(attribution, is_pull, base_is_running), failure_lines(blamed))
+
+
+def _heading(attribution: Attribution, is_pull: bool, base_is_running: bool) -> str:
+    match attribution:
+        case Attribution.PULL_REQUEST:
+            return "Caused by this pull request"
+        case Attribution.UPSTREAM:
+            return "Caused by an upstream release"
+        case Attribution.BASE:
+            return "Already failing on the base"
+        case Attribution.DIFFERENT:
+            return "Failing on the base too, but differently"
+        case Attribution.FLAKY:
+            return "Flaky"
+        case Attribution.OTHER_PACKAGES:
+            return "Failed, and then passed on other packages"
+        case Attribution.UNKNOWN:
+            if not is_pull:  # a push has no base to be compared with
+                return "Failing"
+            return "Failing, while the base runs for comparison" if base_is_running else "Not compared with the base"
+    assert_never(attribution)
+
+
+def _culprit_sections(cells: Sequence[CheckedCell], is_pull: bool) -> Iterator[str]:
+    """Gives each culprit its card. On a pull request, an upstream culprit is only named beside its failures."""
+    culprits = {
+        culprit.cause: culprit
+        for checked in cells
+        for culprit in checked.culprits
+        if culprit.kind == "project" or not is_pull
+    }
+    for culprit in culprits.values():
+        yield from section(f"Culprit: {code(culprit.change)}", culprit_lines(culprit))
+
+
+def _no_culprit_notes(cells: Sequence[CheckedCell]) -> Iterator[str]:
+    notes = list(dict.fromkeys(note for checked in cells for note in checked.notes))
+    for note in notes[:_MOST_NOTES]:
+        yield f"No culprit: {code(note)}"
+    if len(notes) > _MOST_NOTES:
+        yield f"And {count(len(notes) - _MOST_NOTES, 'more failure')} with no culprit."
+
+
+def _gone_sections(gone: Sequence[GoneFailure]) -> Iterator[str]:
+    for state, heading in _GONE_HEADINGS.items():
+        failures = [failure for failure in gone if failure.state is state]
+        if not failures:
+            continue
+        yield from section(heading, [code_list(failure.test for failure in failures)])
+        caps = list(dict.fromkeys(cap for failure in failures for cap in failure.caps))
+        if caps:
+            yield f"- This pull request gets {code(held_back(caps))}."
+
+
+def _advice_sections(advice: Sequence[CommitAdvice]) -> Iterator[str]:
+    new = [finding for of_project in advice for finding in of_project.new]
+    older = [finding for of_project in advice for finding in of_project.standing]
+    yield from section("New warnings", advice_lines(new))
+    yield from section("Earlier advice that still applies", advice_lines(older))
+
+
+def _cell_lines(cells: Sequence[CheckedCell], run_url: RunUrl) -> Iterable[str]:
+    green_last = sorted(cells, key=lambda checked: checked.result is not None and checked.result.status.is_green)
+    for checked in green_last[:_MOST_CELLS]:
+        status = checked.result.status if checked.result else None
+        reason = checked.result.reason if checked.result else ""
+        yield cell_line(checked.cell.title, status, reason, run_url(checked.run))
+    if len(cells) > _MOST_CELLS:
+        yield f"- And {len(cells) - _MOST_CELLS:,} more."

@@ -1,0 +1,41 @@
+"""The replies to a command that starts nothing: one with a mistake in it, and a request for help."""
+
+from collections.abc import Collection
+
+from jaxwatch_core.github.commands import CommandMistake
+from jaxwatch_core.github.markdown import code, code_list, comma_list, document
+from jaxwatch_core.matrix.command_settings import CommandSettings
+
+_MOST_WORDS = 50
+
+
+def mistake_reply(mistake: CommandMistake, settings: CommandSettings) -> str:
+    sentences = [f"Nothing was started: {code(mistake.word, 100)} {mistake}."]
+    if mistake.meant:
+        sentences.append(f"Did you mean {code(mistake.meant)}?")
+    sentences.append(f"See {code(f'{settings.word} help')}.")
+    return " ".join(sentences)
+
+
+def help_reply(settings: CommandSettings, suites: Collection[str], tags: Collection[str]) -> str:
+    """Lists the forms of the command, and then this repository's tags, by group, and its suites."""
+    word = settings.word
+    bare_command = "runs the default suites"
+    if settings.defaults:
+        bare_command += f" ({', '.join(map(code, settings.defaults))})"
+    usage = {
+        word: bare_command,
+        f"{word} TAG SUITE …": "runs the suites that match one word of each group below",
+        f"{word} jax==0.6.2 flax==latest gpu": "adds pins and accelerators",
+        f"{word} retry": "runs the cells that did not pass again",
+        f"{word} bisect": "searches for the cause of the failures",
+        f"{word} cancel": "stops what is running",
+    }
+    groups: dict[str, list[str]] = {}
+    for tag in tags:
+        groups.setdefault(settings.group_of(tag.lower()), []).append(code(tag))
+    lines = [f"- {code(form)} {effect}" for form, effect in usage.items()]
+    lines += ["", "Groups:", ""]
+    lines += [f"- {code(group)}: {comma_list(members, _MOST_WORDS)}" for group, members in groups.items()]
+    lines.append(f"- `suites`: {code_list(suites, _MOST_WORDS)}")
+    return document(lines)

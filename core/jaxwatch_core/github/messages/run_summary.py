@@ -1,0 +1,55 @@
+"""The job summary that `jaxwatch run` writes under GitHub Actions."""
+
+from collections.abc import Iterator, Sequence
+
+from jaxwatch_core.github.markdown import code, document, paragraphs
+from jaxwatch_core.github.messages.culprits import culprit_lines
+from jaxwatch_core.github.messages.lists import MOST_GROUPS, advice_lines, cell_line
+from jaxwatch_core.model.results import Outcome
+from jaxwatch_core.model.text import count
+from jaxwatch_core.reports.ending_groups import group_endings
+from jaxwatch_core.reports.headlines import after_change
+from jaxwatch_core.views.runs import RunView
+
+_SUMMARY_BYTES = 1_000_000  # GitHub drops a summary of more than 1 MiB
+
+
+def run_summary(runs: Sequence[RunView]) -> str:
+    """Returns the summary in Markdown: every culprit's card first, and then each run's results."""
+    lines = ["## jaxwatch"]
+    for run in runs:
+        lines += _culprit_sections(run)
+    for run in runs:
+        lines += _run_section(run)
+    return document(lines, limit=_SUMMARY_BYTES) + "\n"
+
+
+def _culprit_sections(run: RunView) -> Iterator[str]:
+    for culprit in run.culprits:
+        yield ""
+        yield f"### Culprit: {code(culprit.change)}{after_change(culprit.change, culprit.effect)} {code(run.project)}"
+        yield from culprit_lines(culprit)
+
+
+def _run_section(run: RunView) -> Iterator[str]:
+    yield from ("", f"### {code(run.project)} at {code(run.revision or 'no revision')}")
+    for cell in run.cells:
+        yield cell_line(cell.title, cell.status, cell.reason, None)
+    yield from _error_lines(run)
+    yield from paragraphs(f"No culprit: {code(note)}" for search in run.searches for note in search.notes)
+    for ending in group_endings(run.ended):
+        yield from ("", f"{ending.heading}: {code(ending.subject)}. {code(ending.summary, 1000)}")
+    findings = run.advice.findings if run.advice else ()
+    urgent = [finding for finding in findings if finding.severity != "note"]
+    if urgent:
+        yield from ("", "Advice:", "", *advice_lines(urgent))
+
+
+def _error_lines(run: RunView) -> Iterator[str]:
+    if run.errors:
+        yield from ("", "Errors:", "")
+    for group in run.errors[:MOST_GROUPS]:
+        retried = ", passed on a retry" if group.outcome is Outcome.FLAKY else ""
+        yield f"- {code(group.example.error)} ({count(group.test_count, 'test')}{retried})"
+    if run.error_count > MOST_GROUPS:
+        yield f"- And {count(run.error_count - MOST_GROUPS, 'more error')}."
