@@ -9,7 +9,7 @@ from jaxwatch_cli.client import connect
 from jaxwatch_cli.follow import INTERRUPTED, follow
 from jaxwatch_cli.matrix_file import check_folders, file_context, load_config
 from jaxwatch_cli.output.console import Hints, print_json
-from jaxwatch_cli.output.report import findings_of, show_search
+from jaxwatch_cli.output.report import search_report_of, show_search
 from jaxwatch_cli.settings import load_settings
 from jaxwatch_core.matrix import values as v
 from jaxwatch_core.matrix.config import Config, config_for_source
@@ -141,7 +141,7 @@ def bisect(
         )
     with connect(settings, subject.file, config, slots) as client:
         followed = follow(client, lambda: iter([client.post(RunView, "/searches", request)]))
-        report = findings_of(followed.runs[0]) if followed.runs else None
+        report = search_report_of(followed.runs[0]) if followed.runs else None
         if report and as_json:
             print_json(report)
         elif report:

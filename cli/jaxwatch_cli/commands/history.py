@@ -6,7 +6,7 @@ from pathlib import Path
 from jaxwatch_cli.client import Client, connect
 from jaxwatch_cli.output.console import Hints, print_json, say
 from jaxwatch_cli.output.history import show_overview, show_test_history
-from jaxwatch_cli.output.report import findings_of, run_document, show_runs, show_search
+from jaxwatch_cli.output.report import run_document, search_report_of, show_runs, show_search
 from jaxwatch_cli.settings import NothingStored, load_settings
 from jaxwatch_core.model.text import strip_control_codes
 from jaxwatch_core.regressions.states import RegressionState
@@ -45,9 +45,9 @@ def history(
 def _show_run(run: RunView, hints: Hints, as_json: bool) -> None:
     if run.trigger == "bisect":
         if as_json:
-            print_json(findings_of(run))
+            print_json(search_report_of(run))
         else:
-            show_search(findings_of(run), hints)
+            show_search(search_report_of(run), hints)
     else:
         if as_json:
             print_json(run_document([run]))

@@ -33,7 +33,7 @@ def run_document(runs: Sequence[RunView]) -> dict[str, object]:
     }
 
 
-def findings_of(run: RunView) -> SearchReport:
+def search_report_of(run: RunView) -> SearchReport:
     """Returns the report of a run that `jaxwatch bisect` started, even if its search could not start."""
     if run.searches:
         return run.searches[0]
