@@ -1,18 +1,19 @@
-"""What a search will ask for once its running probes are in, so that idle workers can start on it.
+"""Predicts what a search will ask for once its running probes end, so that idle workers can start on it.
 
-The search is replayed with results made up for those probes. Only the tasks that it then asks for are kept.
+The search is replayed once for each *future*: one guess at the result of every running probe. Only the tasks that the
+search then asks for are kept. The guessed results are thrown away, and never count as evidence.
 """
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import replace
-from itertools import chain, product, zip_longest
+from itertools import product, zip_longest
 from math import prod
 
 from jaxwatch_core.model.lock import Lock
 from jaxwatch_core.protocol.results import SuiteResult, as_suite_result
 from jaxwatch_core.protocol.tasks import AnyTask, CommitsTask, SelectionScope, SuiteTask
 from jaxwatch_core.replay.stored_results import CompletedTask, Span, distinct_tasks
-from jaxwatch_core.search.probe import Candidate
+from jaxwatch_core.search.probe import Candidate, Probe
 from jaxwatch_core.search.progress import SearchProgress
 from jaxwatch_core.search.state import Replay, SearchState
 
@@ -20,47 +21,73 @@ _MOST_FUTURES = 4
 _MOST_TESTS = 10_000  # past which a replay takes longer than it could save
 
 
-def _stand_ins(state: SearchState, probe: SuiteTask) -> list[SuiteResult]:
-    """One result if the probe should go as it went before, and otherwise a pass and a failure from elsewhere."""
-    assert isinstance(probe.environment, Lock)
-    is_usual = probe.recipe == state.spec.recipe
-    own = state.probes_of(Candidate(probe.revision, probe.environment)) if is_usual else []
-    whole = [trial.result for trial in own if trial.only.breadth is SelectionScope.SUITE]
-    alike = [
-        (task, as_suite_result(answer.result))
-        for answer in state.completed
-        if isinstance(task := answer.task, SuiteTask) and task.only == probe.only
-    ]
-    repeated = [result for task, result in alike if task.but(repeat=probe.repeat) == probe]
-    if len({result.status for result in repeated or whole}) == 1:
-        return (repeated or whole)[-1:]
-    others = [trial.result for trial in state.history if trial.only.breadth is SelectionScope.SUITE]
-    others += [result for _, result in alike]
-    by_side = {result.status.is_green: result for result in others if result.status.is_green or result.status.is_red}
-    return list(by_side.values()) if len(by_side) == 2 else []
+def _guess_results(state: SearchState, probe: SuiteTask) -> list[SuiteResult]:
+    """Returns the likely results of a running probe, borrowed from jobs that have ended.
+
+    If the probe's candidate has always had one status, that is the only guess. Otherwise the guesses are a pass and a
+    failure of other candidates, or there are none if the search has not yet seen both.
+    """
+    repeats, of_same_tests = [], []
+    for completed in state.completed:
+        task = completed.task
+        if isinstance(task, SuiteTask) and task.only == probe.only:
+            result = as_suite_result(completed.result)
+            of_same_tests.append(result)
+            if task.but(repeat=probe.repeat) == probe:
+                repeats.append(result)
+
+    of_same_candidate = repeats
+    if not repeats and probe.recipe == state.spec.recipe:
+        assert isinstance(probe.environment, Lock)
+        of_same_candidate = _whole_suite_results(state.probes_of(Candidate(probe.revision, probe.environment)))
+    if len({result.status for result in of_same_candidate}) == 1:
+        return [of_same_candidate[-1]]
+
+    latest_by_is_green = {}
+    for result in [*_whole_suite_results(state.history), *of_same_tests]:
+        if result.status.is_green or result.status.is_red:
+            latest_by_is_green[result.status.is_green] = result
+    has_both = len(latest_by_is_green) == 2
+    return list(latest_by_is_green.values()) if has_both else []
 
 
-def _must_wait(task: AnyTask) -> bool:
-    """A probe that is repeated may be a turn of a pair, and those prove nothing if they overlap."""
-    return isinstance(task, SuiteTask) and task.repeat > 0
+def _whole_suite_results(probes: Iterable[Probe]) -> list[SuiteResult]:
+    return [probe.result for probe in probes if probe.only.breadth is SelectionScope.SUITE]
+
+
+def _tasks_asked_after(
+    replay: Replay, state: SearchState, running: Sequence[SuiteTask], results: Sequence[SuiteResult]
+) -> list[AnyTask]:
+    """Returns the tasks that the search would ask for if the running probes had these results."""
+    last_end = max((probe.span.ended for probe in state.all_probes), default=0)
+    span = Span(last_end, last_end + 1)
+    guessed = [CompletedTask(0, probe, result, span) for probe, result in zip(running, results, strict=True)]
+    _, tasks = replay(replace(state, completed=[*state.completed, *guessed], progress=SearchProgress()))
+    return tasks
+
+
+def _is_worth_starting(task: AnyTask, tasks_by_future: Sequence[Sequence[AnyTask]]) -> bool:
+    """Whether to start a task that some future asks for. A probe or a clone is costly, so every future must ask."""
+    if isinstance(task, SuiteTask) and task.repeat > 0:
+        return False  # it may be a turn of a good and bad pair, and turns prove nothing if they overlap
+    if isinstance(task, SuiteTask | CommitsTask):
+        return all(task in tasks for tasks in tasks_by_future)
+    return True
 
 
 def look_ahead(replay: Replay, state: SearchState, running: Sequence[SuiteTask]) -> list[AnyTask]:
-    """What any likely future prepares for its probes, but only the probes and clones that they all ask for."""
-    is_large = any(len(trial.result.report.outcomes) > _MOST_TESTS for trial in (*state.history, *state.probes))
-    if is_large or any(probe.against for probe in running):
+    """Returns the tasks that idle workers should start while these probes run, most urgent first.
+
+    For example, while one release is probed, it asks for the locks of the next release to try in either direction.
+    """
+    is_large = any(len(probe.result.report.outcomes) > _MOST_TESTS for probe in (*state.history, *state.probes))
+    is_timing = any(probe.against for probe in running)
+    if is_large or is_timing:
         return []
-    stand_ins = [_stand_ins(state, probe) for probe in running]
-    if prod(map(len, stand_ins)) > _MOST_FUTURES:
+    guesses_by_probe = [_guess_results(state, probe) for probe in running]
+    if prod(len(guesses) for guesses in guesses_by_probe) > _MOST_FUTURES:
         return []
-
-    latest = max((trial.span.ended for trial in state.all_probes), default=0)
-    span = Span(latest, latest + 1)
-
-    def asked_after(results: Sequence[SuiteResult]) -> list[AnyTask]:
-        imagined = [CompletedTask(0, probe, result, span) for probe, result in zip(running, results, strict=True)]
-        return replay(replace(state, completed=[*state.completed, *imagined], progress=SearchProgress()))[1]
-
-    futures = list(map(asked_after, product(*stand_ins)))
-    asked = [task for task in distinct_tasks(filter(None, chain(*zip_longest(*futures)))) if not _must_wait(task)]
-    return [one for one in asked if not isinstance(one, SuiteTask | CommitsTask) or all(one in own for own in futures)]
+    tasks_by_future = [_tasks_asked_after(replay, state, running, future) for future in product(*guesses_by_probe)]
+    # The first task of every future, then the second of every future, and so on.
+    interleaved = [task for same_rank in zip_longest(*tasks_by_future) for task in same_rank if task is not None]
+    return [task for task in distinct_tasks(interleaved) if _is_worth_starting(task, tasks_by_future)]

@@ -63,7 +63,7 @@ def test_idle_workers_get_probes_side_by_side():
 
 @pytest.mark.parametrize("hint", [None, "right", "wrong"])
 @pytest.mark.parametrize("first_bad", [2, 7, 16])
-def test_foresight_resolves_ahead_and_asks_for_no_needless_probe(hint, first_bad):
+def test_looking_ahead_resolves_early_and_asks_for_no_needless_probe(hint, first_bad):
     asked, foreseen, unforeseen = [], [], []
 
     def on_round(state, tasks):
