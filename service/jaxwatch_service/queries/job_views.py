@@ -11,7 +11,7 @@ from jaxwatch_core.model.text import strip_control_codes
 from jaxwatch_core.redaction.credentials import redact
 from jaxwatch_core.views.runs import AttemptView, FailureGroup, FailurePlace, FailureView, JobSummary, JobView
 from jaxwatch_service.context import Service
-from jaxwatch_service.queries import fleet_views, lookups
+from jaxwatch_service.queries import failure_views, fleet_views, lookups
 from jaxwatch_service.store.database import moment
 from jaxwatch_service.store.results import load_failures, load_lock
 from jaxwatch_service.store.tables import AttemptRow, CellRow, JobRow
@@ -73,7 +73,9 @@ def job_view(session: Session, service: Service, job: JobRow) -> JobView:
 
 
 def job_failures(session: Session, job: JobRow) -> list[FailureGroup]:
-    return lookups.failure_groups(session, [(FailurePlace(cell="", job=job.id), job.result)] if job.result else [])
+    return failure_views.failure_groups(
+        session, [(FailurePlace(cell="", job=job.id), job.result)] if job.result else []
+    )
 
 
 def job_log(job: JobRow) -> str:

@@ -1,22 +1,18 @@
 """The queries that many views share: rows by id, pages of rows, and the views of a cell, a run and a search."""
 
-from collections.abc import Callable, Iterable, Iterator, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Iterable, Iterator, Sequence
 from itertools import islice
-from operator import attrgetter
 from typing import Any, TypeVar
 
 from sqlalchemy import Select, func, select
 from sqlalchemy.orm import InstrumentedAttribute, Session, joinedload, selectinload
 
 from jaxwatch_core.matrix.planned_cell import PlannedCell
-from jaxwatch_core.model.results import SUITE, Failure, Outcome, Status
+from jaxwatch_core.model.results import Outcome
 from jaxwatch_core.model.runs import JobState, RunTrigger
 from jaxwatch_core.model.upstreams import commit_url
 from jaxwatch_core.views.runs import (
     CellView,
-    FailureGroup,
-    FailurePlace,
     FailureView,
     LinkedRun,
     RunSummary,
@@ -31,7 +27,6 @@ from jaxwatch_service.store.tables import CellRow, JobRow, ResultRow, RunRow, Se
 Row = TypeVar("Row", bound=Table)
 Value = TypeVar("Value", bound=str)
 MOST_FAILURES_SHOWN = 200
-_MOST_TESTS_NAMED = 50
 
 
 def find(session: Session, table: type[Row], id: int) -> Row:
@@ -171,69 +166,3 @@ def linked_run(session: Session, run: RunRow, cells: Sequence[CellRow]) -> Linke
 
 def search_view(row: SearchRow) -> SearchView:
     return SearchView(**dict(row.findings), id=row.id, run=row.run_id)
-
-
-@dataclass
-class _Group:
-    """A group of failures, while it is being collected."""
-
-    example: FailureView
-    outcome: Outcome
-    tests: dict[str, None] = field(default_factory=dict)  # a set that keeps its order
-    places: dict[int, FailurePlace] = field(default_factory=dict)  # by the position of the result
-
-    def view(self) -> FailureGroup:
-        return FailureGroup(
-            signature=self.example.cause,
-            outcome=self.outcome,
-            example=self.example,
-            test_count=len(self.tests),
-            tests=tuple(self.tests)[:_MOST_TESTS_NAMED],
-            places=tuple(self.places.values()),
-        )
-
-
-def failure_groups(
-    session: Session,
-    results: Sequence[tuple[FailurePlace, ResultRow]],
-    label: Callable[[Failure], str] = attrgetter("signature"),
-) -> list[FailureGroup]:
-    """Groups all the failures that share a label and an outcome. Real failures come first, and of those the widest."""
-    groups: dict[tuple[str, Outcome], _Group] = {}
-    for position, (place, row) in enumerate(results):
-        for failure, outcome in judged_failures(session, row):
-            key = (label(failure), outcome)
-            if key not in groups:
-                groups[key] = _Group(FailureView.of(failure), outcome)
-            groups[key].tests[failure.test] = None
-            groups[key].places[position] = place
-    views = (group.view() for group in groups.values())
-    return sorted(views, key=lambda view: (-list(Outcome).index(view.outcome), -view.test_count, -len(view.places)))
-
-
-def _with_failures(session: Session, cells: Sequence[CellRow]) -> list[tuple[FailurePlace, ResultRow]]:
-    return [
-        (FailurePlace(cell=planned_cell(session, row).title, job=representative_job(row)), row.result)
-        for row in cells
-        if row.result and any(judged_failures(session, row.result))
-    ]
-
-
-def run_failures(session: Session, run: RunRow) -> list[FailureGroup]:
-    """Groups the failures of all of a run's cells by their signature."""
-    return failure_groups(session, _with_failures(session, cells_of(session, [run])))
-
-
-def _error_of(failure: Failure) -> str:
-    """Returns a failure's error without its varying parts.
-
-    A failure of the whole suite keeps its numbers, which are exit statuses, signals and versions.
-    """
-    return failure.headline if failure.test == SUITE else failure.symptom
-
-
-def run_errors(session: Session, cells: Sequence[CellRow]) -> list[FailureGroup]:
-    """Groups these cells' failures by their error alone, wherever it was raised. Known failures are left out."""
-    not_passed = [row for row in cells if row.result and row.result.status != Status.PASSED]
-    groups = failure_groups(session, _with_failures(session, not_passed), _error_of)
-    return [group for group in groups if group.outcome is not Outcome.KNOWN]

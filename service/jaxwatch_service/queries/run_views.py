@@ -10,7 +10,7 @@ from jaxwatch_core.model.runs import OWN_REF, RunState, RunTrigger
 from jaxwatch_core.regressions.states import RegressionState
 from jaxwatch_core.search.explain.merge import merged
 from jaxwatch_core.views.runs import RegressionView, RunView
-from jaxwatch_service.queries import lookups
+from jaxwatch_service.queries import failure_views, lookups
 from jaxwatch_service.queries.advice_views import advice_of_run
 from jaxwatch_service.queries.past_results import culprits_of, occurrences_in
 from jaxwatch_service.queries.regression_views import regression_views
@@ -40,7 +40,7 @@ def run_view(session: Session, run: RunRow, brief: bool = False) -> RunView:
 
     ended = () if is_bisect else _ended(session, run)
     cells = lookups.cells_of(session, [run], attempts=True)
-    errors = [] if brief else lookups.run_errors(session, cells)
+    errors = [] if brief else failure_views.run_errors(session, cells)
     return RunView(
         **dict(lookups.linked_run(session, run, cells)),
         cells=tuple(lookups.cell_view(session, row, brief) for row in cells),

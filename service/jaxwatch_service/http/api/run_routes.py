@@ -15,7 +15,7 @@ from jaxwatch_service.context import Service
 from jaxwatch_service.http.access.auth import READS, WRITES, IsStillAllowed, TheService, Token, refusal_of
 from jaxwatch_service.http.api.long_poll import POLL_SECONDS, wait_for_event
 from jaxwatch_service.http.parameters import NEXT_LINK, Id, Limit, OptionalId, OptionalText, Pager, Reading
-from jaxwatch_service.queries import lookups
+from jaxwatch_service.queries import failure_views, lookups
 from jaxwatch_service.queries.run_views import run_view
 from jaxwatch_service.runs import lifecycle, opening
 from jaxwatch_service.store.tables import RunRow
@@ -118,4 +118,4 @@ async def get_a_run(
 @router.get("/runs/{id}/failures", dependencies=READS)
 def group_a_runs_failures(id: Id, session: Reading) -> list[FailureGroup]:
     """Groups the failures of all a run's cells by signature."""
-    return lookups.run_failures(session, lookups.find(session, RunRow, id))
+    return failure_views.run_failures(session, lookups.find(session, RunRow, id))

@@ -27,7 +27,7 @@ from jaxwatch_service.http.api import dashboard_routes, job_routes, regression_r
 from jaxwatch_service.http.parameters import Id, OptionalId, Pager, Reading, Ref, Text
 from jaxwatch_service.http.web.rendering import STATIC, render
 from jaxwatch_service.http.web.status_styles import rank
-from jaxwatch_service.queries import advice_views, lookups, project_views, regression_views
+from jaxwatch_service.queries import advice_views, failure_views, lookups, project_views, regression_views
 from jaxwatch_service.queries.run_views import run_view
 from jaxwatch_service.store.tables import RunRow
 
@@ -136,7 +136,7 @@ def run(request: Request, id: Id, session: Reading, cells: Literal["worst", "all
         run=view,
         grid=lay_out(view.cells, CellFilter()),
         cells=worst_first if cells == "all" else worst_first[:_MOST_CELLS_LISTED],
-        groups=lookups.run_failures(session, row),
+        groups=failure_views.run_failures(session, row),
     )
 
 
