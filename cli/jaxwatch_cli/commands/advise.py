@@ -10,7 +10,7 @@ from jaxwatch_cli.follow import INTERRUPTED
 from jaxwatch_cli.output.advice import show_advice
 from jaxwatch_cli.output.console import Hints, print_json, write
 from jaxwatch_cli.settings import load_settings
-from jaxwatch_core.advice.findings import Advice
+from jaxwatch_core.advice.findings import Advice, Severity
 from jaxwatch_core.matrix.plan import Selection
 from jaxwatch_core.model.base import UsageError
 from jaxwatch_core.views.requests import RunOptions
@@ -67,6 +67,6 @@ def advise(
     else:
         for advice in given:
             show_advice(advice, Hints.of(settings, file))
-    if check and any(finding.severity != "note" for advice in given for finding in advice.findings):
+    if check and any(finding.severity is not Severity.NOTE for advice in given for finding in advice.findings):
         return 1
     return 0 if given and len(given) == len(found) and not any(advice.gaps for advice in given) else 3

@@ -6,7 +6,7 @@ from typing import assert_never
 
 from jaxwatch_cli.output.cards import partial_list
 from jaxwatch_cli.output.console import Hints, Printable, show_card, styled, write
-from jaxwatch_core.advice.findings import MOST_EVIDENCE, Advice, Finding, Severity
+from jaxwatch_core.advice.findings import MOST_EVIDENCE, Advice, Finding, FindingKind, Severity
 from jaxwatch_core.model.text import count
 
 _DIFF_COLOURS = {"+": "green", "-": "red", "@": "cyan"}
@@ -16,11 +16,11 @@ _MOST_CITED = 6
 
 def _colour(severity: Severity) -> str:
     match severity:
-        case "problem":
+        case Severity.PROBLEM:
             return "red"
-        case "warning":
+        case Severity.WARNING:
             return "yellow"
-        case "note":
+        case Severity.NOTE:
             return "dim"
     assert_never(severity)
 
@@ -91,7 +91,7 @@ def show_in_brief(advice: Advice, hints: Hints) -> None:
     findings = [
         finding
         for finding in advice.findings
-        if finding.severity != "note" and finding.kind not in ("workaround", "slowdown")
+        if finding.severity is not Severity.NOTE and finding.kind not in (FindingKind.WORKAROUND, FindingKind.SLOWDOWN)
     ]
     if not findings:
         return

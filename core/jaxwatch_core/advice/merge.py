@@ -1,30 +1,30 @@
-"""Puts the advice of different runs side by side."""
+"""Combines and compares the advice of different runs."""
 
 from dataclasses import dataclass
 
-from jaxwatch_core.advice.findings import KINDS_OF_BOUNDS, Advice, Finding, in_order
+from jaxwatch_core.advice.findings import KINDS_ABOUT_BOUNDS, Advice, Finding, FindingKind, Severity, sort_findings
 
 
-def with_bounds_of(advice: Advice, other: Advice) -> Advice:
-    """`advice`, with all that it says about bounds taken from `other`."""
-    own = [finding for finding in advice.findings if finding.kind not in KINDS_OF_BOUNDS]
-    taken = [finding for finding in other.findings if finding.kind in KINDS_OF_BOUNDS]
+def with_bounds_of(advice: Advice, donor: Advice) -> Advice:
+    """Returns `advice`, with everything that it says about bounds replaced by what `donor` says."""
+    kept = [finding for finding in advice.findings if finding.kind not in KINDS_ABOUT_BOUNDS]
+    taken = [finding for finding in donor.findings if finding.kind in KINDS_ABOUT_BOUNDS]
     return advice.but(
-        findings=in_order([*own, *taken]),
-        requirements=other.requirements,
-        inferred=other.inferred,
-        not_searched=other.not_searched,
-        diff=other.diff,
-        gaps=other.gaps,
-        searched_in=other.searched_in,
-        is_outdated=other.is_outdated,
+        findings=sort_findings([*kept, *taken]),
+        requirements=donor.requirements,
+        inferred=donor.inferred,
+        not_searched=donor.not_searched,
+        diff=donor.diff,
+        gaps=donor.gaps,
+        searched_in=donor.searched_in,
+        is_outdated=donor.is_outdated,
     )
 
 
 def carried_forward(newest: Advice, searched: Advice | None) -> Advice:
-    """Adds the bounds from searches that `newest` could not take in, since they ended after it did.
+    """Returns the newest run's advice, with the bounds from a `jaxwatch advise` that ended too late for it to use.
 
-    If the source differs, nothing shows what the project declares now, so only the tested ranges are kept.
+    If the two runs' sources differ, nothing shows what the project declares now, so only the tested ranges are taken.
     """
     if searched is None or (newest.searched_in or 0) >= searched.run:
         return newest
@@ -37,18 +37,28 @@ def carried_forward(newest: Advice, searched: Advice | None) -> Advice:
 
 @dataclass(frozen=True)
 class CommitAdvice:
-    """Problems and warnings."""
+    """A commit's problems and warnings: those that it brings in, and those that the project already has."""
 
     new: list[Finding]
-    standing: list[Finding]
+    existing: list[Finding]
 
 
-def beside_the_projects(commit: Advice, project: Advice | None) -> CommitAdvice:
-    """With no advice for the project itself, nothing can be called new but tests that have stopped."""
-    known = {(one.kind, one.subject) for one in project.findings} if project else None
-    due = [one for one in commit.findings if one.severity != "note"]
+def compare_with_project(commit: Advice, project: Advice | None) -> CommitAdvice:
+    """Splits a commit's problems and warnings by whether the project's own advice has them too.
 
-    def is_new(one: Finding) -> bool:
-        return one.kind == "stopped_tests" if known is None else (one.kind, one.subject) not in known
-
-    return CommitAdvice([one for one in due if is_new(one)], [one for one in due if not is_new(one)])
+    If the project has no advice yet, only tests that have stopped running can be called new.
+    """
+    in_project = {(finding.kind, finding.subject) for finding in project.findings} if project else set()
+    new, existing = [], []
+    for finding in commit.findings:
+        if finding.severity is Severity.NOTE:
+            continue
+        if project:
+            is_new = (finding.kind, finding.subject) not in in_project
+        else:
+            is_new = finding.kind is FindingKind.STOPPED_TESTS
+        if is_new:
+            new.append(finding)
+        else:
+            existing.append(finding)
+    return CommitAdvice(new, existing)

@@ -1,6 +1,9 @@
-"""Reads and writes the clauses of a version specifier, by the rules of PEP 440."""
+"""Reads and writes the clauses of a version specifier, by the rules of PEP 440.
 
-from collections.abc import Sequence
+A clause is one part of a specifier: `>=0.4.30,!=0.5.1,<0.6` has a floor, an exclusion and a cap.
+"""
+
+from collections.abc import Iterable, Sequence
 
 from packaging.specifiers import Specifier, SpecifierSet
 
@@ -8,50 +11,94 @@ from jaxwatch_core.model.releases import parse_version, version_of
 
 
 def is_version(label: str) -> bool:
-    """A lock's label may also be a URL or a commit."""
+    """Whether a lock's label is a version, and not a URL or a commit."""
     return version_of(label) is not None
 
 
 def allowed(clauses: Sequence[str], versions: Sequence[str]) -> list[str]:
-    """The versions that meet all the clauses, in the order given."""
+    """Returns the versions that meet all the clauses, in the order given."""
     specifier = SpecifierSet(",".join(clauses))
     return [version for version in versions if specifier.contains(parse_version(version), prereleases=True)]
 
 
-def exclusions_in(specifier: str) -> list[str]:
-    return sorted(str(clause) for clause in SpecifierSet(specifier) if clause.operator == "!=")
-
-
 def at_least(version: str) -> str:
-    """A floor. Only `==` and `!=` may name a local version such as 1.2+cpu, so it names the public part."""
+    """Returns a floor at a version. Only `==` and `!=` may name a local version, so 1.2+cpu gives `>=1.2`."""
     return f">={parse_version(version).public}"
 
 
 def at_most(version: str) -> str:
+    """Returns a cap that still allows a version."""
     return f"<={parse_version(version).public}"
 
 
 def cap_between(last_kept: str, first_left_out: str) -> str:
-    """A cap that lets in `last_kept`. `<1.2` would keep out 1.2rc1 and 1.2+cpu, so those get a `<=`."""
+    """Returns a cap that allows `last_kept`, such as `<0.6.0` between 0.5.3 and 0.6.0.
+
+    `<1.2` would also keep out 1.2rc1 and 1.2+cpu, so those get a `<=`.
+    """
     below_the_next = f"<{parse_version(first_left_out).public}"
     return below_the_next if allowed([below_the_next], [last_kept]) else at_most(last_kept)
 
 
-def floor_and_cap(clause: Specifier) -> tuple[str | None, str | None]:
-    """The lower and the upper bound that a clause sets."""
-    operator, version = clause.operator, clause.version
-    if operator == "~=" or (operator == "==" and version.endswith(".*")):
-        start = version.removesuffix(".*")
-        number = parse_version(start)
-        *stem, last = number.release[:-1] if operator == "~=" else number.release
-        epoch = f"{number.epoch}!" if number.epoch else ""
-        return f">={start}", f"<{epoch}" + ".".join(map(str, (*stem, last + 1)))
-    if operator in ("==", "==="):
-        return (at_least(version), at_most(version)) if is_version(version) else (None, None)  # `===` takes any text
-    if operator.startswith(">"):
-        return str(clause), None
-    return None, str(clause) if operator.startswith("<") else None
+def floors_in(specifier: str) -> list[str]:
+    """Returns the lower bounds that a specifier sets: `~=0.4.30` sets `>=0.4.30`."""
+    floors = (_floor_of(clause) for clause in _clauses(specifier))
+    return [floor for floor in floors if floor]
 
 
 def caps_in(specifier: str) -> list[str]:
-    return sorted(cap for clause in SpecifierSet(specifier) if (cap := floor_and_cap(clause)[1]))
+    """Returns the upper bounds that a specifier sets: `~=0.4.30` sets `<0.5`."""
+    caps = (_cap_of(clause) for clause in _clauses(specifier))
+    return [cap for cap in caps if cap]
+
+
+def exclusions_in(specifier: str) -> list[str]:
+    """Returns the `!=` clauses of a specifier."""
+    return [str(clause) for clause in _clauses(specifier) if clause.operator == "!="]
+
+
+def sort_exclusions(exclusions: Iterable[str]) -> list[str]:
+    """Sorts `!=` clauses by their versions, so that `!=0.4.9` comes before `!=0.4.10`."""
+    return sorted(exclusions, key=lambda clause: parse_version(_without_wildcard(Specifier(clause))))
+
+
+def _clauses(specifier: str) -> list[Specifier]:
+    return sorted(SpecifierSet(specifier), key=str)
+
+
+def _without_wildcard(clause: Specifier) -> str:
+    return clause.version.removesuffix(".*")
+
+
+def _is_a_series(clause: Specifier) -> bool:
+    """Whether a clause is like `~=0.4.30` or `==0.4.*`."""
+    return clause.operator == "~=" or (clause.operator == "==" and clause.version.endswith(".*"))
+
+
+def _is_one_version(clause: Specifier) -> bool:
+    return clause.operator in ("==", "===") and is_version(clause.version)  # `===` takes any text
+
+
+def _floor_of(clause: Specifier) -> str | None:
+    if _is_a_series(clause):
+        return f">={_without_wildcard(clause)}"
+    if _is_one_version(clause):
+        return at_least(clause.version)
+    return str(clause) if clause.operator in (">", ">=") else None
+
+
+def _cap_of(clause: Specifier) -> str | None:
+    if _is_a_series(clause):
+        return f"<{_next_series(clause)}"
+    if _is_one_version(clause):
+        return at_most(clause.version)
+    return str(clause) if clause.operator in ("<", "<=") else None
+
+
+def _next_series(clause: Specifier) -> str:
+    """Returns the first version after a series: 0.5 for both `~=0.4.30` and `==0.4.*`."""
+    start = parse_version(_without_wildcard(clause))
+    series = start.release[:-1] if clause.operator == "~=" else start.release
+    following = (*series[:-1], series[-1] + 1)
+    epoch = f"{start.epoch}!" if start.epoch else ""
+    return epoch + ".".join(map(str, following))

@@ -11,9 +11,9 @@ from jaxwatch_core.model.results import SUITE, Failure, Outcome, Status
 from jaxwatch_core.model.test_ids import containers
 from jaxwatch_core.protocol.results import SuiteResult
 from jaxwatch_core.regressions.caps import caps_in
-from jaxwatch_core.regressions.endings import blamed_inside, state_for
-from jaxwatch_core.regressions.fates import Fates
-from jaxwatch_core.regressions.states import Cap, Fate, RegressionState
+from jaxwatch_core.regressions.endings import culprit_tests_inside, state_for
+from jaxwatch_core.regressions.later_outcomes import LaterOutcomeReader
+from jaxwatch_core.regressions.states import Cap, LaterOutcome, RegressionState
 
 
 class Attribution(Enum):
@@ -144,7 +144,7 @@ def _passed_in_a_later_run(checked: CheckedCell, result: SuiteResult) -> list[Tr
 
     Such a test is flaky only if it failed and passed on the same lock, and each run resolves a lock of its own.
     """
-    fates = Fates(result)
+    later_outcomes = LaterOutcomeReader(result)
     by_test: dict[str, TriagedFailure] = {}
     for earlier in filter(None, checked.earlier):
         if not (earlier.lock and result.lock) or earlier.report.wrong_environment:
@@ -152,7 +152,7 @@ def _passed_in_a_later_run(checked: CheckedCell, result: SuiteResult) -> list[Tr
         is_same_lock = earlier.lock.identity == result.lock.identity
         changes = difference(earlier.lock.labels, result.lock.labels)
         for failure in earlier.failing:
-            if fates.of(failure.test) is not Fate.PASSED:
+            if later_outcomes.of(failure.test) is not LaterOutcome.PASSED:
                 continue
             if is_same_lock:
                 by_test[failure.test] = TriagedFailure(Attribution.FLAKY, failure, checked)
@@ -168,7 +168,7 @@ def _gone_from_the_base(checked: CheckedCell, result: SuiteResult) -> Iterator[G
         return
     labels = result.lock.labels if result.lock else {}
     changes = difference(labels, base.lock.labels if base.lock else {})
-    fates = Fates(result, harmless={failure.test for failure in base.failing})
+    later_outcomes = LaterOutcomeReader(result, harmless={failure.test for failure in base.failing})
     ids_by_culprit = [
         (culprit, {SUITE, *culprit.tests}.union(*map(containers, culprit.tests)))
         for culprit in checked.culprits
@@ -177,8 +177,8 @@ def _gone_from_the_base(checked: CheckedCell, result: SuiteResult) -> Iterator[G
     for failure in base.failing:
         culprits = [culprit for culprit, ids in ids_by_culprit if failure.test in ids]
         is_one_test = "::" in failure.test
-        tests_inside = [] if is_one_test else blamed_inside(culprits, {failure.test})
+        tests_inside = [] if is_one_test else culprit_tests_inside(culprits, {failure.test})
         caps = caps_in(labels, culprits, changes)
-        state = state_for(fates.count(tests_inside or [failure.test]), is_capped=bool(caps))
+        state = state_for(later_outcomes.count(tests_inside or [failure.test]), is_capped=bool(caps))
         if state is not RegressionState.OPEN:
             yield GoneFailure(failure.test, state, caps if state is RegressionState.CAPPED else ())

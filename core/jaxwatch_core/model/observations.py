@@ -5,12 +5,10 @@ from collections.abc import Iterable
 from functools import cached_property
 
 from jaxwatch_core.model.base import Model
+from jaxwatch_core.model.mentions import deprecated_name
 from jaxwatch_core.model.text import normalize_message
 
 Metrics = dict[str, dict[str, float]]  # by test, then by name
-
-_DOTTED = re.compile(r"(?<![\w./])[A-Za-z_]\w*(?:\.[A-Za-z_]\w*)+")
-_REMEDY = re.compile(r"(?is)(?<=deprecated)\b.*?\b(?:use|using|see|prefer|instead|favou?r|replaced?|renamed|moved)\b")
 
 
 class Frame(Model):
@@ -39,19 +37,23 @@ class Deprecation(Model):
     @cached_property
     def name(self) -> str | None:
         """The first of the package's own names that the message holds, unless that is the one to use instead."""
-        complaint = _REMEDY.split(self.message, maxsplit=1)[0]
-        return next((one for one in _DOTTED.findall(complaint) if one.startswith(f"{self.module}.")), None)
+        return deprecated_name(self.message, self.module)
 
     @property
     def is_of_its_name(self) -> bool:
         """Whether the name itself is deprecated, and not just one way to call it, such as with one keyword."""
-        return bool(self.name) and self.topic == f"{self.package}: {normalize_message(self.name or '')} is deprecated"
+        return bool(self.name) and self.claim == f"{normalize_message(self.name or '')} is deprecated"
+
+    @cached_property
+    def claim(self) -> str:
+        """The start of the message, up to "deprecated". It stays the same when a release rewords the rest."""
+        opening = re.split(r"(?<=deprecated)\b|[.;:]\s|\n", self.message.strip(), maxsplit=1)[0]
+        return normalize_message(re.sub(r"[`*]", "", opening))
 
     @cached_property
     def topic(self) -> str:
-        """What is deprecated, in words that stay the same when a release rewords the rest of the message."""
-        claim = re.split(r"(?<=deprecated)\b|[.;:]\s|\n", self.message.strip(), maxsplit=1)[0]
-        return f"{self.package}: {normalize_message(re.sub(r'[`*]', '', claim))}"
+        """The package and the claim, by which equal warnings are grouped."""
+        return f"{self.package}: {self.claim}"
 
 
 class Uncollected(Model):

@@ -155,6 +155,15 @@ def _in_brackets(extras: Collection[str]) -> str:
     return f"[{','.join(sorted(extras))}]" if extras else ""
 
 
+def exact_version(specifier: SpecifierSet) -> str | None:
+    """Returns the one version that a specifier asks for, or None if it allows a range.
+
+    `==0.4.30` and `===0.4.30` are exact, and `==0.4.*` is not. What follows `===` may be any text.
+    """
+    exact = (clause.version for clause in specifier if clause.operator in ("==", "===") and "*" not in clause.version)
+    return next(exact, None)
+
+
 def parse_requirement(line: str) -> Requirement:
     try:
         return Requirement(line)

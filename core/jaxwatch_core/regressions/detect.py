@@ -1,81 +1,30 @@
 """Compares a run's cells with their past and with each other, to say which failures to search, and from where."""
 
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, field, replace
-from datetime import datetime
+from dataclasses import dataclass, field
 
-from packaging.version import Version
-
-from jaxwatch_core.model.choices import end_of_day, is_exact
 from jaxwatch_core.model.culprit import Culprit
-from jaxwatch_core.model.recipe import Cell, ResolveRequest, Revision
-from jaxwatch_core.model.releases import parse_version, version_of
-from jaxwatch_core.model.results import INSTALL, NO_PASSES, SUITE, Failure
-from jaxwatch_core.protocol.results import SuiteResult
-from jaxwatch_core.regressions.renumbering import numbered_like
-from jaxwatch_core.search.spec import End, FindCulprit
+from jaxwatch_core.model.recipe import Cell
+from jaxwatch_core.model.releases import version_of
+from jaxwatch_core.model.results import INSTALL, NO_PASSES, Failure
+from jaxwatch_core.regressions.baselines import Baselines
+from jaxwatch_core.regressions.cell_result import CellResult, group_by_row, oldest_first
+from jaxwatch_core.search.spec import FindCulprit
 
-# Stepping back runs the whole suite many times, which these would make slow or pointless.
+# With no known pass, a search steps back in time and runs the whole suite at each date. For failures of these
+# kinds, that would be slow or pointless.
 _NOT_WORTH_STEPPING_BACK = (NO_PASSES, "Timeout", "Uninstallable")
-
-
-def wanted_by(cell: Cell, now: datetime) -> ResolveRequest:
-    return ResolveRequest(now=now, choices=cell.choices, as_of=end_of_day(cell.as_of, now) if cell.as_of else None)
-
-
-@dataclass(frozen=True, eq=False)
-class CellResult:
-    """A cell of some run, with its result."""
-
-    id: int
-    cell: Cell
-    revision: Revision
-    started: datetime
-    result: SuiteResult
-
-    @property
-    def end(self) -> End:
-        wanted = wanted_by(self.cell, self.started)
-        return End(revision=self.revision, wanted=wanted, lock=self.result.lock, cell=self.cell.key)
-
-    @property
-    def labels(self) -> dict[str, str]:
-        return self.result.lock.labels if self.result.lock else {}
-
-    def version(self, name: str) -> Version:
-        package = self.result.lock.by_name.get(name) if self.result.lock else None
-        choice = self.cell.choices.get(name, "0")
-        return parse_version(package.version if package and package.version else choice if is_exact(choice) else "0")
-
-    def clears(self, test: str) -> bool:
-        """Whether this is a pass to compare a failure of `test` with."""
-        if test != SUITE:
-            return self.result.passes(test)
-        ran_to_the_end = all(failure.test != SUITE for failure in self.result.failing)
-        some_pass = self.result.report.has_passes
-        return self.result.passes(test) or (ran_to_the_end and some_pass)
-
-
-@dataclass(eq=False)
-class SearchStart:
-    """What one search starts from."""
-
-    bad: CellResult
-    good: CellResult | None
-    later: CellResult | None
-    tests: list[str] = field(default_factory=list)
-    other_bad: list[CellResult] = field(default_factory=list)  # cells of its row that fail alike
 
 
 @dataclass(frozen=True)
 class SuspectedRegression:
-    """One cell's failures with one signature."""
+    """Failures of one cell that have the same signature, and that pass in the same results elsewhere."""
 
     cell: CellResult
     failures: list[Failure]
-    good: CellResult | None
-    later: CellResult | None
-    regression: int | None  # that already holds them
+    good: CellResult | None  # where they passed before: in an earlier run, or on older releases
+    later: CellResult | None  # where they pass on newer releases
+    regression: int | None  # the open regression that already holds them
 
     @property
     def signature(self) -> str:
@@ -83,138 +32,118 @@ class SuspectedRegression:
 
     @property
     def is_searchable(self) -> bool:
+        """Whether a search has a good end, or is likely to find one by stepping back in time."""
         if self.good:
             return True
         # Where newer releases pass and no older one is known to, the release is just too old.
         return not self.later and self.failures[0].kind not in _NOT_WORTH_STEPPING_BACK
 
 
-def _neighbours(cell: CellResult, row: Sequence[CellResult], direction: int) -> list[CellResult]:
-    """The row's cells whose versions all lie to one side of this one's, nearest first."""
+@dataclass(eq=False)
+class SearchStart:
+    """The ends and the tests from which one search starts."""
 
-    def steps(other: CellResult) -> list[int]:
-        names = cell.cell.choices | other.cell.choices
-        differing = (name for name in names if cell.cell.choices.get(name) != other.cell.choices.get(name))
-        return [
-            (other.version(name) > cell.version(name)) - (other.version(name) < cell.version(name))
-            for name in differing
-        ]
-
-    aside = [other for other in row if direction in steps(other) and -direction not in steps(other)]
-    by_version = sorted(
-        aside, key=lambda other: [other.version(name) for name in cell.cell.choices], reverse=direction < 0
-    )
-    return sorted(by_version, key=lambda other: len(steps(other)))
+    bad: CellResult
+    good: CellResult | None
+    later: CellResult | None
+    tests: list[str] = field(default_factory=list)
+    other_bad: list[CellResult] = field(default_factory=list)  # cells of the same row that fail in the same way
 
 
-class Baselines:
-    """The results that a cell can be compared with: its row in this run, and that row's past, newest first."""
-
-    def __init__(self, cell: CellResult, row: Sequence[CellResult], past: Sequence[CellResult]) -> None:
-        self._cell = cell
-        past = [
-            replace(other, result=own)
-            if (own := numbered_like(other.result, cell.result)) is not other.result
-            else other
-            for other in past
-        ]
-        self._own_past = [other for other in past if other.cell.key == cell.cell.key]
-        # A release that cannot be resolved at all is untestable, not broken.
-        row, past = (row, past) if cell.result.lock else ([], [])
-        current = {other.cell.key for other in row}
-        gone = [other for other in past if other.cell.key not in current]  # a pin was bumped
-        self._lower = [*_neighbours(cell, row, -1), *_neighbours(cell, gone, -1)]
-        self._higher = _neighbours(cell, row, 1)
-
-    @property
-    def earlier(self) -> tuple[Sequence[CellResult], Sequence[CellResult]]:
-        """In time, and in versions."""
-        return self._own_past, self._lower
-
-    def last_pass(self, test: str) -> CellResult | None:
-        return next((other for other in (*self._own_past, *self._lower) if other.clears(test)), None)
-
-    def later_pass(self, test: str) -> CellResult | None:
-        return next((other for other in self._higher if other.clears(test)), None)
-
-    def before_it_existed(self, test: str) -> CellResult | None:
-        ran = (
-            other for other in self._own_past if other.result.report.has_outcomes and not other.result.failure_of(test)
-        )
-        return next((other for other in ran if other.revision.content != self._cell.revision.content), None)
-
-
-def suspicions(
+def find_suspected_regressions(
     cells: Sequence[CellResult],
     past: Callable[[Cell], Sequence[CellResult]],
-    standing: Mapping[tuple[str, str, str], int],
+    open_regressions: Mapping[tuple[str, str, str], int],
 ) -> list[SuspectedRegression]:
-    """Lower versions come first in the answer.
+    """Groups the failures of a run's cells into suspected regressions. Those on older releases come first.
 
-    `past` gives the earlier results of a cell's row, and `standing` the open regression for a cell, signature and test.
+    `past` gives the earlier results of a cell's row. `open_regressions` maps a cell's key, a signature and a test to
+    the id of the regression that holds them.
     """
-    rows: dict[str, list[CellResult]] = {}
-    for cell in cells:
-        rows.setdefault(cell.cell.row, []).append(cell)
-    found: list[SuspectedRegression] = []
+    rows = group_by_row(cells)
     failing = [cell for cell in cells if cell.result.failing and not cell.result.report.wrong_environment]
-    for cell in sorted(failing, key=lambda cell: [cell.version(name) for name in cell.cell.choices]):
-        surroundings = Baselines(cell, rows[cell.cell.row], past(cell.cell))
-        # One signature can have several causes, so tests with different pasts stay apart.
-        groups: dict[object, SuspectedRegression] = {}
-        for failure in cell.result.failing:
-            test, regression = failure.test, standing.get((cell.cell.key, failure.signature, failure.test))
-            good, later = (
-                surroundings.last_pass(test) or surroundings.before_it_existed(test),
-                surroundings.later_pass(test),
-            )
-            if good or test != INSTALL:
-                key = regression or (failure.signature, good, later)
-                groups.setdefault(key, SuspectedRegression(cell, [], good, later, regression)).failures.append(failure)
-        found += groups.values()
-    return found
+    suspected = []
+    for cell in oldest_first(failing):
+        baselines = Baselines(cell, rows[cell.cell.row], past(cell.cell))
+        suspected += _group_failures(cell, baselines, open_regressions)
+    return suspected
 
 
-def shared_key(suspicion: SuspectedRegression) -> object:
-    """Equal for suspicions that one search answers: the same failures, in one row, that passed in the same result.
+def _group_failures(
+    cell: CellResult, baselines: Baselines, open_regressions: Mapping[tuple[str, str, str], int]
+) -> list[SuspectedRegression]:
+    """Groups one cell's failures. One signature can have several causes, so tests with different pasts stay apart."""
+    groups: dict[object, SuspectedRegression] = {}
+    for failure in cell.result.failing:
+        good = baselines.last_pass(failure.test) or baselines.before_it_existed(failure.test)
+        if failure.test == INSTALL and good is None:
+            continue  # what has never been installed has not regressed
+        later = baselines.later_pass(failure.test)
+        regression = open_regressions.get((cell.cell.key, failure.signature, failure.test))
+        key = regression or (failure.signature, good, later)
+        group = groups.setdefault(key, SuspectedRegression(cell, [], good, later, regression))
+        group.failures.append(failure)
+    return list(groups.values())
 
-    Another variable, device, Python or companion can move the boundary, so such cells never share a search.
+
+def plan_searches(suspects: Sequence[SuspectedRegression]) -> dict[int, SearchStart]:
+    """Returns the search to start for each suspected regression, by its position in `suspects`.
+
+    Several may get the same search, and so share its probes: those with the same ends, and those with the same failures
+    in several cells of one row.
     """
-    bad, good = suspicion.cell, suspicion.good
-    # Only the choices in which a cell differs from its good end are searched. The others hold throughout.
-    start = good and (good.id, frozenset(name for name, _ in bad.cell.choices.items() - good.cell.choices.items()))
-    return bad.cell.row, suspicion.signature, frozenset(failure.test for failure in suspicion.failures), start
-
-
-def leads_for(unanswered: Sequence[SuspectedRegression]) -> dict[int, SearchStart]:
-    """A lead for the position of each suspicion. Those with the same ends share one, and so its probes."""
     by_ends: dict[object, SearchStart] = {}
-    by_key: dict[object, SearchStart] = {}
-    for suspicion in unanswered:
-        if (lead := by_key.get(shared_key(suspicion))) is None:
-            ends = (suspicion.cell, suspicion.good, suspicion.later)
-            lead = by_key[shared_key(suspicion)] = by_ends.setdefault(ends, SearchStart(*ends))
-            lead.tests += [failure.test for failure in suspicion.failures]
-        elif suspicion.cell not in (lead.bad, *lead.other_bad):
-            lead.other_bad.append(suspicion.cell)
-    return {position: by_key[shared_key(suspicion)] for position, suspicion in enumerate(unanswered)}
+    by_failures: dict[object, SearchStart] = {}
+    starts = {}
+    for position, suspect in enumerate(suspects):
+        key = _shared_failures_key(suspect)
+        start = by_failures.get(key)
+        if start is None:
+            ends = (suspect.cell, suspect.good, suspect.later)
+            start = by_ends.setdefault(ends, SearchStart(*ends))
+            start.tests += [failure.test for failure in suspect.failures]
+            by_failures[key] = start
+        elif suspect.cell not in (start.bad, *start.other_bad):
+            start.other_bad.append(suspect.cell)
+        starts[position] = start
+    return starts
 
 
-def was_proved_for(cell: CellResult, culprits: Sequence[Culprit], question: FindCulprit) -> bool:
-    """Whether a search ran as this cell does, up to the releases that the cell now has of its culprits.
+def _shared_failures_key(suspect: SuspectedRegression) -> object:
+    """Returns a key that is equal for the same failures, in one row, that last passed in the same result.
 
-    A later release may have fixed the breakage, and one after that have broken the test again.
+    Another variable, device, Python or pinned package can change which release is the first bad one, so cells that
+    differ in those never share a search.
     """
-    ours, theirs = cell.cell.recipe, question.recipe
+    bad, good = suspect.cell, suspect.good
+    start = None
+    if good:
+        # Only the choices in which a cell differs from its good end are searched. The others hold throughout.
+        searched = frozenset(name for name, choice in bad.cell.choices.items() if good.cell.choices.get(name) != choice)
+        start = (good.id, searched)
+    tests = frozenset(failure.test for failure in suspect.failures)
+    return bad.cell.row, suspect.signature, tests, start
+
+
+def was_proved_for(cell: CellResult, culprits: Sequence[Culprit], spec: FindCulprit) -> bool:
+    """Whether a search ran in this cell's setting, and up to the releases that the cell now has of its culprits.
+
+    If the search ended at jax 0.6.0 and the cell now has 0.6.2, then 0.6.1 may have fixed the breakage, and 0.6.2 may
+    have broken the test again.
+    """
+    ours, theirs = cell.cell.recipe, spec.recipe
     if (ours.python, ours.accelerator, ours.env) != (theirs.python, theirs.accelerator, theirs.env):
         return False
-    end = next((end for end in question.other_bad if end.cell == cell.cell.key), question.bad)
-    searched = end.lock.labels if end.lock else {}
+    bad_end = next((end for end in spec.other_bad if end.cell == cell.cell.key), spec.bad)
+    searched = bad_end.lock.labels if bad_end.lock else {}
     return all(searched.get(culprit.in_lock) == cell.labels.get(culprit.in_lock) for culprit in culprits)
 
 
 def still_applies(culprit: Culprit, cell: CellResult) -> bool:
-    """Whether a cell still holds the change that an earlier search blamed."""
+    """Whether a cell still has the change that an earlier search blamed.
+
+    For jax 0.5.3 → 0.6.0, that is any jax above 0.5.3. For a downgrade, it is any release below the last good one.
+    """
     if culprit.kind == "project":
         return True
     if culprit.first_bad is None:  # the package was removed
@@ -223,6 +152,6 @@ def still_applies(culprit: Culprit, cell: CellResult) -> bool:
     if good is None or bad is None:
         return cell.labels.get(culprit.in_lock) != culprit.last_good
     if culprit.in_lock not in cell.labels:
-        return cell.result.lock is None
+        return cell.result.lock is None  # with no lock, nothing shows that the package has gone
     version = cell.version(culprit.in_lock)
     return version > good if bad > good else version < good

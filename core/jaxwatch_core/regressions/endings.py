@@ -1,4 +1,8 @@
-"""Decides whether a run ends a regression, and in which way."""
+"""Decides whether a run ends a regression, and in which way.
+
+A green cell is not enough for a fix. The tests may have been skipped, deleted or excused, or the cell may no longer get
+the release that broke them. Each of those has a state of its own.
+"""
 
 from collections import Counter
 from collections.abc import Callable, Mapping, Sequence, Set
@@ -9,81 +13,92 @@ from jaxwatch_core.model.lock import Change, difference
 from jaxwatch_core.model.test_ids import containers
 from jaxwatch_core.model.upstreams import release_group
 from jaxwatch_core.regressions.caps import caps_in, is_older
-from jaxwatch_core.regressions.detect import CellResult
-from jaxwatch_core.regressions.fates import Fates
-from jaxwatch_core.regressions.renumbering import renumbered
-from jaxwatch_core.regressions.states import Cap, Fate, FixedBy, RegressionEnding, RegressionState
+from jaxwatch_core.regressions.cell_result import CellResult
+from jaxwatch_core.regressions.later_outcomes import LaterOutcomeReader
+from jaxwatch_core.regressions.renumbering import moved_ids
+from jaxwatch_core.regressions.states import Cap, FixedBy, LaterOutcome, RegressionEnding, RegressionState
 from jaxwatch_core.search.metrics import Metric
 
-CELL_LEFT = RegressionEnding(state=RegressionState.NO_LONGER_RUN)
+CELL_LEFT = RegressionEnding(state=RegressionState.NO_LONGER_RUN)  # the matrix no longer has the regression's cell
 
 
 @dataclass(frozen=True)
-class Breakage:
-    """What is known of a regression."""
+class RegressionFacts:
+    """What is known of a regression, for judging it by a later result."""
 
-    tests: Sequence[str]  # with those that its failures kept from running
+    tests: Sequence[str]  # including those that its failures kept from running
     culprits: Sequence[Culprit]
-    changes: Sequence[Change]  # from its last pass to its first failure
-    last_failure: Callable[[], CellResult]  # a call, since most verdicts do not need to load it
+    changes: Sequence[Change]  # to the lock, from its last pass to its first failure
+    last_failure: Callable[[], CellResult]  # a function, since that result is slow to load and seldom needed
 
     def caps_in(self, cell: CellResult) -> tuple[Cap, ...]:
+        """Returns the packages that a cell holds below the release that broke the tests."""
         return caps_in(cell.labels, self.culprits, self.changes)
 
-    def _moves(self, cell: CellResult) -> dict[str, str]:
-        has_numbered_cases = bool(cell.result.report.remarks.cases)
-        return renumbered(self.last_failure().result.report, cell.result.report) if has_numbered_cases else {}
-
     def fails_under_new_ids(self, cell: CellResult) -> bool:
-        """Whether its cases have only shifted, so that their old ids pass."""
-        moves = self._moves(cell)
-        return any(cell.result.failure_of(moves[test]) for test in self.tests if test in moves)
+        """Whether the failing absl cases have only been renumbered, so that other cases now pass under their ids."""
+        new_ids = self._new_ids(cell)
+        return any(cell.result.failure_of(new_ids[test]) for test in self.tests if test in new_ids)
 
-    def fates_in(self, cell: CellResult) -> Counter[Fate]:
-        harmless = {failure.test for failure in self.last_failure().result.failing} if cell.result.failing else set()
-        moves = self._moves(cell)
-        return Fates(cell.result, harmless).count(moves.get(test, test) for test in self.tests)
+    def outcomes_in(self, cell: CellResult) -> Counter[LaterOutcome]:
+        """Counts what became of the regression's tests in a cell."""
+        harmless = set()
+        if cell.result.failing:
+            harmless = {failure.test for failure in self.last_failure().result.failing}
+        new_ids = self._new_ids(cell)
+        return LaterOutcomeReader(cell.result, harmless).count(new_ids.get(test, test) for test in self.tests)
+
+    def _new_ids(self, cell: CellResult) -> dict[str, str]:
+        has_numbered_cases = bool(cell.result.report.remarks.cases)
+        return moved_ids(self.last_failure().result.report, cell.result.report) if has_numbered_cases else {}
 
 
-def blamed_inside(culprits: Sequence[Culprit], files: Set[str]) -> list[str]:
-    """Where a file failed to import, its culprit names the tests that this broke."""
+def culprit_tests_inside(culprits: Sequence[Culprit], files: Set[str]) -> list[str]:
+    """Returns the culprits' tests that lie in these files. Where a file failed to import, only they name its tests."""
     return [test for culprit in culprits for test in culprit.tests if not files.isdisjoint(containers(test))]
 
 
-def state_for(fates: Mapping[Fate, int], is_capped: bool) -> RegressionState:
-    """The state of a regression whose tests had these fates."""
-    if Fate.FAILED in fates or Fate.UNDECIDED in fates:
+def state_for(outcomes: Mapping[LaterOutcome, int], is_capped: bool) -> RegressionState:
+    """Returns the state of a regression whose tests had these outcomes. It is fixed only if every one passed."""
+    if LaterOutcome.FAILED in outcomes or LaterOutcome.UNDECIDED in outcomes:
         return RegressionState.OPEN
-    if is_capped and Fate.PASSED in fates:
+    if is_capped and LaterOutcome.PASSED in outcomes:
         return RegressionState.CAPPED
-    if Fate.KNOWN in fates:
+    if LaterOutcome.KNOWN in outcomes:
         return RegressionState.KNOWN
-    return RegressionState.FIXED if set(fates) == {Fate.PASSED} else RegressionState.NO_LONGER_RUN
+    return RegressionState.FIXED if set(outcomes) == {LaterOutcome.PASSED} else RegressionState.NO_LONGER_RUN
 
 
-def ending_in(breakage: Breakage, cell: CellResult) -> RegressionEnding | None:
-    """How a cell's result ends a regression. None if its tests still fail, or may not have been reached."""
-    fates, caps = breakage.fates_in(cell), breakage.caps_in(cell)
-    state = state_for(fates, is_capped=bool(caps))
+def ending_in(facts: RegressionFacts, cell: CellResult) -> RegressionEnding | None:
+    """Returns how a cell's result ends a regression, or None if its tests still fail, or may not have been reached."""
+    outcomes, caps = facts.outcomes_in(cell), facts.caps_in(cell)
+    state = state_for(outcomes, is_capped=bool(caps))
     if state is RegressionState.OPEN:
         return None
-    ending = RegressionEnding(state=state, tests=dict(fates), revision=cell.revision)
+    ending = RegressionEnding(state=state, tests=dict(outcomes), revision=cell.revision)
     if state is RegressionState.CAPPED:
         return ending.but(caps=caps)
-    return with_its_fix(ending, breakage, cell) if state is RegressionState.FIXED else ending
+    if state is RegressionState.FIXED:
+        return _with_likely_fix(ending, facts, cell)
+    return ending
 
 
 def ending_among(
-    breakage: Breakage, successors: Sequence[CellResult], is_capped: bool
+    facts: RegressionFacts, successors: Sequence[CellResult], is_capped: bool
 ) -> tuple[RegressionEnding | None, CellResult | None]:
-    """For a regression whose cell has left the matrix. `successors` have taken its place, as when a pin changes."""
-    by_version = sorted(successors, key=lambda cell: [cell.version(name) for name in sorted(cell.cell.choices)])
-    endings = [(ending_in(breakage, cell), cell) for cell in by_version]
+    """Returns the ending of a regression whose cell has left the matrix, and the cell that shows that ending.
+
+    `successors` are the cells that took its place. If jax 0.6.0 broke a cell that was pinned to 0.6.2, a successor that
+    passes on 0.6.3 fixes the regression, and one that passes on 0.5.3 caps it.
+    """
+    oldest_first = sorted(successors, key=lambda cell: cell.versions(sorted(cell.cell.choices)))
+    endings = [(ending_in(facts, cell), cell) for cell in oldest_first]
     for ending, cell in endings:
         if ending and ending.state is RegressionState.FIXED:
             return ending, cell
     # A successor that gets the culprit and fails has a regression of its own, and then nothing is capped.
-    if endings and all(breakage.caps_in(cell) or not cell.labels for _, cell in endings):
+    none_gets_the_culprit = all(facts.caps_in(cell) or not cell.labels for cell in successors)
+    if successors and none_gets_the_culprit:
         for ending, cell in reversed(endings):
             if ending and ending.state is RegressionState.CAPPED:
                 return ending, cell
@@ -95,54 +110,62 @@ def ending_among(
 def ending_if_unmeasured(
     passing: RegressionEnding, metrics: Sequence[Metric], cell: CellResult
 ) -> RegressionEnding | None:
-    """Ends a slowdown whose tests pass, but record none of its metrics any more."""
+    """Returns the ending of a slowdown whose tests pass, but no longer record any of its metrics. Otherwise None."""
     if any(metric.value(cell.result.report.metrics) is not None for metric in metrics):
         return None
-    tests = {Fate.UNMEASURED: len({metric.test for metric in metrics})}
+    tests = {LaterOutcome.UNMEASURED: len({metric.test for metric in metrics})}
     return RegressionEnding(state=RegressionState.NO_LONGER_RUN, job=passing.job, tests=tests, revision=cell.revision)
 
 
-def with_its_fix(ending: RegressionEnding, breakage: Breakage, cell: CellResult) -> RegressionEnding:
-    """Adds what changed between the last failure and this pass, and names the fix if only one thing can be it."""
-    failing = breakage.last_failure()
-    changes = difference(failing.labels, cell.labels)
-    if failing.result.lock is None:  # it did not resolve, so only the culprits say what it would have held
-        blamed = {culprit.in_lock: culprit.first_bad for culprit in breakage.culprits if culprit.kind == "package"}
-        changes = tuple(
-            Change(package=name, before=first_bad, after=cell.labels.get(name))
-            for name, first_bad in blamed.items()
-            if cell.labels.get(name) != first_bad
-        )
+def _with_likely_fix(ending: RegressionEnding, facts: RegressionFacts, passing: CellResult) -> RegressionEnding:
+    """Adds what changed between the last failure and this pass, and names the fix if only one change can be it."""
+    failing = facts.last_failure()
+    if failing.result.lock:
+        changes = difference(failing.labels, passing.labels)
+    else:
+        changes = _changes_to_culprits(facts.culprits, passing)
     # A package that came or went did so because something else changed.
-    moved = {change.package: change.after for change in changes if change.before and change.after}
-    changed = {
-        FixedBy.PROJECT: failing.revision.content != cell.revision.content,
-        FixedBy.CONFIGURATION: failing.cell.recipe.context != cell.cell.recipe.context,
-        FixedBy.RELEASE: bool(moved),
-    }
-    candidates = [cause for cause, has_changed in changed.items() if has_changed]
-    fixed_by = FixedBy.SEVERAL
-    if not candidates and not changes and failing.result.lock:
+    releases = {change.package: change.after for change in changes if change.before and change.after}
+    causes = []
+    if failing.revision.content != passing.revision.content:
+        causes.append(FixedBy.PROJECT)
+    if failing.cell.recipe.context != passing.cell.recipe.context:
+        causes.append(FixedBy.CONFIGURATION)
+    # Each release group is a possible cause of its own. jax and jaxlib move together, and so count once.
+    causes += [FixedBy.RELEASE for _ in {release_group(package) for package in releases}]
+    if len(causes) == 1:
+        fixed_by = causes[0]
+    elif not causes and not changes and failing.result.lock:
         fixed_by = FixedBy.NOTHING
-    elif len(candidates) == 1:
-        fixed_by = candidates[0]
-    if fixed_by is FixedBy.RELEASE and len(set(map(release_group, moved))) > 1:
+    else:
         fixed_by = FixedBy.SEVERAL
     return ending.but(
         failing_revision=failing.revision,
         changes=changes,
         fixed_by=fixed_by,
-        releases=moved if fixed_by is FixedBy.RELEASE else {},
+        releases=releases if fixed_by is FixedBy.RELEASE else {},
+    )
+
+
+def _changes_to_culprits(culprits: Sequence[Culprit], passing: CellResult) -> tuple[Change, ...]:
+    """Returns the changes since a failure that did not resolve. Only its culprits say what its lock would have held."""
+    blamed = {culprit.in_lock: culprit.first_bad for culprit in culprits if culprit.kind == "package"}
+    return tuple(
+        Change(package=name, before=first_bad, after=passing.labels.get(name))
+        for name, first_bad in blamed.items()
+        if passing.labels.get(name) != first_bad
     )
 
 
 def with_proven_fix(ending: RegressionEnding, culprits: Sequence[Culprit]) -> RegressionEnding:
-    """Names the release that a search found to be the fix, if the cell has reached it since the last failure."""
+    """Names the release that a search found to be the fix, if the cell has reached it since the last failure.
+
+    If the cell went from jax 0.6.0 to 0.6.3, and a search showed that 0.6.2 is the first to pass, the fix is 0.6.2.
+    """
     changes = {change.package: change for change in ending.changes}
-    releases = {
-        culprit.in_lock: culprit.fixed_in
-        for culprit in culprits
-        if culprit.fixed_in and (change := changes.get(culprit.in_lock)) and change.after
-        if is_older(change.before, culprit.fixed_in) and not is_older(change.after, culprit.fixed_in)
-    }
+    releases = {}
+    for culprit in culprits:
+        change, fix = changes.get(culprit.in_lock), culprit.fixed_in
+        if fix and change and change.after and is_older(change.before, fix) and not is_older(change.after, fix):
+            releases[culprit.in_lock] = fix
     return ending.but(fixed_by=FixedBy.RELEASE, releases=releases) if releases else ending

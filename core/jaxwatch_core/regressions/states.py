@@ -15,20 +15,22 @@ class RegressionKind(StrEnum):
 
 
 class RegressionState(StrEnum):
+    """Whether a regression is still open and, if not, how it ended."""
+
     OPEN = "open"
     FIXED = "fixed"  # its tests ran and passed
     CAPPED = "capped"  # they pass, but the cell no longer gets the release that broke them
     KNOWN = "known"  # they fail, and known_failures excuses them
     NO_LONGER_RUN = "no_longer_run"
-    RETIRED = "retired"  # not followed: it is a pull request's, or another regression took over
+    RETIRED = "retired"  # no longer judged: it is a pull request's, or another regression took over
 
 
 # Later runs judge these again. The other states are final.
 TRACKED = (RegressionState.OPEN, RegressionState.CAPPED, RegressionState.KNOWN, RegressionState.NO_LONGER_RUN)
 
 
-class Fate(StrEnum):
-    """What one result says of a test that used to fail."""
+class LaterOutcome(StrEnum):
+    """What a later result says of a test that used to fail."""
 
     PASSED = "passed"
     FAILED = "failed"
@@ -40,6 +42,8 @@ class Fate(StrEnum):
 
 
 class FixedBy(StrEnum):
+    """What changed between a regression's last failure and the pass that ended it."""
+
     PROJECT = "project"
     RELEASE = "release"
     CONFIGURATION = "configuration"
@@ -56,6 +60,8 @@ class Cap(Model):
 
 
 class CapOutcome(StrEnum):
+    """What happened when a capped cell was tried on newer releases."""
+
     CAN_GO = "can_go"
     STILL_FAILS = "still_fails"
     NO_RELEASE = "no_release"  # nothing past the cap can be installed
@@ -71,18 +77,20 @@ class CapTrial(Model):
 
 
 class RegressionEnding(Model):
+    """How a regression came to a state other than open, and the evidence for that."""
+
     state: RegressionState
-    job: int | None = None  # that shows it
-    tests: dict[Fate, int] = {}  # how many of the regression's tests had each fate; empty if the cell left the matrix
+    job: int | None = None  # the job that shows the ending
+    tests: dict[LaterOutcome, int] = {}  # how many of its tests had each outcome; empty if the cell left the matrix
     failing_revision: Revision | None = None  # the source with which they last failed
     revision: Revision | None = None
     changes: tuple[Change, ...] = ()  # to the lock, since they last failed
     fixed_by: FixedBy | None = None
-    releases: dict[str, str] = {}  # that fixed it
+    releases: dict[str, str] = {}  # the releases that fixed it, by package
     caps: tuple[Cap, ...] = ()
     trial: CapTrial | None = None
 
     @property
     def may_come_back(self) -> bool:
-        """Whether the tests are still in the suite, so that removing a cap, an entry or a mark shows them again."""
-        return self.state in (RegressionState.CAPPED, RegressionState.KNOWN) or Fate.SKIPPED in self.tests
+        """Whether the tests are still in the suite, and would fail again without their cap, excuse or skip."""
+        return self.state in (RegressionState.CAPPED, RegressionState.KNOWN) or LaterOutcome.SKIPPED in self.tests

@@ -8,7 +8,7 @@ from jaxwatch_core.model.recipe import Cell
 from jaxwatch_core.model.results import INSTALL, SUITE, Outcome, Status
 from jaxwatch_core.protocol.results import SuiteResult
 from jaxwatch_core.regressions.caps import is_older
-from jaxwatch_core.regressions.renumbering import numbered_like
+from jaxwatch_core.regressions.renumbering import renumber_to_match
 from jaxwatch_core.views.dashboard import Shift, TestChange
 
 _FAILURES = (Outcome.FAILED, Outcome.KNOWN)
@@ -119,7 +119,7 @@ def shifted_tests(
     examples: dict[Shift, list[TestChange]] = {}
     if base.status is Status.UNINSTALLABLE and head.status is Status.UNINSTALLABLE:
         return counts, examples
-    base = numbered_like(base, head)
+    base = renumber_to_match(base, head)
     has_older_packages = _has_older_packages(base, head)
     for test in sorted(_tests_to_compare(base, head)):
         before, after = outcome_in(base, test), outcome_in(head, test)

@@ -14,6 +14,8 @@ from jaxwatch_core.matrix.project_config import ProjectConfig, SuiteConfig
 from jaxwatch_core.model.base import UsageError
 from jaxwatch_core.model.choices import DECLARED, end_of_day, is_range
 from jaxwatch_core.model.recipe import Cell, ResolveRequest, Revision
+from jaxwatch_core.model.releases import version_of
+from jaxwatch_core.model.requirements import exact_version
 from jaxwatch_core.search.spec import End, FindCulprit
 from jaxwatch_core.views.requests import EndRequest, SearchRequest, SuiteOverrides
 
@@ -65,8 +67,8 @@ def _named_requirements(overrides: SuiteOverrides | None) -> Iterator[Requiremen
 def _exact_jax_version(requirement: Requirement) -> str | None:
     if canonicalize_name(requirement.name) != "jax":
         return None
-    exact = (bound.version for bound in requirement.specifier if bound.operator == "==" and "*" not in bound.version)
-    return next(exact, None)
+    version = exact_version(requirement.specifier)
+    return version if version_of(version) else None  # `===` takes any text, which a pin does not
 
 
 def pins_in(overrides: SuiteOverrides | None) -> dict[str, tuple[str]]:

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from sqlalchemy import func, select
 from sqlalchemy.orm import Session
 
-from jaxwatch_core.advice.merge import CommitAdvice, beside_the_projects
+from jaxwatch_core.advice.merge import CommitAdvice, compare_with_project
 from jaxwatch_core.github.checks import CheckState, cell_check, overall_check
 from jaxwatch_core.github.messages.commit_report import commit_report
 from jaxwatch_core.github.messages.downstream_report import downstream_report
@@ -14,7 +14,7 @@ from jaxwatch_core.github.triage import CheckedCell, triage
 from jaxwatch_core.model.base import digest
 from jaxwatch_core.model.results import Status
 from jaxwatch_core.model.runs import OWN_REF, RunState
-from jaxwatch_core.regressions.renumbering import numbered_like
+from jaxwatch_core.regressions.renumbering import renumber_to_match
 from jaxwatch_service.context import Service
 from jaxwatch_service.github import bases, commits, outbox
 from jaxwatch_service.queries.advice_views import advice_of_project, advice_of_run
@@ -111,7 +111,7 @@ def _checked_cell(
     result = load_result(session, row.result) if row.result else None
     base_result = load_result(session, base.result) if base and base.result else None
     if result and base_result:
-        base_result = numbered_like(base_result, result)
+        base_result = renumber_to_match(base_result, result)
     here, at_base = _occurrences(session, row), _occurrences(session, base)
     if base is None:
         base_is_running = bool(link.commit.number) and not _is_settled(link)  # it may yet be started
@@ -156,7 +156,7 @@ def _advice(session: Session, cells: Sequence[CheckedCell]) -> list[CommitAdvice
     cells_per_run = Counter((cell.cell.project, cell.run) for cell in cells)
     largest_run = {project: run for (project, run), _ in reversed(cells_per_run.most_common())}
     found = (advice_of_run(session, run) for run in largest_run.values())
-    return [beside_the_projects(advice, advice_of_project(session, advice.project)) for advice in found if advice]
+    return [compare_with_project(advice, advice_of_project(session, advice.project)) for advice in found if advice]
 
 
 def _publish_downstream(

@@ -10,9 +10,7 @@ from jaxwatch_core.model.recipe import Cell
 from jaxwatch_core.model.results import SUITE, Status
 from jaxwatch_core.model.runs import OWN_REF, RunTrigger
 from jaxwatch_core.model.test_ids import containers
-from jaxwatch_core.regressions.detect import (
-    CellResult,
-)
+from jaxwatch_core.regressions.cell_result import CellResult
 from jaxwatch_service.store.database import moment
 from jaxwatch_service.store.results import load_result
 from jaxwatch_service.store.session_cache import cache_of

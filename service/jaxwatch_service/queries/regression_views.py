@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from sqlalchemy import Select, select
 from sqlalchemy.orm import Session, selectinload
 
-from jaxwatch_core.regressions.ending_wording import NOT_FOLLOWED, explain
+from jaxwatch_core.regressions.ending_wording import NOT_FOLLOWED, explain_ending
 from jaxwatch_core.regressions.states import RegressionKind, RegressionState
 from jaxwatch_core.reports.causes import unexplained_tests
 from jaxwatch_core.views.runs import FailureView, RegressionDetail, RegressionView
@@ -28,7 +28,7 @@ def load_regressions(session: Session, query: Select[RegressionRow]) -> Sequence
 def summary_of(row: RegressionRow) -> str:
     """Returns a sentence on how a regression ended. It is empty if the regression has not ended."""
     if row.ending:
-        return explain(row.ending, is_slowdown=row.kind is RegressionKind.SLOWDOWN)
+        return explain_ending(row.ending, is_slowdown=row.kind is RegressionKind.SLOWDOWN)
     return NOT_FOLLOWED if row.state == RegressionState.RETIRED and row.closed_in else ""
 
 

@@ -11,7 +11,8 @@ from jaxwatch_core.model.lock import difference
 from jaxwatch_core.model.results import INSTALL, SUITE, Outcome
 from jaxwatch_core.model.runs import OWN_REF
 from jaxwatch_core.model.test_ids import pattern_of
-from jaxwatch_core.regressions.detect import Baselines, CellResult
+from jaxwatch_core.regressions.baselines import Baselines
+from jaxwatch_core.regressions.cell_result import CellResult
 from jaxwatch_core.reports.run_diff import outcome_in
 from jaxwatch_core.views.dashboard import TestView
 from jaxwatch_core.views.runs import HistoryEntry
@@ -107,7 +108,7 @@ class _HistoryReader:
                 is_its_past = earlier.key == row.key and earlier.run_id < row.run_id and earlier.run.ref == OWN_REF
                 if is_its_past and earlier.result and earlier.result.lock_id:
                     result = self._load(self._session, earlier)
-                    if result.clears(test):
+                    if result.counts_as_pass(test):
                         return result
         baselines = self._baselines_of(row, cells)
         return baselines.last_pass(test) or baselines.later_pass(test)

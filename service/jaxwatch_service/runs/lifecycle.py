@@ -60,7 +60,7 @@ def advance_run(session: Session, service: Service, run: RunRow) -> None:
         _compare_with_history(session, service, run)
     if not _step_searches(session, service, _running_searches(session, run)):
         return
-    if not _step_searches(session, service, advising.open_inquiries(session, run)):
+    if not _step_searches(session, service, advising.open_advice_searches(session, run)):
         return
     if isinstance(run.request, SearchRequest) or _conclude(session, service, run):
         run.state, run.finished = RunState.FINISHED, now(session)
@@ -106,7 +106,7 @@ def _settle_cells(session: Session, run: RunRow) -> None:
 def _compare_with_history(session: Session, service: Service, run: RunRow) -> None:
     """Ends the regressions that the run no longer shows, and opens one for each new failure or slowdown."""
     serialize(session, f"regressions of {run.project}")
-    regression_endings.follow(session, run)
+    regression_endings.update_states(session, run)
     regressions.record_failures(session, service, run)
     slowdowns.record_slowdowns(session, run)
     forget_cell_results(session)
@@ -122,10 +122,10 @@ def _step_searches(session: Session, service: Service, running: Sequence[SearchR
 
 def _conclude(session: Session, service: Service, run: RunRow) -> bool:
     """Records what the searches found, and the advice. Returns False while that still waits for jobs."""
-    if not (cap_trials.step(session, run) and advising.gather_facts(session, run)):
+    if not (cap_trials.advance_trials(session, run) and advising.gather_facts(session, run)):
         return False
     slowdowns.record_search_verdicts(session, run)
-    regression_endings.name_fixes(session, run)
+    regression_endings.credit_fixes(session, run)
     advising.record_advice(session, service, run)
     return True
 

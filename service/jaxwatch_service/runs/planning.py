@@ -20,7 +20,7 @@ from jaxwatch_core.model.results import Status
 from jaxwatch_core.model.runs import RunState
 from jaxwatch_core.protocol.tasks import SuiteTask
 from jaxwatch_core.redaction.credentials import Credentials
-from jaxwatch_core.regressions.detect import wanted_by
+from jaxwatch_core.regressions.cell_result import resolve_request_for
 from jaxwatch_core.views.requests import RunRequest, SearchRequest
 from jaxwatch_core.views.search_request import check_one_suite, search_spec_for
 from jaxwatch_service.context import NoCells, Service
@@ -142,7 +142,7 @@ def _queue_cells(session: Session, run: RunRow, revision: Revision) -> None:
         task = SuiteTask(
             recipe=row.cell.recipe,
             revision=revision,
-            environment=wanted_by(row.cell, moment(run.started)),
+            environment=resolve_request_for(row.cell, moment(run.started)),
             placement=last_results.placement(row),
             may_reuse=not run.request.fresh,
         )

@@ -15,16 +15,16 @@ from jaxwatch_core.model.culprit import Culprit
 from jaxwatch_core.model.lock import difference
 from jaxwatch_core.model.results import Outcome
 from jaxwatch_core.model.runs import OWN_REF
+from jaxwatch_core.regressions.cell_result import CellResult
 from jaxwatch_core.regressions.detect import (
-    CellResult,
     SearchStart,
     SuspectedRegression,
-    leads_for,
+    find_suspected_regressions,
+    plan_searches,
     still_applies,
-    suspicions,
     was_proved_for,
 )
-from jaxwatch_core.regressions.fates import blocked_tests
+from jaxwatch_core.regressions.later_outcomes import blocked_tests
 from jaxwatch_core.regressions.states import RegressionKind, RegressionState
 from jaxwatch_core.search.spec import FindCulprit
 from jaxwatch_service.context import Service
@@ -89,7 +89,9 @@ def _find_suspected(
         for test in regression.tests
     }
     results = {cell.key: load_cell_result(session, cell) for cell in cells}
-    return suspicions(list(results.values()), lambda cell: earlier_results(session, run, cell), regression_holding)
+    return find_suspected_regressions(
+        list(results.values()), lambda cell: earlier_results(session, run, cell), regression_holding
+    )
 
 
 def _store_regression(
@@ -172,7 +174,7 @@ def _start_searches(session: Session, run: RunRow, occurrences: Sequence[_Occurr
         if occurrence.regression.search is None and occurrence.suspicion.is_searchable
     ]
     opened: dict[SearchStart, SearchRow] = {}
-    for position, start in leads_for([occurrence.suspicion for occurrence in unexplained]).items():
+    for position, start in plan_searches([occurrence.suspicion for occurrence in unexplained]).items():
         if start not in opened:
             opened[start] = searches.open_search(session, run, _search_spec(session, run, start))
         unexplained[position].regression.search = opened[start]

@@ -5,22 +5,28 @@ it, and it is fixed only once another such search no longer finds it.
 """
 
 from collections.abc import Sequence
+from functools import partial
 
 from sqlalchemy import Select, select
 from sqlalchemy.orm import Session
 
 from jaxwatch_core.model.lock import difference
 from jaxwatch_core.model.results import SLOWDOWN
-from jaxwatch_core.regressions.detect import CellResult
+from jaxwatch_core.regressions.cell_result import CellResult
 from jaxwatch_core.regressions.endings import CELL_LEFT, ending_if_unmeasured
-from jaxwatch_core.regressions.slowdown_rules import SuspectedSlowdown, hunches, looks_recovered, point_of
+from jaxwatch_core.regressions.slowdown_rules import (
+    SuspectedSlowdown,
+    find_suspected_slowdowns,
+    looks_recovered,
+    source_and_lock,
+)
 from jaxwatch_core.regressions.states import TRACKED, RegressionKind, RegressionState
 from jaxwatch_core.search.metrics import Metric
 from jaxwatch_core.search.report import SearchVerdict
 from jaxwatch_core.search.spec import FindSlowdown
 from jaxwatch_service.queries.past_results import culprits_of, earlier_results, load_cell_result
 from jaxwatch_service.runs import searches
-from jaxwatch_service.runs.regression_endings import RunJudge, end, reopen
+from jaxwatch_service.runs.regression_endings import RunJudge, end_regression, reopen_regression
 from jaxwatch_service.store.database import moment
 from jaxwatch_service.store.states import SearchStatus
 from jaxwatch_service.store.tables import CellRow, ObservationRow, RegressionOccurrenceRow, RegressionRow, RunRow
@@ -32,7 +38,8 @@ def record_slowdowns(session: Session, run: RunRow) -> None:
     if not run.request.bisect:
         return
     cells = _cells_with_metrics(session, run)
-    for suspected in hunches(cells, lambda cell: earlier_results(session, run, cell), run.request.advise):
+    past = partial(earlier_results, session, run)
+    for suspected in find_suspected_slowdowns(cells, past, thorough=run.request.advise):
         metrics = [metric for metric in suspected.metrics if (suspected.bad.cell.key, metric) not in explained]
         if metrics and not _was_searched(session, run, suspected):
             _open_slowdown(session, run, suspected, metrics)
@@ -118,7 +125,8 @@ def _follow_slowdown(session: Session, run: RunRow, regression: RegressionRow, j
     if regression.state != RegressionState.OPEN or cell is None or not cell.result.report.metrics:
         return []
     slow_end = search.question.bad
-    has_changed = point_of(cell) != (slow_end.revision.content, slow_end.lock.identity if slow_end.lock else None)
+    slow_lock = slow_end.lock.identity if slow_end.lock else None
+    has_changed = source_and_lock(cell) != (slow_end.revision.content, slow_lock)
     if run.request.bisect and has_changed and looks_recovered(slowdowns, cell):
         search = searches.open_search(session, run, search.question.but(bad=cell.end, now=moment(run.started)))
     session.add(RegressionOccurrenceRow(run_id=run.id, regression=regression, search=search))
@@ -134,9 +142,9 @@ def _update_state(
         # That its tests pass is no fix for a slowdown. Only timing them again can show one.
         ending = ending_if_unmeasured(ending, metrics, cell) if cell.cell.key == regression.cell.key else CELL_LEFT
         if ending is None:
-            reopen(regression)
+            reopen_regression(regression)
     if ending:
-        end(regression, run, ending)
+        end_regression(regression, run, ending)
     return cell
 
 
@@ -161,5 +169,5 @@ def record_search_verdicts(session: Session, run: RunRow) -> None:
             # It was confirmed once, and is gone now that it has been timed again.
             ending, _ = RunJudge(session, run).ending_of(regression)
             if ending:
-                end(regression, run, ending)
+                end_regression(regression, run, ending)
                 session.delete(occurrence)

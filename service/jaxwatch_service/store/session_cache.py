@@ -7,7 +7,7 @@ from sqlalchemy.orm import Session
 from jaxwatch_core.model.lock import Lock
 from jaxwatch_core.model.observations import Observations
 from jaxwatch_core.model.results import Outcome
-from jaxwatch_core.regressions.detect import CellResult
+from jaxwatch_core.regressions.cell_result import CellResult
 
 
 @dataclass

@@ -8,7 +8,7 @@ from datetime import UTC, datetime
 import pytest
 
 from benchmarks.simulate import NOW, RECIPE, REVISION, lock_of
-from jaxwatch_core.advice.bounds.requirement_edits import diff_of, places_of
+from jaxwatch_core.advice.bounds.requirement_edits import find_requirement, make_diff
 from jaxwatch_core.advice.cells import CellResultWithJob
 from jaxwatch_core.advice.checks.deprecations import deprecations
 from jaxwatch_core.advice.checks.stopped_tests import stopped_tests
@@ -18,7 +18,7 @@ from jaxwatch_core.model.observations import Deprecation, Frame, Observations
 from jaxwatch_core.model.recipe import Cell
 from jaxwatch_core.model.results import Failure, Outcome, Report, Status
 from jaxwatch_core.protocol.results import SuiteResult
-from jaxwatch_core.regressions.detect import Baselines
+from jaxwatch_core.regressions.baselines import Baselines
 from jaxwatch_core.reports.run_diff import shifted_tests
 from jaxwatch_core.verdict.uncollected import uncollected_in
 
@@ -41,10 +41,11 @@ from jaxwatch_core.verdict.uncollected import uncollected_in
 )
 def test_the_diff_changes_only_the_bounds_and_applies(tmp_path, path, text, declared, line):
     files = {path: text.replace("@", declared)}
-    (place,) = places_of(files, "jax", declared)
+    (place,) = find_requirement(files, "jax", declared)
     (tmp_path / path).write_bytes(files[path].encode())
-    subprocess.run(["git", "apply"], input=diff_of(files, {place: ">=3"}).encode(), cwd=tmp_path, check=True)
-    assert (place.line, (tmp_path / path).read_bytes().decode()) == (line, text.replace("@", ">=3"))
+    subprocess.run(["git", "apply"], input=make_diff(files, {place: ">=3"}).encode(), cwd=tmp_path, check=True)
+    assert place.line == line
+    assert (tmp_path / path).read_bytes().decode() == text.replace("@", ">=3")
 
 
 @pytest.mark.parametrize(
@@ -60,7 +61,7 @@ def test_the_diff_changes_only_the_bounds_and_applies(tmp_path, path, text, decl
     ],
 )
 def test_bounds_that_cannot_be_edited_get_their_line(path, text, line):
-    assert [(one.line, one.span) for one in places_of({path: text}, "jax", ">=1")] == [(line, None)]
+    assert [(place.line, place.span) for place in find_requirement({path: text}, "jax", ">=1")] == [(line, None)]
 
 
 def test_what_only_looks_like_a_test():
@@ -92,15 +93,17 @@ def test_what_only_looks_like_a_test():
     found = uncollected_in(
         "t.py", textwrap.dedent(source), {"t.py::TestFine", "t.py::xtest_configured"}, {"SharedTests"}
     )
-    assert [one.at.function for one in found] == [
+    assert [uncollected.at.function for uncollected in found] == [
         *("atest_one", "tset_two", "_test_disabled", "test_twice", "test_twice::test_inner"),
         *("PlainTest", "TestFine::atest_method"),
     ]
 
 
 def result_of(outcomes, cases=None):
-    failures = tuple(Failure(test=test, kind="E", message="") for test, one in outcomes.items() if one == "failed")
-    outcomes = {test: Outcome(one) for test, one in outcomes.items()}
+    failures = tuple(
+        Failure(test=test, kind="E", message="") for test, outcome in outcomes.items() if outcome == "failed"
+    )
+    outcomes = {test: Outcome(outcome) for test, outcome in outcomes.items()}
     report = Report(outcomes=outcomes, failures=failures, remarks=Observations(cases=cases or {}))
     return SuiteResult(status=Status.FAILED if failures else Status.PASSED, report=report, lock=lock_of({}))
 
@@ -110,21 +113,24 @@ def cell_of(result, **fields):
 
 
 def positional(**cases):
-    ids = [f"t.py::T::test_p{at}" for at in range(len(cases))]
+    ids = [f"t.py::T::test_p{position}" for position in range(len(cases))]
     return result_of(
-        dict(zip(ids, cases.values(), strict=True)), {id: f"({one})" for id, one in zip(ids, cases, strict=True)}
+        dict(zip(ids, cases.values(), strict=True)),
+        {test: f"({arguments})" for test, arguments in zip(ids, cases, strict=True)},
     )
 
 
 def stopped(before, after, **fields):
-    return [one.tests for one in stopped_tests([cell_of(after, past=[cell_of(before, **fields)])])]
+    return [finding.tests for finding in stopped_tests([cell_of(after, past=[cell_of(before, **fields)])])]
 
 
 def test_positional_ids_that_only_shifted_are_no_change():
     before = positional(a="passed", b="skipped", c="failed")
     after = positional(new="passed", a="passed", b="skipped", c="failed")
     assert stopped(before, after) == []
-    assert {shift: [one.test for one in tests] for shift, tests in shifted_tests(before, after, 9)[1].items()} == {
+    assert {
+        shift: [shifted.test for shifted in tests] for shift, tests in shifted_tests(before, after, 9)[1].items()
+    } == {
         "new": ["t.py::T::test_p0"],
         "still_failing": ["t.py::T::test_p3"],
     }
@@ -153,18 +159,27 @@ def test_a_known_failure_gives_notice_and_expires():
     def states(outcome, day):
         listed = [KnownFailure(test="a.py", until="2027-03-01")]
         cell = cell_of(result_of({"a.py::test_x": outcome}))
-        other = replace(cell, result=result_of({"a.py::test_x": "passed"}))
-        found = known_failures(listed, [cell, other], datetime(2027, *day, tzinfo=UTC), True)
-        return [(one.severity, one.title.partition("a.py ")[2]) for one in found]
+        passing_cell = replace(cell, result=result_of({"a.py::test_x": "passed"}))
+        found = known_failures(listed, [cell, passing_cell], datetime(2027, *day, tzinfo=UTC), True)
+        return [(finding.severity, finding.title.partition("a.py ")[2]) for finding in found]
 
     assert states("known", (1, 1)) == [("note", "still fails")]
     assert states("known", (3, 1)) == [("warning", "still fails, and expires on 2027-03-01")]
     assert states("failed", (3, 2)) == [("problem", "expired on 2027-03-01, and counts as a failure again")]
 
 
+def test_a_skips_reason_is_quoted_as_the_test_gave_it():
+    skipped = result_of({"a.py::test_x": "skipped"})
+    reasons = Observations(skips={"a.py::test_x": "no longer supported"})
+    skipped = skipped.but(report=skipped.report.but(remarks=reasons))
+    on_another_python = replace(cell_of(skipped), cell=Cell(recipe=RECIPE.but(python="3.99")))
+    [finding] = stopped_tests([cell_of(result_of({"a.py::test_x": "passed"})), on_another_python])
+    assert finding.title.endswith("ran in only some cells (elsewhere skipped: no longer supported)")
+
+
 def test_the_flakiest_come_first():
     flakes = {"once": Flakes(1, [1]), "often": Flakes(10, [1, 2, 3, 4, 5]), "rarely": Flakes(40, [1])}
-    assert [one.subject for one in flakiest(flakes)] == ["often", "once", "rarely"]
+    assert [finding.subject for finding in flakiest(flakes)] == ["often", "once", "rarely"]
 
 
 @pytest.mark.parametrize(
@@ -183,4 +198,5 @@ def test_neither_a_function_with_an_old_argument_nor_a_replacement_is_called_dep
     result = result_of({})
     result = result.but(report=result.report.but(remarks=Observations(deprecations=(warned,))))
     [found] = deprecations([cell_of(result)], [])
-    assert warned.name == name and found.title.startswith(title)
+    assert warned.name == name
+    assert found.title.startswith(title)

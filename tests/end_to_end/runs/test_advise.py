@@ -182,9 +182,9 @@ def test_a_slowdown_is_a_regression_that_is_pinned_and_later_closed(jaxwatch, in
     assert "step_seconds" in httpx.get(f"{url}/projects/app/test", params={"id": "test_app.py::test_step"}).text
 
     index.add("lib", "1.5", "cost = 1", uploaded="2021-01-01")
-    mended = jaxwatch.run().json
-    assert not mended["culprits"]
-    assert len(mended["fixed"]) == 1
+    fixed = jaxwatch.run().json
+    assert not fixed["culprits"]
+    assert len(fixed["fixed"]) == 1
 
 
 def test_watching_for_warnings_changes_nothing_that_a_test_can_see(jaxwatch):

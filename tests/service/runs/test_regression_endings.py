@@ -87,17 +87,23 @@ def test_a_test_that_did_not_pass_is_not_fixed_and_shows_again_when_it_fails(app
     commit(app, "b", result)
     assert run(app) == {state: summary}
     assert issue_state(app) == ("closed", "not_planned")
-    assert summary in notifications(app)[1] and summary in announced(app, "issue")[0]["body"]
+    assert summary in notifications(app)[1]
+    assert summary in announced(app, "issue")[0]["body"]
     for page in ("/runs/3", "/regressions", "/regressions/1"):
-        assert summary in app.page(page) and "Passes again" not in app.page(page)
-    assert (run(app), len(notifications(app))) == ({}, 2)
+        assert summary in app.page(page)
+        assert "Passes again" not in app.page(page)
+    assert run(app) == {}
+    assert len(notifications(app)) == 2
 
     commit(app, "c")
     app.suite = broken_by_jax
     again = app.api(f"/runs/{app.run()}")
     announce_causes(app.service)
-    assert (again["regressions"], again["culprits"][0]["first_bad"], states(app)) == ([1], "0.6.0", ["open"])
-    assert (issue_state(app), len(notifications(app))) == (("open", "reopened"), 3)
+    assert again["regressions"] == [1]
+    assert again["culprits"][0]["first_bad"] == "0.6.0"
+    assert states(app) == ["open"]
+    assert issue_state(app) == ("open", "reopened")
+    assert len(notifications(app)) == 3
 
 
 def test_a_known_failure_that_passes_again_is_fixed(app):
@@ -112,7 +118,7 @@ def test_a_known_failure_that_passes_again_is_fixed(app):
 @pytest.mark.parametrize(
     "failures", [[GONE, GONE.but(test=SECOND)], [IMPORT_ERROR], [CRASH]], ids=["tests", "import", "suite"]
 )
-def test_mending_one_test_and_skipping_the_other_is_no_fix(app, failures):
+def test_fixing_one_test_and_skipping_the_other_is_no_fix(app, failures):
     passing = report([STEADY, FRAGILE, SECOND])
     app.suite = lambda task, lock: report([STEADY], failures) if has_the_change(lock) else passing
     app.run()
@@ -137,11 +143,15 @@ def test_mending_one_test_and_skipping_the_other_is_no_fix(app, failures):
 def test_a_test_that_may_not_have_been_reached_stays_open(app, result):
     break_it(app)
     commit(app, "b", result)
-    assert (run(app, bisect=False), app.api("/regressions/1")["state"]) == ({}, "open")
+    assert run(app, bisect=False) == {}
+    assert app.api("/regressions/1")["state"] == "open"
 
 
 def test_a_deleted_test_ends_beside_a_failure_that_never_stopped_it(app):
-    app.suite = lambda task, lock: report([STEADY, FRAGILE], [OTHER_BUG, *[GONE] * has_the_change(lock)])
+    def suite(task, lock):
+        return report([STEADY, FRAGILE], [OTHER_BUG, GONE] if has_the_change(lock) else [OTHER_BUG])
+
+    app.suite = suite
     break_it(app)
     commit(app, "b", report([STEADY], [OTHER_BUG]))
     assert list(run(app)) == ["no_longer_run"]
@@ -182,8 +192,10 @@ def test_a_cap_is_tracked_until_it_can_go_and_has_gone(new_harness):
     )
     assert app.api(f"/jobs/{trial['job']}")["status"] == "failed"
     assert "without its cap" in app.page(f"/jobs/{trial['job']}")
-    assert summary in app.page("/") and summary in app.page("/projects/app")
-    assert (issue_state(app)[0], notifications(app)[1]) == ("open", f"Capped. {summary}")
+    assert summary in app.page("/")
+    assert summary in app.page("/projects/app")
+    assert issue_state(app)[0] == "open"
+    assert notifications(app)[1] == f"Capped. {summary}"
     assert run(app) == {"capped": summary}  # nothing is new, so nothing is tried
 
     app.latest["jax"] = "0.6.3"
@@ -191,12 +203,14 @@ def test_a_cap_is_tracked_until_it_can_go_and_has_gone(new_harness):
         report([STEADY, FRAGILE]) if lock.labels["jax"] == "0.6.3" else broken_by_jax(task, lock)
     )
     assert "The cap can go: jax 0.6.3 passes in job" in run(app)["capped"]
-    assert (issue_state(app)[0], len(notifications(app))) == ("open", 3)
+    assert issue_state(app)[0] == "open"
+    assert len(notifications(app)) == 3
 
     commit(app, "c")
     del app._lock
     assert run(app) == {"fixed": "The tests pass again with jax 0.6.3."}
-    assert (issue_state(app), app.api("/overview")["capped"]) == (("closed", "completed"), [])
+    assert issue_state(app) == ("closed", "completed")
+    assert app.api("/overview")["capped"] == []
 
 
 def test_a_cap_cannot_go_for_a_release_that_breaks_another_test(app):
@@ -217,7 +231,8 @@ def test_lifting_a_cap_too_soon_opens_the_regression_again(app):
     app.configure(matrix("0.5.3"))
     assert list(run(app)) == ["capped"]
     app.configure(matrix("latest"))
-    assert (run(app), states(app)) == ({}, ["open"])
+    assert run(app) == {}
+    assert states(app) == ["open"]
 
 
 def test_another_bug_under_a_cap_is_a_regression_of_its_own(app):
@@ -266,8 +281,8 @@ def test_a_cap_on_the_release_that_dropped_a_package_is_a_cap(app):
 )
 def test_a_cell_that_leaves_the_matrix_is_judged_by_the_one_that_takes_its_place(new_harness, before, after, state):
     def suite(task, lock):
-        is_mended = parse_version(lock.labels["jax"]) >= parse_version("0.6.3")
-        return report([STEADY, FRAGILE]) if is_mended else broken_by_jax(task, lock)
+        is_fixed = parse_version(lock.labels["jax"]) >= parse_version("0.6.3")
+        return report([STEADY, FRAGILE]) if is_fixed else broken_by_jax(task, lock)
 
     app = new_harness(matrix(before))
     app.suite = suite

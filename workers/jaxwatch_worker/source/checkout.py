@@ -13,7 +13,7 @@ from packaging.requirements import Requirement
 from packaging.utils import canonicalize_name
 
 from jaxwatch_core.model.recipe import Indexes, Revision, Source
-from jaxwatch_core.model.requirements import Uninstallable
+from jaxwatch_core.model.requirements import Uninstallable, exact_version
 from jaxwatch_worker.cache.listings import new_package_index
 from jaxwatch_worker.executors.base import Unavailable
 from jaxwatch_worker.source import snapshots
@@ -155,7 +155,7 @@ def _git_ignored(repository: Repository, top: Path, work_tree: Path) -> set[str]
 def _snapshot_sdist(context: AttemptContext, source: Source, requirement: Requirement, indexes: Indexes) -> Revision:
     """Stores the newest sdist that meets a requirement, unpacked. As for pip, only `==` reaches a yanked one."""
     index = new_package_index(context, indexes)
-    is_exact = any(bound.operator == "==" and "*" not in bound.version for bound in requirement.specifier)
+    is_exact = exact_version(requirement.specifier) is not None
     sdists = {
         version: file
         for version, files in index.files(canonicalize_name(requirement.name)).items()

@@ -1,180 +1,111 @@
-"""Finds the first release that warns of something, lacks a name, ignores a variable or rejects a flag."""
+"""Finds the first release of a package that has some change, given a way to check one release for it."""
 
-import re
 from collections.abc import Callable, Iterable, Sequence
-from dataclasses import dataclass
-from itertools import pairwise
-from typing import Literal, NamedTuple
+from typing import NamedTuple
 
 from jaxwatch_core.advice.findings import Evidence
-from jaxwatch_core.advice.probe_results import FirstRelease
+from jaxwatch_core.advice.probe_results import FirstRelease, UpstreamChange
 from jaxwatch_core.advice.probing.package_releases import PackageReleases
-from jaxwatch_core.model.choices import LATEST, NIGHTLY
-from jaxwatch_core.model.observations import Deprecation, Observations
-from jaxwatch_core.model.releases import parse_version
-from jaxwatch_core.protocol.results import NotDone
-from jaxwatch_core.protocol.tasks import InspectTask, SelectionScope, TestSelection
-from jaxwatch_core.search.probe import Candidate, Probe
+from jaxwatch_core.model.choices import NIGHTLY
 
-What = Literal["warns", "removed", "unread", "rejected"]
-
-_WORDS: dict[What, tuple[str, str]] = {
-    "warns": ("does not warn", "warns"),
-    "removed": ("has it", "lacks it"),
-    "unread": ("reads it", "does not read it"),
-    "rejected": ("takes it", "rejects it"),
+# What a job shows of a release without the change, and of one with it.
+_EVIDENCE_WORDS = {
+    UpstreamChange.WARNS: ("does not warn", "warns"),
+    UpstreamChange.REMOVED: ("has it", "lacks it"),
+    UpstreamChange.UNREAD: ("reads it", "does not read it"),
+    UpstreamChange.REJECTED: ("takes it", "rejects it"),
 }
 _MOST_UNTESTABLE_IN_A_ROW = 3
 
 
-class Seen(NamedTuple):
-    is_so: bool
+class ReleaseCheck(NamedTuple):
+    """Whether one release has the change, and the job that shows it."""
+
+    has_change: bool
     job: int
-    label: str
+    label: str  # such as "jax 0.6.0"
 
 
-def first_so(versions: Sequence[str], ask: Callable[[str], Seen | None], known: Iterable[str]) -> tuple[int, int]:
-    """The last position at which it is not so, or -1, and the first at which it is, as it is at the last of all.
-
-    It works back from the end, since much older releases may lack the thing for another reason: it was not yet there.
-    """
-    low, high, stride = -1, len(versions) - 1, 1
-    hints, untestable = {versions.index(one) for one in known if one in versions}, set[int]()
-    while open_ := [at for at in range(low + 1, high) if at not in untestable]:
-        if hinted := hints.intersection(open_):
-            position = max(hinted)
-        elif sum(low < at < high for at in untestable) > _MOST_UNTESTABLE_IN_A_ROW:
-            # Probably too old for the project, like all below them.
-            edge = max(at for at in untestable if at < high)
-            if not (above := [at for at in open_ if at > edge]):
-                break
-            position = above[len(above) // 2]
-        elif low < 0:
-            position, stride = open_[max(0, len(open_) - stride)], stride * 2
-        else:
-            position = open_[len(open_) // 2]
-        if (seen := ask(versions[position])) is None:
-            untestable.add(position)
-        else:
-            low, high = (low, position) if seen.is_so else (position, high)
-    return low, high
+# Checks a version, or returns None if it cannot be tested. May suspend.
+Check = Callable[[str], ReleaseCheck | None]
 
 
-def named_in(message: str, versions: Sequence[str]) -> list[str]:
-    """The releases that a message names, as in "deprecated as of v0.8.2", and the one before each."""
-    named = {parse_version(one) for one in re.findall(r"\d+(?:\.\d+)+", message)}
-    return [one for pair in pairwise(versions) if parse_version(pair[1]) in named for one in pair]
-
-
-def _onset(
-    shelf: PackageReleases,
-    what: What,
+def find_first_release(
+    releases: PackageReleases,
+    change: UpstreamChange,
     subject: str,
-    last: str,
-    ask: Callable[[str], Seen | None],
-    start: str | None = None,
+    check: Check,
+    *,
+    newest: str,
+    oldest: str | None = None,
     likely: Iterable[str] = (),
 ) -> FirstRelease | None:
-    if not (newest := ask(last)) or not newest.is_so:
+    """Returns the first release from `oldest` to `newest` with the change, or None if `newest` lacks it. May suspend.
+
+    `newest` may be the nightly. The `likely` versions are checked first, as are those that have already run.
+    """
+    newest_check = check(newest)
+    if newest_check is None or not newest_check.has_change:
         return None
-    # A nightly comes after every release.
-    versions = shelf.versions[: shelf.versions.index(last) + 1] if last != NIGHTLY else [*shelf.versions, last]
-    versions = versions[versions.index(start) :] if start in versions else versions
-    low, high = first_so(versions, ask, [*shelf.whole_runs, *likely])
-    before, first = ask(versions[low]) if low >= 0 else None, ask(versions[high])
+    if newest == NIGHTLY:
+        versions = [*releases.versions, NIGHTLY]
+    else:
+        versions = releases.versions[: releases.versions.index(newest) + 1]
+    if oldest in versions:
+        versions = versions[versions.index(oldest) :]
+    low, high = find_boundary(versions, check, [*releases.whole_runs, *likely])
+    without = check(versions[low]) if low >= 0 else None
+    first = check(versions[high])
     assert first
     return FirstRelease(
-        what=what,
+        what=change,
         subject=subject,
-        package=shelf.package,
+        package=releases.package,
         release=versions[high],
-        last_without=versions[low] if before else None,
-        is_exact=bool(before) and high - low == 1,
-        newest=newest.label,
+        last_without=versions[low] if without else None,
+        is_exact=without is not None and high - low == 1,
+        newest=newest_check.label,
         label=first.label,
-        evidence=tuple(
-            Evidence(job=one.job, shows=f"{one.label} {_WORDS[what][one.is_so]}") for one in (before, first) if one
-        ),
+        evidence=tuple(_evidence(change, checked) for checked in (without, first) if checked),
     )
 
 
-def _warns(trial: Probe, warned: Deprecation) -> bool:
-    return any(one.topic == warned.topic for one in trial.result.report.remarks.deprecations)
+def _evidence(change: UpstreamChange, checked: ReleaseCheck) -> Evidence:
+    without, with_the_change = _EVIDENCE_WORDS[change]
+    return Evidence(job=checked.job, shows=f"{checked.label} {with_the_change if checked.has_change else without}")
 
 
-def first_seen(shelf: PackageReleases, warned: Deprecation) -> str | None:
-    """The lowest release on which the whole suite has met the warning."""
-    runs = shelf.whole_runs
-    return next((one for one in shelf.versions if any(_warns(trial, warned) for trial in runs.get(one, ()))), None)
+def find_boundary(versions: Sequence[str], check: Check, try_first: Iterable[str]) -> tuple[int, int]:
+    """Returns the last position without the change, or -1, and the first with it. The last version must have it.
 
-
-def first_warning(shelf: PackageReleases, warned: Deprecation, tests: Sequence[str]) -> FirstRelease | None:
-    """`tests` are those of all the package's deprecations, so that one probe answers for each."""
-    state = shelf.state
-
-    def seen_in(trials: Iterable[Probe]) -> Seen | None:
-        found = []
-        for trial in trials:
-            remarks, labels = trial.result.report.remarks, trial.candidate.lock.labels
-            label = f"{shelf.package} {labels.get(shelf.package)}"
-            if _warns(trial, warned):
-                return Seen(True, trial.job, label)
-            # A result from before remarks were kept is silent for that reason. So may be another release of the caller.
-            can_tell = (trial.fresh or remarks != Observations()) and shelf.held.items() <= labels.items()
-            if can_tell and trial.result.passes(warned.test or next(iter(trial.result.report.outcomes), "")):
-                found.append(Seen(False, trial.job, label))
-        return next(iter(found), None)
-
-    def ask(version: str) -> Seen | None:
-        if (seen := seen_in(shelf.whole_runs.get(version, ()))) or (point := shelf.at(version)) is None:
-            return seen
-        only = TestSelection(tests=tuple(tests), breadth=SelectionScope.TESTS) if all(tests) else TestSelection()
-        trials = [one for one in state.probes_of(point) if one.fresh and all(map(one.only.covers, tests))]
-        if not trials:
-            state.require_runs([(point, only)])
-        return seen_in(trials)
-
-    state.abort_if_a_probe_could_not_run()
-    state.progress.start_stage(f"dating the warnings of {shelf.package}")
-    first = first_seen(shelf, warned)
-    likely = named_in(warned.message, shelf.versions)
-    return _onset(shelf, "warns", warned.topic, first, ask, likely=likely) if first else None
-
-
-@dataclass
-class Inspector:
-    """Puts all of a package's questions to each environment at once."""
-
-    shelf: PackageReleases
-    has_nightly: bool
-    names: tuple[str, ...] = ()
-    variables: tuple[str, ...] = ()
-    xla_flags: tuple[str, ...] = ()
-
-    def _inspect(self, point: Candidate, key: str) -> Seen | None:
-        state, package = self.shelf.state, self.shelf.package
-        task = InspectTask(
-            recipe=state.spec.recipe,
-            revision=point.revision,
-            lock=point.lock,
-            names=self.names,
-            variables=self.variables,
-            xla_flags=self.xla_flags,
-        )
-        answer = state.ask_or_abort(task)
-        holds = None if isinstance(answer, NotDone) else answer.inspection.holds.get(key)
-        shown = "jaxlib" if key in self.xla_flags and "jaxlib" in point.lock.by_name else package
-        return None if holds is None else Seen(not holds, state.job_of(task), f"{shown} {point.lock.labels.get(shown)}")
-
-    def first_without(self, what: What, subject: str, key: str, start: str | None = None) -> FirstRelease | None:
-        """`start` is a release that is known to have it."""
-        shelf = self.shelf
-        shelf.state.progress.start_stage(f"looking for {key} in later releases")
-
-        def ask(choice: str) -> Seen | None:
-            point = shelf.at(choice)
-            return self._inspect(point, key) if point else None
-
-        newest = shelf.version_in(shelf.at(LATEST))
-        found = _onset(shelf, what, subject, newest, ask, start) if newest and newest in shelf.versions else None
-        return found or (_onset(shelf, what, subject, NIGHTLY, ask, start) if self.has_nightly else None)
+    This is no plain bisection, because the answers need not be in order: jax 0.6.0 lacks `jax.tree_map` since it was
+    removed, and a much older release may lack a name since it was not yet there. So the search steps back from the end
+    by 1, 2, 4 and so on, and halves only once it has found a release without the change. May suspend.
+    """
+    low, high = -1, len(versions) - 1
+    stride = 1
+    hints = {versions.index(version) for version in try_first if version in versions}
+    untestable: set[int] = set()
+    while unchecked := [position for position in range(low + 1, high) if position not in untestable]:
+        untestable_inside = [position for position in untestable if low < position < high]
+        if hinted := hints.intersection(unchecked):
+            chosen = max(hinted)
+        elif len(untestable_inside) > _MOST_UNTESTABLE_IN_A_ROW:
+            # These are probably too old for the project, like all below them.
+            newer = [position for position in unchecked if position > max(untestable_inside)]
+            if not newer:
+                break
+            chosen = newer[len(newer) // 2]
+        elif low < 0:
+            chosen = unchecked[max(0, len(unchecked) - stride)]
+            stride *= 2
+        else:
+            chosen = unchecked[len(unchecked) // 2]
+        checked = check(versions[chosen])
+        if checked is None:
+            untestable.add(chosen)
+        elif checked.has_change:
+            high = chosen
+        else:
+            low = chosen
+    return low, high

@@ -9,7 +9,7 @@ from jaxwatch_core.github.messages.culprits import culprit_lines
 from jaxwatch_core.github.messages.lists import RunUrl, advice_lines, cell_line, failure_lines
 from jaxwatch_core.github.triage import Attribution, CheckedCell, GoneFailure, TriagedFailure, triage
 from jaxwatch_core.model.text import count
-from jaxwatch_core.regressions.ending_wording import held_back
+from jaxwatch_core.regressions.ending_wording import describe_caps
 from jaxwatch_core.regressions.states import RegressionState
 
 _MOST_NOTES = 5
@@ -107,12 +107,12 @@ def _gone_sections(gone: Sequence[GoneFailure]) -> Iterator[str]:
         yield from section(heading, [code_list(failure.test for failure in failures)])
         caps = list(dict.fromkeys(cap for failure in failures for cap in failure.caps))
         if caps:
-            yield f"- This pull request gets {code(held_back(caps))}."
+            yield f"- This pull request gets {code(describe_caps(caps))}."
 
 
 def _advice_sections(advice: Sequence[CommitAdvice]) -> Iterator[str]:
     new = [finding for of_project in advice for finding in of_project.new]
-    older = [finding for of_project in advice for finding in of_project.standing]
+    older = [finding for of_project in advice for finding in of_project.existing]
     yield from section("New warnings", advice_lines(new))
     yield from section("Earlier advice that still applies", advice_lines(older))
 

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 
+from jaxwatch_core.advice.findings import Severity
 from jaxwatch_core.github.markdown import code, document, paragraphs
 from jaxwatch_core.github.messages.culprits import culprit_lines
 from jaxwatch_core.github.messages.lists import MOST_GROUPS, advice_lines, cell_line
@@ -40,7 +41,7 @@ def _run_section(run: RunView) -> Iterator[str]:
     for ending in group_endings(run.ended):
         yield from ("", f"{ending.heading}: {code(ending.subject)}. {code(ending.summary, 1000)}")
     findings = run.advice.findings if run.advice else ()
-    urgent = [finding for finding in findings if finding.severity != "note"]
+    urgent = [finding for finding in findings if finding.severity is not Severity.NOTE]
     if urgent:
         yield from ("", "Advice:", "", *advice_lines(urgent))
 

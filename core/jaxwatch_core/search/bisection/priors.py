@@ -7,8 +7,7 @@ only sets the prior, and a wrong one costs a probe or two.
 import re
 from collections.abc import Iterable, Sequence
 
-from packaging.utils import canonicalize_name
-
+from jaxwatch_core.model import mentions
 from jaxwatch_core.model.results import Failure
 from jaxwatch_core.model.upstreams import release_group
 from jaxwatch_core.protocol.clue import Clue
@@ -16,32 +15,19 @@ from jaxwatch_core.search.spec import EarlierCulprit
 
 # Odds that a hinted candidate is the one, against all the others together.
 STRONG, FAIR, WEAK = 9.0, 2.0, 0.3
-_NAMED_IN_A_MODULE = (
-    r"module '(?P<module>[\w.]+)' has no attribute '(?P<name>\w+)'",
-    r"cannot import name '(?P<name>\w+)' from '(?P<module>[\w.]+)'",
-    r"(?P<module>\w+(?:\.\w+)*)\.(?P<name>\w+) (?:was|has been) removed",
-)
-_NAMED_ANYWHERE = (
-    r"object has no attribute '(\w+)'",
-    r"(?:unexpected keyword|required [\w-]+) arguments?:? '(\w+)'",
-    r"Unrecognized config option: (\w+)",
-)
-
-_ANNOUNCED = re.compile(r"(?:removed|deprecated|changed|since|as of)[^.,:;]{0,30}?\bv?(\d+(?:\.\d+)+)")
 
 
 def clues_in(failure: Failure) -> tuple[Clue, ...]:
     """Returns the names and words in a failure's message that are worth looking for in wheels and commits."""
     text = failure.headline
     clues = []
-    for pattern in _NAMED_IN_A_MODULE:
-        if found := re.search(pattern, text):
-            clues.append(Clue(text=found["name"], module=found["module"], whole_word=True))
-            clues.append(Clue(module=f"{found['module']}.{found['name']}"))
-    if found := re.search(r"No module named '([\w.]+)'", text):
-        clues.append(Clue(module=found[1]))
-        clues.append(Clue(text=found[1].partition(".")[0], in_requirements=True))
-    clues += [Clue(text=name, whole_word=True) for pattern in _NAMED_ANYWHERE for name in re.findall(pattern, text)]
+    for module, name in mentions.missing_attributes(text):
+        clues.append(Clue(text=name, module=module, whole_word=True))
+        clues.append(Clue(module=f"{module}.{name}"))
+    if missing := mentions.missing_module(text):
+        clues.append(Clue(module=missing))
+        clues.append(Clue(text=missing.partition(".")[0], in_requirements=True))
+    clues += [Clue(text=name, whole_word=True) for name in mentions.bare_names(text)]
     # An error that a package raises itself is often new code: look for its opening words.
     opening = re.search(r"(?:[A-Za-z_.]+ ){5}", text.partition(": ")[2])
     if opening and not clues and failure.frames and failure.frames[-1].package:
@@ -72,14 +58,15 @@ def release_odds(
         if earlier.package == package
     ]
     hints += [(version, WEAK if clue.is_wording else STRONG) for clue, version in suspects]
-    hints += [(version, STRONG) for failure in failures for version in _ANNOUNCED.findall(failure.headline)]
+    hints += [(version, STRONG) for failure in failures for version in mentions.announced_versions(failure.headline)]
     odds = dict(sorted(hints, key=lambda hint: hint[1]))  # the strongest for each version
     return [(position, odds[version]) for position, version in enumerate(versions) if version in odds]
 
 
 def evident_releases(failure: Failure, suspects: Sequence[tuple[Clue, str]]) -> set[str]:
     """Returns the releases that show the cause by themselves: a name left the wheel, or the error gives the version."""
-    return {version for clue, version in suspects if not clue.is_wording} | set(_ANNOUNCED.findall(failure.headline))
+    announced = set(mentions.announced_versions(failure.headline))
+    return {version for clue, version in suspects if not clue.is_wording} | announced
 
 
 def package_odds(
@@ -87,7 +74,7 @@ def package_odds(
 ) -> list[tuple[int, float]]:
     """Returns the position and the odds of each package that an earlier culprit or the failure points at."""
     in_traceback = {release_group(frame.package) for frame in failure.frames if frame.package}
-    in_message = {canonicalize_name(word) for word in re.findall(r"[A-Za-z]\w+", failure.headline)}
+    in_message = mentions.possible_packages(failure.headline)
     known = {earlier.package for earlier in precedents if earlier.symptom == failure.symptom}
     odds = []
     for position, name in enumerate(names):

@@ -52,7 +52,7 @@ def _style(state: _State) -> StatusStyle:
             return like(RUNNING)
         case RunState.CANCELLED | RegressionState.RETIRED | WorkerState.GONE | PageState.NOT_RUN | "never_run":
             return like(_CANCELLED)
-        case WorkerState.SICK | "problem":
+        case WorkerState.SICK | Severity.PROBLEM:
             return like(status_style(Status.ERROR))
         case PageState.UNTESTABLE:
             return like(status_style(Status.UNINSTALLABLE))
@@ -76,9 +76,9 @@ def _style(state: _State) -> StatusStyle:
             return new(Tone.INFO, "◆")
         case "stale":
             return new(Tone.WARN, "◷")
-        case "warning":
+        case Severity.WARNING:
             return new(Tone.WARN, "△")
-        case "note":
+        case Severity.NOTE:
             return new(Tone.IDLE, "i")
         case "new":
             return new(Tone.IDLE, "+")
@@ -87,7 +87,7 @@ def _style(state: _State) -> StatusStyle:
 
 def _styles_by_name() -> dict[str, StatusStyle]:
     states: list[_State] = [*PageState, *RunState, *JobState, *WorkerState, *RegressionState, *SearchVerdict]
-    states += [*get_args(Health), *get_args(Shift), *get_args(Severity)]
+    states += [*get_args(Health), *get_args(Shift), *Severity]
     styles: dict[str, StatusStyle] = {state: _style(state) for state in states}
     styles.update((outcome, outcome_style(outcome)) for outcome in Outcome)
     styles.update((status, status_style(status)) for status in Status)
