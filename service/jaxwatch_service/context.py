@@ -47,11 +47,13 @@ class Notifier:
         self._listeners: set[Callable[[], object]] = set()
         self.relay: Callable[[], None] = lambda: None  # to other replicas
 
-    def ring(self) -> None:
-        self.ring_here()
+    def notify(self) -> None:
+        """Wakes those who wait, in this process and in the other replicas."""
+        self.notify_locally()
         self.relay()
 
-    def ring_here(self) -> None:
+    def notify_locally(self) -> None:
+        """Wakes those who wait in this process."""
         for listener in tuple(self._listeners):
             with suppress(RuntimeError):  # its event loop has closed
                 listener()
@@ -86,9 +88,9 @@ class Service:
     search_memory: dict[int, tuple[dict[int, CompletedTask], list[Probe]]] = field(default_factory=dict)
     jobs_queued: Notifier = field(default_factory=Notifier)
     runs_changed: Notifier = field(default_factory=Notifier)
-    news: threading.Event = field(default_factory=threading.Event)  # for the reconciler
+    wake_reconciler: threading.Event = field(default_factory=threading.Event)
     wake_planner: threading.Event = field(default_factory=threading.Event)
-    deliveries: threading.Event = field(default_factory=threading.Event)
+    wake_delivery_handler: threading.Event = field(default_factory=threading.Event)
     closing: threading.Event = field(default_factory=threading.Event)
 
     @property

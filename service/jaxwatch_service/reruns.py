@@ -27,7 +27,7 @@ def _repeat_at_its_commit(service: Service, run_id: int, cell_ids: Sequence[int]
         commits.lock_repository(session, link.commit.repository)
         cells = [(link, session.get_one(CellRow, cell_id)) for cell_id in cell_ids]
         (run,) = commits.run_again(session, service, link.commit, cells, bisect=not fresh)
-    service.jobs_queued.ring()
+    service.jobs_queued.notify()
     return run.id
 
 

@@ -90,10 +90,10 @@ def serving(service: Service, access: Access, listener: socket.socket) -> Iterat
         yield
     finally:
         service.closing.set()
-        service.news.set()
+        service.wake_reconciler.set()
         service.wake_planner.set()
-        service.jobs_queued.ring()
-        service.runs_changed.ring()
+        service.jobs_queued.notify()
+        service.runs_changed.notify()
         server.should_exit = True
         for thread in background:
             thread.join()

@@ -48,7 +48,12 @@ def server_loops(service: Service) -> list[Callable[[], None]]:
         triggers.poll_releases(service)
 
     return [
-        _repeating(service, "Handling deliveries", lambda: deliveries.handle_next(service, github), service.deliveries),
+        _repeating(
+            service,
+            "Handling deliveries",
+            lambda: deliveries.handle_next(service, github),
+            service.wake_delivery_handler,
+        ),
         _repeating(service, "Reporting", report),
         _repeating(service, "Writing to GitHub", lambda: outbox.send_next(service, senders)),
         _repeating(service, "Watching", watch),

@@ -26,9 +26,9 @@ def plan_runs(service: Service) -> None:
             except Outage as error:
                 fields = {"action": "chore.failed", "chore": "Planning", "run": run_id}
                 logger.warning("Planning run %s is waiting out an outage: %s", run_id, error, extra=fields)
-        service.news.set()
-        service.jobs_queued.ring()
-        service.runs_changed.ring()
+        service.wake_reconciler.set()
+        service.jobs_queued.notify()
+        service.runs_changed.notify()
 
 
 def plan_until_closed(service: Service) -> None:

@@ -41,8 +41,8 @@ def advance_runs(service: Service) -> None:
     for run_id in run_ids:
         with stopping_run_on_fault(service, run_id):
             _advance(service, run_id)
-        service.jobs_queued.ring()
-        service.runs_changed.ring()
+        service.jobs_queued.notify()
+        service.runs_changed.notify()
 
 
 def _advance(service: Service, run_id: int) -> None:
@@ -69,14 +69,14 @@ def run_maintenance(service: Service, expire_leases: bool = True) -> None:
         with service.database.writing() as session:
             step(session, service)
     if has_requeued:
-        service.jobs_queued.ring()
+        service.jobs_queued.notify()
 
 
 def reconcile_until_closed(service: Service) -> None:
     """Advances runs whenever a job ends, and runs the maintenance on each tick."""
     started, last_tick = time.monotonic(), 0.0
     while not service.closing.is_set():
-        service.news.clear()
+        service.wake_reconciler.clear()
         try:
             if time.monotonic() - last_tick >= TICK_SECONDS:
                 last_tick = time.monotonic()
@@ -87,4 +87,4 @@ def reconcile_until_closed(service: Service) -> None:
             logger.exception(
                 "The reconciler failed, and will try again", extra={"action": "chore.failed", "chore": "Reconciling"}
             )
-        service.news.wait(TICK_SECONDS)
+        service.wake_reconciler.wait(TICK_SECONDS)

@@ -31,7 +31,7 @@ def relay_until_closed(service: Service) -> None:
                     for notice in connection.notifies(timeout=_LISTEN_SECONDS):
                         name, _, sender = notice.payload.partition(" ")
                         if sender != this_replica and name in notifiers:
-                            notifiers[name].ring_here()
+                            notifiers[name].notify_locally()
         except psycopg.Error as error:
             logger.warning("Wake-ups between replicas are down: %s", error)
             service.closing.wait(1)

@@ -42,7 +42,7 @@ def review_launches(service: Service, launcher: Launcher, cluster: Cluster) -> N
     for snapshot in expected.values():
         with service.database.writing() as session:
             launches.review_launch(session, launcher, snapshot, statuses)
-    service.news.set()
+    service.wake_reconciler.set()
     # Read after the listing: a launch is recorded before it is submitted, so none of another replica's is missed.
     for name in statuses.keys() - _open_launches(service, launcher).keys():
         cluster.remove(name)

@@ -45,7 +45,7 @@ def publish_commits(service: Service) -> None:
         with service.logging_failure(f"Reporting on a commit of {repository}"), service.database.writing() as session:
             commits.lock_repository(session, repository)
             _publish_commit(session, service, session.get_one(CommitRow, commit_id))
-        service.jobs_queued.ring()
+        service.jobs_queued.notify()
 
 
 def _publish_commit(session: Session, service: Service, commit: CommitRow) -> None:

@@ -61,7 +61,7 @@ def handle_next(service: Service, github: GitHub) -> bool:
         with service.database.writing() as session:
             if delivery := _lock_if_pending(session, delivery_id):
                 _record_failure(delivery, error, now(session))
-    service.jobs_queued.ring()
+    service.jobs_queued.notify()
     return True
 
 

@@ -131,7 +131,7 @@ def start_run(service: Service, request: RunRequest) -> int:
         if series:
             _supersede(session, service, series)
         run = open_run(session, service, new, series)
-    service.jobs_queued.ring()
+    service.jobs_queued.notify()
     return run.id
 
 

@@ -103,12 +103,12 @@ def test_a_replica_hears_of_work_queued_on_another(tmp_path):
     with empty_database("postgres", tmp_path) as url:
         sender, listener = services = [Service(Database(url), None) for _ in range(2)]
         heard = threading.Event()
-        listener.jobs_queued.ring_here = heard.set
+        listener.jobs_queued.notify_locally = heard.set
         relays = [threading.Thread(target=relay_until_closed, args=(service,)) for service in services]
         for relay in relays:
             relay.start()
         try:
-            assert eventually(lambda: sender.jobs_queued.ring() or heard.is_set(), 10)
+            assert eventually(lambda: sender.jobs_queued.notify() or heard.is_set(), 10)
         finally:
             for service, relay in zip(services, relays, strict=True):
                 service.closing.set()

@@ -53,7 +53,7 @@ class IdleWorkers:
         finally:
             del self._waiting[wake_up]
         if has_waited or lease:
-            service.jobs_queued.ring_here()  # there may be more jobs, or another worker must be woken in its place
+            service.jobs_queued.notify_locally()  # there may be more jobs, or another worker must be woken in its place
         return lease
 
     def wake_if_changed(self, worker: WorkerInfo) -> None:

@@ -63,7 +63,7 @@ def repeat_a_run(id: Id, service: TheService, fresh: bool = False) -> RunView:
 def cancel_a_run(id: Id, service: TheService) -> RunView:
     with service.database.writing() as session:
         lifecycle.stop_run(session, lookups.find(session, RunRow, id), Status.CANCELLED, "The run was cancelled.")
-    service.runs_changed.ring()
+    service.runs_changed.notify()
     return read_run(service, id)
 
 

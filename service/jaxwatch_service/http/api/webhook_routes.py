@@ -46,7 +46,7 @@ async def take_a_delivery(request: Request, service: TheService) -> dict[str, st
         payload = event.model_dump(mode="json", exclude_none=True)
         with service.database.writing() as session:
             save_delivery(session, guid, digest, payload)
-        service.deliveries.set()
+        service.wake_delivery_handler.set()
         return "stored"
 
     return {"status": await run_in_threadpool(store)}

@@ -147,6 +147,6 @@ def _complete(id: int, completion: Completion, service: Service, token: str) -> 
         fields = {"action": "attempt.completed", "run": attempt.job.run_id, "job": attempt.job_id, "status": status}
         may_unblock_a_job = attempt.job.state == JobState.QUEUED or attempt.devices
     logger.info("Job %s was reported: %s", fields["job"], status, extra=fields)
-    service.news.set()
+    service.wake_reconciler.set()
     if may_unblock_a_job:
-        service.jobs_queued.ring()
+        service.jobs_queued.notify()
