@@ -1,4 +1,4 @@
-"""The documents of the REST API, which are also what `--json` prints."""
+"""The API's documents about one run, search, regression or job."""
 
 from datetime import datetime
 
@@ -18,6 +18,8 @@ from jaxwatch_core.search.report import SearchReport
 
 
 class FailureView(Failure):
+    """One test's failure, with its error in one line."""
+
     error: str
     cause: str  # the signature
 
@@ -27,6 +29,8 @@ class FailureView(Failure):
 
 
 class CellView(PlannedCell):
+    """One cell of a run, with its result once it has one. Until the run is planned, it is only expected."""
+
     id: int
     run: int
     jobs: tuple[int, ...]
@@ -43,6 +47,8 @@ class CellView(PlannedCell):
 
 
 class FailurePlace(Model):
+    """A cell in which a group of failures showed."""
+
     cell: str  # its title
     job: int | None
 
@@ -65,11 +71,15 @@ class SearchDocument(SearchReport):
 
 
 class SearchView(SearchDocument):
+    """What a search has found so far, and the run that it belongs to."""
+
     id: int
     run: int
 
 
 class RunSummary(Model):
+    """A run as lists show it, with the number of its cells that have each status."""
+
     id: int
     project: str
     trigger: RunTrigger
@@ -82,12 +92,16 @@ class RunSummary(Model):
 
 
 class LinkedRun(RunSummary):
+    """A run's summary, with a link to its commit."""
+
     commit_url: str | None  # where its source is a hosted repository
 
 
 class RunView(LinkedRun):
+    """A whole run: its cells, the searches that explain it, and the regressions that it ended."""
+
     cells: tuple[CellView, ...]
-    dropped: tuple[str, ...]
+    dropped: tuple[str, ...]  # releases in a range that have no cell, with the reason
     searches: tuple[SearchView, ...]
     culprits: tuple[Culprit, ...]
     fixed: tuple["RegressionView", ...]  # in this run, as are the next two
@@ -96,17 +110,20 @@ class RunView(LinkedRun):
     capped: tuple["RegressionView", ...] = ()  # in this run or an earlier one
     errors: tuple[FailureGroup, ...] = ()  # the widest groups of failures with the same error
     error_count: int = 0  # of all such groups
-    problem: str = ""  # why a search could not start
+    problem: str = ""  # why the run was stopped, or its source could not be fetched
     regressions: tuple[int, ...] = ()  # that showed in this run
     previous: int | None = None  # the run to compare it with
     advice: Advice | None = None  # once it has finished
 
     @property
     def ended(self) -> tuple["RegressionView", ...]:
+        """The regressions that no longer fail, for whatever reason."""
         return (*self.fixed, *self.capped, *self.known, *self.no_longer_run)
 
 
 class RegressionView(Model):
+    """Tests of one cell that passed somewhere comparable, and now fail with one signature."""
+
     id: int
     cell: PlannedCell
     state: RegressionState
@@ -135,11 +152,13 @@ class RegressionView(Model):
 
     @property
     def heading(self) -> str:
-        """Of its ending."""
+        """The heading under which regressions that ended this way are listed."""
         return HEADINGS[self.state]
 
 
 class RegressionDetail(RegressionView):
+    """A regression with its failure, and with the search for its cause."""
+
     last_seen_in: int
     failure: FailureView | None  # as it first showed
     unexplained: tuple[str, ...]  # its tests that no culprit accounts for
@@ -148,6 +167,8 @@ class RegressionDetail(RegressionView):
 
 
 class AttemptView(Model):
+    """One worker's try at a job."""
+
     id: int
     worker: str
     status: Status | None
@@ -159,6 +180,8 @@ class AttemptView(Model):
 
 
 class JobSummary(Model):
+    """A job as lists show it."""
+
     id: int
     run: int
     kind: str
@@ -167,6 +190,8 @@ class JobSummary(Model):
 
 
 class JobView(JobSummary):
+    """A whole job: its task, its attempts and its result."""
+
     project: str
     cell: PlannedCell | None
     search: int | None  # that asked for it
@@ -182,6 +207,8 @@ class JobView(JobSummary):
 
 
 class ProjectView(Model):
+    """A project of the service's matrix.yaml."""
+
     name: str
     source: str
     suites: dict[str, tuple[str, ...]]  # with their tags
@@ -207,9 +234,13 @@ class HistoryEntry(Model):
 
 
 class Problem(Model):
+    """Why a request failed, with its HTTP status."""
+
     status: int
     message: str
 
 
 class ErrorView(Model):
+    """The body of every answer that is an error."""
+
     error: Problem
