@@ -24,6 +24,7 @@ from jaxwatch_core.model.base import UsageError
 from jaxwatch_service.queue import job_queue
 from jaxwatch_service.store import backups
 from jaxwatch_service.store.database import SCHEMA, Database
+from jaxwatch_service.store.results import load_task_result
 from jaxwatch_service.store.tables import CellRow, JobRow, RunRow, Table
 from support.released_history import MATRIX, play_history
 from support.servers.databases import BOTH, empty_database
@@ -108,6 +109,8 @@ def test_the_released_versions_history_is_still_understood(url, released):
             assert all((row.key, row.row) == (row.cell.key, row.cell.row) for row in session.scalars(select(CellRow)))
             for job in session.scalars(select(JobRow)):
                 assert job.context is None or job.context == job_queue.context_of(job.task.recipe, job.task.revision)
+                if job.result:
+                    assert load_task_result(session, job.result, job.task).kind in (job.kind, "not_done")
             assert session.scalars(select(RunRow.id).where(RunRow.is_repeat)).all() == [5]
         carry_on(harness)
 
