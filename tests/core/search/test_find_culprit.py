@@ -196,3 +196,13 @@ def test_an_exception_that_is_named_like_a_slowdown_is_a_breakage():
         (culprit,) = Scripted([PASS, PASS, failed, FAIL]).investigate().culprits
         assert culprit.error.startswith(f"{kind}: ")
         assert f"`jaxwatch repro {culprit.proof.bad_job}` fails" in "".join(culprit_lines(culprit))
+
+
+def test_a_report_names_the_bisection_that_is_under_way_and_none_once_it_is_over():
+    reports = []
+    final = World(Scenario("", versions=9), 0, 4).investigate(
+        1, lambda state, _: reports.append(progress_report(state))
+    )
+    assert reports[0].bisecting == ""
+    assert reports[-1].bisecting == reports[-1].walks[-1].title == "lib00 releases"
+    assert final.bisecting == ""
