@@ -98,3 +98,18 @@ def test_each_call_of_the_api_has_a_route():
     known = {(method.upper(), re.sub(r"\{\w+\}", "{}", path)) for path, methods in routes.items() for method in methods}
     calls = re.findall(r"`(GET|POST|DELETE) (/[^`? ]+)", MANUAL)
     assert calls and {(method, re.sub(r"\{\w+\}|NAME", "{}", path)) for method, path in calls} <= known
+
+
+def test_the_architecture_page_names_functions_and_classes_that_exist():
+    page = ROOT / "docs/architecture.md"
+    named = re.findall(r"\[`\w+\.(?!py`)(\w+)`\]\(([^)]+\.py)\)", PAGES[page])
+    assert len(named) > 10
+    for name, file in named:
+        assert re.search(rf"(?m)^(def|class) {name}\b", (page.parent / file).read_text()), name
+
+
+@pytest.mark.parametrize("package", ["core/jaxwatch_core", "service/jaxwatch_service", "workers/jaxwatch_worker"])
+def test_the_architecture_page_lists_exactly_the_parts_of_each_package(package):
+    table = PAGES[ROOT / "docs/architecture.md"].partition(f"| `{package}/` | Holds |")[2].partition("\n\n")[0]
+    listed = {name for row in table.splitlines() if row for name in re.findall(r"`([\w.]+)/?`", row.split("|")[1])}
+    assert listed == {entry.name for entry in (ROOT / package).iterdir() if not entry.name.startswith("__")}
