@@ -26,9 +26,9 @@ class CellResultWithJob(CellResult):
 
     @cached_property
     def title(self) -> str:
-        """The cell's title without its project, and with the locked versions in place of choices such as `latest`."""
+        """The cell's title without its project, and with the version that each choice resolved to."""
         planned = PlannedCell.of(self.cell)
-        return planned.but(packages=planned.packages | self.labels).title.partition("/")[2]
+        return planned.but(packages=planned.packages | self.labels).title_in_project
 
     @cached_property
     def row_title(self) -> str:

@@ -78,7 +78,7 @@ class AdviceProbeResults(Model):
     """All that one search of `jaxwatch advise` found."""
 
     surveys: tuple[PackageResults, ...] = ()  # one for each package whose bounds were searched
-    onsets: tuple[FirstRelease, ...] = ()
+    onsets: tuple[FirstRelease, ...] = ()  # one for each change that was dated
     problems: tuple[str, ...] = ()
     lacks_surveys: bool = False  # the search was to find bounds, and ended before it knew of which packages
 

@@ -52,6 +52,11 @@ class PlannedCell(Model):
         return words
 
     @property
-    def title(self) -> str:
+    def title_in_project(self) -> str:
+        """The cell's suite, versions and setting, such as "tests · jax 0.6.2 (latest) · py3.12 · cpu"."""
         versions = [f"{name} {version}" for name, version in self.versions.items()]
-        return " · ".join([f"{self.project}/{self.suite}", *versions, *self.setting])
+        return " · ".join([self.suite, *versions, *self.setting])
+
+    @property
+    def title(self) -> str:
+        return f"{self.project}/{self.title_in_project}"

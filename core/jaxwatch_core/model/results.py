@@ -12,7 +12,12 @@ from jaxwatch_core.model.text import normalize_message
 
 # Ids for what fails outside any test. SUITE also stands for every test that such a failure kept from starting.
 SUITE, INSTALL = "(suite)", "(install)"
-NO_PASSES, SLOWDOWN = "NoTestPassed", "Slowdown"
+# The kinds of the failures that jaxwatch reports itself. Any other failure's kind is the type of its exception.
+CRASH = "Crash"
+TIMEOUT = "Timeout"
+UNINSTALLABLE = "Uninstallable"
+NO_PASSES = "NoTestPassed"
+SLOWDOWN = "Slowdown"
 SIGNATURE_VERSION = 1
 
 

@@ -13,7 +13,7 @@ from jaxwatch_core.model.lock import Lock
 from jaxwatch_core.model.observations import Metrics
 from jaxwatch_core.model.recipe import Revision
 from jaxwatch_core.model.releases import Release
-from jaxwatch_core.model.results import INSTALL, SUITE, Failure, Report, Status
+from jaxwatch_core.model.results import INSTALL, SUITE, UNINSTALLABLE, Failure, Report, Status
 from jaxwatch_core.protocol.clue import Clue
 
 # These say that jaxwatch failed to run something. They say nothing about the project or its packages.
@@ -59,7 +59,7 @@ class SuiteResult(Model):
     def failing(self) -> list[Failure]:
         """The failures that count against the suite. A failed install is one, under the id `INSTALL`."""
         if self.status is Status.UNINSTALLABLE:
-            return [Failure(test=INSTALL, kind="Uninstallable", message=self.reason)]
+            return [Failure(test=INSTALL, kind=UNINSTALLABLE, message=self.reason)]
         return self.report.failing if self.status.is_red else []
 
     def failure_of(self, test: str) -> Failure | None:

@@ -6,14 +6,14 @@ from dataclasses import dataclass, field
 from jaxwatch_core.model.culprit import Culprit
 from jaxwatch_core.model.recipe import Cell
 from jaxwatch_core.model.releases import version_of
-from jaxwatch_core.model.results import INSTALL, NO_PASSES, Failure
+from jaxwatch_core.model.results import INSTALL, NO_PASSES, TIMEOUT, UNINSTALLABLE, Failure
 from jaxwatch_core.regressions.baselines import Baselines
 from jaxwatch_core.regressions.cell_result import CellResult, group_by_row, oldest_first
 from jaxwatch_core.search.spec import FindCulprit
 
 # With no known pass, a search steps back in time and runs the whole suite at each date. For failures of these
 # kinds, that would be slow or pointless.
-_NOT_WORTH_STEPPING_BACK = (NO_PASSES, "Timeout", "Uninstallable")
+_NOT_WORTH_STEPPING_BACK = (NO_PASSES, TIMEOUT, UNINSTALLABLE)
 
 
 @dataclass(frozen=True)

@@ -8,7 +8,7 @@ import re
 import signal
 from dataclasses import dataclass
 
-from jaxwatch_core.model.results import NO_PASSES, SUITE, Failure, Outcome, Report, Status, worst
+from jaxwatch_core.model.results import CRASH, NO_PASSES, SUITE, TIMEOUT, Failure, Outcome, Report, Status, worst
 from jaxwatch_core.model.text import clip, count, strip_control_codes
 from jaxwatch_core.protocol.results import SuiteResult
 from jaxwatch_core.verdict.pytest_events import Observed, native_message
@@ -53,7 +53,7 @@ def command_failure(what: str, process_exit: ProcessExit) -> Failure:
     detail = clip(output, _DETAIL)
     if process_exit.timed_out:
         return Failure(
-            test=SUITE, kind="Timeout", message=f"{what} was stopped after {process_exit.seconds:.0f} s", detail=detail
+            test=SUITE, kind=TIMEOUT, message=f"{what} was stopped after {process_exit.seconds:.0f} s", detail=detail
         )
     if process_exit.killed_by or process_exit.memory_limit:
         return _crash(SUITE, "", process_exit)
@@ -76,7 +76,7 @@ def _crash(test: str, stderr: str, process_exit: ProcessExit) -> Failure:
     message = " / ".join(filter(None, [native_message(stderr) or native_message(output), f"process died: {how}"]))
     return Failure(
         test=test,
-        kind="Crash",
+        kind=CRASH,
         message=message,
         detail=clip(f"{strip_control_codes(stderr)}\n{output}".strip(), _DETAIL),
     )

@@ -182,8 +182,8 @@ def _search_for_the_fix(
         return
     if search.id not in continued:
         later = cell.end.but(revision=search.question.bad.revision)
-        question = search.question.but(later=later, now=moment(run.started))
-        continued[search.id] = searches.open_search(session, run, question, continues=search)
+        spec = search.question.but(later=later, now=moment(run.started))
+        continued[search.id] = searches.open_search(session, run, spec, continues=search)
     regression.search = continued[search.id]
 
 

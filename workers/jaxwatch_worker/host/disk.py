@@ -5,7 +5,7 @@ import shutil
 from contextlib import suppress
 from pathlib import Path
 
-from jaxwatch_core.model.results import SUITE, Failure, Status
+from jaxwatch_core.model.results import CRASH, SUITE, Failure, Status
 from jaxwatch_core.protocol.results import NotDone, SuiteResult, as_suite_result
 
 _NO_ROOM = re.compile("No space left on device|Disk quota exceeded")
@@ -23,7 +23,7 @@ def error_if_disk_full(result: SuiteResult | NotDone, folder: Path) -> SuiteResu
 def _reports_a_full_disk(failure: Failure) -> bool:
     text = failure.message
     # The detail of a test's own failure is a traceback, which quotes source that may only mention such an error.
-    if failure.test == SUITE or failure.kind == "Crash":
+    if failure.test == SUITE or failure.kind == CRASH:
         text += failure.detail
     return bool(_NO_ROOM.search(text))
 
