@@ -1,4 +1,4 @@
-"""What an operator does to a standing service."""
+"""What an operator does to a long-running service."""
 
 import json
 import logging
@@ -40,9 +40,11 @@ def test_edits_tokens_backups_and_an_upgrade_by_another_replica(jaxwatch):
     assert start(new) == 201
     assert jaxwatch("prune", "--days", "1").out.startswith("Deleted 0 runs")
 
-    other = "a%20b?c"
-    assert jaxwatch("backup", "backup.db").code == jaxwatch("restore", "backup.db", JAXWATCH_HOME=other).code == 0
-    assert [token["id"] for token in jaxwatch("token", "list", "--json", JAXWATCH_HOME=other).json["tokens"]] == [2]
+    second_home = "a%20b?c"
+    assert jaxwatch("backup", "backup.db").code == jaxwatch("restore", "backup.db", JAXWATCH_HOME=second_home).code == 0
+    assert [token["id"] for token in jaxwatch("token", "list", "--json", JAXWATCH_HOME=second_home).json["tokens"]] == [
+        2
+    ]
 
     with closing(sqlite3.connect(jaxwatch.folder / ".jaxwatch/jaxwatch.db")) as database, database:
         database.execute("UPDATE alembic_version SET version_num = '9999'")
@@ -114,9 +116,9 @@ def test_a_message_is_one_event_without_passwords_or_escape_codes():
     try:
         raise ValueError("https://me:hunter2@index.test")
     except ValueError:
-        said = {"msg": "a\x1b[31m\n2027 INFO forged https://me:hunter2@index.test", "exc_info": sys.exc_info()}
+        record = {"msg": "a\x1b[31m\n2027 INFO forged https://me:hunter2@index.test", "exc_info": sys.exc_info()}
     text, line = (
-        form().format(logging.makeLogRecord(said | {"levelname": "INFO"})) for form in (logs._Text, logs._Json)
+        form().format(logging.makeLogRecord(record | {"levelname": "INFO"})) for form in (logs._Text, logs._Json)
     )
     assert all(rest.startswith("    ") for rest in text.splitlines()[1:])
     assert "ValueError" in json.loads(line)["traceback"]

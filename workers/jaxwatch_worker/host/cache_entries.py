@@ -1,4 +1,4 @@
-"""Locks, writes, reads and removes the entries of the machine's cache, which all its jobs and processes share."""
+"""Locks, writes, reads and removes the entries of the machine's cache, which all its attempts and processes share."""
 
 import fcntl
 import hashlib
@@ -63,7 +63,7 @@ def touch(entry: Path) -> None:
 
 
 def move_to_trash(cache: Path, entry: Path) -> None:
-    """Removes an entry in one step, so that no job finds half of it. `empty_trash` then frees the space."""
+    """Removes an entry in one step, so that nobody finds half of it. `empty_trash` then frees the space."""
     (cache / TRASH).mkdir(exist_ok=True)
     with suppress(FileNotFoundError):
         entry.rename(cache / TRASH / uuid.uuid4().hex)
