@@ -27,7 +27,7 @@ from jaxwatch_service.store.states import CommitRole, OutboxKind
 from jaxwatch_service.store.tables import CellRow, CommitRow
 
 # The writes that an event calls for. They happen in the transaction that marks its delivery as handled.
-Effect = Callable[[Session], None]
+EventEffect = Callable[[Session], None]
 _StartRuns = Callable[[Session], CommitRow]
 
 
@@ -68,7 +68,7 @@ class CommentHandler:
     def _has_hidden_projects(self) -> bool:
         return self._upstream is not None and len(self._projects) < len(self._server.projects)
 
-    def effect(self) -> Effect:
+    def effect(self) -> EventEffect:
         """Reads the comment, GitHub and the index, and returns the writes to make."""
         comment = self._event.comment
         words = None if comment.body.startswith(MARKER) else command_words(comment.body, self._settings)
@@ -90,7 +90,7 @@ class CommentHandler:
         reaction = {"comment": comment, "content": content}
         outbox.want(session, f"reaction {self._repository} {comment}", OutboxKind.REACTION, self._repository, reaction)
 
-    def _reply(self, text: str, reaction: str) -> Effect:
+    def _reply(self, text: str, reaction: str) -> EventEffect:
         def reply(session: Session) -> None:
             self._react(session, reaction)
             key = f"reply {self._repository} {self._event.comment.id}"
@@ -98,10 +98,10 @@ class CommentHandler:
 
         return reply
 
-    def _refuse(self, reason: str) -> Effect:
+    def _refuse(self, reason: str) -> EventEffect:
         return self._reply(f"Nothing was started: {reason}", "confused")
 
-    def _obey(self, command: Command) -> Effect:
+    def _obey(self, command: Command) -> EventEffect:
         if command.verb is Verb.HELP:
             return self._help()
         if command.verb is Verb.CANCEL:
@@ -117,7 +117,7 @@ class CommentHandler:
             return self._run(command, pull, sha)
         return lambda session: self._repeat_failures(session, command, sha)
 
-    def _help(self) -> Effect:
+    def _help(self) -> EventEffect:
         suites = {name: tags for project in self._projects.values() for name, tags in project.tags.items()}
         every_tag = dict.fromkeys(tag for tags in suites.values() for tag in tags)
         return self._reply(help_reply(self._settings, suites, every_tag), "+1")
@@ -163,7 +163,7 @@ class CommentHandler:
         else:
             self._refuse(f"no cell has failed at {sha[:10]}.")(session)
 
-    def _run(self, command: Command, pull: PullRequest, sha: str) -> Effect:
+    def _run(self, command: Command, pull: PullRequest, sha: str) -> EventEffect:
         command_cells.check_pins(self._service, self._projects, command, self._event.comment.created_at)
         parts = [self._own_runs(command, pull, sha), self._downstream_runs(command, pull, sha)]
         if not any(parts):

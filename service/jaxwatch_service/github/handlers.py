@@ -16,7 +16,7 @@ from jaxwatch_service.context import Service
 from jaxwatch_service.github import commits
 from jaxwatch_service.github.client import GitHub
 from jaxwatch_service.github.command_cells import required_cells
-from jaxwatch_service.github.comment_commands import CommentHandler, Effect, no_effect
+from jaxwatch_service.github.comment_commands import CommentHandler, EventEffect, no_effect
 from jaxwatch_service.github.permissions import may_command
 from jaxwatch_service.store.states import CommitRole
 from jaxwatch_service.store.tables import CellRow, CommitRow, CommitRunRow
@@ -25,7 +25,7 @@ _SUPERSEDED = "A newer push superseded this run."
 _LONGEST_ID = 18  # digits that a 64-bit column is sure to hold
 
 
-def effect_of(service: Service, github: GitHub, event: Event | None) -> Effect:
+def effect_of(service: Service, github: GitHub, event: Event | None) -> EventEffect:
     """Returns the writes that an event calls for. It only reads, so it may be repeated."""
     match event:
         case PushEvent():
@@ -57,7 +57,7 @@ def _is_to_own_ref(event: PushEvent, project: ProjectEntry) -> bool:
     return event.ref == f"refs/heads/{event.repository.default_branch}"
 
 
-def _on_push(service: Service, event: PushEvent) -> Effect:
+def _on_push(service: Service, event: PushEvent) -> EventEffect:
     """Cancels the runs of the ref's earlier commits, and starts the cells that run on a push."""
     repository, projects = event.repository.full_name, commits.projects_in(service.server_config, event.repository)
     if not projects:
@@ -83,7 +83,7 @@ def _on_push(service: Service, event: PushEvent) -> Effect:
     return effect
 
 
-def _on_pull_request(service: Service, event: PullRequestEvent) -> Effect:
+def _on_pull_request(service: Service, event: PullRequestEvent) -> EventEffect:
     """Cancels the runs of the pull request's earlier commits, and starts its cells unless it is from a fork."""
     server, pull, repository = service.server_config, event.pull_request, event.repository.full_name
     projects = commits.projects_in(server, event.repository)
@@ -172,7 +172,7 @@ def _repeat_check(session: Session, service: Service, repository: str, check: Ch
         commits.run_again(session, service, commit, chosen, bisect=False)
 
 
-def _on_rerun_button(service: Service, github: GitHub, event: CheckEvent) -> Effect:
+def _on_rerun_button(service: Service, github: GitHub, event: CheckEvent) -> EventEffect:
     """Repeats one cell for that cell's check, and all of the commit's cells for any other check or the whole suite."""
     check = event.check_run or event.check_suite
     projects = commits.projects_in(service.server_config, event.repository)
