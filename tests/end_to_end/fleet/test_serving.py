@@ -117,9 +117,8 @@ def test_a_message_is_one_event_without_passwords_or_escape_codes():
         raise ValueError("https://me:hunter2@index.test")
     except ValueError:
         record = {"msg": "a\x1b[31m\n2027 INFO forged https://me:hunter2@index.test", "exc_info": sys.exc_info()}
-    text, line = (
-        form().format(logging.makeLogRecord(record | {"levelname": "INFO"})) for form in (logs._Text, logs._Json)
-    )
+    text = logs._TextFormatter().format(logging.makeLogRecord(record | {"levelname": "INFO"}))
+    line = logs._JsonFormatter().format(logging.makeLogRecord(record | {"levelname": "INFO"}))
     assert all(rest.startswith("    ") for rest in text.splitlines()[1:])
     assert "ValueError" in json.loads(line)["traceback"]
     assert "\n" not in line
