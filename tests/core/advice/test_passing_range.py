@@ -8,7 +8,6 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from packaging.specifiers import SpecifierSet
 
-from benchmarks.simulate import FAIL, NOW, PASS, RECIPE, REVISION, TEST, lock_of
 from jaxwatch_core.advice.bounds.faults import loose_bounds, needless_caps
 from jaxwatch_core.advice.bounds.recommend import Bounds
 from jaxwatch_core.advice.bounds.summary import summarize_bounds
@@ -43,6 +42,7 @@ from jaxwatch_core.search.metrics import direction
 from jaxwatch_core.search.probe import Candidate, Probe
 from jaxwatch_core.search.spec import End, FindCulprit
 from jaxwatch_core.search.state import SearchState
+from support.simulator import FAIL, NOW, PASS, RECIPE, REVISION, TEST, lock_of
 
 
 def findings_about(bounds):

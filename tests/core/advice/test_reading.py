@@ -7,7 +7,6 @@ from datetime import UTC, datetime
 
 import pytest
 
-from benchmarks.simulate import NOW, RECIPE, REVISION, lock_of
 from jaxwatch_core.advice.bounds.requirement_edits import find_requirement, make_diff
 from jaxwatch_core.advice.cells import CellResultWithJob
 from jaxwatch_core.advice.checks.deprecations import deprecations
@@ -21,6 +20,7 @@ from jaxwatch_core.protocol.results import SuiteResult
 from jaxwatch_core.regressions.baselines import Baselines
 from jaxwatch_core.reports.run_diff import shifted_tests
 from jaxwatch_core.verdict.uncollected import uncollected_in
+from support.simulator import NOW, RECIPE, REVISION, lock_of
 
 
 @pytest.mark.parametrize(

@@ -4,7 +4,6 @@ from dataclasses import replace
 
 import pytest
 
-from benchmarks.simulate import FAIL, NOW, PASS, RECIPE, REVISION, TEST, lock_of
 from jaxwatch_core.advice.assemble import AdviceInputs, advise
 from jaxwatch_core.advice.bounds.open_culprits import OpenCulprit
 from jaxwatch_core.advice.cells import CellResultWithJob
@@ -15,6 +14,7 @@ from jaxwatch_core.advice.probe_results import AdviceProbeResults, FirstRelease,
 from jaxwatch_core.model.culprit import Culprit, Proof, Workaround
 from jaxwatch_core.model.recipe import Accelerator, Cell
 from jaxwatch_core.protocol.results import Declarations
+from support.simulator import FAIL, NOW, PASS, RECIPE, REVISION, TEST, lock_of
 
 RELEASES = ["1", "2", "3", "4", "5", "6"]
 SEARCHING_RUN, THIS_RUN = 1, 2

@@ -6,7 +6,6 @@ from itertools import combinations, product
 import numpy as np
 import pytest
 
-from benchmarks.simulate import FAIL, OUTAGE, PASS, SCENARIOS, Scenario, World, trial
 from jaxwatch_core.github.messages.culprits import culprit_lines
 from jaxwatch_core.model.results import Status
 from jaxwatch_core.protocol.results import SuiteResult
@@ -14,18 +13,19 @@ from jaxwatch_core.protocol.tasks import ResolveTask, SuiteTask
 from jaxwatch_core.search.find_culprit import find_culprit, progress_report
 from jaxwatch_core.search.look_ahead import look_ahead
 from jaxwatch_core.search.progress import SearchProgress
+from support.simulator import FAIL, OUTAGE, PASS, SCENARIOS, Scenario, SimulatedHistory, trial
 
 
-def blamed(findings):
-    return [(culprit.last_good, culprit.first_bad) for culprit in findings.culprits]
+def blamed(report):
+    return [(culprit.last_good, culprit.first_bad) for culprit in report.culprits]
 
 
 @pytest.mark.parametrize("width", [1, 4])
 @pytest.mark.parametrize("hint", [None, "wrong"])
 def test_every_position_is_found(width, hint):
     for first_bad in range(2, 10):
-        findings = World(Scenario("", versions=9, hint=hint), 0, first_bad).investigate(width)
-        assert blamed(findings) == [(str(first_bad - 1), str(first_bad))]
+        report = SimulatedHistory(Scenario("", versions=9, hint=hint), 0, first_bad).search(width)
+        assert blamed(report) == [(str(first_bad - 1), str(first_bad))]
 
 
 @pytest.mark.parametrize("scenario", SCENARIOS, ids=lambda scenario: scenario.name)
@@ -38,7 +38,7 @@ def test_a_flaky_test_would_rarely_give_the_runs_that_prove_a_culprit():
     rates = np.linspace(0.1, 0.5, 100)
     chance = 0
     for first_bad in range(2, 10):
-        probes = World(Scenario("", versions=9), 0, first_bad).investigate().probes
+        probes = SimulatedHistory(Scenario("", versions=9), 0, first_bad).search().probes
         fails = sum(probe.failed for probe in probes)
         chance += np.average(rates**fails * (1 - rates) ** (len(probes) - fails), weights=rates**3)
     assert chance < 0.005
@@ -46,17 +46,16 @@ def test_a_flaky_test_would_rarely_give_the_runs_that_prove_a_culprit():
 
 @pytest.mark.parametrize(("hint", "runs", "environments"), [(None, 14, 6), ("right", 4, 2)])
 def test_the_cost_of_a_clean_search(hint, runs, environments):
-    findings = World(Scenario("", hint=hint), 0, first_bad=21).investigate()
-    assert (findings.executions, findings.environments) == (runs, environments)
+    report = SimulatedHistory(Scenario("", hint=hint), 0, first_bad=21).search()
+    assert (report.executions, report.environments) == (runs, environments)
 
 
 def test_idle_workers_get_probes_side_by_side():
     def rounds(width):
-        world, count = World(Scenario("", versions=200), 0), []
-        assert blamed(world.investigate(width, lambda *_: count.append(1))) == [
-            (str(world.first_bad - 1), str(world.first_bad))
-        ]
-        return len(count)
+        history, tasks_by_round = SimulatedHistory(Scenario("", versions=200), 0), []
+        report = history.search(width, lambda state, tasks: tasks_by_round.append(tasks))
+        assert blamed(report) == [(str(history.first_bad - 1), str(history.first_bad))]
+        return len(tasks_by_round)
 
     assert rounds(4) < rounds(1)
 
@@ -64,29 +63,31 @@ def test_idle_workers_get_probes_side_by_side():
 @pytest.mark.parametrize("hint", [None, "right", "wrong"])
 @pytest.mark.parametrize("first_bad", [2, 7, 16])
 def test_looking_ahead_resolves_early_and_asks_for_no_needless_probe(hint, first_bad):
-    asked, foreseen, unforeseen = [], [], []
+    asked, asked_early, asked_late = [], [], []
 
     def on_round(state, tasks):
         asked.extend(tasks)
-        unforeseen.extend(task for task in tasks if task not in foreseen)
+        asked_late.extend(task for task in tasks if task not in asked_early)
         if all(isinstance(task, SuiteTask) for task in tasks):
-            foreseen.extend(look_ahead(find_culprit, state, tasks))
+            asked_early.extend(look_ahead(find_culprit, state, tasks))
 
-    World(Scenario("", versions=16, hint=hint), 0, first_bad).investigate(2, on_round)
-    assert [task for task in foreseen if isinstance(task, SuiteTask) and task not in asked] == []
+    SimulatedHistory(Scenario("", versions=16, hint=hint), 0, first_bad).search(2, on_round)
+    assert [task for task in asked_early if isinstance(task, SuiteTask) and task not in asked] == []
     if not hint:  # the first follows the listing of releases
-        assert sum(isinstance(task, ResolveTask) for task in unforeseen) == 1
+        assert sum(isinstance(task, ResolveTask) for task in asked_late) == 1
 
 
-def test_a_probe_is_named_before_the_replay_reaches_its_line():
-    world, notebooks = World(Scenario("", versions=9), 0, 4), []
-    findings = world.investigate(1, lambda state, _: notebooks.append(state))
-    early = progress_report(replace(notebooks[-1], progress=SearchProgress())).probes
+def test_a_probe_is_named_before_the_replay_reaches_its_bisection():
+    history, states = SimulatedHistory(Scenario("", versions=9), 0, 4), []
+    report = history.search(1, lambda state, _: states.append(state))
+    early = progress_report(replace(states[-1], progress=SearchProgress())).probes
     assert len({probe.label for probe in early}) > 2
-    assert all(probe.label in final.label for probe, final in zip(early, findings.probes, strict=False))
+    assert all(probe.label in final.label for probe, final in zip(early, report.probes, strict=False))
 
 
-class Scripted(World):
+class Scripted(SimulatedHistory):
+    """A history in which version n always gives the nth result, except in the rounds of the outage."""
+
     def __init__(self, results, outage=range(0), during_outage=OUTAGE, **scenario):
         super().__init__(Scenario("", versions=len(results), **scenario), 0)
         self.results, self.outage, self.during_outage = results, outage, during_outage
@@ -102,13 +103,13 @@ UNTESTABLE = SuiteResult(status=Status.UNINSTALLABLE, reason="no wheel")
 
 
 def test_a_long_untestable_stretch_is_a_range_and_is_not_walked():
-    findings = Scripted([PASS] * 5 + [UNTESTABLE] * 50 + [FAIL] * 5).investigate()
-    assert (blamed(findings), len(findings.culprits[0].range)) == ([("5", "56")], 50)
-    assert findings.environments < 25
+    report = Scripted([PASS] * 5 + [UNTESTABLE] * 50 + [FAIL] * 5).search()
+    assert (blamed(report), len(report.culprits[0].range)) == ([("5", "56")], 50)
+    assert report.environments < 25
 
 
 def test_a_failure_that_only_changes_is_one_culprit():
-    (culprit,) = Scripted([PASS] * 3 + [OTHER] * 4 + [FAIL] * 3).investigate().culprits
+    (culprit,) = Scripted([PASS] * 3 + [OTHER] * 4 + [FAIL] * 3).search().culprits
     assert (culprit.first_bad, culprit.error) == ("4", "OSError: other")
     assert culprit.notes[0].startswith("From lib00 8 it fails differently: AttributeError")
 
@@ -117,26 +118,26 @@ def test_a_failure_that_only_changes_is_one_culprit():
 def test_the_last_of_two_breakages_is_named_wherever_they_lie(earlier):
     for broken, fixed, again in combinations(range(2, 8), 3):
         results = [PASS] * (broken - 1) + [earlier] * (fixed - broken) + [PASS] * (again - fixed) + [FAIL] * (8 - again)
-        (culprit,) = Scripted(results).investigate(width=1 + 3 * (broken % 2)).culprits
+        (culprit,) = Scripted(results).search(width=1 + 3 * (broken % 2)).culprits
         assert (culprit.first_bad, culprit.pin) == (str(again), f"lib00<{again}")
         assert culprit.error.startswith("AttributeError")
 
 
 def test_the_last_of_three_breakages_is_named_and_the_earlier_noted():
-    (culprit,) = Scripted([PASS] + [FAIL] * 7 + [PASS, FAIL, FAIL, PASS, FAIL, FAIL]).investigate().culprits
+    (culprit,) = Scripted([PASS] + [FAIL] * 7 + [PASS, FAIL, FAIL, PASS, FAIL, FAIL]).search().culprits
     assert culprit.first_bad == "13"
     assert "was fixed before this one" in culprit.notes[0]
 
 
-def test_a_long_line_is_run_in_full_unless_the_search_is_to_stop_at_the_release():
+def test_a_long_range_of_releases_is_run_in_full_unless_the_search_is_to_stop_at_the_release():
     results = [PASS] * 25 + [FAIL] * 20 + [PASS] + [FAIL] * 4
-    assert blamed(Scripted(results, depth="commit").investigate()) == [("46", "47")]
-    (quick,) = Scripted(results).investigate().culprits
+    assert blamed(Scripted(results, depth="commit").search()) == [("46", "47")]
+    (quick,) = Scripted(results).search().culprits
     assert (quick.first_bad, "later releases of lib00 did not run" in quick.notes[0]) == ("26", True)
 
 
-def test_a_fixed_breakage_with_another_error_is_passed_over_on_a_long_line():
-    (culprit,) = Scripted([PASS] * 5 + [OTHER] * 40 + [PASS] * 3 + [FAIL] * 2).investigate().culprits
+def test_a_fixed_breakage_with_another_error_is_passed_over_in_a_long_range():
+    (culprit,) = Scripted([PASS] * 5 + [OTHER] * 40 + [PASS] * 3 + [FAIL] * 2).search().culprits
     assert (culprit.first_bad, culprit.pin) == ("49", "lib00<49")
 
 
@@ -145,39 +146,37 @@ def test_a_fixed_breakage_with_another_error_is_passed_over_on_a_long_line():
 @pytest.mark.parametrize("hint", [None, "wrong"])
 def test_no_outage_convicts_a_release(width, error, hint):
     for start, length in product(range(1, 8), (1, 3, 1000)):
-        world = Scripted([PASS] * 3 + [FAIL] * 2, range(start, start + length), error, hint=hint)
-        world.hinted = 3
-        findings = world.investigate(width)
-        if findings.culprits or length < 1000:
-            assert blamed(findings) == [("3", "4")], (start, length, findings.notes)
-            assert findings.culprits[0].error.startswith("AttributeError")
+        history = Scripted([PASS] * 3 + [FAIL] * 2, range(start, start + length), error, hint=hint)
+        history.hinted = 3
+        report = history.search(width)
+        if report.culprits or length < 1000:
+            assert blamed(report) == [("3", "4")], (start, length, report.notes)
+            assert report.culprits[0].error.startswith("AttributeError")
         else:
-            assert findings.verdict == "inconclusive", (start, findings.notes)
-            assert findings.worth_repeating or "now fails on the good end too" in findings.notes[0]
+            assert report.verdict == "inconclusive", (start, report.notes)
+            assert report.worth_repeating or "now fails on the good end too" in report.notes[0]
 
 
 def test_two_outages_convict_no_release():
     for first, second in combinations(range(1, 8), 2):
-        world = Scripted([PASS] * 3 + [FAIL] * 2, {first, second}, hint="wrong")
-        world.hinted = 3
-        assert blamed(world.investigate()) == [("3", "4")], (first, second)
+        history = Scripted([PASS] * 3 + [FAIL] * 2, {first, second}, hint="wrong")
+        history.hinted = 3
+        assert blamed(history.search()) == [("3", "4")], (first, second)
 
 
 def test_each_cell_that_shares_a_search_gets_its_own_culprit():
-    world = Scripted([PASS, FAIL, FAIL, PASS, FAIL, FAIL])
-    ends = {version: world.end(version).but(cell=f"cell {version}") for version in (3, 5, 6)}
-    findings = world.investigate(bad=ends[3], other_bad=(ends[5], ends[6]))
-    assert [(culprit.pin, culprit.spared_cells) for culprit in findings.culprits] == [
+    history = Scripted([PASS, FAIL, FAIL, PASS, FAIL, FAIL])
+    ends = {version: history.end(version).but(cell=f"cell {version}") for version in (3, 5, 6)}
+    report = history.search(bad=ends[3], other_bad=(ends[5], ends[6]))
+    assert [(culprit.pin, culprit.spared_cells) for culprit in report.culprits] == [
         ("lib00<2", ("cell 5", "cell 6")),
         ("lib00<5", ("cell 3",)),
     ]
 
 
-def test_a_fault_of_ours_is_never_evidence():
-    findings = Scripted(
-        [PASS] * 2 + [SuiteResult(status=Status.ERROR, reason="disk full")] * 4 + [FAIL] * 2
-    ).investigate()
-    assert (findings.verdict, findings.culprits, findings.worth_repeating) == ("inconclusive", (), True)
+def test_an_error_of_jaxwatch_itself_is_never_evidence():
+    report = Scripted([PASS] * 2 + [SuiteResult(status=Status.ERROR, reason="disk full")] * 4 + [FAIL] * 2).search()
+    assert (report.verdict, report.culprits, report.worth_repeating) == ("inconclusive", (), True)
 
 
 def test_a_cause_outside_the_lock_names_no_release():
@@ -185,22 +184,22 @@ def test_a_cause_outside_the_lock_names_no_release():
         def perform(self, task):
             return FAIL if isinstance(task, SuiteTask) else super().perform(task)
 
-    findings = Outage([PASS] + [FAIL] * 7).investigate()
-    assert findings.culprits == ()
-    assert "now fails on the good end too" in findings.notes[0]
+    report = Outage([PASS] + [FAIL] * 7).search()
+    assert report.culprits == ()
+    assert "now fails on the good end too" in report.notes[0]
 
 
 def test_an_exception_that_is_named_like_a_slowdown_is_a_breakage():
     for kind in ("Slowdown", "SlowdownError"):
         failed = FAIL.but(report=FAIL.report.but(failures=(FAIL.report.failures[0].but(kind=kind),)))
-        (culprit,) = Scripted([PASS, PASS, failed, FAIL]).investigate().culprits
+        (culprit,) = Scripted([PASS, PASS, failed, FAIL]).search().culprits
         assert culprit.error.startswith(f"{kind}: ")
         assert f"`jaxwatch repro {culprit.proof.bad_job}` fails" in "".join(culprit_lines(culprit))
 
 
 def test_a_report_names_the_bisection_that_is_under_way_and_none_once_it_is_over():
     reports = []
-    final = World(Scenario("", versions=9), 0, 4).investigate(
+    final = SimulatedHistory(Scenario("", versions=9), 0, 4).search(
         1, lambda state, _: reports.append(progress_report(state))
     )
     assert reports[0].bisecting == ""
