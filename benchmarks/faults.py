@@ -4,8 +4,9 @@
     rigs/postgres python benchmarks/faults.py --postgres
 
 A seed fixes the breakage, the faults and the requests after which they come, but not how the processes interleave.
-Words choose the kinds whose name holds one. As root, it also fills disks: small ones of its own, in memory.
---postgres crashes the server, so it is only for the rig's.
+A KIND keeps to the faults whose name holds that word.
+As root, the benchmark also fills disks: small ones of its own, in memory.
+--postgres crashes the server, so use it only under the rig.
 """
 
 import argparse
@@ -30,15 +31,15 @@ FAULTS_PER_SEED = 15
 
 
 def play(seed, options):
-    """The faults that were done, and whether all held."""
+    """Runs one seed, and returns the faults that it caused and whether every check held."""
     done = []
     with ExitStack() as stack:
         folder = Path(stack.enter_context(tempfile.TemporaryDirectory()))
         workspace = Workspace(folder, stack.enter_context(closing(Index())), folder / "cache")
         url = stack.enter_context(empty_database("postgres" if options.postgres else "sqlite", folder / "service"))
-        world = stack.enter_context(Deployment(workspace, url, seed, small_disks=os.geteuid() == 0))
+        deployment = stack.enter_context(Deployment(workspace, url, seed, small_disks=os.geteuid() == 0))
         try:
-            for fault in run_with_faults(world, FAULTS_PER_SEED, options.kinds):
+            for fault in run_with_faults(deployment, FAULTS_PER_SEED, options.kinds):
                 done.append(fault)
         except Exception:
             print(*(workspace.log_of(process)[-1500:] for process in workspace.logs), sep="\n", file=sys.stderr)
@@ -59,7 +60,8 @@ def main():
         done, held = play(seed, options)
         print(f"seed {seed} {'held' if held else 'FAILED'}: {', '.join(done)}", flush=True)
         kinds.update(done)
-        failed += [seed] * (not held)
+        if not held:
+            failed.append(seed)
         if kinds.total() >= options.faults or not (held or done):
             break
     print(*(f"{number:4} {kind}" for kind, number in sorted(kinds.items())), sep="\n")

@@ -29,7 +29,7 @@ SIZES = (1_000_000, 10_000_000)
 LARGE, SMALL = Project("large", tests=50_000, cells=2), Project("small", tests=100, cells=4)
 
 
-def weigh(harness):
+def database_bytes(harness):
     with harness.database.engine.connect() as connection:
         if harness.database.is_sqlite:
             return connection.scalar(text("SELECT page_count * page_size FROM pragma_page_count, pragma_page_size"))
@@ -37,18 +37,18 @@ def weigh(harness):
 
 
 def build(url, results):
-    """The stage, and the bytes for each result: of the large suite, and of the whole database."""
+    """Returns a filled harness, and the bytes for each result: in the large suite, and in the whole database."""
     harness = ServiceHarness(url, MATRIX)
-    empty = weigh(harness)
+    empty = database_bytes(harness)
     fill(harness, LARGE, results * 4 // 5)
-    large = (weigh(harness) - empty) / (results * 4 // 5)
+    large = (database_bytes(harness) - empty) / (results * 4 // 5)
     fill(harness, SMALL, results // 5)
     repeat_regressions(harness)
     if not harness.database.is_sqlite:
         with harness.database.engine.begin() as connection:
             connection.execute(text("ANALYZE"))  # as autovacuum would have by now
     harness.start("small")  # so that the queue is not empty
-    return harness, large, (weigh(harness) - empty) / results
+    return harness, large, (database_bytes(harness) - empty) / results
 
 
 def milliseconds(client, path):
@@ -57,16 +57,19 @@ def milliseconds(client, path):
     return 1000 * (time.perf_counter() - began)
 
 
-def measure(stages, repeats):
-    """The fastest of several calls, taken in turns, so that other work on the machine falls on both alike."""
+def measure(harnesses, repeats):
+    """Yields each call's name and its fastest time on each harness.
+
+    The harnesses are called in turns, so that other work on the machine slows both alike.
+    """
     with ExitStack() as stack:
-        clients = [stack.enter_context(harness.client(PRIVATE)) for harness in stages]
-        for harness, client in zip(stages, clients, strict=True):
+        clients = [stack.enter_context(harness.client(PRIVATE)) for harness in harnesses]
+        for harness, client in zip(harnesses, clients, strict=True):
             client.headers["Authorization"] = f"Bearer {harness.token}"
-        paths = [calls(harness, (LARGE, SMALL)) for harness in stages]
+        paths = [calls(harness, (LARGE, SMALL)) for harness in harnesses]
         for name in paths[0]:
             rounds = [
-                [milliseconds(client, own[name]) for client, own in zip(clients, paths, strict=True)]
+                [milliseconds(client, paths_here[name]) for client, paths_here in zip(clients, paths, strict=True)]
                 for _ in range(repeats)
             ]
             yield name, *map(min, zip(*rounds, strict=True))
@@ -81,17 +84,17 @@ def main():
         parser.error("give --postgres a URL, or run this under rigs/postgres")
     os.environ["JAXWATCH_TEST_POSTGRES"] = options.postgres or ""
     with ExitStack() as stack:
-        stages, holds = [], True
+        harnesses, holds = [], True
         for size in SIZES:
             folder = Path(stack.enter_context(tempfile.TemporaryDirectory()))
             url = stack.enter_context(empty_database("postgres" if options.postgres else "sqlite", folder))
             harness, large, whole = build(url, size)
             stack.enter_context(closing(harness.database))
             print(f"{size:,} results: {large:.1f} bytes each in the large suite, {whole:.1f} overall", flush=True)
-            stages.append(harness)
+            harnesses.append(harness)
             holds &= large <= MOST_BYTES
         print("\n| Call | 1 million, ms | 10 million, ms | Ratio |\n|---|---|---|---|")
-        for name, fewer, more in measure(stages, options.repeats):
+        for name, fewer, more in measure(harnesses, options.repeats):
             print(f"| `{name}` | {fewer:.1f} | {more:.1f} | {more / fewer:.2f} |", flush=True)
             holds &= more <= MOST_GROWTH * fewer
     return 0 if holds else 1

@@ -18,8 +18,11 @@ CASES = Path(__file__).with_name("breakages") / "cases.json"
 
 
 def bisect(case, folder, upstreams=()):
+    """Runs a case, and returns the JSON of its search and whether the search went on to the commit."""
     source = case["source"] if case["source"].startswith("pypi:") else folder / case["source"]
-    clones = [one for one in upstreams if any(one.startswith(f"{found['package']}=") for found in case["culprits"])]
+    clones = [
+        clone for clone in upstreams if any(clone.startswith(f"{found['package']}=") for found in case["culprits"])
+    ]
     options = {
         "--good": [case["good"]],
         "--bad": [case["bad"]],
@@ -41,11 +44,15 @@ def bisect(case, folder, upstreams=()):
 
 
 def answers(culprits, with_commits):
+    """Returns the culprits, found or expected, in a form that can be compared."""
+
     def commit(culprit):
+        if not with_commits:
+            return None
         return culprit["commit"]["sha"] if isinstance(culprit["commit"], dict) else culprit["commit"]
 
     return sorted(
-        (one["package"], one["last_good"], one["first_bad"], with_commits and commit(one)) for one in culprits
+        (culprit["package"], culprit["last_good"], culprit["first_bad"], commit(culprit)) for culprit in culprits
     )
 
 
@@ -76,7 +83,7 @@ def main():
         print(f"| {' | '.join(map(str, row))} | {time.monotonic() - started:.0f} |", flush=True)
     mean = environments / sum(len(case["culprits"]) for case in cases)
     print(f"\n{right} of {len(cases)} right, at {mean:.2f} environments per culprit.")
-    return right != len(cases)
+    return 0 if right == len(cases) else 1
 
 
 if __name__ == "__main__":

@@ -3,8 +3,8 @@
     python benchmarks/scale.py [WORD]...
     rigs/postgres python benchmarks/scale.py --postgres
 
-Words choose the cases whose function's name holds one. Exits 1 if ten times the input takes more than 13 times as long,
-or a service or a worker ever holds more than 300 MB. Needs Linux.
+A WORD keeps to the cases whose function's name holds it. Exits 1 if ten times the input takes more than 13 times as
+long, or a service or a worker ever holds more than 300 MB. Needs Linux.
 """
 
 import argparse
@@ -56,19 +56,24 @@ class Bench:
     """One size of one case: a workspace, the processes that it started, and what was measured."""
 
     def __init__(self, workspace):
-        self.jaxwatch, self.standing, self.figures = workspace, {}, {}
+        self.jaxwatch, self.daemons, self.figures = workspace, {}, {}
 
     def serve(self, worker=False):
         served = Served(self.jaxwatch, JAXWATCH_GITHUB_WEBHOOK_SECRET=SECRET)
-        self.standing = {"service": served.process} | ({"worker": served.start_worker()} if worker else {})
+        self.daemons = {"service": served.process}
+        if worker:
+            self.daemons["worker"] = served.start_worker()
         return served
 
     def _cpu(self):
         commands = resource.getrusage(resource.RUSAGE_CHILDREN)[:2]
-        return sum(commands) + sum(sum(psutil.Process(one.pid).cpu_times()[:2]) for one in self.standing.values())
+        return sum(commands) + sum(sum(psutil.Process(daemon.pid).cpu_times()[:2]) for daemon in self.daemons.values())
 
     def time(self, name, action, repeats=1):
-        """The median of the seconds, and the mean of the CPU time of jaxwatch's own processes."""
+        """Times an action, and returns its last outcome.
+
+        The figures are the median of the seconds, and the mean of the CPU time of jaxwatch's own processes.
+        """
         cpu, seconds = self._cpu(), []
         for _ in range(repeats):
             began = time.perf_counter()
@@ -78,10 +83,13 @@ class Bench:
         return outcome
 
     def command(self, name, *words):
-        assert (done := self.jaxwatch(*words)).code == 0, done.err
+        """Runs a command once to warm it up, and then times it."""
+        done = self.jaxwatch(*words)
+        assert done.code == 0, done.err
         return self.time(name, lambda: self.jaxwatch(*words), repeats=5)
 
     def app(self, keys, files, cells=1):
+        """Writes the project "app", with these keys in matrix.yaml, these files, and this many cells."""
         self.jaxwatch.write({f"app/{name}": text for name, text in files.items()})
         self.jaxwatch.matrix(f"{keys}\nmatrix: {{env: {{N: {list(range(cells))}}}}}")
 
@@ -114,8 +122,10 @@ def advise(bench, releases):
 
 
 def history(bench, results):
-    with closing((harness := bench.harness()).database):
-        bulk_history.fill(harness, project := bulk_history.Project("large", tests=5000, cells=2), results)
+    project = bulk_history.Project("large", tests=5000, cells=2)
+    harness = bench.harness()
+    with closing(harness.database):
+        bulk_history.fill(harness, project, results)
     bench.command("`history`", "history")
     assert bench.command("`history TEST`", "history", project.names[0], "--json").json["results"]
 
@@ -170,7 +180,8 @@ def long_queue(bench, jobs):
     run = served.start_run("app")
     served.complete(served.claim())
     eventually(lambda: served.get("/jobs", run=run, state="queued"))
-    with closing((harness := bench.harness()).database):
+    harness = bench.harness()
+    with closing(harness.database):
         bulk_history.repeat_queued_run(harness, run, jobs // 1000 - 1)
     bench.time("Claiming and completing a job", lambda: served.complete(served.claim()), 300)
 
@@ -189,11 +200,11 @@ def idle_workers(bench, workers):
 
     async def work(number):
         """The requests of a real worker, whose jobs take no time."""
-        offer, headers = {"id": f"w{number}", "name": "idle"}, {"Authorization": f"Bearer {served.token}"}
+        claim, headers = {"id": f"w{number}", "name": "idle"}, {"Authorization": f"Bearer {served.token}"}
         await asyncio.sleep(10 * number / workers)
         async with httpx.AsyncClient(base_url=served.url, headers=headers, timeout=60, verify=False) as client:
             while True:
-                if lease := (await client.post("/api/v1/claims", json=offer | {"wait": 10})).raise_for_status().content:
+                if lease := (await client.post("/api/v1/claims", json=claim | {"wait": 10})).raise_for_status().content:
                     await asyncio.to_thread(served.complete, json.loads(lease))
 
     def measure():
@@ -205,8 +216,8 @@ def idle_workers(bench, workers):
         async with asyncio.TaskGroup() as group:
             fleet = [group.create_task(work(number)) for number in range(workers)]
             await asyncio.to_thread(measure)
-            for one in fleet:
-                one.cancel()
+            for worker in fleet:
+                worker.cancel()
 
     asyncio.run(main())
 
@@ -239,7 +250,7 @@ def new_bench(database):
 def measure(case, size, database):
     with new_bench(database) as bench:
         case(bench, size)
-        return bench.figures, {name: peak_megabytes(process) for name, process in bench.standing.items()}
+        return bench.figures, {name: peak_megabytes(process) for name, process in bench.daemons.items()}
 
 
 def main():
@@ -253,9 +264,11 @@ def main():
         if options.words and not any(word in case.__name__ for word in options.words):
             continue
         database = "postgres" if options.postgres else "sqlite"
-        (few, _), (many, peaks) = (measure(case, one, database) for one in (size, 10 * size))
+        few, _ = measure(case, size, database)
+        many, peaks = measure(case, 10 * size, database)
         memory = ", ".join(f"{name} {peak:.0f}" for name, peak in peaks.items())
-        for name, ((short, short_cpu), (long, long_cpu)) in ((name, (few[name], many[name])) for name in few):
+        for name, (short, short_cpu) in few.items():
+            long, long_cpu = many[name]
             row = f"{short:.3f}, {long:.3f} | {long / short:.1f} | {short_cpu:.3f}, {long_cpu:.3f} | {memory}"
             print(f"| {name} | {size:,}, {10 * size:,} {unit} | {row} |", flush=True)
             holds &= long <= MOST_GROWTH * short

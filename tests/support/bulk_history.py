@@ -1,4 +1,4 @@
-"""Fills a stage with a long history by bulk inserts. The rows are copies of those that real runs left."""
+"""Fills a ServiceHarness with a long history by bulk inserts. The rows are copies of those that real runs left."""
 
 import hashlib
 import random
@@ -37,7 +37,7 @@ projects:
 """
 RUNS_PER_ROSTER, RUNS_PER_REGRESSION, BROKEN_TESTS = 4, 10, 12
 HOUR = 3600
-COMPANIONS = tuple(
+EXTRA_PACKAGES = tuple(
     Locked(name=f"package-{number}", version="1.2.3", hashes=(f"sha256:{hashlib.sha256(bytes(number)).hexdigest()}",))
     for number in range(30)
 )
@@ -45,6 +45,8 @@ COMPANIONS = tuple(
 
 @dataclass(frozen=True)
 class Project:
+    """A project of MATRIX, with the number of its cells and of the tests in each."""
+
     name: str
     tests: int
     cells: int
@@ -65,7 +67,7 @@ def _suite(project):
 
     def suite(task, lock):
         tests = task.only.ids or project.names
-        failed = [one for one in broken if has_the_change(lock) and task.only.covers(one.test)]
+        failed = [failure for failure in broken if has_the_change(lock) and task.only.covers(failure.test)]
         result = report(tests, failed, flaky=[] if tries else [unsteady])
         tries.add(lock.identity)
         return result.but(report=result.report.but(durations={test: durations[test] for test in tests}))
@@ -81,42 +83,46 @@ def _copy(session, row, changes):
     return session.scalars(insert(table).returning(table.id, sort_by_parameter_order=True), rows).all() if rows else []
 
 
-def _each(**columns):
+def _rows(**columns):
+    """Turns columns into rows: `a=[1, 2]` gives `[{"a": 1}, {"a": 2}]`."""
     return [dict(zip(columns, values, strict=True)) for values in zip(*columns.values(), strict=True)]
 
 
 def _repeat_run(session, run, copies):
-    """As in life, each run has locks of its own, and the roster of tests is new every few runs."""
+    """Copies a finished run. As in real use, each copy has its own locks, and the list of tests changes every few
+    runs.
+    """
     cells = session.scalars(select(CellRow).where(CellRow.run_id == run.id)).all()
     times = [run.started - HOUR * back for back in range(copies, 0, -1)]
     run.started = times[0] - HOUR
-    runs = _copy(session, run, _each(started=times, finished=[time + 600 for time in times]))
+    runs = _copy(session, run, _rows(started=times, finished=[time + 600 for time in times]))
     roster = session.get_one(RosterRow, cells[0].result.roster_id)
     rosters = _copy(session, roster, [{"digest": f"roster {id}"} for id in runs[::RUNS_PER_ROSTER]])
     roster_ids, links = [rosters[at // RUNS_PER_ROSTER] for at in range(copies)], []
     for cell in cells:
         result, lock = cell.result, session.get_one(LockRow, cell.result.lock_id)
         dated = [lock.lock.but(date=lock.lock.date + timedelta(hours=at)) for at in range(copies)]
-        locks = _copy(session, lock, _each(digest=[f"lock {cell.id} {id}" for id in runs], lock=dated))
-        results = _copy(session, result, _each(lock_id=locks, roster_id=roster_ids))
+        locks = _copy(session, lock, _rows(digest=[f"lock {cell.id} {id}" for id in runs], lock=dated))
+        results = _copy(session, result, _rows(lock_id=locks, roster_id=roster_ids))
         for table in (DurationsRow, FailureRow):
             for row in session.scalars(select(table).where(table.result_id == result.id)).all():
-                _copy(session, row, _each(result_id=results))
-        links.append(_each(run_id=runs, result_id=results))
+                _copy(session, row, _rows(result_id=results))
+        links.append(_rows(run_id=runs, result_id=results))
     # Run by run, so that ids rise with time.
-    order = [(cell, own[at]) for at in range(copies) for cell, own in zip(cells, links, strict=True)]
-    own = [{"key": cell.key, "row": cell.row, "cell": cell.cell} | link for cell, link in order]
-    cell_ids = _copy(session, cells[0], own)
-    own = [
+    order = [(cell, cell_links[at]) for at in range(copies) for cell, cell_links in zip(cells, links, strict=True)]
+    cell_changes = [{"key": cell.key, "row": cell.row, "cell": cell.cell} | link for cell, link in order]
+    cell_ids = _copy(session, cells[0], cell_changes)
+    job_changes = [
         {"task": cell.jobs[0].task, "context": None, "cell_id": id} | link
         for (cell, link), id in zip(order, cell_ids, strict=True)
     ]
-    jobs = _copy(session, cells[0].jobs[0], own)
+    jobs = _copy(session, cells[0].jobs[0], job_changes)
     attempt = session.scalars(select(AttemptRow).join(JobRow).where(JobRow.cell_id == cells[0].id)).first()
-    _copy(session, attempt, _each(job_id=jobs, result_id=[link["result_id"] for _, link in order]))
+    _copy(session, attempt, _rows(job_id=jobs, result_id=[link["result_id"] for _, link in order]))
 
 
 def repeat_queued_run(harness, run_id, copies):
+    """Copies a run whose jobs are queued, to make the queue long."""
     with harness.database.writing() as session:
         cells = session.scalars(select(CellRow).where(CellRow.run_id == run_id)).all()
         for run in _copy(session, session.get_one(RunRow, run_id), [{}] * copies):
@@ -125,8 +131,10 @@ def repeat_queued_run(harness, run_id, copies):
 
 
 def fill(harness, project, results):
-    """One real run and its copies, then two real runs that a release of jax has broken."""
-    harness.suite, harness.latest["jax"], harness.companions = _suite(project), "0.5.3", COMPANIONS
+    """Stores about this many test results: a real run and its copies, then two real runs that a release of jax
+    breaks.
+    """
+    harness.suite, harness.latest["jax"], harness.extra_packages = _suite(project), "0.5.3", EXTRA_PACKAGES
     first = harness.run(project.name, trigger="schedule")
     with harness.database.writing() as session:
         _repeat_run(session, session.get_one(RunRow, first), results // (project.tests * project.cells) - 3)
@@ -136,24 +144,24 @@ def fill(harness, project, results):
 
 
 def repeat_regressions(harness):
-    """A fixed regression, with its search, for one run in ten."""
+    """Adds a fixed regression, with its search, to one run in ten."""
     with harness.database.writing() as session:
-        for row in {one.project: one for one in session.scalars(select(RegressionRow))}.values():
-            own = select(CellRow.id, CellRow.run_id).where(CellRow.key == row.cell.key).order_by(CellRow.id)
-            cells, runs = zip(*session.execute(own).all()[::RUNS_PER_REGRESSION], strict=True)
-            searches = _copy(session, session.get_one(SearchRow, row.search_id), _each(run_id=runs))
+        for row in {regression.project: regression for regression in session.scalars(select(RegressionRow))}.values():
+            same_cell = select(CellRow.id, CellRow.run_id).where(CellRow.key == row.cell.key).order_by(CellRow.id)
+            cells, runs = zip(*session.execute(same_cell).all()[::RUNS_PER_REGRESSION], strict=True)
+            searches = _copy(session, session.get_one(SearchRow, row.search_id), _rows(run_id=runs))
             closed = [
-                {"state": "fixed", "open_key": None} | one
-                for one in _each(cell_id=cells, closed_in=runs, search_id=searches)
+                {"state": "fixed", "open_key": None} | link
+                for link in _rows(cell_id=cells, closed_in=runs, search_id=searches)
             ]
             regressions = _copy(session, row, closed)
             session.execute(
-                insert(RegressionOccurrenceRow), _each(run_id=runs, regression_id=regressions, search_id=searches)
+                insert(RegressionOccurrenceRow), _rows(run_id=runs, regression_id=regressions, search_id=searches)
             )
 
 
 def calls(harness, projects):
-    """Every page and list call, by a name that is the same in any database."""
+    """Returns the path of every page and list call, by a name that is the same in any database."""
     found = {path: path for path in ("/", "/runs", "/regressions", "/regressions?state=open", "/workers", "/metrics")}
     lists = (
         *("overview", "projects", "runs", "runs?state=finished", "runs?trigger=manual", "jobs", "jobs?state=done"),

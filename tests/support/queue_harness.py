@@ -48,7 +48,13 @@ CHIPS = tuple(Device(kind="tpu", id=str(n), model="v5e") for n in range(4))
 
 
 class QueueHarness:
-    """A service with no HTTP and no threads, moved along by hand."""
+    """Drives the real queue and store one call at a time, with no HTTP and no threads.
+
+        run = queue.start("one")
+        queue.complete(queue.claim(), FAIL)
+
+    The projects are those of MATRIX. The test plays each worker, so it decides who claims what, and when.
+    """
 
     def __init__(self, database):
         config = parse_config(
@@ -58,6 +64,7 @@ class QueueHarness:
         self.launcher = config.server.launchers[0]
 
     def do(self, function, *arguments):
+        """Calls the function in a write transaction, with the session as its first argument."""
         with self.database.writing() as session:
             return function(session, *arguments)
 
@@ -70,6 +77,7 @@ class QueueHarness:
         self.service.config = replace(config, server=replace(config.server, launchers=()))
 
     def start(self, project, trusted=True, **request):
+        """Starts a run and finishes its fetch, so that its cells are queued. Returns the id of the run."""
         run = opening.start_run(self.service, RunRequest(project=project, bisect=False, **request))
         with self.database.writing() as session:
             source = session.scalars(select(JobRow).where(JobRow.run_id == run)).one()
@@ -78,8 +86,11 @@ class QueueHarness:
         self.advance()
         return run
 
-    def claim(self, worker="w", **offer):
-        return self.do(job_queue.claim_job, self.service, WorkerInfo(id=worker, name=worker, **{"slots": 8} | offer))
+    def claim(self, worker="w", **worker_info):
+        """Claims a job for the named worker, and returns the lease, or None. Keywords are fields of WorkerInfo."""
+        return self.do(
+            job_queue.claim_job, self.service, WorkerInfo(id=worker, name=worker, **{"slots": 8} | worker_info)
+        )
 
     def complete(self, lease, result=PASS, advance=True):
         self.do(
@@ -104,6 +115,9 @@ class QueueHarness:
         )
 
     def run_maintenance(self, *statements):
+        """Executes the SQL statements, such as one that expires a lease, and then the service's periodic
+        maintenance.
+        """
         for statement in statements:
             self.do(lambda session, statement=statement: session.execute(statement))
         reconciler.run_maintenance(self.service)

@@ -21,6 +21,7 @@ SHA = "b" * 40
 
 
 def run_at_a_commit(harness, sha=SHA, subject="pr:7", ref="pr:7", **commit):
+    """Runs "app" for a GitHub commit, as a push to a pull request would."""
     cells = commits.with_source(commits.cells_for(harness.service, ["app"]), ref=sha)
     with harness.database.writing() as session:
         commits.record_head(session, "o/app", subject, sha, None)
@@ -32,6 +33,7 @@ def run_at_a_commit(harness, sha=SHA, subject="pr:7", ref="pr:7", **commit):
 
 
 def repeat_the_commit(harness, sha=SHA):
+    """Runs the commit's cells again, as a click on "Re-run" would."""
     with harness.database.writing() as session:
         commit = session.scalars(select(CommitRow).filter_by(sha=sha)).one()
         commits.run_again(
@@ -48,19 +50,23 @@ def _work_at(harness, sha):
 
 
 def run_through_a_launcher(harness, project):
+    """Runs the project, with its first job done by a launched worker."""
     harness.start(project)
     with harness.database.writing() as session:
         order = launches.request_next_launch(session, harness.service, harness.service.launchers[0])
         lease = launches.claim_launched_job(
-            session, harness.service, launches.launch_id_for(session, order.token), harness.offer.but(id="pod")
+            session, harness.service, launches.launch_id_for(session, order.token), harness.worker_info.but(id="pod")
         )
     harness.complete(lease)
     harness.work()
 
 
 def play_history(harness):
-    """Runs 1 to 3: lib passes, app passes, and jax breaks app. 4 and 5: a pull request and its re-run. 6: jax breaks
-    lib, whose search is left under way."""
+    """Fills the store with six runs.
+
+    In runs 1 to 3, lib passes, app passes, and jax breaks app. Runs 4 and 5 are a pull request and its re-run. In
+    run 6 jax breaks lib, and the search is left under way.
+    """
     harness.latest["jax"] = "0.5.0"
     run_through_a_launcher(harness, "lib")
     harness.break_it()

@@ -4,13 +4,18 @@ import httpx
 
 
 def passing_result(lease):
-    """What a worker would report for a leased fetch or suite that went well."""
+    """Returns what a worker would report for a leased fetch or suite that went well."""
     if lease["task"]["kind"] == "source":
         return {"kind": "source", "revision": {"content": "c"}}
     return {"kind": "test", "status": "passed", "report": {"outcomes": {"t.py::a": "passed"}}}
 
 
 class Served:
+    """Starts a private `jaxwatch serve` with no workers in a workspace, and calls its REST API with a token.
+
+    Add a real worker with `start_worker`, or play a worker with `claim` and `complete`.
+    """
+
     def __init__(self, workspace, **variables):
         self.workspace, self.variables = workspace, {"JAXWATCH_PUBLIC": ""} | variables
         self.port = workspace.free_port()
@@ -20,9 +25,11 @@ class Served:
         self.client = httpx.Client(base_url=self.url, headers=headers, timeout=300, verify=False, trust_env=False)
 
     def start(self):
+        """Starts the service. After a kill, it comes back on the same port."""
         self.process, self.url = self.workspace.serve("--no-workers", port=self.port, **self.variables)
 
     def start_worker(self, *arguments, url=None, **variables):
+        """Starts `jaxwatch worker`, and returns its process once it is ready."""
         variables = self.variables | {"JAXWATCH_TOKEN": self.token} | variables
         worker = self.workspace.start("worker", "--server", url or self.url, *arguments, **variables)
         assert worker.stdout.readline(), self.workspace.log_of(worker)
@@ -39,11 +46,13 @@ class Served:
         return self.post("/runs", {"project": project, **request}).json()["id"]
 
     def finished(self, run):
+        """Waits for the run to end, and returns its brief view."""
         while (view := self.get(f"/runs/{run}", brief=True, wait=30, for_end=True))["state"] == "running":
             pass
         return view
 
     def claim(self, name="simulated", wait=10):
+        """Asks for a job as a worker would, and returns the lease, or None."""
         response = self.post("/claims", {"id": name, "name": name, "wait": wait})
         return response.json() if response.content else None
 

@@ -67,23 +67,25 @@ SHOWN = """</pre>"'><marquee onclick=alert(1)><img src=x onerror=alert(1)>&amp;{
 HOSTILE = SHOWN.replace("red", "\x1b[31mred\x1b[0m\x1b]0;title\x07\u202e")
 HOSTILE_TEST = f"tests/test_b.py::test[{HOSTILE}]"
 PRIVATE = Access(on_loopback=True)
-# Its own token has no limit on its rate, which the tests of many pages would pass.
+# The server's own token has no rate limit. Tests that read many pages would exceed the limit of any other.
 PUBLIC = Access(on_loopback=True, public=True, own_token="own")
 
 
 def report(passed=(), failed=(), flaky=(), known=(), skipped=(), seconds=0.25):
-    """`failed`, `flaky` and `known` hold failures."""
+    """Returns a suite's result. `passed` and `skipped` hold test ids; `failed`, `flaky` and `known` hold Failures."""
     outcomes = dict.fromkeys(passed, Outcome.PASSED) | dict.fromkeys(skipped, Outcome.SKIPPED)
     for failures, outcome in ((failed, Outcome.FAILED), (flaky, Outcome.FLAKY), (known, Outcome.KNOWN)):
         outcomes |= {failure.test: outcome for failure in failures if failure.test != "(suite)"}
     made = Report(
         outcomes=outcomes, failures=(*failed, *flaky, *known), durations=dict.fromkeys(outcomes, seconds), seconds=2
     )
-    status = Status.FAILED if failed else Status.FLAKY if flaky else Status.PASSED
-    return SuiteResult(status=status, report=made, reason=failed[0].headline if failed else "")
+    if failed:
+        return SuiteResult(status=Status.FAILED, report=made, reason=failed[0].headline)
+    return SuiteResult(status=Status.FLAKY if flaky else Status.PASSED, report=made, reason="")
 
 
 def has_the_change(lock):
+    """Says whether the lock's jax has the made-up breaking change: from 0.6 on, or from GUILTY_COMMIT on."""
     jax = lock.by_name["jax"]
     return SHAS.index(jax.commit) >= GUILTY_COMMIT if jax.commit else parse_version(jax.version) >= parse_version("0.6")
 
@@ -103,11 +105,13 @@ def advance(service):
 
 @cache
 def _shared_client():
-    """Building an application takes longer than most tests."""
+    """Returns the client that all harnesses share, since building an application takes longer than most tests."""
     return TestClient(create_app(None, PUBLIC), base_url="http://localhost")
 
 
-class _Text(HTMLParser):
+class PageText(HTMLParser):
+    """An HTML page as a reader sees it. `"words" in page` looks in its text, however that is spaced."""
+
     def __init__(self, html):
         super().__init__()
         self.words, self.tags, self.links = [], set(), set()
@@ -125,17 +129,33 @@ class _Text(HTMLParser):
 
 
 class ServiceHarness:
+    """Runs the real service in the test's own thread, and plays a worker whose results the test decides.
+
+        run = harness.break_it()
+        assert "jax 0.5.3" in harness.page(f"/runs/{run}")
+
+    Nothing happens between calls. Set these attributes to change what the worker reports:
+
+        suite           a function from a SuiteTask and its lock to a result, which `report` makes
+        latest          the version that each package resolves to, unless it is pinned
+        extra_packages  more Locked packages for every lock
+        revision        what fetching the project gives
+        subject         the subject of the guilty upstream commit
+        log             the log of every job
+        worker_info     how the worker describes itself
+    """
+
     def __init__(self, database_url, matrix, depth="release"):
         self.database = Database(database_url)
         self.database.migrate()
         self.service = Service(self.database, None, Policy(depth=depth))
         if matrix:
             self.configure(matrix)
-        self.offer = WorkerInfo(id="simulated", name="simulated")
+        self.worker_info = WorkerInfo(id="simulated", name="simulated")
         self.suite = broken_by_jax
         self.latest = {"jax": "0.5.3", "flax": "0.9.0"}
         self.revision = Revision(content="a" * 32, commit="a" * 40)
-        self.companions = ()
+        self.extra_packages = ()
         self.subject = "Remove tree_map"
         self.log = "collected 2 items\n"
         self.token = self.new_token()
@@ -163,7 +183,7 @@ class ServiceHarness:
         return response
 
     def page(self, path, status=200, **query):
-        return _Text(self.get(path, status, **query).text)
+        return PageText(self.get(path, status, **query).text)
 
     def api(self, path, status=200, **query):
         return self.get(f"/api/v1{path}", status, **query).json()
@@ -176,26 +196,30 @@ class ServiceHarness:
 
     @contextmanager
     def served(self, access=PUBLIC):
+        """Serves the harness on a port, with the service's background threads, and yields the URL."""
         self.service.closing.clear()
         with listen("127.0.0.1", 0) as listener, serving(self.service, access, listener):
             yield local_url(listener)
 
     def start(self, project="app", **request):
+        """Starts a run and returns its id. No job is done until `work` is called."""
         return opening.start_run(self.service, RunRequest(project=project, **request))
 
     def run(self, project="app", **request):
+        """Starts a run, does all the jobs that follow from it, and returns its id."""
         id = self.start(project, **request)
         self.work()
         return id
 
     def break_it(self, project="app"):
-        """A passing run, and then one that a release of jax breaks."""
+        """Makes a passing run, and then a run that jax 0.6 breaks. Returns the id of the second."""
         self.latest["jax"] = "0.5.0"
         self.run(project)
         self.latest["jax"] = "0.6.2"
         return self.run(project)
 
     def age(self, days):
+        """Moves every run this many days into the past."""
         with self.database.writing() as session:
             shift = days * 86400
             session.execute(update(RunRow).values(started=RunRow.started - shift, finished=RunRow.finished - shift))
@@ -203,7 +227,7 @@ class ServiceHarness:
     def claim(self):
         advance(self.service)
         with self.database.writing() as session:
-            return job_queue.claim_job(session, self.service, self.offer)
+            return job_queue.claim_job(session, self.service, self.worker_info)
 
     def beat(self, lease, log):
         with self.database.writing() as session:
@@ -219,6 +243,7 @@ class ServiceHarness:
         advance(self.service)
 
     def work(self, jobs=1000):
+        """Claims and completes jobs until the queue is empty, or until `jobs` are done."""
         for _ in range(jobs):
             if (lease := self.claim()) is None:
                 return
@@ -228,24 +253,24 @@ class ServiceHarness:
         chosen = {name: choice for name, choice in wanted.choices.items() if choice[0].isdigit()}
         versions = {"numpy": "2.0.0"} | self.latest | wanted.prefer | wanted.hold | chosen
         packages = tuple(Locked(name=name, version=version) for name, version in sorted(versions.items()))
-        packages += tuple(one for one in self.companions if one.name not in versions)
+        packages += tuple(package for package in self.extra_packages if package.name not in versions)
         return Lock(packages=packages, date=DAY, pinned=tuple(wanted.choices))
 
     def perform(self, task):
+        """Returns the made-up result of a task."""
         match task:
             case SourceTask():
                 return SourceResult(revision=self.revision)
             case ReleasesTask():
-                return ReleasesResult(releases=tuple(Release(version=one) for one in RELEASES.get(task.package, ())))
+                return ReleasesResult(
+                    releases=tuple(Release(version=version) for version in RELEASES.get(task.package, ()))
+                )
             case ResolveTask():
                 return ResolveResult(lock=self._lock(task.wanted))
             case CommitsTask():
-                subjects = ("Tidy up", self.subject)
-                return CommitsResult(
-                    commits=tuple(
-                        Commit(sha=sha, subject=subjects[at == GUILTY_COMMIT], date=DAY) for at, sha in enumerate(SHAS)
-                    )
-                )
+                commits = [Commit(sha=sha, subject="Tidy up", date=DAY) for sha in SHAS]
+                commits[GUILTY_COMMIT] = Commit(sha=SHAS[GUILTY_COMMIT], subject=self.subject, date=DAY)
+                return CommitsResult(commits=tuple(commits))
             case SuiteTask(environment=environment):
                 lock = environment if isinstance(environment, Lock) else self._lock(environment)
                 result = self.suite(task, lock)
@@ -259,10 +284,10 @@ class ServiceHarness:
 
 
 def play_hostile(harness):
-    """A breakage whose test name, message, log, commit subject and worker are all markup and escape codes."""
+    """Makes a breakage whose test name, message, log, commit subject and worker are all markup and escape codes."""
     failure = Failure(test=HOSTILE_TEST, kind="ValueError", message=HOSTILE, detail=HOSTILE)
     harness.suite = lambda task, lock: report([STEADY], [failure]) if has_the_change(lock) else report([failure.test])
     harness.subject = harness.log = HOSTILE
-    harness.offer = harness.offer.but(name=HOSTILE)
+    harness.worker_info = harness.worker_info.but(name=HOSTILE)
     harness.service.policy = Policy(depth="commit")
     harness.break_it()

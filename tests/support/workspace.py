@@ -17,6 +17,7 @@ JAXWATCH = Path(sys.executable).with_name("jaxwatch")
 USES_LIB = (
     "import lib\n\ndef test_value():\n    assert lib.value() == 1\n\ndef test_other():\n    assert lib.__version__\n"
 )
+# The code of a release of lib with which USES_LIB passes, and of a release with which its test_value fails.
 GOOD, BAD = "def value(): return 1", "def value(): return 2"
 
 
@@ -28,13 +29,18 @@ def pyproject(name="app", requires=(), more=""):
 
 
 def write_files(folder, files):
+    """Writes each text, dedented, to its path under the folder. A text of None deletes the file."""
     for name, text in files.items():
         path = folder / name
         path.parent.mkdir(parents=True, exist_ok=True)
-        path.unlink() if text is None else path.write_text(textwrap.dedent(text), encoding="utf-8")
+        if text is None:
+            path.unlink()
+        else:
+            path.write_text(textwrap.dedent(text), encoding="utf-8")
 
 
 def eventually(condition, seconds=60):
+    """Calls `condition` until it returns something true, and returns that. Fails the test after `seconds`."""
     deadline = time.monotonic() + seconds
     while not (value := condition()):
         assert time.monotonic() < deadline, "the condition never held"
@@ -50,10 +56,13 @@ def is_alive(pid):
 
 
 def releases_blamed(document):
-    return [(one["package"], one["last_good"], one["first_bad"]) for one in document["culprits"]]
+    """Returns the package, last good version and first bad version of each culprit in a JSON document."""
+    return [(culprit["package"], culprit["last_good"], culprit["first_bad"]) for culprit in document["culprits"]]
 
 
 class GitRepository:
+    """A new git repository in a folder, to use as a project or an upstream."""
+
     def __init__(self, folder):
         self.folder = folder
         folder.mkdir(parents=True, exist_ok=True)
@@ -66,6 +75,7 @@ class GitRepository:
         ).stdout.strip()
 
     def commit(self, subject, files=None, tag=None):
+        """Commits these files, or else a harmless change, and returns the hash."""
         write_files(self.folder, files or {"notes.txt": subject})
         self.git("add", "--all")
         self.git("commit", "--allow-empty", "--message", subject)
@@ -76,6 +86,8 @@ class GitRepository:
 
 @dataclass
 class Done:
+    """The exit code, standard output and standard error of a command that has ended."""
+
     code: int
     out: str
     err: str
@@ -86,10 +98,22 @@ class Done:
         return json.loads(self.out)
 
     def cells_by(self, key):
+        """Returns the cells by a field, such as "suite", or by their choice of a package, such as "lib"."""
         return {cell[key] if key in cell else cell["choices"][key]: cell for cell in self.json["cells"]}
 
 
 class Workspace:
+    """Runs the real `jaxwatch` command in a folder, with packages from an index on loopback.
+
+        index.add_series("lib", [GOOD, BAD])
+        jaxwatch.write({"app/test_lib.py": USES_LIB})
+        jaxwatch.matrix("matrix: {packages: {lib: [1.0, 1.1]}}")
+        assert jaxwatch.run().code == 1
+
+    Call the workspace for any other command, as in `jaxwatch("history", "--json")`. Keyword arguments are
+    environment variables. A traceback on any command's standard error fails the test.
+    """
+
     def __init__(self, folder, index, cache):
         self.folder, self.index = folder, index
         self.logs = {}
@@ -111,12 +135,13 @@ class Workspace:
         write_files(self.folder, files)
 
     def matrix(self, project, name="app", top=""):
-        """One project in the folder `name`, with these keys."""
+        """Writes a matrix.yaml for a project in the folder `name`, with the keys `project` and top-level keys `top`."""
         keys = textwrap.indent(textwrap.dedent(project), "    ")
         source = "" if "source:" in keys else f"    source: {name}\n"
         self.write({"matrix.yaml": f"{textwrap.dedent(top)}\nprojects:\n  {name}:\n{source}{keys}\n"})
 
     def start(self, *arguments, **variables):
+        """Starts a command, and returns its process. `finish` waits for it."""
         log = tempfile.TemporaryFile("w+")  # noqa: SIM115 - a pipe that nobody reads would fill up
         process = subprocess.Popen(
             [JAXWATCH, *map(str, arguments)],
@@ -153,7 +178,11 @@ class Workspace:
             return free.getsockname()[1]
 
     def serve(self, *arguments, port=0, **variables):
-        """A public server, so that a test can read without a token. JAXWATCH_PUBLIC="" gives the default, a private one."""
+        """Starts `jaxwatch serve`, and returns its process and URL.
+
+        The server is public, so that a test can read without a token. JAXWATCH_PUBLIC="" makes it private, as it
+        is by default.
+        """
         variables = {"JAXWATCH_PUBLIC": "1"} | variables
         process = self.start("serve", "--port", port, *arguments, **variables)
         line = process.stdout.readline()
@@ -166,11 +195,12 @@ class Workspace:
             process.wait()
 
     def close(self):
+        """Kills what still runs, prints the logs for pytest's report, and fails if they hold a traceback."""
         self.stop_all()
         for process in self.logs:
             process.communicate()
-        said = "".join(map(self.log_of, self.logs))
-        print(said[-20_000:])
+        errors = "".join(map(self.log_of, self.logs))
+        print(errors[-20_000:])
         for log in self.logs.values():
             log.close()
-        assert "Traceback (most recent call last)" not in said
+        assert "Traceback (most recent call last)" not in errors

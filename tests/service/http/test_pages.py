@@ -53,7 +53,7 @@ def test_the_workers_page_shows_devices_and_why_jobs_wait(new_harness):
     harness = new_harness(MATRIX)
     harness.start("waits")
     harness.work()
-    sick = harness.offer.but(
+    sick = harness.worker_info.but(
         id="s", state=WorkerState.SICK, problem="Disk full.", devices=(Device(id="0", kind="gpu", model="A9"),)
     )
     with harness.database.writing() as session:

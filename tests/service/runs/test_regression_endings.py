@@ -260,12 +260,12 @@ def test_without_a_search_a_cap_is_still_seen_and_nothing_is_claimed_of_newer_re
 
 
 def test_a_cap_on_the_release_that_dropped_a_package_is_a_cap(app):
-    app.companions = (Locked(name="helper", version="1.0"),)
+    app.extra_packages = (Locked(name="helper", version="1.0"),)
     app.suite = lambda task, lock: report([STEADY, FRAGILE]) if "helper" in lock.labels else report([STEADY], [GONE])
     app.run()
-    helper, app.companions, app.latest["jax"] = app.companions, (), "0.6.2"
+    helper, app.extra_packages, app.latest["jax"] = app.extra_packages, (), "0.6.2"
     app.run(bisect=False)
-    app.companions, app.latest["jax"] = helper, "0.5.3"
+    app.extra_packages, app.latest["jax"] = helper, "0.5.3"
     assert list(run(app, bisect=False)) == ["capped"]
 
 

@@ -1,0 +1,1 @@
+"""Stand-ins for what a test cannot have: GitHub, accelerators and real secrets."""

@@ -27,6 +27,8 @@ CONCLUSIONS = {"success", "failure", "neutral", "cancelled", "skipped", "timed_o
 
 
 class Refusal(Exception):
+    """An error that the API answers with. Keywords are its headers."""
+
     def __init__(self, status, message="", **headers):
         self.answer = status, {"message": message}, {name.replace("_", "-"): value for name, value in headers.items()}
 
@@ -37,21 +39,25 @@ def require(condition, message):
 
 
 class FakeGitHub:
-    """Hosts one repository, under an Enterprise-style base URL."""
+    """Hosts one repository under an Enterprise-style base URL, and sends its webhooks to `hook`.
+
+    Act as a person with `push_to_pull` and `say`, and read what jaxwatch did with `wait_for_answer` and
+    `verdict`.
+
+    To make a request fail once, append a tuple to `faults`. It holds a pattern for "METHOD /path", a Refusal or a
+    function that returns one, and whether the request takes effect all the same.
+    """
 
     def __init__(self, folder, name="acme/app"):
         self.name, self.git = name, GitRepository(folder)
         self.writers, self.git_password = {"maintainer"}, None
-        self.pulls, self.comments, self.issues, self.checks, self.statuses, self.reactions, self.slack = (
-            {},
-            [],
-            [],
-            [],
-            [],
-            [],
-            [],
-        )
-        self.tokens, self.faults, self.refused, self.writes = {TOKEN}, [], [], []
+        self.pulls = {}  # by number
+        self.comments, self.issues, self.checks, self.statuses, self.reactions = [], [], [], [], []
+        self.slack = []  # the texts posted to /slack
+        self.tokens = {TOKEN}
+        self.faults = []
+        self.refused = []  # each as its method, path, status, body and headers
+        self.writes = []  # the time of each request that is not a GET
         self.hook = None
         self.is_private = {}  # for the other repositories that a token can see
         self._ids, self._clock, self._lock = itertools.count(1000), datetime(2027, 1, 1, tzinfo=UTC), threading.Lock()
@@ -66,6 +72,7 @@ class FakeGitHub:
         self._server.server_close()
 
     def variables(self, as_app):
+        """Returns the variables with which jaxwatch logs in here, as a GitHub App or with a personal token."""
         pem = self._key.private_bytes(
             serialization.Encoding.PEM, serialization.PrivateFormat.PKCS8, serialization.NoEncryption()
         )
@@ -114,8 +121,9 @@ class FakeGitHub:
         pull = self.pulls.setdefault(number, {"number": number, "state": "open", "fork": fork})
         self.git.git("checkout", "--detach", "main" if is_new else f"refs/pull/{number}/head")
         sha = self.git.commit(f"Change {next(self._ids)}", files)
-        for ref in (f"refs/pull/{number}/head", *[f"refs/heads/topic-{number}"] * (not pull["fork"])):
-            self.git.git("update-ref", ref, sha)
+        self.git.git("update-ref", f"refs/pull/{number}/head", sha)
+        if not pull["fork"]:
+            self.git.git("update-ref", f"refs/heads/topic-{number}", sha)
         self.git.git("checkout", "main")
         pull["updated_at"] = self._tick()
         pull["head"] = {
@@ -154,7 +162,8 @@ class FakeGitHub:
         return self.pulls[number]["head"]["sha"]
 
     def answers(self, number):
-        return [one["body"] for one in self.comments if one["number"] == number and "user" not in one]
+        """Returns the comments that jaxwatch has made on a pull request or an issue."""
+        return [comment["body"] for comment in self.comments if comment["number"] == number and "user" not in comment]
 
     def wait_for_answer(self, number, words, seconds=60):
         try:
@@ -170,10 +179,14 @@ class FakeGitHub:
         )
 
     def verdict(self, sha, name="jaxwatch"):
-        checks = [one.get("conclusion") for one in self.checks if (one["head_sha"], one["name"]) == (sha, name)]
-        return [None, *checks, *(one["state"] for one in self.statuses if (one["sha"], one["context"]) == (sha, name))][
-            -1
-        ]
+        """Returns the conclusion of the commit's latest check or status with this name, or None."""
+        checks = [check.get("conclusion") for check in self._checks_named(sha, name)]
+        states = [status["state"] for status in self.statuses if (status["sha"], status["context"]) == (sha, name)]
+        verdicts = checks + states
+        return verdicts[-1] if verdicts else None
+
+    def _checks_named(self, sha, name):
+        return [check for check in self.checks if (check["head_sha"], check["name"]) == (sha, name)]
 
     # The API.
 
@@ -189,8 +202,8 @@ class FakeGitHub:
             self.writes.append(time.monotonic())
             require(sum(when > time.monotonic() - 60 for when in self.writes) <= 80, "secondary rate limit")
             require(len(body.get("body", "")) <= 65_536 and len(body.get("title", "")) <= 256, "too long")
-        if (other := path.removeprefix("/repos/")) in self.is_private:
-            return {"private": self.is_private[other]}
+        if (repository := path.removeprefix("/repos/")) in self.is_private:
+            return {"private": self.is_private[repository]}
         match method, *path.removeprefix(f"/repos/{self.name}/").split("/"):
             case "GET", "collaborators", login, "permission":
                 return {"permission": "write" if login in self.writers else "read"}
@@ -202,7 +215,7 @@ class FakeGitHub:
                 self.reactions.append((int(comment), body["content"]))
                 return {}
             case "GET", "issues", number, "comments":
-                return [one for one in self.comments if one["number"] == int(number)]
+                return [comment for comment in self.comments if comment["number"] == int(number)]
             case "POST", "issues", number, "comments":
                 return self._create(self.comments, body, number=int(number))
             case "PATCH", "issues", "comments", comment:
@@ -214,19 +227,13 @@ class FakeGitHub:
             case "PATCH", "issues", number:
                 return self._edit(self.issues, "number", number, body)
             case "GET", "commits", sha, "statuses":
-                return [one for one in reversed(self.statuses) if one["sha"] == sha]
+                return [status for status in reversed(self.statuses) if status["sha"] == sha]
             case "POST", "statuses", sha:
                 require(len(body["description"]) <= 140 and max(body["description"]) <= "\uffff", "bad description")
                 require(body["state"] in ("error", "failure", "pending", "success"), "bad state")
                 return self._create(self.statuses, body, sha=sha)
             case "GET", "commits", sha, "check-runs":
-                return {
-                    "check_runs": [
-                        one
-                        for one in reversed(self.checks)
-                        if (one["head_sha"], one["name"]) == (sha, query["check_name"][0])
-                    ]
-                }
+                return {"check_runs": self._checks_named(sha, query["check_name"][0])[::-1]}
             case ("POST", "check-runs") | ("PATCH", "check-runs", _):
                 return self._check(path, body, token)
         raise Refusal(404, "Not Found")
@@ -246,31 +253,30 @@ class FakeGitHub:
         output["annotations_count"] = len(check["annotations"])
         return check
 
-    def _create(self, things, body, **more):
-        things.append({"id": next(self._ids), **body, **more})
-        return things[-1]
+    def _create(self, records, body, **more):
+        records.append({"id": next(self._ids), **body, **more})
+        return records[-1]
 
-    def _edit(self, things, key, value, body):
-        if (thing := next((one for one in things if str(one[key]) == value), None)) is None:
+    def _edit(self, records, key, value, body):
+        if (edited := next((record for record in records if str(record[key]) == value), None)) is None:
             raise Refusal(404, "Not Found")
-        thing |= body
-        return thing
+        edited |= body
+        return edited
 
     def _answer(self, method, url, body, token):
-        """A fault is (pattern, refusal, whether the request takes effect all the same), and strikes once."""
+        """Returns the status, body and headers that answer a request to the API."""
         parts = urlsplit(url)
         path, query = unquote(parts.path).removeprefix("/api/v3"), parse_qs(parts.query)
         if path == "/slack":
             self.slack.append(body["text"])
             return 200, {}, {}
-        fault = next((one for one in self.faults if re.search(one[0], f"{method} {path}")), None)
+        for fault in self.faults:
+            if re.search(fault[0], f"{method} {path}"):
+                return self._answer_with_fault(fault, method, path, query, body, token)
         try:
-            found = self._api(method, path, query, body, token) if not fault or fault[2] else None
-            if fault:
-                self.faults.remove(fault)
-                raise fault[1]() if callable(fault[1]) else fault[1]
+            found = self._api(method, path, query, body, token)
         except Refusal as refusal:
-            self.refused += [(method, path, *refusal.answer)] * (not fault)
+            self.refused.append((method, path, *refusal.answer))
             return refusal.answer
         if isinstance(found, list):
             size, page = min(int(query.get("per_page", [30])[0]), 100), int(query.get("page", [1])[0])
@@ -282,12 +288,23 @@ class FakeGitHub:
             )
         return 201 if method == "POST" else 200, found, {}
 
+    def _answer_with_fault(self, fault, *request):
+        _, refusal, takes_effect = fault
+        if takes_effect:
+            try:
+                self._api(*request)
+            except Refusal as own_refusal:
+                return own_refusal.answer
+        self.faults.remove(fault)
+        return (refusal() if callable(refusal) else refusal).answer
+
     def _upload_pack(self, request, body):
         login = f"Basic {base64.b64encode(f'user:{self.git_password}'.encode()).decode()}"
         if self.git_password and request.headers["Authorization"] != login:
             return 401, b"", {"WWW-Authenticate": "Basic"}
         is_listing = request.command == "GET"
-        command = ["git", "upload-pack", "--stateless-rpc", *["--advertise-refs"] * is_listing, self.git.folder]
+        options = ["--advertise-refs"] if is_listing else []
+        command = ["git", "upload-pack", "--stateless-rpc", *options, self.git.folder]
         sent = gzip.decompress(body) if request.headers["Content-Encoding"] == "gzip" else body
         packed = subprocess.run(
             command,

@@ -9,7 +9,7 @@ import pytest
 
 H100, A10, V100 = "9 0 0 0 0 NVIDIA H100 80GB HBM3", "8 6 0 0 0 NVIDIA A10", "7 0 0 0 0 Tesla V100-SXM2-16GB"
 
-# As the real one does, it falls back to the CPU without a word.
+# Like the real jax, this module silently falls back to the CPU.
 JAX = """
 import importlib.util, os, sys, types
 
@@ -23,7 +23,7 @@ class Array:
 def local_devices():
     bridge._backends = {"started": True}
     wanted = os.environ.get("JAX_PLATFORMS", "")
-    gpus = [one for one in os.environ.get("CUDA_VISIBLE_DEVICES", "").split(",") if one]
+    gpus = [gpu for gpu in os.environ.get("CUDA_VISIBLE_DEVICES", "").split(",") if gpu]
     platforms = ["cpu"]
     if "cuda" in wanted and gpus and any(importlib.util.find_spec(f"jax_cuda{n}_plugin") for n in (12, 13)):
         platforms = ["gpu"] * len(gpus)
@@ -37,6 +37,7 @@ def device_put(value, device): return Array()
 
 
 def add_jax(index, version, code="", **options):
+    """Adds a release of the fake jax to the index, with its jaxlib and its accelerator plugins."""
     plugins = {"cuda12": "jax-cuda12-plugin", "cuda13": "jax-cuda13-plugin", "tpu": "libtpu"}
     requires = [f"jaxlib=={version}", *(f"{name}=={version}; extra == '{extra}'" for extra, name in plugins.items())]
     index.add("jax", version, JAX + code, requires=requires, extras=["cpu", *plugins], **options)
@@ -45,12 +46,15 @@ def add_jax(index, version, code="", **options):
 
 
 class Host:
+    """A machine's devices, as files in a folder. Add devices to it, and pass its `variables` to a command."""
+
     def __init__(self, folder):
         self.root = folder
         folder.mkdir(parents=True, exist_ok=True)
         self.variables = {"JAXWATCH_DEVICE_ROOT": str(folder)}
 
     def with_gpus(self, *gpus, driver="580.65.06"):
+        """Adds GPUs, such as H100, which a stand-in for NVIDIA's library reports."""
         library = self.root / "libnvidia-ml.so.1"
         if not shutil.which("cc") and not os.environ.get("CI"):
             pytest.skip("the stand-in for NVIDIA's library needs a C compiler")
@@ -64,7 +68,9 @@ class Host:
         return self
 
     def with_pci(self, device, count=1, node=None, vendor="0x1ae0"):
-        """As sysfs lists them. `node` is vfio or accel."""
+        """Adds PCI devices, such as TPU chips, as sysfs lists them. `node` is their kind of device file: vfio or
+        accel.
+        """
         devices = self.root / "sys/bus/pci/devices"
         for number in range(count):
             slot = devices / f"0000:00:{len(list(devices.glob('*'))):02x}.0"

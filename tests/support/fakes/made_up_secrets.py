@@ -18,6 +18,6 @@ ACCOUNT = {
 
 
 def pieces_shown(text, confidential, size=4):
-    """The pieces of these strings that the text holds."""
+    """Returns the pieces of the confidential strings, `size` characters each, that appear in the text."""
     pieces = {part[start : start + size] for part in confidential for start in range(len(part) - size + 1)}
     return sorted(piece for piece in pieces if piece in text)

@@ -1,0 +1,1 @@
+"""Runs jaxwatch through seeded faults, and checks that what it records stays true."""

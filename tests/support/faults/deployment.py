@@ -32,7 +32,12 @@ def _accepts(port):
 
 
 class Deployment:
-    """A project that passes with lib 1.0, and that one commit in one later release has broken."""
+    """Starts a service and a worker, for a project that passes with lib 1.0 and that a later commit of lib breaks.
+
+    Enter it with `with`, and pass it to `seeded_run.run_with_faults`. The seed picks the guilty release and
+    commit. The worker reaches each server through a Link. `small_disks` needs root, and adds the faults that fill
+    a disk.
+    """
 
     def __init__(self, workspace, database_url, seed, small_disks=False):
         self.workspace, self.random, self._stack = workspace, random.Random(seed), ExitStack()
@@ -46,7 +51,10 @@ class Deployment:
             failing.callback(self._stack.close)
             self.disks = {name: self._disk(name) for name in ("service", "cache", "tmp")}
             self._stack.callback(self.workspace.stop_all)
-            self.links = {"index": self._link(urlsplit(self.workspace.index.url).port), "git": self._link(self._git())}
+            self.links = {
+                "index": self._link(urlsplit(self.workspace.index.url).port),
+                "git": self._link(self._start_git_server()),
+            }
             self._publish()
             self.served = Served(
                 self.workspace, JAXWATCH_LEASE_SECONDS=str(LEASE_SECONDS), JAXWATCH_OUTAGE_SECONDS="600"
@@ -69,7 +77,7 @@ class Deployment:
     def _link(self, port):
         return self._stack.enter_context(closing(Link(port, self._seed)))
 
-    def _git(self):
+    def _start_git_server(self):
         port, programs = self.workspace.free_port(), GitRepository(self.folder / "app").git("--exec-path")
         options = ["--listen=127.0.0.1", f"--port={port}", f"--base-path={self.folder}", "--export-all"]
         daemon = subprocess.Popen([Path(programs, "git-daemon"), *options], stderr=subprocess.DEVNULL)
@@ -79,11 +87,14 @@ class Deployment:
         return port
 
     def _publish(self):
+        """Creates the project, the releases and commits of lib, and matrix.yaml."""
         GitRepository(self.folder / "app").commit("Start", {"test_lib.py": TEST})
         self.workspace.index.add_series("lib", [GOOD if at < self.first_bad else BAD for at in range(RELEASES)])
         upstream, guilty = GitRepository(self.folder / "lib"), self.random.randrange(COMMITS)
         upstream.commit("Start", {"lib/__init__.py": GOOD}, tag=f"v1.{self.first_bad - 1}")
-        commits = [upstream.commit(f"Change {at}", at == guilty and {"lib/__init__.py": BAD}) for at in range(COMMITS)]
+        commits = [
+            upstream.commit(f"Change {at}", {"lib/__init__.py": BAD} if at == guilty else None) for at in range(COMMITS)
+        ]
         upstream.git("tag", f"v1.{self.first_bad}")
         self.guilty_commit, git = commits[guilty], f"git://{self.links['git'].address}"
         self._broken = {*commits[guilty:], *(f"1.{at}" for at in range(self.first_bad, RELEASES))}
@@ -99,7 +110,7 @@ class Deployment:
         variables |= {"JAXWATCH_CACHE": str(self.disks["cache"]), "TMPDIR": str(self.disks["tmp"])}
         self.worker = self.served.start_worker("-j2", url=f"http://{self.links['service'].address}", **variables)
 
-    def _a_while(self):
+    def _wait_a_while(self):
         time.sleep(self.random.uniform(0.3, 1.5 * LEASE_SECONDS))
 
     def _kill_the_service(self):
@@ -114,16 +125,16 @@ class Deployment:
 
     def _freeze_the_worker(self):
         self.worker.send_signal(signal.SIGSTOP)
-        self._a_while()
+        self._wait_a_while()
         self.worker.send_signal(signal.SIGCONT)
 
     def _skew_the_clock(self):
         self.workspace.write({"skew/sitecustomize.py": SKEWED_CLOCK.format(self.random.choice((-1e7, -99, 99, 1e7)))})
         self._end_the_worker(signal.SIGKILL, PYTHONPATH=str(self.folder / "skew"), PYTHONDONTWRITEBYTECODE="1")
 
-    def _spoil(self, link, condition):
+    def _degrade_link(self, link, condition):
         self.links[link].condition = condition
-        self._a_while()
+        self._wait_a_while()
         self.links[link].condition = None
 
     def _fill(self, disk):
@@ -139,7 +150,7 @@ class Deployment:
     def _lock_the_database(self):
         with self.database.writing() as session:
             session.connection()
-            self._a_while()
+            self._wait_a_while()
 
     def _crash_the_database(self):
         """PostgreSQL takes a killed backend for a crash: it ends every session, and recovers from its log."""
@@ -153,6 +164,7 @@ class Deployment:
         eventually(backend)
 
     def faults(self):
+        """Returns, by name, a function for each fault. Each function causes its fault and then ends it."""
         found = {
             "service killed": self._kill_the_service,
             "worker killed": partial(self._end_the_worker, signal.SIGKILL),
@@ -160,9 +172,14 @@ class Deployment:
             "worker frozen": self._freeze_the_worker,
             "worker's clock skewed": self._skew_the_clock,
         }
-        found |= {f"{link} {one}": partial(self._spoil, link, one) for link in self.links for one in CONDITIONS}
-        disks = ("cache", "tmp", *["service"] * self.database.is_sqlite) if self._small_disks else ()
-        found |= {f"{disk} disk full": partial(self._fill, disk) for disk in disks}
+        found |= {
+            f"{link} {condition}": partial(self._degrade_link, link, condition)
+            for link in self.links
+            for condition in CONDITIONS
+        }
+        if self._small_disks:
+            disks = ("cache", "tmp", "service") if self.database.is_sqlite else ("cache", "tmp")
+            found |= {f"{disk} disk full": partial(self._fill, disk) for disk in disks}
         if self.database.is_sqlite:
             return found | {"database locked": self._lock_the_database}
         return found | {"database crashed": self._crash_the_database}

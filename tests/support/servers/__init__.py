@@ -1,0 +1,1 @@
+"""Real servers that a test starts on loopback, and empty databases."""

@@ -12,6 +12,7 @@ BOTH = ["sqlite", pytest.param("postgres", marks=pytest.mark.postgres)]
 
 @contextmanager
 def empty_database(kind, folder):
+    """Yields the URL of an empty database: "sqlite" in the folder, or "postgres" on the rig's server."""
     if kind == "sqlite":
         yield f"sqlite:///{folder / 'jaxwatch.db'}"
         return

@@ -40,7 +40,7 @@ def make_wheel(name, version, files, requires=(), extras=(), tag="py3-none-any")
 
 @cache
 def repacked(tool):
-    """A wheel of a distribution that is installed here."""
+    """Returns the file name and content of a wheel, made from a distribution that is installed here."""
     found = metadata.distribution(tool)
     unwanted = ("__pycache__", "..", "/INSTALLER", "/REQUESTED", "/RECORD", "setuptools/tests/", ".exe")
     paths = [path for path in found.files if not any(part in str(path) for part in unwanted)]
@@ -59,6 +59,11 @@ def repacked(tool):
 
 
 class Index:
+    """Serves packages at `url`. It starts with pytest and the build tools, and `add` or `add_series` adds releases.
+
+    Set `is_down` to make it answer 503. With a password, it accepts only the login "user" with that password.
+    """
+
     def __init__(self, password=None):
         self.files = {}
         self.listings = {}
@@ -71,6 +76,7 @@ class Index:
             self.put(tool, *repacked(tool), LONG_AGO)
 
     def put(self, name, filename, content, uploaded, yanked=False, python=None):
+        """Publishes a file that is already built."""
         self.files[filename] = content
         entry = {
             "filename": filename,
@@ -82,14 +88,15 @@ class Index:
         if uploaded:
             entry["upload-time"] = uploaded if "T" in uploaded else f"{uploaded}T12:00:00Z"
         listing = self.listings.setdefault(canonicalize_name(name), [])
-        listing[:] = [*(other for other in listing if other["filename"] != filename), entry]
+        listing[:] = [*(file for file in listing if file["filename"] != filename), entry]
 
     def add(self, name, version, code="", *, uploaded=LONG_AGO, yanked=False, python=None, files=None, **wheel):
+        """Publishes a wheel whose module holds `code`. Other keywords, such as `requires`, go to `make_wheel`."""
         module = {f"{name.replace('-', '_')}/__init__.py": f"__version__ = {version!r}\n{code}\n"}
         self.put(name, *make_wheel(name, version, module | (files or {}), **wheel), uploaded, yanked, python)
 
     def add_series(self, name, codes, year=2020, **options):
-        """Releases 1.0, 1.1 and so on, a month apart."""
+        """Publishes a release for each piece of code: 1.0, 1.1 and so on, a month apart."""
         for minor, code in enumerate(codes):
             self.add(name, f"1.{minor}", code, uploaded=f"{year + minor // 12}-{minor % 12 + 1:02}-01", **options)
 
@@ -119,8 +126,8 @@ class Index:
             return 404, "text/plain", b""
         if "json" not in headers.get("Accept", ""):
             links = "".join(
-                f'<a href="{one["url"]}#sha256={one["hashes"]["sha256"]}">{one["filename"]}</a>'
-                for one in self.listings[name]
+                f'<a href="{file["url"]}#sha256={file["hashes"]["sha256"]}">{file["filename"]}</a>'
+                for file in self.listings[name]
             )
             return 200, "text/html", links.encode()
         page = {"meta": {"api-version": "1.0"}, "name": name, "files": self.listings[name]}

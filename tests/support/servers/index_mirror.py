@@ -1,4 +1,4 @@
-"""Makes the loopback index pass on the real one's listings, so that a real release can be held back and then appear."""
+"""Makes the loopback index list the real index's files, so that a real release can be held back and then appear."""
 
 from jaxwatch_clients.default_index import default_index
 from jaxwatch_clients.package_index import PackageIndex
@@ -31,4 +31,5 @@ class _Listings(dict):
 
 
 def mirror(index, is_out):
+    """Lists only the files for which `is_out(name, version, upload_time)` is true. Call it again to change that."""
     index.listings = _Listings(is_out)

@@ -13,6 +13,8 @@ CONDITIONS = ("slow", "flaky", "absent")
 
 
 class Link:
+    """Relays connections from `address` to a port. Set `condition` to any of CONDITIONS, or to None for a good link."""
+
     def __init__(self, port, seed):
         self.condition = None
         self.requests = []  # the path of each HTTP request
@@ -32,10 +34,10 @@ class Link:
 
     def _relay(self, client):
         with socket.create_connection(self._target) as server:
-            other, path = {client: server, server: client}, None
-            for end in other:
+            peer_of, path = {client: server, server: client}, None
+            for end in peer_of:
                 end.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
-            while data := (source := select.select(list(other), [], [])[0][0]).recv(1 << 16):
+            while data := (source := select.select(list(peer_of), [], [])[0][0]).recv(1 << 16):
                 if self.condition == "absent":
                     return
                 if source is client and (request := re.match(rb"(?:GET|POST) (\S+)", data)):
@@ -43,11 +45,11 @@ class Link:
                 elif source is server and data.startswith(b"HTTP/1.1 2"):
                     self.acknowledged.append(path)
                 if self.condition == "flaky" and self._random.random() < 0.4:
-                    other[source].sendall(data[: self._random.randrange(len(data))])
+                    peer_of[source].sendall(data[: self._random.randrange(len(data))])
                     return
                 if self.condition == "slow":
                     time.sleep(self._random.random())
-                other[source].sendall(data)
+                peer_of[source].sendall(data)
 
     def close(self):
         self._server.shutdown()

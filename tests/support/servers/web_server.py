@@ -6,6 +6,8 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 
 class WebServer:
+    """Answers each path at `url` as `answers` says, or with 404, and keeps the `requests` that it got."""
+
     def __init__(self):
         self.answers = {}  # by path: a body, or a status with headers
         self.requests = []  # each as its method, path and headers
