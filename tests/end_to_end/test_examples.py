@@ -33,10 +33,13 @@ def test_an_extension_is_built_for_each_jax_and_its_bash_suite_is_searched(jaxwa
     # The user's own index and cache, as the other tests on real packages have.
     for name in ("UV_DEFAULT_INDEX", "UV_HTTP_RETRIES", "JAXWATCH_CACHE"):
         del jaxwatch.variables[name]
-        jaxwatch.variables |= {name: os.environ[name]} if name in os.environ else {}
+        if name in os.environ:
+            jaxwatch.variables[name] = os.environ[name]
     done = jaxwatch.run(EXAMPLES / "fused-engine/matrix.yaml", JAXWATCH_HOME=str(jaxwatch.folder / "home"))
     old, new = done.json["cells"]
-    assert (done.code, old["status"], new["status"]) == (1, "passed", "failed")
+    assert done.code == 1
+    assert old["status"] == "passed"
+    assert new["status"] == "failed"
     # The later pytest passes this test without the kernel, which must not hide its failure.
     assert [failure["test"] for failure in new["failures"]] == ["tests/test_scale.py::test_scale"]
     assert new["tests"]["passed"] == 1

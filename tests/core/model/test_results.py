@@ -16,7 +16,7 @@ WHOLE = TestSelection()
 def ran(seconds=1, **outcomes):
     outcomes = {f"t.py::{name}": Outcome(outcome) for name, outcome in outcomes.items()}
     failures = tuple(
-        Failure(test=test, kind="E", message="") for test, one in outcomes.items() if one is Outcome.FAILED
+        Failure(test=test, kind="E", message="") for test, outcome in outcomes.items() if outcome is Outcome.FAILED
     )
     if not failures and Outcome.PASSED not in outcomes.values():
         failures = (no_passes(outcomes),)
@@ -33,15 +33,15 @@ def signature(message, line=1, function="f"):
 
 
 @pytest.mark.parametrize(
-    ("one", "other"),
+    ("message", "variant"),
     [
         ("<Thing at 0x7f3a12> in /tmp/a1/b.py", "<Thing at 0x55e0ff> in /var/x/c.py"),
         ("got [1.5, -2e-3, 7]", "got [0.25]"),
         ("took 12ms\nrun a", "took 7ms\nrun b"),
     ],
 )
-def test_a_signature_ignores_what_is_volatile(one, other):
-    assert signature(one) == signature(other, line=99)
+def test_a_signature_ignores_what_is_volatile(message, variant):
+    assert signature(message) == signature(variant, line=99)
 
 
 def test_a_signature_keeps_what_matters():
@@ -50,12 +50,11 @@ def test_a_signature_keeps_what_matters():
 
 def test_brackets_may_hold_separators():
     assert list(containers("a/b.py::C::t[x::y/z]")) == ["a/b.py::C", "a/b.py", "a"]
-    assert [is_known(test, ["t.py::a[1]", "u.py"]) for test in ("t.py::a[1]", "t.py::a1", "u.py::b", "u.pyx::b")] == [
-        True,
-        False,
-        True,
-        False,
-    ]
+    patterns = ["t.py::a[1]", "u.py"]
+    assert is_known("t.py::a[1]", patterns)
+    assert not is_known("t.py::a1", patterns)
+    assert is_known("u.py::b", patterns)
+    assert not is_known("u.pyx::b", patterns)
 
 
 def test_tests_that_pass_only_alone_do_not_make_a_cell_flaky():
@@ -65,7 +64,8 @@ def test_tests_that_pass_only_alone_do_not_make_a_cell_flaky():
     tries.append((narrow, ran(b="passed")))
     assert next_try(tries) == WHOLE
     tries.append((WHOLE, ran(100, a="passed", b="failed")))
-    assert (next_try(tries), settle(tries).status) == (None, Status.FAILED)
+    assert next_try(tries) is None
+    assert settle(tries).status == Status.FAILED
 
 
 @pytest.mark.parametrize(
@@ -96,13 +96,10 @@ def test_shards_add_up(shards, status):
 
 
 def test_exit_codes():
-    cases = [
-        [Status.PASSED, Status.FLAKY],
-        [Status.UNAVAILABLE, Status.CRASHED],
-        [Status.PASSED, Status.UNINSTALLABLE],
-        [None],
-    ]
-    assert list(map(exit_code, cases)) == [0, 1, 3, 3]
+    assert exit_code([Status.PASSED, Status.FLAKY]) == 0
+    assert exit_code([Status.UNAVAILABLE, Status.CRASHED]) == 1
+    assert exit_code([Status.PASSED, Status.UNINSTALLABLE]) == 3
+    assert exit_code([None]) == 3
 
 
 def test_credentials_go_back_only_to_their_own_host():
@@ -122,9 +119,7 @@ def test_a_long_log_keeps_its_head_and_its_tail():
     for line in (b"first hunter2\n", *[b"x" * 99 + b"\n"] * 50_000, b"last \xff\n"):
         log.write(line)
     text = log.text()
-    assert (text[:10], text[-7:], "bytes left out" in text, len(text) < 2_100_000) == (
-        "first ***\n",
-        "last \ufffd\n",
-        True,
-        True,
-    )
+    assert text[:10] == "first ***\n"
+    assert text[-7:] == "last \ufffd\n"
+    assert "bytes left out" in text
+    assert len(text) < 2_100_000

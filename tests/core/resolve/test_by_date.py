@@ -11,6 +11,7 @@ NEEDS = {("top", "3"): "new", ("top", "2"): "old"}
 
 
 def resolve(likely):
+    """Returns the versions that "top" resolves to, and how many rounds that took."""
     rounds = []
 
     def solve(query):
@@ -20,13 +21,11 @@ def resolve(likely):
         return {name: Locked(name=name, version=query.preferences.get(name, "3")) for name in names}
 
     dated = DatedResolver(solve, lambda _: RELEASES, lambda _: None, "3.11", datetime(2022, 6, 1, tzinfo=UTC), likely)
-    return {name: one.version for name, one in dated.resolve(Query(["top"]), {}, {}).items()}, len(rounds)
+    return {name: locked.version for name, locked in dated.resolve(Query(["top"]), {}, {}).items()}, len(rounds)
 
 
 def test_packages_that_are_dated_in_advance_save_rounds_and_change_no_lock():
     lock = {"top": "2", "old": "2"}
-    assert [resolve(likely) for likely in ([], ["top"], ["new", "old", "other", "top"])] == [
-        (lock, 3),
-        (lock, 2),
-        (lock, 1),
-    ]
+    assert resolve(likely=[]) == (lock, 3)
+    assert resolve(likely=["top"]) == (lock, 2)
+    assert resolve(likely=["new", "old", "other", "top"]) == (lock, 1)

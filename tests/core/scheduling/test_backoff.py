@@ -6,7 +6,7 @@ from jaxwatch_core.scheduling.backoff import FailedTry, pause_after
 
 
 def pauses(is_outage, patience, seconds_a_try=0):
-    """Those of a job whose every try fails. `is_outage` is given the number of tries so far."""
+    """Returns the pauses of a job whose every try fails. `is_outage` is given the number of tries so far."""
     errors, time, found = [], 0, []
     while True:
         time += seconds_a_try

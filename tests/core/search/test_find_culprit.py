@@ -30,7 +30,8 @@ def test_every_position_is_found(width, hint):
 
 @pytest.mark.parametrize("scenario", SCENARIOS, ids=lambda scenario: scenario.name)
 def test_a_few_trials_of_each_scenario(scenario):
-    assert [trial(scenario, seed)["right"] for seed in range(2)] == [1] * 2
+    for seed in range(2):
+        assert trial(scenario, seed)["right"], seed
 
 
 def test_a_flaky_test_would_rarely_give_the_runs_that_prove_a_culprit():
@@ -47,7 +48,8 @@ def test_a_flaky_test_would_rarely_give_the_runs_that_prove_a_culprit():
 @pytest.mark.parametrize(("hint", "runs", "environments"), [(None, 14, 6), ("right", 4, 2)])
 def test_the_cost_of_a_clean_search(hint, runs, environments):
     report = SimulatedHistory(Scenario("", hint=hint), 0, first_bad=21).search()
-    assert (report.executions, report.environments) == (runs, environments)
+    assert report.executions == runs
+    assert report.environments == environments
 
 
 def test_idle_workers_get_probes_side_by_side():
@@ -104,13 +106,15 @@ UNTESTABLE = SuiteResult(status=Status.UNINSTALLABLE, reason="no wheel")
 
 def test_a_long_untestable_stretch_is_a_range_and_is_not_walked():
     report = Scripted([PASS] * 5 + [UNTESTABLE] * 50 + [FAIL] * 5).search()
-    assert (blamed(report), len(report.culprits[0].range)) == ([("5", "56")], 50)
+    assert blamed(report) == [("5", "56")]
+    assert len(report.culprits[0].range) == 50
     assert report.environments < 25
 
 
 def test_a_failure_that_only_changes_is_one_culprit():
     (culprit,) = Scripted([PASS] * 3 + [OTHER] * 4 + [FAIL] * 3).search().culprits
-    assert (culprit.first_bad, culprit.error) == ("4", "OSError: other")
+    assert culprit.first_bad == "4"
+    assert culprit.error == "OSError: other"
     assert culprit.notes[0].startswith("From lib00 8 it fails differently: AttributeError")
 
 
@@ -118,8 +122,9 @@ def test_a_failure_that_only_changes_is_one_culprit():
 def test_the_last_of_two_breakages_is_named_wherever_they_lie(earlier):
     for broken, fixed, again in combinations(range(2, 8), 3):
         results = [PASS] * (broken - 1) + [earlier] * (fixed - broken) + [PASS] * (again - fixed) + [FAIL] * (8 - again)
-        (culprit,) = Scripted(results).search(width=1 + 3 * (broken % 2)).culprits
-        assert (culprit.first_bad, culprit.pin) == (str(again), f"lib00<{again}")
+        (culprit,) = Scripted(results).search(width=4 if broken % 2 else 1).culprits
+        assert culprit.first_bad == str(again)
+        assert culprit.pin == f"lib00<{again}"
         assert culprit.error.startswith("AttributeError")
 
 
@@ -133,12 +138,14 @@ def test_a_long_range_of_releases_is_run_in_full_unless_the_search_is_to_stop_at
     results = [PASS] * 25 + [FAIL] * 20 + [PASS] + [FAIL] * 4
     assert blamed(Scripted(results, depth="commit").search()) == [("46", "47")]
     (quick,) = Scripted(results).search().culprits
-    assert (quick.first_bad, "later releases of lib00 did not run" in quick.notes[0]) == ("26", True)
+    assert quick.first_bad == "26"
+    assert "later releases of lib00 did not run" in quick.notes[0]
 
 
 def test_a_fixed_breakage_with_another_error_is_passed_over_in_a_long_range():
     (culprit,) = Scripted([PASS] * 5 + [OTHER] * 40 + [PASS] * 3 + [FAIL] * 2).search().culprits
-    assert (culprit.first_bad, culprit.pin) == ("49", "lib00<49")
+    assert culprit.first_bad == "49"
+    assert culprit.pin == "lib00<49"
 
 
 @pytest.mark.parametrize("width", [1, 4])
@@ -176,7 +183,9 @@ def test_each_cell_that_shares_a_search_gets_its_own_culprit():
 
 def test_an_error_of_jaxwatch_itself_is_never_evidence():
     report = Scripted([PASS] * 2 + [SuiteResult(status=Status.ERROR, reason="disk full")] * 4 + [FAIL] * 2).search()
-    assert (report.verdict, report.culprits, report.worth_repeating) == ("inconclusive", (), True)
+    assert report.verdict == "inconclusive"
+    assert report.culprits == ()
+    assert report.worth_repeating
 
 
 def test_a_cause_outside_the_lock_names_no_release():

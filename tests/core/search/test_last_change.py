@@ -1,4 +1,4 @@
-"""Bisection for questions whose answers never vary."""
+"""Bisection where a position always gives the same result, so that it needs no repeats."""
 
 import pytest
 

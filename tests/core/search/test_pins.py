@@ -49,7 +49,7 @@ def test_known_pins(good, bad, pin):
     assert pin_for(culprit(good, bad), ()) == pin
 
 
-def test_any_two_versions_are_parted():
+def test_a_pin_separates_any_two_versions():
     chance = random.Random(0)
     for _ in range(3000):
         by_number = {Version(version): version for version in (some_version(chance) for _ in range(8))}
@@ -58,7 +58,8 @@ def test_any_two_versions_are_parted():
         fixed = chance.choice([None, *versions[versions.index(bad) + 1 :]])
         found = culprit(good, bad, fixed_in=fixed, range=chance.choice([(), ("untestable",)]))
         pin = pin_for(found, [Release(version=version) for version in versions])
-        assert (admits(pin, good), admits(pin, bad)) == (True, False), (good, bad, fixed, pin)
+        assert admits(pin, good), (good, bad, fixed, pin)
+        assert not admits(pin, bad), (good, bad, fixed, pin)
 
 
 def test_joined_pins_admit_just_what_both_do():

@@ -16,13 +16,14 @@ FRAMES = st.builds(
 
 
 @given(st.lists(FRAMES, max_size=20))
-def test_a_thinned_failure_keeps_what_verdicts_and_reports_read(frames):
+def test_a_shortened_failure_keeps_what_verdicts_and_reports_read(frames):
     def read(failure):
-        outside = [[one for one in failure.frames if one.package != package][-1:] for package in PACKAGES]
+        outside = [[frame for frame in failure.frames if frame.package != package][-1:] for package in PACKAGES]
         return failure.signature, failure.project_frame, outside, list(map(failure.is_in_an_import, PACKAGES))
 
     whole = Failure(test="t", kind="E", message="m", frames=tuple(frames), detail="Traceback")
-    thin = thinned(whole, MOST_DETAILED_FAILURES)
-    assert (read(thin), thin.detail) == (read(whole), "")
-    assert len(thin.frames) <= 2 * len(PACKAGES)
+    shortened = thinned(whole, MOST_DETAILED_FAILURES)
+    assert read(shortened) == read(whole)
+    assert shortened.detail == ""
+    assert len(shortened.frames) <= 2 * len(PACKAGES)
     assert thinned(whole, MOST_DETAILED_FAILURES - 1) == whole

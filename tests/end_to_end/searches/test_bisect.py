@@ -28,7 +28,7 @@ def test_two_causes_in_one_range_and_a_removed_name_in_two_probes(jaxwatch, inde
 
 
 @pytest.mark.slow
-def test_a_companion_is_blamed_and_not_the_pin_that_dated_it(jaxwatch, index):
+def test_a_dependency_is_blamed_and_not_the_pin_that_dated_it(jaxwatch, index):
     index.add_series("top", ["from lib import value"] * 4, requires=["lib"])
     index.add("lib", "1.0", GOOD, uploaded="2019-01-01")
     index.add("lib", "2.0", "def value(): raise TypeError('changed')", uploaded="2020-03-15")

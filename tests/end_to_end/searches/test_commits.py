@@ -33,7 +33,8 @@ def test_the_commit_that_stuck_is_found_inside_a_merge(jaxwatch, index):
     upstream.git("tag", "v1.1")
 
     culprit = jaxwatch.bisect(*ENDS, "--upstream", f"lib={upstream.folder.as_uri()}").json["culprits"][0]
-    assert (culprit["commit"]["sha"], culprit["commit"]["subject"]) == (guilty, "Fix a typo "), culprit["notes"]
+    assert culprit["commit"]["sha"] == guilty, culprit["notes"]
+    assert culprit["commit"]["subject"] == "Fix a typo ", culprit["notes"]
     assert [jaxwatch("repro", culprit["commit_proof"][side]).code for side in ("good_job", "bad_job")] == [0, 1]
 
 
@@ -73,7 +74,8 @@ def test_commits_are_built_and_patched_and_those_that_do_not_build_are_skipped(j
         """,
     )
     culprit = jaxwatch("bisect", "--json", "--project", "app", *ENDS).json["culprits"][0]
-    assert culprit["commit"] and culprit["commit"]["sha"] == guilty, culprit["notes"]
+    assert culprit["commit"], culprit["notes"]
+    assert culprit["commit"]["sha"] == guilty, culprit["notes"]
 
 
 def test_a_change_in_jaxlib_names_no_jax_commit(jaxwatch, index):
@@ -89,7 +91,9 @@ def test_a_change_in_jaxlib_names_no_jax_commit(jaxwatch, index):
         "--good", "jax==1.0", "--bad", "jax==1.1", "--depth", "commit", "--upstream", "jax=jax"
     ).json
     culprit = found["culprits"][0]
-    assert (culprit["package"], culprit["commit"], "jaxlib/XLA" in culprit["notes"][0]) == ("jax", None, True)
+    assert culprit["package"] == "jax"
+    assert culprit["commit"] is None
+    assert "jaxlib/XLA" in culprit["notes"][0]
 
 
 def test_an_unreachable_repository_leaves_the_release_and_the_reason(jaxwatch, index):
@@ -97,6 +101,8 @@ def test_an_unreachable_repository_leaves_the_release_and_the_reason(jaxwatch, i
     jaxwatch.write({"app/test_lib.py": ONE_TEST})
     done = jaxwatch.bisect(*ENDS, "--upstream", f"lib={index.url}/no-such-repository.git")
     culprit = done.json["culprits"][0]
-    assert (done.code, culprit["first_bad"], culprit["commit"]) == (0, "1.1", None)
+    assert done.code == 0
+    assert culprit["first_bad"] == "1.1"
+    assert culprit["commit"] is None
     assert "no-such-repository.git" in culprit["notes"][0]
     assert done.json["worth_repeating"], "a later run must try for the commit again"

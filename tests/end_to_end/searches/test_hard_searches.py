@@ -27,12 +27,12 @@ def lib_breaks_at_1_5(jaxwatch, index, tests=USES_LIB):
 
 def test_two_pins_that_cap_one_another(jaxwatch, index):
     lib_breaks_at_1_5(jaxwatch, index)
-    for m in range(8):
-        index.add("top", f"1.{m}", uploaded=f"2020-0{m + 1}-02", requires=[f"lib>=1.{m},<1.{m + 2}"])
+    for minor in range(8):
+        index.add("top", f"1.{minor}", uploaded=f"2020-0{minor + 1}-02", requires=[f"lib>=1.{minor},<1.{minor + 2}"])
     assert blamed(jaxwatch.bisect(*ENDS, "--good", "top==1.0", "--bad", "top==1.7")) == [REAL]
 
 
-def test_a_forced_companion_has_innocent_releases(jaxwatch, index):
+def test_a_forced_dependency_has_innocent_releases(jaxwatch, index):
     lib_breaks_at_1_5(jaxwatch, index)
     index.add("top", "1.0", uploaded="2020-01-02", requires=["lib<1.1"])
     index.add("top", "2.0", uploaded="2020-09-02", requires=["lib>=1.3"])  # passes with lib 1.3 and 1.4
@@ -54,7 +54,7 @@ def test_a_release_that_refuses_to_import_is_untestable(jaxwatch, index):
     assert blamed(jaxwatch.bisect(*ENDS)) == [("lib", "1.2", "1.4")]
 
 
-def test_a_culprit_that_its_old_companions_refuse_to_import_with(jaxwatch, index):
+def test_a_culprit_that_its_old_dependents_refuse_to_import_with(jaxwatch, index):
     versions = [f"N = {number}\n{GOOD if number < 5 else BAD}" for number in range(8)]
     index.add_series("lib", versions)
     index.add_series("mate", [f"import lib\nassert lib.N <= {max(number, 4)}" for number in range(8)])
@@ -82,14 +82,15 @@ def test_a_skipped_project_commit_is_not_good(jaxwatch):
     for subject in "cde":
         project.commit(subject)
     project.commit("unskip", {"app.py": "V = 2; SKIP = 0"})
-    assert [one["commit"]["subject"] for one in jaxwatch.run().json["culprits"]] == ["guilty"]
+    assert [culprit["commit"]["subject"] for culprit in jaxwatch.run().json["culprits"]] == ["guilty"]
 
 
 def test_a_failure_behind_another_in_the_same_package_has_no_proof_and_is_noted(jaxwatch, index):
     index.add_series("lib", [GOOD] * 2 + [BAD] * 3 + [""] * 3)
     jaxwatch.write({"app/test_lib.py": USES_LIB})
     (culprit,) = jaxwatch.bisect(*ENDS).json["culprits"]
-    assert (culprit["first_bad"], culprit["notes"][0].startswith("From lib 1.5 it fails differently")) == ("1.2", True)
+    assert culprit["first_bad"] == "1.2"
+    assert culprit["notes"][0].startswith("From lib 1.5 it fails differently")
 
 
 def test_two_packages_each_break_one_test(jaxwatch, index):
@@ -157,11 +158,12 @@ def test_stepping_back_does_not_jump_over_the_good_window(jaxwatch, index):
 
 def test_bisect_to_a_bad_end_that_does_not_resolve(jaxwatch, index):
     index.add_series("lib", [GOOD] * 5)
-    for m in (5, 6, 7):
-        index.add("lib", f"1.{m}", GOOD, uploaded=f"2020-0{m + 1}-01", requires=["gone"])
+    for minor in (5, 6, 7):
+        index.add("lib", f"1.{minor}", GOOD, uploaded=f"2020-0{minor + 1}-01", requires=["gone"])
     jaxwatch.write({"app/test_lib.py": USES_LIB})
     done = jaxwatch.bisect(*ENDS)
-    assert (done.code, "cannot be installed" in done.json["notes"][0]) == (3, True)
+    assert done.code == 3
+    assert "cannot be installed" in done.json["notes"][0]
 
 
 def test_a_project_commit_that_stops_resolving(jaxwatch, index):
@@ -172,16 +174,19 @@ def test_a_project_commit_that_stops_resolving(jaxwatch, index):
     assert jaxwatch.run().code == 0
     guilty = project.commit("Typo", {"pyproject.toml": pyproject(requires=["lib>=9"])})
     project.commit("Later")
-    assert [one["commit"]["sha"] for one in jaxwatch.run().json["culprits"]] == [guilty]
+    assert [culprit["commit"]["sha"] for culprit in jaxwatch.run().json["culprits"]] == [guilty]
 
 
 def test_a_crash_does_not_hide_an_earlier_breakage(jaxwatch, index):
-    codes = [f"import os\n{GOOD if m < 2 else BAD}\ndef boom(): {'pass' if m < 5 else 'os.abort()'}" for m in range(8)]
+    codes = [
+        f"import os\n{GOOD if minor < 2 else BAD}\ndef boom(): {'pass' if minor < 5 else 'os.abort()'}"
+        for minor in range(8)
+    ]
     index.add_series("lib", codes)
     jaxwatch.write({"app/test_lib.py": USES_LIB, "app/test_a.py": "import lib\ndef test_a(): lib.boom()\n"})
     done = jaxwatch.bisect(*ENDS)
     assert blamed(done) == [("lib", "1.1", "1.2"), REAL]
-    assert [one["pin"] for one in done.json["culprits"]] == ["lib<1.2"] * 2
+    assert [culprit["pin"] for culprit in done.json["culprits"]] == ["lib<1.2"] * 2
 
 
 def test_ids_that_hold_an_address(jaxwatch, index):

@@ -22,9 +22,12 @@ def test_neighbouring_cells_lead_to_a_yanked_release(jaxwatch, index):
     jaxwatch.matrix("matrix: {packages: {lib: [1.0, 1.4, 1.5]}}")
 
     done = jaxwatch.run()
-    assert (done.code, releases_blamed(done.json), len(done.json["searches"])) == (1, [("lib", "1.2", "1.3")], 1)
+    assert done.code == 1
+    assert releases_blamed(done.json) == [("lib", "1.2", "1.3")]
+    assert len(done.json["searches"]) == 1
     culprit = done.json["culprits"][0]
-    assert (culprit["tests"], culprit["pin"]) == (["test_lib.py::test_value"], "lib<1.3")
+    assert culprit["tests"] == ["test_lib.py::test_value"]
+    assert culprit["pin"] == "lib<1.3"
     assert culprit["changes"] == [{"package": "lib", "before": "1.2", "after": "1.3"}]
     assert all(probe["passed"] + probe["failed"] == 1 for probe in done.json["searches"][0]["probes"])
     assert [jaxwatch("repro", culprit["proof"][side]).code for side in ("good_job", "bad_job")] == [0, 1]
@@ -46,7 +49,8 @@ def test_a_broken_import_is_blamed_though_its_tests_are_all_skipped(jaxwatch, in
     jaxwatch.write({"app/test_gpu.py": skipped, "app/test_other.py": "def test_other(): pass"})
     jaxwatch.matrix("matrix: {packages: {lib: [1.0, 1.3]}}")
     found = jaxwatch.run().json
-    assert (releases_blamed(found), found["culprits"][0]["tests"]) == ([("lib", "1.1", "1.2")], ["test_gpu.py"])
+    assert releases_blamed(found) == [("lib", "1.1", "1.2")]
+    assert found["culprits"][0]["tests"] == ["test_gpu.py"]
 
 
 def test_a_test_that_has_only_been_skipped_is_not_said_to_have_always_failed(jaxwatch, index):
@@ -66,7 +70,8 @@ def test_the_pin_keeps_out_a_last_good_release_that_crashes_at_exit(jaxwatch, in
     jaxwatch.write({"app/test_lib.py": USES_LIB})
     jaxwatch.matrix("matrix: {packages: {lib: [1.0, 1.4]}}")
     (culprit,) = jaxwatch.run().json["culprits"]
-    assert (culprit["first_bad"], culprit["pin"]) == ("1.3", "lib<1.2")
+    assert culprit["first_bad"] == "1.3"
+    assert culprit["pin"] == "lib<1.2"
     assert "hides an earlier breakage of (suite), by lib 1.1 → 1.2: Crash" in culprit["notes"][0]
 
 
@@ -77,7 +82,7 @@ def test_the_printed_proofs_hold_beside_another_breakage(jaxwatch, index):
     jaxwatch.write({"app/test_lib.py": tests})
     jaxwatch.matrix("matrix: {packages: {lib: [1.0, 1.3]}}")
     printed = re.findall(r"jaxwatch (repro .*)  # (fails|passes)", jaxwatch("run").out)
-    assert [said for _, said in printed] == ["fails", "passes"] * 2
+    assert [outcome for _, outcome in printed] == ["fails", "passes"] * 2
     assert [jaxwatch(*shlex.split(command)).code for command, _ in printed] == [1, 0] * 2
     assert jaxwatch("repro", printed[0][0].split()[1], "--test", "test_lib.py::test_c").code == 3
 
@@ -103,7 +108,10 @@ def test_a_new_release_is_found_unaided_and_a_later_one_closes_it(jaxwatch, inde
     index.add("lib", "1.5", GOOD, uploaded=just_now())
     fixed = jaxwatch.run()
     culprit = fixed.json["fixed"][0]["culprits"][0]
-    assert (fixed.code, fixed.json["culprits"], culprit["fixed_in"], culprit["pin"]) == (0, [], "1.4", "lib!=1.2,!=1.3")
+    assert fixed.code == 0
+    assert fixed.json["culprits"] == []
+    assert culprit["fixed_in"] == "1.4"
+    assert culprit["pin"] == "lib!=1.2,!=1.3"
     assert jaxwatch("history", "--json").json["regressions"] == []
 
 
@@ -120,12 +128,12 @@ def test_the_projects_own_commit_is_told_from_its_environment(jaxwatch, index):
     project.commit("Also harmless")
     index.add("lib", "1.1", BAD, uploaded=just_now())
     own, upstream = jaxwatch.run().json["culprits"]
-    assert (own["kind"], own["commit"]["sha"], own["tests"]) == ("project", guilty, ["test_own.py::test_own"])
-    assert (upstream["package"], upstream["first_bad"], upstream["tests"]) == (
-        "lib",
-        "1.1",
-        ["test_lib.py::test_value"],
-    )
+    assert own["kind"] == "project"
+    assert own["commit"]["sha"] == guilty
+    assert own["tests"] == ["test_own.py::test_own"]
+    assert upstream["package"] == "lib"
+    assert upstream["first_bad"] == "1.1"
+    assert upstream["tests"] == ["test_lib.py::test_value"]
 
 
 def test_a_project_that_is_red_on_its_first_run_steps_back(jaxwatch, index):
@@ -149,7 +157,8 @@ def test_a_release_that_breaks_the_build_is_a_culprit(jaxwatch, index):
 
     index.add("lib", "1.1", BAD, uploaded=just_now())
     done = jaxwatch.run().json
-    assert (done["cells"][0]["status"], releases_blamed(done)) == ("uninstallable", [("lib", "1.0", "1.1")])
+    assert done["cells"][0]["status"] == "uninstallable"
+    assert releases_blamed(done) == [("lib", "1.0", "1.1")]
     assert "headers moved" in done["culprits"][0]["error"]
 
 
@@ -164,4 +173,5 @@ def test_a_release_that_breaks_resolution_is_a_culprit(jaxwatch, index):
     index.add("other", "1.1", uploaded=just_now())
     index.add_sdist("lib", "1.1", {"setup.py": "raise RuntimeError('no compiler')"}, uploaded=just_now())
     done = jaxwatch.run().json
-    assert (done["cells"][0]["status"], releases_blamed(done)) == ("uninstallable", [("lib", "1.0", "1.1")])
+    assert done["cells"][0]["status"] == "uninstallable"
+    assert releases_blamed(done) == [("lib", "1.0", "1.1")]

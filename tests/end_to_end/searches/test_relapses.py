@@ -16,7 +16,8 @@ def test_cells_on_either_side_of_a_fix_share_a_search_but_no_culprit(jaxwatch, i
     jaxwatch.write({"app/test_lib.py": USES_LIB})
     jaxwatch.matrix("matrix: {packages: {lib: [1.0, 1.3, 1.7]}}")
     found = jaxwatch.run().json
-    assert (releases_blamed(found), len(found["searches"])) == ([FIRST, LAST], 1)
+    assert releases_blamed(found) == [FIRST, LAST]
+    assert len(found["searches"]) == 1
     assert "searching" not in jaxwatch("run").err
     regressions = jaxwatch("history", "--json").json["regressions"]
     assert sorted(map(releases_blamed, regressions)) == [[FIRST], [LAST]]

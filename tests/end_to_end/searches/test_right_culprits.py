@@ -14,7 +14,7 @@ def pins(done):
 
 
 def with_an_outage(jaxwatch, begins, failure, length=3):
-    """A test that fails in `length` runs from the first in which `begins` holds, whatever is installed."""
+    """Returns a test that fails `length` times in a row, whatever is installed, once the expression `begins` holds."""
     return f"""
         import lib, pathlib
         def test_value():
@@ -34,7 +34,8 @@ def test_an_outage_convicts_no_release(jaxwatch, index, failure):
     jaxwatch.write({"app/test_lib.py": with_an_outage(jaxwatch, "lib.__version__ == '1.1'", failure)})
     jaxwatch.matrix("matrix: {packages: {lib: [1.0, 1.2]}}")
     done = jaxwatch.run()
-    assert (releases_blamed(done.json), pins(done)) == ([("lib", "1.1", "1.2")], ["lib<1.2"])
+    assert releases_blamed(done.json) == [("lib", "1.1", "1.2")]
+    assert pins(done) == ["lib<1.2"]
     assert done.json["culprits"][0]["error"].startswith("AssertionError")
 
 
@@ -49,7 +50,7 @@ def test_an_outage_hides_no_commit(jaxwatch, index):
     assert done.json["culprits"][0]["commit"]["sha"] == guilty
 
 
-def test_an_outage_does_not_move_the_blame_from_a_forced_companion(jaxwatch, index):
+def test_an_outage_does_not_move_the_blame_from_a_forced_dependency(jaxwatch, index):
     index.add_series("lib", [GOOD, GOOD, BAD])
     index.add("top", "1.0", uploaded="2020-01-02", requires=["lib<1.1"])
     index.add("top", "2.0", uploaded="2020-09-02", requires=["lib>=1.1"])
@@ -83,10 +84,10 @@ def test_stepping_back_past_a_fix_names_the_last_breakage(jaxwatch, index):
     assert pins(jaxwatch.bisect("--bad", "lib==1.7")) == ["lib<1.7"]
 
 
-def test_a_companion_that_was_fixed_since_is_no_culprit(jaxwatch, index):
+def test_a_dependency_that_was_fixed_since_is_no_culprit(jaxwatch, index):
     index.add_series("dep", ["OK = True", "OK = False", "OK = False", "OK = True"])
     index.add_series(
-        "lib", [f"import dep\ndef value(): return int(dep.OK and {m} < 2)" for m in range(4)], requires=["dep"]
+        "lib", [f"import dep\ndef value(): return int(dep.OK and {minor} < 2)" for minor in range(4)], requires=["dep"]
     )
     jaxwatch.write({"app/test_lib.py": ONE_TEST})
     assert releases_blamed(jaxwatch.bisect("--good", "lib==1.0", "--bad", "lib==1.3").json) == [("lib", "1.1", "1.2")]
@@ -112,7 +113,9 @@ def test_the_last_of_the_projects_breaking_commits_is_named(jaxwatch):
 )
 def test_cells_that_break_at_different_releases_each_get_their_own(jaxwatch, index, axis, is_strict):
     index.add_series("mate", ["", ""])
-    index.add_series("lib", [f"import os\ndef value(): return int({m} < (1 if {is_strict} else 3))" for m in range(4)])
+    index.add_series(
+        "lib", [f"import os\ndef value(): return int({minor} < (1 if {is_strict} else 3))" for minor in range(4)]
+    )
     jaxwatch.write({"app/test_lib.py": ONE_TEST})
     jaxwatch.matrix(f"matrix: {{{axis}}}")
     assert pins(jaxwatch.run()) == ["lib<1.1", "lib<1.3"]
@@ -124,4 +127,5 @@ def test_local_versions_get_a_pin_that_installs_the_good_release(jaxwatch, index
     jaxwatch.write({"app/test_lib.py": ONE_TEST})
     (pin,) = pins(jaxwatch.bisect("--good", "lib==1.0+cpu", "--bad", "lib==1.2+cpu"))
     jaxwatch.matrix(f"requirements: ['{pin}']")
-    assert (pin, jaxwatch.run().code) == ("lib<1.2", 0)
+    assert pin == "lib<1.2"
+    assert jaxwatch.run().code == 0
