@@ -32,7 +32,7 @@ def main():
         for scenario in SCENARIOS:
             if options.only not in scenario.name:
                 continue
-            run_trial = partial(trial, scenario, width=options.workers)
+            run_trial = partial(trial, scenario, available_slots=options.workers)
             total = sum(pool.map(run_trial, seeds, chunksize=10), Counter())
             right, wrong, runs, environments = (
                 total[key] / trials for key in ("right", "wrong", "runs", "environments")

@@ -12,7 +12,7 @@ from cases import MATRIX, NEW_RELEASE, Breakage, Suite
 from contenders import Jaxwatch, Pins, Tox
 from scores import Scores
 
-from jaxwatch_core.model.releases import between, window_end
+from jaxwatch_core.model.releases import releases_between, window_end
 
 MATRIX_ROWS = {"first", "edit", "unchanged", "release"}
 _ALL_RELEASES = (*MATRIX, NEW_RELEASE)
@@ -103,7 +103,11 @@ def _halve(bench: Bench, breakage: Breakage, tests: Collection[str]) -> Timed:
     project = bench.checkout(breakage.suite, "script")
     good, bad = breakage.ends
     releases = bench.index.releases("jax")
-    versions = [good, *(release.version for release in between(releases, good, bad) if not release.yanked), bad]
+    versions = [
+        good,
+        *(release.version for release in releases_between(releases, good, bad) if not release.yanked),
+        bad,
+    ]
     dated = (f"{version} {window_end(releases, version, datetime.now(UTC)).isoformat()}\n" for version in versions)
     (project.parent / "releases.txt").write_text("".join(dated), "utf-8")
     # Reading the project's requirements from its files at each step would build it each time.

@@ -13,7 +13,7 @@ import typer
 from typer import Argument, Option
 from typer.core import TyperCommand
 
-from jaxwatch_cli.collector import spare_the_collector
+from jaxwatch_cli.gc_tuning import defer_gc
 
 app = typer.Typer(
     help="Runs a JAX project's tests across package versions, and names the upstream change that broke them.",
@@ -28,6 +28,8 @@ app.add_typer(token_app, name="token")
 
 
 class Depth(StrEnum):
+    """The values of `--depth`."""
+
     RELEASE = "release"
     COMMIT = "commit"
 
@@ -357,7 +359,7 @@ def revoke_token(name: str, file: FileOption = None) -> None:
 
 def main() -> NoReturn:
     """Runs a command. A fault of the user's exits 2, and any other expected error 3, each with no traceback."""
-    spare_the_collector()
+    defer_gc()
     for number in (signal.SIGINT, signal.SIGTERM):
         signal.signal(number, signal.default_int_handler)
     try:

@@ -156,10 +156,10 @@ class SimulatedHistory:
         results = [(good, PASS), *((bad, result) for result in tries)]
         return [Probe(0, Candidate(REVISION, end.lock), TestSelection(), result) for end, result in results]
 
-    def search(self, width=1, on_round=lambda state, tasks: None, **spec_fields):
+    def search(self, available_slots=1, on_round=lambda state, tasks: None, **spec_fields):
         """Searches from the first version to the last, and returns the report.
 
-        `width` is how many probes may run at once. `on_round` sees each round's tasks before they are performed.
+        `available_slots` is how many probes may run at once. `on_round` sees each round's tasks before they are performed.
         """
         good, bad = self.end(1), self.end(self.scenario.versions)
         earlier_probes = self._earlier_probes(good, bad)
@@ -167,7 +167,7 @@ class SimulatedHistory:
         spec = spec.but(**spec_fields)
         completed = []
         while True:
-            state = SearchState(spec, completed, earlier_probes, width)
+            state = SearchState(spec, completed, earlier_probes, available_slots)
             report, tasks = find_culprit(state)
             if not tasks:
                 return report
@@ -179,10 +179,10 @@ class SimulatedHistory:
                 completed.append(CompletedTask(len(completed) + 1, task, self.perform(task), span))
 
 
-def trial(scenario, seed, width=1):
+def trial(scenario, seed, available_slots=1):
     """Searches one history, and counts whether the answer was right or wrong and what it cost."""
     history = SimulatedHistory(scenario, seed)
-    report = history.search(width)
+    report = history.search(available_slots)
     named = [(culprit.package, culprit.first_bad) for culprit in report.culprits]
     truth = [] if scenario.flaky_only else [(history.guilty, str(history.first_bad))]
     return Counter(

@@ -1,7 +1,6 @@
 """Carries out one attempt at a job: it keeps the lease alive, has the task done, and reports the result."""
 
 import logging
-import re
 import threading
 import time
 from collections.abc import Callable
@@ -12,7 +11,7 @@ from tenacity import Retrying, retry_if_exception_type, stop_after_delay, wait_r
 
 from jaxwatch_clients.service import Connection, Refused, Unreachable
 from jaxwatch_core.model.results import Status
-from jaxwatch_core.protocol.results import AnyResult, NotDone, SuiteResult, as_suite_result, job_status
+from jaxwatch_core.protocol.results import AnyResult, NotDone, job_status
 from jaxwatch_core.protocol.worker import Completion, Heartbeat, Lease
 from jaxwatch_worker.cache.eviction import trim
 from jaxwatch_worker.tasks.dispatch import perform
@@ -23,7 +22,6 @@ from jaxwatch_worker.workspace.log import AttemptLog
 from jaxwatch_worker.workspace.machine import Machine
 
 logger = logging.getLogger(__name__)
-_KILLED_OR_TERMINATED = re.compile(r"\(signal (9|15)\)")
 _SIGNAL_LAG_SECONDS = 1  # how much later than its tests the worker may get a cluster's signal
 _LONGEST_HEARTBEAT_SECONDS = 2
 _BRIEF_PHASE_SECONDS = 0.2  # a phase that is over so soon needs no heartbeat of its own
@@ -61,7 +59,7 @@ class Attempt:
                 with closing(self._context):
                     result = perform(self._context, self._lease.task, self._find_reusable)
                 # A cluster that wants its node back signals the tests too, which is no fault of theirs.
-                if _was_signalled(result) and worker_draining.wait(_SIGNAL_LAG_SECONDS):
+                if self._context.signalled.is_set() and worker_draining.wait(_SIGNAL_LAG_SECONDS):
                     result = NotDone(status=Status.CANCELLED, reason="The worker and its tests were told to stop.")
                 self._report(result)
             # Other attempts fill the cache too, but an attempt that installs always follows them.
@@ -133,10 +131,3 @@ class Attempt:
     def _post(self, action: str, body: Heartbeat | Completion | None = None, **query: str) -> bytes:
         path = f"/attempts/{self._lease.attempt}/{action}"
         return self._connection.request("POST", path, body, self._lease.token, **query).content
-
-
-def _was_signalled(result: AnyResult) -> bool:
-    """Tells whether a failure says that SIGKILL or SIGTERM ended a process of the suite."""
-    if not isinstance(result, SuiteResult | NotDone):
-        return False
-    return any(_KILLED_OR_TERMINATED.search(failure.message) for failure in as_suite_result(result).failing)

@@ -18,9 +18,9 @@ from jaxwatch_core.matrix.server_config import ServerConfig
 from jaxwatch_core.matrix.starter import project_name_from
 from jaxwatch_core.model.base import Model, UsageError
 from jaxwatch_core.search.report import SearchReport, SearchVerdict
+from jaxwatch_core.views.request_to_spec import pins_in
 from jaxwatch_core.views.requests import EndRequest, RunOptions, SearchRequest, SuiteOverrides
 from jaxwatch_core.views.runs import RunView
-from jaxwatch_core.views.search_request import pins_in
 
 
 @dataclass(frozen=True)

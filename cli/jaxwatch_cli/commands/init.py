@@ -16,7 +16,7 @@ from jaxwatch_clients.default_index import default_index
 from jaxwatch_core.matrix.starter import calls_absltest_main, python_for, starter_matrix
 from jaxwatch_core.model.base import JaxwatchError, UsageError
 from jaxwatch_core.model.recipe import Indexes, Recipe, ResolveRequest, Source
-from jaxwatch_core.model.requirements import Listed, Metadata, Uninstallable
+from jaxwatch_core.model.requirements import ListedRequirements, Metadata, Uninstallable
 from jaxwatch_core.redaction.credentials import Credentials, without_credentials
 from jaxwatch_worker.builds.project_files import ProjectFiles
 from jaxwatch_worker.environment.resolve import CellResolver
@@ -49,12 +49,12 @@ def _metadata(files: ProjectFiles) -> Metadata | None:
             return None
 
 
-def _read(root: Path, lines: Sequence[str]) -> Listed:
+def _read(root: Path, lines: Sequence[str]) -> ListedRequirements:
     try:
         return RequirementsReader(root, variables=os.environ).read(lines)
     except Uninstallable as error:
         say(f"{error} Correct `requirements` in the file below.")
-        return Listed()
+        return ListedRequirements()
 
 
 def _test_files(root: Path) -> list[Path]:

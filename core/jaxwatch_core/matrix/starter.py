@@ -8,7 +8,7 @@ from contextlib import suppress
 from packaging.specifiers import InvalidSpecifier, SpecifierSet
 
 from jaxwatch_core.model.releases import parse_version
-from jaxwatch_core.model.requirements import Listed, Metadata, ProjectRequirements
+from jaxwatch_core.model.requirements import ListedRequirements, Metadata, ProjectRequirements
 from jaxwatch_core.model.upstreams import BUILT_IN
 
 _PYTHON_MINORS = range(8, 30)
@@ -88,7 +88,7 @@ def starter_matrix(
     metadata: Metadata | None,
     groups: Sequence[str],
     requirement_files: Sequence[str],
-    read: Callable[[Sequence[str]], Listed],
+    read: Callable[[Sequence[str]], ListedRequirements],
     test_folder: str | None,
     python: str,
     uses_absltest: bool,

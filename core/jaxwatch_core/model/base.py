@@ -2,9 +2,10 @@
 
 import hashlib
 import json
+import operator
 from typing import Any, Self
 
-from pydantic import BaseModel, ConfigDict
+from pydantic import BaseModel, ConfigDict, Field
 from pydantic_core import to_jsonable_python
 
 
@@ -34,6 +35,11 @@ class Model(BaseModel):
         for cached in vars(changed).keys() - type(self).model_fields.keys():
             del vars(changed)[cached]
         return changed
+
+
+def unless_set(default: Any) -> Any:
+    """Declares a field that is left out while it is empty, so that digests made before it existed still match."""
+    return Field(default, exclude_if=operator.not_)
 
 
 def digest(*parts: object) -> str:

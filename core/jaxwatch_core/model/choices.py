@@ -9,7 +9,7 @@ from packaging.utils import InvalidName, canonicalize_name
 from packaging.version import Version
 
 from jaxwatch_core.model.base import UsageError
-from jaxwatch_core.model.releases import Listing, obstacle, offered
+from jaxwatch_core.model.releases import Listing, obstacle, offered_releases
 from jaxwatch_core.model.text import suggest
 
 DECLARED, FLOOR, LATEST, NIGHTLY = WORDS = ("declared", "floor", "latest", "nightly")
@@ -97,7 +97,7 @@ def end_of_day(day: str, now: datetime) -> datetime:
 def releases_in_range(name: str, choice: str, python: str, listing: Listing) -> tuple[list[str], list[str]]:
     """Returns the versions that a range or `last N` stands for, and why any others in it were dropped."""
     if last := _LAST.fullmatch(choice):
-        matching = offered(listing(name))[-int(last[1]) :]
+        matching = offered_releases(listing(name))[-int(last[1]) :]
     else:
         unyanked = {release.version: release for release in listing(name) if not release.yanked}
         matching = [unyanked[version] for version in SpecifierSet(choice).filter(unyanked)]

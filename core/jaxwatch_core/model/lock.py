@@ -5,7 +5,7 @@ from datetime import datetime
 from functools import cached_property
 from typing import TypeVar
 
-from jaxwatch_core.model.base import Model, digest
+from jaxwatch_core.model.base import Model, digest, unless_set
 from jaxwatch_core.model.recipe import Indexes
 from jaxwatch_core.model.requirements import PROJECT_ROOT
 
@@ -107,6 +107,7 @@ class Lock(Model):
     indexes: Indexes | None = None  # the matrix's, with those that requirements files add, if they add any
     lacks_metadata: bool = False  # the project did not build far enough to name its own requirements
     has_unlocked_build: bool = False  # `uv_args` brings the project's build requirements from somewhere of its own
+    has_undated_releases: bool = unless_set(False)  # some have no upload time, so `date` did not bind them
 
     @cached_property
     def by_name(self) -> dict[str, Locked]:

@@ -24,6 +24,8 @@ _ANNOUNCED_VERSION = re.compile(r"(?:removed|deprecated|changed|since|as of)[^.,
 
 
 class ModuleAttribute(NamedTuple):
+    """A name that an error says a module lacks."""
+
     module: str
     name: str
 

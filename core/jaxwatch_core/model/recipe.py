@@ -1,19 +1,11 @@
 """Cells and recipes: everything that a worker must know to build a project and run one of its suites."""
 
-import operator
 from datetime import datetime
 from functools import cached_property
-from typing import Any, Literal
+from typing import Literal
 
-from pydantic import Field
-
-from jaxwatch_core.model.base import Model, digest
+from jaxwatch_core.model.base import Model, digest, unless_set
 from jaxwatch_core.model.upstreams import BUILT_IN, Upstream
-
-
-def _unless_set(default: Any) -> Any:
-    """Declares a field that is left out while it is empty, so that digests made before it existed still match."""
-    return Field(default, exclude_if=operator.not_)
 
 
 class Source(Model):
@@ -53,8 +45,8 @@ class Indexes(Model):
     nightly: str | None = None
     find_links: tuple[str, ...] = ()
     # From a project's requirements files:
-    preferred: tuple[str, ...] = _unless_set(())  # indexes to try before `url`
-    prefers_links: bool = _unless_set(False)  # `find_links` too go before it
+    preferred: tuple[str, ...] = unless_set(())  # indexes to try before `url`
+    prefers_links: bool = unless_set(False)  # `find_links` too go before it
 
 
 class Install(Model):
@@ -99,8 +91,8 @@ class Recipe(Model):
     image: str | None = None
     secrets: tuple[str, ...] = ()
     runs_on: tuple[str, ...] = ()
-    persist: tuple[str, ...] = _unless_set(())  # folders of the home folder that outlive an attempt
-    parse_absl_flags: bool = _unless_set(False)
+    persist: tuple[str, ...] = unless_set(())  # folders of the home folder that outlive an attempt
+    parse_absl_flags: bool = unless_set(False)
     workdir: str = "."
     timeout: float = 3600
     shards: int = 1

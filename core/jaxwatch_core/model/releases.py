@@ -75,12 +75,12 @@ def _allows(requires_python: str, python: str) -> bool:
     return True
 
 
-def find(releases: Sequence[Release], version: str) -> Release | None:
+def find_release(releases: Sequence[Release], version: str) -> Release | None:
     number = parse_version(version)
     return next((release for release in releases if release.number == number), None)
 
 
-def offered(releases: Sequence[Release]) -> list[Release]:
+def offered_releases(releases: Sequence[Release]) -> list[Release]:
     """Returns what a resolver would pick from: unyanked final releases, or pre-releases if there is nothing else."""
     unyanked = [release for release in releases if not release.yanked]
     return [release for release in unyanked if release.is_final] or unyanked
@@ -101,9 +101,9 @@ def obstacle(name: str, release: Release, python: str, listing: Listing) -> str 
     return None
 
 
-def installable(name: str, python: str, listing: Listing) -> list[Release]:
+def installable_releases(name: str, python: str, listing: Listing) -> list[Release]:
     """Returns the releases that a resolver would pick from for this Python, oldest first."""
-    return [release for release in offered(listing(name)) if not obstacle(name, release, python, listing)]
+    return [release for release in offered_releases(listing(name)) if not obstacle(name, release, python, listing)]
 
 
 def window_end(releases: Sequence[Release], version: str, now: datetime) -> datetime:
@@ -112,7 +112,7 @@ def window_end(releases: Sequence[Release], version: str, now: datetime) -> date
     People who installed the release got the other packages as they were at most then, so that is the date at which
     jaxwatch picks its dependencies.
     """
-    release = find(releases, version)
+    release = find_release(releases, version)
     if release is None or release.uploaded is None:
         return now
     successors = (
@@ -131,7 +131,7 @@ def newest_at(releases: Sequence[Release], moment: datetime) -> Release | None:
     return next((release for release in reversed(releases) if release.uploaded and release.uploaded <= moment), None)
 
 
-def between(releases: Sequence[Release], start: str, end: str) -> list[Release]:
+def releases_between(releases: Sequence[Release], start: str, end: str) -> list[Release]:
     """Returns the releases strictly between two, yanked ones included, in order from `start` towards `end`.
 
     Pre-releases count only if the higher end is a pre-release itself, and only those after the last final release.

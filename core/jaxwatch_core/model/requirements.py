@@ -30,7 +30,7 @@ class Metadata(Model):
 
 
 @dataclass(frozen=True)
-class Unnamed:
+class UnnamedRequirement:
     """A requirement that is only a folder, a file or a URL."""
 
     url: str
@@ -39,10 +39,10 @@ class Unnamed:
 
 
 @dataclass
-class Listed:
+class ListedRequirements:
     """What a suite's `requirements`, and the requirements files that they name, ask for."""
 
-    requirements: list[Requirement | Unnamed] = field(default_factory=list)
+    requirements: list[Requirement | UnnamedRequirement] = field(default_factory=list)
     constraints: list[Requirement] = field(default_factory=list)
     hashes: dict[Requirement, set[str]] = field(default_factory=dict)
     editable: set[str] = field(default_factory=set)  # URLs
@@ -89,10 +89,10 @@ class ProjectRequirements:
         for line in lines:
             self._add(parse_requirement(line))
 
-    def add_listed(self, listed: Listed) -> None:
+    def add_listed(self, listed: ListedRequirements) -> None:
         """Adds a suite's requirements and constraints."""
         for requirement in listed.requirements:
-            if isinstance(requirement, Unnamed):
+            if isinstance(requirement, UnnamedRequirement):
                 self._add_unnamed(requirement)
             else:
                 self._add(copy(requirement))
@@ -104,7 +104,7 @@ class ProjectRequirements:
     def _applies(self, marker: Marker | None, extra: str = "") -> bool:
         return marker is None or marker.evaluate({**self.markers, "extra": extra})
 
-    def _add_unnamed(self, requirement: Unnamed) -> None:
+    def _add_unnamed(self, requirement: UnnamedRequirement) -> None:
         if not self._applies(requirement.marker):
             return
         if requirement.url == PROJECT_ROOT:

@@ -86,7 +86,7 @@ class ResolveTask(Model, Returns[ResolveResult]):
     wanted: ResolveRequest
 
 
-class Reference(Model):
+class TimingBaseline(Model):
     """The environment that a timed suite is compared with. The worker runs the two by turns."""
 
     revision: Revision
@@ -106,7 +106,7 @@ class SuiteTask(Model, Returns[SuiteResult]):
     placement: dict[str, int] = {}  # the shard of each long test, the same in all of a cell's tasks
     may_reuse: bool = False
     repeat: int = 0  # tells apart probes that are otherwise the same
-    against: Reference | None = None
+    against: TimingBaseline | None = None
 
 
 class InspectTask(Model, Returns[InspectResult]):

@@ -18,8 +18,8 @@ The rules:
 2. A step must be deterministic: with the same request and results, it asks for the same tasks. It reads no clock,
    random number, file or network, and does not let the order of a set of strings choose a task. A stored result is
    found by `task_key`, so a task that differs in any field is a new task.
-3. `StoredResults.ask` may suspend, and `require` always does. So may whatever calls them, and its docstring says "May
-   suspend." A function whose name starts with `require_` never returns.
+3. `StoredResults.ask` may suspend, and `require` always does. So may whatever calls them. A step's entry point says
+   "May suspend" in its docstring, which goes for its helpers too. A function named `require_...` never returns.
 4. The code before a suspension runs again in each replay, so it may change only objects that this replay made.
 5. Steps do not catch `ResultsNeeded`. `peek` gets a value only if it is already known, and `map_in_parallel` lets
    several steps ask for their tasks at once, so that workers run them side by side.

@@ -30,7 +30,7 @@ def culprit_card(culprit: Culprit, most_tests: int = 4) -> CulpritCard:
     """Builds a culprit's card. A row that lists tests takes at most `most_tests` lines."""
     remedies = tuple(_remedy_rows(culprit))
     rows = (
-        _victim_row(culprit),
+        _affected_suite_row(culprit),
         *_commit_rows(culprit),
         *_error_rows(culprit),
         *_test_rows(culprit, most_tests),
@@ -48,7 +48,7 @@ def overview_rows(package: str, affected: Affected) -> list[Row]:
     return [*_caveat_rows(affected.given, affected.untestable), *_fixed_in_rows(package, affected.fixed_in)]
 
 
-def _victim_row(culprit: Culprit) -> Row:
+def _affected_suite_row(culprit: Culprit) -> Row:
     suite = name(f"{culprit.project}/{culprit.suite}")
     label = culprit.effect.capitalize()
     if culprit.kind == "project":

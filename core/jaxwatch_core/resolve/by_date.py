@@ -6,7 +6,7 @@ new. So the date first acts as a preference, and a cutoff binds only the package
 """
 
 from bisect import bisect_left
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from datetime import datetime, timedelta
@@ -15,17 +15,25 @@ from functools import cache
 from packaging.specifiers import SpecifierSet
 
 from jaxwatch_core.model.lock import Locked
-from jaxwatch_core.model.releases import Listing, Release, find, installable, newest_at, parse_version, window_end
+from jaxwatch_core.model.releases import (
+    Listing,
+    Release,
+    find_release,
+    installable_releases,
+    newest_at,
+    parse_version,
+    window_end,
+)
 from jaxwatch_core.model.requirements import Uninstallable
 
 _GRACE_DAYS = (0, 30, 90, 365)
-UNDATED = "has no upload time"  # a worker caches no lock with such a note
+_UNDATED = "has no upload time"
 _NEWER = "is newer than"
 _CATCHING_UP = timedelta(days=90)
 
 
 @dataclass(frozen=True)
-class Query:
+class SolverQuery:
     """The input for one run of the dependency solver, which is uv on a worker."""
 
     requirements: Sequence[str]
@@ -36,12 +44,12 @@ class Query:
     binary_only: Sequence[str] = ()
     find_links: Sequence[str] = ()
 
-    def constrained(self, *constraints: str) -> "Query":
+    def constrained(self, *constraints: str) -> "SolverQuery":
         return replace(self, constraints=[*self.constraints, *constraints])
 
 
 Solution = dict[str, Locked]
-Solver = Callable[[Query], Solution]  # raises Uninstallable
+Solver = Callable[[SolverQuery], Solution]  # raises Uninstallable
 
 
 def date_for(pins: Mapping[str, str], listing: Listing, now: datetime) -> datetime:
@@ -77,7 +85,7 @@ class DatedResolver:
     likely: Sequence[str] = ()  # packages to date in advance, which can save a round of the resolver
     bounds: Callable[[str], SpecifierSet] = lambda name: SpecifierSet()  # the project's own, on a package
 
-    def resolve(self, query: Query, pins: Mapping[str, str], prefer: Mapping[str, str]) -> Solution:
+    def resolve(self, query: SolverQuery, pins: Mapping[str, str], prefer: Mapping[str, str]) -> Solution:
         """Solves a query at the date. `pins` and `prefer` give versions that count in place of the date's."""
         query = self._prefer_the_date(replace(query, preferences={**prefer, **pins}, binary_only=()), self.likely)
         dated = {*prefer, *pins, *self.likely}
@@ -101,7 +109,7 @@ class DatedResolver:
             return solution
         return self._nearest_cutoff(replace(solved, preferences=preferences), settled, solution)
 
-    def _prefer_the_date(self, query: Query, names: Sequence[str]) -> Query:
+    def _prefer_the_date(self, query: SolverQuery, names: Sequence[str]) -> SolverQuery:
         """Adds to a query a preference for each package's release at the date, unless it has one already."""
         names = [name for name in names if name not in query.preferences]
         self.prefetch(names)
@@ -120,14 +128,14 @@ class DatedResolver:
 
     def _release_at_the_date(self, name: str) -> Release | None:
         """Returns the newest release at the date, or the first later one that this Python can install."""
-        releases = [release for release in installable(name, self.python, self.listing) if release.uploaded]
+        releases = [release for release in installable_releases(name, self.python, self.listing) if release.uploaded]
         # An old release of compiled code would be built from source, which says nothing about the project.
         usable = [release for release in releases if release.has_wheel_for(self.python) or not release.wheel_tags]
         newest = newest_at(releases, self.date)
         later = (release for release in usable if newest is None or release.number >= newest.number)
         return next(later, newest)
 
-    def _nearest_cutoff(self, query: Query, settled: Mapping[str, str], uncut: Solution) -> Solution:
+    def _nearest_cutoff(self, query: SolverQuery, settled: Mapping[str, str], uncut: Solution) -> Solution:
         """Solves again with the earliest cutoff that works for the packages that were forced past the date.
 
         The `settled` packages keep their versions. `uncut` is the solution with no cutoff, and the last resort.
@@ -153,16 +161,25 @@ class DatedResolver:
         first = bisect_left(later, True, key=lambda days: within(days) is not None)
         return (within(later[first]) if first < len(later) else None) or uncut
 
+    def _releases_in(self, solution: Solution) -> Iterator[tuple[str, str, Release]]:
+        """Yields the name, the version and the index's entry of each release in a solution."""
+        versions = {name: package.version for name, package in solution.items() if package.is_release}
+        self.prefetch(list(versions))
+        for name, version in versions.items():
+            if release := find_release(self.listing(name), version):
+                yield name, version, release
+
+    def has_undated_releases(self, solution: Solution) -> bool:
+        """Whether the index gives no upload time for some release of a solution."""
+        return any(release.uploaded is None for _, _, release in self._releases_in(solution))
+
     def deviations(self, solution: Solution) -> list[str]:
         """Returns a note for each package of a solution that is newer than the date, or has no upload time."""
-        releases = {name: package.version for name, package in solution.items() if package.is_release}
-        self.prefetch(list(releases))
         notes = []
-        for name, version in releases.items():
-            release = find(self.listing(name), version)
-            if release and release.uploaded is None:
-                notes.append(f"{name} {version} {UNDATED}, so the date {self.date:%Y-%m-%d} did not bind it")
-            elif release and release.uploaded and release.uploaded > self.date:
+        for name, version, release in self._releases_in(solution):
+            if release.uploaded is None:
+                notes.append(f"{name} {version} {_UNDATED}, so the date {self.date:%Y-%m-%d} did not bind it")
+            elif release.uploaded > self.date:
                 notes.append(f"{name} {version} ({release.uploaded:%Y-%m-%d}) {_NEWER} {self.date:%Y-%m-%d}")
         return notes
 
@@ -172,7 +189,7 @@ def is_deviation(note: str) -> bool:
 
     Stored locks hold their notes as plain text, so the two phrases that mark such a note must never be reworded.
     """
-    return f" {UNDATED}" in note or f" {_NEWER} " in note
+    return f" {_UNDATED}" in note or f" {_NEWER} " in note
 
 
 def _same(first: str, second: str) -> bool:

@@ -10,10 +10,17 @@ from jaxwatch_core.model.choices import DECLARED, FLOOR, GIT, LATEST, NIGHTLY, i
 from jaxwatch_core.model.devices import JaxExtra
 from jaxwatch_core.model.lock import Lock, Locked
 from jaxwatch_core.model.recipe import ResolveRequest
-from jaxwatch_core.model.releases import Listing, Release, installable, obstacle, offered, parse_version
+from jaxwatch_core.model.releases import (
+    Listing,
+    Release,
+    installable_releases,
+    obstacle,
+    offered_releases,
+    parse_version,
+)
 from jaxwatch_core.model.requirements import ProjectRequirements, Uninstallable
 from jaxwatch_core.model.upstreams import release_group
-from jaxwatch_core.resolve.by_date import DatedResolver, Query, Solution, Solver, date_for, earliest_date_for
+from jaxwatch_core.resolve.by_date import DatedResolver, Solution, Solver, SolverQuery, date_for, earliest_date_for
 
 
 @dataclass
@@ -54,6 +61,7 @@ class Resolver:
             solution = self._for_accelerator(dated, solution, self.extra_for)
         if date < now:
             self._notes += dated.deviations(solution)
+        has_undated_releases = date < now and dated.has_undated_releases(solution)
         for name in solution.keys() & self.provided.keys():
             solution[name] = solution[name].but(provided=True, hashes=())
         for name, (built, _) in self._built.items():
@@ -65,6 +73,7 @@ class Resolver:
             find_links=self._extra.find_links,
             pinned=tuple(self.wanted.choices),
             notes=notes,
+            has_undated_releases=has_undated_releases,
         )
 
     def _date(self) -> datetime:
@@ -123,7 +132,7 @@ class Resolver:
             elif choices[name] == LATEST:
                 self._pins[name] = self._latest(name)
 
-    def _query(self) -> Query:
+    def _query(self) -> SolverQuery:
         """Returns the query for the pins so far. A pin replaces the project's own bounds on its package."""
         choices, hold = self.wanted.choices, {**self.wanted.hold, **self.provided}
         overridden = {name for name, choice in choices.items() if choice != DECLARED} | hold.keys()
@@ -131,9 +140,9 @@ class Resolver:
         pinned = [f"{name}=={version}" for name, version in self._pins.items()]
         pinned += [f"{name} @ {url}" for name, (_, url) in self._built.items()]
         held = [f"{name}=={version}" for name, version in hold.items() if name not in self._pins]
-        return Query([*pinned, *choices, *requirements], [*held, *constraints, *self.constraints])
+        return SolverQuery([*pinned, *choices, *requirements], [*held, *constraints, *self.constraints])
 
-    def _solve(self, query: Query) -> Solution:
+    def _solve(self, query: SolverQuery) -> Solution:
         """Solves a query, with the extra of jax that brings its own jaxlib wherever the user would have that jaxlib."""
         choices = self.wanted.choices
         if self._extra.name == "cpu":
@@ -147,7 +156,7 @@ class Resolver:
         requirements = [*query.requirements, f"jax[{self._extra.name}]"]
         return self.solve(replace(query, requirements=requirements, find_links=self._extra.find_links))
 
-    def _lacks_its_jaxlib(self, query: Query, solution: Solution) -> bool:
+    def _lacks_its_jaxlib(self, query: SolverQuery, solution: Solution) -> bool:
         """Whether jaxwatch must add the jaxlib that belongs to the solution's jax.
 
         Before 0.4.30, jax does not require jaxlib. A mismatch that the user's own install would have must stay.
@@ -168,7 +177,7 @@ class Resolver:
     def _allowed(self, name: str) -> list[Release]:
         """Returns the releases that this Python can install and that existed at `as_of`, oldest first."""
         as_of = self.wanted.as_of
-        releases = installable(name, self.python, self.listing)
+        releases = installable_releases(name, self.python, self.listing)
         if not (
             allowed := [
                 release for release in releases if not (as_of and release.uploaded and release.uploaded > as_of)
@@ -210,7 +219,7 @@ class Resolver:
         """Returns the newest version that the other pins allow, and notes why if a newer one exists."""
         allowed = self._allowed(name)
         chosen = self._first_that_resolves(name, allowed[::-1], ">=")
-        newest = offered(self.listing(name))[-1]
+        newest = offered_releases(self.listing(name))[-1]
         if chosen == allowed[-1]:
             self._undated.add(name)
         if chosen != newest and not self.wanted.as_of:
@@ -226,7 +235,9 @@ class Resolver:
             raise Uninstallable(f"No release of {name} for Python {self.python} meets {self.needs.bounds(name)}.")
         chosen = self._first_that_resolves(name, allowed, "<=")
         declared = self.needs.bounds(name, declared_only=True)
-        lowest = next(release for release in offered(self.listing(name)) if declared.contains(release.number, True))
+        lowest = next(
+            release for release in offered_releases(self.listing(name)) if declared.contains(release.number, True)
+        )
         if chosen != lowest:
             reason = obstacle(name, lowest, self.python, self.listing) or (
                 "conflicts with other packages" if lowest in allowed else "is below what the test requirements ask for"

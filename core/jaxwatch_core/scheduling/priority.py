@@ -51,7 +51,7 @@ class Lane:
     queued: float  # when the oldest was queued
 
 
-def in_turn(lanes: Sequence[Lane], now: float, running: Counter[str], recent: Counter[str]) -> list[Lane]:
+def order_lanes(lanes: Sequence[Lane], now: float, running: Counter[str], recent: Counter[str]) -> list[Lane]:
     """Orders lanes by urgency, and then puts first the project that has had the fewest jobs lately.
 
     A lane gains one step for every ten minutes that it waits, but never the urgency of a pull request.

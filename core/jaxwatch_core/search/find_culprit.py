@@ -3,8 +3,9 @@
 Suppose that a cell passed on Monday, and on Friday, with newer source and newer packages, `test_scan` fails.
 
 1. Both ends are resolved, and the suite runs on any that history has no run of (`steps/ends.py`).
-2. Friday's source runs on Monday's packages (`_compare`). If `test_scan` failed there, the project's own commits would
-   be bisected (`blame/project.py`). It passes, so a package is at fault (`blame/upstream.py`).
+2. Friday's source runs on Monday's packages (`_blame_project_or_packages`). If `test_scan` failed there, the
+   project's own commits would be bisected (`blame/project.py`). It passes, so a package is at fault
+   (`blame/upstream.py`).
 3. From here on, probes run only the failing tests (`steps/failing_tests.py`).
 4. Bisections by date, by package and by release leave two locks that differ only in jax, 0.5.3 against 0.6.0
    (`steps/environment.py`). That is the culprit, and a passing and a failing job on those locks are its proof.
@@ -31,10 +32,10 @@ from jaxwatch_core.search.blame.slowdown import blame_slowdown, describe_timing
 from jaxwatch_core.search.blame.upstream import blame_environment, name_commit
 from jaxwatch_core.search.explain.culprit_list import CulpritList, FoundCulprit
 from jaxwatch_core.search.explain.merge import merged
+from jaxwatch_core.search.give_up import NoCulprit, SearchAborted, may_give_up
 from jaxwatch_core.search.metrics import Metric, ratios
 from jaxwatch_core.search.probe import Probe
 from jaxwatch_core.search.report import ProbeSummary, SearchReport, SearchVerdict
-from jaxwatch_core.search.signals import NoCulprit, SearchAborted, may_give_up
 from jaxwatch_core.search.spec import End, FindCulprit, FindSlowdown, SearchSpec
 from jaxwatch_core.search.state import SearchState
 from jaxwatch_core.search.steps import ends, failing_tests
@@ -121,19 +122,21 @@ def _explain_failure_to_resolve(spec: FindCulprit, culprits: CulpritList, good_e
     """Blames a package if the new source still resolves with the old packages, and otherwise the project."""
     state = culprits.state
     good = ends.resolve_end(state, good_end, "good")
-    if candidate_locks.like(state, good.lock, spec.bad.revision):
-        _compare(spec, culprits, Bracket(good, ends.stand_in_for_bad_end(state, good)), good_end.wanted)
+    if candidate_locks.with_revision(state, good.lock, spec.bad.revision):
+        _blame_project_or_packages(
+            spec, culprits, Bracket(good, ends.stand_in_for_bad_end(state, good)), good_end.wanted
+        )
     else:
         blame_requirements(culprits, good)
 
 
 def _explain_failures(spec: FindCulprit, culprits: CulpritList, good_end: End) -> None:
-    """Explains what fails at the bad end. If nothing does, a person who named no test may mean a slowdown."""
+    """Explains what fails at the bad end. If nothing fails and no test was named, it looks for a slowdown."""
     state = culprits.state
     resolved = ends.resolve_both_ends(state, good_end)
     bracket = Bracket(ends.with_older_build_requirements(state, good_end, resolved), resolved.bad)
     try:
-        _compare(spec, culprits, bracket, good_end.wanted)
+        _blame_project_or_packages(spec, culprits, bracket, good_end.wanted)
     except NoCulprit as reason:
         if reason.verdict is not SearchVerdict.NOT_REPRODUCED or spec.tests is not None:
             raise
@@ -144,7 +147,9 @@ def _explain_failures(spec: FindCulprit, culprits: CulpritList, good_end: End) -
         blame_slowdown(culprits, bracket, metrics, good_end.wanted)
 
 
-def _compare(spec: FindCulprit, culprits: CulpritList, bracket: Bracket, good_wanted: ResolveRequest) -> None:
+def _blame_project_or_packages(
+    spec: FindCulprit, culprits: CulpritList, bracket: Bracket, good_wanted: ResolveRequest
+) -> None:
     """Sorts the failing tests into those that a package broke and those that the project broke, and blames each."""
     state = culprits.state
     good, bad = bracket.candidates
@@ -156,7 +161,7 @@ def _compare(spec: FindCulprit, culprits: CulpritList, bracket: Bracket, good_wa
             raise NoCulprit(failing_tests.why_not_good(state, never_passed, good))
         return
     state.progress.start_stage("trying the new source on the old packages")
-    halfway = candidate_locks.like(state, good.lock, bad.revision)
+    halfway = candidate_locks.with_revision(state, good.lock, bad.revision)
     if halfway is None:
         raise NoCulprit(
             "The project's new requirements rule out the packages that passed, so the two cannot be told apart."

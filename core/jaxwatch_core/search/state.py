@@ -12,19 +12,19 @@ from jaxwatch_core.model.releases import Release
 from jaxwatch_core.protocol.results import NOT_EVIDENCE, AnyResult, NotDone, ResolveResult, SuiteResult, as_suite_result
 from jaxwatch_core.protocol.tasks import (
     AnyTask,
-    Reference,
     ReleasesTask,
     ResolveTask,
     Returns,
     SuiteTask,
     TestSelection,
+    TimingBaseline,
 )
 from jaxwatch_core.replay.stored_results import CompletedTask, Span, StoredResults
 from jaxwatch_core.replay.suspend import require
+from jaxwatch_core.search.give_up import SearchAborted
 from jaxwatch_core.search.probe import Candidate, CandidateKey, Probe
 from jaxwatch_core.search.progress import SearchProgress
 from jaxwatch_core.search.report import SearchReport
-from jaxwatch_core.search.signals import SearchAborted
 from jaxwatch_core.search.spec import End, SearchSpec
 
 Result = TypeVar("Result", bound=AnyResult)
@@ -42,9 +42,9 @@ class SearchState:
     spec: SearchSpec
     completed: Sequence[CompletedTask]
     history: Sequence[Probe] = ()  # runs of the same recipe from before the search, oldest first
-    width: int = 1  # how many tasks the workers could take now
+    available_slots: int = 1  # how many tasks the workers could take now
     progress: SearchProgress = field(default_factory=SearchProgress)
-    against: Reference | None = None  # the environment against which probes are timed
+    against: TimingBaseline | None = None  # the environment against which probes are timed
     read_timing: Callable[[SuiteResult], SuiteResult] | None = None  # turns a timed result into a pass or a failure
 
     def __post_init__(self) -> None:

@@ -7,7 +7,7 @@ from sqlalchemy import select
 from sqlalchemy.orm import Session
 
 from jaxwatch_core.model.runs import RunState, RunTrigger
-from jaxwatch_core.scheduling.triggers import Watch, is_due
+from jaxwatch_core.scheduling.triggers import ReleaseWatch, is_due
 from jaxwatch_core.views.requests import RunRequest
 from jaxwatch_service.context import NoCells, Service
 from jaxwatch_service.queries.past_results import locked_packages
@@ -75,7 +75,7 @@ def _poll_project(service: Service, project: str, index: "PackageIndex") -> None
     cursor_name = f"releases for {project}"
     with service.database.writing() as session:
         packages, last_run = locked_packages(session, project)
-        before = Watch.model_validate_json(lock_cursor(session, cursor_name).detail or "{}")
+        before = ReleaseWatch.model_validate_json(lock_cursor(session, cursor_name).detail or "{}")
     index.prefetch(sorted(packages))
     watch, should_run = before.after_a_poll({name: index.releases(name) for name in packages}, moment(last_run))
     new_run = _prepare(service, project, RunTrigger.RELEASE) if should_run else None

@@ -8,7 +8,7 @@ from jaxwatch_core.github.downstream import Suite, suite_of
 from jaxwatch_core.matrix.axes import is_kind_of
 from jaxwatch_core.model.choices import is_exact
 from jaxwatch_core.model.recipe import Cell
-from jaxwatch_core.model.releases import find
+from jaxwatch_core.model.releases import find_release
 from jaxwatch_core.model.runs import RunTrigger
 from jaxwatch_core.model.text import nearest
 from jaxwatch_service.context import Service
@@ -34,7 +34,7 @@ def check_pins(service: Service, projects: Collection[str], command: Command, no
         if name not in known:
             raise CommandMistake(name, "is not in this project's lock", nearest(name, known))
         for version in filter(is_exact, choices):
-            if not find(listing(name), version):
+            if not find_release(listing(name), version):
                 meant = nearest(version, [release.version for release in listing(name)])
                 raise CommandMistake(f"{name}=={version}", "is not on the index", meant and f"{name}=={meant}")
 

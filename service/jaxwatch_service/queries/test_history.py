@@ -19,9 +19,9 @@ from jaxwatch_core.views.runs import HistoryEntry
 from jaxwatch_service.context import NotFound
 from jaxwatch_service.queries import lookups
 from jaxwatch_service.queries.past_results import earlier_results
+from jaxwatch_service.store.bulk_results import metrics_of
 from jaxwatch_service.store.database import moment
 from jaxwatch_service.store.excerpts import Excerpts
-from jaxwatch_service.store.overviews import metrics_of
 from jaxwatch_service.store.results import known_test_ids, load_lock
 from jaxwatch_service.store.tables import CellRow, RunRow, TestRow
 

@@ -35,7 +35,7 @@ from jaxwatch_core.protocol.worker import Completion, Heartbeat, Lease, WorkerIn
 from jaxwatch_core.scheduling.backoff import FailedTry, pause_after
 from jaxwatch_core.scheduling.matching import JobRequirements, why_unmet
 from jaxwatch_core.scheduling.priority import Lane, environment_of, priority_of
-from jaxwatch_core.verdict.retries import next_try, settle
+from jaxwatch_core.suite_status.retries import merge_attempts, next_try
 from jaxwatch_service.context import Service
 from jaxwatch_service.queue import lanes, next_job, reuse, workers
 from jaxwatch_service.store.database import now
@@ -249,7 +249,7 @@ def _retry_or_finish(session: Session, attempt: AttemptRow, row: ResultRow, resu
         _set_task(job, task.but(environment=result.lock or task.environment, only=only, may_reuse=False))
         requeue_job(job, now(session))
         return
-    verdict = settle(tries)
+    verdict = merge_attempts(tries)
     # The verdict is usually one attempt's own result, which need not be stored twice.
     stored = next((row for row, (_, tried) in zip(rows, tries, strict=True) if tried is verdict), None)
     finish_job(job, stored or save_result(session, job.project, verdict))

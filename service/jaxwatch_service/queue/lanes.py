@@ -12,7 +12,7 @@ from sqlalchemy.orm import Session
 
 from jaxwatch_core.model.runs import JobState
 from jaxwatch_core.scheduling.matching import JobRequirements
-from jaxwatch_core.scheduling.priority import Lane, in_turn
+from jaxwatch_core.scheduling.priority import Lane, order_lanes
 from jaxwatch_service.store.database import now
 from jaxwatch_service.store.tables import AttemptRow, JobRow
 
@@ -53,7 +53,7 @@ def lanes_in_turn(session: Session, owner: str, takes: Callable[[JobRequirements
         is_under_way = JobRow.state.in_((JobState.LAUNCHING, JobState.RUNNING))
         running.update(session.scalars(projects.where(is_under_way, JobRow.owner == owner)))
         recent.update(session.scalars(projects.join(AttemptRow).order_by(AttemptRow.id.desc()).limit(_RECENT_ATTEMPTS)))
-    return in_turn(lanes, now(session), running, recent)
+    return order_lanes(lanes, now(session), running, recent)
 
 
 def jobs_in(session: Session, lane: Lane, owner: str) -> Select[JobRow]:

@@ -10,9 +10,9 @@ from jaxwatch_core.advice.cells import CellResultWithJob
 from jaxwatch_core.advice.checks.suite_health import Flakes
 from jaxwatch_core.model.results import Outcome, Status
 from jaxwatch_service.queries import lookups
+from jaxwatch_service.store.bulk_results import overviews, shared_outcomes
 from jaxwatch_service.store.database import moment
 from jaxwatch_service.store.excerpts import tests_with
-from jaxwatch_service.store.overviews import overviews, shared_outcomes
 from jaxwatch_service.store.results import test_names
 from jaxwatch_service.store.tables import CellRow, ResultRow, RunRow
 

@@ -18,7 +18,7 @@ from jaxwatch_core.model.results import Status
 from jaxwatch_core.model.runs import JobState, RunState
 from jaxwatch_core.protocol.results import NotDone
 from jaxwatch_core.protocol.tasks import SourceTask
-from jaxwatch_core.verdict.retries import merge_shards
+from jaxwatch_core.suite_status.retries import merge_shards
 from jaxwatch_core.views.requests import SearchRequest
 from jaxwatch_service.context import SERVER_OWNER, Service
 from jaxwatch_service.queries.past_results import forget_cell_results

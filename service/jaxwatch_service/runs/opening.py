@@ -18,8 +18,8 @@ from jaxwatch_core.model.results import Status
 from jaxwatch_core.model.runs import OWN_REF, RunScope, RunState, RunTrigger
 from jaxwatch_core.model.text import suggest
 from jaxwatch_core.protocol.tasks import SourceTask
+from jaxwatch_core.views.request_to_spec import check_ends, check_one_suite, with_overrides
 from jaxwatch_core.views.requests import RunRequest, SearchRequest
-from jaxwatch_core.views.search_request import check_ends, check_one_suite, with_overrides
 from jaxwatch_service.context import Forbidden, NoCells, NotFound, Service
 from jaxwatch_service.queue import job_queue
 from jaxwatch_service.runs.lifecycle import stop_run

@@ -21,8 +21,8 @@ from jaxwatch_core.model.runs import RunState
 from jaxwatch_core.protocol.tasks import SuiteTask
 from jaxwatch_core.redaction.credentials import Credentials
 from jaxwatch_core.regressions.cell_result import resolve_request_for
+from jaxwatch_core.views.request_to_spec import check_one_suite, search_spec_for
 from jaxwatch_core.views.requests import RunRequest, SearchRequest
-from jaxwatch_core.views.search_request import check_one_suite, search_spec_for
 from jaxwatch_service.context import NoCells, Service
 from jaxwatch_service.queue import job_queue
 from jaxwatch_service.runs import searches

@@ -119,7 +119,7 @@ def _span(session: Session, job: JobRow) -> Span:
     return Span(began or job.queued, ended or began or job.queued)
 
 
-def _load_state(session: Session, service: Service, search: SearchRow, width: int) -> SearchState:
+def _load_state(session: Session, service: Service, search: SearchRow, available_slots: int) -> SearchState:
     """Loads all that a search knows. Results never change, so each is read once and kept in `search_memory`."""
     lineage = list(_lineage(session, search))
     if search.id not in service.search_memory:
@@ -131,7 +131,7 @@ def _load_state(session: Session, service: Service, search: SearchRow, width: in
         assert job.result
         result = load_task_result(session, job.result, job.task)
         completed[job_id] = CompletedTask(job_id, job.task, result, _span(session, job))
-    return SearchState(search.question, [completed[job_id] for job_id in sorted(completed)], history, width)
+    return SearchState(search.question, [completed[job_id] for job_id in sorted(completed)], history, available_slots)
 
 
 class _UnfinishedJobs:
@@ -168,8 +168,8 @@ def step(session: Session, service: Service, search: SearchRow) -> None:
     kind, jobs = kind_of(search.question), _UnfinishedJobs(session, search)
     if jobs.tasks and not kind.is_urgent:
         return
-    width = max(1, workers.idle_slots(session, service) + len(jobs.tasks))
-    state = _load_state(session, service, search, width)
+    available_slots = max(1, workers.idle_slots(session, service) + len(jobs.tasks))
+    state = _load_state(session, service, search, available_slots)
     if not jobs.probes:
         report, tasks = kind.replay(state)
         if tasks:
@@ -183,7 +183,7 @@ def step(session: Session, service: Service, search: SearchRow) -> None:
 
 def _work_ahead(session: Session, service: Service, replay: Replay, state: SearchState, jobs: _UnfinishedJobs) -> None:
     """Gives idle workers the tasks that the search will ask for once its running probes are in."""
-    idle_slots = state.width - len(jobs.tasks)
+    idle_slots = state.available_slots - len(jobs.tasks)
     if idle_slots <= 0:
         return
     fleet = workers.Fleet(session, service)  # never a launcher, whose cluster is not idle

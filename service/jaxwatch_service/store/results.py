@@ -3,7 +3,7 @@
 Each lock and each test's name is stored once. A result points to its *roster*, the list of the tests that it covers,
 and holds one byte of outcome and one byte of duration for each of them.
 
-There are three cheaper ways to read a result, each with a type of its own: `outlines`, `overviews` and `excerpts`.
+There are three cheaper ways to read a result, each with a type of its own: `outlines`, `bulk_results` and `excerpts`.
 """
 
 import hashlib
@@ -20,7 +20,7 @@ from jaxwatch_core.model.observations import Observations
 from jaxwatch_core.model.results import Counts, Failure, Outcome, Report, Status
 from jaxwatch_core.protocol.results import AnyResult, NotDone, ResolveResult, SuiteResult, job_status
 from jaxwatch_core.protocol.tasks import Returns, SuiteTask
-from jaxwatch_core.verdict.truncate import thinned
+from jaxwatch_core.suite_status.truncate import truncated
 from jaxwatch_service.store.database import insert_if_absent
 from jaxwatch_service.store.durations import load_durations, save_durations
 from jaxwatch_service.store.outlines import ResultOutline
@@ -119,7 +119,7 @@ def _save_observations(session: Session, result_id: int, report: Report) -> None
 
 def _save_failures(session: Session, result_id: int, failures: Sequence[Failure]) -> None:
     for positions in batches(range(len(failures))):
-        kept = (thinned(failures[position], position) for position in positions)
+        kept = (truncated(failures[position], position) for position in positions)
         rows = [{"result_id": result_id, "signature": failure.signature, "failure": failure} for failure in kept]
         session.execute(insert(FailureRow), rows)
 

@@ -19,7 +19,7 @@ from jaxwatch_core.model.results import Failure, Outcome, Report, Status
 from jaxwatch_core.protocol.results import SuiteResult
 from jaxwatch_core.regressions.baselines import Baselines
 from jaxwatch_core.reports.run_diff import shifted_tests
-from jaxwatch_core.verdict.uncollected import uncollected_in
+from jaxwatch_core.suite_status.uncollected import uncollected_in
 from support.simulator import NOW, RECIPE, REVISION, lock_of
 
 

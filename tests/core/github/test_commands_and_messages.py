@@ -20,7 +20,7 @@ from jaxwatch_core.model.observations import Frame
 from jaxwatch_core.model.releases import Release
 from jaxwatch_core.model.results import Failure, Outcome, Report, Status
 from jaxwatch_core.protocol.results import SuiteResult
-from jaxwatch_core.scheduling.triggers import Watch
+from jaxwatch_core.scheduling.triggers import ReleaseWatch
 
 SUITES = ", ".join(
     f"{name}{level}: {{tags: [{name}, L{level}]}}" for name in ("jax", "paddle", "torch") for level in range(3)
@@ -159,7 +159,7 @@ def test_an_oversized_report_is_cut_to_githubs_limits():
 
 def test_a_burst_of_releases_makes_one_run_even_if_it_never_ends():
     def runs(counts):
-        watch, started = Watch(), []
+        watch, started = ReleaseWatch(), []
         for number in counts:
             watch, is_ripe = watch.after_a_poll({"jax": [Release(version=str(minor)) for minor in range(number)]}, NOW)
             started.append(int(is_ripe))

@@ -4,8 +4,8 @@ import pytest
 from packaging.specifiers import SpecifierSet
 
 from jaxwatch_core.model.requirements import exact_version
+from jaxwatch_core.views.request_to_spec import pins_in
 from jaxwatch_core.views.requests import SuiteOverrides
-from jaxwatch_core.views.search_request import pins_in
 
 
 @pytest.mark.parametrize(

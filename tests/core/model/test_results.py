@@ -6,8 +6,8 @@ from jaxwatch_core.model.test_ids import containers, is_known
 from jaxwatch_core.protocol.results import SuiteResult
 from jaxwatch_core.protocol.tasks import SelectionScope, TestSelection
 from jaxwatch_core.redaction.credentials import Credentials, redact
-from jaxwatch_core.verdict.judge import no_passes
-from jaxwatch_core.verdict.retries import merge_shards, next_try, settle
+from jaxwatch_core.suite_status.judge import no_passes
+from jaxwatch_core.suite_status.retries import merge_attempts, merge_shards, next_try
 from jaxwatch_worker.workspace.log import AttemptLog
 
 WHOLE = TestSelection()
@@ -65,7 +65,7 @@ def test_tests_that_pass_only_alone_do_not_make_a_cell_flaky():
     assert next_try(tries) == WHOLE
     tries.append((WHOLE, ran(100, a="passed", b="failed")))
     assert next_try(tries) is None
-    assert settle(tries).status == Status.FAILED
+    assert merge_attempts(tries).status == Status.FAILED
 
 
 @pytest.mark.parametrize(
@@ -79,7 +79,7 @@ def test_tests_that_pass_only_alone_do_not_make_a_cell_flaky():
     ],
 )
 def test_only_a_green_retry_that_passes_the_test_clears_it(retry, status):
-    assert settle([(WHOLE, ran(a="passed", b="failed")), (WHOLE, retry)]).status is status
+    assert merge_attempts([(WHOLE, ran(a="passed", b="failed")), (WHOLE, retry)]).status is status
 
 
 @pytest.mark.parametrize(

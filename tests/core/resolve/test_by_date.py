@@ -4,7 +4,7 @@ from datetime import UTC, datetime
 
 from jaxwatch_core.model.lock import Locked
 from jaxwatch_core.model.releases import Release
-from jaxwatch_core.resolve.by_date import DatedResolver, Query
+from jaxwatch_core.resolve.by_date import DatedResolver, SolverQuery
 
 RELEASES = [Release(version=str(n), uploaded=datetime(2020 + n, 1, 1, tzinfo=UTC), has_sdist=True) for n in (1, 2, 3)]
 NEEDS = {("top", "3"): "new", ("top", "2"): "old"}
@@ -21,7 +21,7 @@ def resolve(likely):
         return {name: Locked(name=name, version=query.preferences.get(name, "3")) for name in names}
 
     dated = DatedResolver(solve, lambda _: RELEASES, lambda _: None, "3.11", datetime(2022, 6, 1, tzinfo=UTC), likely)
-    return {name: locked.version for name, locked in dated.resolve(Query(["top"]), {}, {}).items()}, len(rounds)
+    return {name: locked.version for name, locked in dated.resolve(SolverQuery(["top"]), {}, {}).items()}, len(rounds)
 
 
 def test_packages_that_are_dated_in_advance_save_rounds_and_change_no_lock():

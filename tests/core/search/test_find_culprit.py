@@ -20,11 +20,11 @@ def blamed(report):
     return [(culprit.last_good, culprit.first_bad) for culprit in report.culprits]
 
 
-@pytest.mark.parametrize("width", [1, 4])
+@pytest.mark.parametrize("available_slots", [1, 4])
 @pytest.mark.parametrize("hint", [None, "wrong"])
-def test_every_position_is_found(width, hint):
+def test_every_position_is_found(available_slots, hint):
     for first_bad in range(2, 10):
-        report = SimulatedHistory(Scenario("", versions=9, hint=hint), 0, first_bad).search(width)
+        report = SimulatedHistory(Scenario("", versions=9, hint=hint), 0, first_bad).search(available_slots)
         assert blamed(report) == [(str(first_bad - 1), str(first_bad))]
 
 
@@ -53,9 +53,9 @@ def test_the_cost_of_a_clean_search(hint, runs, environments):
 
 
 def test_idle_workers_get_probes_side_by_side():
-    def rounds(width):
+    def rounds(available_slots):
         history, tasks_by_round = SimulatedHistory(Scenario("", versions=200), 0), []
-        report = history.search(width, lambda state, tasks: tasks_by_round.append(tasks))
+        report = history.search(available_slots, lambda state, tasks: tasks_by_round.append(tasks))
         assert blamed(report) == [(str(history.first_bad - 1), str(history.first_bad))]
         return len(tasks_by_round)
 
@@ -122,7 +122,7 @@ def test_a_failure_that_only_changes_is_one_culprit():
 def test_the_last_of_two_breakages_is_named_wherever_they_lie(earlier):
     for broken, fixed, again in combinations(range(2, 8), 3):
         results = [PASS] * (broken - 1) + [earlier] * (fixed - broken) + [PASS] * (again - fixed) + [FAIL] * (8 - again)
-        (culprit,) = Scripted(results).search(width=4 if broken % 2 else 1).culprits
+        (culprit,) = Scripted(results).search(available_slots=4 if broken % 2 else 1).culprits
         assert culprit.first_bad == str(again)
         assert culprit.pin == f"lib00<{again}"
         assert culprit.error.startswith("AttributeError")
@@ -148,14 +148,14 @@ def test_a_fixed_breakage_with_another_error_is_passed_over_in_a_long_range():
     assert culprit.pin == "lib00<49"
 
 
-@pytest.mark.parametrize("width", [1, 4])
+@pytest.mark.parametrize("available_slots", [1, 4])
 @pytest.mark.parametrize("error", [OUTAGE, FAIL], ids=["another error", "the same error"])
 @pytest.mark.parametrize("hint", [None, "wrong"])
-def test_no_outage_convicts_a_release(width, error, hint):
+def test_no_outage_convicts_a_release(available_slots, error, hint):
     for start, length in product(range(1, 8), (1, 3, 1000)):
         history = Scripted([PASS] * 3 + [FAIL] * 2, range(start, start + length), error, hint=hint)
         history.hinted = 3
-        report = history.search(width)
+        report = history.search(available_slots)
         if report.culprits or length < 1000:
             assert blamed(report) == [("3", "4")], (start, length, report.notes)
             assert report.culprits[0].error.startswith("AttributeError")

@@ -80,3 +80,19 @@ def test_the_chart_of_a_search_accounts_for_every_candidate():
     ]
     assert [gap.number for gap in chart.gaps] == [99, 1, 2]
     assert chart.boundary == (chart.markers[1].x, chart.markers[3].x)
+
+
+def test_a_job_with_no_cell_says_what_its_task_is_for(new_harness):
+    harness = new_harness()
+    harness.break_it()
+    captions = {
+        "source": "Fetches the source",
+        "declarations": "Reads the project's declared bounds",
+        "releases": "Lists the releases of jax",
+        "resolve": "Resolves an environment, for search 1",
+    }
+    jobs = {job["kind"]: job["id"] for job in harness.api("/jobs", limit=200)}
+    for kind, caption in captions.items():
+        page = harness.page(f"/jobs/{jobs[kind]}")
+        assert caption in page
+        assert "capped cell" not in page

@@ -4,9 +4,9 @@ import pytest
 
 from jaxwatch_core.model.results import INSTALL, SUITE, Failure, Outcome, Report, Status
 from jaxwatch_core.protocol.results import SuiteResult
+from jaxwatch_service.store.bulk_results import overviews
 from jaxwatch_service.store.excerpts import Excerpts
 from jaxwatch_service.store.outlines import ReportOutline
-from jaxwatch_service.store.overviews import overviews
 from jaxwatch_service.store.results import save_result
 
 CRASH = Failure(test=SUITE, kind="Crash", message="SIGSEGV")

@@ -13,7 +13,7 @@ from uv import find_uv_bin
 from jaxwatch_core.model.lock import Lock, Locked
 from jaxwatch_core.model.recipe import Accelerator, Indexes, Recipe, Revision, Source
 from jaxwatch_core.protocol.tasks import SuiteTask
-from jaxwatch_core.verdict.reuse import compilation_key, may_share_compilations
+from jaxwatch_core.suite_status.reuse import compilation_key, may_share_compilations
 from jaxwatch_worker.cache.eviction import trim
 from jaxwatch_worker.host.cache_entries import lock_file_for, locked, read_entry, write_entry
 from jaxwatch_worker.workspace.context import AttemptContext

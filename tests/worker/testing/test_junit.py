@@ -4,8 +4,8 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from jaxwatch_core.verdict.judge import ProcessExit, judge
-from jaxwatch_core.verdict.pytest_events import Observed
+from jaxwatch_core.suite_status.judge import ProcessExit, judge
+from jaxwatch_core.suite_status.pytest_events import ObservedTests
 from jaxwatch_worker.testing import junit
 
 PASS, FAIL = '<testcase classname="a" name="ok"/>', '<testcase classname="a" name="no"><failure/></testcase>'
@@ -24,7 +24,7 @@ def judged(tmp_path_factory):
 
     def read(content):
         (folder / "out.xml").write_bytes(content if isinstance(content, bytes) else content.encode())
-        junit.read_reports(folder, ["*.xml"], [], observed := Observed())
+        junit.read_reports(folder, ["*.xml"], [], observed := ObservedTests())
         return judge(observed, ProcessExit(0), needs_tests=True)
 
     return read

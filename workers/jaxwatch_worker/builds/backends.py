@@ -11,7 +11,7 @@ import pyproject_hooks
 
 from jaxwatch_core.model.base import JaxwatchError
 from jaxwatch_core.model.requirements import Uninstallable
-from jaxwatch_core.verdict.judge import command_failure
+from jaxwatch_core.suite_status.judge import command_failure
 from jaxwatch_worker.executors.base import Stopped
 from jaxwatch_worker.host import variables
 from jaxwatch_worker.workspace.context import AttemptContext

@@ -15,8 +15,8 @@ from jaxwatch_core.model.base import digest
 from jaxwatch_core.model.choices import is_exact
 from jaxwatch_core.model.lock import Lock, Locked, build_entry, build_requirements_in, index_name, of_build
 from jaxwatch_core.model.recipe import Install, ResolveRequest
-from jaxwatch_core.model.requirements import Listed, Uninstallable
-from jaxwatch_core.resolve.by_date import Query
+from jaxwatch_core.model.requirements import ListedRequirements, Uninstallable
+from jaxwatch_core.resolve.by_date import SolverQuery
 from jaxwatch_worker.builds.backends import build_backend
 from jaxwatch_worker.builds.dependency_sources import DependencySource
 from jaxwatch_worker.builds.project_files import ProjectFiles
@@ -47,7 +47,7 @@ class BuildRequirements:
         self._options = options
         self._request = request
         # A build has nothing of the tests' environment: no nightly, no package of an image, no `--pre`.
-        self._isolated_installer = replace(installer, listed=Listed(), nightlies=(), more_links=())
+        self._isolated_installer = replace(installer, listed=ListedRequirements(), nightlies=(), more_links=())
         versions = {name: request.hold.get(name, choice) for name, choice in request.choices.items()}
         self._pins = {name: version for name, version in versions.items() if is_exact(version)}
 
@@ -100,7 +100,7 @@ class BuildRequirements:
         def solve(requirements: Sequence[str]) -> list[Locked]:
             if not requirements:
                 return []
-            query = Query(requirements, held, preferences, request.builds_as_of)
+            query = SolverQuery(requirements, held, preferences, request.builds_as_of)
             return list(installer.solve(query, None, refresh=True).values())
 
         declared, backend_may_add_more = _declared_requirements(installer, source)

@@ -13,7 +13,7 @@ from packaging.requirements import InvalidRequirement, Requirement
 from packaging.specifiers import SpecifierSet
 
 from jaxwatch_core.model.recipe import Recipe
-from jaxwatch_core.model.requirements import Listed, Metadata, ProjectRequirements, Uninstallable
+from jaxwatch_core.model.requirements import ListedRequirements, Metadata, ProjectRequirements, Uninstallable
 
 _PYTEST = "pytest>=6"
 _DEFAULT_BUILD_REQUIREMENTS = ("setuptools>=40.8",)
@@ -26,9 +26,9 @@ class ProjectFiles:
     `listed` is what the suite's own `requirements` ask for, beside what the project does.
     """
 
-    def __init__(self, root: Path, trusted: bool = True, listed: Listed | None = None) -> None:
+    def __init__(self, root: Path, trusted: bool = True, listed: ListedRequirements | None = None) -> None:
         self.root = root
-        self._listed = listed or Listed()
+        self._listed = listed or ListedRequirements()
         self._trusted = trusted
 
     def read(self, path: str) -> str:

@@ -12,7 +12,7 @@ from packaging.utils import parse_wheel_filename
 from jaxwatch_core.model.base import JaxwatchError, digest
 from jaxwatch_core.model.requirements import Uninstallable
 from jaxwatch_core.model.upstreams import Upstream
-from jaxwatch_core.verdict.judge import command_failure
+from jaxwatch_core.suite_status.judge import command_failure
 from jaxwatch_worker.executors.mounted_folder import sanitize_folder
 from jaxwatch_worker.host import variables
 from jaxwatch_worker.host.cache_entries import move_to_trash, read_entry, write_entry

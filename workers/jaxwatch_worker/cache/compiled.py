@@ -19,7 +19,7 @@ from jaxwatch_core.model.lock import Lock
 from jaxwatch_core.model.results import Status
 from jaxwatch_core.protocol.results import SuiteResult
 from jaxwatch_core.protocol.tasks import SuiteTask
-from jaxwatch_core.verdict.reuse import compilation_key, could_notice_a_compilation_cache, may_share_compilations
+from jaxwatch_core.suite_status.reuse import compilation_key, could_notice_a_compilation_cache, may_share_compilations
 from jaxwatch_worker.host.cache_entries import read_entry, write_entry
 from jaxwatch_worker.workspace.context import AttemptContext
 

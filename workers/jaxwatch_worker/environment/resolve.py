@@ -16,8 +16,8 @@ from jaxwatch_core.model.devices import Device, groups_for, jax_extra
 from jaxwatch_core.model.lock import Lock, Locked, is_build_entry
 from jaxwatch_core.model.recipe import Recipe, ResolveRequest, Revision
 from jaxwatch_core.model.releases import parse_version
-from jaxwatch_core.model.requirements import Listed, Metadata, ProjectRequirements, Uninstallable
-from jaxwatch_core.resolve.by_date import UNDATED, Query, Solution
+from jaxwatch_core.model.requirements import ListedRequirements, Metadata, ProjectRequirements, Uninstallable
+from jaxwatch_core.resolve.by_date import Solution, SolverQuery
 from jaxwatch_core.resolve.resolver import Resolver
 from jaxwatch_worker.builds import upstream_build
 from jaxwatch_worker.builds.build_requirements import BuildRequirements
@@ -194,7 +194,7 @@ class CellResolver:
         index = package_index_for_run(self._context, self._installer.local_indexes, self._request.now)
         is_first_query = True
 
-        def solve(query: Query) -> Solution:
+        def solve(query: SolverQuery) -> Solution:
             # uv may hold a listing from before the release that the run is about, or a folder's earlier metadata.
             nonlocal is_first_query
             refresh = is_first_query
@@ -240,7 +240,7 @@ def _is_nightly(choice: str) -> bool:
 
 def _is_fixed_by_its_date(lock: Lock, now: datetime) -> bool:
     """Tells whether no new release could change a lock: its date is past, and the index says when files came."""
-    return lock.date < now and not any(UNDATED in note for note in lock.notes)
+    return lock.date < now and not lock.has_undated_releases
 
 
 def _project_name(requirements: ProjectRequirements) -> str | None:
@@ -258,7 +258,7 @@ def _without_build_entries(request: ResolveRequest) -> ResolveRequest:
     )
 
 
-def _check_hashes(listed: Listed, lock: Lock) -> None:
+def _check_hashes(listed: ListedRequirements, lock: Lock) -> None:
     """Refuses, as pip does, a release none of whose files has a hash that the requirements give for it."""
     for requirement, allowed in listed.hashes.items():
         package = lock.by_name.get(canonicalize_name(requirement.name))

@@ -8,7 +8,7 @@ from urllib.parse import urlsplit
 
 from jaxwatch_core.model.base import Outage
 from jaxwatch_core.model.recipe import Indexes, Recipe, Revision
-from jaxwatch_core.model.requirements import Listed, Uninstallable
+from jaxwatch_core.model.requirements import ListedRequirements, Uninstallable
 from jaxwatch_core.redaction.credentials import Credentials, without_credentials
 from jaxwatch_worker.builds.project_files import ProjectFiles
 from jaxwatch_worker.cache.listings import new_package_index, package_index_for_run
@@ -20,7 +20,7 @@ from jaxwatch_worker.workspace.context import AttemptContext
 _WEB_URL = re.compile(r"""https?://[^\s"']+""")
 
 
-def read_requirements(context: AttemptContext, recipe: Recipe, revision: Revision, root: Path) -> Listed:
+def read_requirements(context: AttemptContext, recipe: Recipe, revision: Revision, root: Path) -> ListedRequirements:
     """Reads the suite's `requirements` and the project's `[tool.uv]`, for the copy of the project at `root`.
 
     No lock holds a password, so this also adds the passwords in their URLs to a trusted attempt's credentials.
@@ -50,7 +50,7 @@ def _top_of_checkout(root: Path) -> Path | None:
     return next((folder for folder in (root, *root.parents) if (folder / ".git").is_dir()), None)
 
 
-def _urls_in(listed: Listed) -> list[str]:
+def _urls_in(listed: ListedRequirements) -> list[str]:
     of_packages = [requirement.url for requirement in (*listed.requirements, *listed.constraints)]
     return [url for url in (*of_packages, listed.index, *listed.extra_indexes, *listed.find_links) if url]
 
@@ -70,7 +70,7 @@ def _add_passwords(context: AttemptContext, urls: list[str]) -> None:
 
 
 def indexes_for(
-    context: AttemptContext, indexes: Indexes, listed: Listed, run_started: datetime
+    context: AttemptContext, indexes: Indexes, listed: ListedRequirements, run_started: datetime
 ) -> tuple[Indexes, list[str]]:
     """Returns the matrix's indexes with those that the requirements add, and the added URLs that do not answer.
 

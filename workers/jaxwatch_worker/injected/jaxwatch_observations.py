@@ -1,6 +1,6 @@
 """Reports what a pytest run shows besides outcomes, for advice and for workarounds.
 
-It writes these events, which `jaxwatch_core.verdict.pytest_observations` reads:
+It writes these events, which `jaxwatch_core.suite_status.pytest_observations` reads:
 
     warning    a deprecation, with the module that issued it and the code that caused it
     options    the config options of the watched packages

@@ -1,7 +1,7 @@
 """jaxwatch's pytest plugin, which writes each result to a file as it happens.
 
 It runs under the project's Python, so it needs only the standard library of Python 3.8, and pytest 6 or newer. Each
-process writes these events, which `jaxwatch_core.verdict.pytest_events` reads:
+process writes these events, which `jaxwatch_core.suite_status.pytest_events` reads:
 
     begin, end    the process has loaded the plugin; it has finished, with this exit status
     collecting    a file is about to be imported

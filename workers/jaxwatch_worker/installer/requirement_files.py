@@ -12,7 +12,13 @@ from urllib.parse import quote, unquote, urljoin
 from packaging.markers import InvalidMarker, Marker
 from packaging.requirements import InvalidRequirement, Requirement
 
-from jaxwatch_core.model.requirements import PROJECT_ROOT, Listed, Uninstallable, Unnamed, parse_requirement
+from jaxwatch_core.model.requirements import (
+    PROJECT_ROOT,
+    ListedRequirements,
+    Uninstallable,
+    UnnamedRequirement,
+    parse_requirement,
+)
 
 _URL = re.compile(r"[a-z][a-z0-9+]*:")
 _WEB = ("http://", "https://")
@@ -37,9 +43,9 @@ class RequirementsReader:
     variables: Mapping[str, str] = field(default_factory=dict)  # for ${NAME}
     fetch: Callable[[str], bytes] | None = None  # for `-r URL`
 
-    def read(self, lines: Sequence[str]) -> Listed:
+    def read(self, lines: Sequence[str]) -> ListedRequirements:
         """Returns all that these lines ask for, following `-r` and `-c`. A mistake in them raises Uninstallable."""
-        listed = Listed()
+        listed = ListedRequirements()
         for line in lines:
             self._read_line(line, listed, (), is_constraint=False)
         return listed
@@ -72,7 +78,7 @@ class RequirementsReader:
             return f"{PROJECT_ROOT}/{quote(os.path.relpath(path, self.root))}"
         return path.as_uri()
 
-    def _read_line(self, line: str, listed: Listed, files: tuple[str, ...], is_constraint: bool) -> None:
+    def _read_line(self, line: str, listed: ListedRequirements, files: tuple[str, ...], is_constraint: bool) -> None:
         """Adds one line to `listed`. `files` are the requirements files that are being read, outermost first."""
         # Not pip's own expansion, which would give a project all of the worker's variables.
         line = _VARIABLE.sub(lambda match: self.variables.get(match[1]) or match[0], line)
@@ -97,7 +103,9 @@ class RequirementsReader:
         elif isinstance(requirement, Requirement):
             listed.constraints.append(requirement)
 
-    def _apply_options(self, options: Values, listed: Listed, files: tuple[str, ...], is_constraint: bool) -> None:
+    def _apply_options(
+        self, options: Values, listed: ListedRequirements, files: tuple[str, ...], is_constraint: bool
+    ) -> None:
         current_file = files[-1] if files else ""
         for name in options.requirements:
             self._read_file(_beside(current_file, name), listed, files, is_constraint)
@@ -124,7 +132,7 @@ class RequirementsReader:
                 return self._url_of(path) if self._is_in_the_copy(path) else str(path)
         return None
 
-    def _read_file(self, name: str, listed: Listed, files: tuple[str, ...], is_constraint: bool) -> None:
+    def _read_file(self, name: str, listed: ListedRequirements, files: tuple[str, ...], is_constraint: bool) -> None:
         from pip._internal.req import req_file  # slow to import
 
         if name in files:
@@ -144,7 +152,7 @@ class RequirementsReader:
             return self.fetch(name)
         raise Uninstallable(f"{name} is outside the project.")
 
-    def _parse(self, text: str, is_editable: bool) -> Requirement | Unnamed:
+    def _parse(self, text: str, is_editable: bool) -> Requirement | UnnamedRequirement:
         """Parses a requirement that has a name, such as `jax>=0.5` or `lib @ URL`, or that is only a path or a URL."""
         named = None if _ARCHIVE.match(text) else _as_named(text)  # `lib-1.0.tar.gz` is a valid name too
         if named and named.url:
@@ -158,7 +166,7 @@ class RequirementsReader:
             return self._parse_unnamed(text)
         return parse_requirement(text)  # which raises, and says what is wrong with it
 
-    def _parse_unnamed(self, text: str) -> Unnamed:
+    def _parse_unnamed(self, text: str) -> UnnamedRequirement:
         """Parses a path or a URL, with any extras and marker: `./lib[test] ; python_version < "3.12"`."""
         separator = "; " if _URL.match(text) else ";"  # a URL may hold a semicolon
         location, _, marker = text.partition(separator)
@@ -166,7 +174,9 @@ class RequirementsReader:
         assert parts
         extras = tuple(re.findall(r"[^,\s]+", parts["extras"] or ""))
         try:
-            return Unnamed(self.url_for(parts["location"]), extras, Marker(marker) if marker.strip() else None)
+            return UnnamedRequirement(
+                self.url_for(parts["location"]), extras, Marker(marker) if marker.strip() else None
+            )
         except InvalidMarker as error:
             raise Uninstallable(f"'{text}' is not a valid requirement: {str(error).splitlines()[0]}") from None
 

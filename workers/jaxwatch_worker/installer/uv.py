@@ -14,8 +14,8 @@ from pathlib import Path
 
 from jaxwatch_core.model.lock import Locked
 from jaxwatch_core.model.recipe import Indexes, Revision
-from jaxwatch_core.model.requirements import PROJECT_ROOT, Listed
-from jaxwatch_core.resolve.by_date import Query, Solution
+from jaxwatch_core.model.requirements import PROJECT_ROOT, ListedRequirements
+from jaxwatch_core.resolve.by_date import Solution, SolverQuery
 from jaxwatch_worker.cache import uv_cache
 from jaxwatch_worker.cache.integrity import HashMismatch, find_suspected_damage
 from jaxwatch_worker.host.distributions import infos_in
@@ -41,7 +41,7 @@ class Installer:
     revision: Revision
     nightlies: Collection[str] = ()  # the packages that may come from the nightly index
     more_links: Sequence[str] = ()  # find-links pages and folders, beyond those of `indexes`
-    listed: Listed = field(default_factory=Listed)  # what the suite's `requirements` ask for
+    listed: ListedRequirements = field(default_factory=ListedRequirements)  # what the suite's `requirements` ask for
     subject: str = "The project"  # what an error calls the source that is being built
 
     @property
@@ -64,7 +64,7 @@ class Installer:
         """
         return self if self.indexes.find_links else replace(self, more_links=[*self.more_links, *pages])
 
-    def solve(self, query: Query, project: str | None, refresh: bool) -> Solution:
+    def solve(self, query: SolverQuery, project: str | None, refresh: bool) -> Solution:
         """Resolves a query, leaving out the package named `project`. With `refresh`, uv rechecks its cached pages."""
         preferences = [f"{name}=={version}" for name, version in query.preferences.items()]
         with tempfile.TemporaryDirectory(dir=self.context.folder) as folder:

@@ -15,7 +15,7 @@ from uv import find_uv_bin
 from jaxwatch_core.model.base import JaxwatchError
 from jaxwatch_core.model.requirements import Uninstallable
 from jaxwatch_core.model.text import clip
-from jaxwatch_core.verdict.judge import ProcessExit, command_failure
+from jaxwatch_core.suite_status.judge import ProcessExit, command_failure
 from jaxwatch_worker.executors.base import Purpose
 from jaxwatch_worker.host import variables
 from jaxwatch_worker.host.cache_entries import touch

@@ -15,7 +15,7 @@ from typing import Any
 
 from packaging.utils import canonicalize_name
 
-from jaxwatch_core.model.requirements import PROJECT_ROOT, Listed, Uninstallable, parse_requirement
+from jaxwatch_core.model.requirements import PROJECT_ROOT, ListedRequirements, Uninstallable, parse_requirement
 from jaxwatch_worker.installer.requirement_files import RequirementsReader
 
 _MOST_FOLDERS_UP = 6
@@ -29,7 +29,7 @@ class _PackageSource:
     editable: bool = False
 
 
-def add_uv_settings(reader: RequirementsReader, listed: Listed) -> None:
+def add_uv_settings(reader: RequirementsReader, listed: ListedRequirements) -> None:
     """Adds `sources`, the workspace's members and `constraint-dependencies` to `listed`, all as constraints."""
     members = _find_workspace(reader)
     top = members[0] if members else "."

@@ -35,7 +35,7 @@ from jaxwatch_worker.source.checkout import fetch_revision
 from jaxwatch_worker.tasks.clean_result import clean_result
 from jaxwatch_worker.tasks.inspect_environment import inspect_environment
 from jaxwatch_worker.tasks.list_commits import list_commits
-from jaxwatch_worker.tasks.read_bounds import read_bounds
+from jaxwatch_worker.tasks.read_declarations import read_declarations
 from jaxwatch_worker.tasks.run_suite import FindReusable, installer_for, run_suite
 from jaxwatch_worker.tasks.scan_wheels import scan_wheels
 from jaxwatch_worker.tasks.time_suite import time_suite
@@ -57,7 +57,7 @@ def _dispatch(context: AttemptContext, task: AnyTask, find_reusable: FindReusabl
         case InspectTask():
             return inspect_environment(context, task)
         case DeclarationsTask():
-            return read_bounds(context, task)
+            return read_declarations(context, task)
         case ReleasesTask():
             index = package_index_for_run(context, task.indexes, task.now)
             return ReleasesResult(releases=index.releases(task.package))
@@ -89,7 +89,10 @@ def _dispatch_or_explain(context: AttemptContext, task: AnyTask, find_reusable: 
 
 
 def perform(context: AttemptContext, task: AnyTask, find_reusable: FindReusable = lambda key: None) -> AnyResult:
-    """Does a task, ends the log with its status, and returns a result that is safe to send.
+    """Does a task, ends the log with its status, and returns its result.
+
+    Secrets are removed from a `SuiteResult` and a `NotDone`, which hold what tests and tools printed. Other results are
+    sent as they are, so a task must not put such output into one.
 
     It raises only `DeviceFault`, on which the worker must stop taking jobs.
     """

@@ -17,8 +17,8 @@ from jaxwatch_core.model.results import Report, Status
 from jaxwatch_core.protocol.results import SuiteResult
 from jaxwatch_core.protocol.tasks import SuiteTask
 from jaxwatch_core.scheduling.shards import hash_seed
-from jaxwatch_core.verdict.judge import command_failure, judge, status_of_command, summary
-from jaxwatch_core.verdict.reuse import reuse_key
+from jaxwatch_core.suite_status.judge import command_failure, failure_summary, judge, status_of_command
+from jaxwatch_core.suite_status.reuse import reuse_key
 from jaxwatch_worker.cache.compiled import CompilationCache
 from jaxwatch_worker.environment.create import Environment, build_environment
 from jaxwatch_worker.environment.resolve import CellResolver
@@ -162,7 +162,7 @@ class SuiteRun:
             process = self.context.run_script(command, self.variables | variables.NO_DEVICES, self.workdir)
             if process.code:
                 report = Report(failures=(command_failure(f"setup `{command.strip()}`", process),))
-                return SuiteResult(status=status_of_command(process), reason=summary(report), report=report)
+                return SuiteResult(status=status_of_command(process), reason=failure_summary(report), report=report)
         return None
 
     @property

@@ -13,7 +13,7 @@ from xml.etree.ElementTree import ParseError, XMLParser
 from jaxwatch_core.model.results import SUITE, Failure, Outcome
 from jaxwatch_core.model.test_ids import is_known
 from jaxwatch_core.model.text import clip, strip_control_codes
-from jaxwatch_core.verdict.pytest_events import Observed
+from jaxwatch_core.suite_status.pytest_events import ObservedTests
 
 MAX_BYTES = 200_000_000
 MAX_TESTS = 1_000_000
@@ -31,7 +31,7 @@ def matching_files(root: Path, patterns: Sequence[str]) -> list[Path]:
     return sorted({path for pattern in patterns for path in root.glob(pattern) if path.is_file()})
 
 
-def read_reports(root: Path, patterns: Sequence[str], known_failures: Sequence[str], observed: Observed) -> None:
+def read_reports(root: Path, patterns: Sequence[str], known_failures: Sequence[str], observed: ObservedTests) -> None:
     """Adds the tests in the matching files to `observed`. A file that is missing or broken becomes a complaint."""
     for pattern in patterns:
         if not matching_files(root, [pattern]):
@@ -80,7 +80,7 @@ class _Reader:
     It takes test cases at any depth, so that no runner's way of nesting them can hide a failure.
     """
 
-    def __init__(self, file: str, known_failures: Sequence[str], observed: Observed) -> None:
+    def __init__(self, file: str, known_failures: Sequence[str], observed: ObservedTests) -> None:
         self._file = file
         self._known_failures = known_failures
         self._observed = observed

@@ -17,8 +17,8 @@ from jaxwatch_core.model.observations import Frame
 from jaxwatch_core.model.test_ids import pattern_of
 from jaxwatch_core.model.upstreams import release_group
 from jaxwatch_core.protocol.tasks import SuiteTask
-from jaxwatch_core.verdict.pytest_events import Observed, Stream, observe
-from jaxwatch_core.verdict.pytest_observations import Event, metrics_in, remarks_in
+from jaxwatch_core.suite_status.pytest_events import ObservedTests, Stream, observe
+from jaxwatch_core.suite_status.pytest_observations import Event, metrics_in, observations_in
 from jaxwatch_worker.environment.create import Environment
 from jaxwatch_worker.executors.base import INJECTED
 from jaxwatch_worker.host import variables
@@ -88,13 +88,13 @@ class PytestPlugin:
         plugins = ",".join(filter(None, [PLUGIN, base.get("PYTEST_PLUGINS")]))
         return variables.prepend(base, "PYTHONPATH", self._plugin_folder) | {"PYTEST_PLUGINS": plugins}
 
-    def collect(self) -> Observed:
+    def collect(self) -> ObservedTests:
         """Returns all that the suite's pytest processes reported: outcomes, failures, metrics and observations."""
         streams = list(self._streams())
         events = [event for stream in streams for event in stream.events]
         observed = observe(streams, self._locate)
         observed.metrics = metrics_in(events)
-        observations = remarks_in(events, self._locate, self._dependency_modules(), self.watched, self._source_of)
+        observations = observations_in(events, self._locate, self._dependency_modules(), self.watched, self._source_of)
         unread = unread_variables(self._suite_variables, self.watched, self._environment.distributions)
         observed.remarks = observations.but(unread=unread)
         return observed

@@ -2,6 +2,7 @@
 
 import itertools
 import os
+import signal
 import threading
 import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
@@ -14,7 +15,7 @@ from jaxwatch_core.model.base import JaxwatchError, Outage
 from jaxwatch_core.model.devices import Device
 from jaxwatch_core.model.recipe import Indexes
 from jaxwatch_core.redaction.credentials import Credentials
-from jaxwatch_core.verdict.judge import ProcessExit
+from jaxwatch_core.suite_status.judge import ProcessExit
 from jaxwatch_worker.executors.base import Command, Executor, Purpose, Stopped, Unavailable
 from jaxwatch_worker.executors.process import ProcessExecutor
 from jaxwatch_worker.host import variables
@@ -46,6 +47,8 @@ class AttemptContext:
     timeout: float = 3600  # in seconds, for each command
     devices: Sequence[Device] = ()  # those that the attempt holds now
     trusted: bool = True
+    # Set once SIGKILL or SIGTERM has ended a command from outside. Copies of the context share it.
+    signalled: threading.Event = field(default_factory=threading.Event)
 
     def __post_init__(self) -> None:
         self.cache = self.machine.cache
@@ -207,7 +210,11 @@ class AttemptContext:
                 stack.enter_context(self.lock_entry(self.executor.tool_cache / "uv", "use", shared=True))
             exited = executor.run(command)
         seconds = self.timeout if exited.timed_out else time.monotonic() - started
-        return ProcessExit(exited.code, output.decode(errors="replace"), seconds, exited.timed_out, exited.memory_limit)
+        text = output.decode(errors="replace")
+        process_exit = ProcessExit(exited.code, text, seconds, exited.timed_out, exited.memory_limit)
+        if process_exit.killed_by in (signal.SIGKILL, signal.SIGTERM) and not (exited.timed_out or exited.memory_limit):
+            self.signalled.set()
+        return process_exit
 
     def capture(
         self, argv: Argv, variables: Mapping[str, str], purpose: Purpose = Purpose.PREPARING, on_host: bool = False

@@ -11,7 +11,7 @@ from jaxwatch_core.advice.probing.package_releases import PackageReleases
 from jaxwatch_core.model.observations import Deprecation
 from jaxwatch_core.model.upstreams import release_group
 from jaxwatch_core.replay.suspend import map_in_parallel
-from jaxwatch_core.search.signals import NoCulprit
+from jaxwatch_core.search.give_up import NoCulprit
 from jaxwatch_core.search.state import SearchState
 
 Step = Callable[[], FirstRelease | None]  # dates one change, and may suspend

@@ -20,8 +20,8 @@ from jaxwatch_core.protocol.tasks import AnyTask, DeclarationsTask
 from jaxwatch_core.replay.stored_results import distinct_tasks
 from jaxwatch_core.replay.suspend import ResultsNeeded, map_in_parallel
 from jaxwatch_core.search.find_culprit import progress_report
+from jaxwatch_core.search.give_up import NoCulprit
 from jaxwatch_core.search.report import SearchReport, SearchVerdict
-from jaxwatch_core.search.signals import NoCulprit
 from jaxwatch_core.search.state import SearchState
 
 

@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from functools import cached_property
 
 from jaxwatch_core.model.choices import is_exact
-from jaxwatch_core.model.releases import Release, obstacle, offered, parse_version
+from jaxwatch_core.model.releases import Release, obstacle, offered_releases, parse_version
 from jaxwatch_core.protocol.tasks import SelectionScope
 from jaxwatch_core.search.probe import Candidate, Probe
 from jaxwatch_core.search.state import SearchState
@@ -13,7 +13,7 @@ from jaxwatch_core.search.state import SearchState
 
 def releases_to_bound(listed: Sequence[Release]) -> list[Release]:
     """Returns the releases that a resolver would pick from, and the yanked ones, which a pin still installs."""
-    resolvable = offered(listed)
+    resolvable = offered_releases(listed)
     return [release for release in listed if release.is_final or release in resolvable]
 
 

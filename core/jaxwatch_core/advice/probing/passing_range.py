@@ -25,8 +25,8 @@ from jaxwatch_core.model.results import INSTALL, SUITE, Failure
 from jaxwatch_core.protocol.tasks import SelectionScope, TestSelection
 from jaxwatch_core.replay.suspend import map_in_parallel
 from jaxwatch_core.search.bisection.bisector import Bisector, Bracket, by_outcome
+from jaxwatch_core.search.give_up import NoCulprit
 from jaxwatch_core.search.probe import Candidate, Probe
-from jaxwatch_core.search.signals import NoCulprit
 from jaxwatch_core.search.steps.ends import whole_runs
 from jaxwatch_core.search.steps.failing_tests import sample_tests
 from jaxwatch_core.search.steps.workaround import find_workaround

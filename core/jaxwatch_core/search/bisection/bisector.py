@@ -14,8 +14,8 @@ from jaxwatch_core.protocol.results import SuiteResult
 from jaxwatch_core.protocol.tasks import TestSelection
 from jaxwatch_core.search.bisection import outages
 from jaxwatch_core.search.bisection.posterior import Tally
+from jaxwatch_core.search.give_up import SearchAborted
 from jaxwatch_core.search.probe import Candidate, CandidateKey, Probe
-from jaxwatch_core.search.signals import SearchAborted
 from jaxwatch_core.search.state import SearchState
 
 # History may predate a change that no lock records, so it must never outweigh fresh runs.

@@ -10,7 +10,7 @@ from datetime import datetime
 from jaxwatch_core.model.choices import DECLARED, FLOOR, GIT, LATEST, is_exact
 from jaxwatch_core.model.lock import Lock, Locked
 from jaxwatch_core.model.recipe import ResolveRequest, Revision
-from jaxwatch_core.model.releases import find, newest_at, offered, parse_version, window_end
+from jaxwatch_core.model.releases import find_release, newest_at, offered_releases, parse_version, window_end
 from jaxwatch_core.model.upstreams import release_group
 from jaxwatch_core.replay.suspend import map_in_parallel
 from jaxwatch_core.search.probe import Candidate
@@ -60,7 +60,7 @@ def request_like(state: SearchState, lock: Lock) -> ResolveRequest:
     return ResolveRequest(now=state.spec.now, choices=choices, as_of=lock.date, prefer=lock.releases)
 
 
-def like(state: SearchState, lock: Lock, revision: Revision) -> Candidate | None:
+def with_revision(state: SearchState, lock: Lock, revision: Revision) -> Candidate | None:
     """Returns a revision of the project with a lock's packages, as far as that revision allows them. May suspend."""
     return state.resolve(revision, request_like(state, lock))
 
@@ -100,10 +100,10 @@ def with_smallest_move(state: SearchState, good: Candidate, bad: Candidate, forc
         choice = FLOOR if parse_version(version) > parse_version(good.lock.releases[name]) else LATEST
     else:
         # An old enough release of a new dependency passes for no good reason, so it goes back only to the forcer's day.
-        forcing_release = find(state.releases(forcer), bad.lock.by_name[forcer].version)
+        forcing_release = find_release(state.releases(forcer), bad.lock.by_name[forcer].version)
         if forcing_release is None or forcing_release.uploaded is None:
             return None
-        newest_then = newest_at(offered(state.releases(name)), forcing_release.uploaded)
+        newest_then = newest_at(offered_releases(state.releases(name)), forcing_release.uploaded)
         if newest_then is None or newest_then.number >= parse_version(version):
             return None
         choice = newest_then.version
@@ -163,7 +163,7 @@ def pins_at(state: SearchState, pins: dict[str, str], date: datetime, floor: Loc
         if not is_exact(pins[name]):
             return pins[name]
         ceiling = parse_version(pins[name])
-        releases = [release for release in offered(state.releases(name)) if release.number <= ceiling]
+        releases = [release for release in offered_releases(state.releases(name)) if release.number <= ceiling]
         newest = newest_at(releases, date) or next(iter(releases), None)
         version = newest.version if newest else pins[name]
         lowest = floor.releases.get(name, version) if floor else version

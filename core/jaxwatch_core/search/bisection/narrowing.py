@@ -24,9 +24,9 @@ from jaxwatch_core.search.bisection.posterior import (
     Tally,
     decide,
 )
+from jaxwatch_core.search.give_up import NoCulprit
 from jaxwatch_core.search.probe import Candidate
 from jaxwatch_core.search.report import BisectionTrace, SearchVerdict, TriedCandidate
-from jaxwatch_core.search.signals import NoCulprit
 
 _MOST_REPEATED_RUNS = 70
 _MOST_SKIPPED_TO_RETRY = 8
@@ -126,8 +126,8 @@ class _Bisection:
 
     def _decide(self) -> Decision:
         """Returns the posterior's decision, unless one of the checks on a boundary needs more runs first."""
-        width = self.state.width
-        decision = decide(self.evidence, width)
+        available_slots = self.state.available_slots
+        decision = decide(self.evidence, available_slots)
         if self.state.against:
             return decision  # each probe is timed by turns with the good end, and the boundary is then measured again
         if positions := self._to_check_recovery(decision):
@@ -141,7 +141,7 @@ class _Bisection:
             return positions
         if decision.bad in self.candidates.evident:
             return decision
-        return decide(self.evidence, width, UNAIDED_CONFIDENCE)
+        return decide(self.evidence, available_slots, UNAIDED_CONFIDENCE)
 
     @property
     def _is_noisy(self) -> bool:
@@ -188,7 +188,7 @@ class _Bisection:
         allowance = self.state.spec.budget * _SHARE_OF_BUDGET_FOR_LATER_CANDIDATES
         if not self.candidates.may_relapse or len(self.state.all_probes) >= allowance:
             return []
-        return self._unchecked(boundary)[: self.state.width]
+        return self._unchecked(boundary)[: self.state.available_slots]
 
     def _record_trace(self, decision: Decision) -> None:
         labels = self.candidates.labels

@@ -194,8 +194,8 @@ def _spread_evenly(belief: _Belief, testable: NDArray[np.intp], runs: int) -> li
     return sorted({int(testable[gap]) for gap in gaps})
 
 
-def decide(known: CandidateTallies, width: int = 1, confidence: float = CONFIDENCE) -> Decision:
-    """Returns a verdict if the runs are enough for one, and otherwise up to `width` positions to run next."""
+def decide(known: CandidateTallies, available_slots: int = 1, confidence: float = CONFIDENCE) -> Decision:
+    """Returns a verdict if the runs are enough for one, and otherwise up to `available_slots` positions to run next."""
     chance = _chance_testable(known)
     testable = np.flatnonzero(chance)
     belief = _Belief(known, testable)
@@ -205,8 +205,8 @@ def decide(known: CandidateTallies, width: int = 1, confidence: float = CONFIDEN
     if belief.gaps[likeliest] >= confidence:
         good, bad = int(testable[likeliest]), int(testable[likeliest + 1])
         return _unconfirmed(known, good, bad) or Boundary(good, bad)
-    if width > 1 and belief.entropy > _SPECULATE_ABOVE_BITS and not known.untestable:
-        return _spread_evenly(belief, testable, min(width, _MOST_SPECULATIVE_RUNS))
+    if available_slots > 1 and belief.entropy > _SPECULATE_ABOVE_BITS and not known.untestable:
+        return _spread_evenly(belief, testable, min(available_slots, _MOST_SPECULATIVE_RUNS))
 
     fails, information = belief.forecast()
     has_run = [known.tallies[position].runs > 0 for position in testable.tolist()]
@@ -217,9 +217,9 @@ def decide(known: CandidateTallies, width: int = 1, confidence: float = CONFIDEN
         # With the good side first, the bad side can then be tried with the same versions of the other packages.
         best = likeliest
     position = int(testable[best])
-    if width > 1 and max(fails[best], 1 - fails[best]) >= _NEARLY_CERTAIN:
+    if available_slots > 1 and max(fails[best], 1 - fails[best]) >= _NEARLY_CERTAIN:
         # The outcome is predictable, so the run after it is known too, and can go alongside.
-        following = decide(known.after(position, failed=fails[best] > 0.5), width - 1, confidence)
+        following = decide(known.after(position, failed=fails[best] > 0.5), available_slots - 1, confidence)
         if isinstance(following, list):
             sure = [at for at in following if known.tallies[at].runs or belief.gaps[likeliest] > _NEARLY_CERTAIN]
             return [position, *sure]

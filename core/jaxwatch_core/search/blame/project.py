@@ -12,8 +12,8 @@ from jaxwatch_core.search.bisection.bisector import Bisector, Bracket, Judge, Si
 from jaxwatch_core.search.bisection.last_change import last_good_position
 from jaxwatch_core.search.explain import describe
 from jaxwatch_core.search.explain.culprit_list import CulpritList, FoundCulprit, tests_explained_by
+from jaxwatch_core.search.give_up import NoCulprit
 from jaxwatch_core.search.probe import Candidate
-from jaxwatch_core.search.signals import NoCulprit
 from jaxwatch_core.search.steps.commits import (
     MOST_COMMITS_RUN_IN_FULL,
     CommitFinding,

@@ -13,17 +13,17 @@ from jaxwatch_core.model.culprit import Slowdown
 from jaxwatch_core.model.recipe import ResolveRequest
 from jaxwatch_core.model.results import SLOWDOWN, Failure, Outcome, Status
 from jaxwatch_core.protocol.results import SuiteResult, Turn
-from jaxwatch_core.protocol.tasks import Reference, SelectionScope, TestSelection
+from jaxwatch_core.protocol.tasks import SelectionScope, TestSelection, TimingBaseline
 from jaxwatch_core.search.bisection import candidate_locks
 from jaxwatch_core.search.bisection.bisector import Bisector, Bracket, by_outcome
 from jaxwatch_core.search.blame.project import project_culprit
 from jaxwatch_core.search.explain import describe
 from jaxwatch_core.search.explain.culprit_list import CulpritList, FoundCulprit
 from jaxwatch_core.search.explain.pins import pin_for
+from jaxwatch_core.search.give_up import NoCulprit, may_give_up
 from jaxwatch_core.search.metrics import SMALLEST_SLOWDOWN, Metric, is_slower, noise_of, ratios, turns_to_place
 from jaxwatch_core.search.probe import Candidate, Probe
 from jaxwatch_core.search.report import SearchVerdict
-from jaxwatch_core.search.signals import NoCulprit, may_give_up
 from jaxwatch_core.search.state import SearchState
 from jaxwatch_core.search.steps.commits import find_project_commit
 from jaxwatch_core.search.steps.environment import EnvironmentSearch
@@ -33,7 +33,7 @@ _TURNS_TO_MEASURE = 6
 
 
 def _timed_against(state: SearchState, good: Candidate, turns: int) -> SearchState:
-    return replace(state, history=(), against=Reference(revision=good.revision, lock=good.lock, turns=turns))
+    return replace(state, history=(), against=TimingBaseline(revision=good.revision, lock=good.lock, turns=turns))
 
 
 def _tests_of(metrics: Sequence[Metric]) -> TestSelection:
@@ -175,7 +175,7 @@ def blame_slowdown(
     """Adds the changes, in the project or in its packages, that made these metrics worse. May suspend."""
     stretches = [ends]
     if ends.good.revision.content != ends.bad.revision.content:
-        new_source_old_packages = candidate_locks.like(culprits.state, ends.good.lock, ends.bad.revision)
+        new_source_old_packages = candidate_locks.with_revision(culprits.state, ends.good.lock, ends.bad.revision)
         if new_source_old_packages is None:
             raise NoCulprit(
                 "The project's new requirements rule out the faster packages, so the two cannot be told apart."

@@ -19,15 +19,15 @@ from jaxwatch_core.search.bisection.bisector import Bracket, Judge, Side, by_out
 from jaxwatch_core.search.explain import describe
 from jaxwatch_core.search.explain.culprit_list import CulpritList, FoundCulprit, tests_explained_by
 from jaxwatch_core.search.explain.pins import pin_for
+from jaxwatch_core.search.give_up import NoCulprit, SearchAborted, may_give_up
 from jaxwatch_core.search.probe import Candidate
 from jaxwatch_core.search.report import SearchVerdict
-from jaxwatch_core.search.signals import NoCulprit, SearchAborted, may_give_up
 from jaxwatch_core.search.spec import End
 from jaxwatch_core.search.steps import failing_tests
 from jaxwatch_core.search.steps.commits import find_upstream_commit
 from jaxwatch_core.search.steps.cpu_first import search_on_cpu_first
 from jaxwatch_core.search.steps.ends import Failing, resolve_end, whole_runs
-from jaxwatch_core.search.steps.environment import Blame, EnvironmentSearch
+from jaxwatch_core.search.steps.environment import EnvironmentSearch, IsolatedRelease
 
 _OPPOSITE = {Side.GOOD: Side.BAD, Side.BAD: Side.GOOD, None: None}
 
@@ -122,7 +122,7 @@ class _UpstreamSearch:
         was_fixed = first not in self.culprits.found
         return list(last.culprit.tests if was_fixed else first.culprit.tests)
 
-    def _add_culprit(self, search: EnvironmentSearch, blame: Blame) -> FoundCulprit:
+    def _add_culprit(self, search: EnvironmentSearch, blame: IsolatedRelease) -> FoundCulprit:
         bisector, bracket = search.bisector, blame.bracket
         failure = bisector.failure(bracket.bad) or search.failure
         before, after = (candidate.lock.labels.get(blame.package) for candidate in bracket.candidates)

@@ -7,7 +7,7 @@ from jaxwatch_core.model.culprit import Culprit
 from jaxwatch_core.model.results import INSTALL, SUITE, Failure
 from jaxwatch_core.protocol.tasks import SelectionScope, TestSelection
 from jaxwatch_core.search.bisection.bisector import Bisector, Bracket, Side, by_outcome
-from jaxwatch_core.search.signals import NoCulprit, may_give_up
+from jaxwatch_core.search.give_up import NoCulprit, may_give_up
 from jaxwatch_core.search.state import SearchState
 from jaxwatch_core.search.steps.cpu_first import CpuFirstSearch
 from jaxwatch_core.search.steps.ends import Failing

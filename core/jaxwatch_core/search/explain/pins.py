@@ -7,7 +7,7 @@ from packaging.specifiers import Specifier, SpecifierSet
 from packaging.version import Version
 
 from jaxwatch_core.model.culprit import Culprit
-from jaxwatch_core.model.releases import Release, between, parse_version, version_of
+from jaxwatch_core.model.releases import Release, parse_version, releases_between, version_of
 
 _MOST_EXCLUSIONS = 6
 
@@ -40,7 +40,7 @@ def pin_for(culprit: Culprit, releases: Sequence[Release]) -> str | None:
     if good is None or bad is None:
         return None
     if fixed and good < bad:
-        broken = between(releases, str(good), str(fixed))
+        broken = releases_between(releases, str(good), str(fixed))
         exclusions = ",".join(f"!={release.version}" for release in broken)
         if len(broken) <= _MOST_EXCLUSIONS and _separates(exclusions, [good, fixed], bad):
             return culprit.package + exclusions

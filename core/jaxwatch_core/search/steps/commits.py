@@ -9,7 +9,7 @@ from dataclasses import dataclass, replace
 
 from jaxwatch_core.model.lock import Locked
 from jaxwatch_core.model.recipe import Revision
-from jaxwatch_core.model.releases import find
+from jaxwatch_core.model.releases import find_release
 from jaxwatch_core.model.results import Failure
 from jaxwatch_core.protocol.results import Commit, NotDone, SuiteResult
 from jaxwatch_core.protocol.tasks import CommitRangeEnd, CommitsTask
@@ -17,8 +17,8 @@ from jaxwatch_core.search.bisection import candidate_locks
 from jaxwatch_core.search.bisection.bisector import Bisector, Bracket, Side
 from jaxwatch_core.search.bisection.narrowing import CandidateList, bisect
 from jaxwatch_core.search.bisection.priors import FAIR, STRONG, clues_in, with_odds
+from jaxwatch_core.search.give_up import NoCulprit
 from jaxwatch_core.search.probe import Candidate
-from jaxwatch_core.search.signals import NoCulprit
 
 _OUTSIDE_THE_SOURCE = 0.15  # odds that compiled code, not a commit's Python, is to blame
 _TOO_MANY_HINTED = 12
@@ -160,7 +160,7 @@ def find_upstream_commit(bisector: Bisector, failure: Failure, package: str, rel
         return Side.BAD if found.symptom == failure.symptom or same_place else None
 
     def range_end(locked: Locked) -> CommitRangeEnd:
-        release = find(bisector.state.releases(package), locked.version) if locked.is_release else None
+        release = find_release(bisector.state.releases(package), locked.version) if locked.is_release else None
         uploaded = release.uploaded if release else None
         return CommitRangeEnd(version=locked.version, commit=locked.commit, uploaded=uploaded)
 
@@ -201,7 +201,7 @@ def find_project_commit(bisector: Bisector, failure: Failure, ends: Bracket) -> 
             return ends.good
         if commit.sha == bad.commit and not bad.dirty:
             return ends.bad
-        return candidate_locks.like(bisector.state, ends.good.lock, revision_of(commit, bad))
+        return candidate_locks.with_revision(bisector.state, ends.good.lock, revision_of(commit, bad))
 
     search = CommitSearch(bisector, failure, None)
     commits = project_commits(search, good, bad)

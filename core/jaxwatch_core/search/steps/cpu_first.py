@@ -10,16 +10,18 @@ from jaxwatch_core.model.results import Failure
 from jaxwatch_core.replay.suspend import map_in_parallel
 from jaxwatch_core.search.bisection import candidate_locks
 from jaxwatch_core.search.bisection.bisector import Bisector, Bracket
+from jaxwatch_core.search.give_up import NoCulprit
 from jaxwatch_core.search.probe import Candidate
-from jaxwatch_core.search.signals import NoCulprit
 from jaxwatch_core.search.state import SearchState
 from jaxwatch_core.search.steps.commits import CommitFinding, find_upstream_commit
-from jaxwatch_core.search.steps.environment import Blame, EnvironmentSearch
+from jaxwatch_core.search.steps.environment import EnvironmentSearch, IsolatedRelease
 
 
 def _resolved_for(state: SearchState, bracket: Bracket) -> Bracket | None:
     """Returns the same two environments for the state's accelerator, if they still differ there. May suspend."""
-    good, bad = map_in_parallel(lambda side: candidate_locks.like(state, side.lock, side.revision), bracket.candidates)
+    good, bad = map_in_parallel(
+        lambda side: candidate_locks.with_revision(state, side.lock, side.revision), bracket.candidates
+    )
     return replace(bracket, good=good, bad=bad) if good and bad and good.key != bad.key else None
 
 
@@ -43,8 +45,8 @@ class CpuFirstSearch:
     """A release that was found on the CPU and confirmed on the device."""
 
     cpu_bisector: Bisector
-    on_cpu: Blame
-    on_device: Blame
+    on_cpu: IsolatedRelease
+    on_device: IsolatedRelease
 
     def find_commit(self, device_bisector: Bisector, failure: Failure) -> CommitFinding | None:
         """Finds the commit on the CPU too, or returns None if the device does not confirm it. May suspend."""

@@ -3,16 +3,16 @@
 from collections.abc import Collection, Sequence
 
 from jaxwatch_core.model.lock import Lock, Locked, is_build_entry
-from jaxwatch_core.model.releases import offered, parse_version
+from jaxwatch_core.model.releases import offered_releases, parse_version
 from jaxwatch_core.model.results import Failure, Status
 from jaxwatch_core.model.text import count
 from jaxwatch_core.protocol.results import NotDone
 from jaxwatch_core.protocol.tasks import SelectionScope
 from jaxwatch_core.replay.suspend import map_in_parallel
 from jaxwatch_core.search.bisection.bisector import Bracket
+from jaxwatch_core.search.give_up import NoCulprit, SearchAborted
 from jaxwatch_core.search.probe import Candidate, Probe
 from jaxwatch_core.search.report import SearchVerdict
-from jaxwatch_core.search.signals import NoCulprit, SearchAborted
 from jaxwatch_core.search.spec import End
 from jaxwatch_core.search.state import SearchState
 
@@ -63,7 +63,7 @@ def stand_in_for_bad_end(state: SearchState, good: Candidate) -> Candidate:
     pinned = {name for name, choice in state.spec.bad.wanted.choices.items() if choice[0].isdigit()}
 
     def newest(package: Locked) -> Locked:
-        releases = offered(listings.get(package.name, ())) if package.name not in pinned else []
+        releases = offered_releases(listings.get(package.name, ())) if package.name not in pinned else []
         newer = [release for release in releases if release.uploaded is None or release.uploaded > good.lock.date]
         usable = [release for release in newer if not release.obstacle(state.spec.recipe.python)]
         if usable and usable[-1].number > parse_version(package.version):

@@ -19,7 +19,7 @@ _FEW_CHANGES = 3
 
 
 @dataclass(frozen=True)
-class Blame:
+class IsolatedRelease:
     """A package, and a proved bracket whose sides differ in its release."""
 
     package: str
@@ -30,22 +30,23 @@ class Blame:
 class EnvironmentSearch(ReleaseSearch):
     """Puts the bisections of releases and of packages together, for one failing test."""
 
-    def blame(self, ends: Bracket) -> Blame:
+    def blame(self, ends: Bracket) -> IsolatedRelease:
         """Returns the release that breaks the test between two environments. May suspend."""
         bracket, dated_by = self.bisect_by_date(ends)
-        # A pin's release, with the packages of a far earlier release, mostly fails for reasons of its own.
+        # A pinned release often fails on much older dependencies for reasons of its own, so the search for a
+        # second cause then starts from the nearer lock.
         is_far = self.differing_pins == [dated_by] and len(moved(ends.good.lock, bracket.good.lock)) > _FEW_CHANGES
         blame = self.isolate(bracket, dated_by, origin=bracket.good if is_far else ends.good)
         if dated_by is None or dated_by == blame.package:
             return blame
         return self._unless_fixed_since(blame, ends.bad)
 
-    def isolate(self, bracket: Bracket, suspect: str | None, origin: Candidate) -> Blame:
-        """Like `blame`, but with no bisection by date. `Blame.given` is sought among the changes since `origin`."""
+    def isolate(self, bracket: Bracket, suspect: str | None, origin: Candidate) -> IsolatedRelease:
+        """Like `blame`, but with no bisection by date. It looks for `given` among the changes since `origin`."""
         package, bracket = self._narrow(bracket, suspect)
-        return Blame(package, bracket, self._given(package, bracket, origin))
+        return IsolatedRelease(package, bracket, self._given(package, bracket, origin))
 
-    def _unless_fixed_since(self, blame: Blame, bad: Candidate) -> Blame:
+    def _unless_fixed_since(self, blame: IsolatedRelease, bad: Candidate) -> IsolatedRelease:
         """Searches on if the bad end's release of the blamed package passes: another package keeps the test failing."""
         name, version = blame.package, bad.lock.releases.get(blame.package)
         if self.state.against or not version or name not in moved(blame.bracket.bad.lock, bad.lock):

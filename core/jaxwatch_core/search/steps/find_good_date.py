@@ -12,9 +12,9 @@ from jaxwatch_core.model.choices import GIT, LATEST, NIGHTLY
 from jaxwatch_core.model.recipe import ResolveRequest
 from jaxwatch_core.model.results import INSTALL, Failure
 from jaxwatch_core.search.bisection import candidate_locks
+from jaxwatch_core.search.give_up import NoCulprit
 from jaxwatch_core.search.probe import Candidate
 from jaxwatch_core.search.report import SearchVerdict
-from jaxwatch_core.search.signals import NoCulprit
 from jaxwatch_core.search.state import SearchState
 from jaxwatch_core.search.steps.ends import whole_runs
 

@@ -14,8 +14,8 @@ from jaxwatch_core.search.bisection.bisector import Bisector, Bracket
 from jaxwatch_core.search.bisection.candidate_locks import moved
 from jaxwatch_core.search.bisection.narrowing import CandidateList, bisect
 from jaxwatch_core.search.bisection.priors import STRONG, package_odds, with_odds
+from jaxwatch_core.search.give_up import NoCulprit
 from jaxwatch_core.search.probe import Candidate
-from jaxwatch_core.search.signals import NoCulprit
 
 
 @dataclass

@@ -11,7 +11,7 @@ from dataclasses import dataclass, replace
 
 from jaxwatch_core.model.choices import is_exact
 from jaxwatch_core.model.recipe import ResolveRequest
-from jaxwatch_core.model.releases import between, window_end
+from jaxwatch_core.model.releases import releases_between, window_end
 from jaxwatch_core.model.results import Failure
 from jaxwatch_core.model.text import count
 from jaxwatch_core.protocol.clue import Clue
@@ -78,7 +78,7 @@ class ReleaseSearch:
         good, bad = ends.good.lock.by_name[name], ends.bad.lock.by_name[name]
         if good.url or bad.url or (good.commit and bad.commit):
             return []
-        return [release.version for release in between(self.state.releases(name), good.version, bad.version)]
+        return [release.version for release in releases_between(self.state.releases(name), good.version, bad.version)]
 
     def bisect_releases(self, ends: Bracket, name: str, dated: Dated | None = None, hinted: bool = True) -> Bracket:
         """Returns the last good and the first bad release of a package. May suspend.

@@ -14,8 +14,8 @@ from jaxwatch_core.protocol.results import NotDone
 from jaxwatch_core.protocol.tasks import InspectTask
 from jaxwatch_core.replay.suspend import map_in_parallel
 from jaxwatch_core.search.bisection.bisector import Bisector, Bracket, by_outcome
+from jaxwatch_core.search.give_up import NoCulprit
 from jaxwatch_core.search.probe import Candidate
-from jaxwatch_core.search.signals import NoCulprit
 
 _MOST_TRIED_SINGLY = 8
 _OPPOSITE = {"0": "1", "1": "0"}

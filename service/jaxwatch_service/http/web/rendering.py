@@ -80,6 +80,7 @@ def templates() -> "jinja2.Environment":
     from jaxwatch_core.reports.causes import progress_of
     from jaxwatch_core.reports.culprit_card import culprit_card, overview_rows
     from jaxwatch_core.reports.statuses import summarize_counts
+    from jaxwatch_core.reports.task_names import describe_task
     from jaxwatch_service.http.web import charts, status_styles
 
     environment = jinja2.Environment(
@@ -99,6 +100,7 @@ def templates() -> "jinja2.Environment":
         culprit_card,
         overview_rows,
         summarize_counts,
+        describe_task,
     ]
     helpers += [headlines.cause_headline, headlines.regression_headline, headlines.proof_label]
     helpers += [charts.bisection_chart, charts.duration_bars, charts.metric_plots]

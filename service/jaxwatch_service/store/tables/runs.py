@@ -67,7 +67,8 @@ class RunRow(Table):
     def is_side_run(self) -> bool:
         """Whether the run is for a pull request, a push to another branch, or source that is not trusted.
 
-        A side run may use the searches of the project's regressions, but it opens and ends none of them.
+        A side run may use the searches of the project's regressions, but never changes those regressions. It stores
+        its own as `retired`.
         """
         is_trusted = self.revision is not None and self.revision.trusted
         return not (self.scope.tracks_regressions and is_trusted)

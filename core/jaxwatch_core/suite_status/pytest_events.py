@@ -9,8 +9,8 @@ from functools import cache
 from jaxwatch_core.model.observations import Metrics, Observations
 from jaxwatch_core.model.results import SUITE, Failure, Outcome
 from jaxwatch_core.model.text import strip_control_codes
-from jaxwatch_core.verdict.pytest_observations import Event, Locator
-from jaxwatch_core.verdict.truncate import thinned
+from jaxwatch_core.suite_status.pytest_observations import Event, Locator
+from jaxwatch_core.suite_status.truncate import truncated
 
 _OK, _NO_TESTS = 0, 5
 _FATAL = re.compile(r"^F\d{4} |\] F |: F |fatal|check failed|unknown flag|terminate called|what\(\)|\baborting\b", re.I)
@@ -27,7 +27,7 @@ class Stream:
 
 
 @dataclass(frozen=True)
-class Death:
+class DeadProcess:
     """A pytest process that ended before it had finished, with the test that it was running."""
 
     test: str
@@ -35,14 +35,14 @@ class Death:
 
 
 @dataclass
-class Observed:
+class ObservedTests:
     """All that a suite's test reports say, before `judge` weighs it against the exit status."""
 
     sessions: int = 0
     outcomes: list[tuple[str, Outcome]] = field(default_factory=list)
     failures: list[Failure] = field(default_factory=list)
     durations: dict[str, float] = field(default_factory=dict)
-    deaths: list[Death] = field(default_factory=list)
+    deaths: list[DeadProcess] = field(default_factory=list)
     never_ran: list[str] = field(default_factory=list)
     complaints: list[str] = field(default_factory=list)  # why pytest exited with an error though no test failed
     mismatches: list[str] = field(default_factory=list)  # how the environment differed from the lock
@@ -52,7 +52,7 @@ class Observed:
 
     def add(self, failure: Failure) -> None:
         """Records a failure."""
-        self.failures.append(thinned(failure, len(self.failures)))
+        self.failures.append(truncated(failure, len(self.failures)))
 
     def time(self, test: str, seconds: float) -> None:
         """Records a test's duration. A test that ran twice keeps its longer time."""
@@ -67,9 +67,9 @@ def native_message(stderr: str) -> str:
     return _LOG_PREFIX.sub("", fatal[0]).strip() if fatal else ""
 
 
-def observe(streams: Iterable[Stream], locate: Locator) -> Observed:
+def observe(streams: Iterable[Stream], locate: Locator) -> ObservedTests:
     """Reads the streams of all the pytest commands that a suite ran."""
-    observed, locate = Observed(), cache(locate)  # many failures share their frames
+    observed, locate = ObservedTests(), cache(locate)  # many failures share their frames
     sessions: dict[str, list[Stream]] = {}
     for stream in streams:
         observed.mismatches += [event["problem"] for event in stream.events if event["event"] == "mismatch"]
@@ -80,7 +80,7 @@ def observe(streams: Iterable[Stream], locate: Locator) -> Observed:
     return observed
 
 
-def _observe_session(processes: list[Stream], locate: Locator, observed: Observed) -> None:
+def _observe_session(processes: list[Stream], locate: Locator, observed: ObservedTests) -> None:
     """Adds to `observed` the events of one pytest command: its main process, and any xdist workers."""
     collected: dict[str, None] = {}
     finished: set[str] = set()
@@ -113,7 +113,7 @@ def _observe_session(processes: list[Stream], locate: Locator, observed: Observe
                     if stream.events[0]["main"]:
                         exit_status = status
         if not ended or stream.died_at_exit:
-            observed.deaths.append(Death(busy_with, stream.stderr))
+            observed.deaths.append(DeadProcess(busy_with, stream.stderr))
             failed = True
     observed.sessions += 1
     if failed:

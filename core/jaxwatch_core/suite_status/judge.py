@@ -11,7 +11,7 @@ from dataclasses import dataclass
 from jaxwatch_core.model.results import CRASH, NO_PASSES, SUITE, TIMEOUT, Failure, Outcome, Report, Status, worst
 from jaxwatch_core.model.text import clip, count, strip_control_codes
 from jaxwatch_core.protocol.results import SuiteResult
-from jaxwatch_core.verdict.pytest_events import Observed, native_message
+from jaxwatch_core.suite_status.pytest_events import ObservedTests, native_message
 
 _SHELL_SIGNAL_BASE = 128
 _DETAIL = 4000
@@ -91,7 +91,9 @@ def status_of_command(process_exit: ProcessExit) -> Status:
     return Status.FAILED
 
 
-def judge(observed: Observed, process_exit: ProcessExit, *, needs_tests: bool, known_exit: bool = False) -> SuiteResult:
+def judge(
+    observed: ObservedTests, process_exit: ProcessExit, *, needs_tests: bool, known_exit: bool = False
+) -> SuiteResult:
     """Returns the result of a suite, from what its reports say and how its command ended.
 
     `known_exit` is for runners that cannot be told of known failures, and so exit 1 over them.
@@ -116,10 +118,10 @@ def judge(observed: Observed, process_exit: ProcessExit, *, needs_tests: bool, k
         metrics=observed.metrics,
         collected={file: " ".join(sorted(fingerprints)) for file, fingerprints in observed.fingerprints.items()},
     )
-    return SuiteResult(status=status, report=report, reason=summary(report) if status.is_red else "")
+    return SuiteResult(status=status, report=report, reason=failure_summary(report) if status.is_red else "")
 
 
-def summary(report: Report) -> str:
+def failure_summary(report: Report) -> str:
     """Returns a red report's first failure in one line, with the number of the others."""
     first, *others = report.failing
     where = "" if first.test == SUITE else f"{first.test}: "
@@ -127,7 +129,7 @@ def summary(report: Report) -> str:
 
 
 def _status_and_unreported_failures(
-    observed: Observed, process_exit: ProcessExit, known_exit: bool
+    observed: ObservedTests, process_exit: ProcessExit, known_exit: bool
 ) -> tuple[Status, list[Failure]]:
     """Returns the status, and any failures that no report holds, such as a crash. Graver causes go first."""
     if observed.mismatches:

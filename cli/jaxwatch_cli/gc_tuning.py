@@ -19,7 +19,7 @@ def _resume_after_start_up() -> None:
     gc.enable()
 
 
-def spare_the_collector() -> None:
+def defer_gc() -> None:
     """Turns garbage collection off until start-up is over, and skips the collection at exit.
 
     Commands import what they need as they go, so no one line marks the end of start-up. A thread watches the CPU time

@@ -7,7 +7,7 @@ from jaxwatch_core.model.observations import Observations
 from jaxwatch_core.model.results import NO_PASSES, SUITE, Outcome, Report, Status, worst
 from jaxwatch_core.protocol.results import SuiteResult
 from jaxwatch_core.protocol.tasks import SelectionScope, TestSelection
-from jaxwatch_core.verdict.judge import no_passes, summary
+from jaxwatch_core.suite_status.judge import failure_summary, no_passes
 
 _WORTH_NARROWING_SECONDS = 10
 _WORST_FIRST = (
@@ -41,7 +41,7 @@ def next_try(tries: Sequence[Try]) -> TestSelection | None:
     return TestSelection()
 
 
-def settle(tries: Sequence[Try]) -> SuiteResult:
+def merge_attempts(tries: Sequence[Try]) -> SuiteResult:
     """Returns a job's result, from all its attempts. The job is flaky if a whole retry passed all that had failed."""
     first = tries[0][1]
     selection, last = tries[-1]
@@ -62,7 +62,7 @@ def settle(tries: Sequence[Try]) -> SuiteResult:
         return first  # nothing was flaky, or no attempt was green though no test failed twice
     flaky = {test: Outcome.FLAKY for test in recovered if test in first.report.outcomes}
     report = first.report.but(outcomes=first.report.outcomes | flaky)
-    return first.but(report=report, reason=summary(report))
+    return first.but(report=report, reason=failure_summary(report))
 
 
 def _collected_differently(shards: Sequence[SuiteResult]) -> str | None:
@@ -102,5 +102,7 @@ def merge_shards(shards: Sequence[SuiteResult]) -> SuiteResult:
     )
     reused = worst_shard.reused_from if all(shard.reused_from for shard in shards) else None
     return worst_shard.but(
-        report=report, reason=summary(report) if worst_shard.status.is_red else worst_shard.reason, reused_from=reused
+        report=report,
+        reason=failure_summary(report) if worst_shard.status.is_red else worst_shard.reason,
+        reused_from=reused,
     )

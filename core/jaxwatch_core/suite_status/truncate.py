@@ -5,7 +5,7 @@ from jaxwatch_core.model.results import Failure
 MOST_DETAILED_FAILURES = 200
 
 
-def thinned(failure: Failure, position: int) -> Failure:
+def truncated(failure: Failure, position: int) -> Failure:
     """Returns the failure as it is stored, given its position among the result's failures.
 
     The first few are kept whole. The rest lose the text of their traceback, and keep only the frames that a search or a

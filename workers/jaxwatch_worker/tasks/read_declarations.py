@@ -41,7 +41,7 @@ def _read_files(context: AttemptContext, root: Path, paths: list[Path]) -> dict[
     return files
 
 
-def read_bounds(context: AttemptContext, task: DeclarationsTask) -> DeclarationsResult:
+def read_declarations(context: AttemptContext, task: DeclarationsTask) -> DeclarationsResult:
     """Checks out the project, and reads its bounds as the resolver sees them."""
     installer = installer_for(context, task.recipe, task.revision)
     resolver = CellResolver(installer, task.recipe, task.revision, task.wanted)

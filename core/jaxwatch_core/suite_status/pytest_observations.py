@@ -8,7 +8,7 @@ from jaxwatch_core.model.base import digest
 from jaxwatch_core.model.observations import Deprecation, Frame, Metrics, Observations, Uncollected
 from jaxwatch_core.model.text import strip_control_codes
 from jaxwatch_core.model.upstreams import release_group
-from jaxwatch_core.verdict.uncollected import uncollected_in
+from jaxwatch_core.suite_status.uncollected import uncollected_in
 
 Event = dict[str, Any]
 # From an absolute path, line and function to a frame, or None for one that belongs to pytest or Python.
@@ -63,7 +63,7 @@ def _case(arguments: str) -> str:
     return text if len(text) <= _LONGEST_CASE else f"{text[:_LONGEST_CASE]}… {digest(text)[:6]})"
 
 
-def remarks_in(
+def observations_in(
     events: Sequence[Event],
     locate: Locator,
     owners: Mapping[str, str],

@@ -3,7 +3,7 @@ from hypothesis import strategies as st
 
 from jaxwatch_core.model.observations import Frame
 from jaxwatch_core.model.results import Failure
-from jaxwatch_core.verdict.truncate import MOST_DETAILED_FAILURES, thinned
+from jaxwatch_core.suite_status.truncate import MOST_DETAILED_FAILURES, truncated
 
 PACKAGES = (None, "jax", "flax")
 FRAMES = st.builds(
@@ -22,8 +22,8 @@ def test_a_shortened_failure_keeps_what_verdicts_and_reports_read(frames):
         return failure.signature, failure.project_frame, outside, list(map(failure.is_in_an_import, PACKAGES))
 
     whole = Failure(test="t", kind="E", message="m", frames=tuple(frames), detail="Traceback")
-    shortened = thinned(whole, MOST_DETAILED_FAILURES)
+    shortened = truncated(whole, MOST_DETAILED_FAILURES)
     assert read(shortened) == read(whole)
     assert shortened.detail == ""
     assert len(shortened.frames) <= 2 * len(PACKAGES)
-    assert thinned(whole, MOST_DETAILED_FAILURES - 1) == whole
+    assert truncated(whole, MOST_DETAILED_FAILURES - 1) == whole

@@ -1,0 +1,28 @@
+"""Says in a few words what a job's task is for."""
+
+from typing import assert_never
+
+from jaxwatch_core.protocol import tasks
+
+
+def describe_task(task: tasks.AnyTask) -> str:
+    """Returns the caption of a job that is not a cell's own, such as "Lists the releases of jax"."""
+    match task:
+        case tasks.SourceTask():
+            return "Fetches the source"
+        case tasks.ResolveTask():
+            return "Resolves an environment"
+        case tasks.SuiteTask():
+            return "Runs tests"
+        case tasks.InspectTask():
+            return "Inspects an environment"
+        case tasks.DeclarationsTask():
+            return "Reads the project's declared bounds"
+        case tasks.ReleasesTask():
+            return f"Lists the releases of {task.package}"
+        case tasks.ScanWheelsTask():
+            return f"Looks for clues in the wheels of {task.package}"
+        case tasks.CommitsTask():
+            return f"Lists commits of {task.package or 'the project'}"
+        case _:
+            assert_never(task)
