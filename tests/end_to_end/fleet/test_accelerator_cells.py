@@ -68,6 +68,7 @@ def test_each_cell_gets_its_own_devices_and_none_falls_back(jaxwatch, index, hos
 
 
 @pytest.mark.parametrize("shows_on", ["cpu gpu", "gpu"])
+@pytest.mark.slow
 def test_a_failure_is_searched_on_the_cpu_if_it_shows_there(jaxwatch, index, host, shows_on):
     for minor in range(4):
         add_jax(

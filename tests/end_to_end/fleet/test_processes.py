@@ -1,5 +1,6 @@
 """Servers, workers and commands as separate processes, started, shared and stopped."""
 
+import os
 import signal
 import sqlite3
 from contextlib import closing
@@ -45,6 +46,7 @@ def test_a_separate_worker_and_a_server_that_is_killed_mid_search(jaxwatch, brok
     assert len(jaxwatch("history", "test_value", "--json", JAXWATCH_SERVER=url).json["results"]) == 2
 
 
+@pytest.mark.slow
 def test_two_runs_at_once_on_one_home(jaxwatch, broken_by_a_release):
     both = [jaxwatch.start("run", "--json") for _ in range(2)]
     assert [releases_blamed(jaxwatch.finish(run).json) for run in both] == [[("lib", "1.1", "1.2")]] * 2
@@ -117,3 +119,20 @@ def test_a_worker_finishes_its_job_on_sigterm_and_takes_no_other(jaxwatch):
     go.touch()
     assert jaxwatch.finish(worker).code == 0
     assert [job["status"] for job in httpx.get(f"{url}/api/v1/jobs").json()] == [None, "passed", "passed"]
+
+
+def test_tests_that_are_signalled_along_with_their_worker_have_not_crashed(jaxwatch):
+    """A cluster that takes its node back sends SIGTERM to every process of the job."""
+    started = hanging_once(jaxwatch)
+    _, url = jaxwatch.serve("--no-workers")
+    remote = {"JAXWATCH_SERVER": url, "JAXWATCH_TOKEN": jaxwatch("token", "create", "me").out.strip()}
+    worker = jaxwatch.start("worker", **remote)
+    run = jaxwatch.start("run", "--json", **remote)
+    test_process = started()
+    worker.terminate()
+    os.kill(test_process, signal.SIGTERM)
+    assert jaxwatch.finish(worker).code == 0
+
+    jaxwatch.start("worker", **remote)
+    (cell,) = jaxwatch.finish(run).json["cells"]
+    assert cell["status"] == "passed"  # a crash and then a pass would be flaky

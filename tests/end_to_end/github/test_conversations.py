@@ -198,6 +198,7 @@ def test_a_fork_runs_in_a_container_at_the_commit_that_was_approved(jaxwatch, gi
     assert github.verdict(github.head(1)) == "action_required"
 
 
+@pytest.mark.slow
 def test_retry_and_bisect(jaxwatch, github, serve):
     github.git.commit("Start", {"app.py": "VALUE = 1", "test_own.py": OWN_TEST})
     jaxwatch.matrix(f"source: {github.clone_url}")

@@ -91,6 +91,7 @@ def test_deprecations_are_dated_and_traced_even_if_the_project_filters_them(jaxw
     assert "At middle/__init__.py:4, in middle, a third package, called from test_app.py:5" in deprecation["details"]
 
 
+@pytest.mark.slow
 def test_a_changed_default_is_a_workaround_only_if_a_probe_confirms_it(jaxwatch, index):
     index.add_series("lib", [CONFIG % (0, "red"), CONFIG % (1, "blue"), CONFIG % (1, "blue") + "def value(): return 3"])
     jaxwatch.write({"app/test_app.py": USES_LIB})

@@ -215,3 +215,13 @@ def test_an_edit_to_a_folder_is_the_culprit_and_not_a_release_beside_it(jaxwatch
     folder(jaxwatch, BAD)
     index.add_series("other", ["", ""])
     assert [culprit["package"] for culprit in jaxwatch.run().json["culprits"]] == ["lib"]
+
+
+def test_a_past_date_does_not_fix_a_lock_whose_releases_have_no_upload_time(jaxwatch, index):
+    index.add_series("top", ["", ""], requires=["lib"])
+    index.add("lib", "1.0", GOOD, uploaded=None)
+    jaxwatch.write({"app/test_lib.py": USES_LIB})
+    jaxwatch.matrix("matrix: {packages: {top: [1.0]}}")
+    assert jaxwatch.run("--no-bisect").code == 0
+    index.add("lib", "2.0", BAD, uploaded=None)
+    assert jaxwatch.run("--no-bisect").code == 1

@@ -36,6 +36,7 @@ def test_a_dependency_is_blamed_and_not_the_pin_that_dated_it(jaxwatch, index):
     assert releases_blamed(jaxwatch.bisect("--good", "top==1.0", "--bad", "top==1.3").json) == [("lib", "1.0", "2.0")]
 
 
+@pytest.mark.slow
 def test_an_interaction_between_dates(jaxwatch, index):
     index.add_series("alpha", ["NEW = False", "NEW = True"])
     index.add_series("beta", ["NEW = False", "NEW = False", "NEW = True"])

@@ -12,6 +12,7 @@ def module(code, name="lib"):
     return {f"src/{name}/__init__.py": code}
 
 
+@pytest.mark.slow
 def test_the_commit_that_stuck_is_found_inside_a_merge(jaxwatch, index):
     index.add_series("lib", [GOOD, BAD])
     jaxwatch.write({"app/test_lib.py": ONE_TEST})

@@ -115,6 +115,7 @@ def test_a_new_release_is_found_unaided_and_a_later_one_closes_it(jaxwatch, inde
     assert jaxwatch("history", "--json").json["regressions"] == []
 
 
+@pytest.mark.slow
 def test_the_projects_own_commit_is_told_from_its_environment(jaxwatch, index):
     index.add("lib", "1.0", GOOD)
     project = GitRepository(jaxwatch.folder / "app")

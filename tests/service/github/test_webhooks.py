@@ -104,6 +104,7 @@ def test_a_new_push_or_closing_cancels_and_a_late_delivery_changes_nothing(githu
 
 
 @pytest.mark.parametrize("as_app", [True, False])
+@pytest.mark.slow
 def test_limits_outages_and_expired_tokens_lose_nothing_and_repeat_nothing(github, serve, as_app):
     serve("--no-workers", as_app=as_app)
     github.push_to_pull(1, {"a": "1"}, send=False)
