@@ -32,6 +32,16 @@ def _stored(client: Client, projects: tuple[str, ...]) -> list[Advice | None]:
     return list(found)
 
 
+def _print_diff(given: list[Advice]) -> None:
+    """Prints the diff for `patch`. If it is empty because no bounds were searched, says so on stderr."""
+    for advice in given:
+        print(advice.diff, end="")
+        if advice.searched_in is None:
+            write(
+                f"There is no diff for {advice.project} until `jaxwatch advise` has searched its bounds.", stderr=True
+            )
+
+
 def advise(
     file: Path | None,
     projects: tuple[str, ...],
@@ -63,7 +73,7 @@ def advise(
     if output is Output.JSON:
         print_json({"projects": given})
     elif output is Output.DIFF:
-        print("".join(advice.diff for advice in given), end="")
+        _print_diff(given)
     else:
         for advice in given:
             show_advice(advice, Hints.of(settings, file))

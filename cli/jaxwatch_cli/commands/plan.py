@@ -13,6 +13,7 @@ from jaxwatch_service.runs.planning import planner_for
 
 
 def plan(file: Path | None, projects: tuple[str, ...], selection: Selection, as_json: bool) -> None:
+    """Prints the cells that a run with this selection would have, and why any were dropped."""
     config = load_config(file)
     names = selected_projects(config.projects, projects, selection)
     check_folders(config.server, names)

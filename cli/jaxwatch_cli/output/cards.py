@@ -71,6 +71,7 @@ def _format_piece(piece: Piece, hints: Hints) -> Text:
 
 
 def show_failures(group: FailureGroup, hints: Hints) -> None:
+    """Prints the card for a group of tests that fail with the same error."""
     failure = group.example
     tests = [test for test in group.tests if test != SUITE]
     suite_failures = len(group.tests) - len(tests)

@@ -93,6 +93,7 @@ def triage(cells: Sequence[CheckedCell]) -> Triage:
 
 
 def _compare_with_base(failure: Failure, checked: CheckedCell) -> TriagedFailure:
+    """Decides whose a failure is, from how the same test did on the pull request's base."""
     base = checked.base
     if base is None or not (base.status.is_green or base.failing) or base.report.wrong_environment:
         return TriagedFailure(Attribution.UNKNOWN, failure, checked)

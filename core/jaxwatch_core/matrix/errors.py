@@ -84,6 +84,7 @@ def from_validation(errors: list[ErrorDetails], prefix: Location = ()) -> list[C
 
 
 def _explain(error: ErrorDetails) -> str:
+    """Rewords one of pydantic's errors for the person who wrote the file."""
     kind, found, context = error["type"], error["input"], error.get("ctx", {})
     if kind == "extra_forbidden":
         return _unknown_key(error["loc"])

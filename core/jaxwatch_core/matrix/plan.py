@@ -288,6 +288,7 @@ def _variables(combination: Combination) -> dict[str, str | None]:
 
 
 def _cell(base: Recipe, suite: SuiteConfig, combination: Combination, inclusion: IncludeRule | None) -> Cell:
+    """Returns the cell for one combination of the matrix's values."""
     accelerator = v.parse_accelerator(combination[ACCELERATOR])
     recipe = base.but(
         python=combination[PYTHON],

@@ -62,6 +62,7 @@ class _Checker(Composer):
     values_read = 0
 
     def compose_node(self, parent: Any, index: Any) -> Any:
+        """Reads one YAML node, refusing it if it passes a limit or would be misread."""
         self.warn_double_anchors = False
         event = self.parser.peek_event()
         self.values_read += 1

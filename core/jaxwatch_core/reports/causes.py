@@ -70,6 +70,7 @@ def _affected(shares: Sequence[_Share]) -> tuple[Affected, ...]:
 
 
 def _in_one_project(project: str, shares: Sequence[_Share]) -> Affected:
+    """Sums up what one cause has broken in one project."""
     first = shares[0]
     affected = Affected(
         project=project,

@@ -57,6 +57,7 @@ def _add_tests(suite: Element, result: SuiteResult) -> None:
 
 
 def _suite_xml(title: str, result: SuiteResult | None) -> str:
+    """Returns one cell as a `testsuite`. A cell that is not green always holds a failure or an error."""
     seconds = result.report.seconds if result else 0
     suite = Element("testsuite", name=strip_control_codes(title), time=f"{seconds:.3f}")
     if result:

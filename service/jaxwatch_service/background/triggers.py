@@ -35,6 +35,7 @@ def start_scheduled_runs(service: Service) -> None:
 
 
 def _start_if_due(service: Service, project: str, schedule: str) -> None:
+    """Starts a project's scheduled run if its time has come, and no other replica has started it."""
     cursor_name = f"schedule of {project}"
     with service.database.writing() as session:
         time = now(session)

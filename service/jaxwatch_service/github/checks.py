@@ -108,6 +108,7 @@ def _checked_cells(session: Session, commit: CommitRow) -> list[CheckedCell]:
 def _checked_cell(
     session: Session, link: CommitRunRow, row: CellRow, base: CellRow | None, earlier_rows: Sequence[CellRow]
 ) -> CheckedCell:
+    """Loads all that a commit's checks and comment need to know of one cell, and of that cell on the base."""
     result = load_result(session, row.result) if row.result else None
     base_result = load_result(session, base.result) if base and base.result else None
     if result and base_result:

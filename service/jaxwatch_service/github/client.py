@@ -95,6 +95,7 @@ class GitHub:
         return token
 
     def _send(self, method: str, url: str, token: str, body: Any = None) -> requests.Response:
+        """Sends one request, and raises GitHubError unless it succeeds. It sends none while a rate limit lasts."""
         if (wait := self._quiet_until - time.monotonic()) > 0:
             raise GitHubError("GitHub's rate limit has been reached.", HTTPStatus.TOO_MANY_REQUESTS, wait)
         try:

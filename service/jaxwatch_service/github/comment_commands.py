@@ -102,6 +102,7 @@ class CommentHandler:
         return self._reply(f"Nothing was started: {reason}", "confused")
 
     def _obey(self, command: Command) -> EventEffect:
+        """Reads from GitHub what a command needs, and returns the transaction that carries it out or refuses it."""
         if command.verb is Verb.HELP:
             return self._help()
         if command.verb is Verb.CANCEL:
@@ -148,6 +149,7 @@ class CommentHandler:
         return has_failed and command.takes(row.cell, self._settings.but(defaults=()))
 
     def _repeat_failures(self, session: Session, command: Command, sha: str) -> None:
+        """Runs a commit's failed cells again, for `retry` and `bisect`."""
         has_started = False
         for commit in commits.commits_of_pull(session, self._repository, self._number):
             if commit.sha != sha:
@@ -164,6 +166,7 @@ class CommentHandler:
             self._refuse(f"no cell has failed at {sha[:10]}.")(session)
 
     def _run(self, command: Command, pull: PullRequest, sha: str) -> EventEffect:
+        """Plans the cells that a command asks for, and returns the transaction that starts them."""
         command_cells.check_pins(self._service, self._projects, command, self._event.comment.created_at)
         parts = [self._own_runs(command, pull, sha), self._downstream_runs(command, pull, sha)]
         if not any(parts):

@@ -54,6 +54,7 @@ def _causes_of(regression: RegressionView) -> dict[str, Culprit]:
 
 
 def _announce_project(session: Session, service: Service, project: ProjectEntry) -> None:
+    """Brings a project's issues and notifications up to date, if one of its runs has ended since the last call."""
     cursor = lock_cursor(session, f"{_CURSOR_PREFIX}{project.name}")
     ends = select(func.max(RunRow.finished)).where(RunRow.project == project.name, RunRow.ref == OWN_REF)
     last_end = session.scalar(ends) or 0

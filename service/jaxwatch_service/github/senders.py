@@ -109,6 +109,7 @@ class Senders:
         return (write.remote_id, True) if is_correction else (None, False)
 
     def _send_check_run(self, write: PendingWrite) -> int:
+        """Creates or edits a check run, and returns its id on GitHub."""
         state = CheckState(**write.wanted)
         remote_id, has_annotations = self._check_run_to_edit(write, state)
         annotations = [] if has_annotations else write.wanted["annotations"]  # GitHub adds to those that it has
@@ -140,6 +141,7 @@ class Senders:
             self._github.call("POST", write.target, f"/statuses/{state.sha}", fields)
 
     def _send_notification(self, write: PendingWrite) -> None:
+        """Posts a message to the webhook that the project's `notify` names."""
         project = self._service.server_config.projects.get(write.target)
         if project is None or project.notify is None:
             return

@@ -67,6 +67,8 @@ def runs_behind_health(session: Session, project: str) -> list[RunRow]:
 
 
 def _latest_results_in(session: Session, recent: Sequence[RunRow]) -> list[LatestResult]:
+    """Returns each cell's newest result, leaving out re-runs of older commits."""
+
     def cells(run: RunRow) -> list[LatestResult]:
         rows = lookups.cells_of(session, [run], attempts=True)
         return [LatestResult(row.cell, lookups.cell_view(session, row), moment(run.started)) for row in rows]
@@ -104,6 +106,7 @@ def _open_regressions(
 def _health(
     session: Session, service: Service, name: str, ref: str, regressions: Sequence[RegressionView]
 ) -> ProjectHealth:
+    """Sums up where one project stands, overall and for each version of jax."""
     entry, config = service.server_config.projects.get(name), service.project_configs.get(name)
     schedule = entry.schedule if entry else None
     time = moment(now(session))

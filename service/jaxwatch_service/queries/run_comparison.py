@@ -22,6 +22,7 @@ def _same_passes(base: ResultRow, head: ResultRow) -> bool:
 
 
 def _compare_cells(session: Session, base: CellRow | None, head: CellRow | None) -> CellComparison:
+    """Compares one cell of two runs: its packages, and each test whose outcome differs."""
     comparison = CellComparison(
         base=lookups.cell_view(session, base) if base else None, head=lookups.cell_view(session, head) if head else None
     )

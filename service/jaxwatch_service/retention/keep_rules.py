@@ -125,6 +125,7 @@ def _needed_runs(session: Session, before: float, reusable_since: float, kept_re
 
 
 def _queries_for_needed_runs(before: float, reusable_since: float) -> Iterator[Select[int]]:
+    """Yields a query for each reason to keep a run."""
     yield select(RunRow.id).where(_is_recent(before))
 
     # Passes that may be reused. A failure with the same key counts too, since it is what voids an earlier pass.

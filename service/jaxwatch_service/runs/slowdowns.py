@@ -74,6 +74,7 @@ def _was_searched(session: Session, run: RunRow, suspected: SuspectedSlowdown) -
 
 
 def _open_slowdown(session: Session, run: RunRow, suspected: SuspectedSlowdown, metrics: Sequence[Metric]) -> None:
+    """Stores a suspected slowdown as a regression, with the search that will confirm or clear it."""
     good, bad = suspected.good, suspected.bad
     spec = FindSlowdown(
         recipe=bad.cell.recipe, now=moment(run.started), good=good.end, bad=bad.end, metrics=tuple(metrics)

@@ -134,6 +134,7 @@ class Excerpts:
         return self._results[row.id, with_errors]
 
     def _read(self, row: ResultRow, with_errors: bool) -> ResultExcerpt:
+        """Reads the chosen tests out of one stored result."""
         codes = outcome_codes(row)
         positions = self._positions_in(row.roster_id)
         outcomes = {test: OUTCOME_CODES[codes[position]] for test, position in positions.items()}

@@ -229,3 +229,13 @@ def test_real_absl_ids_and_pytest_benchmark(jaxwatch):
         found.append([finding["tests"] for finding in jaxwatch.run("--no-bisect").json["findings"]])
     assert found == [[], [], [["test_app.py::ShapeTest::test_size1(1)"]]]
     assert 0 < jaxwatch("history", "test_sum", "--json").json["results"][0]["metrics"]["benchmark_seconds"] < 1
+
+
+def test_an_empty_diff_says_that_no_bounds_were_searched(jaxwatch, index):
+    index.add("lib", "1.0", GOOD)
+    jaxwatch.write({"app/pyproject.toml": pyproject(requires=["lib"]), "app/app.py": "", "app/test_lib.py": USES_LIB})
+    jaxwatch.matrix("matrix: {packages: {lib: [1.0]}}")
+    assert jaxwatch.run().code == 0
+    done = jaxwatch("advise", "--stored", "--diff")
+    assert done.out == ""
+    assert "There is no diff for app" in done.err

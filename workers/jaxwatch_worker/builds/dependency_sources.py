@@ -130,6 +130,7 @@ class DependencySource:
         installer.install(python, *options, self.check_out(), extra_variables=installer.build_variables)
 
     def _cached_or_new_wheel(self, installer: Installer, requirements: Sequence[Locked], rebuild: bool) -> Path:
+        """Returns the dependency's wheel, building it only if the cache has none for these build requirements."""
         context = installer.context
         folder = context.new_folder("wheels")
         # The entry holds a line with the wheel's name, and then the wheel.

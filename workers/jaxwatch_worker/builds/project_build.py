@@ -76,6 +76,7 @@ class ProjectBuild:
         return self.installer.build_variables | self.recipe.install.env
 
     def _restore_or_build(self, folder: Path) -> None:
+        """Fills the folder with the project's wheel, from the cache if it can. It leaves compiled projects alone."""
         installer, context = self.installer, self.installer.context
         before = _stamps_of(installer.root)
         if not self.requirements or any(name.endswith(_COMPILED_SUFFIXES) for name in before):

@@ -55,6 +55,7 @@ def _read_from_wheel(wheel: Path) -> Metadata:
 
 
 def _ask_backend(files: ProjectFiles, build: ProjectBuild, fill_environment: Callable[[Path], None]) -> Metadata:
+    """Runs the project's build backend in an environment of its own, and returns the metadata that it writes."""
     installer, options = build.installer, build.recipe.install
     context = installer.context
     context.start_phase("reading the project's metadata")

@@ -138,6 +138,7 @@ def _in_eviction_order(entries: list[_Entry], limit: int) -> list[_Entry]:
 
 
 def _evict(cache: Path, entries: list[_Entry], limit: int) -> None:
+    """Removes entries that no job is using, until the rest fit the limit."""
     excess = _total_size(entries) - limit
     keep_waiting = cache_entries.for_up_to(_LOCK_WAIT_SECONDS)
     for entry in _in_eviction_order(entries, limit):

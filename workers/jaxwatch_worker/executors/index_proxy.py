@@ -172,6 +172,7 @@ class _Handler(BaseHTTPRequestHandler):
     do_HEAD = do_GET
 
     def _route(self, proxy: IndexProxy) -> None:
+        """Answers a request for a project's page, a page of links or a file, and refuses any other."""
         project, links, file = (pattern.fullmatch(self.path) for pattern in (_PROJECT_PATH, _LINKS_PATH, _FILE_PATH))
         if project:
             files = proxy.mirror.project_page(canonicalize_name(project["name"]))

@@ -117,6 +117,7 @@ def _allowed_gpus() -> list[str] | None:
 
 
 def _add_gpu(nvml: Any, index: int, allowed: list[str] | None, survey: Survey) -> None:
+    """Adds one GPU or its MIG instances to the survey, unless the worker may not use them or jax cannot."""
     handle = nvml.nvmlDeviceGetHandleByIndex(index)
     major, minor = nvml.nvmlDeviceGetCudaComputeCapability(handle)
     card = Device(

@@ -51,6 +51,7 @@ def end_descendants(child: int) -> None:
 
 
 def main(command: "list[str]") -> int:
+    """Runs the command, ends all that it started, and returns its exit status."""
     adopt_orphans()
     wakeup, wakeup_writer = os.pipe()
     os.set_blocking(wakeup_writer, False)

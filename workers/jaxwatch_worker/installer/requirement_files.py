@@ -106,6 +106,7 @@ class RequirementsReader:
     def _apply_options(
         self, options: Values, listed: ListedRequirements, files: tuple[str, ...], is_constraint: bool
     ) -> None:
+        """Follows one line of options, such as `-r` or `--index-url`. `files` are those being read, outermost first."""
         current_file = files[-1] if files else ""
         for name in options.requirements:
             self._read_file(_beside(current_file, name), listed, files, is_constraint)

@@ -232,6 +232,7 @@ class Repository:
         return bool(re.search(rf"(?m)^:\d+ {_SUBMODULE_MODE} ", changes))
 
     def _update_submodules(self, commit: str, target: Path, is_untrusted: bool) -> None:
+        """Checks out a commit's submodules. A fork that moves one gets only the commits that a plain clone has."""
         origin = self.try_git("remote", "get-url", "origin") if self.is_local else self.location
         if origin:
             self.git("remote", "set-url", "origin", origin, cwd=target)  # relative submodule URLs start here

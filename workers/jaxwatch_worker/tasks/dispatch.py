@@ -70,6 +70,7 @@ def _dispatch(context: AttemptContext, task: AnyTask, find_reusable: FindReusabl
 
 
 def _dispatch_or_explain(context: AttemptContext, task: AnyTask, find_reusable: FindReusable) -> AnyResult:
+    """Does the task, and turns each kind of error into a `NotDone` with the status that fits it."""
     try:
         with holding_host(context, alone=JobRequirements.of(task).alone):
             return _dispatch(context, task, find_reusable)

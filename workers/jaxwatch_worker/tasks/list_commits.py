@@ -102,6 +102,7 @@ def _read_range(repository: Repository, base: str, commit_range: str) -> list[_E
 
 
 def _commits_between(context: AttemptContext, task: CommitsTask, name: str) -> list[Commit]:
+    """Lists the commits from the merge base to the bad end, each with how suspect it is."""
     upstream = task.recipe.upstream(task.package) if task.package else None
     repository = Repository(context, upstream.repo if upstream else task.recipe.source.location)
     good = _commit_of(repository, upstream, name, task.good, _NIGHTLY_LAG)

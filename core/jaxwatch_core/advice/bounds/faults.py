@@ -60,6 +60,7 @@ def _is_needless(bounds: Bounds, cap: Sequence[str]) -> bool:
 
 
 def _failing_floor(bounds: Bounds, too_old: Sequence[str]) -> Finding:
+    """Returns the finding that the project allows releases that are too old to pass."""
     package, first_pass, floor = bounds.package, bounds.passed[0], ",".join(bounds.declared_floor)
     if not floor:
         fault = f"{package} needs a floor"
@@ -77,6 +78,7 @@ def _failing_floor(bounds: Bounds, too_old: Sequence[str]) -> Finding:
 
 
 def _missing_cap(bounds: Bounds, too_new: Sequence[str]) -> Finding:
+    """Returns the finding that the project allows releases that are too new to pass."""
     last_pass = bounds.passed[-1]
     severity = Severity.PROBLEM
     if not allowed([bounds.suite_bounds], too_new):

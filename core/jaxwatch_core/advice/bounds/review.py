@@ -38,6 +38,7 @@ class BoundsReview:
         return advice
 
     def _check_declared_bounds(self, advice: Advice) -> Advice:
+        """Adds each package's findings, and for a package that was searched, its tested range and its edits."""
         searched_packages = {results.package for results in self.searched}
         findings = list(advice.findings)
         requirements, inferred = {}, {}

@@ -45,6 +45,7 @@ def _is_still_unread(first: FirstRelease, cells: Sequence[CellResultWithJob]) ->
 def _dead_variable(
     variable: str, package: str, cells: Sequence[CellResultWithJob], first: FirstRelease | None
 ) -> Finding:
+    """Returns the finding that a suite sets a variable which its package does not read."""
     oldest_first = sorted(_cells_that_set(cells, variable), key=lambda cell: cell.version(package))
     ignoring = [cell for cell in oldest_first if variable in cell.observations.unread]
     reading = [cell for cell in oldest_first if _reads(cell, variable, package)]

@@ -89,6 +89,7 @@ def _first_without_the_name(
 
 
 def _deprecation(uses: Sequence[DeprecatedUse], since: FirstRelease | None, removal: FirstRelease | None) -> Finding:
+    """Returns one finding for all the uses of a deprecated thing, with the releases that deprecate and remove it."""
     warning = uses[0].warning
     lowest_cell = min((use.cell for use in uses), key=lambda cell: cell.version(warning.package))
     tests = tuple(dict.fromkeys(use.warning.test for use in uses if use.warning.test))

@@ -39,6 +39,7 @@ def _is_accepted_on_a_device(flag: str, first: FirstRelease, cells: Sequence[Cel
 
 
 def _rejected_flag(flag: str, first: FirstRelease | None, aborted: Sequence[CellResultWithJob]) -> Finding:
+    """Returns the finding that XLA rejects a flag: a problem if a cell has aborted on it, and else a warning."""
     since = None
     if first is None:
         where = f"by {describe_installed(aborted[0], 'jaxlib')}"

@@ -89,6 +89,7 @@ def known_failures(
 
 
 def _find_matches(entry: KnownFailure, cells: Sequence[CellResultWithJob]) -> _Matches:
+    """Sorts the tests that an entry of `known_failures` matches into those that pass and those that fail."""
     pattern = re.compile(pattern_of(entry.test), re.DOTALL)
     # Cells with equal outcomes share one dictionary, which need be read only once.
     by_outcomes = {id(cell.result.report.outcomes): cell for cell in cells}

@@ -55,6 +55,7 @@ def _owner_of(variable: str, installed: Collection[str]) -> str | None:
 
 
 def _steps_for_package(state: SearchState, spec: AdviceSpec, package: str, variables: Sequence[str]) -> Iterator[Step]:
+    """Yields a step for each change in a package whose first release is to be found."""
     warnings = [warning for warning in spec.deprecations if warning.package == package]
     tests = sorted({warning.test for warning in warnings})
     on_cpu = replace(state.on_cpu, history=state.history)  # the CPU is enough to see what a release holds

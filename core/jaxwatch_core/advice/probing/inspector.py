@@ -43,6 +43,7 @@ class Inspector:
         return first
 
     def _check(self, sought: str, choice: str) -> ReleaseCheck | None:
+        """Asks one release whether it has a name, variable or flag. Returns None if that cannot be told."""
         state = self.releases.state
         candidate = self.releases.candidate_for(choice)
         if candidate is None:

@@ -203,6 +203,7 @@ class _Bisection:
             self.state.progress.traces.append(trace)
 
     def _accept(self, boundary: Boundary) -> Bracket:
+        """Returns the bracket at a proved boundary, and records on which side of it each candidate lies."""
         labels = self.candidates.labels
         for position, candidate in self.resolved.items():
             if position >= self.evidence.start or self.tallies[position].passes:

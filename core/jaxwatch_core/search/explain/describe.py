@@ -71,6 +71,7 @@ def with_commit(culprit: Culprit, bisector: Bisector, finding: CommitFinding, re
 
 
 def _why_no_commit(culprit: Culprit, finding: CommitFinding) -> str:
+    """Returns the note for a bisection of commits that ended without one commit to blame."""
     failing = finding.first_bad.sha[:10] if finding.first_bad else None
     if skipped := finding.bracket.untestable:
         span = skipped[0] if len(skipped) == 1 else f"{skipped[0]} to {skipped[-1]}"

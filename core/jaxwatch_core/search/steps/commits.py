@@ -85,6 +85,7 @@ class CommitSearch:
         return finding
 
     def _bisect(self, ends: Bracket, commits: Sequence[Commit], candidate_for: CandidateFor) -> CommitFinding:
+        """Bisects one list of commits. It blames a commit only if the one before it passes. May suspend."""
         name = self.package or self.bisector.state.spec.recipe.project
         labels = [f"{name} (good end)", *(f"{name} {commit.sha[:10]}" for commit in commits), f"{name} (bad end)"]
         candidates = CandidateList(

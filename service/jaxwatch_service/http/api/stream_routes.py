@@ -159,6 +159,7 @@ def _while_allowed(chunks: Iterable[T], is_still_allowed: IsStillAllowed) -> Ite
 def _export(
     service: Service, name: str, results: list[tuple[str, int | None]], is_still_allowed: IsStillAllowed
 ) -> XmlStream:
+    """Streams some results as one JUnit file. Each has a title, and the id of its row if it has one yet."""
     # No connection is held while a slow client reads, so each result has its own session. They share the rosters.
     roster_names: dict[int, list[str]] = {}
 

@@ -37,6 +37,8 @@ _CANCELLED = status_style(Status.CANCELLED)
 
 
 def _style(state: _State) -> StatusStyle:
+    """Gives each state that a page can show its tone and glyph."""
+
     def like(style: StatusStyle) -> StatusStyle:
         return new(style.tone, style.glyph)
 
