@@ -35,7 +35,7 @@ def prune(file: Path | None, days: float | None, dry_run: bool) -> None:
     if days is None:
         days = settings.keep_days
     if days is None or not 0 < days < math.inf:
-        raise UsageError("Say how long to keep runs for, as in --days 90.")
+        raise UsageError("Give the number of days for which to keep runs, which must be above 0, as in --days 90.")
     settings.require_stored(file)
     with open_database(settings, file) as database:
         expired = pruning.expired(database, policy_from(settings), days)
@@ -43,4 +43,4 @@ def prune(file: Path | None, days: float | None, dry_run: bool) -> None:
             pruning.prune(database, expired)
     what = f"{count(len(expired.runs), 'run')} and {count(len(expired.regressions), 'closed regression')}"
     verb = "Would delete" if dry_run else "Deleted"
-    say(f"{verb} {what}. Still needed, though as old: {count(expired.spared, 'run')}.")
+    say(f"{verb} {what}. Old runs that are still needed, and stay: {expired.spared:,}.")

@@ -75,7 +75,10 @@ def repro(file: Path | None, job_id: int, test: str | None, shell: bool, show: b
     if result.passes(test):
         say(f"{test} passed")
         return exit_code([Status.PASSED])
-    say(f"{test} did not run")
+    hint = ""
+    if longer := next((ran for ran in result.report.outcomes if test in ran), None):
+        hint = f". --test takes a whole id, such as {longer}"
+    say(f"{test} did not run{hint}")
     return exit_code([None])
 
 
@@ -103,6 +106,25 @@ def _requirement_line(package: Locked, recipe: Recipe) -> str:
     return f"{package.name} @ {url}" if url else f"{package.name}=={package.version}"
 
 
+def _where_to_run(task: SuiteTask) -> str:
+    """Returns the script's first line, which says what source it needs, since it fetches none itself."""
+    source = task.recipe.source
+    if source.kind == "pypi":
+        return f"# First download and unpack the sdist of {source.location} (version {task.revision}), and go into it."
+    if source.kind == "git":
+        return f"# First clone {source.location}, check out {task.revision.commit}, and go into it."
+    return f"# First go to {source.location}, as it was at {task.revision}."
+
+
+def _note_on_selection(task: SuiteTask) -> list[str]:
+    if task.only.ids is None:
+        return []
+    return [
+        "# The job ran only the tests below. The next command runs the whole suite, with them in it.",
+        *(f"#   {test}" for test in task.only.ids),
+    ]
+
+
 def _as_script(task: SuiteTask, lock: Lock) -> str:
     """Returns the shell commands that make the job's environment and run its suite, with uv alone."""
     recipe = task.recipe
@@ -117,7 +139,7 @@ def _as_script(task: SuiteTask, lock: Lock) -> str:
     constrained = f"{install} --build-constraints <(printf '%s\\n' {for_the_build})" if for_the_build else install
     return "\n".join(
         [
-            f"# In {recipe.source.location} at {task.revision}:",
+            _where_to_run(task),
             f"uv venv --python {recipe.python} .repro && . .repro/bin/activate",
             f"{install} -r - <<'END'",
             *packages,
@@ -126,7 +148,7 @@ def _as_script(task: SuiteTask, lock: Lock) -> str:
             *(f"export {name}={shlex.quote(value)}" for name, value in recipe.env.items() if value is not None),
             f"cd {shlex.quote(recipe.workdir)}",
             *recipe.setup,
-            *(f"# only {test}" for test in task.only.ids or ()),
+            *_note_on_selection(task),
             recipe.run or f"python -m pytest {recipe.pytest}".strip(),
         ]
     )

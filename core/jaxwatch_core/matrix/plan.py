@@ -222,7 +222,8 @@ class _Expansion:
     def _why_range_is_empty(self, package: str, choice: str) -> str:
         if not (releases := self._listing(package)):
             return f"The index has no package '{package}'. Check its spelling, and `index`."
-        return f"No unyanked release is in {choice}. They run from {releases[0].version} to {releases[-1].version}."
+        oldest, newest = releases[0].version, releases[-1].version
+        return f"No unyanked release of {package} matches {choice}. Its releases run from {oldest} to {newest}."
 
     def _base_recipe(self, name: str, suite: SuiteConfig) -> Recipe:
         """Returns what the recipes of all the suite's cells share."""

@@ -45,6 +45,8 @@ def error_response(status: int, message: str, headers: Mapping[str, str] | None 
 
 
 def _invalid_fields(error: RequestValidationError) -> str:
+    if isinstance(error.body, bytes):  # FastAPI leaves a body of any other type unparsed
+        return "Send the body as JSON, with the header Content-Type: application/json."
     descriptions = []
     for problem in error.errors()[:_MOST_INVALID_FIELDS]:
         place = problem["loc"][1:] or problem["loc"]  # without the leading "body" or "query", unless that is all

@@ -81,7 +81,8 @@ def replace_rows(backup: Database, target: Connection) -> None:
     tables = [table for table in _stored_tables(target) if table.name in Declared.metadata.tables]
     if any(target.scalar(select(table.c.id).limit(1)) for table in tables if table.name in _SIGNS_OF_USE):
         raise UsageError(
-            "The database is in use. Restore into an empty one: another JAXWATCH_HOME or JAXWATCH_DATABASE_URL."
+            "The database already has runs or tokens. "
+            "Restore into an empty one: another JAXWATCH_HOME or JAXWATCH_DATABASE_URL."
         )
     for table in reversed(tables):
         target.execute(table.delete())  # what an idle service has noted

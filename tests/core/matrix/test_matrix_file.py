@@ -144,7 +144,7 @@ def test_flags_are_words_added_to_the_users_own_and_never_empty():
         ("matrix:\n  jax: 0.6.0", 5, "A package goes under `packages`"),
         ("matrix:\n  packages:\n    jax:\n      - 0.6.0\n      - lastest", 8, "Did you mean 'latest'?"),
         ("matrix:\n  packages:\n    jax: >=0.5", 6, "Put quotes around"),
-        ("matrix:\n  packages:\n    jax: '>9'", 6, "They run from 0.4.0 to 0.7.0"),
+        ("matrix:\n  packages:\n    jax: '>9'", 6, "Its releases run from 0.4.0 to 0.7.0"),
         ("matrix:\n  packages:\n    jaxx: last 2", 6, "no package 'jaxx'"),
         ("matrix:\n  packages:\n    mine: git:main", 6, "under `upstreams`"),
         ("matrix:\n  python: []", 5, "no values"),

@@ -77,6 +77,10 @@ def test_ends_that_are_not_as_claimed(jaxwatch, index):
     passing = jaxwatch.bisect("--good", "lib==1.0", "--bad", "lib==1.1")
     assert passing.code == 1
     assert passing.json["verdict"] == "not_reproduced"
+    assert "swapped" not in passing.json["notes"][0]
+    swapped = jaxwatch.bisect("--good", "lib==1.3", "--bad", "lib==1.0")
+    assert swapped.json["verdict"] == "not_reproduced"
+    assert "the two may be swapped" in swapped.json["notes"][0]
     failing = jaxwatch.bisect("--good", "lib==1.2", "--bad", "lib==1.3")
     assert failing.code == 1
     assert failing.json["verdict"] == "inconclusive"

@@ -162,3 +162,11 @@ def test_the_docs_name_only_what_exists_and_every_metric(new_harness):
     assert [call for call in named if not any(re.fullmatch(route, call) for route in routes)] == []
     metrics = set(re.findall(r"# HELP (\w+)", harness.get("/metrics").text))
     assert set(re.findall(r"`(jaxwatch_\w+)`", text)) == metrics
+
+
+def test_a_body_that_is_not_sent_as_json_is_told_so(new_harness):
+    harness = new_harness()
+    headers = {"Authorization": f"Bearer {harness.token}", "Content-Type": "application/x-www-form-urlencoded"}
+    response = harness.local.post("/api/v1/runs", content='{"project": "app"}', headers=headers)
+    assert response.status_code == 422
+    assert "Content-Type: application/json" in response.json()["error"]["message"]

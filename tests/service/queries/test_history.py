@@ -59,7 +59,7 @@ def test_the_timeline_marks_releases_and_pages_through_runs_and_tests(harness, m
         [["flax", "0.9.0", "0.10.0"]],
         [],
     ]
-    assert "New upstream releases" in harness.page("/projects/app")
+    assert "Changed upstream releases" in harness.page("/projects/app")
     assert list(outcomes(harness.api("/projects/app/timeline", tests="all", q="STEADY"))) == [STEADY]
     assert outcomes(harness.api("/projects/app/timeline", tests="all", q="%")) == {}
     monkeypatch.setattr("jaxwatch_service.queries.timelines.RUNS", 2)

@@ -184,7 +184,7 @@ def test_a_backup_holds_every_row_and_overwrites_nothing(harness, tmp_path):
     assert list(tmp_path.iterdir()) == [file]
     with pytest.raises(UsageError, match="exists already"):
         backups.back_up(harness.database, file)
-    with pytest.raises(UsageError, match="in use"):
+    with pytest.raises(UsageError, match="already has runs"):
         backups.restore(harness.database, file)
     with closing(Database(f"sqlite:///{tmp_path / 'restored.db'}")) as restored:
         restored.migrate()

@@ -156,9 +156,12 @@ def _snapshot_sdist(context: AttemptContext, source: Source, requirement: Requir
     """Stores the newest sdist that meets a requirement, unpacked. As for pip, only `==` reaches a yanked one."""
     index = new_package_index(context, indexes)
     is_exact = exact_version(requirement.specifier) is not None
+    releases = index.files(canonicalize_name(requirement.name))
+    if not list(requirement.specifier.filter(releases)):
+        raise Uninstallable(f"The index has no release that matches {requirement}. Check the name and the version.")
     sdists = {
         version: file
-        for version, files in index.files(canonicalize_name(requirement.name)).items()
+        for version, files in releases.items()
         for file in files
         if file.package_type == "sdist" and (is_exact or not file.is_yanked)
     }

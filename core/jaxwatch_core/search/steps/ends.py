@@ -98,7 +98,11 @@ def failures_at_bad_end(
         return failing
     if sum(probe.fresh for probe in probes) < TRIES:
         state.require_whole_suite(bad)
-    raise NoCulprit(f"Nothing failed in {count(len(probes), 'run')} of the bad end.", SearchVerdict.NOT_REPRODUCED)
+    reason = f"Nothing failed in {count(len(probes), 'run')} of the bad end."
+    at_good_end = whole_runs(state, alongside) if alongside and tests is None else []
+    if at_good_end and all(probe.result.status.is_red for probe in at_good_end):
+        reason += " The good end fails, so the two may be swapped."
+    raise NoCulprit(reason, SearchVerdict.NOT_REPRODUCED)
 
 
 def with_older_build_requirements(state: SearchState, good_end: End, ends: Bracket) -> Candidate:

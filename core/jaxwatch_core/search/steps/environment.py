@@ -98,7 +98,7 @@ class EnvironmentSearch(ReleaseSearch):
             alone = candidate_locks.mixed(self.state, origin, bad, taken)
             if alone is None or not moved(alone.lock, bad.lock):
                 return given
-            if not self._is_good(alone, f"{' + '.join(taken)} alone", control=bracket.good):
+            if not self._is_good(alone, f"only {' and '.join(taken)} changed", control=bracket.good):
                 return given
             partner, needed = self._narrow(Bracket(alone, bad), None)
             if partner in taken or partner not in needed.bad.lock.by_name:
