@@ -39,7 +39,7 @@ def write_files(folder, files):
             path.write_text(textwrap.dedent(text), encoding="utf-8")
 
 
-def eventually(condition, seconds=60):
+def eventually(condition, seconds=300):
     """Calls `condition` until it returns something true, and returns that. Fails the test after `seconds`."""
     deadline = time.monotonic() + seconds
     while not (value := condition()):

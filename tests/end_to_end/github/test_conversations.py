@@ -224,12 +224,12 @@ def test_a_pull_request_that_caps_a_release_or_skips_a_test_fixes_nothing(jaxwat
     eventually(lambda: github.verdict(github.git.git("rev-parse", "main"), "jaxwatch (push)") == "success")
     for version, code in (("1.1", BAD), ("1.0.1", GOOD)):
         index.add("lib", version, code, uploaded=datetime.now(UTC).isoformat())
-    (issue,) = eventually(lambda: github.issues, 120)
+    (issue,) = eventually(lambda: github.issues)
 
     github.push_to_pull(1, {"pyproject.toml": pyproject(requires=["lib<1.1"])})
-    assert "lib 1.0.1 instead of 1.1" in github.wait_for_answer(1, "capped here", 120)
+    assert "lib 1.0.1 instead of 1.1" in github.wait_for_answer(1, "capped here")
     github.push_to_pull(2, {"test_lib.py": USES_LIB.replace("test_value", "check_value")})
-    github.wait_for_answer(2, "no longer run here", 120)
+    github.wait_for_answer(2, "no longer run here")
     github.close_pull(2, merge=True)
     eventually(lambda: issue["state"] == "closed" and len(github.slack) == 2)
     assert issue["state_reason"] == "not_planned"

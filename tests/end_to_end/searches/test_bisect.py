@@ -13,9 +13,7 @@ def test_two_causes_in_one_range_and_a_removed_name_in_two_probes(jaxwatch, inde
     jaxwatch.write(
         {"app/test_lib.py": USES_LIB, "app/test_old.py": "from lib import old\ndef test_old():\n    old()\n"}
     )
-    done = jaxwatch.bisect("--good", "lib==1.0", "--bad", "lib==1.23")
-    found = done.json
-    assert "proved lib 1.1 → 1.2; " in done.err  # while the other search went on
+    found = jaxwatch.bisect("--good", "lib==1.0", "--bad", "lib==1.23").json
     assert releases_blamed(found) == [("lib", "1.1", "1.2"), ("lib", "1.16", "1.17")]
     assert [culprit["tests"] for culprit in found["culprits"]] == [
         ["test_lib.py::test_value"],

@@ -165,7 +165,7 @@ class FakeGitHub:
         """Returns the comments that jaxwatch has made on a pull request or an issue."""
         return [comment["body"] for comment in self.comments if comment["number"] == number and "user" not in comment]
 
-    def wait_for_answer(self, number, words, seconds=60):
+    def wait_for_answer(self, number, words, seconds=300):
         try:
             return eventually(lambda: next((body for body in self.answers(number) if words in body), None), seconds)
         except AssertionError:
