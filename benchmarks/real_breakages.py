@@ -64,7 +64,7 @@ def main():
     options = parser.parse_args()
     cases = [case for case in json.loads(options.cases.read_text()) if not options.only or case["id"] in options.only]
     right = environments = 0
-    print("| Case | Answer | Right | Environments | Executions | Seconds |\n|---|---|---|---|---|---|")
+    print("| Case | Answer | Right | Environments | Probes | Seconds |\n|---|---|---|---|---|---|")
     for case in cases:
         started = time.monotonic()
         found, with_commits = bisect(case, options.cases.parent, options.upstream)

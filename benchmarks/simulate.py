@@ -27,7 +27,7 @@ def main():
     options = parser.parse_args()
     trials = options.trials
     seeds = [f"{options.seed}.{number}" for number in range(trials)]
-    print("| Scenario | Right | Wrong culprit | Runs | Environments |\n|---|---|---|---|---|")
+    print("| Scenario | Right | Wrong culprit | Probes | Environments |\n|---|---|---|---|---|")
     with ProcessPoolExecutor() as pool:
         for scenario in SCENARIOS:
             if options.only not in scenario.name:
