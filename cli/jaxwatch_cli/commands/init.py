@@ -19,6 +19,7 @@ from jaxwatch_core.model.recipe import Indexes, Recipe, ResolveRequest, Source
 from jaxwatch_core.model.requirements import ListedRequirements, Metadata, Uninstallable
 from jaxwatch_core.redaction.credentials import Credentials, without_credentials
 from jaxwatch_worker.builds.project_files import ProjectFiles
+from jaxwatch_worker.builds.suite_needs import work_out_needs
 from jaxwatch_worker.environment.resolve import CellResolver
 from jaxwatch_worker.installer.requirement_files import RequirementsReader
 from jaxwatch_worker.source.checkout import fetch_revision
@@ -65,11 +66,6 @@ def _test_files(root: Path) -> list[Path]:
     return [file for file in found if file.is_file()]
 
 
-def _requirement_files(root: Path) -> list[str]:
-    patterns = ("*requirements*.txt", "requirements/*.txt", "test*/requirements*.txt")
-    return sorted({path.relative_to(root).as_posix() for pattern in patterns for path in root.glob(pattern)})
-
-
 def _configures_testpaths(files: ProjectFiles) -> bool:
     names = ("pyproject.toml", "pytest.ini", "setup.cfg", "tox.ini")
     return any("testpaths" in files.read(name) for name in names if (files.root / name).exists())
@@ -90,8 +86,7 @@ def init(folder: Path, force: bool) -> None:
     text = starter_matrix(
         folder_name=files.root.name,
         metadata=metadata,
-        groups=list(files.pyproject.get("dependency-groups", {})),
-        requirement_files=_requirement_files(files.root),
+        needs=work_out_needs(files, metadata),
         read=partial(_read, files.root),
         test_folder=test_folder,
         python=python,

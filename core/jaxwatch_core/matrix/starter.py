@@ -9,20 +9,10 @@ from packaging.specifiers import InvalidSpecifier, SpecifierSet
 
 from jaxwatch_core.model.releases import parse_version
 from jaxwatch_core.model.requirements import ListedRequirements, Metadata, ProjectRequirements
+from jaxwatch_core.model.suite_needs import SuiteNeeds
 from jaxwatch_core.model.upstreams import BUILT_IN
 
 _PYTHON_MINORS = range(8, 30)
-
-
-def _for_tests(names: Sequence[str]) -> list[str]:
-    """Returns the name that is likeliest to hold the test requirements, as a list of one or none.
-
-    A name such as "tests" is preferred to one such as "dev".
-    """
-    for word in ("test", "dev"):
-        if found := [name for name in names if re.search(rf"(^|[\W_]){word}(s|ing)?($|[\W_])", name.lower())]:
-            return [min(found, key=len)]
-    return []
 
 
 def _scalar(text: str) -> str:
@@ -53,22 +43,6 @@ def project_name_from(text: str) -> str:
     return re.sub(r"[^\w.+ -]", "-", text).lstrip(".+ -")[:100] or "project"
 
 
-def _requirement_keys(
-    metadata: Metadata | None, groups: Sequence[str], requirement_files: Sequence[str]
-) -> dict[str, list[str]]:
-    """Returns the values of `extras`, `groups` and `requirements` that install what the tests need."""
-    candidates = {"extras": metadata.extras if metadata else (), "groups": groups, "requirements": requirement_files}
-    picked = {key: _for_tests(names) for key, names in candidates.items()}
-    # One source of test requirements is enough, and one named for tests beats any other.
-    best = min(picked, key=lambda key: (not picked[key], "test" not in "".join(picked[key]).lower()))
-    keys = {best: picked[best]}
-    files = keys.pop("requirements", [])
-    if not (metadata and metadata.requires) and "requirements.txt" in requirement_files:
-        files = ["requirements.txt", *files]
-    keys["requirements"] = [f"-r {file}" for file in files]
-    return keys
-
-
 def _package_axes(requirements: ProjectRequirements) -> dict[str, str]:
     """Returns the packages that the matrix should watch, each with its choices as they are to be written."""
     direct = {requirement.name for requirement in requirements.named}
@@ -86,8 +60,7 @@ def _package_axes(requirements: ProjectRequirements) -> dict[str, str]:
 def starter_matrix(
     folder_name: str,
     metadata: Metadata | None,
-    groups: Sequence[str],
-    requirement_files: Sequence[str],
+    needs: SuiteNeeds,
     read: Callable[[Sequence[str]], ListedRequirements],
     test_folder: str | None,
     python: str,
@@ -97,14 +70,13 @@ def starter_matrix(
 
     `read` returns the requirements that some lines list, such as "-r requirements.txt".
     """
-    keys = _requirement_keys(metadata, groups, requirement_files)
     requirements = ProjectRequirements({"python_version": python, "python_full_version": f"{python}.99"}, metadata)
-    requirements.add_project(keys.get("extras", ()))
-    requirements.add_listed(read(keys["requirements"]))
+    requirements.add_project(needs.extras)
+    requirements.add_listed(read(needs.requirements))
 
     name = project_name_from(metadata.name if metadata else folder_name)
     lines = ["projects:", f"  {_scalar(name)}:", "    source: ."]
-    lines += [f"    {key}: [{', '.join(map(_scalar, values))}]" for key, values in keys.items() if values]
+    lines += [f"    {key}: [{', '.join(map(_scalar, values))}]" for key, values in needs.by_key.items()]
     if uses_absltest:
         lines.append("    parse_absl_flags: true  # as absltest.main() does; remove it if you run plain pytest")
     lines += ["    matrix:", f'      python: ["{python}"]']
