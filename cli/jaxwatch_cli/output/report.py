@@ -8,9 +8,9 @@ from jaxwatch_cli.output.cards import short_list, show_culprit, show_endings, sh
 from jaxwatch_cli.output.console import Hints, show_table, styled, write
 from jaxwatch_cli.output.grid import show_grid
 from jaxwatch_cli.output.statuses import status_badge, status_totals
+from jaxwatch_core.model.held_back import HeldBack, distinct
 from jaxwatch_core.model.results import Outcome, Status
 from jaxwatch_core.model.text import count
-from jaxwatch_core.resolve.by_date import is_deviation
 from jaxwatch_core.search.report import SearchReport, SearchVerdict
 from jaxwatch_core.views.runs import CellView, FailureGroup, RunSummary, RunView, SearchDocument
 
@@ -28,9 +28,14 @@ def run_document(runs: Sequence[RunView]) -> dict[str, object]:
         "known": [regression for run in runs for regression in run.known],
         "no_longer_run": [regression for run in runs for regression in run.no_longer_run],
         "findings": [finding for run in runs if run.advice for finding in run.advice.findings],
+        "held_back": _held_back(runs),
         "dropped": [reason for run in runs for reason in run.dropped],
         "runs": [run.model_dump(include=set(RunSummary.model_fields)) for run in runs],
     }
+
+
+def _held_back(runs: Sequence[RunView]) -> tuple[HeldBack, ...]:
+    return distinct(held for run in runs for held in run.held_back)
 
 
 def search_report_of(run: RunView) -> SearchReport:
@@ -51,9 +56,10 @@ def _show_untested(cells: Sequence[CellView]) -> None:
 
 
 def _show_notes(cells: Sequence[CellView]) -> None:
+    # A release that is held back is in the headline. Deviations from a date are routine, so only the JSON has them.
+    left_out = {note for cell in cells for note in (*map(str, cell.held_back), *cell.deviations)}
     for note in dict.fromkeys(note for cell in cells for note in cell.notes):
-        # Deviations from a date are routine, so only the JSON and the log have them.
-        if not is_deviation(note):
+        if note not in left_out:
             write(styled(f"note: {note}", "dim"))
 
 
@@ -93,6 +99,8 @@ def _show_totals(runs: Sequence[RunView]) -> None:
     totals = status_totals(Counter(cell.status for run in runs for cell in run.cells))
     if culprits := sum(len(run.culprits) for run in runs):
         totals.append(f"  {count(culprits, 'culprit')}")
+    for held in _held_back(runs):
+        totals.append_text(styled(f"\nWarning: {held}", "yellow"))
     write("\n", totals)
 
 

@@ -56,6 +56,8 @@ def overall_check(
     if statuses.total() < len(must_pass):
         return None, f"{statuses.total()} of {count(len(must_pass), 'cell')} done"
     title = ", ".join(f"{number} {status_style(status).word}" for status, number in statuses.items())
+    if held_back := sorted({held.package for checked in must_pass for held in checked.cell.held_back}):
+        title += f"; the latest {' and '.join(held_back)} is held back"
     not_green = {status for status in statuses if not status.is_green}
     if not_green == {Status.CANCELLED}:
         return "cancelled", title

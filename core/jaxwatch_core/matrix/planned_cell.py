@@ -1,6 +1,7 @@
 """A cell as people and programs are shown it, without its recipe or any password."""
 
 from jaxwatch_core.model.base import Model
+from jaxwatch_core.model.held_back import HeldBack
 from jaxwatch_core.model.recipe import Cell
 from jaxwatch_core.redaction.credentials import redact
 
@@ -17,6 +18,7 @@ class PlannedCell(Model):
     env: dict[str, str]
     as_of: str | None
     allow_failure: bool
+    held_back: tuple[HeldBack, ...] = ()  # each `latest` that resolved to an older release than the newest
 
     @classmethod
     def of(cls, cell: Cell) -> "PlannedCell":

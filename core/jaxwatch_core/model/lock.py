@@ -6,6 +6,7 @@ from functools import cached_property
 from typing import TypeVar
 
 from jaxwatch_core.model.base import Model, digest, unless_set
+from jaxwatch_core.model.held_back import HeldBack
 from jaxwatch_core.model.recipe import Indexes
 from jaxwatch_core.model.requirements import PROJECT_ROOT
 
@@ -108,6 +109,8 @@ class Lock(Model):
     lacks_metadata: bool = False  # the project did not build far enough to name its own requirements
     has_unlocked_build: bool = False  # `uv_args` brings the project's build requirements from somewhere of its own
     has_undated_releases: bool = unless_set(False)  # some have no upload time, so `date` did not bind them
+    held_back: tuple[HeldBack, ...] = unless_set(())  # each `latest` that is not the newest release
+    deviations: tuple[str, ...] = unless_set(())  # those of the notes that are about a deviation from the date
 
     @cached_property
     def by_name(self) -> dict[str, Locked]:

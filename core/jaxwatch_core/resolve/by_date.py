@@ -27,8 +27,6 @@ from jaxwatch_core.model.releases import (
 from jaxwatch_core.model.requirements import Uninstallable
 
 _GRACE_DAYS = (0, 30, 90, 365)
-_UNDATED = "has no upload time"
-_NEWER = "is newer than"
 _CATCHING_UP = timedelta(days=90)
 
 
@@ -178,18 +176,10 @@ class DatedResolver:
         notes = []
         for name, version, release in self._releases_in(solution):
             if release.uploaded is None:
-                notes.append(f"{name} {version} {_UNDATED}, so the date {self.date:%Y-%m-%d} did not bind it")
+                notes.append(f"{name} {version} has no upload time, so the date {self.date:%Y-%m-%d} did not bind it")
             elif release.uploaded > self.date:
-                notes.append(f"{name} {version} ({release.uploaded:%Y-%m-%d}) {_NEWER} {self.date:%Y-%m-%d}")
+                notes.append(f"{name} {version} ({release.uploaded:%Y-%m-%d}) is newer than {self.date:%Y-%m-%d}")
         return notes
-
-
-def is_deviation(note: str) -> bool:
-    """Whether a lock's note is one of those that `deviations` writes.
-
-    Stored locks hold their notes as plain text, so the two phrases that mark such a note must never be reworded.
-    """
-    return f" {_UNDATED}" in note or f" {_NEWER} " in note
 
 
 def _same(first: str, second: str) -> bool:

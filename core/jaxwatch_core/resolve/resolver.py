@@ -8,6 +8,7 @@ from typing import Literal
 
 from jaxwatch_core.model.choices import DECLARED, FLOOR, GIT, LATEST, NIGHTLY, is_exact
 from jaxwatch_core.model.devices import JaxExtra
+from jaxwatch_core.model.held_back import HeldBack, HoldCause
 from jaxwatch_core.model.lock import Lock, Locked
 from jaxwatch_core.model.recipe import ResolveRequest
 from jaxwatch_core.model.releases import (
@@ -21,11 +22,24 @@ from jaxwatch_core.model.releases import (
 from jaxwatch_core.model.requirements import ProjectRequirements, Uninstallable
 from jaxwatch_core.model.upstreams import release_group
 from jaxwatch_core.resolve.by_date import DatedResolver, Solution, Solver, SolverQuery, date_for, earliest_date_for
+from jaxwatch_core.resolve.conflicts import demands_of, first_conflict
+
+
+@dataclass(frozen=True)
+class ChosenVersions:
+    """The versions that a cell's choices stand for."""
+
+    versions: dict[str, str]
+    held_back: tuple[HeldBack, ...]
+
+    @classmethod
+    def in_lock(cls, lock: Lock) -> "ChosenVersions":
+        return cls({name: lock.labels[name] for name in lock.pinned if name in lock.labels}, lock.held_back)
 
 
 @dataclass
 class Resolver:
-    """Makes one lock. Call `lock` once.
+    """Makes one lock. Call `lock` or `pins`, once.
 
     Each choice first becomes a pin: `latest` and `floor` are the newest and the oldest release that the other pins
     allow. The pins decide a date, and the other packages are resolved as of that date. A cell with an accelerator is
@@ -48,6 +62,13 @@ class Resolver:
     _built: dict[str, tuple[Locked, str]] = field(default_factory=dict)
     _undated: set[str] = field(default_factory=set)  # pins that stand for today, whatever their age
     _notes: list[str] = field(default_factory=list)
+    _held_back: list[HeldBack] = field(default_factory=list)
+
+    def pins(self) -> ChosenVersions:
+        """Returns what `lock` would pin each choice to, without resolving the other packages. `declared` has no pin."""
+        self._pin_choices()
+        chosen = {name: version for name, version in self._pins.items() if name in self.wanted.choices}
+        return ChosenVersions(chosen, tuple(self._held_back))
 
     def lock(self) -> Lock:
         """Returns the lock, or raises Uninstallable."""
@@ -59,14 +80,13 @@ class Resolver:
         solution = self._solve_at(dated)
         if self.extra_for and "jax" in solution and "jax" not in self.provided:
             solution = self._for_accelerator(dated, solution, self.extra_for)
-        if date < now:
-            self._notes += dated.deviations(solution)
+        deviations = dated.deviations(solution) if date < now else []
         has_undated_releases = date < now and dated.has_undated_releases(solution)
         for name in solution.keys() & self.provided.keys():
             solution[name] = solution[name].but(provided=True, hashes=())
         for name, (built, _) in self._built.items():
             solution[name] = built.but(required_by=solution[name].required_by)
-        notes = (*self._notes_on_broken_bounds(solution), *self._notes)
+        notes = (*self._notes_on_broken_bounds(solution), *map(str, self._held_back), *self._notes, *deviations)
         return Lock(
             packages=tuple(solution.values()),
             date=date,
@@ -74,6 +94,8 @@ class Resolver:
             pinned=tuple(self.wanted.choices),
             notes=notes,
             has_undated_releases=has_undated_releases,
+            held_back=tuple(self._held_back),
+            deviations=tuple(deviations),
         )
 
     def _date(self) -> datetime:
@@ -216,16 +238,38 @@ class Resolver:
         return ordered[bisect_left(range(last_index), True, lo=min(1, last_index), key=prefix_resolves)]
 
     def _latest(self, name: str) -> str:
-        """Returns the newest version that the other pins allow, and notes why if a newer one exists."""
+        """Returns the newest version that the other pins allow, and records why if a newer one exists."""
         allowed = self._allowed(name)
         chosen = self._first_that_resolves(name, allowed[::-1], ">=")
-        newest = offered_releases(self.listing(name))[-1]
         if chosen == allowed[-1]:
             self._undated.add(name)
-        if chosen != newest and not self.wanted.as_of:
-            reason = obstacle(name, newest, self.python, self.listing) or "conflicts with the other pins"
-            self._notes.append(f"{name} is held back at {chosen.version}: {newest.version} {reason}")
+        is_about_today = not self.wanted.as_of or self.wanted.as_of >= self.wanted.now
+        if is_about_today and chosen != offered_releases(self.listing(name))[-1]:
+            self._held_back.append(self._why_held_back(name, chosen, allowed[-1]))
         return chosen.version
+
+    def _why_held_back(self, name: str, chosen: Release, installable: Release) -> HeldBack:
+        """Explains a `latest` that is not the newest release. `installable` is the newest for this Python."""
+        newest = offered_releases(self.listing(name))[-1]
+        held = HeldBack(
+            package=name,
+            version=chosen.version,
+            newest=newest.version,
+            cause=HoldCause.PYTHON,
+            by=self.python,
+            reason=obstacle(name, newest, self.python, self.listing) or "",
+        )
+        if chosen == installable:
+            return held
+        pins = {**self.wanted.hold, **self.provided, **self._pins}
+        demands = demands_of(self._query(), pinned={*pins, *self._built})
+        demand = first_conflict(f"{name}=={installable.version}", demands, self._solve)
+        reason = f"conflicts with {demand.in_words}" if demand else "has requirements that cannot be met"
+        if held.reason:
+            reason = f"{held.reason}, and {installable.version} {reason}"
+        if demand is None:
+            return held.but(cause=HoldCause.PACKAGE, by=name, reason=reason)
+        return held.but(cause=demand.cause, by=demand.label, reason=reason)
 
     def _floor(self, name: str) -> str:
         """Returns the oldest version that the project's bounds and the other pins allow, and notes any lower one."""

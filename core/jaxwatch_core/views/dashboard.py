@@ -6,6 +6,7 @@ from typing import Literal
 from jaxwatch_core.matrix.planned_cell import PlannedCell
 from jaxwatch_core.model.base import Model
 from jaxwatch_core.model.culprit import Culprit, CulpritCommit, Effect
+from jaxwatch_core.model.held_back import HeldBack
 from jaxwatch_core.model.lock import Change
 from jaxwatch_core.model.results import Outcome
 from jaxwatch_core.search.report import SearchVerdict
@@ -28,6 +29,7 @@ class ProjectHealth(Model):
     open_regressions: int
     jax: dict[str, Health]  # by each version, and each choice such as `latest`
     runs: tuple[RunSummary, ...]  # the latest
+    held_back: tuple[HeldBack, ...] = ()  # in its cells' latest results
 
 
 class Affected(Model):

@@ -7,6 +7,7 @@ from jaxwatch_core.advice.probe_results import AdviceProbeResults
 from jaxwatch_core.matrix.planned_cell import PlannedCell
 from jaxwatch_core.model.base import Model
 from jaxwatch_core.model.culprit import Culprit
+from jaxwatch_core.model.held_back import HeldBack
 from jaxwatch_core.model.lock import Change, Lock
 from jaxwatch_core.model.recipe import Revision
 from jaxwatch_core.model.results import Counts, Failure, Outcome, Status
@@ -43,6 +44,7 @@ class CellView(PlannedCell):
     seconds: float = 0
     reason: str = ""
     notes: tuple[str, ...] = ()
+    deviations: tuple[str, ...] = ()  # those of the notes that are about a deviation from the cell's date
     failures: tuple[FailureView, ...] = ()  # the first of them
 
 
@@ -114,6 +116,7 @@ class RunView(LinkedRun):
     regressions: tuple[int, ...] = ()  # that showed in this run
     previous: int | None = None  # the run to compare it with
     advice: Advice | None = None  # once it has finished
+    held_back: tuple[HeldBack, ...] = ()  # of all its cells
 
     @property
     def ended(self) -> tuple["RegressionView", ...]:

@@ -8,6 +8,7 @@ from sqlalchemy import Select, func, select
 from sqlalchemy.orm import InstrumentedAttribute, Session, joinedload, selectinload
 
 from jaxwatch_core.matrix.planned_cell import PlannedCell
+from jaxwatch_core.model.choices import LATEST
 from jaxwatch_core.model.results import Outcome
 from jaxwatch_core.model.runs import JobState, RunTrigger
 from jaxwatch_core.model.upstreams import commit_url
@@ -78,7 +79,7 @@ def planned_cell(session: Session, row: CellRow) -> PlannedCell:
     if lock is None:
         return cell
     resolved = {name: lock.labels[name] for name in cell.choices if name in lock.labels}
-    return cell.but(packages=cell.packages | resolved)
+    return cell.but(packages=cell.packages | resolved, held_back=lock.held_back)
 
 
 def representative_job(row: CellRow) -> int | None:
@@ -113,7 +114,8 @@ def cell_view(session: Session, row: CellRow, brief: bool = True) -> CellView:
     if row.result is None:
         return view.but(phase=_phase(row))
     result = row.result.outline
-    lock = None if brief and result.installed else load_lock(session, row.result)
+    needs_lock = not brief or not result.installed or LATEST in view.choices.values()
+    lock = load_lock(session, row.result) if needs_lock else None
     view = view.but(
         status=result.status,
         reused=result.reused_from is not None,
@@ -121,6 +123,7 @@ def cell_view(session: Session, row: CellRow, brief: bool = True) -> CellView:
         seconds=round(result.report.seconds, 2),
         reason=result.reason,
         packages=result.installed or (lock.labels if lock else view.packages),
+        held_back=lock.held_back if lock else (),
     )
     if brief:
         return view
@@ -128,6 +131,7 @@ def cell_view(session: Session, row: CellRow, brief: bool = True) -> CellView:
     failures = (failure for failure, outcome in judged_failures(session, row.result) if outcome is shown)
     return view.but(
         notes=(*(lock.notes if lock else ()), *result.notes),
+        deviations=lock.deviations if lock else (),
         failures=tuple(map(FailureView.of, islice(failures, MOST_FAILURES_SHOWN))),
     )
 

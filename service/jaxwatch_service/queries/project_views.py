@@ -8,6 +8,7 @@ from typing import get_args
 from sqlalchemy import func, select
 from sqlalchemy.orm import Session
 
+from jaxwatch_core.model.held_back import distinct
 from jaxwatch_core.model.runs import OWN_REF, RunState, RunTrigger
 from jaxwatch_core.model.text import suggest
 from jaxwatch_core.regressions.states import RegressionState
@@ -129,6 +130,7 @@ def _health(
         open_regressions=len(regressions),
         jax={version: health_over(by_jax[version]) for version in in_version_order(by_jax)},
         runs=tuple(lookups.run_summaries(session, recent[:_RUNS_SHOWN])),
+        held_back=distinct(held for result in results for held in result.view.held_back),
     )
 
 

@@ -6,6 +6,7 @@ from sqlalchemy import and_, or_, select
 from sqlalchemy.orm import Session
 
 from jaxwatch_core.model.culprit import Culprit
+from jaxwatch_core.model.held_back import distinct
 from jaxwatch_core.model.runs import OWN_REF, RunState, RunTrigger
 from jaxwatch_core.regressions.states import RegressionState
 from jaxwatch_core.search.explain.merge import merged
@@ -41,9 +42,11 @@ def run_view(session: Session, run: RunRow, brief: bool = False) -> RunView:
     ended = () if is_bisect else _ended(session, run)
     cells = lookups.cells_of(session, [run], attempts=True)
     errors = [] if brief else failure_views.run_errors(session, cells)
+    cell_views = tuple(lookups.cell_view(session, row, brief) for row in cells)
     return RunView(
         **dict(lookups.linked_run(session, run, cells)),
-        cells=tuple(lookups.cell_view(session, row, brief) for row in cells),
+        cells=cell_views,
+        held_back=distinct(held for cell in cell_views for held in cell.held_back),
         dropped=tuple(run.dropped),
         searches=tuple(map(lookups.search_view, searches)),
         culprits=merged(culprits),

@@ -1,6 +1,7 @@
 """What each package choice resolves to, and which versions of its dependencies come with it."""
 
 import json
+import platform
 import sys
 
 import pytest
@@ -22,6 +23,7 @@ MATRICES = {
     "floor": {"packages": {"jax": "floor"}},
     "latest": {"packages": {"jax": "latest"}},
     "latest beside a pin": {"packages": {"jax": "latest", "flax": "1.0"}},
+    "latest under a cap": {"packages": {"jax": "latest"}},
     "conflict": {"packages": {"jax": "0.6.0", "flax": "1.0"}},
     "missing": {"packages": {"jax": "9.9"}},
     "nightly": {"packages": {"jax": "nightly"}},
@@ -65,6 +67,7 @@ def cells(new_workspace):
             {"app/pyproject.toml": pyproject(requires=["jax>=0.4.1,<0.6"]), "app/app.py": "import jax, jaxlib"}
         )
         suites = {name: IMPORT_CHECK | {"matrix": matrix} for name, matrix in MATRICES.items()}
+        suites["latest under a cap"]["requirements"] = ["flax<2"]
         jaxwatch.matrix(f"suites: {json.dumps(suites)}", top=f"nightly_index: {nightlies.url}\nupstreams: {{lib: lib}}")
         done = jaxwatch.run("--no-bisect")
         nightlies.close()
@@ -99,13 +102,26 @@ def test_versions(cells, suite, jax, numpy):
     ("suite", "note"),
     [
         ("past the cap", "jax 0.6.0 is outside the project's own bound"),
-        ("latest", "jax is held back at 0.6.0: 0.7.0 needs Python"),
         ("forced", "numpy 2.0 (2022-07-01) is newer than 2022-01-01"),
         ("old", "jaxlib 0.4.1 (2025-12-01) is newer than"),
     ],
 )
 def test_notes(cells, suite, note):
     assert any(note in written for written in cells[suite]["notes"]), cells[suite]["notes"]
+
+
+@pytest.mark.parametrize(
+    ("suite", "version", "cause", "by"),
+    [
+        ("latest", "0.6.0", "python", platform.python_version()),
+        ("latest beside a pin", "0.5.0", "package", "flax==1.0"),
+        ("latest under a cap", "0.5.0", "project", "flax<2"),
+    ],
+)
+def test_a_latest_that_is_held_back_says_by_what(cells, suite, version, cause, by):
+    (held,) = cells[suite]["held_back"]
+    assert (held["version"], held["newest"], held["cause"], held["by"]) == (version, "0.7.0", cause, by)
+    assert f"jax is held back at {version}: 0.7.0 {held['reason']}" in cells[suite]["notes"]
 
 
 @pytest.mark.parametrize(

@@ -6,7 +6,7 @@ from typing import assert_never
 from jaxwatch_core.advice.merge import CommitAdvice
 from jaxwatch_core.github.markdown import code, code_list, document, paragraphs, section
 from jaxwatch_core.github.messages.culprits import culprit_lines
-from jaxwatch_core.github.messages.lists import RunUrl, advice_lines, cell_line, failure_lines
+from jaxwatch_core.github.messages.lists import RunUrl, advice_lines, cell_line, failure_lines, held_back_lines
 from jaxwatch_core.github.triage import Attribution, CheckedCell, GoneFailure, TriagedFailure, triage
 from jaxwatch_core.model.text import count
 from jaxwatch_core.regressions.ending_wording import describe_caps
@@ -34,6 +34,7 @@ def commit_report(
     """Returns the report in Markdown. `headline` and `notes` must already be Markdown: they are not escaped."""
     triaged = triage(cells)
     lines = [f"### jaxwatch at {sha[:10]}: {headline}", *paragraphs(notes)]
+    lines += held_back_lines(held for checked in cells for held in checked.cell.held_back)
     if is_pull and _all_fail_on_the_base(triaged.failures):
         lines += paragraphs(["**No failure is this pull request's own.**"])
     lines += _failure_sections(triaged.failures, is_pull)

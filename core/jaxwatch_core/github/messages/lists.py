@@ -1,11 +1,12 @@
 """The Markdown lists that several messages share: cells, failures and advice."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import assert_never
 
 from jaxwatch_core.advice.findings import Finding
-from jaxwatch_core.github.markdown import card_lines, code, code_list, link
+from jaxwatch_core.github.markdown import card_lines, code, code_list, link, paragraphs
 from jaxwatch_core.github.triage import TriagedFailure
+from jaxwatch_core.model.held_back import HeldBack, distinct
 from jaxwatch_core.model.results import Status
 from jaxwatch_core.model.text import and_more, count
 from jaxwatch_core.reports.culprit_card import culprit_card
@@ -41,6 +42,11 @@ def cell_line(title: str, status: Status | None, reason: str, url: str | None) -
     if reason and status and not (status.is_green or status.is_red):
         return f"{line}: {code(reason)}"
     return line
+
+
+def held_back_lines(held_back: Iterable[HeldBack]) -> Iterator[str]:
+    """Gives a warning, as a paragraph, for each `latest` that is not the newest release."""
+    return paragraphs(f"⚠️ **Warning:** {code(held)}" for held in distinct(held_back)[:MOST_GROUPS])
 
 
 def failure_lines(failures: Sequence[TriagedFailure]) -> Iterator[str]:

@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 from jaxwatch_core.advice.findings import Severity
 from jaxwatch_core.github.markdown import code, document, paragraphs
 from jaxwatch_core.github.messages.culprits import culprit_lines
-from jaxwatch_core.github.messages.lists import MOST_GROUPS, advice_lines, cell_line
+from jaxwatch_core.github.messages.lists import MOST_GROUPS, advice_lines, cell_line, held_back_lines
 from jaxwatch_core.model.results import Outcome
 from jaxwatch_core.model.text import count
 from jaxwatch_core.reports.ending_groups import group_endings
@@ -16,8 +16,8 @@ _SUMMARY_BYTES = 1_000_000  # GitHub drops a summary of more than 1 MiB
 
 
 def run_summary(runs: Sequence[RunView]) -> str:
-    """Returns the summary in Markdown: every culprit's card first, and then each run's results."""
-    lines = ["## jaxwatch"]
+    """Returns the summary in Markdown: the warnings, every culprit's card, and then each run's results."""
+    lines = ["## jaxwatch", *held_back_lines(held for run in runs for held in run.held_back)]
     for run in runs:
         lines += _culprit_sections(run)
     for run in runs:
