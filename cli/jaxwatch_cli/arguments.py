@@ -9,6 +9,7 @@ from jaxwatch_core.matrix.errors import from_validation
 from jaxwatch_core.matrix.plan import Selection
 from jaxwatch_core.model.base import UsageError
 from jaxwatch_core.model.choices import normal_date, parse_pin
+from jaxwatch_core.model.culprit import PYTHON
 from jaxwatch_core.views.requests import EndRequest, RunOptions
 
 Values = list[str] | None
@@ -49,7 +50,10 @@ def options_from(fresh: bool, depth: str | None, budget: int | None, bisect: boo
 
 
 def end_from(option: str, values: Values) -> EndRequest | None:
-    """Reads the values of `--good`, `--bad` or `--fixed`: any number of pins, and at most one date."""
+    """Reads the values of `--good`, `--bad` or `--fixed`: any number of pins, and at most one date.
+
+    A pin of `python` is the end's Python.
+    """
     if not values:
         return None
     pins: dict[str, str] = {}
@@ -66,4 +70,6 @@ def end_from(option: str, values: Values) -> EndRequest | None:
             raise UsageError(f"{option} takes name==version or a date as YYYY-MM-DD, not '{value}'.") from None
     if len(dates) > 1:
         raise UsageError(f"{option} has two dates. Keep one.")
-    return EndRequest(pins=pins, date=next(iter(dates), None))
+    python = pins.pop(PYTHON, None)
+    with as_usage_error():
+        return EndRequest(pins=pins, date=next(iter(dates), None), python=python)

@@ -179,6 +179,17 @@ class SimulatedHistory:
                 completed.append(CompletedTask(len(completed) + 1, task, self.perform(task), span))
 
 
+def search_with(perform, spec):
+    """Runs a search to its end, one task at a time, with `perform` as its worker. Returns the report."""
+    completed = []
+    while True:
+        report, tasks = find_culprit(SearchState(spec, completed))
+        if not tasks:
+            return report
+        for task in tasks:
+            completed.append(CompletedTask(len(completed) + 1, task, perform(task)))
+
+
 def trial(scenario, seed, available_slots=1):
     """Searches one history, and counts whether the answer was right or wrong and what it cost."""
     history = SimulatedHistory(scenario, seed)

@@ -25,6 +25,7 @@ from pydantic_core import CoreSchema
 
 from jaxwatch_core.model.choices import git_ref, normal_choice, normal_date, package_name
 from jaxwatch_core.model.recipe import Accelerator
+from jaxwatch_core.model.releases import OLDEST_PYTHON, parse_version
 from jaxwatch_core.model.text import suggest
 from jaxwatch_core.redaction.credentials import redact
 
@@ -40,11 +41,11 @@ _PASTED_CHARACTERS = {"\xa0": "no-break space", "“": "curly quote", "”": "cu
 
 def python_version(text: str) -> str:
     """Returns the version in a text such as "3.11", "py3.11" or "Python 3.11.4"."""
-    version = re.fullmatch(r"(?:python|py)?\s*(3\.([0-9]{1,3})(?:\.[0-9]{1,3})?)", text.strip().lower())
+    version = re.fullmatch(r"(?:python|py)?\s*(3\.[0-9]{1,3}(?:\.[0-9]{1,3})?)", text.strip().lower())
     if not version:
         raise ValueError(f"'{text}' is not a Python version. Write one such as 3.11.")
-    if int(version[2]) < 8:
-        raise ValueError(f"Python {version[1]} is too old: tests need 3.8 or newer.")
+    if parse_version(version[1]) < parse_version(OLDEST_PYTHON):
+        raise ValueError(f"Python {version[1]} is too old: tests need {OLDEST_PYTHON} or newer.")
     return version[1]
 
 

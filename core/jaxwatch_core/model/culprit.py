@@ -9,6 +9,8 @@ from jaxwatch_core.model.base import Model
 from jaxwatch_core.model.lock import Change
 from jaxwatch_core.model.results import SLOWDOWN
 
+PYTHON = "python"  # the `package` of a culprit that is a version of Python
+
 
 class Effect(StrEnum):
     """What a culprit did to its tests. The values are the verbs that reports use."""
@@ -60,7 +62,7 @@ class Slowdown(Model):
 
 
 class Culprit(Model):
-    """The change that broke or slowed some tests: an upstream release or commit, or a commit of the project.
+    """The change that broke or slowed some tests: an upstream release or commit, a Python, or a project's commit.
 
     `last_good` is None for a package that was added, and `first_bad` for one that was removed.
     """
@@ -91,6 +93,11 @@ class Culprit(Model):
     commit_proof: Proof | None = None
     notes: tuple[str, ...] = ()
     spared_cells: tuple[str, ...] = ()  # the keys of cells that share its search, and that it was not proved for
+
+    @property
+    def is_python(self) -> bool:
+        """Whether the culprit is a version of Python. No lock holds that, and no pin keeps it out."""
+        return self.kind == "package" and self.package == PYTHON
 
     @property
     def in_lock(self) -> str:

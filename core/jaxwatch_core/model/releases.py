@@ -10,6 +10,8 @@ from packaging.version import InvalidVersion, Version
 
 from jaxwatch_core.model.base import Model
 
+OLDEST_PYTHON = "3.8"  # on which jaxwatch can run tests
+
 parse_version = cache(Version)
 
 

@@ -49,7 +49,7 @@ def _bad_releases(
         return upgrades
     bad_releases: dict[str, str | None] = {}
     for culprit in culprits:
-        if culprit.kind != "package":
+        if culprit.kind != "package" or culprit.is_python:
             continue
         installed = labels.get(culprit.in_lock)
         was_removed = culprit.first_bad is None

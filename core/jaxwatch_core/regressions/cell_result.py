@@ -34,7 +34,11 @@ class CellResult:
     def end(self) -> End:
         """The cell's environment, as the good or the bad end of a search."""
         wanted = resolve_request_for(self.cell, self.started)
-        return End(revision=self.revision, wanted=wanted, lock=self.result.lock, cell=self.cell.key)
+        return End(revision=self.revision, wanted=wanted, lock=self.result.lock, cell=self.cell.key, python=self.python)
+
+    @property
+    def python(self) -> str:
+        return self.cell.recipe.python
 
     @property
     def labels(self) -> dict[str, str]:

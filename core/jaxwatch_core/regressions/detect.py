@@ -5,10 +5,10 @@ from dataclasses import dataclass, field
 
 from jaxwatch_core.model.culprit import Culprit
 from jaxwatch_core.model.recipe import Cell
-from jaxwatch_core.model.releases import version_of
+from jaxwatch_core.model.releases import parse_version, version_of
 from jaxwatch_core.model.results import INSTALL, NO_PASSES, TIMEOUT, UNINSTALLABLE, Failure
 from jaxwatch_core.regressions.baselines import Baselines
-from jaxwatch_core.regressions.cell_result import CellResult, group_by_row, oldest_first
+from jaxwatch_core.regressions.cell_result import CellResult, oldest_first
 from jaxwatch_core.search.spec import FindCulprit
 
 # With no known pass, a search steps back in time and runs the whole suite at each date. For failures of these
@@ -22,7 +22,7 @@ class SuspectedRegression:
 
     cell: CellResult
     failures: list[Failure]
-    good: CellResult | None  # where they passed before: in an earlier run, or on older releases
+    good: CellResult | None  # where they passed before: in an earlier run, on older releases or on another Python
     later: CellResult | None  # where they pass on newer releases
     regression: int | None  # the open regression that already holds them
 
@@ -60,11 +60,10 @@ def find_suspected_regressions(
     `past` gives the earlier results of a cell's row. `open_regressions` maps a cell's key, a signature and a test to
     the id of the regression that holds them.
     """
-    rows = group_by_row(cells)
     failing = [cell for cell in cells if cell.result.failing and not cell.result.report.wrong_environment]
     suspected = []
     for cell in oldest_first(failing):
-        baselines = Baselines(cell, rows[cell.cell.row], past(cell.cell))
+        baselines = Baselines(cell, cells, past(cell.cell))
         suspected += _group_failures(cell, baselines, open_regressions)
     return suspected
 
@@ -78,7 +77,10 @@ def _group_failures(
         good = baselines.last_pass(failure.test) or baselines.before_it_existed(failure.test)
         if failure.test == INSTALL and good is None:
             continue  # what has never been installed has not regressed
+        good = good or baselines.pass_on_another_python(failure.test)
         later = baselines.later_pass(failure.test)
+        if good is None:
+            later = later or baselines.later_pass_on_another_python(failure.test)
         regression = open_regressions.get((cell.cell.key, failure.signature, failure.test))
         key = regression or (failure.signature, good, later)
         group = groups.setdefault(key, SuspectedRegression(cell, [], good, later, regression))
@@ -149,6 +151,9 @@ def still_applies(culprit: Culprit, cell: CellResult) -> bool:
     if culprit.first_bad is None:  # the package was removed
         return culprit.in_lock not in cell.labels
     good, bad = version_of(culprit.last_good), version_of(culprit.first_bad)
+    if culprit.is_python:
+        assert good and bad
+        return parse_version(cell.python) > good if bad > good else parse_version(cell.python) < good
     if good is None or bad is None:
         return cell.labels.get(culprit.in_lock) != culprit.last_good
     if culprit.in_lock not in cell.labels:

@@ -5,7 +5,7 @@ Suppose that a cell passed on Monday, and on Friday, with newer source and newer
 1. Both ends are resolved, and the suite runs on any that history has no run of (`steps/ends.py`).
 2. Friday's source runs on Monday's packages (`_blame_project_or_packages`). If `test_scan` failed there, the
    project's own commits would be bisected (`blame/project.py`). It passes, so a package is at fault
-   (`blame/upstream.py`).
+   (`blame/upstream.py`). If the ends were on different Pythons, Python could be too (`blame/python.py`).
 3. From here on, probes run only the failing tests (`steps/failing_tests.py`).
 4. Bisections by date, by package and by release leave two locks that differ only in jax, 0.5.3 against 0.6.0
    (`steps/environment.py`). That is the culprit, and a passing and a failing job on those locks are its proof.
@@ -17,6 +17,7 @@ the top once a worker has delivered it: see `jaxwatch_core.replay`. Every functi
 """
 
 from collections.abc import Callable
+from dataclasses import replace
 from functools import partial
 
 from jaxwatch_core.model.culprit import Culprit
@@ -28,6 +29,7 @@ from jaxwatch_core.replay.suspend import ResultsNeeded, map_in_parallel
 from jaxwatch_core.search.bisection import candidate_locks
 from jaxwatch_core.search.bisection.bisector import Bracket
 from jaxwatch_core.search.blame.project import blame_project, blame_requirements
+from jaxwatch_core.search.blame.python import blame_python_or_packages
 from jaxwatch_core.search.blame.slowdown import blame_slowdown, describe_timing
 from jaxwatch_core.search.blame.upstream import blame_environment, name_commit
 from jaxwatch_core.search.explain.culprit_list import CulpritList, FoundCulprit
@@ -103,15 +105,15 @@ def _explain_bad_end(spec: FindCulprit, culprits: CulpritList) -> None:
 
 
 def _step_back(spec: FindCulprit, culprits: CulpritList) -> None:
-    """Tries ever earlier dates as the good end, until each failing test has passed at one and been searched from it."""
-    state = culprits.state
-    bad = ends.resolve_end(state, spec.bad, "bad")
+    """Tries earlier dates and older Pythons as the good end, until each failing test has been searched from one."""
+    bad = ends.resolve_end(culprits.state, spec.bad, "bad")
+    state = culprits.state.on_python(bad.python)
     failing = ends.failures_at_bad_end(state, bad, spec.tests)
     visited = []
     for good, good_wanted in earlier_candidates(state, bad, failing_tests.sample_tests(failing)[0]):
         visited.append(good)
         regressed = failing_tests.regressed(state, failing, good, bad)
-        blame_environment(culprits, Bracket(good, bad), regressed, good_wanted, spec.later)
+        blame_python_or_packages(culprits, Bracket(good, bad), regressed, good_wanted, spec.later)
         failing = failing_tests.unexplained(failing, regressed)
         if not failing:
             return
@@ -144,7 +146,7 @@ def _explain_failures(spec: FindCulprit, culprits: CulpritList, good_end: End) -
         metrics = list(ratios(before, after))
         if not metrics:
             raise
-        blame_slowdown(culprits, bracket, metrics, good_end.wanted)
+        _blame_slowdown(culprits, bracket, metrics, good_end.wanted)
 
 
 def _blame_project_or_packages(
@@ -156,7 +158,7 @@ def _blame_project_or_packages(
     failing = ends.failures_at_bad_end(state, bad, spec.tests, alongside=good)
     if good.revision.content == bad.revision.content:
         regressed = failing_tests.regressed_after_retries(state, failing, good, bad)
-        blame_environment(culprits, bracket, regressed, good_wanted, spec.later)
+        blame_python_or_packages(culprits, bracket, regressed, good_wanted, spec.later)
         if never_passed := failing_tests.unexplained(failing, regressed):
             raise NoCulprit(failing_tests.why_not_good(state, never_passed, good))
         return
@@ -177,7 +179,15 @@ def _blame_project_or_packages(
 def _explain_slowdown(spec: FindSlowdown, culprits: CulpritList) -> None:
     with may_give_up(culprits.given_up.append):
         metrics = [Metric(test, name) for test, name in spec.metrics]
-        blame_slowdown(culprits, ends.resolve_both_ends(culprits.state, spec.good), metrics, spec.good.wanted)
+        _blame_slowdown(culprits, ends.resolve_both_ends(culprits.state, spec.good), metrics, spec.good.wanted)
+
+
+def _blame_slowdown(
+    culprits: CulpritList, bracket: Bracket, metrics: list[Metric], good_wanted: ResolveRequest
+) -> None:
+    if bracket.good.python != bracket.bad.python:
+        raise NoCulprit("Both ends pass. To search for a slowdown, give them the same Python.")
+    blame_slowdown(replace(culprits, state=culprits.state.on_python(bracket.bad.python)), bracket, metrics, good_wanted)
 
 
 def _add_workarounds_and_commits(culprits: CulpritList) -> None:
@@ -189,7 +199,7 @@ def _add_workarounds_and_commits(culprits: CulpritList) -> None:
 
 
 def _add_workaround(found: FoundCulprit) -> None:
-    if found.culprit.kind == "package":
+    if found.culprit.kind == "package" and not found.culprit.is_python:
         workaround = find_workaround(found.bisector, found.bracket, found.failure, found.culprit.tests)
         found.culprit = found.culprit.but(workaround=workaround)
 

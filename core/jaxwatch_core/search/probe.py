@@ -8,7 +8,7 @@ from jaxwatch_core.protocol.results import SuiteResult
 from jaxwatch_core.protocol.tasks import TestSelection
 from jaxwatch_core.replay.stored_results import Span
 
-CandidateKey = tuple[str, str]
+CandidateKey = tuple[str, str, str | None]
 _BEFORE_THE_SEARCH = Span(0, 0)
 
 
@@ -18,11 +18,12 @@ class Candidate:
 
     revision: Revision
     lock: Lock
+    python: str | None = None  # None: that of the search's recipe
 
     @property
     def key(self) -> CandidateKey:
-        """Equal for candidates with the same source and the same packages."""
-        return self.revision.content, self.lock.identity
+        """Equal for candidates with the same source, the same packages and the same Python."""
+        return self.revision.content, self.lock.identity, self.python
 
 
 @dataclass(frozen=True)

@@ -18,6 +18,7 @@ class End(Model):
     wanted: ResolveRequest
     lock: Lock | None = None  # None: the search resolves `wanted`
     cell: str | None = None  # the key of the cell that it is a result of
+    python: str | None = None  # None: that of the search's recipe
 
 
 class EarlierCulprit(Model):
@@ -45,6 +46,16 @@ class SearchSpec(Model):
     @property
     def bad_ends(self) -> tuple[End, ...]:
         return (self.bad,)
+
+    def other_python(self, python: str | None) -> str | None:
+        """Returns a Python as a `Candidate` holds it: None if it is the recipe's own."""
+        return None if python == self.recipe.python else python
+
+    def recipe_on(self, python: str | None) -> Recipe:
+        """Returns the recipe for a candidate on this Python."""
+        if other := self.other_python(python):
+            return self.recipe.but(python=other, any_python=False)
+        return self.recipe
 
 
 class FindCulprit(SearchSpec):

@@ -9,6 +9,7 @@ from typing import NoReturn, TypeVar
 from jaxwatch_core.model.lock import Lock, listed_indexes
 from jaxwatch_core.model.recipe import Indexes, Recipe, ResolveRequest, Revision
 from jaxwatch_core.model.releases import Release
+from jaxwatch_core.model.results import Status
 from jaxwatch_core.protocol.results import NOT_EVIDENCE, AnyResult, NotDone, ResolveResult, SuiteResult, as_suite_result
 from jaxwatch_core.protocol.tasks import (
     AnyTask,
@@ -28,6 +29,7 @@ from jaxwatch_core.search.report import SearchReport
 from jaxwatch_core.search.spec import End, SearchSpec
 
 Result = TypeVar("Result", bound=AnyResult)
+_ResolutionKey = tuple[str, str, str]
 
 
 @dataclass
@@ -46,10 +48,11 @@ class SearchState:
     progress: SearchProgress = field(default_factory=SearchProgress)
     against: TimingBaseline | None = None  # the environment against which probes are timed
     read_timing: Callable[[SuiteResult], SuiteResult] | None = None  # turns a timed result into a pass or a failure
+    python: str | None = None  # on which it resolves candidates, if not on the recipe's
 
     def __post_init__(self) -> None:
         self.all_probes: list[Probe] = []
-        self._resolved: dict[tuple[str, str], ResolveResult | NotDone] = {}
+        self._resolved: dict[_ResolutionKey, ResolveResult | NotDone] = {}
         other_tasks = []
         for completed in self.completed:
             task = completed.task
@@ -60,7 +63,7 @@ class SearchState:
             elif task.recipe.accelerator == self.spec.recipe.accelerator:
                 # A replay looks up hundreds of locks, so they have a cheaper key than `task_key`.
                 assert isinstance(completed.result, ResolveResult | NotDone)
-                self._resolved[_resolution_key(task.revision, task.wanted)] = completed.result
+                self._resolved[_resolution_key(task.recipe.python, task.revision, task.wanted)] = completed.result
         self._results = StoredResults(other_tasks)
         self.probes = [probe for probe in self.all_probes if not probe.variation]
         self._by_candidate: dict[CandidateKey, list[Probe]] = defaultdict(list)
@@ -73,7 +76,7 @@ class SearchState:
         if self.read_timing and not variation:
             result = self.read_timing(result)
         span = completed.span or Span(completed.job, completed.job + 1)
-        candidate = Candidate(task.revision, lock)
+        candidate = Candidate(task.revision, lock, self.spec.other_python(task.recipe.python))
         return Probe(completed.job, candidate, task.only, result, fresh=True, variation=variation, span=span)
 
     def _variation_of(self, task: SuiteTask) -> str:
@@ -100,6 +103,14 @@ class SearchState:
     def on_cpu(self) -> "SearchState":
         """A copy whose probes run on the CPU."""
         return self._with_recipe(self.spec.recipe.on_cpu())
+
+    def on_python(self, python: str | None) -> "SearchState":
+        """Returns a copy that resolves candidates for this Python. Each candidate runs on its own Python anyway."""
+        python = self.spec.other_python(python)
+        return self if python == self.python else replace(self, python=python)
+
+    def python_of(self, candidate: Candidate) -> str:
+        return candidate.python or self.spec.recipe.python
 
     def with_variables(self, variables: dict[str, str]) -> "SearchState":
         """Returns a copy whose probes run with these environment variables too."""
@@ -131,15 +142,26 @@ class SearchState:
 
     def resolution(self, revision: Revision, wanted: ResolveRequest) -> ResolveResult | NotDone:
         """Returns the lock for a request, or the reason why there is none. May suspend."""
-        result = self._resolved.get(_resolution_key(revision, wanted))
+        return _abort_unless_evidence(self._resolution_or_fault(revision, wanted))
+
+    def _resolution_or_fault(self, revision: Revision, wanted: ResolveRequest) -> ResolveResult | NotDone:
+        result = self._resolved.get(_resolution_key(self.python or self.spec.recipe.python, revision, wanted))
         if result is None:
-            require([ResolveTask.model_construct(recipe=self.spec.recipe, revision=revision, wanted=wanted)])
-        return _abort_unless_evidence(result)
+            recipe = self.spec.recipe_on(self.python)
+            require([ResolveTask.model_construct(recipe=recipe, revision=revision, wanted=wanted)])
+        return result
 
     def resolve(self, revision: Revision, wanted: ResolveRequest) -> Candidate | None:
-        """Returns the candidate for a request, or None if it cannot be installed. May suspend."""
-        result = self.resolution(revision, wanted)
-        return None if isinstance(result, NotDone) else Candidate(revision, result.lock)
+        """Returns the candidate for a request, or None if it cannot be installed. May suspend.
+
+        Nothing can be installed on another Python that the workers lack.
+        """
+        result = self._resolution_or_fault(revision, wanted)
+        if isinstance(result, ResolveResult):
+            return Candidate(revision, result.lock, self.python)
+        if not (self.python and result.status is Status.UNAVAILABLE):
+            _abort_unless_evidence(result)
+        return None
 
     def probes_of(self, candidate: Candidate) -> list[Probe]:
         """Returns a candidate's runs so far: those from history, and then the fresh ones."""
@@ -159,9 +181,8 @@ class SearchState:
         repeats = {candidate.key: sum(probe.fresh for probe in self.probes_of(candidate)) for candidate, _ in runs}
         tasks = []
         for candidate, only in runs:
-            task = SuiteTask(
-                recipe=self.spec.recipe, revision=candidate.revision, environment=candidate.lock, only=only
-            )
+            recipe = self.spec.recipe_on(candidate.python)
+            task = SuiteTask(recipe=recipe, revision=candidate.revision, environment=candidate.lock, only=only)
             tasks.append(task.but(repeat=repeats[candidate.key], against=self.against))
             repeats[candidate.key] += 1
         require(tasks[:remaining])
@@ -175,10 +196,10 @@ class SearchState:
 Replay = Callable[[SearchState], tuple[SearchReport, list[AnyTask]]]
 
 
-def _resolution_key(revision: Revision, wanted: ResolveRequest) -> tuple[str, str]:
+def _resolution_key(python: str, revision: Revision, wanted: ResolveRequest) -> _ResolutionKey:
     versions = [sorted(part.items()) for part in (wanted.choices, wanted.hold, wanted.prefer)]
     dates = [date.timestamp() if date else None for date in (wanted.as_of, wanted.builds_as_of)]
-    return revision.content, repr((versions, dates))
+    return python, revision.content, repr((versions, dates))
 
 
 def _abort_unless_evidence(result: Result) -> Result:

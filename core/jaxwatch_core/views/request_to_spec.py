@@ -13,6 +13,7 @@ from jaxwatch_core.matrix.model import PYTEST_OR_RUN
 from jaxwatch_core.matrix.project_config import ProjectConfig, SuiteConfig
 from jaxwatch_core.model.base import UsageError
 from jaxwatch_core.model.choices import DECLARED, end_of_day, is_range
+from jaxwatch_core.model.culprit import PYTHON
 from jaxwatch_core.model.recipe import Cell, ResolveRequest, Revision
 from jaxwatch_core.model.releases import version_of
 from jaxwatch_core.model.requirements import exact_version
@@ -28,6 +29,8 @@ def check_ends(request: SearchRequest) -> None:
                 raise UsageError(f"An end needs one release of {name}, not the range {choice}.")
             if name in request.pins:
                 raise UsageError(f"{name} is held at {request.pins[name][0]} throughout, so it cannot also be an end.")
+            if name == PYTHON:
+                raise UsageError("Give an end's Python as its `python`, and not among its pins.")
     if request.good == request.bad:
         raise UsageError("The good and the bad end are the same. Give two different versions or dates.")
 
@@ -102,6 +105,13 @@ def _shared_choices(cells: Sequence[Cell]) -> dict[str, str]:
     }
 
 
+def _pythons_to_run(ends: Sequence[EndRequest]) -> dict[str | None, str]:
+    """Returns the Python to run for each that the ends name: its minor version, unless only patches tell them apart."""
+    minors = {end.python: ".".join(end.python.split(".")[:2]) for end in ends if end.python}
+    differ_only_in_patches = len(minors) > 1 and len(set(minors.values())) == 1
+    return {named: named if differ_only_in_patches else minor for named, minor in minors.items()}
+
+
 def search_spec_for(request: SearchRequest, cells: Sequence[Cell], revision: Revision, now: datetime) -> FindCulprit:
     """Returns the search that a request asks for. It runs the suite as the first of the suite's `cells` would."""
     check_one_suite(cells)
@@ -109,14 +119,20 @@ def search_spec_for(request: SearchRequest, cells: Sequence[Cell], revision: Rev
     given_ends = [end for end in (request.good, request.bad, request.fixed) if end]
     # A package that one end pins is in every end, if only as the project declares it.
     choices = _shared_choices(cells) | {name: DECLARED for end in given_ends for name in end.pins}
+    pythons = _pythons_to_run(given_ends)
+    recipe = first.recipe.but(constraints=(*first.recipe.constraints, *_constraints_in(request.overrides)))
+    if request.bad.python:
+        recipe = recipe.but(python=pythons[request.bad.python])
+    if pythons and recipe.image:
+        recipe = recipe.but(any_python=False)  # or else the image's own Python would stand in for the one named
 
     def end_of(end: EndRequest) -> End:
         day = end.date or first.as_of
         wanted = ResolveRequest(now=now, choices=choices | end.pins, as_of=end_of_day(day, now) if day else None)
-        return End(revision=revision, wanted=wanted)
+        return End(revision=revision, wanted=wanted, python=pythons.get(end.python))
 
     return FindCulprit(
-        recipe=first.recipe.but(constraints=(*first.recipe.constraints, *_constraints_in(request.overrides))),
+        recipe=recipe,
         now=now,
         good=end_of(request.good) if request.good else None,
         bad=end_of(request.bad),

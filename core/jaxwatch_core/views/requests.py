@@ -33,10 +33,11 @@ class RunRequest(Selection, RunOptions):
 
 
 class EndRequest(Model):
-    """One end of a search: some pinned packages, a date for the others, or both."""
+    """One end of a search: some pinned packages, a date for the others, and a Python. Each may be left out."""
 
     pins: dict[v.Package, v.Choice] = {}
     date: v.Day | None = None
+    python: v.Python | None = Field(None, exclude_if=operator.not_)
 
 
 class SuiteOverrides(Model):

@@ -5,7 +5,6 @@ from collections.abc import Iterator, Sequence
 from sqlalchemy import func, select
 from sqlalchemy.orm import Session, undefer
 
-from jaxwatch_core.model.recipe import Revision
 from jaxwatch_core.model.runs import JobState
 from jaxwatch_core.protocol.results import NOT_EVIDENCE
 from jaxwatch_core.protocol.tasks import AnyTask, SuiteTask, TestSelection
@@ -14,7 +13,7 @@ from jaxwatch_core.scheduling.matching import JobRequirements
 from jaxwatch_core.search.look_ahead import look_ahead
 from jaxwatch_core.search.probe import Candidate, Probe
 from jaxwatch_core.search.report import SearchVerdict
-from jaxwatch_core.search.spec import EarlierCulprit
+from jaxwatch_core.search.spec import EarlierCulprit, End
 from jaxwatch_core.search.state import Replay, SearchState
 from jaxwatch_core.search_kinds.stored import AnySpec
 from jaxwatch_service.context import Service
@@ -79,19 +78,20 @@ def _lineage(session: Session, search: SearchRow) -> Iterator[int]:
         yield from _lineage(session, session.get_one(SearchRow, search.continues_id))
 
 
-def contexts_of(search: SearchRow) -> dict[str, Revision]:
-    """Returns the values of `JobRow.context` whose jobs count as a search's history, each with its revision."""
+def contexts_of(search: SearchRow) -> dict[str, End]:
+    """Returns the values of `JobRow.context` whose jobs count as a search's history, each with its end."""
     spec = search.question
-    return {job_queue.context_of(spec.recipe, end.revision): end.revision for end in (spec.good, spec.bad) if end}
+    ends = filter(None, (spec.good, spec.bad))
+    return {job_queue.context_of(spec.recipe_on(end.python), end.revision): end for end in ends}
 
 
 def _load_history(session: Session, search: SearchRow, lineage: list[int]) -> list[Probe]:
     """Loads the runs of the search's recipe and revisions that ended before the search began, oldest first."""
-    revisions = contexts_of(search)
+    ends = contexts_of(search)
     attempts = session.scalars(
         select(AttemptRow)
         .join(JobRow)
-        .where(JobRow.context.in_(revisions), AttemptRow.id.between(search.history_from, search.history_to))
+        .where(JobRow.context.in_(ends), AttemptRow.id.between(search.history_from, search.history_to))
         .where(AttemptRow.state == AttemptState.DONE, func.coalesce(JobRow.search_id, 0).not_in(lineage))
         .order_by(AttemptRow.id.desc())
         .limit(_MOST_HISTORY)
@@ -108,7 +108,9 @@ def _load_history(session: Session, search: SearchRow, lineage: list[int]) -> li
         if row and row.lock_id and row.status not in NOT_EVIDENCE:
             result = load_result(session, row)
             assert result.lock and job.context
-            probes.append(Probe(job.id, Candidate(revisions[job.context], result.lock), only, result))
+            end = ends[job.context]
+            candidate = Candidate(end.revision, result.lock, search.question.other_python(end.python))
+            probes.append(Probe(job.id, candidate, only, result))
     return probes[::-1]
 
 

@@ -28,7 +28,7 @@ class OpenCulprit:
     def can_be_kept_out(self) -> bool:
         """Whether a bound can avoid the culprit: it lies between two releases of a package that the tests run with."""
         culprit = self.culprit
-        if culprit.kind != "package" or culprit.effect is not Effect.BROKE or culprit.build_entry:
+        if culprit.kind != "package" or culprit.is_python or culprit.build_entry or culprit.effect is not Effect.BROKE:
             return False
         is_between_releases = is_version(culprit.last_good or "") and is_version(culprit.first_bad or "")
         return is_between_releases and _as_requirement(culprit.package) is not None

@@ -117,8 +117,12 @@ class _UpstreamSearch:
         if first.failure.symptom != at_bad_end.symptom and first.bracket.bad.key != self.ends.bad.key:
             with may_give_up(lambda _: first.add_note(f"At the bad end it fails differently: {at_bad_end.headline}")):
                 last = self._follow_the_error(first)
+        state = self.culprits.state
         if self.later and not last.culprit.fixed_in:
-            self._find_fix(last, resolve_end(self.culprits.state, self.later, "later"))
+            # A fix is a release that passes on the same Python, so a later end on another says nothing about one.
+            later = resolve_end(state, self.later, "later")
+            if later.python == self.ends.bad.python:
+                self._find_fix(last, later)
         was_fixed = first not in self.culprits.found
         return list(last.culprit.tests if was_fixed else first.culprit.tests)
 

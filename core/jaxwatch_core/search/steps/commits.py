@@ -166,7 +166,7 @@ def find_upstream_commit(bisector: Bisector, failure: Failure, package: str, rel
         return CommitRangeEnd(version=locked.version, commit=locked.commit, uploaded=uploaded)
 
     def laid_over(base: Candidate) -> CandidateFor:
-        return lambda commit: Candidate(base.revision, base.lock.overlaid(package, commit.sha))
+        return lambda commit: replace(base, lock=base.lock.overlaid(package, commit.sha))
 
     good, bad = releases.candidates
     search = CommitSearch(replace(bisector.judged_by(judge), expected=failure), failure, package)

@@ -11,7 +11,6 @@ from jaxwatch_core.replay.suspend import map_in_parallel
 from jaxwatch_core.search.bisection import candidate_locks
 from jaxwatch_core.search.bisection.bisector import Bisector, Bracket
 from jaxwatch_core.search.give_up import NoCulprit
-from jaxwatch_core.search.probe import Candidate
 from jaxwatch_core.search.state import SearchState
 from jaxwatch_core.search.steps.commits import CommitFinding, find_upstream_commit
 from jaxwatch_core.search.steps.environment import EnvironmentSearch, IsolatedRelease
@@ -55,7 +54,7 @@ class CpuFirstSearch:
         if not finding.commit or not finding.last_good:
             return finding
         base, shas = self.on_device.bracket.good, (finding.last_good.sha, finding.commit.sha)
-        parent, commit = (Candidate(base.revision, base.lock.overlaid(package, sha)) for sha in shas)
+        parent, commit = (replace(base, lock=base.lock.overlaid(package, sha)) for sha in shas)
         bracket = Bracket(parent, commit)
         device_bisector.state.progress.start_stage("confirming the commit on the device")
         if _shows_the_failure(device_bisector, bracket, [f"{package} {sha[:10]}" for sha in shas], failure):

@@ -15,6 +15,7 @@ from jaxwatch_core.search.probe import Candidate, Probe
 from jaxwatch_core.search.report import SearchVerdict
 from jaxwatch_core.search.spec import End
 from jaxwatch_core.search.state import SearchState
+from jaxwatch_core.search.steps.pythons import pythons_for_pins
 
 TRIES = 3  # runs that an end gets to show what is expected of it, since a test may be flaky
 
@@ -35,22 +36,36 @@ def pins_or_date(end: End, lock: Lock) -> str:
 
 def resolve_end(state: SearchState, end: End, name: str) -> Candidate:
     """Returns an end's candidate, and labels it with `name`, such as "good". May suspend."""
-    lock = end.lock
-    if lock is None:
-        result = state.resolution(end.revision, end.wanted)
-        if isinstance(result, NotDone):
-            raise SearchAborted(f"The {name} end cannot be installed: {result.reason}")
-        lock = result.lock
-    candidate = Candidate(end.revision, lock)
-    state.progress.label(candidate, f"{name} end ({pins_or_date(end, lock)})")
+    if end.python:
+        state = state.on_python(end.python)
+    candidate = Candidate(end.revision, end.lock, state.python) if end.lock else _resolved(state, end, name)
+    described = pins_or_date(end, candidate.lock)
+    if candidate.python:
+        described = f"Python {candidate.python}, {described}"
+    state.progress.label(candidate, f"{name} end ({described})")
     return candidate
 
 
-def resolve_both_ends(state: SearchState, good: End) -> Bracket:
+def _resolved(state: SearchState, end: End, name: str) -> Candidate:
+    """Resolves an end. If nobody chose the Python and it cannot install the pins, the nearest that can is taken."""
+    result = state.resolution(end.revision, end.wanted)
+    if not isinstance(result, NotDone):
+        return Candidate(end.revision, result.lock, state.python)
+    if state.spec.recipe.any_python and not end.python:
+        for python in pythons_for_pins(state, end.wanted):
+            if candidate := state.on_python(python).resolve(end.revision, end.wanted):
+                return candidate
+    raise SearchAborted(f"The {name} end cannot be installed: {result.reason}")
+
+
+def resolve_both_ends(state: SearchState, good_end: End) -> Bracket:
     """Resolves a good end and the spec's bad end side by side. May suspend."""
-    ends = {"good": good, "bad": state.spec.bad}
-    resolved_good, resolved_bad = map_in_parallel(lambda name: resolve_end(state, ends[name], name), ends)
-    return Bracket(resolved_good, resolved_bad)
+    ends = {"good": good_end, "bad": state.spec.bad}
+    good, bad = map_in_parallel(lambda name: resolve_end(state, ends[name], name), ends)
+    follows_the_bad_end = bad.python and not (good_end.python or good_end.lock)
+    if follows_the_bad_end and state.on_python(bad.python).resolve(good_end.revision, good_end.wanted):
+        good = resolve_end(state, good_end.but(python=bad.python), "good")
+    return Bracket(good, bad)
 
 
 def stand_in_for_bad_end(state: SearchState, good: Candidate) -> Candidate:
@@ -117,4 +132,5 @@ def with_older_build_requirements(state: SearchState, good_end: End, ends: Brack
     if any(whole_runs(state, end)[0].result.status is not Status.UNINSTALLABLE for end in (good, bad)):
         return good
     state.progress.labels[bad.key] = f"bad end ({pins_or_date(state.spec.bad, bad.lock)})"
-    return resolve_end(state, good_end.but(wanted=good_end.wanted.but(builds_as_of=good.lock.date)), "good")
+    wanted = good_end.wanted.but(builds_as_of=good.lock.date)
+    return resolve_end(state, good_end.but(wanted=wanted, python=good.python), "good")

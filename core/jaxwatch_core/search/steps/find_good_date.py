@@ -1,7 +1,7 @@
 """Looks for a good end among earlier dates, when no passing environment is known.
 
 It runs the bad end's cell with the packages of a week earlier, then a month, three months and so on, until the test
-passes.
+passes. If it never does, it tries the bad end's packages on older versions of Python.
 """
 
 from collections.abc import Generator, Iterator, Sequence
@@ -17,10 +17,12 @@ from jaxwatch_core.search.probe import Candidate
 from jaxwatch_core.search.report import SearchVerdict
 from jaxwatch_core.search.state import SearchState
 from jaxwatch_core.search.steps.ends import whole_runs
+from jaxwatch_core.search.steps.pythons import older_pythons, with_nearest_packages
 
 _DAYS_BACK = (7, 30, 90, 180, 365, 730, 1095, 1825, 2920, 4380, 7300)
 _MOST_HALVINGS = 6
 _MOST_RUN_AGAIN = 3
+_MOST_OLDER_PYTHONS = 3
 
 
 def _run_as_of(state: SearchState, bad: Candidate, date: datetime) -> tuple[Candidate | None, ResolveRequest]:
@@ -88,6 +90,18 @@ def earlier_candidates(state: SearchState, bad: Candidate, test: str) -> Iterato
                     too_new = middle
                 else:
                     too_old = middle
+    yield from _on_older_pythons(state, bad)
+
+
+def _on_older_pythons(state: SearchState, bad: Candidate) -> Iterator[tuple[Candidate, ResolveRequest]]:
+    """Yields the bad end on each of the last few Pythons that the workers have, once it has run. May suspend."""
+    for python in older_pythons(state.python_of(bad))[:_MOST_OLDER_PYTHONS]:
+        state.progress.start_stage(f"stepping back to Python {python}")
+        if candidate := with_nearest_packages(state, bad, python):
+            state.progress.label(candidate, f"Python {python}")
+            if not whole_runs(state, candidate):
+                state.require_whole_suite(candidate)
+            yield candidate, candidate_locks.request_like(state, candidate.lock)
 
 
 def _run_doubtful_again(state: SearchState, visited: Sequence[Candidate], failure: Failure) -> None:
@@ -110,6 +124,8 @@ def give_up_stepping_back(
         raise NoCulprit(f"{test} both passed and failed on the bad end: it is flaky.", SearchVerdict.FLAKY)
     if len(probes) < 2:
         state.require_whole_suite(bad)
+    other_pythons = [state.python_of(candidate) for candidate in visited if candidate.python != bad.python]
+    visited = [candidate for candidate in visited if candidate.python == bad.python]
     _run_doubtful_again(state, visited, failure)
     for candidate in visited:
         if any(probe.result.report.skips(test) for probe in whole_runs(state, candidate)):
@@ -119,4 +135,6 @@ def give_up_stepping_back(
             )
     dates = [candidate.lock.date for candidate in visited]
     since = f"back to {min(dates):%Y-%m-%d}" if dates else "since none has other packages"
+    if other_pythons:
+        since += f", nor on Python {' or '.join(other_pythons)}"
     raise NoCulprit(f"{test} passes at no earlier date, {since}, so no upstream change explains it: {failure.headline}")

@@ -30,7 +30,8 @@ def _options_in_the_tests(bisector: Bisector, candidate: Candidate) -> Options:
 
 def _defaults(bisector: Bisector, candidate: Candidate) -> Options:
     state = bisector.state
-    task = InspectTask(recipe=state.spec.recipe, revision=candidate.revision, lock=candidate.lock, defaults=True)
+    recipe = state.spec.recipe_on(candidate.python)
+    task = InspectTask(recipe=recipe, revision=candidate.revision, lock=candidate.lock, defaults=True)
     result = state.ask(task)
     return {} if isinstance(result, NotDone) else result.inspection.defaults
 
