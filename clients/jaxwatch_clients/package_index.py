@@ -30,6 +30,7 @@ from jaxwatch_core.model.releases import Release, parse_version
 from jaxwatch_core.redaction.credentials import Credentials, redact
 
 TIMEOUT_SECONDS = 60
+_IMPATIENT_SECONDS = 10
 _PING_SECONDS = 5
 _DOWN_SECONDS = 60  # before a server that did not answer is asked again
 _PARALLEL_FETCHES = 8
@@ -56,16 +57,19 @@ class PackageIndex:
 
     It fetches a package's releases only once, so they stay the same for as long as the object lives. A method that
     cannot read an index raises IndexUnreachable, which is also an Outage if the index may be back soon.
+
+    A client that is not `patient` tries once and gives up within seconds, for a command that can do without it.
     """
 
-    def __init__(self, indexes: Indexes, credentials: Credentials) -> None:
+    def __init__(self, indexes: Indexes, credentials: Credentials, patient: bool = True) -> None:
+        self._timeout = TIMEOUT_SECONDS if patient else _IMPATIENT_SECONDS
         self._indexes = indexes
         self._credentials = credentials
         self._session = requests.Session()
         # The variable that uv reads. Without this, only the listings would distrust a company's own certificate.
         if Path(certificates := os.environ.get("SSL_CERT_FILE", "")).is_file():
             self._session.verify = certificates
-        retries = Retry(total=3, backoff_factor=0.3, status_forcelist=(429, 500, 502, 503, 504))
+        retries = Retry(total=3 if patient else 0, backoff_factor=0.3, status_forcelist=(429, 500, 502, 503, 504))
         for scheme in ("http://", "https://"):
             self._session.mount(scheme, HTTPAdapter(max_retries=retries, pool_maxsize=_PARALLEL_FETCHES))
         self._lock_by_package: dict[str, threading.Lock] = defaultdict(threading.Lock)
@@ -138,7 +142,7 @@ class PackageIndex:
         return True
 
     def _get(self, url: str, accept: str) -> requests.Response:
-        return self._session.get(self._credentials.restore(url), timeout=TIMEOUT_SECONDS, headers={"Accept": accept})
+        return self._session.get(self._credentials.restore(url), timeout=self._timeout, headers={"Accept": accept})
 
     def _files_on_first_index(self, name: str) -> list[DistributionPackage]:
         for index in (*self._indexes.preferred, self._indexes.url):

@@ -1,30 +1,133 @@
-"""`jaxwatch plan`: checks matrix.yaml, and lists its cells without running them."""
+"""`jaxwatch plan`: checks matrix.yaml, and lists its cells with their versions, without running them."""
 
+from collections.abc import Sequence
 from datetime import UTC, datetime
+from functools import cache
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from jaxwatch_cli.matrix_file import check_folders, load_config
-from jaxwatch_cli.output.console import print_json, say
-from jaxwatch_core.matrix.plan import Selection, selected_projects
+from jaxwatch_cli.output.console import error_console, print_json, say
+from jaxwatch_core.matrix.config import Config
+from jaxwatch_core.matrix.plan import Plan, Planner, Selection, selected_projects
 from jaxwatch_core.matrix.planned_cell import PlannedCell
-from jaxwatch_core.model.base import UsageError
+from jaxwatch_core.matrix.server_config import ServerConfig
+from jaxwatch_core.model.base import JaxwatchError, UsageError
+from jaxwatch_core.model.choices import WORDS, is_range
+from jaxwatch_core.model.held_back import distinct
+from jaxwatch_core.model.recipe import Cell
+from jaxwatch_core.model.releases import Listing, Release
 from jaxwatch_core.model.text import count
 from jaxwatch_service.runs.planning import planner_for
 
+if TYPE_CHECKING:
+    from jaxwatch_clients.package_index import PackageIndex
+    from jaxwatch_worker.tasks.preview_versions import Preview
 
-def plan(file: Path | None, projects: tuple[str, ...], selection: Selection, as_json: bool) -> None:
+
+class _IndexIsDown(Exception):
+    """The index gave no usable answer. A plan then goes on without it."""
+
+
+class PreviewedCell(PlannedCell):
+    """A cell of a plan, with the versions that a run would now give its choices."""
+
+    unresolved: str = ""  # why those versions are not known
+
+
+def _impatient_listing(server: ServerConfig) -> Listing:
+    """Returns a listing of the server's index that raises `_IndexIsDown` within seconds if it gets no answer."""
+
+    @cache
+    def package_index() -> "PackageIndex":
+        from jaxwatch_clients.package_index import PackageIndex  # slow to import, and exact versions need none
+
+        return PackageIndex(server.indexes, server.credentials, patient=False)
+
+    def releases_of(name: str) -> Sequence[Release]:
+        try:
+            return package_index().releases(name)
+        except JaxwatchError as error:
+            raise _IndexIsDown(str(error)) from None
+
+    return releases_of
+
+
+def _plans(config: Config, names: Sequence[str], selection: Selection, listing: Listing | None) -> list[Plan]:
+    usual = planner_for(config.server, datetime.now(UTC))
+    planner = Planner(config.server, listing, usual.default_python, usual.now)
+    return [planner.plan(config.projects[name], selection) for name in names]
+
+
+def _has_no_version_yet(cell: Cell) -> bool:
+    return any(choice in WORDS or is_range(choice) for choice in cell.choices.values())
+
+
+def _previews(server: ServerConfig, cells: Sequence[Cell], listing: Listing) -> dict[str, "Preview"]:
+    """Resolves the choices of the cells as a run would, and returns the results by the cells' keys."""
+    if not cells:
+        return {}
+    # These are slow to import, and exact versions need neither.
+    from jaxwatch_cli.settings import load_settings
+    from jaxwatch_worker.tasks.preview_versions import VersionPreview
+
+    listing("pytest")  # raises at once if the index is down, which a resolver would try to wait out
+    preview = VersionPreview(load_settings().machine(), server.credentials, datetime.now(UTC))
+    with error_console().status("Resolving versions"):
+        return {cell.key: found for cell, found in zip(cells, preview.of(cells), strict=True)}
+
+
+def _previewed(cell: Cell, preview: "Preview") -> PreviewedCell:
+    shown = PreviewedCell(**dict(PlannedCell.of(cell)))
+    if isinstance(preview, str):
+        return shown.but(unresolved=preview)
+    return shown.but(packages=shown.packages | preview.versions, held_back=preview.held_back)
+
+
+def _unresolved_lines(cells: Sequence[PreviewedCell]) -> list[str]:
+    titles: dict[str, list[str]] = {}
+    for cell in cells:
+        if cell.unresolved:
+            titles.setdefault(cell.unresolved, []).append(cell.title)
+    return [
+        f"No versions for {affected[0] if len(affected) == 1 else count(len(affected), 'cell')}: {reason}"
+        for reason, affected in titles.items()
+    ]
+
+
+def _cells_and_dropped(
+    config: Config, names: Sequence[str], selection: Selection, with_versions: bool
+) -> tuple[list[PreviewedCell], list[str]]:
+    """Returns the cells, and why any were dropped. If the index is down, words and ranges stay as they are written."""
+    listing = _impatient_listing(config.server)
+
+    def open_cells(plans: Sequence[Plan]) -> list[Cell]:
+        return [cell for project_plan in plans for cell in project_plan.cells if _has_no_version_yet(cell)]
+
+    try:
+        plans = _plans(config, names, selection, listing)
+        previews = _previews(config.server, open_cells(plans), listing) if with_versions else {}
+    except _IndexIsDown as error:
+        plans = _plans(config, names, selection, None)
+        previews = {cell.key: str(error) for cell in open_cells(plans)}
+    cells = [_previewed(cell, previews.get(cell.key, "")) for project_plan in plans for cell in project_plan.cells]
+    return cells, list(dict.fromkeys(reason for project_plan in plans for reason in project_plan.dropped))
+
+
+def plan(
+    file: Path | None, projects: tuple[str, ...], selection: Selection, as_json: bool, with_versions: bool = True
+) -> None:
     """Prints the cells that a run with this selection would have, and why any were dropped."""
     config = load_config(file)
     names = selected_projects(config.projects, projects, selection)
     check_folders(config.server, names)
-    planner = planner_for(config.server, datetime.now(UTC))
-    plans = [planner.plan(config.projects[name], selection) for name in names]
-    cells = [PlannedCell.of(cell) for project_plan in plans for cell in project_plan.cells]
-    dropped = list(dict.fromkeys(reason for project_plan in plans for reason in project_plan.dropped))
+    cells, dropped = _cells_and_dropped(config, names, selection, with_versions)
     lines = [f"Dropped for {reason}" for reason in dropped]
     if not cells:
         raise UsageError("\n".join([f"{config.server.file.name}: There are no cells to run.", *lines]))
+    held_back = distinct(held for cell in cells for held in cell.held_back)
     if as_json:
-        print_json({"cells": cells, "dropped": dropped})
-    else:
-        say("\n".join([*(cell.title for cell in cells), *lines, count(len(cells), "cell")]))
+        print_json({"cells": cells, "dropped": dropped, "held_back": held_back})
+        return
+    lines += [*_unresolved_lines(cells), *(f"Warning: {held}" for held in held_back)]
+    say("\n".join([*(cell.title for cell in cells), *lines, count(len(cells), "cell")]))

@@ -133,7 +133,7 @@ class Planner:
     """Plans projects with one server's sources, indexes and upstreams, under one shared limit on effort."""
 
     server: ServerConfig
-    listing: Listing
+    listing: Listing | None  # with None, a range stays one cell, which can be shown but not run
     default_python: str
     now: datetime
     effort: Effort = field(default_factory=Effort)
@@ -154,7 +154,7 @@ class Planner:
         return plan_cells(inputs, selection, self.listing, self.effort)
 
 
-def plan_cells(inputs: PlanInputs, selection: Selection, listing: Listing, effort: Effort | None = None) -> Plan:
+def plan_cells(inputs: PlanInputs, selection: Selection, listing: Listing | None, effort: Effort | None = None) -> Plan:
     """Returns the cells that the selection takes. `listing` is called only for ranges that `inputs` does not have."""
     try:
         return _Expansion(inputs, selection, listing, effort or Effort()).plan()
@@ -165,7 +165,7 @@ def plan_cells(inputs: PlanInputs, selection: Selection, listing: Listing, effor
 class _Expansion:
     """One project's plan while it is being made."""
 
-    def __init__(self, inputs: PlanInputs, selection: Selection, listing: Listing, effort: Effort) -> None:
+    def __init__(self, inputs: PlanInputs, selection: Selection, listing: Listing | None, effort: Effort) -> None:
         self._inputs = inputs
         self._selection = selection
         self._listing = listing
@@ -208,22 +208,18 @@ class _Expansion:
             yield cell
 
     def _expand_range(self, location: Location, package: str, choice: str, python: str) -> tuple[str, ...]:
+        if self._listing is None:
+            return (choice,)
         key = (package, choice, python)
         if key not in self._ranges:
             versions, dropped = releases_in_range(package, choice, python, self._listing)
             if not versions and not dropped:
-                raise ConfigError((*location, "packages", package), self._why_range_is_empty(package, choice))
+                raise ConfigError((*location, "packages", package), _why_range_is_empty(package, choice, self._listing))
             self._ranges[key] = ExpandedRange(
                 package=package, choice=choice, python=python, versions=tuple(versions), dropped=tuple(dropped)
             )
         self._dropped |= dict.fromkeys(f"Python {python}: {reason}" for reason in self._ranges[key].dropped)
         return self._ranges[key].versions
-
-    def _why_range_is_empty(self, package: str, choice: str) -> str:
-        if not (releases := self._listing(package)):
-            return f"The index has no package '{package}'. Check its spelling, and `index`."
-        oldest, newest = releases[0].version, releases[-1].version
-        return f"No unyanked release of {package} matches {choice}. Its releases run from {oldest} to {newest}."
 
     def _base_recipe(self, name: str, suite: SuiteConfig) -> Recipe:
         """Returns what the recipes of all the suite's cells share."""
@@ -245,6 +241,13 @@ class _Expansion:
             ),
             **{key: getattr(suite, key) for key in _COPIED_FROM_THE_SUITE},
         )
+
+
+def _why_range_is_empty(package: str, choice: str, listing: Listing) -> str:
+    if not (releases := listing(package)):
+        return f"The index has no package '{package}'. Check its spelling, and `index`."
+    oldest, newest = releases[0].version, releases[-1].version
+    return f"No unyanked release of {package} matches {choice}. Its releases run from {oldest} to {newest}."
 
 
 def _overrides(selection: Selection) -> Axes:

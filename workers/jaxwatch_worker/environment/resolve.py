@@ -18,7 +18,7 @@ from jaxwatch_core.model.recipe import Recipe, ResolveRequest, Revision
 from jaxwatch_core.model.releases import parse_version
 from jaxwatch_core.model.requirements import ListedRequirements, Metadata, ProjectRequirements, Uninstallable
 from jaxwatch_core.resolve.by_date import Solution, SolverQuery
-from jaxwatch_core.resolve.resolver import Resolver
+from jaxwatch_core.resolve.resolver import ChosenVersions, Resolver
 from jaxwatch_worker.builds import upstream_build
 from jaxwatch_worker.builds.build_requirements import BuildRequirements
 from jaxwatch_worker.builds.dependency_sources import identify_url
@@ -102,6 +102,15 @@ class CellResolver:
             notes=(*lock.notes, *(f"{url} does not answer, and was passed over" for url in self._unreachable)),
         )
 
+    def chosen_versions(self) -> ChosenVersions:
+        """Returns the versions that `lock` would give the choices, with less work. Raises Uninstallable."""
+        markers = self._installer.interpreter.markers
+        metadata = self.files.static_metadata or self.metadata()  # which would first resolve the build requirements
+        requirements = self.files.requirements_for(self._recipe, metadata, markers)
+        if DECLARED in self._request.choices.values():
+            return ChosenVersions.in_lock(self._lock_for(requirements))
+        return self._resolver(requirements).pins()
+
     def metadata(self) -> Metadata | None:
         """Returns the project's packaging metadata, building the project if it must. None if it is not a package."""
         installer, recipe = self._installer, self._recipe
@@ -163,6 +172,7 @@ class CellResolver:
         recipe, request, installer = self._recipe, self._request, self._installer
         listed = installer.listed
         return digest(
+            list(Lock.model_fields),  # so that no lock from before a field existed is taken to have it empty
             requirements.lines_without_bounds_on(()),
             _project_name(requirements),
             (listed.prereleases, sorted(listed.no_binary), sorted(listed.only_binary)),
@@ -191,6 +201,9 @@ class CellResolver:
 
     def _resolve(self, requirements: ProjectRequirements) -> Lock:
         """Has the core's resolver make a lock, and identifies its contents."""
+        return self._identify_contents(self._resolver(requirements).lock(), refresh=False)
+
+    def _resolver(self, requirements: ProjectRequirements) -> Resolver:
         index = package_index_for_run(self._context, self._installer.local_indexes, self._request.now)
         is_first_query = True
 
@@ -203,7 +216,7 @@ class CellResolver:
 
         kind, cuda = self._recipe.accelerator.kind, self._recipe.cuda
         seen_in_this_run = [name for name in index.fetched_packages if name not in self._request.choices]
-        resolver = Resolver(
+        return Resolver(
             solve=solve,
             listing=index.releases,
             prefetch=index.prefetch,
@@ -216,7 +229,6 @@ class CellResolver:
             constraints=self._recipe.constraints,
             wanted=self._request,
         )
-        return self._identify_contents(resolver.lock(), refresh=False)
 
     def _build_commit(self, name: str, ref: str) -> tuple[Locked, str]:
         """Builds an upstream at a git ref. Returns its entry for the lock, and its wheel's URL for uv to resolve."""
