@@ -87,13 +87,14 @@ def plan(
     trigger: Trigger = None,
     pin: Pins = None,
     python: Pythons = None,
+    versions: Annotated[bool, Option(help="Resolve choices such as `latest`, which fetches the source.")] = True,
 ) -> None:
-    """Validate the matrix file, and list its cells."""
+    """Validate the matrix file, and list its cells with their versions."""
     from jaxwatch_cli.arguments import selection_from
     from jaxwatch_cli.commands.plan import plan
 
     selection = selection_from(suites=suite, tags=tag, trigger=trigger, pins=pin, python=python)
-    plan(file, tuple(project or ()), selection, json)
+    plan(file, tuple(project or ()), selection, json, versions)
 
 
 @app.command()
