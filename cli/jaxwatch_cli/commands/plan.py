@@ -1,6 +1,7 @@
 """`jaxwatch plan`: checks matrix.yaml, and lists its cells with their versions, without running them."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 from datetime import UTC, datetime
 from functools import cache
 from pathlib import Path
@@ -9,7 +10,7 @@ from typing import TYPE_CHECKING
 from jaxwatch_cli.matrix_file import check_folders, load_config
 from jaxwatch_cli.output.console import error_console, print_json, say
 from jaxwatch_core.matrix.config import Config
-from jaxwatch_core.matrix.plan import Plan, Planner, Selection, selected_projects
+from jaxwatch_core.matrix.plan import Plan, Selection, selected_projects
 from jaxwatch_core.matrix.planned_cell import PlannedCell
 from jaxwatch_core.matrix.server_config import ServerConfig
 from jaxwatch_core.model.base import JaxwatchError, UsageError
@@ -51,12 +52,6 @@ def _impatient_listing(server: ServerConfig) -> Listing:
             raise _IndexIsDown(str(error)) from None
 
     return releases_of
-
-
-def _plans(config: Config, names: Sequence[str], selection: Selection, listing: Listing | None) -> list[Plan]:
-    usual = planner_for(config.server, datetime.now(UTC))
-    planner = Planner(config.server, listing, usual.default_python, usual.now)
-    return [planner.plan(config.projects[name], selection) for name in names]
 
 
 def _has_no_version_yet(cell: Cell) -> bool:
@@ -101,14 +96,18 @@ def _cells_and_dropped(
     """Returns the cells, and why any were dropped. If the index is down, words and ranges stay as they are written."""
     listing = _impatient_listing(config.server)
 
+    def plan_projects(expand_ranges: bool) -> list[Plan]:
+        planner = replace(planner_for(config.server, datetime.now(UTC)), listing=listing)
+        return [planner.plan(config.projects[name], selection, expand_ranges) for name in names]
+
     def open_cells(plans: Sequence[Plan]) -> list[Cell]:
         return [cell for project_plan in plans for cell in project_plan.cells if _has_no_version_yet(cell)]
 
     try:
-        plans = _plans(config, names, selection, listing)
+        plans = plan_projects(expand_ranges=True)
         previews = _previews(config.server, open_cells(plans), listing) if with_versions else {}
     except _IndexIsDown as error:
-        plans = _plans(config, names, selection, None)
+        plans = plan_projects(expand_ranges=False)
         previews = {cell.key: str(error) for cell in open_cells(plans)}
     cells = [_previewed(cell, previews.get(cell.key, "")) for project_plan in plans for cell in project_plan.cells]
     return cells, list(dict.fromkeys(reason for project_plan in plans for reason in project_plan.dropped))

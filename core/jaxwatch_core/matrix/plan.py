@@ -133,13 +133,16 @@ class Planner:
     """Plans projects with one server's sources, indexes and upstreams, under one shared limit on effort."""
 
     server: ServerConfig
-    listing: Listing | None  # with None, a range stays one cell, which can be shown but not run
+    listing: Listing
     default_python: str
     now: datetime
     effort: Effort = field(default_factory=Effort)
 
-    def plan(self, project: ProjectConfig, selection: Selection) -> Plan:
-        """Returns the cells that the selection takes from one of the server's projects."""
+    def plan(self, project: ProjectConfig, selection: Selection, expand_ranges: bool = True) -> Plan:
+        """Returns the cells that the selection takes from one of the server's projects.
+
+        Without `expand_ranges` the index is not asked, and a range stays one cell, which can be shown but not run.
+        """
         source = self.server.projects[project.name].source
         if selection.ref and source.kind == "pypi":
             raise UsageError(f"Project '{project.name}' is an sdist, which has no refs.")
@@ -151,7 +154,7 @@ class Planner:
             default_python=self.default_python,
             now=self.now,
         )
-        return plan_cells(inputs, selection, self.listing, self.effort)
+        return plan_cells(inputs, selection, self.listing if expand_ranges else None, self.effort)
 
 
 def plan_cells(inputs: PlanInputs, selection: Selection, listing: Listing | None, effort: Effort | None = None) -> Plan:
