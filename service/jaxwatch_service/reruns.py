@@ -16,7 +16,7 @@ def _is_bound_to_a_commit(run: RunRow) -> bool:
 
     Making the same request again would test the project's own ref instead.
     """
-    return run.ref != (run.request.ref or OWN_REF)
+    return not run.scope.is_partial and run.ref != (run.request.ref or OWN_REF)
 
 
 def _repeat_at_its_commit(service: Service, run_id: int, cell_ids: Sequence[int], fresh: bool) -> int:
@@ -60,5 +60,7 @@ def repeat_job(service: Service, job_id: int) -> int:
         accelerators=(str(recipe.accelerator),),
         pins={name: (choice,) for name, choice in row.cell.choices.items()},
         fresh=True,
+        failed=False,
+        pytest=(),
     )
     return start_run(service, request)

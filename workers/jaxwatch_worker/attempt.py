@@ -12,7 +12,7 @@ from tenacity import Retrying, retry_if_exception_type, stop_after_delay, wait_r
 from jaxwatch_clients.service import Connection, Refused, Unreachable
 from jaxwatch_core.model.results import Status
 from jaxwatch_core.protocol.results import AnyResult, NotDone, job_status
-from jaxwatch_core.protocol.worker import Completion, Heartbeat, Lease
+from jaxwatch_core.protocol.worker import AttemptProgress, Completion, Heartbeat, Lease
 from jaxwatch_worker.cache.eviction import trim
 from jaxwatch_worker.tasks.dispatch import perform
 from jaxwatch_worker.workspace.context import AttemptContext
@@ -79,7 +79,7 @@ class Attempt:
         self._wake_heartbeat.set()
 
     def _send_heartbeats(self) -> None:
-        """Renews the lease until the attempt ends, and sends the phase, the devices and the log if it has grown."""
+        """Renews the lease until the attempt ends, and sends its phase, progress and devices, and any new log."""
         log_size_sent = 0
         while True:
             self._wake_heartbeat.wait(min(_LONGEST_HEARTBEAT_SECONDS, self._lease.seconds / 4))
@@ -90,8 +90,9 @@ class Attempt:
             log_size = self._log.size
             log = self._log.text(is_finished=False) if log_size != log_size_sent else None
             devices = tuple(device.id for device in self._context.devices) if self._context else ()
+            progress = self._context.progress.snapshot(self._log.secrets) if self._context else AttemptProgress()
             try:
-                self._post("heartbeat", Heartbeat(phase=self._phase, log=log, devices=devices))
+                self._post("heartbeat", Heartbeat(phase=self._phase, log=log, devices=devices, progress=progress))
                 log_size_sent = log_size
             except Refused:  # the job was cancelled, or given to another worker
                 self.stop.set()

@@ -152,6 +152,7 @@ class Report(Model):
     remarks: Observations = Observations()
     metrics: Metrics = {}
     collected: dict[str, str] = {}  # of a shard: for each file, a digest of all its cases, the other shards' too
+    selected_nothing: bool = False  # of a partial run's cell: none of the tests that were asked for is in its suite
 
     @property
     def has_outcomes(self) -> bool:

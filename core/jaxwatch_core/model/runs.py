@@ -51,10 +51,16 @@ class ScopeKind(Enum):
     PUSH = auto()  # "push:topic": a push to another branch or a tag, or a re-run of an old commit
     PULL_REQUEST = auto()  # "pr:7": the head of one of the project's pull requests
     MERGE_BASE = auto()  # "base:7": the commit from which that pull request branched
+    PARTIAL = auto()  # "partial:", or "partial:v2" with --ref: only some tests of each cell
     UPSTREAM_PULL_REQUEST = auto()  # "flax:7": the project, tested against a pull request of an upstream package
 
 
-_PREFIXES = {ScopeKind.PUSH: "push", ScopeKind.PULL_REQUEST: "pr", ScopeKind.MERGE_BASE: "base"}
+_PREFIXES = {
+    ScopeKind.PUSH: "push",
+    ScopeKind.PULL_REQUEST: "pr",
+    ScopeKind.MERGE_BASE: "base",
+    ScopeKind.PARTIAL: "partial",
+}
 _KINDS_BY_PREFIX = {prefix: kind for kind, prefix in _PREFIXES.items()}
 
 
@@ -91,6 +97,10 @@ class RunScope:
         return cls(ScopeKind.MERGE_BASE, str(number))
 
     @classmethod
+    def partial(cls, ref: str) -> "RunScope":
+        return cls(ScopeKind.PARTIAL, ref)
+
+    @classmethod
     def upstream_pull_request(cls, package: str, number: int) -> "RunScope":
         return cls(ScopeKind.UPSTREAM_PULL_REQUEST, str(number), upstream=package)
 
@@ -107,9 +117,13 @@ class RunScope:
         return self.kind in (ScopeKind.OWN, ScopeKind.NAMED_REF)
 
     @property
+    def is_partial(self) -> bool:
+        return self.kind is ScopeKind.PARTIAL
+
+    @property
     def comparable_refs(self) -> set[str]:
-        """The refs of the earlier runs that a run of this scope is compared with."""
-        refs = {self.ref, OWN_REF}
+        """The refs of the earlier runs that a run of this scope is compared with. Partial runs are never among them."""
+        refs = {self.name if self.is_partial else self.ref, OWN_REF}
         if self.kind is ScopeKind.PULL_REQUEST:
             refs.add(RunScope(ScopeKind.MERGE_BASE, self.name).ref)
         return refs

@@ -56,3 +56,10 @@ def clip(text: str, limit: int) -> str:
         return text
     half = limit // 2
     return f"{text[:half]}\n[… {len(text) - 2 * half:,} characters left out …]\n{text[-half:]}"
+
+
+def shorten(line: str, limit: int) -> str:
+    """Cuts a line to at most `limit` characters, between words if it has any, so that no version is cut in two."""
+    if len(line) <= limit:
+        return line
+    return (line[:limit].rpartition(" ")[0] or line[: limit - 1]) + "…"

@@ -10,7 +10,7 @@ from typing import Annotated, Generic, Literal, TypeVar, get_args
 
 from pydantic import Field
 
-from jaxwatch_core.model.base import Model
+from jaxwatch_core.model.base import Model, unless_set
 from jaxwatch_core.model.lock import Lock
 from jaxwatch_core.model.recipe import Indexes, Recipe, ResolveRequest, Revision, Source
 from jaxwatch_core.model.test_ids import containers, file_of
@@ -69,6 +69,13 @@ class TestSelection(Model):
         return ids is None or not {test, *containers(test)}.isdisjoint(ids)
 
 
+class SuitePart(Model):
+    """The part of a suite that a user asked for, in a partial run or with `jaxwatch repro`."""
+
+    tests: tuple[str, ...] = ()  # that last failed; if there are none, any test
+    arguments: tuple[str, ...] = ()  # for pytest, which narrow the suite's own
+
+
 class SourceTask(Model, Returns[SourceResult]):
     """Fetches a project's source and fixes its revision. It is the first task of every run."""
 
@@ -102,6 +109,7 @@ class SuiteTask(Model, Returns[SuiteResult]):
     revision: Revision
     environment: Lock | ResolveRequest
     only: TestSelection = TestSelection()
+    part: SuitePart | None = unless_set(None)
     shard: int | None = None
     placement: dict[str, int] = {}  # the shard of each long test, the same in all of a cell's tasks
     may_reuse: bool = False

@@ -54,12 +54,31 @@ class Lease(Model):
 Log = Annotated[str, Field(max_length=4_000_000)]  # twice what a worker keeps
 
 
+class TestTally(Model):
+    """The tests of a suite that is still running."""
+
+    total: int = 0  # that pytest has collected so far
+    done: int = 0
+    failed: int = 0
+    running: str = ""  # the id of the test that started last, until it ends
+    first_failure: str = ""
+
+
+class AttemptProgress(Model):
+    """What an attempt knows before it has a result. It is only shown: nothing is decided by it."""
+
+    versions: dict[str, str] = {}  # of the chosen packages and the upstreams, once the lock is known
+    tests: TestTally = TestTally()
+    timing: str = ""  # if it times two environments by turns: the turns so far, in words
+
+
 class Heartbeat(Model):
     """Renews a lease, and tells the service how far the attempt has got."""
 
     phase: Annotated[str, Field(max_length=200, pattern=r"^[^\x00]*$")]
     log: Log | None = None
     devices: tuple[str, ...] = ()  # that the job holds
+    progress: AttemptProgress = AttemptProgress()
 
 
 class Completion(Model):

@@ -37,15 +37,14 @@ def unexplained_tests(regression: RegressionView) -> tuple[str, ...]:
 
 def remaining_candidates(trace: BisectionTrace) -> int:
     """Counts the candidates that may still be the first bad one: after the last pass, and up to the first failure."""
-    first_bad = min((tried.position for tried in trace.marks if tried.fails), default=trace.length - 1)
-    passes = [tried.position for tried in trace.marks if tried.passes and tried.position < first_bad]
-    return first_bad - max(passes, default=0)
+    last_good, first_bad = trace.narrowed_to
+    return first_bad - last_good
 
 
 def progress_of(search: SearchView) -> Progress:
     """Sums up how far a search has got."""
-    bisecting = [trace for trace in search.walks if trace.title == search.bisecting]
-    candidates = remaining_candidates(bisecting[-1]) if bisecting else 0
+    bisection = search.current_bisection
+    candidates = remaining_candidates(bisection) if bisection else 0
     return Progress(
         search=search.id,
         verdict=search.verdict,

@@ -50,6 +50,9 @@ def latest_per_cell(
         if selection in complete:
             continue
         results = load_cells()
+        if selection is not None and (selection.pins or selection.python or selection.accelerators):
+            # Its cells may be in no matrix, so one that was cancelled leaves nothing untested.
+            results = [result for result in results if result.view.status is not Status.CANCELLED]
         for result in results:
             newer = latest.get(result.cell.key)
             if newer is None:
@@ -94,7 +97,7 @@ def health_of(cells: Sequence[CellView], *, stale: bool, regressed: bool = False
         return "failing"
     if not statuses:
         return "never_run"
-    if any(status and not status.is_green for status in statuses):
+    if any(status and not status.is_green for status in statuses) or any(cell.partial for cell in cells):
         return "incomplete"
     if None in statuses:
         return "running"

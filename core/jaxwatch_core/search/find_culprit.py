@@ -30,12 +30,12 @@ from jaxwatch_core.search.bisection import candidate_locks
 from jaxwatch_core.search.bisection.bisector import Bracket
 from jaxwatch_core.search.blame.project import blame_project, blame_requirements
 from jaxwatch_core.search.blame.python import blame_python_or_packages
-from jaxwatch_core.search.blame.slowdown import blame_slowdown, describe_timing
+from jaxwatch_core.search.blame.slowdown import blame_slowdown
 from jaxwatch_core.search.blame.upstream import blame_environment, name_commit
 from jaxwatch_core.search.explain.culprit_list import CulpritList, FoundCulprit
 from jaxwatch_core.search.explain.merge import merged
 from jaxwatch_core.search.give_up import NoCulprit, SearchAborted, may_give_up
-from jaxwatch_core.search.metrics import Metric, ratios
+from jaxwatch_core.search.metrics import Metric, describe_metrics, describe_turns, ratios
 from jaxwatch_core.search.probe import Probe
 from jaxwatch_core.search.report import ProbeSummary, SearchReport, SearchVerdict
 from jaxwatch_core.search.spec import End, FindCulprit, FindSlowdown, SearchSpec
@@ -236,7 +236,8 @@ def progress_report(state: SearchState) -> SearchReport:
 def _summarize(state: SearchState, probe: Probe) -> ProbeSummary:
     result, counts = probe.result, Counts.of(probe.result.report.outcomes)
     failures = result.failing
-    error = failures[0].headline if failures else result.reason or describe_timing(result)
+    timing = describe_turns(result.turns) or describe_metrics(result.report.metrics)
+    error = failures[0].headline if failures else result.reason or timing
     # A replay that suspended early, as for a scan of wheels, has not reached the step that labels this candidate.
     label = state.progress.labels.get(probe.candidate.key) or ends.pins_or_date(state.spec.bad, probe.candidate.lock)
     if probe.variation:

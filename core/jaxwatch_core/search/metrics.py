@@ -7,6 +7,7 @@ from statistics import median, quantiles
 from typing import NamedTuple
 
 from jaxwatch_core.model.observations import Metrics
+from jaxwatch_core.protocol.results import Turn
 
 SMALLEST_SLOWDOWN = 1.10
 _NO_DIFFERENCE = 1.03  # two environments differ this much by their layout in memory alone
@@ -37,6 +38,15 @@ class Metric(NamedTuple):
             return float((new / old) ** sign)
         return None
 
+    def ratios_by_turn(self, turns: Sequence[Turn]) -> list[float]:
+        return [ratio for turn in turns if (ratio := self.ratio(turn.reference, turn.own))]
+
+    def medians(self, turns: Sequence[Turn]) -> tuple[float, float]:
+        """Returns the metric's median in the reference environment, and in the task's own."""
+        before = median(value for turn in turns if (value := self.value(turn.reference)))
+        after = median(value for turn in turns if (value := self.value(turn.own)))
+        return before, after
+
 
 def direction(name: str) -> int:
     """Returns 1 if more is worse, -1 if more is better, and 0 for a number such as a seed or a loss."""
@@ -53,6 +63,25 @@ def ratios(before: Metrics, after: Metrics) -> dict[Metric, float]:
     metrics = (Metric(test, name) for test, recorded in after.items() for name in recorded)
     found = [(metric, ratio) for metric in metrics if (ratio := metric.ratio(before, after))]
     return dict(sorted(found, key=lambda item: -item[1]))
+
+
+def describe_turns(turns: Sequence[Turn]) -> str:
+    """Describes turns by their worst metric, such as "step_time: 1.44× the reference (0.25 → 0.36)"."""
+    metrics = ratios(turns[0].reference, turns[0].own) if turns else {}
+    if not metrics:
+        return ""
+    ratio, worst = max((median(metric.ratios_by_turn(turns)), metric) for metric in metrics)
+    before, after = worst.medians(turns)
+    return f"{worst.name}: {ratio:.2f}× the reference ({before:.3g} → {after:.3g})"
+
+
+def describe_metrics(metrics: Metrics) -> str:
+    """Describes a run that was not timed by turns by its first metric that can get worse, such as "step_time: 0.25"."""
+    comparable = [(name, value) for test in sorted(metrics) for name, value in metrics[test].items() if direction(name)]
+    if not comparable:
+        return ""
+    name, value = comparable[0]
+    return f"{name}: {value:.3g}" + (f" (and {len(comparable) - 1:,} more)" if comparable[1:] else "")
 
 
 def _chance_of_heads(counts: range, tosses: int) -> float:

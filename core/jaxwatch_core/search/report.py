@@ -23,6 +23,13 @@ class BisectionTrace(Model):
     marks: tuple[TriedCandidate, ...]
     boundary: tuple[int, int] | None = None  # the last good position and the first bad one, once they are proved
 
+    @property
+    def narrowed_to(self) -> tuple[int, int]:
+        """The positions of the first failure so far, and of the last pass before it, in their order."""
+        first_bad = min((tried.position for tried in self.marks if tried.fails), default=self.length - 1)
+        passes = [tried.position for tried in self.marks if tried.passes and tried.position < first_bad]
+        return max(passes, default=0), first_bad
+
 
 class ProbeSummary(Model):
     """One probe, as a row of the table that people see."""
@@ -58,6 +65,28 @@ class SearchReport(Model):
     probes: tuple[ProbeSummary, ...] = ()
     walks: tuple[BisectionTrace, ...] = ()
     worth_repeating: bool = False  # cut short by something that may be different next time
+
+    @property
+    def current_bisection(self) -> BisectionTrace | None:
+        return next((trace for trace in reversed(self.walks) if trace.title == self.bisecting), None)
+
+    def describe_range(self) -> str:
+        """Says where the current bisection has got to, such as "between jax 0.4.31 and jax 0.4.35", if it is in one."""
+        if (trace := self.current_bisection) is None:
+            return ""
+        labels = {tried.position: tried.label for tried in trace.marks}
+        good, bad = trace.narrowed_to
+        return f"between {labels.get(good, 'the good end')} and {labels.get(bad, 'the bad end')}"
+
+    def stopped(self, reason: str) -> "SearchReport":
+        """Returns this report as that of a search that was ended from outside, with notes on how far it had got."""
+        notes = [*self.notes, reason]
+        if self.stage:
+            notes.append(f"The search had got as far as: {self.stage}.")
+        if narrowed := self.describe_range():
+            notes.append(f"The probes so far put the change {narrowed}, which is not proved.")
+        verdict = SearchVerdict.FOUND if self.culprits else SearchVerdict.INCONCLUSIVE
+        return self.ended(verdict).but(notes=tuple(notes), worth_repeating=True)
 
     def ended(self, verdict: SearchVerdict) -> "SearchReport":
         """Returns this report as that of a search that is over."""

@@ -35,7 +35,7 @@ def reuse_key(task: SuiteTask, lock: Lock, variables: Mapping[str, str], machine
     """
     if lock.has_unlocked_build or lock.lacks_metadata or not all(map(_is_identified, lock.packages)):
         return None
-    if not task.revision.trusted or task.only.ids is not None:
+    if not task.revision.trusted or task.only.ids is not None or task.part:
         return None
     packages = [
         (entry.name, entry.version, entry.content or entry.hashes, entry.url, entry.commit, entry.editable)

@@ -7,7 +7,7 @@ from pydantic import AfterValidator, Field
 
 from jaxwatch_core.matrix import values as v
 from jaxwatch_core.matrix.plan import Selection
-from jaxwatch_core.model.base import Model
+from jaxwatch_core.model.base import Model, unless_set
 from jaxwatch_core.redaction.credentials import without_credentials
 from jaxwatch_core.search.spec import DEFAULT_BUDGET, Depth
 
@@ -26,6 +26,13 @@ class RunRequest(Selection, RunOptions):
     """Asks for a run of some or all of a project's cells."""
 
     project: str
+    # Either of these makes the run partial.
+    failed: bool = unless_set(False)  # only the cells and tests that failed last time
+    pytest: tuple[str, ...] = unless_set(())  # can choose code to run, so a server refuses them
+
+    @property
+    def is_partial(self) -> bool:
+        return self.failed or bool(self.pytest)
 
     @property
     def selection(self) -> Selection:

@@ -13,9 +13,10 @@ from jaxwatch_core.model.recipe import Revision
 from jaxwatch_core.model.results import Counts, Failure, Outcome, Status
 from jaxwatch_core.model.runs import JobState, RunState, RunTrigger
 from jaxwatch_core.protocol.tasks import Task
+from jaxwatch_core.protocol.worker import AttemptProgress
 from jaxwatch_core.regressions.ending_wording import HEADINGS
 from jaxwatch_core.regressions.states import RegressionEnding, RegressionState
-from jaxwatch_core.search.report import SearchReport
+from jaxwatch_core.search.report import SearchReport, SearchVerdict
 
 
 class FailureView(Failure):
@@ -39,6 +40,8 @@ class CellView(PlannedCell):
     status: Status | None = None
     phase: str = ""  # while it has no status
     reused: bool = False
+    partial: bool = False  # its status holds only for the tests that its run asked for
+    selected_nothing: bool = False  # none of those tests is in its suite
     attempts: int = 0
     tests: Counts = Counts()
     seconds: float = 0
@@ -91,12 +94,26 @@ class RunSummary(Model):
     started: datetime
     finished: datetime | None
     statuses: dict[str, int]
+    partial: bool = False  # it has only some tests of each cell
+    # For a run that is one search: how that ended, and the changes that it blamed.
+    verdict: SearchVerdict | None = None
+    blamed: tuple[str, ...] = ()
 
 
 class LinkedRun(RunSummary):
     """A run's summary, with a link to its commit."""
 
     commit_url: str | None  # where its source is a hosted repository
+
+
+class JobProgress(AttemptProgress):
+    """How far a job has got that has no result yet."""
+
+    job: int
+    cell: int | None
+    task: str  # what it is for, unless it runs tests
+    phase: str
+    retry_of: str = ""  # the failure of its first attempt
 
 
 class RunView(LinkedRun):
@@ -116,6 +133,7 @@ class RunView(LinkedRun):
     regressions: tuple[int, ...] = ()  # that showed in this run
     previous: int | None = None  # the run to compare it with
     advice: Advice | None = None  # once it has finished
+    in_progress: tuple[JobProgress, ...] = ()  # the jobs that are running, or that were when it was cancelled
     held_back: tuple[HeldBack, ...] = ()  # of all its cells
 
     @property

@@ -31,6 +31,8 @@ def base_in_history(session: Session, row: CellRow) -> CellRow | None:
         return None
     with_result = select(CellRow).where(CellRow.key == row.key, CellRow.result_id.is_not(None))
     for earlier in session.scalars(with_result.order_by(CellRow.id.desc()).limit(_HISTORY_READ)):
+        if earlier.run.scope.is_partial:
+            continue
         if _ran_at(earlier.run, revision.base) and _is_comparable(session, earlier, row, lock):
             return earlier
     return None

@@ -12,6 +12,7 @@ from jaxwatch_core.model.choices import LATEST
 from jaxwatch_core.model.results import Outcome
 from jaxwatch_core.model.runs import JobState, RunTrigger
 from jaxwatch_core.model.upstreams import commit_url
+from jaxwatch_core.search.report import SearchReport
 from jaxwatch_core.views.runs import (
     CellView,
     FailureView,
@@ -107,6 +108,7 @@ def cell_view(session: Session, row: CellRow, brief: bool = True) -> CellView:
         **dict(PlannedCell.of(row.cell)),
         id=row.id,
         run=row.run_id,
+        partial=row.run.scope.is_partial,
         jobs=tuple(job.id for job in row.jobs),
         job=representative_job(row),
         attempts=max((len(job.attempts) for job in row.jobs), default=0),
@@ -119,6 +121,7 @@ def cell_view(session: Session, row: CellRow, brief: bool = True) -> CellView:
     view = view.but(
         status=result.status,
         reused=result.reused_from is not None,
+        selected_nothing=result.report.selected_nothing,
         tests=row.result.counts,
         seconds=round(result.report.seconds, 2),
         reason=result.reason,
@@ -136,6 +139,15 @@ def cell_view(session: Session, row: CellRow, brief: bool = True) -> CellView:
     )
 
 
+def _reports_of_bisects(session: Session, runs: Sequence[RunRow]) -> dict[int, SearchReport]:
+    """Returns, by run, the report of each run that is one search. Any other run gets an empty report."""
+    reports = dict.fromkeys((run.id for run in runs), SearchReport())
+    if bisects := [run.id for run in runs if run.trigger == RunTrigger.BISECT]:
+        found = session.execute(select(SearchRow.run_id, SearchRow.findings).where(SearchRow.run_id.in_(bisects)))
+        reports.update((run_id, report) for run_id, report in found)
+    return reports
+
+
 def run_summaries(session: Session, runs: Sequence[RunRow]) -> list[RunSummary]:
     """Returns a summary of each run, with the number of its cells that have each status."""
     statuses: dict[int, dict[str, int]] = {run.id: {} for run in runs}
@@ -145,6 +157,7 @@ def run_summaries(session: Session, runs: Sequence[RunRow]) -> list[RunSummary]:
     counts = select(cells.c.run_id, cells.c.status, func.count()).group_by(*cells.c)
     for run_id, name, number in session.execute(counts):
         statuses[run_id][name or "running"] = number
+    reports = _reports_of_bisects(session, runs)
     return [
         RunSummary(
             id=run.id,
@@ -156,6 +169,9 @@ def run_summaries(session: Session, runs: Sequence[RunRow]) -> list[RunSummary]:
             started=moment(run.started),
             finished=moment(run.finished) if run.finished else None,
             statuses=statuses[run.id],
+            partial=run.scope.is_partial,
+            verdict=reports[run.id].verdict,
+            blamed=tuple(str(culprit.change) for culprit in reports[run.id].culprits),
         )
         for run in runs
     ]

@@ -13,6 +13,7 @@ from jaxwatch_core.search.explain.merge import merged
 from jaxwatch_core.views.runs import RegressionView, RunView
 from jaxwatch_service.queries import failure_views, lookups
 from jaxwatch_service.queries.advice_views import advice_of_run
+from jaxwatch_service.queries.job_progress import jobs_in_progress
 from jaxwatch_service.queries.past_results import culprits_of, occurrences_in
 from jaxwatch_service.queries.regression_views import regression_views
 from jaxwatch_service.store.tables import RegressionRow, RunRow, SearchRow
@@ -59,7 +60,8 @@ def run_view(session: Session, run: RunRow, brief: bool = False) -> RunView:
         problem=run.problem,
         regressions=tuple(shown_regressions),
         advice=advice_of_run(session, run.id) if run.finished else None,
-        previous=None if is_bisect else _previous(session, run),
+        previous=None if is_bisect or run.scope.is_partial else _previous(session, run),
+        in_progress=jobs_in_progress(session, run),
     )
 
 

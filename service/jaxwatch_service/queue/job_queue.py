@@ -84,6 +84,8 @@ def enqueue_job(
     key: str | None = None,
 ) -> None:
     """Adds a job for a task of this run, due at the time `queued`. With `key`, the caller can find the job again."""
+    # A search takes the jobs of its context for runs of the suite itself, which a user's part of it is not.
+    context = context_of(task.recipe, task.revision) if isinstance(task, SuiteTask) and not task.part else None
     job = JobRow(
         run_id=run.id,
         cell_id=cell_id,
@@ -91,7 +93,7 @@ def enqueue_job(
         key=key,
         project=run.project,
         kind=task.kind,
-        context=context_of(task.recipe, task.revision) if isinstance(task, SuiteTask) else None,
+        context=context,
         environment=environment_of(task),
         owner=run.owner,
         priority=priority_of(run.trigger, task, is_probe=search_id is not None),
@@ -160,6 +162,7 @@ def renew_lease(session: Session, service: Service, attempt: AttemptRow, heartbe
     _require_running(attempt)
     attempt.expires = now(session) + service.policy.lease_seconds
     attempt.phase, attempt.devices = heartbeat.phase, ",".join(heartbeat.devices)
+    attempt.progress = heartbeat.progress
     if heartbeat.log is not None:
         attempt.log = heartbeat.log
 
@@ -206,7 +209,7 @@ def _end_attempt(
     pause = pause_after(_errors_in_a_row(job), patience) if row.status is Status.ERROR else None
     if pause is not None:
         requeue_job(job, ended + pause)
-    elif job.cell_id:
+    elif job.cell_id and not job.run.scope.is_partial:  # someone waits for a partial run, and expects it to fail
         _retry_or_finish(session, attempt, row, as_suite_result(result))
     else:
         finish_job(job, row)

@@ -7,6 +7,8 @@ A run goes through these steps:
 3. Test. `advance_run` gives each cell the result of its jobs.
 4. Compare. Once every cell has a result, `advance_run` opens and ends regressions.
 5. Search. `advance_run` steps the searches until all are over, and then records advice and finishes the run.
+
+A partial run finishes after step 3, since some tests of a suite say too little to open or end anything.
 """
 
 from collections.abc import Sequence
@@ -18,6 +20,7 @@ from jaxwatch_core.model.results import Status
 from jaxwatch_core.model.runs import JobState, RunState
 from jaxwatch_core.protocol.results import NotDone
 from jaxwatch_core.protocol.tasks import SourceTask
+from jaxwatch_core.suite_status.partial import judge_empty_part
 from jaxwatch_core.suite_status.retries import merge_shards
 from jaxwatch_core.views.requests import SearchRequest
 from jaxwatch_service.context import SERVER_OWNER, Service
@@ -55,6 +58,9 @@ def advance_run(session: Session, service: Service, run: RunRow) -> None:
         return
     _settle_cells(session, run)
     if session.scalar(select(_unsettled(run).exists())):
+        return
+    if run.scope.is_partial:
+        run.state, run.finished = RunState.FINISHED, now(session)
         return
     if not run.compared:
         _compare_with_history(session, service, run)
@@ -101,6 +107,8 @@ def _settle_cells(session: Session, run: RunRow) -> None:
         else:
             merged = merge_shards([load_result(session, shard) for shard in shards])
             cell.result = save_result(session, run.project, merged)
+        if run.scope.is_partial and (empty := judge_empty_part(load_result(session, cell.result))):
+            cell.result = save_result(session, run.project, empty)
 
 
 def _compare_with_history(session: Session, service: Service, run: RunRow) -> None:

@@ -12,7 +12,7 @@ from sqlalchemy import select
 from sqlalchemy.orm import Session
 
 from jaxwatch_core.matrix.plan import Plan, PlanInputs, selected_projects
-from jaxwatch_core.model.base import digest
+from jaxwatch_core.model.base import UsageError, digest
 from jaxwatch_core.model.recipe import Cell
 from jaxwatch_core.model.results import Status
 from jaxwatch_core.model.runs import OWN_REF, RunScope, RunState, RunTrigger
@@ -22,6 +22,7 @@ from jaxwatch_core.views.request_to_spec import check_ends, check_one_suite, wit
 from jaxwatch_core.views.requests import RunRequest, SearchRequest
 from jaxwatch_service.context import Forbidden, NoCells, NotFound, Service
 from jaxwatch_service.queue import job_queue
+from jaxwatch_service.runs import partial_runs
 from jaxwatch_service.runs.lifecycle import stop_run
 from jaxwatch_service.runs.planning import planner_for
 from jaxwatch_service.store.database import moment, now, serialize
@@ -84,6 +85,8 @@ def preview_cells(service: Service, request: RunRequest) -> Plan:
 
 def prepare_run(service: Service, request: RunRequest) -> NewRun:
     """Checks a request, and returns the run to open for it. Call it outside any transaction."""
+    if request.is_partial:
+        return _prepare_partial_run(service, request)
     preview = preview_cells(service, request)
     scope = RunScope.parse(request.ref or OWN_REF)
     if isinstance(request, SearchRequest):
@@ -96,6 +99,33 @@ def prepare_run(service: Service, request: RunRequest) -> NewRun:
     if trigger in _UNATTENDED and entry and entry.advise:
         request = request.but(advise=True)
     return NewRun.from_preview(request, trigger, scope, preview)
+
+
+def _prepare_partial_run(service: Service, request: RunRequest) -> NewRun:
+    """Returns a run of only some tests. It has a history of its own, so that nothing takes it for a whole run."""
+    if isinstance(request, SearchRequest) or request.advise:
+        raise UsageError("A search and advice need the whole suite. Leave out `failed` and `pytest`.")
+    if request.pytest and not service.is_embedded:
+        raise Forbidden(
+            "A server runs suites only as its matrix.yaml gives them, and takes no arguments for pytest. "
+            "Use --failed, or unset JAXWATCH_SERVER to run them on this machine."
+        )
+    scope = RunScope.partial(request.ref or OWN_REF)
+    if not request.failed:
+        return NewRun.from_preview(request, RunTrigger.MANUAL, scope, preview_cells(service, request))
+    with service.database.reading() as session:
+        as_last_time = partial_runs.with_last_versions(session, request)
+    for candidate in filter(None, (as_last_time, request)):
+        try:
+            preview = preview_cells(service, candidate)
+        except NoCells:
+            continue
+        with service.database.reading() as session:
+            cells = partial_runs.failed_cells(session, candidate, preview.cells)
+        if cells:
+            new = NewRun.from_preview(candidate, RunTrigger.MANUAL, scope, preview)
+            return replace(new, expected_cells=cells, plan_inputs=None, dropped=())
+    raise NoCells(f"No cell of project '{request.project}' failed last time.")
 
 
 def open_run(session: Session, service: Service, new: NewRun, series: str | None = None) -> RunRow:

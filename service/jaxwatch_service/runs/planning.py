@@ -21,11 +21,12 @@ from jaxwatch_core.model.runs import RunState
 from jaxwatch_core.protocol.tasks import SuiteTask
 from jaxwatch_core.redaction.credentials import Credentials
 from jaxwatch_core.regressions.cell_result import resolve_request_for
+from jaxwatch_core.suite_status.partial import shards_for
 from jaxwatch_core.views.request_to_spec import check_one_suite, search_spec_for
 from jaxwatch_core.views.requests import RunRequest, SearchRequest
 from jaxwatch_service.context import NoCells, Service
 from jaxwatch_service.queue import job_queue
-from jaxwatch_service.runs import searches
+from jaxwatch_service.runs import partial_runs, searches
 from jaxwatch_service.runs.lifecycle import stop_run, unsettled_cells
 from jaxwatch_service.runs.ordering import LastResults
 from jaxwatch_service.store.database import moment, now
@@ -146,6 +147,9 @@ def _queue_cells(session: Session, run: RunRow, revision: Revision) -> None:
             placement=last_results.placement(row),
             may_reuse=not run.request.fresh,
         )
-        shards = row.cell.recipe.shards
+        if part := partial_runs.part_for(session, run.request, row.cell):
+            recipe = task.recipe.but(shards=shards_for(part, task.recipe.shards))
+            task = task.but(part=part, recipe=recipe, placement={})
+        shards = task.recipe.shards
         for shard in range(shards) if shards > 1 else [None]:
             job_queue.enqueue_job(session, run, task.but(shard=shard), time, cell_id=row.id)

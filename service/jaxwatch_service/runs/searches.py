@@ -12,7 +12,6 @@ from jaxwatch_core.replay.stored_results import CompletedTask, Span, task_key
 from jaxwatch_core.scheduling.matching import JobRequirements
 from jaxwatch_core.search.look_ahead import look_ahead
 from jaxwatch_core.search.probe import Candidate, Probe
-from jaxwatch_core.search.report import SearchVerdict
 from jaxwatch_core.search.spec import EarlierCulprit, End
 from jaxwatch_core.search.state import Replay, SearchState
 from jaxwatch_core.search_kinds.stored import AnySpec
@@ -207,7 +206,5 @@ def forget_ended(session: Session, service: Service) -> None:
 
 def abandon(search: SearchRow, reason: str) -> None:
     """Ends a search from outside, as when its run is cancelled. It keeps any culprits that it has found."""
-    report = search.findings
-    verdict = SearchVerdict.FOUND if report.culprits else SearchVerdict.INCONCLUSIVE
     search.state = SearchStatus.CANCELLED
-    search.findings = report.ended(verdict).but(notes=(*report.notes, reason), worth_repeating=True)
+    search.findings = search.findings.stopped(reason)

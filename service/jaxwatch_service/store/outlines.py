@@ -21,6 +21,7 @@ class ReportOutline(Model):
     seconds: float = 0
     wrong_environment: bool = False
     collected: dict[str, str] = {}
+    selected_nothing: bool = False
 
     @classmethod
     def of(cls, report: Report) -> "ReportOutline":

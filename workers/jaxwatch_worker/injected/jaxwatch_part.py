@@ -56,7 +56,7 @@ class PartSelector:
     """The hooks that keep a suite's tests to those that both the suite's arguments and the user's select."""
 
     def __init__(self, parser: Any, arguments: list[str]) -> None:
-        """`arguments` are pytest's. The user's move to their end, so that an option such as `--tb` beats the suite's."""
+        """`arguments` are pytest's. The user's move to their end, so that their `--tb` beats the suite's."""
         take_out_arguments(arguments)
         self.parser, self.suite_arguments = parser, list(arguments)
         arguments += SETTINGS["part"]["arguments"]

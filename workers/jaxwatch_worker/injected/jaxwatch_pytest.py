@@ -28,6 +28,7 @@ from typing import Any
 import jaxwatch_guard as guard
 import pytest
 from jaxwatch_observations import Observer
+from jaxwatch_part import PartSelector, take_out_arguments
 from jaxwatch_selection import Selector, id_of
 
 SETTINGS = guard.SETTINGS
@@ -256,10 +257,12 @@ def take_role(config: Any) -> tuple[Role, str]:
 
 
 @pytest.hookimpl(hookwrapper=True, trylast=True)
-def pytest_load_initial_conftests(early_config: Any) -> HookWrapper:
+def pytest_load_initial_conftests(early_config: Any, parser: Any, args: list[str]) -> HookWrapper:
     """The plugin's entry point. It registers the hooks before any conftest.py is imported, since one may fail."""
     role, session_id = take_role(early_config)
     if role is Role.NESTED:
+        if SETTINGS["part"]:
+            take_out_arguments(args)
         yield
         return
     reporter = Reporter(session_id, is_main=role is Role.MAIN)
@@ -268,6 +271,8 @@ def pytest_load_initial_conftests(early_config: Any) -> HookWrapper:
     early_config.pluginmanager.register(Observer(reporter.stream), "jaxwatch-observer")
     if SETTINGS["only"] is not None or SETTINGS["shard"]:
         early_config.pluginmanager.register(Selector(reporter.stream), "jaxwatch-selector")
+    if SETTINGS["part"]:
+        early_config.pluginmanager.register(PartSelector(parser, args), "jaxwatch-part")
     keep_captured_stderr(reporter.stream.path.with_suffix(".stderr"))
     result = yield
     if result.excinfo:

@@ -89,6 +89,7 @@ def run_suite(context: AttemptContext, task: SuiteTask, find_reusable: FindReusa
     is_fresh = not task.may_reuse and not isinstance(lock, Lock)  # a retry or a probe has its lock
     if not isinstance(lock, Lock):
         lock = CellResolver(installer, task.recipe, task.revision, lock, use_cache=task.may_reuse).lock()
+    context.progress.record_lock(lock, task.recipe)
     groups = device_groups(context, task.recipe, lock)
     devices = sorted({(device.model, device.driver) for group in groups for device in group})
     given = variables.for_suite(task.recipe, context.variables(), context.trusted)
@@ -220,7 +221,8 @@ class SuiteRun:
             observed.mismatches.append(f"the script made another Python environment, {made.parent.relative_to(root)}")
         if not verified and process.code == 0:
             observed.mismatches.append(f"jax could not start on the {recipe.accelerator}")
-        result = judge(observed, process, needs_tests=not recipe.exit_code_only, known_exit=bool(recipe.junit))
+        needs_tests = not recipe.exit_code_only or bool(self.task.part and observed.sessions)
+        result = judge(observed, process, needs_tests=needs_tests, known_exit=bool(recipe.junit))
         if self.compilations:
             self.compilations.close(result, process.output, is_intact=_versions(installed) == self.environment.versions)
         return result

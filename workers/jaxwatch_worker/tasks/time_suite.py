@@ -7,6 +7,7 @@ from jaxwatch_core.model.lock import Lock
 from jaxwatch_core.model.results import Status
 from jaxwatch_core.protocol.results import SuiteResult, Turn
 from jaxwatch_core.protocol.tasks import SuiteTask
+from jaxwatch_core.search.metrics import describe_turns
 from jaxwatch_worker.environment.create import build_environment
 from jaxwatch_worker.tasks.run_suite import SuiteRun, device_groups, installer_for
 from jaxwatch_worker.workspace.context import AttemptContext
@@ -38,6 +39,7 @@ def time_suite(context: AttemptContext, task: SuiteTask) -> SuiteResult:
         revision = against.revision.but(trusted=against.revision.trusted and task.revision.trusted)
         reference = _prepare(reference_context, task.but(revision=revision, environment=against.lock))
         own = _prepare(context, task)
+        context.progress.record_lock(own.lock, task.recipe)
         turns: list[Turn] = []
         for turn in range(against.turns):
             # The two take turns to go first, so that neither gains from the order.
@@ -54,4 +56,5 @@ def time_suite(context: AttemptContext, task: SuiteTask) -> SuiteResult:
                     status=Status.UNINSTALLABLE, reason=f"The reference does not pass: {reference_result.reason}"
                 )
             turns.append(Turn(reference=reference_result.report.metrics, own=result.report.metrics))
+            context.progress.timing = f"after turn {len(turns)} of {against.turns}, {describe_turns(turns)}"
     return result.but(turns=tuple(turns))

@@ -6,6 +6,7 @@ and each pytest process writes a file of events, one JSON object a line. The cor
 
 import json
 import os
+import shlex
 import shutil
 from collections.abc import Iterator, Mapping
 from contextlib import suppress
@@ -23,12 +24,20 @@ from jaxwatch_worker.environment.create import Environment
 from jaxwatch_worker.executors.base import INJECTED
 from jaxwatch_worker.host import variables
 from jaxwatch_worker.host.distributions import site_of
+from jaxwatch_worker.testing.live_counts import TestCounter
 from jaxwatch_worker.testing.unread_variables import unread_variables
 from jaxwatch_worker.workspace.attempt_paths import rewrites_for
 from jaxwatch_worker.workspace.context import AttemptContext
 
 PLUGIN = "jaxwatch_pytest"
-_PLUGIN_MODULES = (PLUGIN, "jaxwatch_guard", "jaxwatch_observations", "jaxwatch_options", "jaxwatch_selection")
+_PLUGIN_MODULES = (
+    PLUGIN,
+    "jaxwatch_guard",
+    "jaxwatch_observations",
+    "jaxwatch_options",
+    "jaxwatch_selection",
+    "jaxwatch_part",
+)
 _STDERR_BYTES_KEPT = 20_000
 _RUNNER_PACKAGES = {"pytest", "pluggy", "pytest-xdist"}
 
@@ -43,6 +52,11 @@ class PytestPlugin:
         self._reports_folder = context.new_folder("reports")
         self._suite_variables = [name for name, value in task.recipe.env.items() if value is not None]
         self.watched = environment.watched_versions(task.recipe, lock)
+        self._user_arguments = shlex.join(task.part.arguments) if task.part else ""
+        if self._user_arguments:
+            context.log.write_line(f"Every pytest also gets these arguments: {self._user_arguments}")
+        if context.trusted:  # other code could put a link or a pipe among the reports while it runs
+            context.progress.count_tests = TestCounter(self._reports_folder).tally
         self._write_settings(context, task, lock)
         self._install(checks_every_python=bool(task.recipe.run))
 
@@ -65,6 +79,7 @@ class PytestPlugin:
             "attempt_paths": rewrites_for(context.folder),
             "parse_absl_flags": recipe.parse_absl_flags,
             "only": task.only.ids,
+            "part": task.part.model_dump() if task.part else None,
             "shard": None if task.shard is None else (task.shard, recipe.shards, task.placement),
             "known_failures": [pattern_of(glob) for glob in recipe.known_failures],
         }
@@ -85,6 +100,8 @@ class PytestPlugin:
 
     def add_to_variables(self, base: Mapping[str, str]) -> dict[str, str]:
         """Returns variables with which the plugin also loads in an environment of a script's own, to report that."""
+        if self._user_arguments:
+            base = {**base, "PYTEST_ADDOPTS": f"{base.get('PYTEST_ADDOPTS', '')} {self._user_arguments}".strip()}
         plugins = ",".join(filter(None, [PLUGIN, base.get("PYTEST_PLUGINS")]))
         return variables.prepend(base, "PYTHONPATH", self._plugin_folder) | {"PYTEST_PLUGINS": plugins}
 

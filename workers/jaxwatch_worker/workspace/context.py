@@ -22,6 +22,7 @@ from jaxwatch_worker.host import variables
 from jaxwatch_worker.host.cache_entries import lock_file_for, locked, touch
 from jaxwatch_worker.workspace.log import AttemptLog
 from jaxwatch_worker.workspace.machine import Machine
+from jaxwatch_worker.workspace.progress import ProgressRecorder
 
 if TYPE_CHECKING:
     from jaxwatch_worker.executors.index_proxy import IndexProxy
@@ -49,6 +50,7 @@ class AttemptContext:
     trusted: bool = True
     # Set once SIGKILL or SIGTERM has ended a command from outside. Copies of the context share it.
     signalled: threading.Event = field(default_factory=threading.Event)
+    progress: ProgressRecorder = field(default_factory=ProgressRecorder)
 
     def __post_init__(self) -> None:
         self.cache = self.machine.cache

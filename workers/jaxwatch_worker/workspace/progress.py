@@ -20,10 +20,11 @@ class ProgressRecorder:
     count_tests: Callable[[], TestTally] | None = None  # set once the tests start
     timing: str = ""
 
-    def record_lock(self, lock: Lock, recipe: Recipe, chosen: Iterable[str] = ()) -> None:
-        """Records the versions of the packages that were chosen or pinned, and of the project's upstreams."""
-        named = {*chosen, *lock.pinned}
-        self.versions = {name: label for name, label in lock.labels.items() if name in named or recipe.upstream(name)}
+    def record_lock(self, lock: Lock, recipe: Recipe) -> None:
+        """Records the versions of the packages that the cell names, and then of the project's other upstreams."""
+        labels = lock.labels
+        shown = [*lock.pinned, *filter(recipe.upstream, labels)]
+        self.versions = {name: labels[name] for name in shown if name in labels}
 
     def snapshot(self, secrets: Iterable[str]) -> AttemptProgress:
         """Returns the progress to send to the service, with no secrets in what the tests wrote."""

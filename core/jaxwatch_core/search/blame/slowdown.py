@@ -21,7 +21,7 @@ from jaxwatch_core.search.explain import describe
 from jaxwatch_core.search.explain.culprit_list import CulpritList, FoundCulprit
 from jaxwatch_core.search.explain.pins import pin_for
 from jaxwatch_core.search.give_up import NoCulprit, may_give_up
-from jaxwatch_core.search.metrics import SMALLEST_SLOWDOWN, Metric, is_slower, noise_of, ratios, turns_to_place
+from jaxwatch_core.search.metrics import SMALLEST_SLOWDOWN, Metric, is_slower, noise_of, turns_to_place
 from jaxwatch_core.search.probe import Candidate, Probe
 from jaxwatch_core.search.report import SearchVerdict
 from jaxwatch_core.search.state import SearchState
@@ -40,28 +40,16 @@ def _tests_of(metrics: Sequence[Metric]) -> TestSelection:
     return TestSelection(tests=tuple(sorted({metric.test for metric in metrics})), breadth=SelectionScope.TESTS)
 
 
-def _ratios_by_turn(metric: Metric, turns: Sequence[Turn]) -> list[float]:
-    return [ratio for turn in turns if (ratio := metric.ratio(turn.reference, turn.own))]
-
-
-def describe_timing(result: SuiteResult) -> str:
-    """Describes a timed probe by its worst metric, such as "step_time: 1.44× the reference"."""
-    metrics = ratios(result.turns[0].reference, result.turns[0].own) if result.turns else {}
-    if not metrics:
-        return ""
-    ratio, name = max((median(_ratios_by_turn(metric, result.turns)), metric.name) for metric in metrics)
-    return f"{name}: {ratio:.2f}× the reference"
-
-
 def _slowdown_of(metric: Metric, turns: Sequence[Turn], job: int) -> Slowdown:
-    by_turn = _ratios_by_turn(metric, turns)
+    by_turn = metric.ratios_by_turn(turns)
+    before, after = metric.medians(turns)
     return Slowdown(
         test=metric.test,
         name=metric.name,
         ratio=median(by_turn),
         noise=noise_of(by_turn),
-        before=median(value for turn in turns if (value := metric.value(turn.reference))),
-        after=median(value for turn in turns if (value := metric.value(turn.own))),
+        before=before,
+        after=after,
         job=job,
     )
 
@@ -78,7 +66,7 @@ def _read_turns(metric: Metric, probes: Sequence[Probe]) -> tuple[bool, Slowdown
         if not probe.result.turns:
             raise NoCulprit(f"{metric.test} cannot be timed: {probe.result.reason}")
         turns += probe.result.turns
-        by_turn = _ratios_by_turn(metric, turns)
+        by_turn = metric.ratios_by_turn(turns)
         slower = is_slower(by_turn) if by_turn else False
         if slower is not None:
             return True, _slowdown_of(metric, turns, probe.job) if slower else None
@@ -116,7 +104,7 @@ class _Limit:
         return Failure(test=self.metric.test, kind=SLOWDOWN, message=f"{self.metric.name} got worse")
 
     def read_timing(self, result: SuiteResult) -> SuiteResult:
-        by_turn = _ratios_by_turn(self.metric, result.turns)
+        by_turn = self.metric.ratios_by_turn(result.turns)
         if not by_turn:
             # What cannot be timed is neither fast nor slow.
             has_run = result.status.is_green or result.status.is_red

@@ -9,7 +9,7 @@ from sqlalchemy.orm import Mapped, mapped_column, relationship
 
 from jaxwatch_core.model.runs import JobState
 from jaxwatch_core.protocol.tasks import AnyTask, Task, TestSelection
-from jaxwatch_core.protocol.worker import WorkerInfo
+from jaxwatch_core.protocol.worker import AttemptProgress, WorkerInfo
 from jaxwatch_service.store.states import AttemptState, LaunchState
 from jaxwatch_service.store.tables.base import EnumText, Packed, Table
 from jaxwatch_service.store.tables.results import ResultRow
@@ -73,6 +73,7 @@ class AttemptRow(Table):
     only: Mapped[TestSelection] = mapped_column(Packed(TestSelection))  # the tests that it ran: a retry runs fewer
     state: Mapped[AttemptState] = mapped_column(EnumText(AttemptState), default=AttemptState.RUNNING, index=True)
     phase: Mapped[str] = mapped_column(default="starting")
+    progress: Mapped[AttemptProgress | None] = mapped_column(Packed(AttemptProgress), deferred=True)
     devices: Mapped[str] = mapped_column(default="")  # the ids of those that it holds, joined by commas
     started: Mapped[float]
     expires: Mapped[float]  # when the lease lapses, unless a heartbeat renews it

@@ -65,7 +65,7 @@ class RunRow(Table):
 
     @property
     def is_side_run(self) -> bool:
-        """Whether the run is for a pull request, a push to another branch, or source that is not trusted.
+        """Whether the run is partial, or for a pull request, a push to another branch, or source that is not trusted.
 
         A side run may use the searches of the project's regressions, but never changes those regressions. It stores
         its own as `retired`.
@@ -75,13 +75,15 @@ class RunRow(Table):
 
     @property
     def selection(self) -> Selection | None:
-        """Which cells the run asked for. It is None for a repeat, whose request does not say."""
-        return None if self.is_repeat else self.request.selection
+        """Which cells the run asked for. It is None for a repeat and for `--failed`, whose requests do not say."""
+        return None if self.is_repeat or self.request.failed else self.request.selection
 
     @property
     def covers_whole_matrix(self) -> bool:
         """Whether the run has every cell that its trigger starts: it is no repeat, and nobody narrowed it."""
-        return not self.is_repeat and self.request.selection.but(trigger=None, ref=None).is_whole
+        if self.is_repeat or self.request.is_partial:
+            return False
+        return self.request.selection.but(trigger=None, ref=None).is_whole
 
 
 class CellRow(Table):
