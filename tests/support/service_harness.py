@@ -22,6 +22,7 @@ from jaxwatch_core.protocol.results import (
     Inspection,
     InspectResult,
     NotDone,
+    ProjectUrlsResult,
     ReleasesResult,
     ResolveResult,
     ScanWheelsResult,
@@ -31,6 +32,7 @@ from jaxwatch_core.protocol.results import (
 from jaxwatch_core.protocol.tasks import (
     CommitsTask,
     InspectTask,
+    ProjectUrlsTask,
     ReleasesTask,
     ResolveTask,
     ScanWheelsTask,
@@ -276,6 +278,8 @@ class ServiceHarness:
                 result = self.suite(task, lock)
                 is_installed = result.status.is_green or result.status.is_red
                 return result.but(lock=lock, installed=lock.labels) if is_installed else result
+            case ProjectUrlsTask():
+                return ProjectUrlsResult(urls={})
             case ScanWheelsTask():
                 return ScanWheelsResult(suspects=())
             case InspectTask():

@@ -16,12 +16,14 @@ from jaxwatch_core.model.recipe import Indexes, Recipe, ResolveRequest, Revision
 from jaxwatch_core.model.releases import Release
 from jaxwatch_core.model.results import Failure, Outcome, Report, Status
 from jaxwatch_core.protocol.results import (
+    ProjectUrlsResult,
     ReleasesResult,
     ResolveResult,
     ScanWheelsResult,
     SuiteResult,
 )
 from jaxwatch_core.protocol.tasks import (
+    ProjectUrlsTask,
     ReleasesTask,
     ResolveTask,
     ScanWheelsTask,
@@ -138,6 +140,8 @@ class SimulatedHistory:
                 return ReleasesResult(releases=tuple(Release(version=str(version)) for version in versions))
             case ScanWheelsTask():
                 return ScanWheelsResult(suspects=((task.clues[0], str(self.hinted)),) if self.scenario.hint else ())
+            case ProjectUrlsTask():
+                return ProjectUrlsResult(urls={})
             case ResolveTask(wanted=wanted):
                 return ResolveResult(lock=lock_of(wanted.prefer | wanted.hold | wanted.choices))
         return self.run(task.environment)

@@ -57,7 +57,7 @@ def _format_row(row: Row, hints: Hints) -> Text:
 
 def _format_piece(piece: Piece, hints: Hints) -> Text:
     match piece.kind:
-        case PieceKind.WORDS | PieceKind.JOB | PieceKind.NAME | PieceKind.PROSE | PieceKind.TEST:
+        case PieceKind.WORDS | PieceKind.JOB | PieceKind.NAME | PieceKind.PROSE | PieceKind.TEST | PieceKind.LINK:
             return styled(piece.text)
         case PieceKind.ERROR:
             return styled(piece.text, "red")

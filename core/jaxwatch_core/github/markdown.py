@@ -89,6 +89,8 @@ def _format_piece(piece: Piece) -> str:
             return code(piece.text)
         case PieceKind.COMMIT:
             return link(code(piece.text), piece.url)
+        case PieceKind.LINK:
+            return link(code(piece.text), piece.text)
         case PieceKind.COMMAND:
             return code(f"jaxwatch {piece.text}", 1000)
     assert_never(piece.kind)

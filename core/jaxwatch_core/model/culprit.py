@@ -46,6 +46,15 @@ class Workaround(Model):
         return " ".join(f"{name}={shlex.quote(value)}" for name, value in self.variables.items())
 
 
+class NewestRelease(Model):
+    """The newest release of a culprit's package, on which its tests still fail, and the job that showed it."""
+
+    version: str
+    job: int
+    error: str | None = None  # if it is not the culprit's
+    for_python: str | None = None  # the search's Python, if there are newer releases that it cannot install
+
+
 class Slowdown(Model):
     """How much worse one test's metric is on the bad side. The figures are medians over alternating runs."""
 
@@ -84,6 +93,9 @@ class Culprit(Model):
     given: dict[str, str] = {}  # the releases of other packages without which it breaks nothing
     range: tuple[str, ...] = ()  # the versions between those two, if none of them could be tested
     fixed_in: str | None = None  # a later release that passes again
+    newest: NewestRelease | None = None
+    changelog: str | None = None  # the URL of the bad release's notes
+    comparison: str | None = None  # the URL of the changes between the two releases
     pin: str | None = None  # the requirement that keeps it out, such as flax<0.7.1
     workaround: Workaround | None = None
     slowdowns: tuple[Slowdown, ...] = ()  # if it broke no test

@@ -21,10 +21,16 @@ class Upstream(Model):
         return [pattern.replace("{version}", version) for pattern in ([self.tag] if self.tag else usual)]
 
 
-def commit_url(repo: str, sha: str) -> str | None:
-    """Returns the web page of a commit, if the repository is on a host such as GitHub."""
+def web_url(repo: str) -> str | None:
+    """Returns the web page of a repository, if it is on a host such as GitHub."""
     hosted = re.fullmatch(r"(?:https://|(?:ssh://)?git@)([^/:]+)[/:](.+?)(?:\.git)?/?", repo)
-    return f"https://{hosted[1]}/{hosted[2]}/commit/{sha}" if hosted else None
+    return f"https://{hosted[1]}/{hosted[2]}" if hosted else None
+
+
+def commit_url(repo: str, sha: str) -> str | None:
+    """Returns the web page of a commit, if the repository has web pages."""
+    page = web_url(repo)
+    return f"{page}/commit/{sha}" if page else None
 
 
 def _github(path: str, subdirectory: str = "") -> Upstream:

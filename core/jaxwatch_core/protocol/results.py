@@ -124,6 +124,13 @@ class ScanWheelsResult(Model):
     suspects: tuple[tuple[Clue, str], ...]
 
 
+class ProjectUrlsResult(Model):
+    """The URLs in a release's metadata, by their labels."""
+
+    kind: Literal["project_urls"] = "project_urls"
+    urls: dict[str, str]
+
+
 class Commit(Model):
     """A commit of an upstream or of the project, with what makes it a suspect."""
 
@@ -163,6 +170,7 @@ AnyResult = (
     | DeclarationsResult
     | ReleasesResult
     | ScanWheelsResult
+    | ProjectUrlsResult
     | CommitsResult
     | NotDone
 )

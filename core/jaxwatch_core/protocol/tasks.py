@@ -20,6 +20,7 @@ from jaxwatch_core.protocol.results import (
     CommitsResult,
     DeclarationsResult,
     InspectResult,
+    ProjectUrlsResult,
     ReleasesResult,
     ResolveResult,
     ScanWheelsResult,
@@ -159,6 +160,16 @@ class ScanWheelsTask(Model, Returns[ScanWheelsResult]):
     clues: tuple[Clue, ...]
 
 
+class ProjectUrlsTask(Model, Returns[ProjectUrlsResult]):
+    """Reads the URLs that a release's wheel gives for its project, such as that of its changelog."""
+
+    kind: Literal["project_urls"] = "project_urls"
+    indexes: Indexes
+    package: str
+    version: str
+    now: datetime
+
+
 class CommitRangeEnd(Model):
     """One end of a range of commits: a commit, or a release to look up by tag or, for a nightly, by time."""
 
@@ -181,5 +192,5 @@ class CommitsTask(Model, Returns[CommitsResult]):
 
 
 ProjectTask = ResolveTask | SuiteTask | InspectTask | DeclarationsTask  # these may run the project's code
-AnyTask = SourceTask | ProjectTask | ReleasesTask | ScanWheelsTask | CommitsTask
+AnyTask = SourceTask | ProjectTask | ReleasesTask | ScanWheelsTask | ProjectUrlsTask | CommitsTask
 Task = Annotated[AnyTask, Field(discriminator="kind")]

@@ -18,6 +18,7 @@ class PieceKind(StrEnum):
     ERROR = "error"
     TEST = "test"  # a test's id
     COMMIT = "commit"  # a commit's id, which links to `Piece.url` if there is one
+    LINK = "link"  # a web address, which the text spells out
     REMEDY = "remedy"  # something to copy into the project, such as a pin
     COMMAND = "command"  # the arguments of a jaxwatch command, quoted for the shell, that repeats `Piece.job`
 

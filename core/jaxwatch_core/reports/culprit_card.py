@@ -36,6 +36,8 @@ def culprit_card(culprit: Culprit, most_tests: int = 4) -> CulpritCard:
         *_test_rows(culprit, most_tests),
         *_caveat_rows(culprit.given, culprit.range),
         row("Locks differ", line(*_names(culprit.changes) or ["no package changed"])),
+        *_link_rows(culprit),
+        *_newest_rows(culprit),
         *remedies,
         *(row("Note", line(Piece(PieceKind.PROSE, note))) for note in culprit.notes),
         *_reproduce_rows(culprit),
@@ -101,6 +103,25 @@ def _caveat_rows(given: Mapping[str, str], untestable: Sequence[str]) -> Iterato
         yield row("Only with", line(*_names([f"{package} {version}" for package, version in given.items()])))
     if untestable:
         yield row("Untestable", line(*_names(untestable), ": the cause may be in any of these"))
+
+
+def _link_rows(culprit: Culprit) -> Iterator[Row]:
+    if urls := [url for url in (culprit.changelog, culprit.comparison) if url]:
+        yield row("Changelog", *(line(Piece(PieceKind.LINK, url)) for url in urls))
+
+
+def _newest_rows(culprit: Culprit) -> Iterator[Row]:
+    newest = culprit.newest
+    if newest is None:
+        return
+    parts: list[Piece | str] = [name(f"{culprit.package} {newest.version}")]
+    if newest.for_python:
+        parts += [", the last for Python ", name(newest.for_python), ","]
+    if newest.error:
+        parts += [" fails in another way, in ", job(newest.job), ": ", Piece(PieceKind.ERROR, newest.error)]
+    else:
+        parts += [" still fails, in ", job(newest.job)]
+    yield row("Newest", line(*parts))
 
 
 def _remedy_rows(culprit: Culprit) -> Iterator[Row]:

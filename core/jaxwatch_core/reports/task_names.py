@@ -22,6 +22,8 @@ def describe_task(task: tasks.AnyTask) -> str:
             return f"Lists the releases of {task.package}"
         case tasks.ScanWheelsTask():
             return f"Looks for clues in the wheels of {task.package}"
+        case tasks.ProjectUrlsTask():
+            return f"Looks up the changelog of {task.package}"
         case tasks.CommitsTask():
             return f"Lists commits of {task.package or 'the project'}"
         case _:

@@ -33,6 +33,7 @@ from jaxwatch_core.search.blame.python import blame_python_or_packages
 from jaxwatch_core.search.blame.slowdown import blame_slowdown
 from jaxwatch_core.search.blame.upstream import blame_environment, name_commit
 from jaxwatch_core.search.explain.culprit_list import CulpritList, FoundCulprit
+from jaxwatch_core.search.explain.links import with_links
 from jaxwatch_core.search.explain.merge import merged
 from jaxwatch_core.search.give_up import NoCulprit, SearchAborted, may_give_up
 from jaxwatch_core.search.metrics import Metric, describe_metrics, describe_turns, ratios
@@ -64,7 +65,7 @@ def _replay(state: SearchState, explain: Callable[[CulpritList], None]) -> tuple
     try:
         state.progress.start_stage("resolving the ends")
         explain(culprits)
-        _add_workarounds_and_commits(culprits)
+        _complete_culprits(culprits)
     except ResultsNeeded as suspended:
         tasks = distinct_tasks(suspended.tasks)
     except NoCulprit as reason:
@@ -190,12 +191,16 @@ def _blame_slowdown(
     blame_slowdown(replace(culprits, state=culprits.state.on_python(bracket.bad.python)), bracket, metrics, good_wanted)
 
 
-def _add_workarounds_and_commits(culprits: CulpritList) -> None:
+def _complete_culprits(culprits: CulpritList) -> None:
     """Does the last steps for all the culprits side by side."""
-    steps = [partial(_add_workaround, found) for found in culprits.found]
+    steps = [partial(step, found) for step in (_add_links, _add_workaround) for found in culprits.found]
     if culprits.state.spec.depth == "commit":
         steps += [partial(name_commit, found) for found in culprits.found]
     map_in_parallel(lambda step: step(), steps)
+
+
+def _add_links(found: FoundCulprit) -> None:
+    found.culprit = with_links(found.bisector.state, found.culprit)
 
 
 def _add_workaround(found: FoundCulprit) -> None:

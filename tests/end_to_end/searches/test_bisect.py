@@ -50,13 +50,14 @@ def test_a_dependency_that_vanishes_and_an_untestable_gap(jaxwatch, index):
     index.add("helper", "1.0")
     index.add("lib", "1.0", requires=["helper"])
     index.add("lib", "1.1", requires=["unobtainable"])
-    index.add("lib", "1.2")
+    index.add("lib", "1.2", urls=["Changelog, https://lib.example.invalid/news"])
     jaxwatch.write({"app/test_lib.py": "import helper\ndef test_it(): pass\n"})
     culprit = jaxwatch.bisect("--good", "lib==1.0", "--bad", "lib==1.2").json["culprits"][0]
     assert culprit["last_good"] == "1.0"
     assert culprit["range"] == ["1.1"]
     assert culprit["first_bad"] == "1.2"
     assert culprit["pin"] == "lib<=1.0"
+    assert culprit["changelog"] == "https://lib.example.invalid/news"
     assert {"package": "helper", "before": "1.0", "after": None} in culprit["changes"]
 
 

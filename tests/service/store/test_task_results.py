@@ -30,6 +30,7 @@ EXAMPLES = {
     "declarations": results.DeclarationsResult(declarations=results.Declarations(bounds={"jax": ">=1"})),
     "releases": results.ReleasesResult(releases=[Release(version="1", uploaded=DAY)]),
     "evidence": results.ScanWheelsResult(suspects=[(Clue(text="gone"), "2")]),
+    "project_urls": results.ProjectUrlsResult(urls={"Changelog": "https://lib.example.invalid/news"}),
     "commits": results.CommitsResult(commits=[results.Commit(sha="a", subject="Tidy", date=DAY)]),
 }
 TASKS = [task_type.model_construct() for task_type in get_args(AnyTask)]

@@ -26,10 +26,11 @@ def zipped(files):
     return buffer.getvalue()
 
 
-def make_wheel(name, version, files, requires=(), extras=(), tag="py3-none-any"):
+def make_wheel(name, version, files, requires=(), extras=(), tag="py3-none-any", urls=()):
     stem = f"{name.replace('-', '_')}-{version}"
     fields = [f"Name: {name}", f"Version: {version}"]
     fields += [f"Requires-Dist: {line}" for line in requires] + [f"Provides-Extra: {extra}" for extra in extras]
+    fields += [f"Project-URL: {labelled}" for labelled in urls]
     files = files | {
         f"{stem}.dist-info/METADATA": "\n".join(["Metadata-Version: 2.1", *fields, ""]),
         f"{stem}.dist-info/WHEEL": f"Wheel-Version: 1.0\nRoot-Is-Purelib: true\nTag: {tag}\n",

@@ -20,6 +20,7 @@ from jaxwatch_core.protocol.tasks import (
     CommitsTask,
     DeclarationsTask,
     InspectTask,
+    ProjectUrlsTask,
     ReleasesTask,
     ResolveTask,
     ScanWheelsTask,
@@ -36,6 +37,7 @@ from jaxwatch_worker.tasks.clean_result import clean_result
 from jaxwatch_worker.tasks.inspect_environment import inspect_environment
 from jaxwatch_worker.tasks.list_commits import list_commits
 from jaxwatch_worker.tasks.read_declarations import read_declarations
+from jaxwatch_worker.tasks.read_project_urls import read_project_urls
 from jaxwatch_worker.tasks.run_suite import FindReusable, installer_for, run_suite
 from jaxwatch_worker.tasks.scan_wheels import scan_wheels
 from jaxwatch_worker.tasks.time_suite import time_suite
@@ -63,6 +65,8 @@ def _dispatch(context: AttemptContext, task: AnyTask, find_reusable: FindReusabl
             return ReleasesResult(releases=index.releases(task.package))
         case ScanWheelsTask():
             return scan_wheels(context, task)
+        case ProjectUrlsTask():
+            return read_project_urls(context, task)
         case CommitsTask():
             return list_commits(context, task)
         case _:

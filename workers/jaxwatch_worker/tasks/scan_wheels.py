@@ -26,7 +26,8 @@ _LARGEST_WHEEL = 60_000_000
 _MOST_READ_IN_TURN = 48
 
 
-def _smallest_wheel(files: Sequence["DistributionPackage"]) -> "DistributionPackage | None":
+def smallest_wheel(files: Sequence["DistributionPackage"]) -> "DistributionPackage | None":
+    """Returns the wheel of a release that is quickest to download, unless even that is too large."""
     wheels = [file for file in files if file.package_type == "wheel" and (file.size or 0) <= _LARGEST_WHEEL]
     return min(wheels, key=lambda file: file.size or 0, default=None)
 
@@ -82,7 +83,7 @@ def scan_wheels(context: AttemptContext, task: ScanWheelsTask) -> ScanWheelsResu
     files = index.files(task.package)
     wheels = []
     for version in task.versions:
-        if wheel := _smallest_wheel(files.get(parse_version(version), [])):
+        if wheel := smallest_wheel(files.get(parse_version(version), [])):
             wheels.append((version, wheel))
     if not wheels:
         return ScanWheelsResult(suspects=())

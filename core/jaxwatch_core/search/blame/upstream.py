@@ -2,25 +2,23 @@
 
 For each test it finds the first release that breaks it. Suppose that this is jax 0.5.0, with a TypeError, while the
 bad end has an AttributeError. The search then goes on to the release at which the error changes, since that may be a
-second culprit, or the first may have been fixed in between. If a later environment passes, it also finds the fix.
+second culprit, or the first may have been fixed in between. `fix.py` then looks for a release that passes again.
 """
 
 from dataclasses import dataclass, replace
 from itertools import product
 
-from jaxwatch_core.model.culprit import Culprit
 from jaxwatch_core.model.lock import Change, index_name
 from jaxwatch_core.model.recipe import ResolveRequest
-from jaxwatch_core.model.releases import version_of
 from jaxwatch_core.model.results import SUITE, Failure
 from jaxwatch_core.protocol.results import SuiteResult
 from jaxwatch_core.search.bisection import candidate_locks
 from jaxwatch_core.search.bisection.bisector import Bracket, Judge, Side, by_outcome
+from jaxwatch_core.search.blame.fix import FixSearch
 from jaxwatch_core.search.explain import describe
 from jaxwatch_core.search.explain.culprit_list import CulpritList, FoundCulprit, tests_explained_by
 from jaxwatch_core.search.explain.pins import pin_for
 from jaxwatch_core.search.give_up import NoCulprit, SearchAborted, may_give_up
-from jaxwatch_core.search.probe import Candidate
 from jaxwatch_core.search.report import SearchVerdict
 from jaxwatch_core.search.spec import End
 from jaxwatch_core.search.steps import failing_tests
@@ -28,8 +26,6 @@ from jaxwatch_core.search.steps.commits import find_upstream_commit
 from jaxwatch_core.search.steps.cpu_first import search_on_cpu_first
 from jaxwatch_core.search.steps.ends import Failing, resolve_end, whole_runs
 from jaxwatch_core.search.steps.environment import EnvironmentSearch, IsolatedRelease
-
-_OPPOSITE = {Side.GOOD: Side.BAD, Side.BAD: Side.GOOD, None: None}
 
 
 def _judge(test: str, at_bad_end: Failure) -> Judge:
@@ -117,12 +113,7 @@ class _UpstreamSearch:
         if first.failure.symptom != at_bad_end.symptom and first.bracket.bad.key != self.ends.bad.key:
             with may_give_up(lambda _: first.add_note(f"At the bad end it fails differently: {at_bad_end.headline}")):
                 last = self._follow_the_error(first)
-        state = self.culprits.state
-        if self.later and not last.culprit.fixed_in:
-            # A fix is a release that passes on the same Python, so a later end on another says nothing about one.
-            later = resolve_end(state, self.later, "later")
-            if later.python == self.ends.bad.python:
-                self._find_fix(last, later)
+        self._look_for_the_fix(last)
         was_fixed = first not in self.culprits.found
         return list(last.culprit.tests if was_fixed else first.culprit.tests)
 
@@ -180,33 +171,15 @@ class _UpstreamSearch:
             return Bracket(good, bad)
         return None
 
-    def _find_fix(self, found: FoundCulprit, passing: Candidate) -> None:
-        """Gives a culprit the first release of its package, between the bad end and `passing`, that passes again."""
-        name, bisector, failing = found.culprit.in_lock, self.search.bisector, self.ends.bad
-        if name not in candidate_locks.moved(failing.lock, passing.lock):
-            return
-        if not _lies_beyond(found.culprit, failing.lock.labels[name], passing.lock.labels[name]):
-            return  # it passes because it is from before the breakage
-        if not bisector.run_and_see_if_good(passing, times=1, control=found.bracket.good):
-            return  # the project was fixed, and not the package
-        # A bisection looks for the first bad release, so here passing counts as bad.
-        reversed_bisector = bisector.judged_by(lambda result: _OPPOSITE[bisector.judge(result)])
-        search = replace(self.search, bisector=reversed_bisector, may_relapse=False)
-        bracket = Bracket(failing, passing)
-        with may_give_up():
-            if search.releases_between(bracket, name):
-                bracket = search.bisect_releases(bracket, name, hinted=False)
-            culprit = found.culprit.but(fixed_in=bracket.bad.lock.labels[name])
-            found.culprit = culprit.but(pin=pin_for(culprit, bisector.state.releases(name)))
-
-
-def _lies_beyond(culprit: Culprit, failing: str, passing: str) -> bool:
-    """Whether the step from `failing` to `passing` has the direction of the culprit's change, if versions can tell."""
-    good, bad, start, end = map(version_of, (culprit.last_good, culprit.first_bad, failing, passing))
-    if not (good and bad and start and end):
-        return True
-    is_upgrade = good < bad
-    return start < end if is_upgrade else start >= end
+    def _look_for_the_fix(self, found: FoundCulprit) -> None:
+        """Looks for a release that passes again: up to the later end, or with none, up to the newest release."""
+        fix_search = FixSearch(self.search, found, self.ends.bad)
+        later = resolve_end(self.culprits.state, self.later, "later") if self.later else None
+        # A pass on another Python does not show that a release fixed anything.
+        if later and later.python == self.ends.bad.python:
+            fix_search.up_to(later)
+        else:
+            fix_search.try_the_newest_release()
 
 
 def name_commit(found: FoundCulprit) -> None:

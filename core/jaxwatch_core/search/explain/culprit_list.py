@@ -1,6 +1,6 @@
 """The culprits that a search has found so far, and the tests that each explains."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
 
 from jaxwatch_core.model.culprit import Culprit
@@ -8,6 +8,7 @@ from jaxwatch_core.model.results import INSTALL, SUITE, Failure
 from jaxwatch_core.protocol.tasks import SelectionScope, TestSelection
 from jaxwatch_core.search.bisection.bisector import Bisector, Bracket, Side, by_outcome
 from jaxwatch_core.search.give_up import NoCulprit, may_give_up
+from jaxwatch_core.search.probe import Candidate
 from jaxwatch_core.search.state import SearchState
 from jaxwatch_core.search.steps.cpu_first import CpuFirstSearch
 from jaxwatch_core.search.steps.ends import Failing
@@ -57,16 +58,16 @@ class CulpritList:
             failing = {test: failure for test, failure in failing.items() if test not in done}
 
 
-def _run_on_both_sides(bisector: Bisector, bracket: Bracket, tests: list[str]) -> None:
-    """Returns once all these tests have run on both sides, since the bisection ran only a sample. May suspend."""
+def run_tests_on(bisector: Bisector, candidates: Sequence[Candidate], tests: list[str], stage: str) -> None:
+    """Returns once all these tests have run on each candidate, since a bisection runs only a sample. May suspend."""
     not_run = [
         candidate
-        for candidate in bracket.candidates
+        for candidate in candidates
         if not all(replace(bisector, test=test, expected=None).probes_of(candidate) for test in tests)
     ]
     if not not_run:
         return
-    bisector.state.progress.start_stage("running every failing test on both sides")
+    bisector.state.progress.start_stage(stage)
     scope = bisector.only.breadth
     only = TestSelection() if scope is SelectionScope.SUITE else TestSelection(tests=sorted(tests), breadth=scope)
     bisector.state.require_runs([(candidate, only) for candidate in not_run])
@@ -88,7 +89,7 @@ def tests_explained_by(
     that is left out gets a search of its own.
     """
     others = [test for test in failing if test not in (bisector.test, SUITE, INSTALL)]
-    _run_on_both_sides(bisector, bracket, others)
+    run_tests_on(bisector, bracket.candidates, others, "running every failing test on both sides")
     passing_later = _passing_on_the_bad_side(bisector)
     explained = [bisector.test]
     for test in others:

@@ -33,6 +33,7 @@ def _combined(first: Culprit, second: Culprit) -> Culprit:
         notes=tuple(dict.fromkeys((*first.notes, *second.notes))),
         pin=joined(first.pin, second.pin),
         fixed_in=_later_fix(first.fixed_in, second.fixed_in),
+        newest=first.newest or second.newest,
         spared_cells=tuple(cell for cell in first.spared_cells if cell in second.spared_cells),
         workaround=first.workaround or second.workaround,
         slowdowns=tuple(slowdowns.values()),
