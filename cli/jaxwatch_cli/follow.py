@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass, field
 
-from tenacity import Retrying, retry_if_exception_type, stop_after_delay, wait_fixed
+from tenacity import RetryCallState, Retrying, retry_if_exception_type, stop_after_delay, wait_fixed
 
 from jaxwatch_cli.client import Client
 from jaxwatch_cli.output.console import write
@@ -19,6 +19,7 @@ INTERRUPTED = 130
 _REFRESH_SECONDS = 0.4
 _LONGEST_WAIT_SECONDS = 3
 _OUTAGE_SECONDS = 120
+_RETRY_SECONDS = 0.5
 _LOOK_FOR_PAUSES_SECONDS = 1
 _REMIND_OF_PAUSES_SECONDS = 30
 
@@ -55,6 +56,11 @@ class _PauseNotices:
             write(f"Job {paused[0].id} of {run.project} is waiting out an outage. {paused[0].reason}", stderr=True)
 
 
+def _tell_of_silent_server(tries: RetryCallState) -> None:
+    if tries.attempt_number * _RETRY_SECONDS % _REMIND_OF_PAUSES_SECONDS == 0:
+        write("The server does not answer. Trying again.", stderr=True)
+
+
 def follow(client: Client, start: Callable[[], Iterator[RunView]]) -> Followed:
     """Starts runs, and shows their progress until they end. `start` yields each run as it starts it.
 
@@ -65,7 +71,8 @@ def follow(client: Client, start: Callable[[], Iterator[RunView]]) -> Followed:
     # A server may restart in the middle of a run, which goes on regardless.
     retrying = Retrying(
         retry=retry_if_exception_type(Unreachable),
-        wait=wait_fixed(0.5),
+        wait=wait_fixed(_RETRY_SECONDS),
+        before_sleep=_tell_of_silent_server,
         stop=stop_after_delay(_OUTAGE_SECONDS),
         reraise=True,
     )

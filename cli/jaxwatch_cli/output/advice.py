@@ -1,7 +1,6 @@
 """Prints a project's advice."""
 
 from collections import Counter
-from dataclasses import replace
 from typing import assert_never
 
 from jaxwatch_cli.output.cards import partial_list
@@ -25,12 +24,6 @@ def _colour(severity: Severity) -> str:
     assert_never(severity)
 
 
-def _advise_command(hints: Hints, *options: str) -> str:
-    """Unlike most commands, `advise` takes the matrix file as an argument and not as `--file`."""
-    file = [hints.file] if hints.file else []
-    return replace(hints, file=None).command("advise", *file, *options)
-
-
 def _show_finding(finding: Finding) -> None:
     details_give_the_line = finding.line and any(finding.line in detail for detail in finding.details)
     evidence = [f"job {cited.job}: {cited.shows}" for cited in finding.evidence]
@@ -48,7 +41,7 @@ def _show_finding(finding: Finding) -> None:
 
 def _show_requirements(advice: Advice, hints: Hints) -> None:
     if advice.searched_in is None:
-        write("\nNo search for bounds has been made. Start one with ", styled(_advise_command(hints), "cyan"))
+        write("\nNo search for bounds has been made. Start one with ", styled(hints.on_file("advise"), "cyan"))
         return
     if advice.requirements:
         age = f" (from run {advice.searched_in}; the source has changed since)" if advice.is_outdated else ""
@@ -65,7 +58,7 @@ def _show_diff(advice: Advice, hints: Hints) -> None:
     write()
     for line in advice.diff.splitlines():
         write(styled(line, _DIFF_COLOURS.get(line[:1], "")))
-    command = _advise_command(hints, "--project", advice.project, "--stored", "--diff")
+    command = hints.on_file("advise", "--project", advice.project, "--stored", "--diff")
     write("\nApply it in the project's root: ", styled(f"{command} | patch -p1", "cyan"))
 
 
@@ -100,4 +93,4 @@ def show_in_brief(advice: Advice, hints: Hints) -> None:
         place = f" ({finding.line})" if finding.line else ""
         write(styled(f"{finding.severity}: ", _colour(finding.severity)), finding.title, place)
     more = f"And {len(findings) - _MOST_IN_BRIEF:,} more. " if len(findings) > _MOST_IN_BRIEF else ""
-    write(f"{more}For the details, and tested bounds: ", styled(_advise_command(hints), "cyan"))
+    write(f"{more}For the details, and tested bounds: ", styled(hints.on_file("advise"), "cyan"))

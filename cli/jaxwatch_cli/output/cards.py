@@ -6,7 +6,7 @@ from typing import assert_never
 
 from rich.text import Text
 
-from jaxwatch_cli.output.console import Hints, Printable, show_card, styled, write
+from jaxwatch_cli.output.console import Hints, Printable, copyable, show_card, styled, write
 from jaxwatch_core.model.culprit import Culprit
 from jaxwatch_core.model.lock import Change
 from jaxwatch_core.model.results import SUITE, Outcome
@@ -64,9 +64,9 @@ def _format_piece(piece: Piece, hints: Hints) -> Text:
         case PieceKind.COMMIT:
             return styled(piece.text, "bold")
         case PieceKind.REMEDY:
-            return styled(piece.text, "bold green")
+            return copyable(piece.text, "bold green")
         case PieceKind.COMMAND:
-            return styled(hints.command(*shlex.split(piece.text)), "cyan")
+            return copyable(hints.command(*shlex.split(piece.text)))
     assert_never(piece.kind)
 
 
@@ -75,7 +75,9 @@ def show_failures(group: FailureGroup, hints: Hints) -> None:
     failure = group.example
     tests = [test for test in group.tests if test != SUITE]
     suite_failures = len(group.tests) - len(tests)
-    log_commands = [hints.command("log", place.job) for place in group.places[:_MOST_LISTED] if place.job]
+    jobs = [place.job for place in group.places[:_MOST_LISTED] if place.job]
+    log_commands = [hints.command("log", job) for job in jobs]
+    is_failure = group.outcome is Outcome.FAILED
     if group.outcome is Outcome.FLAKY:
         heading, error_colour, border_colour = "Passed on a retry", "yellow", "yellow"
     else:
@@ -85,7 +87,8 @@ def show_failures(group: FailureGroup, hints: Hints) -> None:
         ("Line", str(failure.project_frame or "")),
         ("Tests", partial_list(tests, group.test_count - suite_failures)),
         ("Cells", short_list([place.cell for place in group.places])),
-        ("Log", styled("\n".join(log_commands), "cyan")),
+        ("Log", copyable("\n".join(log_commands))),
+        ("Try a fix", copyable(hints.command("repro", jobs[0], "--edited")) if jobs and is_failure else ""),
     ]
     show_card(f"{heading}: {failure.kind}", rows, border_colour)
 

@@ -3,6 +3,7 @@
 Whatever came from a test or a repository is shown as text, never as markup or escape codes.
 """
 
+import os
 import shlex
 import shutil
 import sys
@@ -13,12 +14,11 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from pydantic_core import to_json
-from rich import box
 from rich.console import Console
 from rich.panel import Panel
-from rich.table import Table
 from rich.text import Text
 
+from jaxwatch_cli.output import layout
 from jaxwatch_core.model.text import strip_control_codes
 
 if TYPE_CHECKING:
@@ -26,6 +26,8 @@ if TYPE_CHECKING:
 
 Printable = str | Text
 _CARD_WIDTH = 110
+_BORDER_WIDTH = 4
+_TITLE_MARGIN = 6
 
 
 @cache
@@ -43,6 +45,13 @@ def styled(text: Printable, style: str = "") -> Text:
     return text if isinstance(text, Text) else Text(strip_control_codes(text), style)
 
 
+def copyable(text: str, style: str = "cyan") -> Text:
+    """Styles a command or a requirement, and keeps each of its lines whole in a table or a card."""
+    whole = styled(text, style)
+    whole.stylize(layout.UNBROKEN)
+    return whole
+
+
 def write(*pieces: Printable, stderr: bool = False) -> None:
     """Prints the pieces as one line, in colour on a terminal."""
     target = error_console() if stderr else console()
@@ -58,47 +67,53 @@ def print_json(document: object) -> None:
     print(to_json(document, indent=2, ensure_ascii=True).decode(), flush=True)
 
 
+def _width() -> int | None:
+    """Returns the width to fit into. A pipe or a file has none, unless COLUMNS gives one."""
+    return console().width if console().is_terminal or os.environ.get("COLUMNS", "").isdigit() else None
+
+
+def _print_lines(lines: Iterable[Text]) -> None:
+    console().print(Text("\n").join(lines), soft_wrap=True)
+
+
+def fits_unwrapped(headings: Sequence[str], rows: Iterable[Sequence[Printable]]) -> bool:
+    """Whether each row of a table would take one line."""
+    table = [list(map(styled, row)) for row in (headings, *rows)]
+    return layout.column_widths(table, _width()) == layout.column_widths(table, None)
+
+
 def show_table(headings: Sequence[str], rows: Iterable[Sequence[Printable]]) -> None:
-    """Prints a table. In a pipe or a file, each row is one line of plain text, however long."""
-    if not console().is_terminal:
-        say(_plain_table([headings, *rows]))
+    """Prints a table, wrapped between words to fit. If even that is too wide, each row is a list of labelled values."""
+    head = [styled(heading, "bold") for heading in headings]
+    body = [list(map(styled, row)) for row in rows]
+    widths = layout.column_widths([head, *body], _width())
+    if widths is None:
+        for row in body:
+            labelled = [(styled(heading, "dim"), value) for heading, value in zip(headings, row, strict=True) if value]
+            _print_lines([*layout.labelled_lines(labelled, _width()), Text()])
         return
-    table = Table(box=box.SIMPLE_HEAD, pad_edge=False, show_edge=False)
-    for heading in headings:
-        table.add_column(styled(heading), overflow="fold")
-    for row in rows:
-        table.add_row(*map(styled, row))
-    console().print(table)
-
-
-def _plain_table(rows: Sequence[Sequence[Printable]]) -> str:
-    lines = [[styled(value).plain for value in row] for row in rows]
-    widths = [max(map(len, column)) for column in zip(*lines, strict=True)]
-    return "\n".join("  ".join(map(str.ljust, line, widths)).rstrip() for line in lines)
+    lines = layout.row_lines(head, widths)
+    if console().is_terminal:
+        lines.append(Text("─" * (sum(widths) + len(layout.GAP) * (len(widths) - 1))))
+    _print_lines([*lines, *(line for row in body for line in layout.row_lines(row, widths))])
 
 
 def show_card(title: Printable, rows: Sequence[tuple[str, Printable | None]], colour: str) -> None:
-    """Prints labelled values under a title, with a border on a terminal. A row without a value is left out."""
-    filled = [(label, styled(value)) for label, value in rows if value]
-    if not console().is_terminal:
-        say(_plain_card(styled(title), filled))
-        return
-    grid = Table.grid(padding=(0, 2))
-    grid.add_column(style="dim", no_wrap=True)
-    grid.add_column(overflow="fold")
-    for label, value in filled:
-        grid.add_row(styled(label), value)
-    width = min(console().width, _CARD_WIDTH)
-    console().print("", Panel(grid, title=styled(title, "bold"), title_align="left", border_style=colour, width=width))
+    """Prints labelled values under a title. A row without a value is left out.
 
-
-def _plain_card(title: Text, rows: Sequence[tuple[str, Text]]) -> str:
-    label_width = max((len(label) for label, _ in rows), default=0)
-    lines = ["", title.plain]
-    for label, value in rows:
-        margin = f"  {label:<{label_width}}  "
-        lines.append(margin + value.plain.replace("\n", "\n" + " " * len(margin)))
-    return "\n".join(lines)
+    On a terminal the card has a border, unless that would cut its title, a command or a word.
+    """
+    heading = styled(title, "bold")
+    filled = [(styled(label, "dim"), styled(value)) for label, value in rows if value]
+    if console().is_terminal:
+        width = min(console().width, _CARD_WIDTH)
+        widths = layout.column_widths(filled, width - _BORDER_WIDTH)
+        if widths and heading.cell_len + _TITLE_MARGIN <= width:
+            body = Text("\n").join(line for row in filled for line in layout.row_lines(row, widths))
+            console().print("", Panel(body, title=heading, title_align="left", border_style=colour, width=width))
+            return
+    title_lines = layout.wrap(heading, _width() or heading.cell_len)
+    _print_lines([Text(), *title_lines, *layout.labelled_lines(filled, _width())])
 
 
 def program() -> str:
@@ -127,10 +142,14 @@ class Hints:
         file = ["--file", str(self.file)] if self.file else []
         return f"{program()} {shlex.join([*map(str, words), *file])}"
 
+    def on_file(self, command: str, *options: str) -> str:
+        """Writes a command that takes the matrix file as an argument and not as `--file`, as `run` does."""
+        file = [str(self.file)] if self.file else []
+        return f"{program()} {shlex.join([command, *file, *options])}"
+
     @property
     def browse(self) -> str:
         """The dashboard's address or, if there is no server, the command that starts one."""
         if self.server:
             return self.server
-        words = ["serve", str(self.file)] if self.file else ["serve"]
-        return f"{program()} {shlex.join(words)}"
+        return self.on_file("serve")

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from jaxwatch_cli.output.console import Printable, show_table
+from jaxwatch_cli.output.console import Printable, fits_unwrapped, show_table
 from jaxwatch_cli.output.statuses import cell_result
 from jaxwatch_core.views.runs import CellView
 
@@ -12,7 +12,14 @@ _MOST_COLUMNS = 5
 def show_grid(cells: Sequence[CellView]) -> None:
     """Prints one package's versions across, if they fit, and whatever else differs down."""
     packages = list(dict.fromkeys(package for cell in cells for package in cell.choices))
-    across = _package_to_run_across(cells, packages)
+    headings, rows = _grid(cells, packages, _package_to_run_across(cells, packages))
+    if not fits_unwrapped(headings, rows):
+        headings, rows = _grid(cells, packages, "")
+    show_table(headings, rows)
+
+
+def _grid(cells: Sequence[CellView], packages: Sequence[str], across: str) -> tuple[list[str], list[list[Printable]]]:
+    """Returns the headings and the rows, with a column for each choice of `across`, or just one if that is ""."""
     down = [package for package in packages if package != across]
     columns = _choices_of(across, cells)
     shared_setting = set.intersection(*(set(cell.setting) for cell in cells))
@@ -23,7 +30,7 @@ def show_grid(cells: Sequence[CellView]) -> None:
         setting = " ".join([python, *(part for part in rest if part not in shared_setting)])
         labels = (*(cell.versions.get(package, "") for package in down), setting)
         rows.setdefault(labels, {})[cell.choices.get(across, "")] = cell_result(cell)
-    show_table(
+    return (
         [*down, "", *(_heading(across, choice, cells) for choice in columns)],
         [[*labels, *(results.get(choice, "") for choice in columns)] for labels, results in rows.items()],
     )

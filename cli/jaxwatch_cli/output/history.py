@@ -5,8 +5,10 @@ from collections.abc import Sequence
 from jaxwatch_cli.output.cards import change_list, short_list, show_culprit, show_endings
 from jaxwatch_cli.output.console import Hints, Printable, say, show_card, show_table, styled, write
 from jaxwatch_cli.output.statuses import outcome_badge, status_totals
+from jaxwatch_core.model.runs import RunState
 from jaxwatch_core.reports.statuses import parse_status
 from jaxwatch_core.search.explain.merge import merged
+from jaxwatch_core.search.report import SearchVerdict
 from jaxwatch_core.views.runs import HistoryEntry, RegressionView, RunSummary
 
 
@@ -14,25 +16,31 @@ def show_overview(
     runs: Sequence[RunSummary], regressions: Sequence[RegressionView], capped: Sequence[RegressionView], hints: Hints
 ) -> None:
     """Prints the latest runs, and then the open and the capped regressions."""
-    show_table(("run", "started (UTC)", "project", "source", "cells"), map(_run_row, runs))
+    show_table(("run", "started (UTC)", "project", "source", "result"), map(_run_row, runs))
     for culprit in merged([culprit for regression in regressions for culprit in regression.culprits]):
         show_culprit(culprit, hints)
     for regression in regressions:
         if not regression.culprits:
             _show_unexplained(regression)
     show_endings(capped)
-    write(
-        "\nOne run: ",
-        styled(hints.command("history", "--run", "RUN"), "cyan"),
-        "   One test: ",
-        styled(hints.command("history", "TEST"), "cyan"),
-    )
+    write("\nOne run: ", styled(hints.command("history", "--run", "RUN"), "cyan"))
+    write("One test: ", styled(hints.command("history", "TEST"), "cyan"))
 
 
 def _run_row(run: RunSummary) -> list[Printable]:
-    totals = {parse_status(name): number for name, number in run.statuses.items()}
-    cells = status_totals(totals) if totals else "search"
-    return [str(run.id), f"{run.started:%Y-%m-%d %H:%M}", run.project, str(run.revision or ""), cells]
+    return [str(run.id), f"{run.started:%Y-%m-%d %H:%M}", run.project, str(run.revision or ""), _result_of(run)]
+
+
+def _result_of(run: RunSummary) -> Printable:
+    """Returns the totals of a run's cells or, for a run that is one search, how that ended."""
+    if run.statuses:
+        totals = status_totals({parse_status(name): number for name, number in run.statuses.items()})
+        return totals.append(" (partial)" if run.partial else "")
+    if run.blamed:
+        return f"search: found {', '.join(run.blamed)}"
+    if run.state is not RunState.FINISHED:
+        return f"search: {run.state}"
+    return f"search: {(run.verdict or SearchVerdict.INCONCLUSIVE).replace('_', ' ')}"
 
 
 def _show_unexplained(regression: RegressionView) -> None:

@@ -10,11 +10,13 @@ from jaxwatch_cli.output.grid import show_grid
 from jaxwatch_cli.output.statuses import status_badge, status_totals
 from jaxwatch_core.model.held_back import HeldBack, distinct
 from jaxwatch_core.model.results import Outcome, Status
-from jaxwatch_core.model.text import count
+from jaxwatch_core.model.text import count, shorten
+from jaxwatch_core.reports.progress_text import cut_off_jobs
 from jaxwatch_core.search.report import SearchReport, SearchVerdict
 from jaxwatch_core.views.runs import CellView, FailureGroup, RunSummary, RunView, SearchDocument
 
 _MOST_CAUSES = 8
+_LONGEST_ERROR = 70
 
 
 def run_document(runs: Sequence[RunView]) -> dict[str, object]:
@@ -30,6 +32,8 @@ def run_document(runs: Sequence[RunView]) -> dict[str, object]:
         "findings": [finding for run in runs if run.advice for finding in run.advice.findings],
         "held_back": _held_back(runs),
         "dropped": [reason for run in runs for reason in run.dropped],
+        "partial": any(run.partial for run in runs),
+        "in_progress": [job for run in runs for job in run.in_progress],
         "runs": [run.model_dump(include=set(RunSummary.model_fields)) for run in runs],
     }
 
@@ -41,7 +45,7 @@ def _held_back(runs: Sequence[RunView]) -> tuple[HeldBack, ...]:
 def search_report_of(run: RunView) -> SearchReport:
     """Returns the report of a run that `jaxwatch bisect` started, even if its search could not start."""
     if run.searches:
-        return run.searches[0]
+        return run.searches[0].but(so_far=(*run.searches[0].so_far, *cut_off_jobs(run)))
     return SearchDocument(verdict=SearchVerdict.INCONCLUSIVE, notes=(run.problem,), worth_repeating=True)
 
 
@@ -95,6 +99,12 @@ def _show_no_culprit(notes: Iterable[str]) -> None:
         write("\n", styled("No culprit: ", "yellow"), note)
 
 
+def _show_so_far(lines: Sequence[str]) -> None:
+    """Prints what was known of the jobs and the searches that were stopped."""
+    if lines:
+        write("\n", styled("So far:", "yellow"), *(f"\n  {line}" for line in lines))
+
+
 def _show_totals(runs: Sequence[RunView]) -> None:
     totals = status_totals(Counter(cell.status for run in runs for cell in run.cells))
     if culprits := sum(len(run.culprits) for run in runs):
@@ -113,11 +123,15 @@ def show_runs(runs: Sequence[RunView], hints: Hints) -> None:
         for culprit in run.culprits:
             show_culprit(culprit, hints)
         _show_no_culprit(dict.fromkeys(note for search in run.searches for note in search.notes))
+        _show_so_far([*(line for search in run.searches for line in search.so_far), *cut_off_jobs(run)])
         show_endings(run.ended)
     for run in runs:
         if run.advice:
             show_in_brief(run.advice, hints)
     _show_totals(runs)
+    if any(run.partial for run in runs):
+        write(styled("This run is partial: only some tests ran.", "yellow"))
+        write("Only a whole run counts as a pass, or ends a regression: ", styled(hints.on_file("run"), "cyan"))
     write("Open the results: ", styled(hints.browse, "cyan"), ", or here: ", styled(hints.command("history"), "cyan"))
 
 
@@ -125,7 +139,7 @@ def show_search(report: SearchReport, hints: Hints) -> None:
     """Prints the report of `jaxwatch bisect`: the probes, the culprits and the verdict."""
     if report.probes:
         rows = [
-            (str(probe.job), probe.label, status_badge(Status(probe.status)), probe.error[:70])
+            (str(probe.job), probe.label, status_badge(Status(probe.status)), shorten(probe.error, _LONGEST_ERROR))
             for probe in report.probes
         ]
         write()
@@ -133,6 +147,7 @@ def show_search(report: SearchReport, hints: Hints) -> None:
     for culprit in report.culprits:
         show_culprit(culprit, hints)
     _show_no_culprit(report.notes)
+    _show_so_far(report.so_far)
     verdict = (report.verdict or report.stage).replace("_", " ").capitalize()
     effort = f"{count(report.executions, 'probe')} in {count(report.environments, 'environment')}"
     write("\n", styled(verdict, "bold"), f", after {effort}.")

@@ -64,6 +64,7 @@ class SearchReport(Model):
     executions: int = 0  # the number of probes
     probes: tuple[ProbeSummary, ...] = ()
     walks: tuple[BisectionTrace, ...] = ()
+    so_far: tuple[str, ...] = ()  # if it was stopped: how far it had got
     worth_repeating: bool = False  # cut short by something that may be different next time
 
     @property
@@ -79,14 +80,12 @@ class SearchReport(Model):
         return f"between {labels.get(good, 'the good end')} and {labels.get(bad, 'the bad end')}"
 
     def stopped(self, reason: str) -> "SearchReport":
-        """Returns this report as that of a search that was ended from outside, with notes on how far it had got."""
-        notes = [*self.notes, reason]
-        if self.stage:
-            notes.append(f"The search had got as far as: {self.stage}.")
+        """Returns this report as that of a search that was ended from outside. It keeps any culprits."""
+        so_far = [f"The search had got as far as: {self.stage}."] if self.stage else []
         if narrowed := self.describe_range():
-            notes.append(f"The probes so far put the change {narrowed}, which is not proved.")
+            so_far.append(f"Its probes put the change {narrowed}, which is not yet proved.")
         verdict = SearchVerdict.FOUND if self.culprits else SearchVerdict.INCONCLUSIVE
-        return self.ended(verdict).but(notes=tuple(notes), worth_repeating=True)
+        return self.ended(verdict).but(notes=(*self.notes, reason), so_far=tuple(so_far), worth_repeating=True)
 
     def ended(self, verdict: SearchVerdict) -> "SearchReport":
         """Returns this report as that of a search that is over."""

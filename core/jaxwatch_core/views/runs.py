@@ -1,5 +1,6 @@
 """The API's documents about one run, search, regression or job."""
 
+from collections.abc import Sequence
 from datetime import datetime
 
 from jaxwatch_core.advice.findings import Advice
@@ -140,6 +141,18 @@ class RunView(LinkedRun):
     def ended(self) -> tuple["RegressionView", ...]:
         """The regressions that no longer fail, for whatever reason."""
         return (*self.fixed, *self.capped, *self.known, *self.no_longer_run)
+
+
+def deciding_cells(runs: Sequence[RunView]) -> list[CellView]:
+    """Returns the cells that decide a command's exit code.
+
+    Those with `allow_failure` do not. Nor does a suite that has none of a partial run's tests, if another has them.
+    """
+    cells = [cell for run in runs for cell in run.cells]
+    with_tests = {(cell.project, cell.suite) for cell in cells if not cell.selected_nothing}
+    if not with_tests:
+        return cells
+    return [cell for cell in cells if (cell.project, cell.suite) in with_tests and not cell.allow_failure]
 
 
 class RegressionView(Model):

@@ -34,6 +34,8 @@ def _culprit_sections(run: RunView) -> Iterator[str]:
 
 def _run_section(run: RunView) -> Iterator[str]:
     yield from ("", f"### {code(run.project)} at {code(run.revision or 'no revision')}")
+    if run.partial:
+        yield from ("This run is partial: it has only some of the tests.", "")
     for cell in run.cells:
         yield cell_line(cell.title, cell.status, cell.reason, None)
     yield from _error_lines(run)
