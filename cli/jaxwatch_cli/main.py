@@ -3,7 +3,6 @@
 Each command imports its code only when it runs, so that `--help` and the short commands start quickly.
 """
 
-import signal
 import sys
 from enum import StrEnum
 from pathlib import Path
@@ -14,6 +13,7 @@ from typer import Argument, Option
 from typer.core import TyperCommand
 
 from jaxwatch_cli.gc_tuning import defer_gc
+from jaxwatch_cli.signals import stop_on_signals
 
 app = typer.Typer(
     help="Runs a JAX project's tests across package versions, and names the upstream change that broke them.",
@@ -49,6 +49,15 @@ DepthOption = Annotated[Depth | None, Option(help="How far a search goes. [defau
 Budget = Annotated[int | None, Option(min=1, help="The most test runs for one search. [default: 150]")]
 Slots = Annotated[int | None, Option("--jobs", "-j", min=1, help="Jobs at once. [default: the number of cores]")]
 End = Annotated[list[str] | None, Option(metavar="X", help="name==version, or a date. May be repeated.")]
+
+
+class _WithPytestArguments(TyperCommand):
+    """Keeps what follows `--` apart, so that it is never taken for the command's own argument."""
+
+    def parse_args(self, ctx: Any, args: list[str]) -> list[str]:
+        split = args.index("--") if "--" in args else len(args)
+        ctx.meta["pytest"] = args[split + 1 :]
+        return super().parse_args(ctx, args[:split])
 
 
 def _show_version(asked: bool) -> None:
@@ -97,9 +106,11 @@ def plan(
     plan(file, tuple(project or ()), selection, json, versions)
 
 
-@app.command()
+@app.command(cls=_WithPytestArguments)
 def run(
+    context: typer.Context,
     file: File = None,
+    failed: Annotated[bool, Option("--failed", help="Only the cells and tests that failed last time.")] = False,
     json: Json = False,
     fresh: Fresh = False,
     bisect: Annotated[bool, Option("--bisect/--no-bisect", help="Search for the cause of new failures.")] = True,
@@ -118,12 +129,16 @@ def run(
     budget: Budget = None,
     slots: Slots = None,
 ) -> None:
-    """Run the matrix, and search for the cause of each regression."""
+    """Run the matrix, and search for the cause of each regression.
+
+    Arguments after -- go to pytest, and narrow each suite, as in: jaxwatch run -- -k NAME
+    """
     from jaxwatch_cli.arguments import options_from, selection_from
-    from jaxwatch_cli.commands.run import run
+    from jaxwatch_cli.commands.run import Part, run
 
     selection = selection_from(suites=suite, tags=tag, trigger=trigger, ref=ref, pins=pin, python=python)
-    code = run(file, tuple(project or ()), selection, options_from(fresh, depth, budget, bisect), slots, json, summary)
+    options, part = options_from(fresh, depth, budget, bisect), Part(failed, tuple(context.meta["pytest"]))
+    code = run(file, tuple(project or ()), selection, options, slots, json, summary, part)
     raise typer.Exit(0 if exit_zero else code)
 
 
@@ -162,15 +177,6 @@ def advise(
     elif diff:
         output = Output.DIFF
     raise typer.Exit(advise(file, tuple(project or ()), selection, options, slots, output, check))
-
-
-class _WithPytestArguments(TyperCommand):
-    """Keeps what follows `--` apart, so that it is never taken for SOURCE."""
-
-    def parse_args(self, ctx: Any, args: list[str]) -> list[str]:
-        split = args.index("--") if "--" in args else len(args)
-        ctx.meta["pytest"] = args[split + 1 :]
-        return super().parse_args(ctx, args[:split])
 
 
 @app.command(cls=_WithPytestArguments)
@@ -241,9 +247,14 @@ def log(job: Annotated[int, Argument(min=1)], file: FileOption = None) -> None:
     log(file, job)
 
 
-@app.command()
+@app.command(cls=_WithPytestArguments)
 def repro(
+    context: typer.Context,
     job: Annotated[int, Argument(min=1, help="A job that a report names.")],
+    edited: Annotated[bool, Option("--edited", help="Test the project's folder as it is now.")] = False,
+    source: Annotated[
+        Path | None, Option(metavar="FOLDER", exists=True, file_okay=False, help="Test this folder as it is now.")
+    ] = None,
     test: Annotated[str | None, Option(metavar="ID", help="Run the same tests, but exit by this one alone.")] = None,
     shell: Annotated[bool, Option("--shell", help="Open a shell in the environment, and run nothing.")] = False,
     show: Annotated[
@@ -251,10 +262,11 @@ def repro(
     ] = False,
     file: FileOption = None,
 ) -> None:
-    """Run a job again on this machine, with its exact source and packages."""
-    from jaxwatch_cli.commands.repro import repro
+    """Run a job again on this machine, with its exact source and packages. Arguments after -- go to pytest."""
+    from jaxwatch_cli.commands.repro import Changes, repro
 
-    raise typer.Exit(repro(file, job, test, shell, show))
+    changes = Changes(edited or source is not None, source, tuple(context.meta["pytest"]))
+    raise typer.Exit(repro(file, job, test, shell, show, changes))
 
 
 @app.command()
@@ -361,8 +373,7 @@ def revoke_token(name: str, file: FileOption = None) -> None:
 def main() -> NoReturn:
     """Runs a command. A fault of the user's exits 2, and any other expected error 3, each with no traceback."""
     defer_gc()
-    for number in (signal.SIGINT, signal.SIGTERM):
-        signal.signal(number, signal.default_int_handler)
+    stop_on_signals()
     try:
         app(prog_name="jaxwatch")
     except Exception as error:

@@ -9,11 +9,13 @@ from jaxwatch_cli.commands.run import start_and_follow
 from jaxwatch_cli.follow import INTERRUPTED
 from jaxwatch_cli.output.advice import show_advice
 from jaxwatch_cli.output.console import Hints, print_json, write
+from jaxwatch_cli.output.report import run_document, show_runs
 from jaxwatch_cli.settings import load_settings
 from jaxwatch_core.advice.findings import Advice, Severity
 from jaxwatch_core.matrix.plan import Selection
 from jaxwatch_core.model.base import UsageError
 from jaxwatch_core.views.requests import RunOptions
+from jaxwatch_core.views.runs import RunView
 
 
 class Output(Enum):
@@ -42,6 +44,14 @@ def _print_diff(given: list[Advice]) -> None:
             )
 
 
+def _show_unfinished(runs: list[RunView], output: Output, hints: Hints) -> None:
+    """Prints the results of runs that were stopped. A diff from half a search could be wrong, so none is printed."""
+    if output is Output.JSON:
+        print_json({"projects": [run.advice for run in runs if run.advice], **run_document(runs)})
+    elif output is Output.TEXT:
+        show_runs(runs, hints)
+
+
 def advise(
     file: Path | None,
     projects: tuple[str, ...],
@@ -62,6 +72,7 @@ def advise(
     else:
         followed = start_and_follow(settings, file, projects, selection, options, slots)
         if followed.interrupted:
+            _show_unfinished(followed.runs, output, Hints.of(settings, file))
             raise SystemExit(INTERRUPTED)
         found = [run.advice for run in followed.runs]
         for run in followed.runs:

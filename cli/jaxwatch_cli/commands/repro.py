@@ -1,29 +1,31 @@
-"""`jaxwatch repro`: runs a stored job again on this machine, with the same source and lock."""
+"""`jaxwatch repro`: runs a stored job again on this machine, in the same lock, on its source or an edited one."""
 
 import os
-import shlex
 import signal
 import subprocess
 import sys
 from contextlib import closing
+from dataclasses import dataclass
 from pathlib import Path
 
 from jaxwatch_cli.client import connect
+from jaxwatch_cli.commands.pytest_arguments import with_paths_from_root
 from jaxwatch_cli.matrix_file import load_config, located
 from jaxwatch_cli.output.console import say
+from jaxwatch_cli.output.repro_script import repro_script
 from jaxwatch_cli.settings import load_settings
 from jaxwatch_clients.default_index import default_index
 from jaxwatch_core.model.base import JaxwatchError, UsageError
-from jaxwatch_core.model.lock import Lock, Locked
-from jaxwatch_core.model.recipe import Recipe
-from jaxwatch_core.model.requirements import PROJECT_ROOT
+from jaxwatch_core.model.lock import Lock
+from jaxwatch_core.model.recipe import Source
 from jaxwatch_core.model.results import Status, exit_code
 from jaxwatch_core.model.text import strip_control_codes
 from jaxwatch_core.protocol.results import as_suite_result
-from jaxwatch_core.protocol.tasks import SuiteTask
+from jaxwatch_core.protocol.tasks import SuitePart, SuiteTask, TestSelection
 from jaxwatch_core.redaction.credentials import Credentials, redact
 from jaxwatch_core.views.runs import JobView
 from jaxwatch_worker.environment.create import build_environment
+from jaxwatch_worker.source.checkout import fetch_revision
 from jaxwatch_worker.tasks.dispatch import perform
 from jaxwatch_worker.tasks.run_suite import SuiteRun, installer_for
 from jaxwatch_worker.workspace.context import AttemptContext
@@ -32,21 +34,58 @@ from jaxwatch_worker.workspace.folder import attempt_folder
 from jaxwatch_worker.workspace.log import AttemptLog
 
 
-def repro(file: Path | None, job_id: int, test: str | None, shell: bool, show: bool) -> int:
+@dataclass(frozen=True)
+class Changes:
+    """How the user wants a job to differ from the stored one."""
+
+    edited: bool  # test a folder as it is now
+    folder: Path | None  # that folder, if it is not the project's own
+    pytest: tuple[str, ...]
+
+
+def _working_tree(source: Source, changes: Changes) -> Path:
+    """Returns the folder to test: the one that was named, or else the job's own, or else the current one."""
+    if changes.folder:
+        return changes.folder.resolve()
+    is_here = source.kind == "folder" and Path(source.location).is_dir()
+    return Path(source.location) if is_here else Path.cwd()
+
+
+def _with_changes(task: SuiteTask, changes: Changes) -> SuiteTask:
+    """Returns the task with the user's source and arguments. An edited source's revision is still to be fetched."""
+    if not (changes.edited or changes.pytest):
+        return task
+    recipe = task.recipe
+    if changes.edited:
+        folder = _working_tree(recipe.source, changes)
+        # A fork chose the lock's packages, so they stay in the sandbox whichever source they run with.
+        recipe = recipe.but(source=Source(kind="folder", location=str(folder), distrusted=not task.revision.trusted))
+    part = task.part
+    if changes.pytest:
+        part = SuitePart(arguments=with_paths_from_root(changes.pytest, recipe.source.location))
+    elif task.only.ids:
+        part = SuitePart(tests=tuple(task.only.ids))  # unlike a probe's selection, this follows a renamed test
+    # Edits and arguments move tests between shards, so all the shards run as one.
+    return task.but(recipe=recipe, part=part, only=TestSelection(), shard=None, placement={})
+
+
+def repro(file: Path | None, job_id: int, test: str | None, shell: bool, show: bool, changes: Changes) -> int:
     """Runs a job again, opens a shell in its environment, or prints its commands. Returns the exit code."""
+    if show and changes.edited:
+        raise UsageError("--print gives the steps for the job's own source. Leave out --edited and --source.")
     settings = load_settings()
     with connect(settings, file) as client:
         view = client.get(JobView, f"/jobs/{job_id}")
     if not isinstance(view.task, SuiteTask):
         raise UsageError(f"Job {job_id} ran no tests. `jaxwatch log {job_id}` shows what it did.")
-    task = view.task.but(environment=view.lock or view.task.environment, may_reuse=False)
+    task = _with_changes(view.task.but(environment=view.lock or view.task.environment, may_reuse=False), changes)
     lock = task.environment
-    if (shell or show) and not isinstance(lock, Lock):
+    if (shell or show or changes.edited) and not isinstance(lock, Lock):
         raise UsageError(f"Job {job_id} has no environment. `jaxwatch log {job_id}` shows why.")
     if shell and (task.recipe.image or not task.revision.trusted or settings.executor == "docker"):
         raise UsageError(f"Job {job_id} runs in a container, and --shell opens a shell on this machine. Leave it out.")
     if show and isinstance(lock, Lock):
-        say(redact(_as_script(task, lock)))
+        say(redact(repro_script(task, lock)))
         return 0
     # The store holds no passwords, so they come from this machine's own settings.
     if located(file).exists():
@@ -60,12 +99,17 @@ def repro(file: Path | None, job_id: int, test: str | None, shell: bool, show: b
 
     log = AttemptLog(credentials.secrets, echo)
     with attempt_folder() as folder, closing(AttemptContext(folder, settings.machine(), log, credentials)) as context:
+        if changes.edited:
+            task = task.but(revision=fetch_revision(context, task.recipe.source, task.recipe.indexes))
+            say(f"Testing {task.recipe.source.location} as it is now, in the lock of job {job_id}.")
         if shell and isinstance(lock, Lock):
             return _open_shell(context, task, lock)
         try:
             result = as_suite_result(perform(context, task))
         except DeviceFault as fault:
             raise JaxwatchError(f"A device is at fault: {fault}") from None
+    if task.part:
+        say("This is partial: only some of the suite's tests ran.")
     if test is None:
         return exit_code([result.status])
     failure = result.failure_of(test)
@@ -94,61 +138,3 @@ def _open_shell(context: AttemptContext, task: SuiteTask, lock: Lock) -> int:
     variables = suite.variables | {"TERM": os.environ.get("TERM", "dumb"), "PS1": "(jaxwatch) $ "}
     # The user's start-up files could put another Python first on the path.
     return subprocess.call(["bash", "--norc"], cwd=suite.workdir, env=variables)
-
-
-def _requirement_line(package: Locked, recipe: Recipe) -> str:
-    url = package.url
-    if package.commit and (upstream := recipe.upstream(package.name)):
-        repository = Path(upstream.repo).as_uri() if upstream.repo.startswith("/") else upstream.repo
-        url = f"git+{repository}@{package.commit}"
-    if package.editable:
-        return f"-e {url}"
-    return f"{package.name} @ {url}" if url else f"{package.name}=={package.version}"
-
-
-def _where_to_run(task: SuiteTask) -> str:
-    """Returns the script's first line, which says what source it needs, since it fetches none itself."""
-    source = task.recipe.source
-    if source.kind == "pypi":
-        return f"# First download and unpack the sdist of {source.location} (version {task.revision}), and go into it."
-    if source.kind == "git":
-        return f"# First clone {source.location}, check out {task.revision.commit}, and go into it."
-    return f"# First go to {source.location}, as it was at {task.revision}."
-
-
-def _note_on_selection(task: SuiteTask) -> list[str]:
-    if task.only.ids is None:
-        return []
-    return [
-        "# The job ran only the tests below. The next command runs the whole suite, with them in it.",
-        *(f"#   {test}" for test in task.only.ids),
-    ]
-
-
-def _as_script(task: SuiteTask, lock: Lock) -> str:
-    """Returns the shell commands that make the job's environment and run its suite, with uv alone."""
-    recipe = task.recipe
-    packages = [_requirement_line(package, recipe) for package in lock.installed]
-    indexes = lock.indexes or recipe.indexes
-    where = [f"--default-index={indexes.url}", *(f"--index={url}" for url in indexes.preferred)]
-    where += [f"--find-links={link.replace(PROJECT_ROOT, '.')}" for link in (*indexes.find_links, *lock.find_links)]
-    for_the_build = shlex.join(
-        f"{package.name}=={package.version}" for package in lock.build_requirements(None) if package.version
-    )
-    install = f"uv pip install --no-deps {shlex.join(where)}"
-    constrained = f"{install} --build-constraints <(printf '%s\\n' {for_the_build})" if for_the_build else install
-    return "\n".join(
-        [
-            _where_to_run(task),
-            f"uv venv --python {recipe.python} .repro && . .repro/bin/activate",
-            f"{install} -r - <<'END'",
-            *packages,
-            "END",
-            f"if [ -e pyproject.toml ] || [ -e setup.py ]; then {constrained} .; fi",
-            *(f"export {name}={shlex.quote(value)}" for name, value in recipe.env.items() if value is not None),
-            f"cd {shlex.quote(recipe.workdir)}",
-            *recipe.setup,
-            *_note_on_selection(task),
-            recipe.run or f"python -m pytest {recipe.pytest}".strip(),
-        ]
-    )

@@ -1,13 +1,15 @@
 """`jaxwatch run`: starts a run for each selected project, follows the runs, and prints the report."""
 
 from collections.abc import Iterator
+from dataclasses import dataclass, replace
 from http import HTTPStatus
 from pathlib import Path
 
 from jaxwatch_cli.client import Client, connect
+from jaxwatch_cli.commands.pytest_arguments import with_paths_from_root
 from jaxwatch_cli.follow import INTERRUPTED, Followed, follow
 from jaxwatch_cli.matrix_file import check_folders, load_config
-from jaxwatch_cli.output.console import Hints, print_json
+from jaxwatch_cli.output.console import Hints, print_json, write
 from jaxwatch_cli.output.report import run_document, show_runs
 from jaxwatch_cli.settings import Settings, load_settings
 from jaxwatch_clients.service import Refused
@@ -16,23 +18,46 @@ from jaxwatch_core.matrix.plan import Selection, matching_projects, selected_pro
 from jaxwatch_core.model.base import UsageError
 from jaxwatch_core.model.results import exit_code
 from jaxwatch_core.views.requests import RunOptions, RunRequest
-from jaxwatch_core.views.runs import ProjectView, RunView
+from jaxwatch_core.views.runs import ProjectView, RunView, deciding_cells
 
 
-def _start(client: Client, projects: tuple[str, ...], selection: Selection, options: RunOptions) -> Iterator[RunView]:
+@dataclass(frozen=True)
+class Part:
+    """Which tests of each cell the command line asks for. By default, all."""
+
+    failed: bool = False
+    pytest: tuple[str, ...] = ()
+
+
+_ALL_TESTS = Part()
+
+
+def _start(
+    client: Client, projects: tuple[str, ...], selection: Selection, options: RunOptions, part: Part
+) -> Iterator[RunView]:
     """Starts a run for each project that the selection matches. A project with no such cells is passed over."""
-    known = {project.name: project.suites for project in client.get(list[ProjectView], "/projects")}
-    names, empty = matching_projects(known, projects, selection), []
+    known = {project.name: project for project in client.get(list[ProjectView], "/projects")}
+    names = matching_projects({name: project.suites for name, project in known.items()}, projects, selection)
+    empty = []
     for name in names:
-        of_project = selection.but(suites=tuple(suite for suite in selection.suites if suite in known[name]))
+        of_project = selection.but(suites=tuple(suite for suite in selection.suites if suite in known[name].suites))
+        pytest = with_paths_from_root(part.pytest, known[name].source)
+        request = RunRequest(project=name, failed=part.failed, pytest=pytest, **dict(of_project), **dict(options))
         try:
-            yield client.post(RunView, "/runs", RunRequest(project=name, **dict(of_project), **dict(options)))
+            yield client.post(RunView, "/runs", request)
         except Refused as refusal:
+            if refusal.status == HTTPStatus.FORBIDDEN and pytest:
+                raise UsageError(str(refusal)) from None
             if refusal.status != HTTPStatus.CONFLICT:
                 raise
             empty.append(str(refusal))
-    if len(empty) == len(names):
+    if len(empty) < len(names):
+        return
+    if not part.failed:
         raise UsageError("\n".join(empty) or "There are no cells to run.")
+    # As with pytest's --lf. So the loop ends in a whole run, and running nothing is never taken for a pass.
+    write("No failure is left from earlier runs, so --failed leaves nothing out.", stderr=True)
+    yield from _start(client, projects, selection, options, replace(part, failed=False))
 
 
 def start_and_follow(
@@ -42,6 +67,7 @@ def start_and_follow(
     selection: Selection,
     options: RunOptions,
     slots: int | None,
+    part: Part = _ALL_TESTS,
 ) -> Followed:
     """Starts the runs, on a server or on an embedded service, and follows them to their end."""
     config = None if settings.server else load_config(file)
@@ -49,7 +75,7 @@ def start_and_follow(
         check_folders(config.server, selected_projects(config.projects, projects, selection))
     options = options.but(depth=options.depth or settings.depth)
     with connect(settings, file, config, slots) as client:
-        return follow(client, lambda: _start(client, projects, selection, options))
+        return follow(client, lambda: _start(client, projects, selection, options, part))
 
 
 def run(
@@ -60,10 +86,11 @@ def run(
     slots: int | None,
     as_json: bool,
     summary: Path | None,
+    part: Part,
 ) -> int:
     """Runs the matrix, prints the report, and returns the exit code."""
     settings = load_settings()
-    followed = start_and_follow(settings, file, projects, selection, options, slots)
+    followed = start_and_follow(settings, file, projects, selection, options, slots, part)
     if as_json:
         print_json(run_document(followed.runs))
     else:
@@ -73,4 +100,4 @@ def run(
             markdown.write(run_summary(followed.runs))
     if followed.interrupted:
         raise SystemExit(INTERRUPTED)
-    return exit_code(cell.status for run in followed.runs for cell in run.cells if not cell.allow_failure)
+    return exit_code(cell.status for cell in deciding_cells(followed.runs))
