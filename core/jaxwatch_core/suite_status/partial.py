@@ -4,7 +4,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 
 from jaxwatch_core.model.results import NO_PASSES, SUITE, Report, Status
-from jaxwatch_core.model.test_ids import containers
+from jaxwatch_core.model.test_ids import containers, file_of
 from jaxwatch_core.protocol.results import SuiteResult
 from jaxwatch_core.protocol.tasks import SuitePart
 
@@ -56,10 +56,19 @@ def _after_part(before: LastFailed, part: SuitePart, result: SuiteResult) -> Las
     settled = set(report.outcomes)
     if has_all_failed_tests and result.status is Status.FAILED:
         settled.update(*map(containers, report.outcomes))  # a file that imports again gives way to its tests
+        settled |= _replaced(before.tests, report)
     tests = (before.tests - settled) | {failure.test for failure in result.failing if failure.test != SUITE}
     if before and not tests and result.status.is_red:
         return _WHOLE_SUITE  # only a pass may clear a cell's last failure
     return LastFailed(frozenset(tests))
+
+
+def _replaced(asked: frozenset[str], report: Report) -> set[str]:
+    """Returns those of the tests that were asked for whose whole file or suite ran, as it does once one is gone."""
+    unasked = [test for test in report.outcomes if "::" in test and asked.isdisjoint([test, *containers(test)])]
+    whole_files = set(map(file_of, unasked))
+    ran_whole_suite = not whole_files.issubset(map(file_of, asked))
+    return {test for test in asked if ran_whole_suite or file_of(test) in whole_files}
 
 
 def shards_for(part: SuitePart, shards: int) -> int:
