@@ -1,0 +1,233 @@
+"""Finds the shell commands with which a project runs its own tests, in its task runners and in its CI.
+
+Nothing is run or evaluated. A variable whose value the file does not plainly give becomes `UNKNOWN`.
+"""
+
+import ast
+import configparser
+import re
+import shlex
+import tomllib
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from fnmatch import fnmatch
+from typing import Any
+
+from jaxwatch_core.matrix.yaml_reader import read_document
+from jaxwatch_core.model.base import UsageError
+
+UNKNOWN = "\x00"  # no path or option has this character
+# The files to read, in the order in which they are believed.
+SCRIPT_FILES = (
+    *("tox.ini", "tox.toml", "pyproject.toml", "noxfile.py", "Makefile", "makefile", "GNUmakefile"),
+    *("test.sh", "run_tests.sh", "scripts/test.sh", "scripts/run_tests.sh", "tests/run_all_tests.sh"),
+    *(".github/workflows/*.yml", ".github/workflows/*.yaml", ".gitlab-ci.yml"),
+)
+_MOST_VARIANTS = 50  # of one step, from its job's matrix
+_USUAL_TASK = re.compile(r"(run[-_]?)?(unit[-_]?|py)?tests?|check", re.IGNORECASE)
+_OTHER_WORK = re.compile(
+    r"(?<![a-z])(bench\w*|perf\w*|docs?|doctests?|notebooks?|examples?|tutorials?|gpus?|tpus?|cuda|lint\w*|slow|downstream)"
+    r"(?![a-z])",
+    re.IGNORECASE,
+)
+_EXPRESSION = re.compile(r"\$\{\{(.*?)\}\}", re.DOTALL)
+
+
+@dataclass(frozen=True)
+class Script:
+    """Shell commands, and the name of the task, session, target or job that they belong to."""
+
+    name: str
+    text: str
+
+
+def scripts_in(path: str, content: bytes) -> list[list[Script]]:
+    """Returns a file's scripts in groups, the likeliest to run the usual tests first. A broken file has none.
+
+    Scripts for other work, such as benchmarks or a GPU's tests, are left out.
+    """
+    reader = next(reader for pattern, reader in _READERS.items() if fnmatch(path, pattern))
+    if _OTHER_WORK.search(path):
+        return []
+    try:
+        scripts = [script for script in reader(content) if not _OTHER_WORK.search(script.name)]
+    except (UsageError, ValueError, SyntaxError, RecursionError, configparser.Error):
+        return []
+    usual = [script for script in scripts if _USUAL_TASK.fullmatch(script.name)]
+    # The jobs of a CI all run, and often share the tests out. A task runner's tasks are alternatives.
+    if reader in (_workflow_scripts, _gitlab_scripts):
+        return [scripts]
+    return [usual, [script for script in scripts if "test" in script.name.lower() or not script.name]]
+
+
+def _text(content: bytes) -> str:
+    return "\n".join(content.decode("utf-8-sig", errors="replace").splitlines())
+
+
+def _table(value: Any, *keys: str) -> dict[str, Any]:
+    """Returns the mapping at these keys, or an empty one if the file has something else there."""
+    for key in keys:
+        value = value.get(key) if isinstance(value, dict) else None
+    return value if isinstance(value, dict) else {}
+
+
+def _items(value: Any) -> list[Any]:
+    return value if isinstance(value, list) else [value]
+
+
+def _lines(value: Any) -> str:
+    return "\n".join(line for line in _items(value) if isinstance(line, str))
+
+
+def _in_folder(folder: Any, text: str) -> str:
+    return f"cd {shlex.quote(folder)}\n{text}" if folder and isinstance(folder, str) else text
+
+
+def _without_placeholders(text: str) -> str:
+    """Fills in tox's and hatch's `{posargs:tests}` and `{toxinidir}`. Any other placeholder is unknown."""
+    text = re.sub(r"\{(toxinidir|tox_root|root)\}", "$PROJECT_ROOT", text).replace("{/}", "/")
+    text = re.sub(r"\{(?:posargs|args)(?::([^{}]*))?\}", r"\1", text)
+    return re.sub(r"(?<!\$)\{[^{}]*\}", UNKNOWN, text)
+
+
+def _tox_ini_scripts(content: bytes) -> Iterator[Script]:
+    parser = configparser.ConfigParser(strict=False, interpolation=None)
+    parser.read_string(_text(content))
+    for name in parser.sections():
+        if name.partition(":")[0] == "testenv":
+            section = parser[name]
+            # A line may start with a condition, as in `py311: pytest`, or with a `-` that excuses its failure.
+            commands = re.sub(r"(?m)^([\w,!{}-]+:\s+)?(- )?", "", section.get("commands", ""))
+            folder = _without_placeholders(section.get("changedir") or section.get("change_dir") or "")
+            yield Script(name.partition(":")[2] or "test", _in_folder(folder, _without_placeholders(commands)))
+
+
+def _tox_table_scripts(tox: Mapping[str, Any]) -> Iterator[Script]:
+    if legacy := _lines(tox.get("legacy_tox_ini")):
+        yield from _tox_ini_scripts(legacy.encode())
+    for command in _items(_table(tox, "env_run_base").get("commands", [])):
+        words = []
+        for word in _items(command):
+            words += _items(word.get("default", [])) if isinstance(word, dict) else [word]
+        yield Script("test", _without_placeholders(shlex.join(map(str, words))))
+
+
+def _tox_toml_scripts(content: bytes) -> Iterator[Script]:
+    return _tox_table_scripts(tomllib.loads(_text(content)))
+
+
+def _pyproject_scripts(content: bytes) -> Iterator[Script]:
+    """Yields the tasks of tox, hatch, PDM, poe and pixi."""
+    tool = _table(tomllib.loads(_text(content)), "tool")
+    yield from _tox_table_scripts(_table(tool, "tox"))
+    tables = [_table(tool, "pdm", "scripts"), _table(tool, "poe", "tasks"), _table(tool, "pixi", "tasks")]
+    tables += [_table(environment, "scripts") for environment in _table(tool, "hatch", "envs").values()]
+    tables += [_table(feature, "tasks") for feature in _table(tool, "pixi", "feature").values()]
+    for table in tables:
+        for name, task in table.items():
+            commands = task.get("cmd") or task.get("shell") if isinstance(task, dict) else task
+            yield Script(name, _without_placeholders(_lines(commands)))
+
+
+def _nox_words(argument: ast.expr) -> list[str]:
+    """Returns the words that an argument of `session.run` stands for when nox is given no arguments."""
+    match argument:
+        case ast.Constant(value=str(word)):
+            return [word]
+        case ast.Attribute(attr="posargs"):
+            return []
+        case ast.Starred(value=inner) | ast.IfExp(test=ast.Attribute(attr="posargs"), orelse=inner):
+            return _nox_words(inner)
+        case ast.BoolOp(op=ast.Or(), values=[ast.Attribute(attr="posargs"), default]):
+            return _nox_words(default)
+        case ast.List(elts=items) | ast.Tuple(elts=items):
+            return [word for item in items for word in _nox_words(item)]
+    return [UNKNOWN]
+
+
+def _nox_scripts(content: bytes) -> Iterator[Script]:
+    for function in ast.parse(content).body:
+        if isinstance(function, ast.FunctionDef):
+            calls = [node for node in ast.walk(function) if isinstance(node, ast.Call)]
+            for call in calls:
+                if isinstance(call.func, ast.Attribute) and call.func.attr == "run":
+                    words = [word for argument in call.args for word in _nox_words(argument)]
+                    yield Script(function.name, shlex.join(words))
+
+
+def _makefile_scripts(content: bytes) -> Iterator[Script]:
+    lines = _text(content).replace("\\\n", " ").split("\n")
+    assignments = (re.fullmatch(r"(?:export )?(\w+)\s*[:?]?=\s*([^#]*)(#.*)?", line) for line in lines)
+    variables = {found[1]: found[2].strip() for found in assignments if found}
+    target = ""
+    for line in lines:
+        if line.startswith("\t"):
+            for _ in range(3):  # a value may name other variables
+                # To make, a variable that nothing sets is empty, as `$(ARGS)` usually is.
+                line = re.sub(r"(?<!\$)\$[({](\w+)[)}]", lambda name: variables.get(name[1], ""), line)[:10_000]
+            yield Script(target, line.lstrip("\t @+-").replace("$$", "$"))
+        elif rule := re.match(r"([\w./-]+)[^=:]*:(?!=)", line):
+            target = rule[1]
+
+
+def _shell_scripts(content: bytes) -> Iterator[Script]:
+    yield Script("", _text(content))
+
+
+def _values_of_expressions(workflow: Any, job: Any, step: Any) -> dict[str, list[str]]:
+    """Returns the values that the file itself gives to names such as `matrix.path` and `env.TESTS`."""
+    values: dict[str, list[str]] = {"github.workspace": ["$PROJECT_ROOT"]}
+    for owner in (workflow, job, step):
+        values |= {f"env.{name}": [value] for name, value in _table(owner, "env").items() if isinstance(value, str)}
+    matrix = _table(job, "strategy", "matrix")
+    for axes in (matrix, *_items(matrix.get("include"))):
+        for axis, choices in _table(axes).items():
+            for choice in _items(choices):
+                fields = {f".{key}": value for key, value in choice.items()} if isinstance(choice, dict) else {"": choice}
+                for suffix, value in fields.items():
+                    if isinstance(value, str):
+                        values.setdefault(f"matrix.{axis}{suffix}", []).append(value)
+    return values
+
+
+def _variants(text: str, values: Mapping[str, Sequence[str]]) -> list[str]:
+    """Returns a step's text once for each value of the `${{ }}` in it. One that is not a known name is unknown."""
+    variants = [text]
+    for found in dict.fromkeys(found[0] for found in _EXPRESSION.finditer(text)):
+        choices = dict.fromkeys(values.get(found[3:-2].strip()) or [UNKNOWN])
+        variants = [variant.replace(found, choice) for variant in variants for choice in choices][:_MOST_VARIANTS]
+    return [_EXPRESSION.sub(UNKNOWN, variant) for variant in variants]
+
+
+def _workflow_scripts(content: bytes) -> Iterator[Script]:
+    workflow = read_document(content).value
+    for job_name, job in _table(workflow, "jobs").items():
+        defaults = _table(workflow, "defaults", "run") | _table(job, "defaults", "run")
+        for step in _items(_table(job).get("steps")):
+            settings = defaults | _table(step)
+            commands = _lines(settings.get("run"))
+            if "test" not in commands:
+                continue
+            values = _values_of_expressions(workflow, job, step)
+            variables = [name.removeprefix("env.") for name in values if name.startswith("env.")]
+            exports = [f"{name}={shlex.quote(values[f'env.{name}'][0])}" for name in variables if name in commands]
+            text = "\n".join([*exports, _in_folder(settings.get("working-directory"), commands)])
+            for variant in _variants(text, values):
+                yield Script(f"{job_name} {_lines(settings.get('name'))}", variant)
+
+
+def _gitlab_scripts(content: bytes) -> Iterator[Script]:
+    for name, job in _table(read_document(content).value).items():
+        yield Script(name, _lines(_table(job).get("script")))
+
+
+_READERS: Mapping[str, Callable[[bytes], Iterator[Script]]] = {
+    "tox.ini": _tox_ini_scripts,
+    "tox.toml": _tox_toml_scripts,
+    "pyproject.toml": _pyproject_scripts,
+    "noxfile.py": _nox_scripts,
+    "*[Mm]akefile": _makefile_scripts,
+    "*.sh": _shell_scripts,
+    ".github/*": _workflow_scripts,
+    ".gitlab-ci.yml": _gitlab_scripts,
+}
