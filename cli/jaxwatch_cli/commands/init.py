@@ -1,101 +1,164 @@
-"""`jaxwatch init`: writes a first matrix.yaml from a project's own files."""
+"""`jaxwatch init`: writes a first matrix.yaml from a project's own files and the index's listings."""
 
 import os
+import platform
+import re
 import shlex
-import sys
-from collections.abc import Sequence
+from collections.abc import Callable, Collection, Sequence
+from contextlib import closing, suppress
+from dataclasses import replace
 from datetime import UTC, datetime
-from fnmatch import fnmatch
-from functools import partial
+from functools import cache
 from pathlib import Path
 
-from jaxwatch_cli.matrix_file import DEFAULT_FILE
-from jaxwatch_cli.output.console import program, say
+from jaxwatch_cli.matrix_file import DEFAULT_FILE, config_from
+from jaxwatch_cli.output.console import program, say, write
 from jaxwatch_cli.settings import load_settings
 from jaxwatch_clients.default_index import default_index
-from jaxwatch_core.matrix.starter import calls_absltest_main, python_for, starter_matrix
+from jaxwatch_clients.package_index import IndexUnreachable, PackageIndex
+from jaxwatch_core.matrix.discovery.pythons import KnownPython, PythonPicker, allowed_pythons
+from jaxwatch_core.matrix.discovery.suite import choose_suite
+from jaxwatch_core.matrix.discovery.versions import StarterVersions, choose_versions, choose_versions_blindly
+from jaxwatch_core.matrix.starter import calls_absltest_main, starter_matrix
 from jaxwatch_core.model.base import JaxwatchError, UsageError
 from jaxwatch_core.model.recipe import Indexes, Recipe, ResolveRequest, Source
-from jaxwatch_core.model.requirements import ListedRequirements, Metadata, Uninstallable
+from jaxwatch_core.model.requirements import ListedRequirements, Metadata, ProjectRequirements, Uninstallable
+from jaxwatch_core.model.suite_needs import SuiteNeeds
 from jaxwatch_core.redaction.credentials import Credentials, without_credentials
 from jaxwatch_worker.builds.project_files import ProjectFiles
 from jaxwatch_worker.builds.suite_needs import work_out_needs
 from jaxwatch_worker.environment.resolve import CellResolver
+from jaxwatch_worker.installer.interpreters import how_to_install, known_pythons, may_download
 from jaxwatch_worker.installer.requirement_files import RequirementsReader
 from jaxwatch_worker.source.checkout import fetch_revision
+from jaxwatch_worker.source.project_layout import imported_outside_tests, read_layout, read_script_files, read_start
 from jaxwatch_worker.tasks.run_suite import installer_for
 from jaxwatch_worker.workspace.context import AttemptContext
 from jaxwatch_worker.workspace.folder import attempt_folder
 from jaxwatch_worker.workspace.log import AttemptLog
 
-_PYTHON = f"{sys.version_info.major}.{sys.version_info.minor}"
+_OWN_PYTHON = KnownPython(full_version=platform.python_version(), is_installed=True)
+_FOR_DEVELOPERS = re.compile(r"test|dev|doc|lint|bench|\bci\b", re.IGNORECASE)
 
 
-def _metadata(files: ProjectFiles) -> Metadata | None:
-    """Returns the project's metadata. What is not static comes from the build backend, run on a copy."""
-    if files.static_metadata or not files.is_package:
-        return files.static_metadata
-    source, index = Source(kind="folder", location=str(files.root)), default_index()
-    recipe = Recipe(
-        project="", suite="", source=source, indexes=Indexes(url=without_credentials(index)), python=_PYTHON
-    )
-    with attempt_folder() as folder:
-        context = AttemptContext(folder, load_settings().machine(), AttemptLog(), Credentials.found_in([index]))
+class _Project:
+    """A project's folder, as `init` examines it. `notes` collects what its author should know."""
+
+    def __init__(self, root: Path, context: AttemptContext, index: str) -> None:
+        self.notes: list[str] = []
+        self.files = ProjectFiles(root)
+        self._context = context
+        self._recipe = Recipe(
+            project="",
+            suite="",
+            source=Source(kind="folder", location=str(root)),
+            indexes=Indexes(url=without_credentials(index)),
+            python=_OWN_PYTHON.version,
+        )
+        self.metadata = self._read_metadata()
+        self.needs: SuiteNeeds = work_out_needs(self.files, self.metadata)
+
+    def _read_metadata(self) -> Metadata | None:
+        """Returns the project's metadata. What is not static comes from the build backend, run on a copy."""
+        if self.files.static_metadata or not self.files.is_package:
+            return self.files.static_metadata
+        context, recipe = self._context, self._recipe
         try:
-            revision = fetch_revision(context, source, recipe.indexes)
+            revision = fetch_revision(context, recipe.source, recipe.indexes)
             installer = installer_for(context, recipe, revision)
             return CellResolver(installer, recipe, revision, ResolveRequest(now=datetime.now(UTC))).metadata()
         except JaxwatchError as error:
-            say(f"The metadata could not be read, so check the extras and packages by hand. {error}")
+            self.notes.append(f"The metadata could not be read, so check the extras and packages by hand. {error}")
             return None
 
+    def _read(self, lines: Sequence[str]) -> ListedRequirements:
+        try:
+            return RequirementsReader(self.files.root, variables=os.environ).read(lines)
+        except Uninstallable as error:
+            self.notes.append(f"{error} Correct `requirements` in the file.")
+            return ListedRequirements()
 
-def _read(root: Path, lines: Sequence[str]) -> ListedRequirements:
-    try:
-        return RequirementsReader(root, variables=os.environ).read(lines)
-    except Uninstallable as error:
-        say(f"{error} Correct `requirements` in the file below.")
-        return ListedRequirements()
+    def _files_for_users(self) -> list[str]:
+        """Returns the lines that name the requirements files which stand in for metadata that lists nothing."""
+        if (self.files.root / "requirements.txt").is_file():
+            return ["-r requirements.txt"]
+        return [line for line in self.needs.requirements if line.startswith("-r") and not _FOR_DEVELOPERS.search(line)]
+
+    def _requirements_by_python(self) -> Callable[[KnownPython], ProjectRequirements]:
+        """Returns a function that gives all that a cell installs on a Python, and which of that every user gets."""
+        for_tests = ProjectFiles(self.files.root, listed=self._read(self.needs.requirements))
+        for_users = self._read(self._files_for_users())
+        recipe = self._recipe.but(**dict(self.needs))
+
+        @cache
+        def requirements_on(python: KnownPython) -> ProjectRequirements:
+            markers = {"python_version": python.version, "python_full_version": python.full_version}
+            of_users = ProjectRequirements(markers, self.metadata)
+            of_users.add_project(())
+            if not of_users.named:
+                of_users.add_listed(for_users)
+            requirements = of_users
+            with suppress(Uninstallable):  # a run says what is wrong with the tests' requirements
+                requirements = for_tests.requirements_for(recipe, self.metadata, markers)
+            return replace(requirements, declared=of_users.named)
+
+        return requirements_on
+
+    def versions(self, imported: Collection[str]) -> StarterVersions:
+        """Returns the versions to test, and the Pythons for them."""
+        requires_python = self.metadata.requires_python if self.metadata else None
+        candidates = allowed_pythons(known_pythons(self._context), requires_python)
+        requirements_on = self._requirements_by_python()
+        index = PackageIndex(self._recipe.indexes, self._context.credentials, patient=False)
+        picker = PythonPicker(candidates, _OWN_PYTHON, requirements_on, index.releases, datetime.now(UTC))
+        try:
+            index.releases("jax")  # alone, so that an index that hangs costs one timeout
+            named = {requirement.name for python in candidates for requirement in requirements_on(python).named}
+            index.prefetch(sorted({"jaxlib", "numpy", *named}))
+            return choose_versions(picker, imported)
+        except IndexUnreachable as error:
+            self.notes.append(f"The Pythons are a guess, so run `init --force` again once the index answers. {error}")
+            return choose_versions_blindly(picker, imported)
 
 
-def _test_files(root: Path) -> list[Path]:
-    found = []
-    for folder, folders, names in os.walk(root):
-        found += [Path(folder, name) for name in names if fnmatch(name, "test_*.py") or fnmatch(name, "*_test.py")]
-        folders[:] = [name for name in folders if not name.startswith(".") and name != "site-packages"]
-    return [file for file in found if file.is_file()]
-
-
-def _configures_testpaths(files: ProjectFiles) -> bool:
-    names = ("pyproject.toml", "pytest.ini", "setup.cfg", "tox.ini")
-    return any("testpaths" in files.read(name) for name in names if (files.root / name).exists())
+def _notes_on_missing(pythons: Sequence[KnownPython]) -> list[str]:
+    missing = [python.version for python in pythons if not python.is_installed]
+    if may_download():
+        return [f"This machine has no Python {version}, so uv will download it." for version in missing]
+    return [
+        f"This machine has no Python {version}, and may not download it. {how_to_install(version)}"
+        for version in missing
+    ]
 
 
 def init(folder: Path, force: bool) -> None:
     """Writes matrix.yaml into a project's folder, and prints it."""
-    target, files = folder / DEFAULT_FILE, ProjectFiles(folder.resolve())
+    target, root = folder / DEFAULT_FILE, folder.resolve()
     if target.exists() and not force:
         raise UsageError(f"{target} already exists. Pass --force to replace it.")
-    configured = _configures_testpaths(files)
-    test_folder = None
-    if not configured:
-        test_folder = next((name for name in ("tests", "test") if (files.root / name).is_dir()), None)
-    test_files = _test_files(files.root)
-    metadata = _metadata(files)
-    python = python_for(metadata, _PYTHON)
+    layout, index = read_layout(root), default_index()
+    machine, credentials = load_settings().machine(), Credentials.found_in([index])
+    with attempt_folder() as scratch, closing(AttemptContext(scratch, machine, AttemptLog(), credentials)) as context:
+        project = _Project(root, context, index)
+        versions = project.versions(imported_outside_tests(root, layout))
+    suite = choose_suite(layout, read_script_files(root))
     text = starter_matrix(
-        folder_name=files.root.name,
-        metadata=metadata,
-        needs=work_out_needs(files, metadata),
-        read=partial(_read, files.root),
-        test_folder=test_folder,
-        python=python,
-        uses_absltest=any(calls_absltest_main(file.read_bytes()) for file in test_files),
+        name=project.metadata.name if project.metadata else root.name,
+        needs=project.needs,
+        versions=versions,
+        suite=suite,
+        uses_absltest=any(calls_absltest_main(read_start(root / file)) for file in layout.test_files),
     )
+    config_from(target, text.encode())  # a file that does not load must not replace one that does
     target.write_text(text, encoding="utf-8")
-    if python != _PYTHON:
-        say(f"The project does not allow Python {_PYTHON}, so the matrix asks for {python}.")
-    if not (configured or test_folder or test_files):
-        say("No tests were found here. An sdist often leaves them out: if so, set `source` to the project's git URL.")
+
+    notes = [*project.notes, *versions.notes, *_notes_on_missing(versions.pythons)]
+    if not (layout.test_files or suite.origin):
+        notes.append(
+            "No tests were found here. An sdist often leaves them out: if so, set `source` to the project's git URL."
+        )
+    say(text)
+    for note in dict.fromkeys(notes):
+        write(note, stderr=True)
     arguments = ["run"] if folder == Path() else ["run", str(target)]
-    say(f"{text}\nWrote {target}. Next: {program()} {shlex.join(arguments)}")
+    say(f"Wrote {target}. Next: {program()} {shlex.join(arguments)}")

@@ -1,25 +1,23 @@
-"""Writes a first matrix.yaml for a project, for `jaxwatch init`."""
+"""Writes the text of a first matrix.yaml, for `jaxwatch init`. `discovery/` works out what goes into it."""
 
-import json
 import re
-from collections.abc import Callable, Sequence
-from contextlib import suppress
+from collections.abc import Iterator
 
-from packaging.specifiers import InvalidSpecifier, SpecifierSet
-
-from jaxwatch_core.model.releases import parse_version
-from jaxwatch_core.model.requirements import ListedRequirements, Metadata, ProjectRequirements
+from jaxwatch_core.matrix.discovery.suite import StarterSuite
+from jaxwatch_core.matrix.discovery.versions import StarterCell, StarterVersions
+from jaxwatch_core.model.choices import DECLARED
 from jaxwatch_core.model.suite_needs import SuiteNeeds
-from jaxwatch_core.model.upstreams import BUILT_IN
-
-_PYTHON_MINORS = range(8, 30)
 
 
 def _scalar(text: str) -> str:
     """Returns the text as a YAML value, quoted only where it must be."""
     if re.fullmatch(r"(-r )?\w[\w./-]*", text) and text.lower() != "null":
         return text
-    return json.dumps(text, ensure_ascii=False)
+    escaped = (
+        f"\\{character}" if character in '"\\' else character if character.isprintable() else f"\\U{ord(character):08x}"
+        for character in text
+    )
+    return f'"{"".join(escaped)}"'
 
 
 def calls_absltest_main(source: bytes) -> bool:
@@ -27,61 +25,50 @@ def calls_absltest_main(source: bytes) -> bool:
     return bool(re.search(rb"(?m)^[^#\n]*\babsltest\.main\(", source))
 
 
-def python_for(metadata: Metadata | None, own: str) -> str:
-    """Returns the Python version nearest to `own`, such as 3.11, that the project allows."""
-    if metadata is None or not metadata.requires_python:
-        return own
-    nearest_first = sorted(_PYTHON_MINORS, key=lambda minor: abs(minor - parse_version(own).minor))
-    with suppress(InvalidSpecifier):
-        allowed = SpecifierSet(metadata.requires_python)
-        return next((f"3.{minor}" for minor in nearest_first if f"3.{minor}.99" in allowed), own)
-    return own
-
-
 def project_name_from(text: str) -> str:
     """Turns the name of a folder or a package into one that matrix.yaml accepts for a project."""
-    return re.sub(r"[^\w.+ -]", "-", text).lstrip(".+ -")[:100] or "project"
+    return re.sub(r"[^\w.+ -]", "-", text).lstrip(".+ -")[:100].rstrip() or "project"
 
 
-def _package_axes(requirements: ProjectRequirements) -> dict[str, str]:
-    """Returns the packages that the matrix should watch, each with its choices as they are to be written."""
-    direct = {requirement.name for requirement in requirements.named}
-    watched = [name for name in ("jax", "flax") if name in direct]
-    if not watched and not direct.isdisjoint(BUILT_IN):
-        watched = ["jax"]
-    if not watched:
-        return {}
-    # Only the first varies: two floors at once, or a floor beside another package's latest, seldom install together.
-    varied, *held = watched
-    has_floor = any(bound.operator in (">=", ">", "~=", "==") for bound in requirements.bounds(varied))
-    return {varied: "floor, latest" if has_floor else "last 2"} | dict.fromkeys(held, "declared")
+def _include_rule(cell: StarterCell) -> str:
+    # Beside another package's floor, jax is the one of that release's date.
+    jax = "" if cell.package == "jax" else f", jax: {DECLARED}"
+    return f'- {{python: "{cell.python.version}", {cell.package}: {cell.choice}{jax}}}'
+
+
+def _matrix_lines(versions: StarterVersions) -> Iterator[str]:
+    """Yields the axes. A cell that needs another Python, or varies another package, becomes a rule of `include`."""
+    on_the_axis = [cell for cell in versions.cells if cell.package == "jax" and cell.python == versions.python]
+    included = [cell for cell in versions.cells if cell not in on_the_axis]
+    yield f'python: ["{versions.python.version}"]  # a Python that jax has dropped holds `latest` back'
+    if not on_the_axis:
+        yield "# packages: {jax: [floor, latest]}"
+    else:
+        yield "packages:"
+        if versions.is_capped:
+            yield "  # `latest` goes past the project's cap on jax, and so shows whether the cap can go."
+        choices = ", ".join(cell.choice for cell in on_the_axis)
+        yield f'  jax: [{choices}]  # others: 0.6.2, ">=0.5,<0.7", last 3, nightly, git:main'
+        yield from (f"  {name}: [{DECLARED}]  # the newest that the project allows" for name in versions.shown)
+    if included:
+        yield "include:  # older releases, each on a Python that can install it"
+        yield from (f"  {_include_rule(cell)}" for cell in included)
+    yield "# accelerator: [cpu, gpu]"
+    yield "# env: {JAX_ENABLE_X64: [false, true]}"
 
 
 def starter_matrix(
-    folder_name: str,
-    metadata: Metadata | None,
-    needs: SuiteNeeds,
-    read: Callable[[Sequence[str]], ListedRequirements],
-    test_folder: str | None,
-    python: str,
-    uses_absltest: bool,
+    name: str, needs: SuiteNeeds, versions: StarterVersions, suite: StarterSuite, uses_absltest: bool
 ) -> str:
-    """Returns the text of a matrix.yaml for the project in the file's own folder.
-
-    `read` returns the requirements that some lines list, such as "-r requirements.txt".
-    """
-    requirements = ProjectRequirements({"python_version": python, "python_full_version": f"{python}.99"}, metadata)
-    requirements.add_project(needs.extras)
-    requirements.add_listed(read(needs.requirements))
-
-    name = project_name_from(metadata.name if metadata else folder_name)
-    lines = ["projects:", f"  {_scalar(name)}:", "    source: ."]
-    lines += [f"    {key}: [{', '.join(map(_scalar, values))}]" for key, values in needs.by_key.items()]
+    """Returns the text of a matrix.yaml for the project in the file's own folder."""
+    keys = ["source: ."]
+    keys += [f"{key}: [{', '.join(map(_scalar, values))}]" for key, values in needs.by_key.items()]
     if uses_absltest:
-        lines.append("    parse_absl_flags: true  # as absltest.main() does; remove it if you run plain pytest")
-    lines += ["    matrix:", f'      python: ["{python}"]']
-    if axes := _package_axes(requirements):
-        lines.append("      packages:")
-        lines += [f"        {package}: [{choices}]" for package, choices in axes.items()]
-    lines += ["    suites:", f"      tests: {{pytest: {_scalar(test_folder or '')}}}"]
+        keys.append("parse_absl_flags: true  # as absltest.main() does; remove it if you run plain pytest")
+    keys += ["# timeout: 2h", "matrix:", *(f"  {line}" for line in _matrix_lines(versions))]
+    origin = f"  # as in {suite.origin}" if suite.origin else ""
+    keys += ["suites:", f"  tests: {{pytest: {_scalar(suite.arguments)}}}{origin}"]
+    keys.append("  # demo: {run: python examples/demo.py, report: exit-code}")
+    heading = "# `jaxwatch plan` checks this file, and shows the versions that it stands for."
+    lines = [heading, "projects:", f"  {_scalar(project_name_from(name))}:", *(f"    {key}" for key in keys)]
     return "\n".join(lines) + "\n"

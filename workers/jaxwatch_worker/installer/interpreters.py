@@ -1,5 +1,6 @@
-"""Finds a Python: the worker's own, one on PATH or in pyenv, one that uv downloads, or an image's."""
+"""Finds a Python: the worker's own, one on PATH or from a version manager, one that uv downloads, or an image's."""
 
+import json
 import os
 import platform
 import re
@@ -11,10 +12,20 @@ from packaging.utils import canonicalize_name
 from packaging.version import VERSION_PATTERN
 from uv import find_uv_bin
 
+from jaxwatch_core.matrix.discovery.pythons import KnownPython
 from jaxwatch_core.model.base import Model
+from jaxwatch_core.model.releases import parse_version
 from jaxwatch_worker.executors.base import INJECTED, Unavailable
 from jaxwatch_worker.host import variables
 from jaxwatch_worker.workspace.context import AttemptContext
+
+# For pyenv, asdf, mise and GitHub's runners: the variable that names its folder, the default, and its Pythons there.
+_VERSION_MANAGERS = (
+    ("PYENV_ROOT", "~/.pyenv", "versions/*/bin"),
+    ("ASDF_DATA_DIR", "~/.asdf", "installs/python/*/bin"),
+    ("MISE_DATA_DIR", "~/.local/share/mise", "installs/python/*/bin"),
+    ("RUNNER_TOOL_CACHE", "/opt/hostedtoolcache", "Python/*/*/bin"),
+)
 
 
 class Interpreter(Model):
@@ -62,9 +73,28 @@ def installed_python(context: AttemptContext, version: str) -> str | None:
     """Returns the path of a Python of this version that the host already has, or None."""
     if _matches(platform.python_version(), version):
         return sys.executable
-    argv = [find_uv_bin(), "python", "find", "--no-cache", "--system", "--no-project", version]
+    argv = [find_uv_bin(), "python", "find", "--no-cache", "--system", "--no-project", f"cpython@{version}"]
     exited, stdout = context.capture(argv, _search_variables())
     return None if exited.code else stdout.strip()
+
+
+def known_pythons(context: AttemptContext) -> list[KnownPython]:
+    """Returns one Python of each minor version that the host has, or else that uv offers for download."""
+    argv = [find_uv_bin(), "python", "list", "--no-cache", "--offline", "--output-format", "json"]
+    exited, stdout = context.capture(argv, _search_variables())
+    known = [KnownPython(full_version=platform.python_version(), is_installed=True)]
+    for entry in [] if exited.code else json.loads(stdout):
+        is_usual = entry["implementation"] == "cpython" and entry["variant"] == "default"
+        if is_usual and entry["version"].startswith("3.") and not parse_version(entry["version"]).is_prerelease:
+            known.append(KnownPython(full_version=entry["version"], is_installed=bool(entry["path"])))
+    by_version: dict[str, KnownPython] = {}
+    for python in sorted(known, key=lambda python: not python.is_installed):
+        by_version.setdefault(python.version, python)
+    return list(by_version.values())
+
+
+def may_download() -> bool:
+    return os.environ.get("UV_PYTHON_DOWNLOADS", "").lower() not in ("never", "manual", "false", "0")
 
 
 def how_to_install(version: str) -> str:
@@ -77,16 +107,17 @@ def _matches(full_version: str, asked: str) -> bool:
 
 
 def _search_variables() -> dict[str, str]:
-    # pyenv's shims fail for all but its active version, so its installations go on the path themselves.
-    pyenv = Path(os.environ.get("PYENV_ROOT") or Path.home() / ".pyenv")
+    # A version manager's shims fail for all but its active version, so its installations go on the path themselves.
     path = [folder for folder in os.get_exec_path() if Path(folder).name != "shims"]
-    path += sorted(map(str, pyenv.glob("versions/*/bin")), reverse=True)
+    for variable, default, pattern in _VERSION_MANAGERS:
+        root = Path(os.environ.get(variable) or default).expanduser()
+        path += sorted(map(str, root.glob(pattern)), reverse=True)
     return variables.for_uv(variables.for_host()) | {"PATH": os.pathsep.join(path), "UV_NO_CONFIG": "1"}
 
 
 def _download(context: AttemptContext, version: str) -> str:
     """Has uv install a Python on the host, and returns its path."""
-    if os.environ.get("UV_PYTHON_DOWNLOADS", "").lower() in ("never", "manual", "false", "0"):
+    if not may_download():
         reason = "UV_PYTHON_DOWNLOADS forbids a download"
     else:
         context.start_phase(f"downloading Python {version}")

@@ -17,7 +17,7 @@ def paths_used_above(root: Path) -> list[Path]:
 
     A package in a monorepo, for example, often takes its markers and fixtures from the repository's top folder.
     """
-    configuration = _find_configuration(root)
+    configuration = find_configuration(root)
     if configuration is None:
         return []
     file, settings = configuration
@@ -29,13 +29,17 @@ def paths_used_above(root: Path) -> list[Path]:
     with_conftest = [folder for folder in between if (folder / "conftest.py").is_file()]
     if not settings and not with_conftest:
         return []
-    pythonpath = settings.get("pythonpath", ())
-    entries = pythonpath.split() if isinstance(pythonpath, str) else pythonpath
-    importable = [(rootdir / entry).resolve() for entry in entries]
+    importable = [(rootdir / entry).resolve() for entry in list_setting(settings, "pythonpath")]
     return [file, *with_conftest, *(folder for folder in importable if folder.is_relative_to(rootdir))]
 
 
-def _find_configuration(root: Path) -> tuple[Path, dict[str, Any]] | None:
+def list_setting(settings: dict[str, Any], name: str) -> list[str]:
+    """Returns a setting such as `testpaths`, which is a list in TOML, or else a text with spaces between its items."""
+    value = settings.get(name, ())
+    return [str(item) for item in value] if isinstance(value, list | tuple) else str(value).split()
+
+
+def find_configuration(root: Path) -> tuple[Path, dict[str, Any]] | None:
     """Returns the file that sets pytest's rootdir, with its settings. It searches in the order that pytest does."""
     folders = (root, *root.parents)
     for folder in folders:

@@ -76,14 +76,24 @@ class PythonPicker:
     listing: Listing
     now: datetime
 
-    def for_latest(self, name: str, *, within_bounds: bool = False) -> Placement:
-        """Returns a Python for a package's newest release or, `within_bounds`, the newest that the project allows."""
+    def for_latest(self, name: str) -> Placement:
+        """Returns a Python for a package's newest release."""
+        return self._for_newest(name, within_bounds=False, beside=None)
+
+    def for_declared(self, name: str, beside: KnownPython) -> Placement:
+        """Returns a Python for the newest release that the project allows. Of equals it takes `beside`."""
+        return self._for_newest(name, within_bounds=True, beside=beside)
+
+    def _for_newest(self, name: str, within_bounds: bool, beside: KnownPython | None) -> Placement:
         releases = {python: self._releases(name, python, within_bounds) for python in self._workable}
         newest = {python: found[-1] for python, found in releases.items() if found}
         if not newest:
             return Placement(min(self._workable, key=self._inconvenience), None)
         best = max(release.number for release in newest.values())
-        python = min((python for python in newest if newest[python].number == best), key=self._inconvenience)
+        equals = [python for python in newest if newest[python].number == best]
+        if beside and beside.is_installed and beside in equals:
+            return Placement(beside, newest[beside])
+        python = min(equals, key=self._inconvenience)
         return Placement(python, newest[python])
 
     def for_floor(self, name: str, beside: KnownPython) -> Placement:

@@ -183,7 +183,9 @@ def _values_of_expressions(workflow: Any, job: Any, step: Any) -> dict[str, list
     for axes in (matrix, *_items(matrix.get("include"))):
         for axis, choices in _table(axes).items():
             for choice in _items(choices):
-                fields = {f".{key}": value for key, value in choice.items()} if isinstance(choice, dict) else {"": choice}
+                fields = (
+                    {f".{key}": value for key, value in choice.items()} if isinstance(choice, dict) else {"": choice}
+                )
                 for suffix, value in fields.items():
                     if isinstance(value, str):
                         values.setdefault(f"matrix.{axis}{suffix}", []).append(value)

@@ -1,9 +1,10 @@
 """Decides which packages a first matrix watches, with which choices, and on which Pythons."""
 
 from collections.abc import Collection
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from packaging.specifiers import SpecifierSet
+from packaging.utils import canonicalize_name
 
 from jaxwatch_core.matrix.discovery.pythons import KnownPython, Placement, PythonPicker
 from jaxwatch_core.model.choices import DECLARED, FLOOR, LATEST
@@ -57,7 +58,7 @@ def choose_versions(picker: PythonPicker, imported: Collection[str]) -> StarterV
     latest = picker.for_latest("jax")
     requirements = picker.requirements_on(latest.python)
     declared = {requirement.name for requirement in requirements.declared}
-    if not _uses_jax({*declared, *imported}):
+    if not _uses_jax({*declared, *map(canonicalize_name, imported)}):
         return StarterVersions(latest.python, notes=("The project does not seem to use jax, so no package varies.",))
 
     cells, notes = [], _notes_on_latest(picker, latest)
@@ -75,13 +76,22 @@ def choose_versions(picker: PythonPicker, imported: Collection[str]) -> StarterV
     else:
         notes.append("The project names no lowest version of jax, so no cell tests a floor.")
 
-    allowed = picker.for_latest("jax", within_bounds=True)
+    allowed = picker.for_declared("jax", beside=latest.python)
     is_capped = bool(allowed.release and latest.release and allowed.release.number < latest.release.number)
     if is_capped and not (floor and with_floors[0] == "jax" and floor.release == allowed.release):
         cells.append(StarterCell("jax", DECLARED, allowed.python))
     cells.append(StarterCell("jax", LATEST, latest.python))
     shown = tuple(name for name in FRAMEWORKS if name in declared)
     return StarterVersions(latest.python, tuple(cells), shown, is_capped, tuple(notes))
+
+
+def choose_versions_blindly(picker: PythonPicker, imported: Collection[str]) -> StarterVersions:
+    """Does what `choose_versions` does, without the index: `latest` gets the newest Python that this machine has."""
+    versions = choose_versions(replace(picker, listing=lambda name: ()), imported)
+    installed = [python for python in picker.candidates if python.is_installed]
+    newest = max(installed, key=lambda python: python.minor, default=versions.python)
+    cells = (replace(cell, python=newest) if cell.choice == LATEST else cell for cell in versions.cells)
+    return replace(versions, python=newest, cells=tuple(cells))
 
 
 def _notes_on_latest(picker: PythonPicker, latest: Placement) -> list[str]:
