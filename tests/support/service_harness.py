@@ -141,6 +141,7 @@ class ServiceHarness:
         suite           a function from a SuiteTask and its lock to a result, which `report` makes
         latest          the version that each package resolves to, unless it is pinned
         extra_packages  more Locked packages for every lock
+        held_back       each lock's record of a `latest` that is held back
         revision        what fetching the project gives
         subject         the subject of the guilty upstream commit
         log             the log of every job
@@ -158,6 +159,7 @@ class ServiceHarness:
         self.latest = {"jax": "0.5.3", "flax": "0.9.0"}
         self.revision = Revision(content="a" * 32, commit="a" * 40)
         self.extra_packages = ()
+        self.held_back = ()
         self.subject = "Remove tree_map"
         self.log = "collected 2 items\n"
         self.token = self.new_token()
@@ -256,7 +258,7 @@ class ServiceHarness:
         versions = {"numpy": "2.0.0"} | self.latest | wanted.prefer | wanted.hold | chosen
         packages = tuple(Locked(name=name, version=version) for name, version in sorted(versions.items()))
         packages += tuple(package for package in self.extra_packages if package.name not in versions)
-        return Lock(packages=packages, date=DAY, pinned=tuple(wanted.choices))
+        return Lock(packages=packages, date=DAY, pinned=tuple(wanted.choices), held_back=self.held_back)
 
     def perform(self, task):
         """Returns the made-up result of a task."""

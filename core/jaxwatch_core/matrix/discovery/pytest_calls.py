@@ -21,6 +21,7 @@ _DROPPED_WITH_A_VALUE = re.compile(
     r"-[cnoprW]|--(cov(-report|-config|-fail-under|-context)?|rootdir|confcutdir|basetemp|numprocesses|maxprocesses|dist"
     r"|durations(-min)?|maxfail|tb|timeout|junit-?xml|html|reruns(-delay)?|splits|group|color|capture|log-[\w-]+)"
 )
+_FLAGS = (DOCTESTS, "--pyargs", "--verbose", "--quiet", "--exitfirst", "--strict-markers", "--disable-warnings")
 # With one of these, the call runs something other than the tests.
 _OTHER_WORK = re.compile(r"--(co|collect-only|version|help|nbmake|nbval.*|benchmark-(only|enable)|codspeed|lf)")
 _INSTALLERS = {"install", "add", "uninstall", "echo", "printf", "which", "show", "grep", "freeze"}
@@ -36,6 +37,7 @@ class PytestCall:
     paths: tuple[str, ...] = ()
     options: tuple[Option, ...] = ()
     modules: tuple[str, ...] = ()  # given with --pyargs
+    may_have_no_paths: bool = False  # each follows some plugin's option, and may be only that option's value
 
 
 def pytest_calls(script: str) -> Iterator[PytestCall]:
@@ -108,6 +110,7 @@ def _read_call(arguments: Sequence[str], folder: str) -> PytestCall | None:
     positional: list[str] = []
     options: list[Option] = []
     remaining = list(arguments)
+    possible_values = 0
     while remaining:
         word = remaining.pop(0)
         if not word.startswith("-"):
@@ -116,11 +119,11 @@ def _read_call(arguments: Sequence[str], folder: str) -> PytestCall | None:
         name, value = _name_and_value(word)
         if _OTHER_WORK.fullmatch(name):
             return None
-        takes_a_value = name in _KEPT_WITH_A_VALUE or _DROPPED_WITH_A_VALUE.fullmatch(name)
-        # The value of another plugin's option can be told only by not looking like a path.
-        may_take_a_value = name.startswith("--") and name != "--pyargs" and remaining and remaining[0].isdigit()
-        if value is None and (takes_a_value or may_take_a_value) and remaining and not remaining[0].startswith("-"):
-            value = remaining.pop(0)
+        if value is None and remaining and not remaining[0].startswith("-"):
+            if name in _KEPT_WITH_A_VALUE or _DROPPED_WITH_A_VALUE.fullmatch(name):
+                value = remaining.pop(0)
+            elif name.startswith("--") and name not in _FLAGS:
+                possible_values += 1
         if name == DOCTESTS:
             options.append((name,))
         elif name in _KEPT_WITH_A_VALUE and value and UNKNOWN not in value:
@@ -131,7 +134,8 @@ def _read_call(arguments: Sequence[str], folder: str) -> PytestCall | None:
     if "--pyargs" in arguments:
         return PytestCall(options=tuple(options), modules=tuple(known))
     paths = [_from_root(path, folder) for path in known or ["."]]
-    return PytestCall(() if paths == ["."] else tuple(paths), tuple(options))
+    may_have_no_paths = folder == _ROOT and possible_values == len(positional)
+    return PytestCall(() if paths == ["."] else tuple(paths), tuple(options), may_have_no_paths=may_have_no_paths)
 
 
 def _name_and_value(option: str) -> tuple[str, str | None]:

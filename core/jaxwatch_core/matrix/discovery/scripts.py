@@ -26,7 +26,7 @@ SCRIPT_FILES = (
 _MOST_VARIANTS = 50  # of one step, from its job's matrix
 _USUAL_TASK = re.compile(r"(run[-_]?)?(unit[-_]?|py)?tests?|check", re.IGNORECASE)
 _OTHER_WORK = re.compile(
-    r"(?<![a-z])(bench\w*|perf\w*|docs?|doctests?|notebooks?|examples?|tutorials?|gpus?|tpus?|cuda|lint\w*|slow|downstream)"
+    r"(?<![a-z])(bench\w*|perf\w*|docs?|doctests?|notebooks?|examples?|tutorials?|gpus?|tpus?|cuda|downstream)"
     r"(?![a-z])",
     re.IGNORECASE,
 )

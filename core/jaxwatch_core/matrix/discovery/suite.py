@@ -97,8 +97,9 @@ def _in_project(call: PytestCall, layout: ProjectLayout) -> PytestCall | None:
     """Returns the call with only the paths that this project has, or None if it runs none of the project's tests."""
     folders = [f"{top}{module.replace('.', '/')}" for module in call.modules for top in ("", "src/")]
     given = [*call.paths, *folders]
-    with_tests = [path for path in given or ["."] if layout.has_tests(path)]
-    if not with_tests:
+    if call.may_have_no_paths and not any(map(layout.has_tests, given)):
+        given = []
+    if not any(map(layout.has_tests, given or ["."])):
         return None
     is_wanted = layout.has_python if (DOCTESTS,) in call.options else layout.has_tests
     options = [option for option in call.options if option[0] not in PATH_OPTIONS or layout.has_python(option[1])]
