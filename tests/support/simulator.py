@@ -183,11 +183,11 @@ class SimulatedHistory:
                 completed.append(CompletedTask(len(completed) + 1, task, self.perform(task), span))
 
 
-def search_with(perform, spec):
+def search_with(perform, spec, replay=find_culprit):
     """Runs a search to its end, one task at a time, with `perform` as its worker. Returns the report."""
     completed = []
     while True:
-        report, tasks = find_culprit(SearchState(spec, completed))
+        report, tasks = replay(SearchState(spec, completed))
         if not tasks:
             return report
         for task in tasks:

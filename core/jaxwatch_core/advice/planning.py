@@ -6,8 +6,8 @@ from datetime import datetime
 from jaxwatch_core.advice.cells import CellResultWithJob
 from jaxwatch_core.advice.checks.deprecations import uses_by_topic
 from jaxwatch_core.advice.checks.rejected_flags import xla_flags_of
-from jaxwatch_core.advice.probe_results import AdviceSpec, FindBounds
-from jaxwatch_core.model.choices import DECLARED, NIGHTLY
+from jaxwatch_core.advice.probe_results import AdviceSpec, FindBounds, RangeEnd
+from jaxwatch_core.model.choices import DECLARED, FLOOR, LATEST, NIGHTLY
 from jaxwatch_core.model.releases import parse_version
 from jaxwatch_core.regressions.cell_result import group_by_row
 from jaxwatch_core.search.spec import End
@@ -17,10 +17,13 @@ Row = Sequence[CellResultWithJob]  # cells that differ only in their package cho
 _MOST_DEPRECATIONS_DATED = 20
 
 
-def plan_advice_searches(cells: Sequence[CellResultWithJob], now: datetime) -> Iterator[FindBounds]:
+def plan_advice_searches(
+    cells: Sequence[CellResultWithJob], packages: Sequence[str], now: datetime
+) -> Iterator[FindBounds]:
     """Yields at most one search for each row.
 
-    Only some rows search for bounds. Each deprecation, variable and flag is dated once, by the first row that has it.
+    Only some rows search for bounds, which are those of `packages` if any are given. Each deprecation, variable and
+    flag is dated once, by the first row that has it.
     """
     rows = group_by_row(cells)
     bounds_rows = _rows_to_search_for_bounds(list(rows.values()))
@@ -36,6 +39,8 @@ def plan_advice_searches(cells: Sequence[CellResultWithJob], now: datetime) -> I
             title=row[0].row_title,
             locks=tuple(cell.result.lock.identity for cell in row if cell.result.lock),
             bounds=key in bounds_rows,
+            packages=tuple(packages),
+            only_end=_only_end(row, [rows[searched] for searched in bounds_rows]),
             deprecations=tuple(warning for warning in warnings if warning.topic not in planned),
             variables=tuple(variable for variable in variables if variable not in planned),
             xla_flags=tuple(flag for flag in xla_flags_of(row[0]) if flag not in planned),
@@ -47,17 +52,32 @@ def plan_advice_searches(cells: Sequence[CellResultWithJob], now: datetime) -> I
 
 
 def _rows_to_search_for_bounds(rows: Sequence[Row]) -> set[str]:
-    """Picks, for each suite, its first row on the CPU, one on its newest Python, and any whose cells disagree."""
+    """Picks, for each suite, a row on its oldest Python and one on its newest, and any whose cells disagree."""
     by_suite: dict[str, list[Row]] = {}
     for row in sorted(rows, key=lambda row: row[0].cell.recipe.accelerator.kind != "cpu"):
         if not all(cell.cell.allow_failure for cell in row):
             by_suite.setdefault(row[0].cell.recipe.suite, []).append(row)
     chosen = []
     for suite_rows in by_suite.values():
-        chosen.append(suite_rows[0])
-        chosen.append(max(suite_rows, key=lambda row: parse_version(row[0].cell.recipe.python)))
+        on_first_device = [
+            row for row in suite_rows if row[0].cell.recipe.accelerator == suite_rows[0][0].cell.recipe.accelerator
+        ]
+        chosen.append(min(on_first_device, key=lambda row: parse_version(row[0].python)))
+        chosen.append(max(suite_rows, key=lambda row: parse_version(row[0].python)))
         chosen += [row for row in suite_rows if _cells_disagree(row)]
     return {row[0].cell.row for row in chosen}
+
+
+def _only_end(row: Row, searched_rows: Sequence[Row]) -> RangeEnd | None:
+    """Returns the one end that a row tests, if another row of its suite tests the other, as in the matrix of `init`."""
+
+    def end_of(cells: Row) -> RangeEnd | None:
+        choices = {choice for cell in cells for choice in cell.cell.choices.values()} - {DECLARED}
+        return RangeEnd(*choices) if choices in ({FLOOR}, {LATEST}) else None
+
+    suite = row[0].cell.recipe.suite
+    ends = {end_of(searched) for searched in searched_rows if searched[0].cell.recipe.suite == suite}
+    return end_of(row) if ends.issuperset(RangeEnd) else None
 
 
 def _cells_disagree(row: Row) -> bool:

@@ -10,12 +10,21 @@ from jaxwatch_core.search.report import SearchReport
 from jaxwatch_core.search.spec import SearchSpec
 
 
+class RangeEnd(StrEnum):
+    """One end of the range of a package's releases."""
+
+    FLOOR = "floor"
+    LATEST = "latest"
+
+
 class AdviceSpec(Model):
     """What to find out about one row of cells: a suite on one Python and accelerator, with one set of variables."""
 
     title: str  # of the row
     locks: tuple[str, ...] = ()  # the identities of its cells' locks
     bounds: bool = False  # whether to search for floors and caps
+    packages: tuple[str, ...] = ()  # whose bounds to search, if not the project's run-time dependencies
+    only_end: RangeEnd | None = None  # if a row on another Python answers for the other end
     deprecations: tuple[Deprecation, ...] = ()
     variables: tuple[str, ...] = ()
     xla_flags: tuple[str, ...] = ()
@@ -33,7 +42,7 @@ class TriedRelease(Model):
     test_count: int | None = None
     line: str | None = None
     workaround: Evidence | None = None  # its `shows` holds the variables, such as JAX_OLD=1
-    is_whole_suite: bool = True  # False if only the tests that a culprit broke were run
+    is_whole_suite: bool = True  # False if only some tests were run, which had failed elsewhere
     outdated_run: int | None = None  # the run that tried the release, if the source has changed since
 
 

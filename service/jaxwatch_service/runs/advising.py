@@ -32,7 +32,7 @@ def open_advice_searches(session: Session, run: RunRow) -> list[SearchRow]:
     if not run.request.advise or _advice_searches(session, run):
         return []
     cells = load_cells(session, lookups.cells_of(session, [run]))
-    return [searches.open_search(session, run, spec) for spec in plan_advice_searches(cells, moment(run.started))]
+    return [searches.open_search(session, run, spec) for spec in plan_advice_searches(cells, (), moment(run.started))]
 
 
 def gather_facts(session: Session, run: RunRow) -> bool:

@@ -11,74 +11,29 @@ from packaging.specifiers import SpecifierSet
 from jaxwatch_core.advice.bounds.faults import loose_bounds, needless_caps
 from jaxwatch_core.advice.bounds.recommend import Bounds
 from jaxwatch_core.advice.bounds.summary import summarize_bounds
-from jaxwatch_core.advice.probe_results import AdviceSpec, FindBounds
 from jaxwatch_core.advice.probing.find_bounds import find_bounds
 from jaxwatch_core.advice.probing.first_release import ReleaseCheck, find_boundary
 from jaxwatch_core.advice.probing.first_warning import releases_named_in
 from jaxwatch_core.model.observations import Frame
-from jaxwatch_core.model.recipe import ResolveRequest
-from jaxwatch_core.model.releases import Release
 from jaxwatch_core.model.results import Status
 from jaxwatch_core.protocol.results import (
-    Declarations,
-    DeclarationsResult,
-    NotDone,
-    ReleasesResult,
-    ResolveResult,
     SuiteResult,
     Turn,
 )
 from jaxwatch_core.protocol.tasks import (
-    DeclarationsTask,
-    ReleasesTask,
-    ResolveTask,
     SelectionScope,
-    SuiteTask,
     TestSelection,
 )
-from jaxwatch_core.replay.stored_results import CompletedTask
 from jaxwatch_core.search.find_culprit import find_culprit
 from jaxwatch_core.search.metrics import direction
 from jaxwatch_core.search.probe import Candidate, Probe
-from jaxwatch_core.search.spec import End, FindCulprit
-from jaxwatch_core.search.state import SearchState
+from jaxwatch_core.search.spec import FindCulprit
+from support.bounds_search import BOUNDS_SEARCH, end, play
 from support.simulator import FAIL, NOW, PASS, RECIPE, REVISION, TEST, lock_of
 
 
 def findings_about(bounds):
     return [*loose_bounds(bounds), *needless_caps(bounds), summarize_bounds(bounds)]
-
-
-def end(choice):
-    return End(revision=REVISION, wanted=ResolveRequest(now=NOW, choices={"lib": choice}))
-
-
-BOUNDS_SEARCH = FindBounds(recipe=RECIPE, now=NOW, bad=end("declared"), inquiry=AdviceSpec(title="row", bounds=True))
-
-
-def play(replay, spec, releases, run, declared="", lock_for=lambda version, _: lock_of({"lib": version}), history=()):
-    def perform(task):
-        match task:
-            case ReleasesTask():
-                return ReleasesResult(releases=tuple(Release(version=version, has_sdist=True) for version in releases))
-            case DeclarationsTask():
-                return DeclarationsResult(declarations=Declarations(bounds={"lib": declared}))
-            case ResolveTask(wanted=wanted):
-                words = {"floor": next(SpecifierSet(declared).filter(releases)), "latest": releases[-1]}
-                choice = (wanted.choices | wanted.hold)["lib"]
-                return ResolveResult(lock=lock_for(words.get(choice, choice), wanted))
-            case SuiteTask():
-                return run(task)
-        return NotDone(status=Status.UNAVAILABLE)
-
-    completed = []
-    while True:
-        report, tasks = replay(SearchState(spec, completed, history))
-        if not tasks:
-            return report
-        completed += [
-            CompletedTask(len(completed) + position, task, perform(task)) for position, task in enumerate(tasks)
-        ]
 
 
 def bounds_of(pattern, declared="", seconds=0, on_run=lambda behaviour, task: None, earlier=()):

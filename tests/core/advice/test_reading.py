@@ -12,6 +12,7 @@ from jaxwatch_core.advice.cells import CellResultWithJob
 from jaxwatch_core.advice.checks.deprecations import deprecations
 from jaxwatch_core.advice.checks.stopped_tests import stopped_tests
 from jaxwatch_core.advice.checks.suite_health import Flakes, flakiest, known_failures
+from jaxwatch_core.advice.probe_results import FirstRelease, UpstreamChange
 from jaxwatch_core.matrix.model import KnownFailure
 from jaxwatch_core.model.observations import Deprecation, Frame, Observations
 from jaxwatch_core.model.recipe import Cell
@@ -200,3 +201,32 @@ def test_neither_a_function_with_an_old_argument_nor_a_replacement_is_called_dep
     [found] = deprecations([cell_of(result)], [])
     assert warned.name == name
     assert found.title.startswith(title)
+
+
+def test_a_third_packages_warning_is_urgent_only_where_the_user_can_act_on_it():
+    line = Frame(path="middle/__init__.py", line=1, function="f", package="middle")
+    warned = Deprecation(
+        package="lib", module="lib", category="W", message="lib.old is deprecated", test="", trigger=line
+    )
+    removal = FirstRelease(
+        what=UpstreamChange.REMOVED,
+        subject=warned.topic,
+        package="lib",
+        release="9",
+        last_without="8",
+        is_exact=True,
+        newest="lib 9",
+        evidence=(),
+    )
+
+    def cell(choice, middle, warnings):
+        report = Report(remarks=Observations(deprecations=warnings))
+        made = cell_of(SuiteResult(status=Status.PASSED, report=report, lock=lock_of({"lib": "2", "middle": middle})))
+        return replace(made, cell=made.cell.but(choices={"lib": choice}))
+
+    def severities(*cells):
+        return [finding.severity for finding in deprecations(cells, [removal])]
+
+    assert severities(cell("floor", "1", (warned,)), cell("latest", "2", ())) == []
+    assert severities(cell("floor", "1", (warned,))) == ["note"]
+    assert severities(cell("floor", "1", (warned,)), cell("latest", "2", (warned,))) == ["warning"]

@@ -39,6 +39,8 @@ def finding_with_evidence(
     if failure is None:
         return finding.but(evidence=trim_evidence(evidence))
     details = [f"On {failure.version}: {failure.error}"]
+    if not failure.is_whole_suite:
+        details.append("Only a sample of the tests ran on it, so more may fail.")
     if workaround := failure.workaround:
         details.append(f"Confirmed workaround: {workaround.shows}")
         evidence.append(workaround.but(shows=f"passes with {workaround.shows}"))

@@ -6,6 +6,7 @@ from jaxwatch_core.advice.bounds.evidence import finding_with_evidence, list_rel
 from jaxwatch_core.advice.bounds.faults import describe_no_pass
 from jaxwatch_core.advice.bounds.recommend import Bounds
 from jaxwatch_core.advice.findings import MOST_TESTS, Finding, FindingKind, Severity
+from jaxwatch_core.advice.specifiers import at_least
 from jaxwatch_core.model.text import count
 
 
@@ -91,6 +92,8 @@ def _coverage(bounds: Bounds, not_run: Sequence[str]) -> Iterator[str]:
     for heading, versions in groups.items():
         if versions:
             yield f"{heading}: {list_releases(versions, bounds.releases)}."
+    if bounds.declared_floor and not bounds.is_a_change and bounds.allowed_after[0] != bounds.passed[0]:
+        yield f"To declare only what has passed, raise the floor to {bounds.package}{at_least(bounds.passed[0])}."
     if not not_run:
         yield "Every release inside was run."
     yield f"Run as: {'; '.join(dict.fromkeys(row.row for row in bounds.rows))}."

@@ -12,7 +12,7 @@ from jaxwatch_core.advice.checks.first_releases import (
 )
 from jaxwatch_core.advice.findings import MOST_TESTS, OWNER_IS_PROJECT, Finding, FindingKind, Severity, trim_evidence
 from jaxwatch_core.advice.probe_results import FirstRelease, UpstreamChange
-from jaxwatch_core.model.choices import NIGHTLY
+from jaxwatch_core.model.choices import FLOOR, NIGHTLY, is_exact
 from jaxwatch_core.model.observations import Deprecation
 
 _MOST_LINES = 8
@@ -35,6 +35,8 @@ def uses_by_topic(cells: Sequence[CellResultWithJob]) -> dict[str, list[Deprecat
     by_topic: dict[str, dict[str, DeprecatedUse]] = {}
     for cell in cells:
         for warning in cell.observations.deprecations:
+            if _is_from_an_outdated_third_package(warning, cell, cells):
+                continue
             by_place, place = by_topic.setdefault(warning.topic, {}), _place_of(warning)
             known = by_place.get(place)
             if known is None or cell.version(warning.package) < known.cell.version(warning.package):
@@ -42,6 +44,14 @@ def uses_by_topic(cells: Sequence[CellResultWithJob]) -> dict[str, list[Deprecat
     uses = {topic: sorted(by_place.values(), key=_listing_order) for topic, by_place in by_topic.items()}
     topics = sorted(uses, key=lambda topic: (uses[topic][0].is_in_a_third_package, topic))
     return {topic: uses[topic] for topic in topics}
+
+
+def _is_from_an_outdated_third_package(
+    warning: Deprecation, cell: CellResultWithJob, cells: Sequence[CellResultWithJob]
+) -> bool:
+    """Whether another cell has a newer release of the package that triggers a warning, which is the one that counts."""
+    caller = warning.trigger.package
+    return bool(caller and any(sibling.version(caller) > cell.version(caller) for sibling in cells))
 
 
 def _place_of(warning: Deprecation) -> str:
@@ -65,7 +75,14 @@ def deprecations(cells: Sequence[CellResultWithJob], first_releases: Sequence[Fi
         ]
         since = _first_to_warn(topic, warned_cells, first_releases)
         removal = _first_without_the_name(topic, warned_cells, first_releases)
-        yield _deprecation(uses, since, removal)
+        # A user can do nothing about what a third package did in the past, as in a cell for the floor.
+        will_break_it = removal is not None and any(map(_has_todays_packages, warned_cells))
+        is_urgent = will_break_it or not uses[0].is_in_a_third_package
+        yield _deprecation(uses, since, removal, Severity.WARNING if is_urgent else Severity.NOTE)
+
+
+def _has_todays_packages(cell: CellResultWithJob) -> bool:
+    return not cell.cell.as_of and not any(choice == FLOOR or is_exact(choice) for choice in cell.cell.choices.values())
 
 
 def _first_to_warn(
@@ -88,7 +105,9 @@ def _first_without_the_name(
     return None if still_warns else removal
 
 
-def _deprecation(uses: Sequence[DeprecatedUse], since: FirstRelease | None, removal: FirstRelease | None) -> Finding:
+def _deprecation(
+    uses: Sequence[DeprecatedUse], since: FirstRelease | None, removal: FirstRelease | None, severity: Severity
+) -> Finding:
     """Returns one finding for all the uses of a deprecated thing, with the releases that deprecate and remove it."""
     warning = uses[0].warning
     lowest_cell = min((use.cell for use in uses), key=lambda cell: cell.version(warning.package))
@@ -96,7 +115,7 @@ def _deprecation(uses: Sequence[DeprecatedUse], since: FirstRelease | None, remo
     probes = [evidence for first in (since, removal) if first for evidence in first.evidence]
     return Finding(
         kind=FindingKind.DEPRECATION,
-        severity=Severity.NOTE if uses[0].is_in_a_third_package and not removal else Severity.WARNING,
+        severity=severity,
         subject=warning.topic,
         title=_title(warning, lowest_cell, since, removal),
         details=tuple(_details(uses, removal)),

@@ -3,16 +3,18 @@
 It is replayed like any search: see `jaxwatch_core.replay`.
 """
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from functools import partial
+from itertools import chain
 
 from packaging.specifiers import SpecifierSet
 
 from jaxwatch_core.advice.probe_results import AdviceProbeResults, AdviceSpec, BoundsReport, FindBounds, PackageResults
 from jaxwatch_core.advice.probing.date_changes import date_changes
 from jaxwatch_core.advice.probing.package_releases import PackageReleases
-from jaxwatch_core.advice.probing.passing_range import find_passing_range
+from jaxwatch_core.advice.probing.passing_range import find_floor_on_older_python, find_passing_range
 from jaxwatch_core.model.choices import DECLARED, is_exact
+from jaxwatch_core.model.lock import Lock
 from jaxwatch_core.model.requirements import exact_version
 from jaxwatch_core.model.upstreams import release_group
 from jaxwatch_core.protocol.results import NotDone
@@ -41,12 +43,16 @@ def find_bounds(state: SearchState) -> tuple[SearchReport, list[AnyTask]]:
 
 def _search_row(state: SearchState, spec: AdviceSpec) -> AdviceProbeResults:
     declared = _read_declared_bounds(state)
-    packages = _packages_to_bound(state, declared)
+    packages = list(spec.packages) or _packages_to_bound(state, declared)
+    packages.sort(key=lambda package: package != "jax")
     state = _without_choices_of(state, packages)
     try:
-        searched = []
-        if spec.bounds:
-            searched = map_in_parallel(partial(_search_package, state, spec, declared), packages)
+        searched: list[PackageResults] = []
+        if spec.bounds and packages:
+            # The first package goes alone: its answer matters most, and its passes also count for the others.
+            search = partial(_search_package, state, spec, declared)
+            searched += search(packages[0])
+            searched += chain.from_iterable(map_in_parallel(search, packages[1:]))
         first_releases, problems = date_changes(state, spec)
     finally:
         _label_remaining_probes(state, packages)
@@ -64,21 +70,34 @@ def _read_declared_bounds(state: SearchState) -> dict[str, str]:
 
 
 def _packages_to_bound(state: SearchState, declared: Mapping[str, str]) -> list[str]:
-    """Returns the packages that the matrix varies, and the known upstreams that the project requires as a range.
+    """Returns the run-time dependencies that the matrix varies, and the known upstreams that the project requires.
 
     A package that the matrix pins counts too, if it is jax or the project requires it. One that moves with another, as
     jaxlib does with jax, does not count, and nor does one that the worker's image provides.
     """
     recipe, end = state.spec.recipe, state.spec.bad
-    in_matrix = [
-        name for name, choice in end.wanted.choices.items() if not is_exact(choice) or name in declared or name == "jax"
-    ]
+    test_only = _needed_only_by_tests(end.lock, declared) if end.lock and declared else set()
+    varied = [name for name, choice in end.wanted.choices.items() if not is_exact(choice) and name not in test_only]
+    in_matrix = [name for name in end.wanted.choices if name in varied or name in declared or name == "jax"]
     upstreams = [
         name for name, bounds in declared.items() if recipe.upstream(name) and not exact_version(SpecifierSet(bounds))
     ]
     provided = [package.name for package in end.lock.packages if package.provided] if end.lock else []
     names = dict.fromkeys([*in_matrix, *upstreams])
     return [name for name in names if release_group(name) == name and name not in provided]
+
+
+def _needed_only_by_tests(lock: Lock, declared: Collection[str]) -> set[str]:
+    """Returns the packages of a lock that none of the project's own dependencies brings in."""
+    left = {package.name: package for package in lock.packages if package.name not in declared}
+    while brought_in := [
+        name
+        for name, package in left.items()
+        if any(parent in lock.by_name and parent not in left for parent in package.required_by)
+    ]:
+        for name in brought_in:
+            del left[name]
+    return set(left)
 
 
 def _without_choices_of(state: SearchState, packages: Sequence[str]) -> SearchState:
@@ -94,12 +113,19 @@ def _without_choices_of(state: SearchState, packages: Sequence[str]) -> SearchSt
     return state.with_bad_end(end.but(wanted=end.wanted.but(choices=choices)))
 
 
-def _search_package(state: SearchState, spec: AdviceSpec, declared: Mapping[str, str], package: str) -> PackageResults:
-    """Finds one package's passing range. If that search gives up, the others go on. May suspend."""
+def _search_package(
+    state: SearchState, spec: AdviceSpec, declared: Mapping[str, str], package: str
+) -> list[PackageResults]:
+    """Finds one package's passing range, on one Python or two. If that gives up, the others go on. May suspend."""
+    releases, bounds = PackageReleases(state, package), declared.get(package, "")
     try:
-        return find_passing_range(PackageReleases(state, package), declared.get(package, ""), spec)
+        found = find_passing_range(releases, bounds, spec)
+        below = find_floor_on_older_python(releases, bounds, spec, found)
     except NoCulprit as reason:
-        return PackageResults(package=package, row=spec.title, problem=f"The bounds of {package} are unknown. {reason}")
+        return [
+            PackageResults(package=package, row=spec.title, problem=f"The bounds of {package} are unknown. {reason}")
+        ]
+    return [found, below] if below else [found]
 
 
 def _label_remaining_probes(state: SearchState, packages: Sequence[str]) -> None:

@@ -1,8 +1,9 @@
 """Chooses which releases the search for bounds runs next, from what is known of the others."""
 
-from collections.abc import Collection, Sequence
+from collections.abc import Sequence
 from itertools import pairwise
 
+from jaxwatch_core.advice.probe_results import AdviceSpec, RangeEnd
 from jaxwatch_core.advice.probing.release_table import ReleaseTable
 
 _MOST_TRIED_BLIND = 7  # releases to try at an end, or in search of a first pass, before giving that up
@@ -11,16 +12,22 @@ _LOOK_PAST_A_FLOOR = 1
 _WIDEST_GAP_RUN_WHOLE = 6
 
 
-def first_to_try(table: ReleaseTable, cell_locks: Collection[str]) -> list[int]:
+def first_to_try(table: ReleaseTable, spec: AdviceSpec) -> list[int]:
     """Returns the releases that start the search: both ends, and those of the row's cells that are still unknown.
 
-    Once those are in, and while nothing has passed, it returns the middle of the widest unknown gap.
+    Once those are in, and while nothing has passed, it returns the middle of the widest unknown gap. A row that
+    answers for only one end runs the other only if its own is not green.
     """
     ends = []
     if len(table.untestable) < _MOST_TRIED_BLIND:
         testable = [position for position in table.positions if position not in table.untestable]
         ends = testable[:1] + testable[-1:]
-    of_cells = [probe for probe in table.releases.state.history if probe.candidate.lock.identity in cell_locks]
+    if spec.only_end and table.versions:
+        own_end = 0 if spec.only_end is RangeEnd.FLOOR else len(table.versions) - 1
+        judgement = table.judged.get(own_end)
+        if table.unknown([own_end]) or (judgement and judgement.probe.result.status.is_green):
+            ends = [own_end]
+    of_cells = [probe for probe in table.releases.state.history if probe.candidate.lock.identity in spec.locks]
     in_cells = {table.releases.version_in(probe.candidate) for probe in of_cells}
     unknown = table.unknown(table.positions)
     if wanted := [position for position in unknown if position in ends or table.versions[position] in in_cells]:
@@ -83,7 +90,8 @@ def just_past_the_bounds(table: ReleaseTable) -> list[int]:
     beyond = []
     for outwards, reach in ((above, _LOOK_PAST_A_CAP), (below, _LOOK_PAST_A_FLOOR)):
         testable = [position for position in outwards if position not in table.untestable]
-        beyond += testable[1 : 1 + reach]
+        if testable and testable[0] in table.judged:
+            beyond += testable[1 : 1 + reach]
     return table.unknown(beyond)
 
 

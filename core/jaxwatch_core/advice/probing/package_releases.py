@@ -37,7 +37,7 @@ class PackageReleases:
     @cached_property
     def versions(self) -> list[str]:
         """The versions that this Python can install, as far as the index says. May suspend."""
-        python, listing = self.state.spec.recipe.python, self.state.releases
+        python, listing = self.state.python or self.state.spec.recipe.python, self.state.releases
         return [release.version for release in self.listed if not obstacle(self.package, release, python, listing)]
 
     def candidate_for(self, choice: str) -> Candidate | None:
@@ -58,16 +58,22 @@ class PackageReleases:
     def label(self, candidate: Candidate) -> None:
         """Names a candidate after its release, for the table of probes that people see."""
         label = f"{self.package} {candidate.lock.labels.get(self.package)}"
-        self.state.progress.label(candidate, label)
+        self.state.progress.label(candidate, f"{label} on Python {candidate.python}" if candidate.python else label)
 
     def version_in(self, candidate: Candidate | None) -> str | None:
         return candidate.lock.releases.get(self.package) if candidate else None
 
     @cached_property
+    def probes(self) -> list[Probe]:
+        """Every run on this Python, from history and from this search."""
+        probes = (*self.state.history, *self.state.probes)
+        return [probe for probe in probes if probe.candidate.python == self.state.python]
+
+    @cached_property
     def whole_runs(self) -> dict[str, list[Probe]]:
         """The runs of the whole suite on each release, whichever versions the other packages had. May suspend."""
         by_version: dict[str, list[Probe]] = {}
-        for probe in filter(is_whole_suite, (*self.state.history, *self.state.probes)):
+        for probe in filter(is_whole_suite, self.probes):
             version = self.version_in(probe.candidate)
             if version in self.versions:
                 by_version.setdefault(str(version), []).append(probe)

@@ -1,7 +1,8 @@
 """Finds the releases of one package on which a suite passes.
 
 The search runs the lowest release that the project allows and the newest that there is. It then halves towards each
-change between passing and failing, and confirms it. Two rules keep a wrong bound out:
+change between passing and failing, with a sample of the failing tests (`samples.py`), and confirms it. Two rules keep a
+wrong bound out:
 
 - A release is good if the suite has passed with it once, whichever versions the other packages had.
 - Next to a good release, a release is bad only if a test fails twice on the good lock with that release swapped in,
@@ -14,25 +15,26 @@ from itertools import pairwise
 from typing import NoReturn
 
 from jaxwatch_core.advice.findings import MOST_TESTS, Evidence
-from jaxwatch_core.advice.probe_results import AdviceSpec, PackageResults, TriedRelease
-from jaxwatch_core.advice.probing import next_releases
-from jaxwatch_core.advice.probing.package_releases import PackageReleases
+from jaxwatch_core.advice.probe_results import AdviceSpec, PackageResults, RangeEnd, TriedRelease
+from jaxwatch_core.advice.probing import next_releases, samples
+from jaxwatch_core.advice.probing.package_releases import PackageReleases, is_whole_suite
 from jaxwatch_core.advice.probing.release_table import ReleaseTable
-from jaxwatch_core.advice.specifiers import allowed, at_least, at_most, exclusions_in
+from jaxwatch_core.advice.probing.samples import WHOLE_SUITE
+from jaxwatch_core.advice.specifiers import allowed, at_least, at_most, exclusions_in, floors_in
 from jaxwatch_core.model.choices import FLOOR, LATEST
 from jaxwatch_core.model.releases import parse_version
 from jaxwatch_core.model.results import INSTALL, SUITE, Failure
-from jaxwatch_core.protocol.tasks import SelectionScope, TestSelection
+from jaxwatch_core.protocol.tasks import TestSelection
 from jaxwatch_core.replay.suspend import map_in_parallel
 from jaxwatch_core.search.bisection.bisector import Bisector, Bracket, by_outcome
 from jaxwatch_core.search.give_up import NoCulprit
 from jaxwatch_core.search.probe import Candidate, Probe
 from jaxwatch_core.search.steps.ends import whole_runs
 from jaxwatch_core.search.steps.failing_tests import sample_tests
+from jaxwatch_core.search.steps.pythons import older_pythons
 from jaxwatch_core.search.steps.workaround import find_workaround
 
 _MOST_RERUNS_OF_A_PASS = 3
-_SLOW_SUITE_SECONDS = 20
 
 
 def find_passing_range(releases: PackageReleases, declared: str, spec: AdviceSpec) -> PackageResults:
@@ -41,6 +43,31 @@ def find_passing_range(releases: PackageReleases, declared: str, spec: AdviceSpe
     releases.state.abort_if_a_probe_could_not_run()
     table = ReleaseTable(releases, _versions_to_search(releases, declared))
     return _PassingRangeSearch(table, spec).run()
+
+
+def find_floor_on_older_python(
+    releases: PackageReleases, declared: str, spec: AdviceSpec, found: PackageResults
+) -> PackageResults | None:
+    """Searches from the declared floor up to the lowest release in `found`, if only an older Python can install it.
+
+    Returns None if there is no need, or no such Python. May suspend.
+    """
+    declared_versions = allowed([declared], found.releases)
+    if not (floors_in(declared) and declared_versions and found.tried and found.tried[0].passes):
+        return None
+    floor, lowest_pass = declared_versions[0], found.tried[0].version
+    if floor in releases.versions or spec.only_end is RangeEnd.LATEST:
+        return None
+    for python in older_pythons(releases.state.spec.recipe.python):
+        on_older = PackageReleases(releases.state.on_python(python), releases.package)
+        if floor in on_older.versions and on_older.candidate_for(floor):
+            releases.state.progress.start_stage(f"trying the floor of {releases.package} on Python {python}")
+            table = ReleaseTable(on_older, allowed([declared, at_most(lowest_pass)], on_older.versions))
+            row = spec.but(title=f"{spec.title}, and for older releases Python {python}", only_end=RangeEnd.FLOOR)
+            results = _PassingRangeSearch(table, row).run()
+            # If it ends on a failure, the fault may be this Python's, and would count against every later release.
+            return results if results.tried and results.tried[-1].passes else None
+    return None
 
 
 def _versions_to_search(releases: PackageReleases, declared: str) -> list[str]:
@@ -73,7 +100,7 @@ class _PassingRangeSearch:
 
     def run(self) -> PackageResults:
         """Takes the search's three steps. Each suspends until it has nothing left to run."""
-        map_in_parallel(self._require_run, next_releases.first_to_try(self._table, self._spec.locks))
+        map_in_parallel(self._require_run, next_releases.first_to_try(self._table, self._spec))
         map_in_parallel(lambda step: step(), list(self._narrowing_steps()))
         map_in_parallel(self._require_run, next_releases.just_past_the_bounds(self._table))
         return self._results()
@@ -89,14 +116,24 @@ class _PassingRangeSearch:
             if low not in good and high not in good:
                 for position in next_releases.all_between_failures(table, low, high):
                     yield partial(self._require_run, position)
-            elif unknown := table.unknown(range(low + 1, high)):
-                yield partial(self._require_run, next_releases.next_between(table, unknown))
-            elif low in good:
-                yield partial(self._confirm_failure, good=low, bad=high)
             else:
-                yield partial(self._confirm_failure, good=high, bad=low)
+                passing, failing = (low, high) if low in good else (high, low)
+                step = self._narrow if table.unknown(range(low + 1, high)) else self._confirm_failure
+                yield partial(step, passing, failing)
 
-    def _require_run(self, position: int) -> NoReturn:
+    def _narrow(self, good: int, bad: int) -> NoReturn:
+        """Runs a release between a pass and a failure. Only the last to pass the sample gets the whole suite."""
+        table = self._table
+        outwards = table.unknown(range(good, bad, 1 if good < bad else -1))
+        sample = samples.sample_that_fails(table, bad)
+        sampled = [position for position in outwards if samples.has_run_sample(table, position, sample)]
+        if sample == WHOLE_SUITE or not sampled:
+            self._require_run(next_releases.next_between(table, sorted(outwards)), sample)
+        if beyond := outwards[outwards.index(sampled[-1]) + 1 :]:
+            self._require_run(next_releases.next_between(table, sorted(beyond)), sample)
+        self._require_run(sampled[-1], WHOLE_SUITE)
+
+    def _require_run(self, position: int, tests: TestSelection | None = None) -> NoReturn:
         """Runs a release: in its dated candidate or, once dates have misled, swapped into the nearest passing lock."""
         table = self._table
         candidate = None
@@ -105,31 +142,7 @@ class _PassingRangeSearch:
         if candidate is None or table.judge.has_run(candidate):
             candidate = table.dated(position)
         assert candidate
-        self._state.require_runs([(candidate, self._tests_to_run(position, candidate))])
-
-    def _tests_to_run(self, position: int, candidate: Candidate) -> TestSelection:
-        """Returns the whole suite or, for a slow suite's first run on a candidate, a few tests that broke nearby."""
-        table = self._table
-        seconds = max((judgement.probe.result.report.seconds for judgement in table.judged.values()), default=0)
-        # An old failure to import is worth checking again with a few tests. After any other run, those add nothing.
-        has_had_a_first_run = any(
-            probe.fresh or not table.judge.import_failures(probe) for probe in self._state.probes_of(candidate)
-        )
-        if seconds <= _SLOW_SUITE_SECONDS or has_had_a_first_run or self._state.spec.recipe.junit:
-            return TestSelection()
-        failures = self._nearest_failures(position)
-        tests = sample_tests(failures) if failures else ()
-        if not tests or SUITE in tests:
-            return TestSelection()
-        return TestSelection(tests=tests, breadth=SelectionScope.TESTS)
-
-    def _nearest_failures(self, position: int) -> dict[str, Failure]:
-        """Returns the failures of the nearest release that fails, or that cannot be imported."""
-        table = self._table
-        failures = {unjudged: table.import_failures(unjudged) for unjudged in (*table.untestable, position)}
-        failures |= {judged: judgement.broken for judged, judgement in table.judged.items()}
-        failing = [nearby for nearby in sorted(failures) if failures[nearby]]
-        return failures[min(failing, key=lambda nearby: abs(nearby - position))] if failing else {}
+        self._state.require_runs([(candidate, tests or samples.tests_for_a_first_run(table, position, candidate))])
 
     def _confirm_failure(self, good: int, bad: int) -> None:
         """Confirms a failure next to a pass, by runs in this order: the bad one, the good one, the bad one again.
@@ -138,38 +151,53 @@ class _PassingRangeSearch:
         another package was at fault, and the next replay finds 0.6.0 good. May suspend.
         """
         table, state = self._table, self._state
+        sample = samples.sample_that_fails(table, bad)
         dated, swapped = table.dated(bad), table.swapped(good, bad)
         candidate = table.judged[bad].probe.candidate
         if swapped and (table.judge.judge(swapped) or not table.judge.has_run(swapped)):
             candidate = swapped  # unless it has run, and shown nothing
-        judgement = table.judge.judge(candidate) or table.judged[bad]
-        jobs = [probe.job for probe in self._fresh_whole_runs(candidate)]
+        jobs = [probe.job for probe in self._fresh_runs(candidate, sample)]
         if not jobs:
-            state.require_whole_suite(candidate)
+            state.require_runs([(candidate, sample)])
+        self._run_whole_unless_judged(candidate)
+        judgement = table.judge.judge(candidate) or table.judged[bad]
         if not judgement.passes:
-            passing_job = self._job_that_passes_after(min(jobs), good, judgement.broken)
+            passing_job = self._job_that_passes_after(min(jobs), good, sample, judgement.broken)
             if max(jobs) < passing_job:
-                state.require_whole_suite(candidate)
+                state.require_runs([(candidate, sample)])
         # The release may yet pass with the dependencies of its own date, which would make it good.
-        if dated and dated.key != candidate.key and not state.probes_of(dated):
-            state.require_whole_suite(dated)
+        if dated and dated.key != candidate.key:
+            if not state.probes_of(dated):
+                state.require_runs([(dated, sample)])
+            self._run_whole_unless_judged(dated)
         table.judged[bad] = judgement
 
-    def _job_that_passes_after(self, failing_job: int, good: int, broken: Collection[str]) -> int:
+    def _run_whole_unless_judged(self, candidate: Candidate) -> None:
+        """Runs the whole suite on a candidate on which only a sample has run, and has passed. May suspend."""
+        judge = self._table.judge
+        if not judge.judge(candidate) and not judge.has_run(candidate):
+            self._state.require_whole_suite(candidate)
+
+    def _job_that_passes_after(
+        self, failing_job: int, good: int, sample: TestSelection, broken: Collection[str]
+    ) -> int:
         """Returns a later job in which the good release does not fail these tests, as it would in an outage."""
         candidate = self._table.judged[good].probe.candidate
-        later = [probe for probe in self._fresh_whole_runs(candidate) if probe.job > failing_job]
-        signs_of_an_outage = {*broken, SUITE, INSTALL}
+        later = [probe for probe in self._fresh_runs(candidate, sample) if probe.job > failing_job]
+        signs_of_an_outage = {*broken, *sample.tests, SUITE, INSTALL}
         passing = [probe for probe in later if signs_of_an_outage.isdisjoint(_failing_tests(probe))]
         if not passing and len(later) >= _MOST_RERUNS_OF_A_PASS:
             release = f"{self._package} {self._table.versions[good]}"
             raise NoCulprit(f"{release} passed, and now fails, so something else is at fault.")
         if not passing:
-            self._state.require_whole_suite(candidate)
+            self._state.require_runs([(candidate, sample)])
         return passing[0].job
 
-    def _fresh_whole_runs(self, candidate: Candidate) -> list[Probe]:
-        return [probe for probe in whole_runs(self._state, candidate) if probe.fresh]
+    def _fresh_runs(self, candidate: Candidate, sample: TestSelection) -> list[Probe]:
+        """Returns this search's runs of a sample on a candidate, with those of the whole suite."""
+        return [
+            probe for probe in self._state.probes_of(candidate) if probe.fresh and probe.only in (sample, WHOLE_SUITE)
+        ]
 
     def _results(self) -> PackageResults:
         table = self._table
@@ -198,6 +226,7 @@ class _PassingRangeSearch:
             error=failure.headline,
             tests=tuple(judgement.broken)[:MOST_TESTS],
             test_count=len(judgement.broken),
+            is_whole_suite=is_whole_suite(judgement.probe),
             line=str(failure.project_frame) if failure.project_frame else None,
             workaround=self._workaround(position, failure),
         )
@@ -209,9 +238,16 @@ class _PassingRangeSearch:
         if not older or not judged[max(older)].passes:
             return None
         good, bad = judged[max(older)], judged[position]
-        bisector = Bisector(self._state, failure.test, TestSelection(), by_outcome(failure.test))
+        sample = samples.sample_that_fails(self._table, position)
+        test = failure.test if sample.covers(failure.test) else sample.tests[0]
+        bisector = Bisector(self._state, test, sample, by_outcome(test))
         bracket = Bracket(good.probe.candidate, bad.probe.candidate)
         workaround = find_workaround(bisector, bracket, failure, list(bad.broken))
         if workaround is None or workaround.still_failing:
             return None
-        return Evidence(job=workaround.job, shows=str(workaround))
+        # Only the whole suite shows that the variables are enough.
+        varied = self._state.with_variables(workaround.variables)
+        if not (runs := whole_runs(varied, bracket.bad)):
+            varied.require_whole_suite(bracket.bad)
+        is_enough = _failing_tests(runs[-1]) <= self._table.judge.always_failing
+        return Evidence(job=runs[-1].job, shows=str(workaround)) if is_enough else None

@@ -65,20 +65,24 @@ class ReleaseJudge:
         for probe in (*reversed(whole_runs), *probes):
             if probe.result.report.wrong_environment or self.import_failures(probe):
                 continue
-            if broken := self._failures_that_count(probe, whole_runs):
+            if broken := self._failures_that_count(probe, probes):
                 return Judgement(probe, broken)
             # Every failure is excused, so this is a pass, provided that the suite ended and some test passed.
             if is_whole_suite(probe) and probe.result.status is Status.FAILED and _count_passes(probe.result):
                 return Judgement(probe, broken={})
         return None
 
-    def _failures_that_count(self, probe: Probe, whole_runs: Sequence[Probe]) -> dict[str, Failure]:
-        """Leaves out the tests that fail on every release, and those that passed in another run of this candidate."""
+    def _failures_that_count(self, probe: Probe, of_its_candidate: Sequence[Probe]) -> dict[str, Failure]:
+        """Leaves out the tests that fail on every release, and those that passed in another run of this candidate.
+
+        A pass among fewer tests does not count, since a test may fail only after others.
+        """
+        comparable = [run for run in of_its_candidate if is_whole_suite(run) or run.only == probe.only]
         return {
             failure.test: failure
             for failure in probe.result.failing
             if failure.test not in self.always_failing
-            and not any(run.result.passes(failure.test) for run in whole_runs)
+            and not any(run.result.passes(failure.test) for run in comparable)
         }
 
 

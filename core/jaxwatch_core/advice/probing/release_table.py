@@ -63,8 +63,7 @@ class ReleaseTable:
 
     def import_failures(self, position: int) -> dict[str, Failure]:
         """Returns the failures of the first run in which a release could not be imported, if there was one."""
-        state = self.releases.state
-        for probe in (*state.history, *state.probes):
+        for probe in self.releases.probes:
             is_this_release = self.releases.version_in(probe.candidate) == self.versions[position]
             if is_this_release and (failures := self.judge.import_failures(probe)):
                 return failures
@@ -97,9 +96,11 @@ class ReleaseTable:
         by_date = self.judged.pop(position, None)
         for good in self.good_nearest_first(position):
             swapped = peek(self.swapped, good, position)
-            if swapped is PENDING or (swapped is not None and not self.judge.has_run(swapped)):
+            if swapped is PENDING:
                 continue
             by_swap = self.judge.judge(swapped) if swapped else None
+            if swapped and not by_swap and not self.judge.has_run(swapped):
+                continue
             # Where the release cannot be mixed with the passing lock, its dated candidate is all that there is.
             if judgement := by_swap or by_date:
                 self.judged[position] = judgement
