@@ -84,7 +84,7 @@ def test_a_failure_that_needs_the_other_tests_is_halved_with_the_whole_suite():
     [(RangeEnd.FLOOR, 9, [1]), (RangeEnd.LATEST, 99, [40]), (RangeEnd.LATEST, 9, [40, 1, 8])],
 )
 def test_a_row_for_one_end_searches_on_only_if_that_end_fails(only_end, first_bad, whole_runs):
-    _, ran = search_slow_suite(lambda release, selected: selected if release >= first_bad else [], only_end=only_end)
+    _, ran = search_slow_suite(lambda release, selected: TESTS[:1] if release >= first_bad else [], only_end=only_end)
     assert ran == whole_runs
 
 
