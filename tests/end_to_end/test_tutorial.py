@@ -29,7 +29,8 @@ WHAT_VARIES = {
     r"\b(jobs?|log|repro) \d+(, \d+)*": r"\1 N",
     r"snapshot [0-9a-f]{8}": "snapshot HASH",
     r"127\.0\.0\.1:\d+": "ADDRESS",
-    r'python: \["3\.\d+"\]': "THE PYTHON THAT RUNS JAXWATCH",
+    r'python: \["3\.\d+"\]': "A PYTHON FOR THE NEWEST JAX",
+    r'\{python: "3\.\d+"': "A PYTHON FOR THE FLOOR",
 }
 
 

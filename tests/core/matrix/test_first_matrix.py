@@ -112,7 +112,9 @@ def test_the_file_loads_whatever_its_values_and_so_do_its_examples():
         (cell, *_) = cells_in(starter_matrix(odd, SuiteNeeds(), versions, StarterSuite(arguments), uses_absltest=True))
         assert cell.recipe.pytest == arguments
     text = starter_matrix("app", SuiteNeeds(), versions, StarterSuite(), uses_absltest=False)
-    assert len(cells_in(re.sub(r"(?m)^( +)# (\w+: )", r"\1\2", text))) == 2 * (4 + 2)
+    uncommented = cells_in(re.sub(r"(?m)^( +)# (\w+: )", r"\1\2", text))
+    assert {(cell.recipe.suite, cell.recipe.timeout) for cell in uncommented} == {("tests", 7200), ("demo", 7200)}
+    assert {str(cell.recipe.accelerator) for cell in uncommented} == {"cpu", "gpu"}
 
 
 FILES = ["conftest.py", "pkg/core.py", "pkg/core_test.py", "examples/test_demo.py", "my tests/test_c.py"]

@@ -21,7 +21,7 @@ UNKNOWN = "\x00"  # no path or option has this character
 SCRIPT_FILES = (
     *("tox.ini", "tox.toml", "pyproject.toml", "noxfile.py", "Makefile", "makefile", "GNUmakefile"),
     *("test.sh", "run_tests.sh", "scripts/test.sh", "scripts/run_tests.sh", "tests/run_all_tests.sh"),
-    *(".github/workflows/*.yml", ".github/workflows/*.yaml", ".gitlab-ci.yml"),
+    *(".gitlab-ci.yml", ".github/workflows/*.yml", ".github/workflows/*.yaml"),
 )
 _MOST_VARIANTS = 50  # of one step, from its job's matrix
 _USUAL_TASK = re.compile(r"(run[-_]?)?(unit[-_]?|py)?tests?|check", re.IGNORECASE)
