@@ -5,6 +5,7 @@ from contextlib import contextmanager
 
 from pydantic import ValidationError
 
+from jaxwatch_cli.end_files import is_meant_as_a_file, read_end_file
 from jaxwatch_core.matrix.errors import from_validation
 from jaxwatch_core.matrix.plan import Selection
 from jaxwatch_core.model.base import UsageError
@@ -50,15 +51,18 @@ def options_from(fresh: bool, depth: str | None, budget: int | None, bisect: boo
 
 
 def end_from(option: str, values: Values) -> EndRequest | None:
-    """Reads the values of `--good`, `--bad` or `--fixed`: any number of pins, and at most one date.
+    """Reads the values of `--good`, `--bad` or `--fixed`: any number of pins, and at most one date and one file.
 
     A pin of `python` is the end's Python.
     """
     if not values:
         return None
     pins: dict[str, str] = {}
-    dates = set()
-    for value in values:
+    dates, files = set(), []
+    for value in dict.fromkeys(values):
+        if is_meant_as_a_file(value):
+            files.append(read_end_file(option, value))
+            continue
         if "==" in value:
             name, choice = parse_pin(value)
             if pins.setdefault(name, choice) != choice:
@@ -67,9 +71,11 @@ def end_from(option: str, values: Values) -> EndRequest | None:
         try:
             dates.add(normal_date(value))
         except ValueError:
-            raise UsageError(f"{option} takes name==version or a date as YYYY-MM-DD, not '{value}'.") from None
+            raise UsageError(f"{option} takes name==version, a date as YYYY-MM-DD or a file, not '{value}'.") from None
     if len(dates) > 1:
         raise UsageError(f"{option} has two dates. Keep one.")
+    if len(files) > 1:
+        raise UsageError(f"{option} has two files. Keep one.")
     python = pins.pop(PYTHON, None)
     with as_usage_error():
-        return EndRequest(pins=pins, date=next(iter(dates), None), python=python)
+        return EndRequest(pins=pins, date=next(iter(dates), None), python=python, file=next(iter(files), None))

@@ -48,7 +48,9 @@ Fresh = Annotated[bool, Option("--fresh", help="Reuse no earlier result, resolut
 DepthOption = Annotated[Depth | None, Option(help="How far a search goes. [default: commit]", case_sensitive=False)]
 Budget = Annotated[int | None, Option(min=1, help="The most test runs for one search. [default: 150]")]
 Slots = Annotated[int | None, Option("--jobs", "-j", min=1, help="Jobs at once. [default: the number of cores]")]
-End = Annotated[list[str] | None, Option(metavar="X", help="name==version, or a date. May be repeated.")]
+End = Annotated[
+    list[str] | None, Option(metavar="X", help="name==version, a date, or a file such as a freeze. May be repeated.")
+]
 
 
 class _WithPytestArguments(TyperCommand):

@@ -236,4 +236,5 @@ def _release(version: Version, files: list[DistributionPackage]) -> Release:
         requires_python=next((file.requires_python for file in files if file.requires_python), None),
         has_sdist=any(file.package_type == "sdist" for file in files),
         wheel_tags=tuple(sorted(tags)),
+        size=max((file.size or 0 for file in files if file.package_type == "wheel"), default=0),
     )

@@ -5,17 +5,18 @@ from collections.abc import Iterable, Sequence
 
 from jaxwatch_cli.output.advice import show_in_brief
 from jaxwatch_cli.output.cards import short_list, show_culprit, show_endings, show_failures
-from jaxwatch_cli.output.console import Hints, show_table, styled, write
+from jaxwatch_cli.output.console import Hints, show_card, show_table, styled, write
 from jaxwatch_cli.output.grid import show_grid
 from jaxwatch_cli.output.statuses import status_badge, status_totals
 from jaxwatch_core.model.held_back import HeldBack, distinct
 from jaxwatch_core.model.results import Outcome, Status
-from jaxwatch_core.model.text import count, shorten
+from jaxwatch_core.model.text import count, shorten, some_of
 from jaxwatch_core.reports.progress_text import cut_off_jobs
 from jaxwatch_core.search.report import SearchReport, SearchVerdict
 from jaxwatch_core.views.runs import CellView, FailureGroup, RunSummary, RunView, SearchDocument
 
 _MOST_CAUSES = 8
+_MOST_DIFFERENCES = 20
 _LONGEST_ERROR = 70
 
 
@@ -135,8 +136,18 @@ def show_runs(runs: Sequence[RunView], hints: Hints) -> None:
     write("Open the results: ", styled(hints.browse, "cyan"), ", or here: ", styled(hints.command("history"), "cyan"))
 
 
+def _show_files(report: SearchReport) -> None:
+    """Says what the ends got of their environment files, and in what they differ."""
+    rows = [(file.end.capitalize(), "\n".join([file.headline, *file.notes])) for file in report.files]
+    if report.differences:
+        rows.append(("Differ in", some_of([str(change) for change in report.differences], _MOST_DIFFERENCES)))
+    if rows:
+        show_card("Ends", rows, "dim")
+
+
 def show_search(report: SearchReport, hints: Hints) -> None:
-    """Prints the report of `jaxwatch bisect`: the probes, the culprits and the verdict."""
+    """Prints the report of `jaxwatch bisect`: the files, the probes, the culprits and the verdict."""
+    _show_files(report)
     if report.probes:
         rows = [
             (str(probe.job), probe.label, status_badge(Status(probe.status)), shorten(probe.error, _LONGEST_ERROR))
@@ -147,6 +158,8 @@ def show_search(report: SearchReport, hints: Hints) -> None:
     for culprit in report.culprits:
         show_culprit(culprit, hints)
     _show_no_culprit(report.notes)
+    for note in report.file_notes:
+        write(note)
     _show_so_far(report.so_far)
     verdict = (report.verdict or report.stage).replace("_", " ").capitalize()
     effort = f"{count(report.executions, 'probe')} in {count(report.environments, 'environment')}"

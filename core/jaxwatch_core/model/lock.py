@@ -7,7 +7,7 @@ from typing import TypeVar
 
 from jaxwatch_core.model.base import Model, digest, unless_set
 from jaxwatch_core.model.held_back import HeldBack
-from jaxwatch_core.model.recipe import Indexes
+from jaxwatch_core.model.recipe import Adjustments, Indexes
 from jaxwatch_core.model.requirements import PROJECT_ROOT
 
 T = TypeVar("T")
@@ -111,6 +111,7 @@ class Lock(Model):
     has_undated_releases: bool = unless_set(False)  # some have no upload time, so `date` did not bind them
     held_back: tuple[HeldBack, ...] = unless_set(())  # each `latest` that is not the newest release
     deviations: tuple[str, ...] = unless_set(())  # those of the notes that are about a deviation from the date
+    adjustments: Adjustments = unless_set(Adjustments())
 
     @cached_property
     def by_name(self) -> dict[str, Locked]:

@@ -17,6 +17,7 @@ _BARE_NAMES = (
     re.compile(r"Unrecognized config option: (\w+)"),
 )
 _WORD = re.compile(r"[A-Za-z]\w+")
+_WORD_WITH_HYPHENS = re.compile(r"[A-Za-z]\w*(?:-\w+)+")
 _DOTTED_NAME = re.compile(r"(?<![\w./])[A-Za-z_]\w*(?:\.[A-Za-z_]\w*)+")
 _REMEDY = re.compile(r"(?is)(?<=deprecated)\b.*?\b(?:use|using|see|prefer|instead|favou?r|replaced?|renamed|moved)\b")
 _VERSION = re.compile(r"\d+(?:\.\d+)+")
@@ -49,7 +50,7 @@ def bare_names(message: str) -> list[str]:
 
 def possible_packages(message: str) -> set[str]:
     """Returns each word of a message, spelt as a package of that name would be in a lock."""
-    return {canonicalize_name(word) for word in _WORD.findall(message)}
+    return {canonicalize_name(word) for pattern in (_WORD, _WORD_WITH_HYPHENS) for word in pattern.findall(message)}
 
 
 def deprecated_name(message: str, module: str) -> str | None:

@@ -1,10 +1,12 @@
 """Cells and recipes: everything that a worker must know to build a project and run one of its suites."""
 
+from collections.abc import Iterable
 from datetime import datetime
 from functools import cached_property
 from typing import Literal
 
 from jaxwatch_core.model.base import Model, digest, unless_set
+from jaxwatch_core.model.environment_file import EnvironmentFile
 from jaxwatch_core.model.upstreams import BUILT_IN, Upstream
 
 
@@ -119,6 +121,30 @@ class Recipe(Model):
         )
 
 
+class Adjustments(Model):
+    """How an environment departs from what the requirements alone would give, since an environment file does."""
+
+    included: tuple[str, ...] = ()  # installed even if nothing requires them
+    excluded: tuple[str, ...] = ()  # left out even if something requires them
+    overridden: tuple[str, ...] = ()  # at their pinned, held or preferred version, whatever anything asks for
+
+    @classmethod
+    def of(cls, included: Iterable[str], excluded: Iterable[str], overridden: Iterable[str]) -> "Adjustments":
+        return cls(included=sorted(included), excluded=sorted(excluded), overridden=sorted(overridden))
+
+    def __bool__(self) -> bool:
+        return bool(self.included or self.excluded or self.overridden)
+
+
+class FileRequest(Model):
+    """An environment file to take versions from, and what to install of it beyond what the source needs."""
+
+    file: EnvironmentFile
+    needed: tuple[str, ...] = ()
+    optional: tuple[str, ...] = ()  # installed only if that is quick
+    absent: tuple[str, ...] = ()  # known not to be in the environment
+
+
 class ResolveRequest(Model):
     """What to resolve into a lock: package choices, and the date or versions to hold the other packages to."""
 
@@ -128,6 +154,8 @@ class ResolveRequest(Model):
     hold: dict[str, str] = {}  # versions for packages that something else brings in
     prefer: dict[str, str] = {}  # versions to keep unless forced off them
     builds_as_of: datetime | None = None  # the date of the build requirements, if not today
+    adjustments: Adjustments = unless_set(Adjustments())
+    file: FileRequest | None = unless_set(None)  # which then decides `hold`, `prefer` and `adjustments`
 
 
 class Cell(Model):

@@ -8,7 +8,7 @@ from functools import cache
 from packaging.specifiers import InvalidSpecifier, SpecifierSet
 from packaging.version import InvalidVersion, Version
 
-from jaxwatch_core.model.base import Model
+from jaxwatch_core.model.base import Model, unless_set
 
 OLDEST_PYTHON = "3.8"  # on which jaxwatch can run tests
 
@@ -32,6 +32,7 @@ class Release(Model):
     requires_python: str | None = None
     has_sdist: bool = False
     wheel_tags: tuple[str, ...] = ()  # interpreter and ABI, such as cp311-cp311 or py3-none
+    size: int = unless_set(0)  # of its largest wheel in bytes, if the index says
 
     @property
     def number(self) -> Version:

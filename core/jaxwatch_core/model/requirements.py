@@ -133,6 +133,11 @@ class ProjectRequirements:
             ",".join(str(requirement.specifier) for requirement in requirements if requirement.name == name)
         )
 
+    def with_extras(self, name: str) -> str:
+        """Returns a package's name with every extra of it that is asked for, such as `jax[cpu]`."""
+        of_package = (requirement for requirement in self.named if requirement.name == name)
+        return name + _in_brackets({extra for requirement in of_package for extra in requirement.extras})
+
     def lines_without_bounds_on(self, pinned: Collection[str]) -> tuple[list[str], list[str]]:
         """Returns the requirements and the constraints for the solver, with no bounds on the pinned packages.
 

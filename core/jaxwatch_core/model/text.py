@@ -2,7 +2,7 @@
 
 import difflib
 import re
-from collections.abc import Collection, Iterable
+from collections.abc import Collection, Iterable, Sequence
 
 _ESCAPES = re.compile(r"\x1b\[[0-?]*[ -/]*[@-~]|\x1b\][^\x07\x1b\n]*(?:\x07|\x1b\\)?")
 _CONTROLS = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\ud800-\udfff\u202a-\u202e\u2066-\u2069]")
@@ -48,6 +48,12 @@ def count(number: int, noun: str) -> str:
 def and_more(shown: int, total: int | None) -> str:
     """Returns the words that follow a list that was cut short. `total` is None if the rest were not counted."""
     return "and more" if total is None else f"and {total - shown:,} more"
+
+
+def some_of(names: Sequence[str], most: int = 6) -> str:
+    """Lists the first few names, as in `a, b and 3 more`."""
+    listed = ", ".join(names[:most])
+    return f"{listed} {and_more(most, len(names))}" if len(names) > most else listed
 
 
 def clip(text: str, limit: int) -> str:

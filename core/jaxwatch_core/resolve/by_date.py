@@ -41,6 +41,8 @@ class SolverQuery:
     exempt: Sequence[str] = ()  # from the cutoff
     binary_only: Sequence[str] = ()
     find_links: Sequence[str] = ()
+    overrides: Sequence[str] = ()  # each replaces every requirement on its package
+    excluded: Sequence[str] = ()  # packages to leave out, whatever requires them
 
     def constrained(self, *constraints: str) -> "SolverQuery":
         return replace(self, constraints=[*self.constraints, *constraints])

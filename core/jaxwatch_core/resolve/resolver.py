@@ -57,12 +57,12 @@ class Resolver:
     wanted: ResolveRequest
     provided: Mapping[str, str] = field(default_factory=dict)  # the image's packages, which stay as they are
     likely: Sequence[str] = ()  # to be in the lock
-    _extra: JaxExtra = field(default_factory=lambda: JaxExtra(name="cpu"))
-    _pins: dict[str, str] = field(default_factory=dict)
-    _built: dict[str, tuple[Locked, str]] = field(default_factory=dict)
-    _undated: set[str] = field(default_factory=set)  # pins that stand for today, whatever their age
-    _notes: list[str] = field(default_factory=list)
-    _held_back: list[HeldBack] = field(default_factory=list)
+    _extra: JaxExtra = field(init=False, default_factory=lambda: JaxExtra(name="cpu"))
+    _pins: dict[str, str] = field(init=False, default_factory=dict)
+    _built: dict[str, tuple[Locked, str]] = field(init=False, default_factory=dict)
+    _undated: set[str] = field(init=False, default_factory=set)  # pins that stand for today, whatever their age
+    _notes: list[str] = field(init=False, default_factory=list)
+    _held_back: list[HeldBack] = field(init=False, default_factory=list)
 
     def pins(self) -> ChosenVersions:
         """Returns what `lock` would pin each choice to, without resolving the other packages. `declared` has no pin."""
@@ -96,6 +96,7 @@ class Resolver:
             has_undated_releases=has_undated_releases,
             held_back=tuple(self._held_back),
             deviations=tuple(deviations),
+            adjustments=self.wanted.adjustments,
         )
 
     def _date(self) -> datetime:
@@ -157,12 +158,23 @@ class Resolver:
     def _query(self) -> SolverQuery:
         """Returns the query for the pins so far. A pin replaces the project's own bounds on its package."""
         choices, hold = self.wanted.choices, {**self.wanted.hold, **self.provided}
-        overridden = {name for name, choice in choices.items() if choice != DECLARED} | hold.keys()
-        requirements, constraints = self.needs.lines_without_bounds_on(overridden)
+        adjustments, overrides = self.wanted.adjustments, self._overrides()
+        unbounded = {name for name, choice in choices.items() if choice != DECLARED} | hold.keys() | overrides.keys()
+        requirements, constraints = self.needs.lines_without_bounds_on(unbounded)
         pinned = [f"{name}=={version}" for name, version in self._pins.items()]
         pinned += [f"{name} @ {url}" for name, (_, url) in self._built.items()]
         held = [f"{name}=={version}" for name, version in hold.items() if name not in self._pins]
-        return SolverQuery([*pinned, *choices, *requirements], [*held, *constraints, *self.constraints])
+        return SolverQuery(
+            [*pinned, *choices, *requirements, *adjustments.included],
+            [*held, *constraints, *self.constraints],
+            overrides=[f"{self.needs.with_extras(name)}=={version}" for name, version in overrides.items()],
+            excluded=adjustments.excluded,
+        )
+
+    def _overrides(self) -> dict[str, str]:
+        """Returns the version of each overridden package. One that the request gives no version is free to move."""
+        versions = {**self.wanted.prefer, **self.wanted.hold, **self._pins}
+        return {name: versions[name] for name in self.wanted.adjustments.overridden if name in versions}
 
     def _solve(self, query: SolverQuery) -> Solution:
         """Solves a query, with the extra of jax that brings its own jaxlib wherever the user would have that jaxlib."""
@@ -175,7 +187,10 @@ class Resolver:
                 solution = self.solve(query)
                 if not self._lacks_its_jaxlib(query, solution):
                     return solution
-        requirements = [*query.requirements, f"jax[{self._extra.name}]"]
+        with_extra = f"jax[{self._extra.name}]"
+        if version := self._overrides().get("jax"):
+            query = replace(query, overrides=[*query.overrides, f"{with_extra}=={version}"])
+        requirements = [*query.requirements, with_extra]
         return self.solve(replace(query, requirements=requirements, find_links=self._extra.find_links))
 
     def _lacks_its_jaxlib(self, query: SolverQuery, solution: Solution) -> bool:

@@ -2,7 +2,8 @@
 
 Suppose that a cell passed on Monday, and on Friday, with newer source and newer packages, `test_scan` fails.
 
-1. Both ends are resolved, and the suite runs on any that history has no run of (`steps/ends.py`).
+1. Both ends are resolved, and the suite runs on any that history has no run of (`steps/ends.py`). An end that is an
+   environment file first gets as much of that file as it needs (`steps/files/`).
 2. Friday's source runs on Monday's packages (`_blame_project_or_packages`). If `test_scan` failed there, the
    project's own commits would be bisected (`blame/project.py`). It passes, so a package is at fault
    (`blame/upstream.py`). If the ends were on different Pythons, Python could be too (`blame/python.py`).
@@ -42,6 +43,7 @@ from jaxwatch_core.search.report import ProbeSummary, SearchReport, SearchVerdic
 from jaxwatch_core.search.spec import End, FindCulprit, FindSlowdown, SearchSpec
 from jaxwatch_core.search.state import SearchState
 from jaxwatch_core.search.steps import ends, failing_tests
+from jaxwatch_core.search.steps.files.widening import with_files_resolved
 from jaxwatch_core.search.steps.find_good_date import earlier_candidates, give_up_stepping_back
 from jaxwatch_core.search.steps.workaround import find_workaround
 
@@ -83,6 +85,9 @@ def _replay(state: SearchState, explain: Callable[[CulpritList], None]) -> tuple
 
 def _explain_every_bad_end(spec: FindCulprit, culprits: CulpritList) -> None:
     """Explains the bad end, and then each other cell that shares the search."""
+    if spec.has_files or (spec.later and spec.later.file):
+        spec = with_files_resolved(culprits.state, spec)
+        culprits.state = replace(culprits.state, spec=spec)
     _explain_bad_end(spec, culprits)
     if spec.good is None and not culprits.found:
         return  # a test that passes at no earlier date is not worth stepping back from each cell
@@ -235,6 +240,9 @@ def progress_report(state: SearchState) -> SearchReport:
         executions=len(state.all_probes),
         probes=tuple(_summarize(state, probe) for probe in state.all_probes),
         walks=tuple(progress.traces),
+        files=tuple(progress.files),
+        file_notes=tuple(progress.file_notes),
+        differences=progress.differences,
     )
 
 

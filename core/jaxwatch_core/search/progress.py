@@ -2,8 +2,9 @@
 
 from dataclasses import dataclass, field
 
+from jaxwatch_core.model.lock import Change
 from jaxwatch_core.search.probe import Candidate, CandidateKey
-from jaxwatch_core.search.report import BisectionTrace
+from jaxwatch_core.search.report import BisectionTrace, FileSummary
 
 
 @dataclass
@@ -16,6 +17,9 @@ class SearchProgress:
     traces: list[BisectionTrace] = field(default_factory=list)
     labels: dict[CandidateKey, str] = field(default_factory=dict)
     cut_short: bool = False  # a step on the way to a commit met something that may be different next time
+    files: list[FileSummary] = field(default_factory=list)
+    file_notes: list[str] = field(default_factory=list)
+    differences: tuple[Change, ...] = ()
 
     def start_stage(self, stage: str, bisecting: str = "") -> None:
         """Records what the search is doing, in words that can follow "while", such as "running the ends"."""

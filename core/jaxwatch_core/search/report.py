@@ -4,6 +4,9 @@ from enum import StrEnum
 
 from jaxwatch_core.model.base import Model
 from jaxwatch_core.model.culprit import Culprit
+from jaxwatch_core.model.environment_file import FileFormat
+from jaxwatch_core.model.lock import Change
+from jaxwatch_core.model.text import count
 
 
 class TriedCandidate(Model):
@@ -42,6 +45,24 @@ class ProbeSummary(Model):
     error: str = ""
 
 
+class FileSummary(Model):
+    """What became of each package of one end's file."""
+
+    end: str  # good, bad or fixed
+    name: str
+    format: FileFormat
+    installed: dict[str, str]  # the version that was tested, of each listed package that was
+    left_out: tuple[str, ...]  # listed, and not needed
+    set_aside: dict[str, str]  # the reason, for each that could not be installed here
+    added: dict[str, str]  # needed, and not listed
+    notes: tuple[str, ...]  # all that a person should know of the above
+
+    @property
+    def headline(self) -> str:
+        listed = len(self.installed) + len(self.left_out) + len(self.set_aside)
+        return f"{self.name} ({self.format}): {len(self.installed)} of its {count(listed, 'package')} installed"
+
+
 class SearchVerdict(StrEnum):
     """How a search ended."""
 
@@ -66,6 +87,10 @@ class SearchReport(Model):
     walks: tuple[BisectionTrace, ...] = ()
     so_far: tuple[str, ...] = ()  # if it was stopped: how far it had got
     worth_repeating: bool = False  # cut short by something that may be different next time
+    # If an end is an environment file:
+    files: tuple[FileSummary, ...] = ()
+    file_notes: tuple[str, ...] = ()  # on how much of the files was tried
+    differences: tuple[Change, ...] = ()  # between the good and the bad end, as they were installed
 
     @property
     def current_bisection(self) -> BisectionTrace | None:

@@ -3,7 +3,8 @@
 from datetime import datetime
 from typing import Literal
 
-from jaxwatch_core.model.base import Model
+from jaxwatch_core.model.base import Model, unless_set
+from jaxwatch_core.model.environment_file import EnvironmentFile
 from jaxwatch_core.model.lock import Lock
 from jaxwatch_core.model.recipe import Recipe, ResolveRequest, Revision
 
@@ -19,6 +20,7 @@ class End(Model):
     lock: Lock | None = None  # None: the search resolves `wanted`
     cell: str | None = None  # the key of the cell that it is a result of
     python: str | None = None  # None: that of the search's recipe
+    file: EnvironmentFile | None = unless_set(None)  # that lists its packages
 
 
 class EarlierCulprit(Model):
@@ -46,6 +48,11 @@ class SearchSpec(Model):
     @property
     def bad_ends(self) -> tuple[End, ...]:
         return (self.bad,)
+
+    @property
+    def has_files(self) -> bool:
+        """Whether the good or the bad end is an environment file."""
+        return bool(self.bad.file or (self.good and self.good.file))
 
     def other_python(self, python: str | None) -> str | None:
         """Returns a Python as a `Candidate` holds it: None if it is the recipe's own."""

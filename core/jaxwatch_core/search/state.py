@@ -163,6 +163,11 @@ class SearchState:
             _abort_unless_evidence(result)
         return None
 
+    def has_python(self, revision: Revision, wanted: ResolveRequest) -> bool:
+        """Whether a worker had the Python on which to resolve a request. May suspend."""
+        result = self._resolution_or_fault(revision, wanted)
+        return isinstance(result, ResolveResult) or result.status is not Status.UNAVAILABLE
+
     def probes_of(self, candidate: Candidate) -> list[Probe]:
         """Returns a candidate's runs so far: those from history, and then the fresh ones."""
         return self._by_candidate.get(candidate.key, [])
@@ -199,7 +204,9 @@ Replay = Callable[[SearchState], tuple[SearchReport, list[AnyTask]]]
 def _resolution_key(python: str, revision: Revision, wanted: ResolveRequest) -> _ResolutionKey:
     versions = [sorted(part.items()) for part in (wanted.choices, wanted.hold, wanted.prefer)]
     dates = [date.timestamp() if date else None for date in (wanted.as_of, wanted.builds_as_of)]
-    return python, revision.content, repr((versions, dates))
+    adjustments = wanted.adjustments
+    adjusted = (adjustments.included, adjustments.excluded, adjustments.overridden)
+    return python, revision.content, repr((versions, dates, adjusted, wanted.file and wanted.file.model_dump_json()))
 
 
 def _abort_unless_evidence(result: Result) -> Result:

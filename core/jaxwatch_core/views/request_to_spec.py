@@ -14,9 +14,11 @@ from jaxwatch_core.matrix.project_config import ProjectConfig, SuiteConfig
 from jaxwatch_core.model.base import UsageError
 from jaxwatch_core.model.choices import DECLARED, end_of_day, is_range
 from jaxwatch_core.model.culprit import PYTHON
-from jaxwatch_core.model.recipe import Cell, ResolveRequest, Revision
-from jaxwatch_core.model.releases import version_of
+from jaxwatch_core.model.environment_file import is_for_an_accelerator
+from jaxwatch_core.model.recipe import Accelerator, Cell, ResolveRequest, Revision
+from jaxwatch_core.model.releases import OLDEST_PYTHON, parse_version, version_of
 from jaxwatch_core.model.requirements import exact_version
+from jaxwatch_core.model.text import some_of
 from jaxwatch_core.search.spec import End, FindCulprit
 from jaxwatch_core.views.requests import EndRequest, SearchRequest, SuiteOverrides
 
@@ -31,8 +33,37 @@ def check_ends(request: SearchRequest) -> None:
                 raise UsageError(f"{name} is held at {request.pins[name][0]} throughout, so it cannot also be an end.")
             if name == PYTHON:
                 raise UsageError("Give an end's Python as its `python`, and not among its pins.")
-    if request.good == request.bad:
+    if request.good == request.bad and not request.bad.file:
         raise UsageError("The good and the bad end are the same. Give two different versions or dates.")
+
+
+def check_files_differ(request: SearchRequest, accelerator: Accelerator) -> None:
+    """Refuses two files that differ in nothing that the search could install."""
+    request = _with_pythons_of_files(request)
+    good, bad = request.good, request.bad
+    if not (good and good.file and bad.file) or good.but(file=None) != bad.but(file=None):
+        return
+    files = good.file, bad.file
+    differing = files[0].differences_from(files[1])
+    with_releases = {line.name for file in files for line in file.packages if line.is_on_an_index}
+    if any(accelerator.kind != "cpu" or not is_for_an_accelerator(name) for name in differing & with_releases):
+        return
+    names = f"{files[0].name} and {files[1].name}"
+    if differing:
+        raise UsageError(f"{names} differ only in what cannot be installed here: {some_of(sorted(differing))}.")
+    raise UsageError(f"{names} list the same packages in the same versions, so there is no change to search.")
+
+
+def _with_pythons_of_files(request: SearchRequest) -> SearchRequest:
+    """Gives each end the minor version of Python that its file names, unless the request chooses one itself."""
+
+    def with_python(end: EndRequest | None) -> EndRequest | None:
+        named = end.file.python if end and end.file else None
+        if not (end and named) or end.python or request.python or parse_version(named) < parse_version(OLDEST_PYTHON):
+            return end
+        return end.but(python=".".join(named.split(".")[:2]))
+
+    return request.but(good=with_python(request.good), bad=with_python(request.bad), fixed=with_python(request.fixed))
 
 
 def with_overrides(project: ProjectConfig, request: SearchRequest) -> ProjectConfig:
@@ -115,7 +146,7 @@ def _pythons_to_run(ends: Sequence[EndRequest]) -> dict[str | None, str]:
 def search_spec_for(request: SearchRequest, cells: Sequence[Cell], revision: Revision, now: datetime) -> FindCulprit:
     """Returns the search that a request asks for. It runs the suite as the first of the suite's `cells` would."""
     check_one_suite(cells)
-    first = cells[0]
+    first, request = cells[0], _with_pythons_of_files(request)
     given_ends = [end for end in (request.good, request.bad, request.fixed) if end]
     # A package that one end pins is in every end, if only as the project declares it.
     choices = _shared_choices(cells) | {name: DECLARED for end in given_ends for name in end.pins}
@@ -128,8 +159,12 @@ def search_spec_for(request: SearchRequest, cells: Sequence[Cell], revision: Rev
 
     def end_of(end: EndRequest) -> End:
         day = end.date or first.as_of
-        wanted = ResolveRequest(now=now, choices=choices | end.pins, as_of=end_of_day(day, now) if day else None)
-        return End(revision=revision, wanted=wanted, python=pythons.get(end.python))
+        file, own_choices = end.file, choices
+        if file:  # which beats the matrix
+            day = end.date
+            own_choices = choices | dict.fromkeys(choices.keys() & file.names - request.pins.keys(), DECLARED)
+        wanted = ResolveRequest(now=now, choices=own_choices | end.pins, as_of=end_of_day(day, now) if day else None)
+        return End(revision=revision, wanted=wanted, python=pythons.get(end.python), file=file)
 
     return FindCulprit(
         recipe=recipe,

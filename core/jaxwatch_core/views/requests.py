@@ -10,6 +10,7 @@ from jaxwatch_core.matrix.plan import Selection
 from jaxwatch_core.model.base import Model, unless_set
 from jaxwatch_core.redaction.credentials import without_credentials
 from jaxwatch_core.search.spec import DEFAULT_BUDGET, Depth
+from jaxwatch_core.views.end_files import EndFile
 
 
 class RunOptions(Model):
@@ -40,11 +41,15 @@ class RunRequest(Selection, RunOptions):
 
 
 class EndRequest(Model):
-    """One end of a search: some pinned packages, a date for the others, and a Python. Each may be left out."""
+    """One end of a search: an environment file, pinned packages, a date for the others, and a Python.
+
+    Each may be left out. The pins and the Python replace the file's.
+    """
 
     pins: dict[v.Package, v.Choice] = {}
     date: v.Day | None = None
     python: v.Python | None = Field(None, exclude_if=operator.not_)
+    file: EndFile | None = unless_set(None)
 
 
 class SuiteOverrides(Model):

@@ -10,7 +10,7 @@ from starlette.datastructures import MutableHeaders
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from jaxwatch_service.context import Service
-from jaxwatch_service.http.access.auth import Access
+from jaxwatch_service.http.access.auth import Access, admit_user
 from jaxwatch_service.http.errors import WRONG_TOKEN, error_response
 from jaxwatch_service.http.web.rendering import path_of
 from jaxwatch_service.queue import job_queue
@@ -27,9 +27,11 @@ class BodyLimit:
 RESULTS = BodyLimit(256_000_000, 512_000_000)
 HEARTBEATS = BodyLimit(16_000_000, 256_000_000)  # a whole log, with every character escaped
 WEBHOOKS = BodyLimit(25 * 2**20, 100 * 2**20)  # GitHub sends no received
+SEARCHES = BodyLimit(32_000_000, 64_000_000)  # with the text of three environment files
 OTHERS = BodyLimit(1_000_000, 16_000_000)
 _SMALL_BYTES = 65_536  # never turned away, however many large bodies are on their way
 _ATTEMPT = re.compile(r"/api/v1/attempts/([0-9]{1,15})/(complete|heartbeat)")
+_SEARCHES = "/api/v1/searches"
 _SAFETY_HEADERS = {
     "X-Content-Type-Options": "nosniff",
     "Content-Security-Policy": "default-src 'none'; frame-ancestors 'none'",
@@ -40,6 +42,8 @@ _SAFETY_HEADERS = {
 def _limit_for(path: str) -> BodyLimit:
     if attempt := _ATTEMPT.fullmatch(path):
         return RESULTS if attempt[2] == "complete" else HEARTBEATS
+    if path == _SEARCHES:
+        return SEARCHES
     return WEBHOOKS if path.startswith("/webhooks/") else OTHERS
 
 
@@ -60,9 +64,13 @@ def _with_root_path(root: str, scope: Scope) -> Scope:
     return {**scope, "root_path": root, "path": root + (path or "/")}
 
 
+def _token_of(request: Request) -> str:
+    return request.headers.get("authorization", "").partition(" ")[2]
+
+
 def _check_attempt(service: Service, id: int, request: Request) -> None:
     with service.database.reading() as session:
-        job_queue.authenticate_attempt(session, id, request.headers.get("authorization", "").partition(" ")[2])
+        job_queue.authenticate_attempt(session, id, _token_of(request))
 
 
 class RequestLimitsMiddleware:
@@ -125,4 +133,9 @@ class RequestLimitsMiddleware:
                 await run_in_threadpool(_check_attempt, request.app.state.service, int(attempt[1]), request)
             except job_queue.WrongToken:
                 return error_response(*WRONG_TOKEN)
+        if size > OTHERS.per_request and limit is SEARCHES:
+            try:
+                await run_in_threadpool(admit_user, request, request.app.state.service, _token_of(request))
+            except HTTPException as error:
+                return error_response(error.status_code, error.detail, error.headers)
         return None

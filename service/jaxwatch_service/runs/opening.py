@@ -18,7 +18,7 @@ from jaxwatch_core.model.results import Status
 from jaxwatch_core.model.runs import OWN_REF, RunScope, RunState, RunTrigger
 from jaxwatch_core.model.text import suggest
 from jaxwatch_core.protocol.tasks import SourceTask
-from jaxwatch_core.views.request_to_spec import check_ends, check_one_suite, with_overrides
+from jaxwatch_core.views.request_to_spec import check_ends, check_files_differ, check_one_suite, with_overrides
 from jaxwatch_core.views.requests import RunRequest, SearchRequest
 from jaxwatch_service.context import Forbidden, NoCells, NotFound, Service
 from jaxwatch_service.queue import job_queue
@@ -92,6 +92,7 @@ def prepare_run(service: Service, request: RunRequest) -> NewRun:
     if isinstance(request, SearchRequest):
         check_ends(request)
         check_one_suite(preview.cells)
+        check_files_differ(request, preview.cells[0].recipe.accelerator)
         search = NewRun.from_preview(request, RunTrigger.BISECT, scope, preview)
         return replace(search, expected_cells=(), dropped=())
     trigger = RunTrigger(request.trigger or RunTrigger.MANUAL)

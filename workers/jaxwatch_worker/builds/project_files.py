@@ -115,7 +115,7 @@ class ProjectFiles:
             requirements.add_lines(self.build_requirements)
             if "build-system" not in self.pyproject:
                 requirements.add_lines(["wheel"])  # setuptools before 70.1 needs it, and an old date may bring that
-        requirements.add_lines(_runner_requirements(recipe))
+        requirements.add_lines(runner_requirements(recipe))
         return requirements
 
     def _dependency_groups(self, names: Sequence[str]) -> Sequence[str]:
@@ -126,7 +126,7 @@ class ProjectFiles:
             raise Uninstallable(f"The dependency groups of pyproject.toml cannot be used: {first}") from None
 
 
-def _runner_requirements(recipe: Recipe) -> list[str]:
+def runner_requirements(recipe: Recipe) -> list[str]:
     """Returns pytest if the suite runs it, and pytest-xdist if the suite's options need that."""
     lines = []
     has_another_runner = bool(recipe.junit) and "pytest" not in (recipe.run or "")

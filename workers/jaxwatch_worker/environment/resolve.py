@@ -14,16 +14,23 @@ from jaxwatch_core.model.base import Outage, digest
 from jaxwatch_core.model.choices import DECLARED, NIGHTLY, is_exact
 from jaxwatch_core.model.devices import Device, groups_for, jax_extra
 from jaxwatch_core.model.lock import Lock, Locked, is_build_entry
-from jaxwatch_core.model.recipe import Recipe, ResolveRequest, Revision
+from jaxwatch_core.model.recipe import FileRequest, Recipe, ResolveRequest, Revision
 from jaxwatch_core.model.releases import parse_version
-from jaxwatch_core.model.requirements import ListedRequirements, Metadata, ProjectRequirements, Uninstallable
+from jaxwatch_core.model.requirements import (
+    ListedRequirements,
+    Metadata,
+    ProjectRequirements,
+    Uninstallable,
+    parse_requirement,
+)
 from jaxwatch_core.resolve.by_date import Solution, SolverQuery
+from jaxwatch_core.resolve.from_file import FileResolver
 from jaxwatch_core.resolve.resolver import ChosenVersions, Resolver
 from jaxwatch_worker.builds import upstream_build
 from jaxwatch_worker.builds.build_requirements import BuildRequirements
 from jaxwatch_worker.builds.dependency_sources import identify_url
 from jaxwatch_worker.builds.project_build import ProjectBuild
-from jaxwatch_worker.builds.project_files import ProjectFiles
+from jaxwatch_worker.builds.project_files import ProjectFiles, runner_requirements
 from jaxwatch_worker.builds.project_metadata import metadata_of
 from jaxwatch_worker.cache.listings import package_index_for_run
 from jaxwatch_worker.environment.create import install_lock
@@ -32,6 +39,7 @@ from jaxwatch_worker.host.cache_entries import read_entry, write_entry
 from jaxwatch_worker.installer.image_packages import packages_from_image, write_placeholder_wheels
 from jaxwatch_worker.installer.uv import Installer
 from jaxwatch_worker.source.git import Repository
+from jaxwatch_worker.source.imports import imported_distributions
 
 _CACHE_SECONDS = 7 * 24 * 3600  # releases get yanked and deleted, even old ones
 _NOT_ON_THE_INDEX = re.compile(r"was not found in|no versions? of|has no release of")
@@ -55,6 +63,7 @@ class CellResolver:
         self.files = ProjectFiles(installer.root, self._context.trusted, installer.listed)
         indexes, self._unreachable = indexes_for(self._context, recipe.indexes, installer.listed, request.now)
         chosen = [name for name, choice in self._request.choices.items() if choice != DECLARED]
+        chosen += request.file.file.names if request.file else request.adjustments.included
         self._image_packages = packages_from_image(installer.interpreter, chosen)
         self._installer = replace(
             installer, indexes=indexes, nightlies=self._find_nightlies(), more_links=self._links_to_image_packages()
@@ -65,6 +74,8 @@ class CellResolver:
     def _find_nightlies(self) -> list[str]:
         """Returns the packages that may come from the nightly index. A nightly jax may need a nightly jaxlib."""
         versions = self._request.hold | self._request.prefer | self._request.choices
+        if self._request.file:
+            versions = {line.name: line.version for line in self._request.file.file.packages if line.version} | versions
         nightlies = {name for name, version in versions.items() if _is_nightly(version)}
         if "jax" in nightlies and self._recipe.indexes.nightly:
             jaxlibs = package_index_for_run(self._context, self._recipe.indexes, self._request.now).releases("jaxlib")
@@ -152,6 +163,8 @@ class CellResolver:
     def _lock_for(self, requirements: ProjectRequirements) -> Lock:
         """Returns the lock of the tests' environment, from the cache if the same request gave it before."""
         self._context.start_phase("resolving")
+        if self._request.file:
+            return self._resolve_file(requirements, self._request.file)
         # `latest`, a URL and a find-links page can all come to mean something else.
         has_fixed_choices = all(is_exact(choice) or choice == DECLARED for choice in self._request.choices.values())
         if not has_fixed_choices or requirements.has_urls or self._installer.indexes.find_links:
@@ -177,7 +190,7 @@ class CellResolver:
             _project_name(requirements),
             (listed.prereleases, sorted(listed.no_binary), sorted(listed.only_binary)),
             (recipe.cuda, [device.supports_cuda(13) for device in self._devices]),
-            (request.choices, request.as_of, request.hold, request.prefer),
+            (request.choices, request.as_of, request.hold, request.prefer, request.adjustments),
             (recipe.constraints, recipe.accelerator.kind, installer.indexes, installer.interpreter),
         )
 
@@ -202,6 +215,16 @@ class CellResolver:
     def _resolve(self, requirements: ProjectRequirements) -> Lock:
         """Has the core's resolver make a lock, and identifies its contents."""
         return self._identify_contents(self._resolver(requirements).lock(), refresh=False)
+
+    def _resolve_file(self, requirements: ProjectRequirements, asked: FileRequest) -> Lock:
+        """Makes the lock of an environment file, and identifies its contents."""
+        resolver = FileResolver(
+            resolver=self._resolver(requirements),
+            asked=asked,
+            imported=imported_distributions(self._installer.root, only_tests=self.files.is_package),
+            runners=[parse_requirement(line).name for line in runner_requirements(self._recipe)],
+        )
+        return self._identify_contents(resolver.lock(), refresh=False)
 
     def _resolver(self, requirements: ProjectRequirements) -> Resolver:
         index = package_index_for_run(self._context, self._installer.local_indexes, self._request.now)

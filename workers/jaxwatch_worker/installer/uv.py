@@ -73,7 +73,8 @@ class Installer:
             requirements = self._write_requirements(Path(folder, "requirements.in"), query.requirements)
             constraints = self._write_requirements(Path(folder, "constraints.txt"), query.constraints)
             # A test dependency may depend on the project in turn, and must get the one under test.
-            excludes = self._write_requirements(Path(folder, "excludes.txt"), [project] if project else [])
+            excluded = [project, *query.excluded] if project else query.excluded
+            excludes = self._write_requirements(Path(folder, "excludes.txt"), excluded)
             arguments: list[str | Path] = [
                 *("pip", "compile", requirements, "--constraints", constraints, "--excludes", excludes),
                 *("--output-file", output, "--python", self.interpreter.executable),
@@ -81,6 +82,8 @@ class Installer:
                 *self._resolver_options(refresh),
                 *(f"--only-binary={package}" for package in query.binary_only),
             ]
+            if query.overrides:
+                arguments += ["--overrides", self._write_requirements(Path(folder, "overrides.txt"), query.overrides)]
             if query.cutoff:
                 arguments.append(f"--exclude-newer={query.cutoff.isoformat()}")
                 arguments += [f"--exclude-newer-package={package}=false" for package in query.exempt]

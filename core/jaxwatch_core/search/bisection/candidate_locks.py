@@ -9,7 +9,7 @@ from datetime import datetime
 
 from jaxwatch_core.model.choices import DECLARED, FLOOR, GIT, LATEST, is_exact
 from jaxwatch_core.model.lock import Lock, Locked
-from jaxwatch_core.model.recipe import ResolveRequest, Revision
+from jaxwatch_core.model.recipe import Adjustments, ResolveRequest, Revision
 from jaxwatch_core.model.releases import find_release, newest_at, offered_releases, parse_version, window_end
 from jaxwatch_core.model.upstreams import release_group
 from jaxwatch_core.replay.suspend import map_in_parallel
@@ -25,6 +25,19 @@ def moved(before: Lock, after: Lock) -> list[str]:
     old = before.labels
     names = [name for name, label in after.labels.items() if old.get(name, label) != label]
     return [name for name in names if release_group(name) == name or release_group(name) not in names]
+
+
+def changed(before: Lock, after: Lock) -> list[str]:
+    """Returns the packages that a mixture can take from either lock.
+
+    Those are the moved ones, and those that an environment file put in one lock or kept out of the other.
+    """
+
+    def only_in(lock: Lock, other: Lock) -> list[str]:
+        by_a_file = {*lock.adjustments.included, *other.adjustments.excluded}
+        return sorted(by_a_file & lock.by_name.keys() - other.by_name.keys())
+
+    return [*moved(before, after), *only_in(after, before), *only_in(before, after)]
 
 
 def dependencies_first(names: Collection[str], lock: Lock) -> list[str]:
@@ -57,7 +70,20 @@ def _choices_fixed_at(state: SearchState, packages: dict[str, Locked]) -> dict[s
 def request_like(state: SearchState, lock: Lock) -> ResolveRequest:
     """Returns the request that resolves to a lock's packages, wherever the project allows them."""
     choices = _choices_fixed_at(state, lock.by_name)
-    return ResolveRequest(now=state.spec.now, choices=choices, as_of=lock.date, prefer=lock.releases)
+    return ResolveRequest(
+        now=state.spec.now, choices=choices, as_of=lock.date, prefer=lock.releases, adjustments=lock.adjustments
+    )
+
+
+def kept_beside(state: SearchState, versions: dict[str, str], name: str) -> dict[str, str]:
+    """Returns the versions to keep while one package moves. jaxlib moves with jax, unless the two ends share one."""
+    kept = {package: version for package, version in versions.items() if release_group(package) != name}
+    spec = state.spec
+    if spec.has_files and spec.good and spec.good.lock and spec.bad.lock and "jaxlib" in versions:
+        good, bad = spec.good.lock.releases, spec.bad.lock.releases
+        if name == "jax" and good.get("jaxlib") == bad.get("jaxlib") and good.get("jax") != bad.get("jax"):
+            kept["jaxlib"] = versions["jaxlib"]
+    return kept
 
 
 def with_revision(state: SearchState, lock: Lock, revision: Revision) -> Candidate | None:
@@ -76,7 +102,8 @@ def with_release(state: SearchState, base: Candidate, name: str, version: str) -
         choices=_choices_fixed_at(state, base.lock.by_name | {name: Locked(name=name, version=version)}),
         as_of=window_end(state.releases(name), version, spec.now),
         hold={name: version},
-        prefer={package: kept for package, kept in base.lock.releases.items() if release_group(package) != name},
+        prefer=kept_beside(state, base.lock.releases, name),
+        adjustments=base.lock.adjustments,
     )
     if candidate := state.resolve(base.revision, wanted):
         return candidate
@@ -109,7 +136,8 @@ def with_smallest_move(state: SearchState, good: Candidate, bad: Candidate, forc
         choice = newest_then.version
     hold = {package: kept for package, kept in bad.lock.releases.items() if release_group(package) != name}
     choices = _choices_fixed_at(state, bad.lock.by_name) | {name: choice}
-    candidate = state.resolve(bad.revision, ResolveRequest(now=now, choices=choices, as_of=now, hold=hold))
+    wanted = ResolveRequest(now=now, choices=choices, as_of=now, hold=hold, adjustments=bad.lock.adjustments)
+    candidate = state.resolve(bad.revision, wanted)
     return candidate if candidate and candidate.key != bad.key else None
 
 
@@ -131,13 +159,24 @@ def _mixed_exactly(state: SearchState, good: Candidate, bad: Candidate, taken: s
     packages = bad.lock.by_name | good.lock.by_name | from_bad
     hold = {name: package.version for name, package in packages.items() if package.is_release}
     choices = _choices_fixed_at(state, good.lock.by_name | from_bad)
-    now = state.spec.now
-    return state.resolve(good.revision, ResolveRequest(now=now, choices=choices, as_of=now, hold=hold))
+    now, adjustments = state.spec.now, _mixed_adjustments(good.lock, bad.lock, taken)
+    wanted = ResolveRequest(now=now, choices=choices, as_of=now, hold=hold, adjustments=adjustments)
+    return state.resolve(good.revision, wanted)
+
+
+def _mixed_adjustments(good: Lock, bad: Lock, taken: set[str]) -> Adjustments:
+    """Returns the good lock's adjustments, with the bad lock's for the packages that are taken from it."""
+    kept, other = good.adjustments, bad.adjustments
+    return Adjustments.of(
+        included=set(kept.included) - taken | taken.intersection(other.included),
+        excluded=set(kept.excluded) - taken | taken.intersection(other.excluded),
+        overridden={*kept.overridden, *other.overridden},
+    )
 
 
 def _forced_by(state: SearchState, good: Candidate, bad: Candidate, taken: set[str]) -> set[str]:
     """Returns the other changed packages that must leave their good versions once `taken` have their bad ones."""
-    moving = {name: bad.lock.by_name[name] for name in sorted(taken)}
+    moving = {name: bad.lock.by_name[name] for name in sorted(taken) if name in bad.lock.by_name}
     # Even a pinned package may be forced here, since both ends have a version of it.
     unpinned = dict.fromkeys(_choices_fixed_at(state, good.lock.by_name), DECLARED)
     loose = ResolveRequest(
@@ -146,6 +185,7 @@ def _forced_by(state: SearchState, good: Candidate, bad: Candidate, taken: set[s
         as_of=bad.lock.date,
         hold={name: package.version for name, package in moving.items() if package.is_release},
         prefer={name: version for name, version in good.lock.releases.items() if release_group(name) not in taken},
+        adjustments=_mixed_adjustments(good.lock, bad.lock, taken),
     )
     found = state.resolve(good.revision, loose)
     if found is None:
@@ -170,3 +210,15 @@ def pins_at(state: SearchState, pins: dict[str, str], date: datetime, floor: Loc
         return max(version, lowest, key=parse_version)
 
     return dict(zip(pins, map_in_parallel(turned_back, pins), strict=True))
+
+
+def between_files(state: SearchState, good: Lock, bad: Lock, date: datetime) -> dict[str, str]:
+    """Returns the releases to prefer at a date between two locks, if an end is an environment file. May suspend.
+
+    A file need not have had the newest of everything. So each release stays within what the two locks have, and no
+    package is blamed in which they do not differ.
+    """
+    if not state.spec.has_files:
+        return {}
+    differing = {name: bad.releases[name] for name in moved(good, bad) if name in bad.releases}
+    return good.releases | bad.releases | pins_at(state, differing, date, floor=good)

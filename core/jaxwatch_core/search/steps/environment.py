@@ -79,6 +79,8 @@ class EnvironmentSearch(ReleaseSearch):
         good, bad = bracket.good.lock.labels, bracket.bad.lock.releases
         if forcer not in bad:
             return None
+        if forcer == "jax" and (mismatch := self._jaxlib_mismatch(bracket)):
+            return "jaxlib", mismatch
         for name in bad:
             if release_group(name) == release_group(forcer) or good.get(name) == bad[name]:
                 continue
@@ -86,6 +88,20 @@ class EnvironmentSearch(ReleaseSearch):
             if milder and self._is_good(milder, f"{forcer} with {name} {milder.lock.labels.get(name)}", bracket.good):
                 return name, Bracket(milder, bracket.bad, notes=bracket.notes)
         return None
+
+    def _jaxlib_mismatch(self, bracket: Bracket) -> Bracket | None:
+        """Returns a bracket for jaxlib, if a file gave the bad side's jax another jaxlib and it passes with its own."""
+        bad = bracket.bad
+        has_moved = bracket.good.lock.labels.get("jaxlib") != bad.lock.labels.get("jaxlib")
+        if not (has_moved and "jaxlib" in bad.lock.adjustments.overridden):
+            return None
+        jax = f"jax {bad.lock.releases['jax']}"
+        matched = candidate_locks.with_release(self.state, bad, "jax", bad.lock.releases["jax"])
+        if matched is None or matched.key == bad.key:
+            return None
+        if not self._is_good(matched, f"{jax} with its own jaxlib", bracket.good):
+            return None
+        return Bracket(matched, bad, notes=(*bracket.notes, f"The bad end's jaxlib does not suit its {jax}."))
 
     def _given(self, package: str, bracket: Bracket, origin: Candidate) -> dict[str, str]:
         """Returns the other changes since `origin` without which the culprit does no harm."""

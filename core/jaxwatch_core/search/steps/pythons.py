@@ -27,6 +27,12 @@ def older_pythons(python: str) -> list[str]:
     return [f"3.{minor}" for minor in range(_minor(python) - 1, _minor(OLDEST_PYTHON) - 1, -1)]
 
 
+def nearest_pythons(python: str) -> list[str]:
+    """Returns the other minor versions that may exist and on which jaxwatch can run tests, nearest first."""
+    newer = [f"3.{_minor(python) + step}" for step in range(1, _MOST_NEWER_PYTHONS + 1)]
+    return sorted([*older_pythons(python), *newer], key=lambda other: abs(_minor(other) - _minor(python)))
+
+
 def pythons_for_pins(state: SearchState, wanted: ResolveRequest) -> Iterator[str]:
     """Yields the Pythons that can install a request's pins, nearest first, if the recipe's cannot. May suspend."""
     pins = {name: choice for name, choice in (wanted.hold | wanted.choices).items() if is_exact(choice)}
@@ -40,9 +46,7 @@ def pythons_for_pins(state: SearchState, wanted: ResolveRequest) -> Iterator[str
     own = state.spec.recipe.python
     if can_install_the_pins(own):
         return
-    newer = [f"3.{_minor(own) + step}" for step in range(1, _MOST_NEWER_PYTHONS + 1)]
-    nearest_first = sorted([*older_pythons(own), *newer], key=lambda python: abs(_minor(python) - _minor(own)))
-    yield from filter(can_install_the_pins, nearest_first)
+    yield from filter(can_install_the_pins, nearest_pythons(own))
 
 
 def with_same_packages(state: SearchState, base: Candidate, python: str) -> Candidate | None:

@@ -69,7 +69,9 @@ class ReleaseSearch:
             pins = {name: choice for name, choice in wanted.choices.items() if name in self.differing_pins}
             pins = candidate_locks.pins_at(self.state, pins, date, floor=ends.good.lock)
             choices = wanted.choices | pins | {package: version}
-            return self.state.resolve(ends.bad.revision, wanted.but(choices=choices, as_of=date))
+            in_between = candidate_locks.between_files(self.state, ends.good.lock, ends.bad.lock, date)
+            prefer = wanted.prefer | candidate_locks.kept_beside(self.state, in_between, package)
+            return self.state.resolve(ends.bad.revision, wanted.but(choices=choices, as_of=date, prefer=prefer))
 
         return self.bisect_releases(ends, package, with_the_pin_at if by_pin else as_of_the_release), package
 

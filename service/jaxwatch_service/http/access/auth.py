@@ -98,11 +98,18 @@ def worker(request: Request, service: TheService, token: Token) -> int | None:
     return _admit(request, service, token, TokenScope.WORKER, lambda session: holder_of(session, token)).id
 
 
+def admit_user(request: Request, service: Service, token: str) -> TokenRow | None:
+    """Refuses a token that may not write, and otherwise returns it as stored. This process's own token is not."""
+    if _is_own_token(request.app.state.access, token):
+        return None
+    return _admit(request, service, token, TokenScope.USER, lambda session: holder_of(session, token))
+
+
 def user(request: Request, service: TheService, token: Token) -> None:
     """Admits a write, and logs who asked for it."""
-    if _is_own_token(request.app.state.access, token):
+    holder = admit_user(request, service, token)
+    if holder is None:
         return
-    holder = _admit(request, service, token, TokenScope.USER, lambda session: holder_of(session, token))
     call = f"{request.method} {request.url.path}"
     logger.info("%s asked for %s", holder.name, call, extra={"action": "api.write", "token": holder.name, "call": call})
 

@@ -1,0 +1,113 @@
+"""Picks the packages out of text that lists one on each line, among prompts, notices, Markdown and prose."""
+
+import re
+from collections import defaultdict
+from dataclasses import dataclass, field
+
+from jaxwatch_core.environment_files import conda, pip
+from jaxwatch_core.model.environment_file import FileFormat, ListedPackage, Origin
+
+_LONGEST_LINE = 2_000
+_MARKUP = re.compile(r"<summary>.*?</summary>|</?(?:details|pre|code|p|br)\b[^<>]*>|^(?:\s*> ?)+|```\w*$|`")
+_JAX_INFO = re.compile(r"(?P<name>jax|jaxlib|numpy|python):\s+v?(?P<version>\d[\w.+!-]*)(?:\s.*)?", re.IGNORECASE)
+_PYTHON_VERSION = re.compile(r"Python (?P<version>3\.\d+\.\d+)\S*")  # what `python --version` prints
+_PIP_HEADER = re.compile(r"Package\s+Version\b.*")
+_CONDA_HEADER = re.compile(r"#?\s*Name\s+Version\s+Build\b.*")
+_CONDA_BUILD = re.compile(r"\s(?:\w*_\d+\w*|<pip>)(?:\s|$)")
+_EDITABLE_COMMENT = re.compile(rf"#+ Editable .*\((?P<name>{pip.NAME})==(?P<version>\S+)\)")
+_ITEM = re.compile(r"""[-*]\s+["']?(?P<item>.+?)["']?(?:\s+#.*)?""")
+
+
+@dataclass
+class _Reader:
+    """Reads lines in order, since a header or a YAML key decides how the lines after it are read."""
+
+    found: dict[FileFormat, list[ListedPackage]] = field(default_factory=lambda: defaultdict(list))
+    from_pip: list[ListedPackage] = field(default_factory=list)  # in a conda environment
+    bare_names: list[ListedPackage] = field(default_factory=list)
+    loose_rows: list[ListedPackage] = field(default_factory=list)  # like those of `pip list`, under no header
+    other_lines: int = 0
+    table: FileFormat | None = None  # whose header has been read
+    is_in_dependencies: bool = False
+    pip_indent: int | None = None  # of `- pip:`, while its items are being read
+    editable: ListedPackage | None = None  # that a comment has announced
+
+    def read(self, line: str, indent: int) -> None:
+        if _PIP_HEADER.fullmatch(line):
+            self.table = FileFormat.PIP_LIST
+        elif _CONDA_HEADER.fullmatch(line):
+            self.table = FileFormat.CONDA
+        elif comment := _EDITABLE_COMMENT.fullmatch(line):
+            self.editable = pip.released(comment["name"], comment["version"], Origin.PATH)
+        elif line.startswith("#"):
+            return
+        elif line == "dependencies:":
+            self.is_in_dependencies = True
+        elif item := _ITEM.fullmatch(line):
+            self._read_item(item["item"], indent)
+        else:
+            self.is_in_dependencies = False
+            self._read_plain(line)
+
+    def _read_item(self, item: str, indent: int) -> None:
+        """Reads an item of a list, in YAML or in Markdown."""
+        if not self.is_in_dependencies:
+            if "=" in item or ":" in item:
+                self._read_plain(item)
+        elif item == "pip:":
+            self.pip_indent = indent
+        elif self.pip_indent is not None and indent > self.pip_indent:
+            if package := pip.requirement_line(item):
+                self.from_pip.append(package)
+        elif package := conda.dependency(item):
+            self.found[FileFormat.CONDA].append(package)
+
+    def _read_plain(self, line: str) -> None:
+        is_conda_row = self.table is FileFormat.CONDA or _CONDA_BUILD.search(line)
+        if info := _JAX_INFO.fullmatch(line):
+            self.found[FileFormat.JAX_INFO].append(pip.released(info["name"], info["version"].rstrip("+")))
+        elif python := _PYTHON_VERSION.fullmatch(line):
+            self.found[FileFormat.JAX_INFO].append(pip.released("python", python["version"]))
+        elif package := conda.exported_line(line) or (conda.list_row(line) if is_conda_row else None):
+            (self.from_pip if conda.is_from_pip(line) else self.found[FileFormat.CONDA]).append(package)
+        elif self.editable and line.startswith("-e"):
+            self.found[FileFormat.PIP_FREEZE].append(self.editable)
+            self.editable = None
+        elif package := pip.requirement_line(line):
+            is_bare = package.origin is Origin.INDEX and not (package.version or package.bounds)
+            (self.bare_names if is_bare else self.found[FileFormat.PIP_FREEZE]).append(package)
+        elif package := pip.list_row(line):
+            is_in_columns = self.table is FileFormat.PIP_LIST or "  " in line or "\t" in line
+            (self.found[FileFormat.PIP_LIST] if is_in_columns else self.loose_rows).append(package)
+        else:
+            self.other_lines += 1
+
+
+def read_lines(text: str) -> tuple[FileFormat, list[ListedPackage]] | None:
+    """Returns the packages that a text lists and the format of most of them, or None if it lists none."""
+    reader = _Reader()
+    for line in text.splitlines():
+        line = _MARKUP.sub("", line[:_LONGEST_LINE]).rstrip()
+        if line:
+            reader.read(line.lstrip(), indent=len(line) - len(line.lstrip()))
+    found = reader.found
+    # A word by itself, or a word and a number, may as well be prose. They count where little else is.
+    if len(reader.loose_rows) + len(found[FileFormat.PIP_LIST]) > reader.other_lines:
+        found[FileFormat.PIP_LIST] += reader.loose_rows
+    if not reader.other_lines:
+        found[FileFormat.PIP_FREEZE] += reader.bare_names
+    if not found[FileFormat.PIP_FREEZE] and not any(package.name == "jaxlib" for package in found[FileFormat.JAX_INFO]):
+        # A line such as `jax: 0.4.20` may be from any YAML file.
+        found[FileFormat.JAX_INFO] = [package for package in found[FileFormat.JAX_INFO] if package.name == "python"]
+    replaced = {package.name for package in reader.from_pip}
+    found[FileFormat.CONDA] = [package for package in found[FileFormat.CONDA] if package.name not in replaced]
+    found[FileFormat.CONDA] += reader.from_pip
+    if not any(found.values()):
+        return None
+    # Where a paste holds several listings, the longest has the last word on each of its packages.
+    longest_first = sorted(found, key=lambda format: (format is FileFormat.JAX_INFO, -len(found[format])))
+    packages: list[ListedPackage] = []
+    for format in longest_first:
+        known = {package.name for package in packages}
+        packages += [package for package in found[format] if package.name not in known]
+    return next(format for format in longest_first if found[format]), packages

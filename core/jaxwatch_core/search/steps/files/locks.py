@@ -1,0 +1,128 @@
+"""Resolves a search's ends, of which some are environment files, with as much of the files as is asked for."""
+
+from dataclasses import dataclass, field
+from enum import IntEnum
+
+from jaxwatch_core.model import mentions
+from jaxwatch_core.model.recipe import Adjustments, FileRequest
+from jaxwatch_core.model.text import count
+from jaxwatch_core.protocol.results import NotDone
+from jaxwatch_core.replay.suspend import map_in_parallel
+from jaxwatch_core.search.give_up import SearchAborted
+from jaxwatch_core.search.probe import Candidate
+from jaxwatch_core.search.spec import End
+from jaxwatch_core.search.state import SearchState
+from jaxwatch_core.search.steps.ends import pins_or_date, resolve_end
+from jaxwatch_core.search.steps.files.pythons import TELLING_PACKAGES, pythons_to_try
+
+_MOST_PYTHONS_TRIED = 3
+
+Candidates = dict[str, Candidate]  # by the name of the end, such as "good"
+
+
+class Reach(IntEnum):
+    """How much of the files the ends get. Each goes on from the one before."""
+
+    NEEDED = 0  # what the source needs, even if a file lacks some of that
+    WITHOUT_ABSENT = 1  # but not a package that only the other file lists
+    DIFFERING = 2  # the other packages in which the files differ, unless they are large
+    WHOLE = 3  # all the rest, unless they are large
+
+
+class EndUninstallable(SearchAborted):
+    """An end has no lock."""
+
+
+@dataclass
+class FileLocks:
+    """Resolves ends, and remembers what it has learnt that they need."""
+
+    state: SearchState
+    ends: dict[str, End]
+    needed: set[str] = field(default_factory=set)  # packages to install at each end whose file lists them
+    drops_absent: bool = True  # whether a package that only the other file lists is known to be absent
+    _telling: set[str] = field(default_factory=lambda: set(TELLING_PACKAGES))
+    _labelled: set[str] = field(default_factory=set)
+
+    def resolve_all(self, reach: Reach) -> Candidates:
+        """Resolves the ends so that none lacks a package that another has, unless its file lacks it. May suspend."""
+        with_files = [name for name, end in self.ends.items() if end.file]
+        while True:
+            resolved = map_in_parallel(lambda name: self.resolve_file(name, reach), with_files)
+            candidates = dict(zip(with_files, resolved, strict=True))
+            installed = {package for candidate in resolved for package in candidate.lock.releases}
+            lacking = {package for name in with_files for package in self.left_out(name, candidates[name]) & installed}
+            if lacking <= self.needed:
+                break
+            self.needed |= lacking
+        for name in self.ends:
+            if name not in candidates:
+                candidates[name] = self.resolve_plain(name, like=resolved[0])
+            self.label(name, candidates[name])
+        return {name: candidates[name] for name in self.ends}
+
+    def resolve_file(self, name: str, reach: Reach) -> Candidate:
+        """Resolves a file's end, on another Python if one of its releases needs that and nobody chose one."""
+        end = self.ends[name]
+        assert end.file
+        wanted = end.wanted.but(file=self._file_request(name, reach))
+        while True:
+            pythons = pythons_to_try(self.state, end, list(self.ends.values()), self._telling)
+            for python in pythons[:_MOST_PYTHONS_TRIED]:
+                state = self.state.on_python(python)
+                if candidate := state.resolve(end.revision, wanted):
+                    return candidate
+                if state.has_python(end.revision, wanted):
+                    break
+            result = state.resolution(end.revision, wanted)
+            assert isinstance(result, NotDone)
+            blamed = mentions.possible_packages(result.reason) & end.file.names
+            if blamed <= self._telling:
+                raise EndUninstallable(f"The {name} end cannot be installed: {result.reason}")
+            self._telling |= blamed
+
+    def _file_request(self, name: str, reach: Reach) -> FileRequest:
+        file = self.ends[name].file
+        assert file
+        other = next((end.file for other_name, end in self.ends.items() if other_name != name), None)
+        optional: frozenset[str] = frozenset()
+        if reach is Reach.WHOLE:
+            optional = file.names
+        elif reach is Reach.DIFFERING and other:
+            optional = file.names & file.differences_from(other)
+        absent: frozenset[str] = frozenset()
+        if other and reach >= Reach.WITHOUT_ABSENT and self.drops_absent and not file.is_partial:
+            absent = other.names - file.names
+        return FileRequest(
+            file=file,
+            needed=tuple(sorted(self.needed & file.names)),
+            optional=tuple(sorted(optional)),
+            absent=tuple(sorted(absent)),
+        )
+
+    def resolve_plain(self, name: str, like: Candidate) -> Candidate:
+        """Resolves an end that is a date or pins, with the packages that another end was given, and on its Python."""
+        end = self.ends[name]
+        end = end.but(wanted=end.wanted.but(adjustments=Adjustments(included=like.lock.adjustments.included)))
+        python = end.python or self.state.python_of(like)
+        if candidate := self.state.on_python(python).resolve(end.revision, end.wanted):
+            return candidate
+        try:
+            return resolve_end(self.state, end, name)
+        except SearchAborted as error:
+            raise EndUninstallable(str(error)) from None
+
+    def label(self, name: str, candidate: Candidate) -> None:
+        """Names an end's candidate in the table of probes, where the same end may show with ever more packages."""
+        end = self.ends[name]
+        parts = [f"Python {candidate.python}"] if candidate.python else []
+        parts.append(end.file.name if end.file else pins_or_date(end, candidate.lock))
+        if name in self._labelled:
+            parts.append(count(len(candidate.lock.installed), "package"))
+        self._labelled.add(name)
+        self.state.progress.label(candidate, f"{name} end ({', '.join(parts)})")
+
+    def left_out(self, name: str, candidate: Candidate) -> frozenset[str]:
+        """Returns the packages that an end's file lists and its candidate lacks."""
+        file = self.ends[name].file
+        return file.names.difference(candidate.lock.by_name) if file else frozenset()
