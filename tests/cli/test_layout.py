@@ -51,6 +51,12 @@ def test_only_a_command_may_stick_out_of_a_card(screen, width, is_terminal):
     assert "".join(lines).count("tolerance") == 3
 
 
+def test_a_sentence_wraps_on_a_terminal_but_not_inside_a_command(screen):
+    lines = screen(lambda: console.write(PROSE, "`uv python install 3.12` or ", console.copyable(COMMAND)), 60, True)
+    assert [line for line in lines if len(line) > 60] == [COMMAND]
+    assert any("`uv python install 3.12`" in line for line in lines)
+
+
 def test_a_pipe_gets_each_row_on_one_line(screen):
     assert len(screen(show_table, None, False)) == 2
     assert len(screen(show_card, None, False)) == 4

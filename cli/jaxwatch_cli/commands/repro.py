@@ -33,6 +33,8 @@ from jaxwatch_worker.workspace.device_locks import DeviceFault
 from jaxwatch_worker.workspace.folder import attempt_folder
 from jaxwatch_worker.workspace.log import AttemptLog
 
+_SIGNS_OF_A_PROJECT = ("pyproject.toml", "setup.py", ".git")
+
 
 @dataclass(frozen=True)
 class Changes:
@@ -47,8 +49,14 @@ def _working_tree(source: Source, changes: Changes) -> Path:
     """Returns the folder to test: the one that was named, or else the job's own, or else the current one."""
     if changes.folder:
         return changes.folder.resolve()
-    is_here = source.kind == "folder" and Path(source.location).is_dir()
-    return Path(source.location) if is_here else Path.cwd()
+    if source.kind == "folder" and Path(source.location).is_dir():
+        return Path(source.location)
+    if not any(Path(name).exists() for name in _SIGNS_OF_A_PROJECT):
+        raise UsageError(
+            f"The job tested {redact(source.location)}, and this folder is no project's root. "
+            "Name your copy with --source FOLDER."
+        )
+    return Path.cwd()
 
 
 def _with_changes(task: SuiteTask, changes: Changes) -> SuiteTask:

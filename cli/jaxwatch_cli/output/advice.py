@@ -4,7 +4,7 @@ from collections import Counter
 from typing import assert_never
 
 from jaxwatch_cli.output.cards import partial_list
-from jaxwatch_cli.output.console import Hints, Printable, show_card, styled, write
+from jaxwatch_cli.output.console import Hints, Printable, copyable, show_card, styled, write
 from jaxwatch_core.advice.findings import MOST_EVIDENCE, Advice, Finding, FindingKind, Severity
 from jaxwatch_core.model.text import count
 
@@ -41,7 +41,7 @@ def _show_finding(finding: Finding) -> None:
 
 def _show_requirements(advice: Advice, hints: Hints) -> None:
     if advice.searched_in is None:
-        write("\nNo search for bounds has been made. Start one with ", styled(hints.on_file("advise"), "cyan"))
+        write("\nNo search for bounds has been made. Start one with ", copyable(hints.on_file("advise")))
         return
     if advice.requirements:
         age = f" (from run {advice.searched_in}; the source has changed since)" if advice.is_outdated else ""
@@ -57,9 +57,9 @@ def _show_requirements(advice: Advice, hints: Hints) -> None:
 def _show_diff(advice: Advice, hints: Hints) -> None:
     write()
     for line in advice.diff.splitlines():
-        write(styled(line, _DIFF_COLOURS.get(line[:1], "")))
+        write(copyable(line, _DIFF_COLOURS.get(line[:1], "")))
     command = hints.on_file("advise", "--project", advice.project, "--stored", "--diff")
-    write("\nApply it in the project's root: ", styled(f"{command} | patch -p1", "cyan"))
+    write("\nApply it in the project's root: ", copyable(f"{command} | patch -p1"))
 
 
 def show_advice(advice: Advice, hints: Hints) -> None:
@@ -93,4 +93,4 @@ def show_in_brief(advice: Advice, hints: Hints) -> None:
         place = f" ({finding.line})" if finding.line else ""
         write(styled(f"{finding.severity}: ", _colour(finding.severity)), finding.title, place)
     more = f"And {len(findings) - _MOST_IN_BRIEF:,} more. " if len(findings) > _MOST_IN_BRIEF else ""
-    write(f"{more}For the details, and tested bounds: ", styled(hints.on_file("advise"), "cyan"))
+    write(f"{more}For the details, and tested bounds: ", copyable(hints.on_file("advise")))

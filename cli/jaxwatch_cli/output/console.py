@@ -53,9 +53,12 @@ def copyable(text: str, style: str = "cyan") -> Text:
 
 
 def write(*pieces: Printable, stderr: bool = False) -> None:
-    """Prints the pieces as one line, in colour on a terminal."""
+    """Prints the pieces as one line. On a terminal it is in colour, and wrapped between words."""
     target = error_console() if stderr else console()
-    target.print(Text.assemble(*map(styled, pieces)), soft_wrap=True)
+    text = Text.assemble(*map(styled, pieces))
+    if target.is_terminal:
+        text = Text("\n").join(layout.wrap(text, target.width))
+    target.print(text, soft_wrap=True)
 
 
 def say(text: str) -> None:

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 
 from jaxwatch_cli.output.cards import change_list, short_list, show_culprit, show_endings
-from jaxwatch_cli.output.console import Hints, Printable, say, show_card, show_table, styled, write
+from jaxwatch_cli.output.console import Hints, Printable, copyable, say, show_card, show_table, styled, write
 from jaxwatch_cli.output.statuses import outcome_badge, status_totals
 from jaxwatch_core.model.runs import RunState
 from jaxwatch_core.reports.statuses import parse_status
@@ -23,8 +23,8 @@ def show_overview(
         if not regression.culprits:
             _show_unexplained(regression)
     show_endings(capped)
-    write("\nOne run: ", styled(hints.command("history", "--run", "RUN"), "cyan"))
-    write("One test: ", styled(hints.command("history", "TEST"), "cyan"))
+    write("\nOne run: ", copyable(hints.command("history", "--run", "RUN")))
+    write("One test: ", copyable(hints.command("history", "TEST")))
 
 
 def _run_row(run: RunSummary) -> list[Printable]:

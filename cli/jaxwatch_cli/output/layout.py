@@ -11,15 +11,17 @@ GAP = "  "
 Row = Sequence[Text]
 # A glyph or an arrow stays with the word after it, and a version with its package.
 _WORD = re.compile(r"(?:[^\w\s] )?\S+(?: \d+\.\d\S*)?")
+_QUOTED_COMMAND = re.compile(r"`[^`]{1,200}`")
 
 
 def _words(line: Text) -> list[tuple[int, int]]:
     """Returns the start and the end of each piece of a line that must stay together."""
-    unbroken = [span for span in line.spans if span.style == UNBROKEN]
+    unbroken = [(span.start, span.end) for span in line.spans if span.style == UNBROKEN]
+    unbroken += [match.span() for match in _QUOTED_COMMAND.finditer(line.plain)]
     words: list[tuple[int, int]] = []
     for match in _WORD.finditer(line.plain):
         start, end = match.span()
-        if words and any(span.start < words[-1][1] and start < span.end for span in unbroken):
+        if words and any(first < words[-1][1] and start < last for first, last in unbroken):
             start, _ = words.pop()
         words.append((start, end))
     return words
@@ -31,7 +33,7 @@ def narrowest(text: Text) -> int:
 
 
 def widest(text: Text) -> int:
-    return max(line.cell_len for line in text.split())
+    return max((line.cell_len for line in text.split()), default=0)
 
 
 def wrap(text: Text, width: int) -> list[Text]:

@@ -5,7 +5,7 @@ from collections.abc import Iterable, Sequence
 
 from jaxwatch_cli.output.advice import show_in_brief
 from jaxwatch_cli.output.cards import short_list, show_culprit, show_endings, show_failures
-from jaxwatch_cli.output.console import Hints, show_card, show_table, styled, write
+from jaxwatch_cli.output.console import Hints, copyable, show_card, show_table, styled, write
 from jaxwatch_cli.output.grid import show_grid
 from jaxwatch_cli.output.statuses import status_badge, status_totals
 from jaxwatch_core.model.held_back import HeldBack, distinct
@@ -132,8 +132,8 @@ def show_runs(runs: Sequence[RunView], hints: Hints) -> None:
     _show_totals(runs)
     if any(run.partial for run in runs):
         write(styled("This run is partial: only some tests ran.", "yellow"))
-        write("Only a whole run counts as a pass, or ends a regression: ", styled(hints.on_file("run"), "cyan"))
-    write("Open the results: ", styled(hints.browse, "cyan"), ", or here: ", styled(hints.command("history"), "cyan"))
+        write("Only a whole run counts as a pass, or ends a regression: ", copyable(hints.on_file("run")))
+    write("Open the results: ", copyable(hints.browse), ", or here: ", copyable(hints.command("history")))
 
 
 def _show_files(report: SearchReport) -> None:
