@@ -184,7 +184,9 @@ def advise(
 @app.command(cls=_WithPytestArguments)
 def bisect(
     context: typer.Context,
-    source: Annotated[str | None, Argument(help="A folder, a git URL or pypi:NAME==VERSION.")] = None,
+    source: Annotated[
+        str | None, Argument(help="A script, a notebook, a folder, a git URL or pypi:NAME==VERSION.")
+    ] = None,
     good: End = None,
     bad: End = None,
     fixed: Annotated[
@@ -199,6 +201,15 @@ def bisect(
     index: Annotated[str | None, Option(metavar="URL", help="The package index. [default: uv's]")] = None,
     upstream: Annotated[list[str] | None, Option(metavar="NAME=REPO", help="Where a package's history is.")] = None,
     timeout: Annotated[str | None, Option(help="The limit for each run of the tests, such as 10m.")] = None,
+    command: Annotated[
+        str | None, Option("--run", metavar="COMMAND", help="Run this in place of pytest. Its exit status decides.")
+    ] = None,
+    same_output: Annotated[
+        bool, Option("--same-output", help="A script is also bad if it prints something else than at the good end.")
+    ] = False,
+    tolerance: Annotated[
+        float | None, Option(help="With --same-output: by what share numbers may differ. [default: 1e-5]")
+    ] = None,
     parse_absl_flags: Annotated[
         bool, Option("--parse-absl-flags", help="For tests that expect absltest.main() to have run.")
     ] = False,
@@ -212,7 +223,7 @@ def bisect(
     budget: Budget = None,
     slots: Slots = None,
 ) -> None:
-    """Find the change that broke a project's tests. Arguments after -- go to pytest.
+    """Find the change that broke a script, a notebook or tests. Arguments after -- go to the script, or to pytest.
 
     Without --good, the search steps back through dates. Without --bad, it takes today's packages.
     """
@@ -220,7 +231,7 @@ def bisect(
     from jaxwatch_cli.commands.bisect import Subject, bisect
 
     lists = (tuple(values or ()) for values in (with_, extra, env, upstream, context.meta["pytest"]))
-    subject = Subject(source, project, file, index, timeout, parse_absl_flags, *lists)
+    subject = Subject(source, project, file, index, timeout, parse_absl_flags, command, same_output, tolerance, *lists)
     selection = selection_from(suites=[suite] if suite else None, ref=ref, python=[python] if python else None)
     ends = end_from("--good", good), end_from("--bad", bad), end_from("--fixed", fixed)
     raise typer.Exit(bisect(subject, *ends, selection, options_from(fresh, depth, budget), slots, json))

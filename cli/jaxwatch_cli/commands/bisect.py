@@ -1,15 +1,19 @@
-"""`jaxwatch bisect`: searches for the change that broke a source's tests, or one suite of a project."""
+"""`jaxwatch bisect`: searches for the change that broke a script, a source's tests, or one suite of a project."""
 
+import math
 import re
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 from pathlib import Path
 
 from jaxwatch_cli.arguments import as_usage_error
 from jaxwatch_cli.client import connect
 from jaxwatch_cli.follow import INTERRUPTED, follow
 from jaxwatch_cli.matrix_file import check_folders, file_context, load_config
-from jaxwatch_cli.output.console import Hints, print_json
+from jaxwatch_cli.output.console import Hints, print_json, write
 from jaxwatch_cli.output.report import search_report_of, show_search
+from jaxwatch_cli.scripts.prepare import Given, Prepared, prepare
 from jaxwatch_cli.settings import load_settings
 from jaxwatch_core.matrix import values as v
 from jaxwatch_core.matrix.config import Config, config_for_source
@@ -17,6 +21,11 @@ from jaxwatch_core.matrix.plan import Selection, check_names
 from jaxwatch_core.matrix.server_config import ServerConfig
 from jaxwatch_core.matrix.starter import project_name_from
 from jaxwatch_core.model.base import Model, UsageError
+from jaxwatch_core.model.mentions import missing_module
+from jaxwatch_core.model.recipe import Source
+from jaxwatch_core.model.script import SameOutput
+from jaxwatch_core.redaction.credentials import redact
+from jaxwatch_core.scripts.requirements import names_in
 from jaxwatch_core.search.report import SearchReport, SearchVerdict
 from jaxwatch_core.views.request_to_spec import pins_in
 from jaxwatch_core.views.requests import EndRequest, RunOptions, SearchRequest, SuiteOverrides
@@ -33,11 +42,14 @@ class Subject:
     index: str | None
     timeout: str | None
     parse_absl_flags: bool
+    command: str | None
+    same_output: bool
+    tolerance: float | None
     requirements: tuple[str, ...]
     extras: tuple[str, ...]
     env: tuple[str, ...]
     upstreams: tuple[str, ...]
-    pytest: tuple[str, ...]
+    arguments: tuple[str, ...]  # after --
 
 
 class _ServerOptions(Model):
@@ -61,17 +73,66 @@ def _project_name(subject: Subject) -> str:
     if subject.source.lower().startswith("pypi:"):
         requirement = subject.source[len("pypi:") :].strip()
         return project_name_from(re.split(r"[^\w.-]", requirement)[0])
-    return project_name_from(Path(subject.source).resolve().name.removesuffix(".git"))
+    path = Path(subject.source).expanduser()
+    return project_name_from(path.stem if path.is_file() else path.resolve().name.removesuffix(".git"))
 
 
-def _suite_overrides(subject: Subject) -> SuiteOverrides | None:
+def _same_output(subject: Subject) -> SameOutput | None:
+    if subject.tolerance is not None and not subject.same_output:
+        raise UsageError("--tolerance goes with --same-output.")
+    if subject.tolerance is not None and not 0 <= subject.tolerance < math.inf:
+        raise UsageError("--tolerance takes a share of 0 or more, such as 1e-3.")
+    return SameOutput(tolerance=subject.tolerance) if subject.same_output else None
+
+
+def _packages_on_the_index(server: ServerConfig, names: Sequence[str]) -> set[str]:
+    from jaxwatch_clients.package_index import PackageIndex  # slow to import
+
+    index = PackageIndex(server.indexes, server.credentials)
+    index.prefetch(names)
+    return {name for name in names if index.releases(name)}
+
+
+def _prepare(subject: Subject, config: Config, name: str, ends: Sequence[EndRequest], selection: Selection) -> Prepared:
+    """Decides how to run the subject's script, notebook or command, if it has one."""
+    of_files = {package for end in ends if end.file for package in end.file.names}
+    given = Given(
+        command=subject.command,
+        arguments=subject.arguments,
+        same_output=_same_output(subject),
+        pythons=[*selection.python, *(end.python for end in ends if end.python)],
+        packages={*of_files, *(package for end in ends for package in end.pins), *names_in(subject.requirements)},
+        on_the_index=partial(_packages_on_the_index, config.server),
+    )
+    source = config.server.projects[name].source
+    is_local = subject.source and source.kind == "folder"
+    path = Path(subject.source or "").expanduser() if is_local else None
+    if path and selection.ref and path.is_file():
+        raise UsageError("A script runs as it is on disk. To run it at a --ref, give its repository and --run COMMAND.")
+    return prepare(None if selection.ref else path, given)
+
+
+def _with_prepared_source(config: Config, name: str, prepared: Prepared) -> Config:
+    """Returns the configuration with the folder and the files that go with a script as the project's source."""
+    if prepared.root is None:
+        return config
+    source = Source(kind="folder", location=str(prepared.root), files=prepared.files)
+    projects = {name: replace(config.server.projects[name], source=source)}
+    return replace(config, server=replace(config.server, projects=projects).with_credentials_in(prepared.requirements))
+
+
+def _suite_overrides(subject: Subject, prepared: Prepared) -> SuiteOverrides | None:
     """Returns what the options change in the suite, or None if they change nothing."""
     with as_usage_error():
         overrides = SuiteOverrides(
             requirements=subject.requirements,
+            declared=prepared.requirements,
             env=_assignments("--env", subject.env),
             extras=tuple(extra for listed in subject.extras for extra in listed.split(",")),
-            pytest=subject.pytest,
+            pytest=prepared.pytest,
+            workdir=prepared.workdir,
+            run=prepared.run,
+            script=prepared.script,
             timeout=subject.timeout or None,
             parse_absl_flags=subject.parse_absl_flags,
         )
@@ -100,9 +161,16 @@ def _embedded_config(subject: Subject, name: str) -> Config:
     else:
         config = load_config(subject.file)
         check_names("project", [name], config.projects)
-    config = replace(config, server=_with_server_options(config.server, subject))
-    check_folders(config.server, [name])
-    return config
+    return replace(config, server=_with_server_options(config.server, subject))
+
+
+def _with_a_hint_on_imports(report: SearchReport) -> SearchReport:
+    """Adds a note to a search without a culprit, if every run of its script lacked the same module."""
+    missing = {missing_module(probe.error) for probe in report.probes}
+    if report.culprits or len(missing) != 1 or not (module := missing.pop()):
+        return report
+    hint = f"No package in the environment provides {module}. Add the one that does, with --with NAME."
+    return report.but(notes=(*report.notes, hint))
 
 
 def _exit_code(report: SearchReport) -> int:
@@ -123,12 +191,25 @@ def bisect(
     as_json: bool,
 ) -> int:
     """Runs the search, shows what it found, and returns the exit code."""
+    if subject.command is not None and not subject.source and not subject.project:
+        subject = replace(subject, source=".")
     if bool(subject.source) == bool(subject.project):
         raise UsageError("Give a SOURCE, or --project for one in the matrix file, but not both.")
-    settings, name, overrides = load_settings(), _project_name(subject), _suite_overrides(subject)
-    if subject.source or overrides or subject.index or subject.upstreams:
+    settings, name = load_settings(), _project_name(subject)
+    prepared, config = Prepared(pytest=subject.arguments), None
+    runs_a_script = subject.command is not None or _same_output(subject)
+    if subject.source or runs_a_script or _suite_overrides(subject, prepared) or subject.index or subject.upstreams:
         settings = settings.model_copy(update={"server": None})  # a server runs only what its own file says
-    config = None if settings.server else _embedded_config(subject, name)
+    if not settings.server:
+        config = _embedded_config(subject, name)
+        prepared = _prepare(subject, config, name, [end for end in (good, bad, fixed) if end], selection)
+        config = _with_prepared_source(config, name, prepared)
+        check_folders(config.server, [name])
+    for note in prepared.notes:
+        write(redact(note), stderr=True)
+    if prepared.python:
+        selection = selection.but(python=(prepared.python,))
+    overrides = _suite_overrides(subject, prepared)
     with as_usage_error():
         request = SearchRequest(
             project=name,
@@ -142,6 +223,8 @@ def bisect(
     with connect(settings, subject.file, config, slots) as client:
         followed = follow(client, lambda: iter([client.post(RunView, "/searches", request)]))
         report = search_report_of(followed.runs[0]) if followed.runs else None
+        if report and prepared.script:
+            report = _with_a_hint_on_imports(report)
         if report and as_json:
             print_json(report)
         elif report:

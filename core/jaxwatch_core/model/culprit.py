@@ -8,6 +8,7 @@ from typing import Literal
 from jaxwatch_core.model.base import Model
 from jaxwatch_core.model.lock import Change
 from jaxwatch_core.model.results import SLOWDOWN
+from jaxwatch_core.model.script import ChangedLine
 
 PYTHON = "python"  # the `package` of a culprit that is a version of Python
 
@@ -87,6 +88,7 @@ class Culprit(Model):
     tests: tuple[str, ...]
     error: str
     symptom: str
+    changed_lines: tuple[ChangedLine, ...] = ()  # the first few of a script's output, if that is what changed
     raised_at: str | None = None
     called_from: str | None = None  # the innermost line outside the culprit's own code
     called_by: str | None = None  # the package that holds that line, or the project

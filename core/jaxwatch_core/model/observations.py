@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterable
 from functools import cached_property
 
-from jaxwatch_core.model.base import Model
+from jaxwatch_core.model.base import Model, unless_set
 from jaxwatch_core.model.mentions import deprecated_name
 from jaxwatch_core.model.text import normalize_message
 
@@ -18,8 +18,11 @@ class Frame(Model):
     line: int
     function: str
     package: str | None = None  # None for the project's own code
+    cell: int | None = unless_set(None)  # in a notebook, where `line` counts from the top of that cell
 
     def __str__(self) -> str:
+        if self.cell:
+            return f"{self.path}, cell {self.cell}, line {self.line}"
         return f"{self.path}:{self.line}"
 
 

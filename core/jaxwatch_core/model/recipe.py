@@ -7,7 +7,16 @@ from typing import Literal
 
 from jaxwatch_core.model.base import Model, digest, unless_set
 from jaxwatch_core.model.environment_file import EnvironmentFile
+from jaxwatch_core.model.script import Script
 from jaxwatch_core.model.upstreams import BUILT_IN, Upstream
+
+
+class SourceFiles(Model):
+    """Which files of a folder go with a script. The paths start from that folder, and "." is all of it."""
+
+    kept: tuple[str, ...]  # even if git ignores them
+    left_out: tuple[str, ...] = ()
+    with_the_rest: bool = False  # whether the other files that git does not ignore go too
 
 
 class Source(Model):
@@ -19,6 +28,7 @@ class Source(Model):
     via: str | None = None  # a ref that leads to the commit `ref`, if no branch or tag does
     base: str | None = None  # a commit to find the merge base with
     distrusted: bool = False  # it is to run beside a fork's code
+    files: SourceFiles | None = unless_set(None)  # of a folder; None: all that git does not ignore
 
 
 class Revision(Model):
@@ -102,6 +112,7 @@ class Recipe(Model):
     run: str | None = None
     junit: tuple[str, ...] = ()
     exit_code_only: bool = False
+    script: Script | None = unless_set(None)
     known_failures: tuple[str, ...] = ()
     env: dict[str, str | None] = {}  # None leaves a variable unset
 

@@ -5,8 +5,9 @@ from collections.abc import Iterable, Mapping
 from enum import StrEnum
 from functools import cached_property
 
-from jaxwatch_core.model.base import Model, digest
+from jaxwatch_core.model.base import Model, digest, unless_set
 from jaxwatch_core.model.observations import Frame, Metrics, Observations
+from jaxwatch_core.model.script import ChangedLine
 from jaxwatch_core.model.test_ids import containers
 from jaxwatch_core.model.text import normalize_message
 
@@ -18,6 +19,7 @@ TIMEOUT = "Timeout"
 UNINSTALLABLE = "Uninstallable"
 NO_PASSES = "NoTestPassed"
 SLOWDOWN = "Slowdown"
+OUTPUT_CHANGED = "OutputChanged"
 SIGNATURE_VERSION = 1
 
 
@@ -102,6 +104,7 @@ class Failure(Model):
     frames: tuple[Frame, ...] = ()  # outermost first
     detail: str = ""
     seconds: float = 0
+    changed_lines: tuple[ChangedLine, ...] = unless_set(())  # the first few, if a script's output changed
 
     def model_post_init(self, _: object, /) -> None:
         self.model_fields_set.clear()  # a third of its memory, and a result may have 100,000

@@ -8,12 +8,13 @@ from typing import Annotated, Literal
 
 from pydantic import Field
 
-from jaxwatch_core.model.base import Model
+from jaxwatch_core.model.base import Model, unless_set
 from jaxwatch_core.model.lock import Lock
 from jaxwatch_core.model.observations import Metrics
 from jaxwatch_core.model.recipe import Revision
 from jaxwatch_core.model.releases import Release
 from jaxwatch_core.model.results import INSTALL, SUITE, UNINSTALLABLE, Failure, Report, Status
+from jaxwatch_core.model.script import Printed
 from jaxwatch_core.protocol.clue import Clue
 
 # These say that jaxwatch failed to run something. They say nothing about the project or its packages.
@@ -54,6 +55,7 @@ class SuiteResult(Model):
     reuse_key: str | None = None  # equal for runs that could differ only by chance
     reused_from: int | None = None  # the job whose pass stands in for this one
     turns: tuple[Turn, ...] = ()  # if the suite was timed against a reference
+    output: Printed | None = unless_set(None)  # of a script that ran to its end, for `--same-output`
 
     @property
     def failing(self) -> list[Failure]:

@@ -13,6 +13,7 @@ from pydantic import Field
 from jaxwatch_core.model.base import Model, unless_set
 from jaxwatch_core.model.lock import Lock
 from jaxwatch_core.model.recipe import Indexes, Recipe, ResolveRequest, Revision, Source
+from jaxwatch_core.model.script import ExpectedOutput
 from jaxwatch_core.model.test_ids import containers, file_of
 from jaxwatch_core.protocol.clue import Clue
 from jaxwatch_core.protocol.results import (
@@ -116,6 +117,7 @@ class SuiteTask(Model, Returns[SuiteResult]):
     may_reuse: bool = False
     repeat: int = 0  # tells apart probes that are otherwise the same
     against: TimingBaseline | None = None
+    expected_output: ExpectedOutput | None = unless_set(None)  # a script fails if it prints something else
 
 
 class InspectTask(Model, Returns[InspectResult]):

@@ -14,6 +14,7 @@ from jaxwatch_core.reports.card_text import Line, Piece, PieceKind, Row, job, li
 from jaxwatch_core.views.dashboard import Affected
 
 _MOST_NAMES = 50
+_MOST_CHANGED_LINES = 5
 _LONGEST_SUBJECT = 200
 
 
@@ -72,6 +73,9 @@ def _commit_rows(culprit: Culprit) -> Iterator[Row]:
 
 def _error_rows(culprit: Culprit) -> Iterator[Row]:
     yield row("Error", line(Piece(PieceKind.ERROR, culprit.error)))
+    if culprit.changed_lines:
+        shown = culprit.changed_lines[:_MOST_CHANGED_LINES]
+        yield row("Output", *(line(name(text)) for changed in shown for text in changed.as_diff))
     if culprit.called_from and culprit.called_by == culprit.project:
         yield row("Line", line(name(culprit.called_from), ", in the project's code"))
     elif culprit.called_from:

@@ -29,6 +29,7 @@ from jaxwatch_core.replay.stored_results import distinct_tasks
 from jaxwatch_core.replay.suspend import ResultsNeeded, map_in_parallel
 from jaxwatch_core.search.bisection import candidate_locks
 from jaxwatch_core.search.bisection.bisector import Bracket
+from jaxwatch_core.search.blame.output import blame_output
 from jaxwatch_core.search.blame.project import blame_project, blame_requirements
 from jaxwatch_core.search.blame.python import blame_python_or_packages
 from jaxwatch_core.search.blame.slowdown import blame_slowdown
@@ -143,8 +144,12 @@ def _explain_failures(spec: FindCulprit, culprits: CulpritList, good_end: End) -
     state = culprits.state
     resolved = ends.resolve_both_ends(state, good_end)
     bracket = Bracket(ends.with_older_build_requirements(state, good_end, resolved), resolved.bad)
+    explain = partial(_blame_project_or_packages, spec, good_wanted=good_end.wanted)
+    if spec.recipe.script and spec.recipe.script.same_output:
+        blame_output(culprits, bracket, spec.recipe.script.same_output, explain)
+        return
     try:
-        _blame_project_or_packages(spec, culprits, bracket, good_end.wanted)
+        explain(culprits, bracket)
     except NoCulprit as reason:
         if reason.verdict is not SearchVerdict.NOT_REPRODUCED or spec.tests is not None:
             raise

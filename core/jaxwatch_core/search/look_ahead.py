@@ -82,7 +82,8 @@ def look_ahead(replay: Replay, state: SearchState, running: Sequence[SuiteTask])
     """
     is_large = any(len(probe.result.report.outcomes) > _MOST_TESTS for probe in (*state.history, *state.probes))
     is_timing = any(probe.against for probe in running)
-    if is_large or is_timing:
+    script = state.spec.recipe.script
+    if is_large or is_timing or (script and script.same_output):  # an output cannot be guessed
         return []
     guesses_by_probe = [_guess_results(state, probe) for probe in running]
     if prod(len(guesses) for guesses in guesses_by_probe) > _MOST_FUTURES:

@@ -10,6 +10,7 @@ from jaxwatch_core.model.lock import Lock, listed_indexes
 from jaxwatch_core.model.recipe import Indexes, Recipe, ResolveRequest, Revision
 from jaxwatch_core.model.releases import Release
 from jaxwatch_core.model.results import Status
+from jaxwatch_core.model.script import ExpectedOutput
 from jaxwatch_core.protocol.results import NOT_EVIDENCE, AnyResult, NotDone, ResolveResult, SuiteResult, as_suite_result
 from jaxwatch_core.protocol.tasks import (
     AnyTask,
@@ -48,6 +49,7 @@ class SearchState:
     progress: SearchProgress = field(default_factory=SearchProgress)
     against: TimingBaseline | None = None  # the environment against which probes are timed
     read_timing: Callable[[SuiteResult], SuiteResult] | None = None  # turns a timed result into a pass or a failure
+    expected_output: ExpectedOutput | None = None  # a probe of a script fails if it prints something else
     python: str | None = None  # on which it resolves candidates, if not on the recipe's
 
     def __post_init__(self) -> None:
@@ -90,6 +92,8 @@ class SearchState:
                 differences.append(f"{name}={theirs.env.get(name)}")
         if task.against != self.against:
             differences.append("timed")
+        if task.expected_output != self.expected_output:
+            differences.append("output compared")
         return ", ".join(differences)
 
     def _with_recipe(self, recipe: Recipe) -> "SearchState":
@@ -116,6 +120,10 @@ class SearchState:
         """Returns a copy whose probes run with these environment variables too."""
         recipe = self.spec.recipe
         return self._with_recipe(recipe.but(env=recipe.env | variables))
+
+    def expecting(self, output: ExpectedOutput) -> "SearchState":
+        """Returns a copy whose probes fail unless the script prints this."""
+        return replace(self, expected_output=output, history=())
 
     def ask(self, task: Returns[Result]) -> Result | NotDone:
         """Returns a task's result. May suspend. For locks and test runs, use `resolve` and `require_runs`."""
@@ -188,7 +196,9 @@ class SearchState:
         for candidate, only in runs:
             recipe = self.spec.recipe_on(candidate.python)
             task = SuiteTask(recipe=recipe, revision=candidate.revision, environment=candidate.lock, only=only)
-            tasks.append(task.but(repeat=repeats[candidate.key], against=self.against))
+            tasks.append(
+                task.but(repeat=repeats[candidate.key], against=self.against, expected_output=self.expected_output)
+            )
             repeats[candidate.key] += 1
         require(tasks[:remaining])
 

@@ -107,7 +107,7 @@ def _observe_session(processes: list[Stream], locate: Locator, observed: Observe
                 case {"event": "failure", "test": test, "excused": excused}:
                     if not excused:
                         failed = True
-                    observed.add(_failure(test or SUITE, event, locate))
+                    observed.add(failure_from(test or SUITE, event, locate))
                 case {"event": "end", "exit": status}:
                     ended = True
                     if stream.events[0]["main"]:
@@ -125,7 +125,8 @@ def _observe_session(processes: list[Stream], locate: Locator, observed: Observe
         observed.complaints.append(f"pytest exited with status {exit_status}")
 
 
-def _failure(test: str, event: Event, locate: Locator) -> Failure:
+def failure_from(test: str, event: Event, locate: Locator) -> Failure:
+    """Returns the failure that an event describes."""
     frames = (locate(path, line, function) for path, line, function in event["frames"])
     return Failure(
         test=test,

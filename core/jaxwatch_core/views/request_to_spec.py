@@ -25,6 +25,9 @@ from jaxwatch_core.views.requests import EndRequest, SearchRequest, SuiteOverrid
 
 def check_ends(request: SearchRequest) -> None:
     """Refuses ends that no search could start from."""
+    script = request.overrides and request.overrides.script
+    if script and script.same_output and request.good is None:
+        raise UsageError("--same-output compares with what the good end prints. Give one with --good.")
     for end in filter(None, (request.good, request.bad, request.fixed)):
         for name, choice in end.pins.items():
             if is_range(choice):
@@ -82,12 +85,15 @@ def _overridden(suite: SuiteConfig, overrides: SuiteOverrides) -> SuiteConfig:
     if overrides.pytest and suite.run is not None:
         raise UsageError(PYTEST_OR_RUN)
     variables: Axes = {("env", name): (value,) for name, value in overrides.env.items()}
+    if overrides.run:
+        suite = suite.but(run=overrides.run, report="exit-code", pytest="", junit=(), shards=1)
     return suite.but(
-        requirements=(*suite.requirements, *overrides.requirements),
+        requirements=(*suite.requirements, *overrides.declared, *overrides.requirements),
         matrix=suite.matrix.but(axes=suite.matrix.axes | variables),
         extras=dict.fromkeys(("cpu", "gpu", "tpu"), overrides.extras) if overrides.extras else suite.extras,
         pytest=shlex.join(overrides.pytest) or suite.pytest,
         timeout=overrides.timeout or suite.timeout,
+        workdir=overrides.workdir or suite.workdir,
         parse_absl_flags=overrides.parse_absl_flags or suite.parse_absl_flags,
     )
 
@@ -152,6 +158,8 @@ def search_spec_for(request: SearchRequest, cells: Sequence[Cell], revision: Rev
     choices = _shared_choices(cells) | {name: DECLARED for end in given_ends for name in end.pins}
     pythons = _pythons_to_run(given_ends)
     recipe = first.recipe.but(constraints=(*first.recipe.constraints, *_constraints_in(request.overrides)))
+    if request.overrides:
+        recipe = recipe.but(script=request.overrides.script)
     if request.bad.python:
         recipe = recipe.but(python=pythons[request.bad.python])
     if pythons and recipe.image:

@@ -8,9 +8,12 @@ from pydantic import AfterValidator, Field
 from jaxwatch_core.matrix import values as v
 from jaxwatch_core.matrix.plan import Selection
 from jaxwatch_core.model.base import Model, unless_set
+from jaxwatch_core.model.script import Script
 from jaxwatch_core.redaction.credentials import without_credentials
 from jaxwatch_core.search.spec import DEFAULT_BUDGET, Depth
 from jaxwatch_core.views.end_files import EndFile
+
+_StoredRequirements = tuple[Annotated[v.RequirementLine, AfterValidator(without_credentials)], ...]
 
 
 class RunOptions(Model):
@@ -59,13 +62,18 @@ class SuiteOverrides(Model):
     """
 
     # Added to the suite's own. The request is stored, so any credentials are dropped.
-    requirements: tuple[Annotated[v.RequirementLine, AfterValidator(without_credentials)], ...] = ()
+    requirements: _StoredRequirements = ()
+    declared: _StoredRequirements = unless_set(())  # a script's own. As for a project's, an end overrides their bounds.
     env: dict[v.Variable, v.Text] = {}
     # Each of these replaces the suite's own, if it is given.
     extras: tuple[v.Name, ...] = ()
     pytest: tuple[v.Text, ...] = ()
     timeout: v.Duration | None = None
     parse_absl_flags: bool = False
+    workdir: v.ProjectPath | None = unless_set(None)
+    # Together, these run a command as the suite's one test.
+    run: v.Filled | None = unless_set(None)
+    script: Script | None = unless_set(None)
 
 
 class SearchRequest(RunRequest):

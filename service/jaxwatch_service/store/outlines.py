@@ -4,9 +4,10 @@ from typing import Any, TypeVar, cast
 
 from pydantic import ConfigDict
 
-from jaxwatch_core.model.base import Model
+from jaxwatch_core.model.base import Model, unless_set
 from jaxwatch_core.model.lock import Lock
 from jaxwatch_core.model.results import Report, Status
+from jaxwatch_core.model.script import Printed
 from jaxwatch_core.protocol.results import AnyResult, NotDone, SuiteResult, Turn
 
 AnyReport = TypeVar("AnyReport", bound=Report)
@@ -50,6 +51,7 @@ class ResultOutline(Model):
     reuse_key: str | None = None
     reused_from: int | None = None
     turns: tuple[Turn, ...] = ()
+    output: Printed | None = unless_set(None)
 
     @classmethod
     def of(cls, result: AnyResult) -> "ResultOutline":

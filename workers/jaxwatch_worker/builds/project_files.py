@@ -130,7 +130,7 @@ def runner_requirements(recipe: Recipe) -> list[str]:
     """Returns pytest if the suite runs it, and pytest-xdist if the suite's options need that."""
     lines = []
     has_another_runner = bool(recipe.junit) and "pytest" not in (recipe.run or "")
-    if not recipe.exit_code_only and not has_another_runner:
+    if (not recipe.exit_code_only and not has_another_runner) or (recipe.script and recipe.script.needs_pytest):
         lines.append(_PYTEST)
     if any(option.startswith(("-n", "--numprocesses", "--dist")) for option in recipe.pytest.split()):
         lines.append("pytest-xdist")

@@ -18,7 +18,18 @@ from jaxwatch_worker.host import cache_entries
 
 logger = logging.getLogger(__name__)
 # The folders that hold one entry in each child. The cache may also hold files that are not jaxwatch's to delete.
-_ENTRY_FOLDERS = ("builds", "commits", "compiled", "git", "installed", "locks", "metadata", "persist", "quirks")
+_ENTRY_FOLDERS = (
+    "builds",
+    "commits",
+    "compiled",
+    "git",
+    "installed",
+    "ipython",
+    "locks",
+    "metadata",
+    "persist",
+    "quirks",
+)
 # A run's jobs need its snapshot, which may be all that is left of an edit.
 _SNAPSHOT_GRACE_SECONDS = 3600
 _LOCK_WAIT_SECONDS = 2

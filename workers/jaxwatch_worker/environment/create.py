@@ -33,6 +33,7 @@ class Environment:
     distributions: dict[str, Distribution]
     versions: dict[str, str]
     project: Distribution | None  # None if the project is not a package
+    installer: Installer  # which made it
 
     def watched_versions(self, recipe: Recipe, lock: Lock) -> dict[str, str]:
         """Returns the versions of the *watched* packages: those that the cell names, and the known upstreams.
@@ -69,7 +70,7 @@ def build_environment(installer: Installer, recipe: Recipe, lock: Lock, rebuild:
     for distribution in distributions.values():
         distribution.remember()
     versions = {name: distribution.version for name, distribution in distributions.items()}
-    return Environment(python, installer.root, distributions, versions, project)
+    return Environment(python, installer.root, distributions, versions, project, installer)
 
 
 def _install_project(

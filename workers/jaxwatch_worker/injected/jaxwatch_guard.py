@@ -1,7 +1,7 @@
 """Checks, from inside a test process, that it runs on the environment that jaxwatch built.
 
 It also holds what the plugin's other modules share: their settings, and the stream of events. It does not import
-pytest, since `sitecustomize` loads it into any Python that a script starts.
+pytest, since any Python that a script starts loads it as it exits.
 """
 
 from __future__ import annotations
@@ -10,6 +10,7 @@ import contextlib
 import json
 import os
 import sys
+import traceback
 from pathlib import Path
 from types import FrameType
 from typing import Any, Iterable, NoReturn
@@ -17,6 +18,7 @@ from typing import Any, Iterable, NoReturn
 SETTINGS: dict[str, Any] = json.loads(Path(__file__).with_name("settings.json").read_text(encoding="utf-8"))
 # A pytest that reports sets this variable. What a test then starts is that test's own business, and is not checked.
 INSIDE_PYTEST = "JAXWATCH_INSIDE_PYTEST"
+MESSAGE_LIMIT, DETAIL_LIMIT, FRAME_LIMIT = 2000, 6000, 60
 
 
 class EventStream:
@@ -72,6 +74,24 @@ def describe_frames(frames: Iterable[tuple[FrameType, int | None]]) -> list[tupl
         (os.path.abspath(frame.f_code.co_filename), line or 0, frame.f_code.co_name)  # noqa: PTH100
         for frame, line in frames
     ]
+
+
+def describe_failure(error: BaseException | None, text: str) -> dict[str, Any]:
+    """Returns the fields of a `failure` event, from an exception, if there is one, and the text for it."""
+    detail = text if len(text) <= DETAIL_LIMIT else "…\n" + text[-DETAIL_LIMIT:]
+    if error is None:
+        return {"kind": "Failed", "message": text[-MESSAGE_LIMIT:], "frames": [], "detail": detail}
+    while type(error).__name__ in ("CollectError", "ConftestImportFailure") and error.__cause__:
+        error = error.__cause__
+    frames = describe_frames(traceback.walk_tb(error.__traceback__))
+    if isinstance(error, SyntaxError) and error.filename:
+        frames.append((error.filename, error.lineno or 0, "<module>"))
+    if len(frames) > 2 * FRAME_LIMIT:
+        del frames[FRAME_LIMIT:-FRAME_LIMIT]
+    message = "(the exception cannot be printed)"
+    with contextlib.suppress(Exception):
+        message = str(error)[:MESSAGE_LIMIT]
+    return {"kind": type(error).__name__, "message": message, "frames": frames, "detail": detail}
 
 
 def _is_in_the_environment(path: str) -> bool:

@@ -34,7 +34,6 @@ from jaxwatch_selection import Selector, id_of
 SETTINGS = guard.SETTINGS
 HookWrapper = Any  # a generator that is sent pluggy's result
 EXIT_OK, EXIT_USAGE_ERROR = 0, 4
-MESSAGE_LIMIT, DETAIL_LIMIT, FRAME_LIMIT = 2000, 6000, 60
 LISTING_OPTIONS = ("collectonly", "showfixtures", "show_fixtures_per_test")  # with these, pytest runs no test
 
 
@@ -57,24 +56,6 @@ class Role(enum.Enum):
     MAIN = "main"  # the suite's command started it
     WORKER = "worker"  # of xdist
     NESTED = "nested"  # a test started it, and its failures are that test's business
-
-
-def describe_failure(error: BaseException | None, text: str) -> dict[str, Any]:
-    """Returns the fields of a `failure` event, from an exception, if there is one, and pytest's text for it."""
-    detail = text if len(text) <= DETAIL_LIMIT else "…\n" + text[-DETAIL_LIMIT:]
-    if error is None:
-        return {"kind": "Failed", "message": text[-MESSAGE_LIMIT:], "frames": [], "detail": detail}
-    while type(error).__name__ in ("CollectError", "ConftestImportFailure") and error.__cause__:
-        error = error.__cause__
-    frames = guard.describe_frames(traceback.walk_tb(error.__traceback__))
-    if isinstance(error, SyntaxError) and error.filename:
-        frames.append((error.filename, error.lineno or 0, "<module>"))
-    if len(frames) > 2 * FRAME_LIMIT:
-        del frames[FRAME_LIMIT:-FRAME_LIMIT]
-    message = "(the exception cannot be printed)"
-    with contextlib.suppress(Exception):
-        message = str(error)[:MESSAGE_LIMIT]
-    return {"kind": type(error).__name__, "message": message, "frames": frames, "detail": detail}
 
 
 def keep_captured_stderr(path: Path) -> None:
@@ -123,7 +104,7 @@ class Reporter:
         self, test: str, error: BaseException | None, text: str, seconds: float = 0, excused: bool = False
     ) -> None:
         """Reports a failure of a test, or of the whole suite if `test` is empty. An excused one does not fail it."""
-        self.stream.write("failure", test=test, excused=excused, seconds=seconds, **describe_failure(error, text))
+        self.stream.write("failure", test=test, excused=excused, seconds=seconds, **guard.describe_failure(error, text))
 
     def worsen_outcome(self, outcome: Outcome) -> None:
         self.outcome = max(self.outcome, outcome, key=SEVERITY.index)

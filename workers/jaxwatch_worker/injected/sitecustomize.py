@@ -4,7 +4,12 @@ import atexit
 import os
 import sys
 
-if sys.version_info[:2] >= (3, 8) and "JAXWATCH_INSIDE_PYTEST" not in os.environ:
-    import jaxwatch_guard
 
-    atexit.register(jaxwatch_guard.check_at_exit)
+def check_at_exit() -> None:
+    import jaxwatch_guard  # only now, so that the script finds no module loaded that it would not under plain Python
+
+    jaxwatch_guard.check_at_exit()
+
+
+if sys.version_info[:2] >= (3, 8) and "JAXWATCH_INSIDE_PYTEST" not in os.environ:
+    atexit.register(check_at_exit)

@@ -12,7 +12,7 @@ from pathlib import Path
 from packaging.requirements import Requirement
 from packaging.utils import canonicalize_name
 
-from jaxwatch_core.model.recipe import Indexes, Revision, Source
+from jaxwatch_core.model.recipe import Indexes, Revision, Source, SourceFiles
 from jaxwatch_core.model.requirements import Uninstallable, exact_version
 from jaxwatch_worker.cache.listings import new_package_index
 from jaxwatch_worker.executors.base import Unavailable
@@ -30,6 +30,8 @@ def fetch_revision(context: AttemptContext, source: Source, indexes: Indexes) ->
         raise Unavailable(f"This worker has no folder {source.location}.")
     if source.kind == "pypi":
         revision = _snapshot_sdist(context, source, Requirement(source.location), indexes)
+    elif source.files:
+        revision = _snapshot_chosen_files(context, source.location, source.files)
     elif source.kind == "folder" and not source.ref:
         revision = snapshot_folder(context, source.location, paths_used_above(Path(source.location).resolve()))
     else:
@@ -110,10 +112,23 @@ def _copy_snapshot(context: AttemptContext, location: str, snapshot: Path, revis
     shutil.copytree(snapshot, target, symlinks=True, dirs_exist_ok=True)
 
 
-def snapshot_folder(context: AttemptContext, location: str, above: Sequence[Path] = ()) -> Revision:
+def _snapshot_chosen_files(context: AttemptContext, location: str, files: SourceFiles) -> Revision:
+    """Stores the files that go with a script, and returns their revision."""
+    root = Path(location).resolve()
+    kept = [root / path for path in files.kept]
+    if files.with_the_rest:
+        return snapshot_folder(context, location, paths_used_above(root), despite_git=kept)
+    ignored = _paths_not_kept(root, kept) if kept else {child.name for child in root.iterdir()}
+    return Revision(content=Snapshots(context.cache, location).add_copy(root, ignored | set(files.left_out)))
+
+
+def snapshot_folder(
+    context: AttemptContext, location: str, above: Sequence[Path] = (), despite_git: Sequence[Path] = ()
+) -> Revision:
     """Stores a folder as it is on disk, less the files that git ignores, and returns its revision.
 
-    `above` are files and folders from above it that the snapshot must hold too, each at its own place.
+    `above` are files and folders from above it that the snapshot must hold too, each at its own place. It also holds
+    the paths of `despite_git`, with any ignored folder that they lie in.
     """
     root = Path(location).resolve()
     top = Path(os.path.commonpath([root, *above]))
@@ -125,7 +140,10 @@ def snapshot_folder(context: AttemptContext, location: str, above: Sequence[Path
         work_tree = Path(repository.git("rev-parse", "--show-toplevel").rstrip("\n"))
         tracked_above = [path for path in above if path.is_relative_to(work_tree)]
         dirty = bool(repository.git("status", "--porcelain", "--untracked-files=normal", "--", ".", *tracked_above))
-        ignored |= _git_ignored(repository, top, work_tree)
+        by_git = _git_ignored(repository, top, work_tree)
+        wanted = {path for path in by_git if any(kept.is_relative_to(top / path) for kept in despite_git)} - {"."}
+        ignored |= by_git - wanted
+        dirty = dirty or bool(wanted)
     content = Snapshots(context.cache, location).add_copy(top, ignored)
     folder = "" if top == root else root.relative_to(top).as_posix()
     return Revision(content=content, commit=commit, dirty=dirty, folder=folder)

@@ -85,6 +85,20 @@ def content_of(root: Path, ignored: Collection[str] = ()) -> str:
     return total.hexdigest()[:32]
 
 
+def fits_within(path: Path, most_files: int, most_bytes: int) -> bool:
+    """Whether a file or a folder can be read, and its snapshot would be no larger than this. It stops at the limit."""
+    try:
+        entries = _walk(path, ()) if path.is_dir() else [(path, path.stat().st_mode)]
+        size = 0
+        for number, (entry, mode) in enumerate(entries, start=1):
+            size += entry.stat().st_size if stat.S_ISREG(mode) else 0
+            if number > most_files or size > most_bytes or (stat.S_ISREG(mode) and not os.access(entry, os.R_OK)):
+                return False
+    except OSError:
+        return False
+    return True
+
+
 def _copy(root: Path, ignored: Collection[str], target: Path) -> None:
     target.mkdir()
     for path, mode in _walk(root, ignored):

@@ -5,20 +5,13 @@ from typing import Any
 
 from jaxwatch_core.model.observations import Observations
 from jaxwatch_core.model.results import Failure, worst
-from jaxwatch_core.model.text import strip_control_codes
 from jaxwatch_core.protocol.results import NotDone, SuiteResult, Turn
-from jaxwatch_core.redaction.credentials import redact
-from jaxwatch_worker.workspace.attempt_paths import rewrites_for, without_attempt_paths
 from jaxwatch_worker.workspace.context import AttemptContext
 
 
 def clean_result(result: SuiteResult | NotDone, context: AttemptContext) -> SuiteResult | NotDone:
     """Returns the result with all its text cleaned. Tests whose ids become equal keep the worst of their outcomes."""
-    rewrites = rewrites_for(context.folder)
-
-    @lru_cache(1024)
-    def clean_text(text: str) -> str:
-        return without_attempt_paths(strip_control_codes(redact(text, context.log.secrets)), rewrites)
+    clean_text = lru_cache(1024)(context.clean_text)
 
     def clean(value: Any) -> Any:
         if isinstance(value, str):

@@ -4,7 +4,7 @@ import platform
 import shutil
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
-from functools import cache
+from functools import cache, cached_property
 from pathlib import Path
 
 from jaxwatch_core.matrix.xla_flags import FLAG_VARIABLES
@@ -17,6 +17,7 @@ from jaxwatch_core.model.results import Report, Status
 from jaxwatch_core.protocol.results import SuiteResult
 from jaxwatch_core.protocol.tasks import SuiteTask
 from jaxwatch_core.scheduling.shards import hash_seed
+from jaxwatch_core.scripts.judge_script import judge_script
 from jaxwatch_core.suite_status.judge import command_failure, failure_summary, judge, status_of_command
 from jaxwatch_core.suite_status.reuse import reuse_key
 from jaxwatch_worker.cache.compiled import CompilationCache
@@ -31,7 +32,9 @@ from jaxwatch_worker.installer.interpreters import find_interpreter
 from jaxwatch_worker.installer.uv import Installer
 from jaxwatch_worker.source.checkout import check_out_project
 from jaxwatch_worker.testing import junit
+from jaxwatch_worker.testing.notebook import notebook_command
 from jaxwatch_worker.testing.plugin import PytestPlugin
+from jaxwatch_worker.testing.script_output import ScriptOutput
 from jaxwatch_worker.workspace.context import AttemptContext
 from jaxwatch_worker.workspace.device_locks import holding_devices, raise_if_device_fault, verify_devices
 
@@ -166,9 +169,11 @@ class SuiteRun:
                 return SuiteResult(status=status_of_command(process), reason=failure_summary(report), report=report)
         return None
 
-    @property
+    @cached_property
     def command(self) -> str:
         """The shell command that runs the tests."""
+        if self.recipe.script and self.recipe.script.notebook:
+            return notebook_command(self.environment, self.workdir / self.recipe.script.notebook)
         if self.recipe.run:
             return self.recipe.run
         # `python -m` puts the source first on the path, where it would hide the project's compiled modules.
@@ -208,8 +213,15 @@ class SuiteRun:
         environments = self._environments_in_the_project()
         plugin = PytestPlugin(self.context, self.task, self.lock, self.environment)
         given = {**given, **(self.compilations.open(given) if self.compilations else {})}
+        command, output = self.command, ScriptOutput(self.context)
         self.context.start_phase("testing")
-        process = self.context.run_script(self.command, plugin.add_to_variables(given), self.workdir, Purpose.TESTING)
+        process = self.context.run_script(
+            command,
+            plugin.add_to_variables(given),
+            self.workdir,
+            Purpose.TESTING,
+            output.write if recipe.script else None,
+        )
         observed = plugin.collect()
         junit.read_reports(root, recipe.junit, recipe.known_failures, observed)
         installed = installed_in(self.environment.python)
@@ -221,6 +233,9 @@ class SuiteRun:
             observed.mismatches.append(f"the script made another Python environment, {made.parent.relative_to(root)}")
         if not verified and process.code == 0:
             observed.mismatches.append(f"jax could not start on the {recipe.accelerator}")
+        if recipe.script:
+            result = judge_script(recipe.script.name, observed, process, plugin.script_traces())
+            return output.add_to(result, self.task, self.lock)
         needs_tests = not recipe.exit_code_only or bool(self.task.part and observed.sessions)
         result = judge(observed, process, needs_tests=needs_tests, known_exit=bool(recipe.junit))
         if self.compilations:

@@ -6,6 +6,7 @@ and each pytest process writes a file of events, one JSON object a line. The cor
 
 import json
 import os
+import re
 import shlex
 import shutil
 from collections.abc import Iterator, Mapping
@@ -18,6 +19,7 @@ from jaxwatch_core.model.observations import Frame
 from jaxwatch_core.model.test_ids import pattern_of
 from jaxwatch_core.model.upstreams import release_group
 from jaxwatch_core.protocol.tasks import SuiteTask
+from jaxwatch_core.scripts.judge_script import ScriptTraces
 from jaxwatch_core.suite_status.pytest_events import ObservedTests, Stream, observe
 from jaxwatch_core.suite_status.pytest_observations import Event, metrics_in, observations_in
 from jaxwatch_worker.environment.create import Environment
@@ -35,9 +37,11 @@ _PLUGIN_MODULES = (
     "jaxwatch_guard",
     "jaxwatch_observations",
     "jaxwatch_options",
+    "jaxwatch_process",
     "jaxwatch_selection",
     "jaxwatch_part",
 )
+_CELL = re.compile(r"(?P<notebook>.+):cell (?P<cell>\d+)")  # as `injected/run_notebook.py` names one
 _STDERR_BYTES_KEPT = 20_000
 _RUNNER_PACKAGES = {"pytest", "pluggy", "pytest-xdist"}
 
@@ -58,7 +62,7 @@ class PytestPlugin:
         if context.trusted:  # other code could put a link or a pipe among the reports while it runs
             context.progress.count_tests = TestCounter(self._reports_folder).tally
         self._write_settings(context, task, lock)
-        self._install(checks_every_python=bool(task.recipe.run))
+        self._install(checks_every_python=bool(task.recipe.run), is_script=bool(task.recipe.script))
 
     def _write_settings(self, context: AttemptContext, task: SuiteTask, lock: Lock) -> None:
         """Writes what the injected modules know as `SETTINGS`."""
@@ -85,7 +89,7 @@ class PytestPlugin:
         }
         (self._plugin_folder / "settings.json").write_text(json.dumps(settings), encoding="utf-8")
 
-    def _install(self, checks_every_python: bool) -> None:
+    def _install(self, checks_every_python: bool, is_script: bool) -> None:
         """Adds the plugin to the environment as an entry point, which loads even if a script clears the variables."""
         modules = list(_PLUGIN_MODULES)
         if checks_every_python:  # a `run` script may start Python without pytest
@@ -96,7 +100,9 @@ class PytestPlugin:
         info.mkdir()
         (info / "METADATA").write_text(f"Metadata-Version: 2.1\nName: {PLUGIN}\nVersion: 1\n", encoding="utf-8")
         (info / "entry_points.txt").write_text(f"[pytest11]\n{PLUGIN} = {PLUGIN}\n", encoding="utf-8")
-        (self._site / f"{PLUGIN}.pth").write_text(f"{self._plugin_folder}\n", encoding="utf-8")
+        arguments = (str(self._reports_folder), list(self._environment.modules_of(self.watched)), is_script)
+        start_up = f"{self._plugin_folder}\nimport jaxwatch_process; jaxwatch_process.watch{arguments!a}\n"
+        (self._site / f"{PLUGIN}.pth").write_text(start_up, encoding="utf-8")
 
     def add_to_variables(self, base: Mapping[str, str]) -> dict[str, str]:
         """Returns variables with which the plugin also loads in an environment of a script's own, to report that."""
@@ -115,6 +121,12 @@ class PytestPlugin:
         unread = unread_variables(self._suite_variables, self.watched, self._environment.distributions)
         observed.remarks = observations.but(unread=unread)
         return observed
+
+    def script_traces(self) -> ScriptTraces:
+        """Returns how each Python process of a script ended."""
+        exits = [event for stream in self._streams() for event in stream.events if event["event"] == "exit"]
+        crashes = (_read_tail(file) for file in self._reports_folder.glob("*.crash"))
+        return ScriptTraces(exits, next(filter(None, crashes), ""), self._locate)
 
     def _streams(self) -> Iterator[Stream]:
         """Yields what each process wrote, in the order in which they last wrote."""
@@ -155,6 +167,8 @@ class PytestPlugin:
             return None
         root = f"{self._environment.root}/"
         if path.startswith(root):
+            if in_a_cell := _CELL.fullmatch(path.removeprefix(root)):
+                return Frame(path=in_a_cell["notebook"], cell=int(in_a_cell["cell"]), line=line, function=function)
             return Frame(path=path.removeprefix(root), line=line, function=function)
         in_site = path.removeprefix(f"{self._site}/")
         package = self._package_by_path.get(in_site) or self._package_by_path.get(in_site.partition("/")[0])

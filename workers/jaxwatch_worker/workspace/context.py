@@ -8,18 +8,21 @@ import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, field
+from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 from jaxwatch_core.model.base import JaxwatchError, Outage
 from jaxwatch_core.model.devices import Device
 from jaxwatch_core.model.recipe import Indexes
-from jaxwatch_core.redaction.credentials import Credentials
+from jaxwatch_core.model.text import strip_control_codes
+from jaxwatch_core.redaction.credentials import Credentials, redact
 from jaxwatch_core.suite_status.judge import ProcessExit
 from jaxwatch_worker.executors.base import Command, Executor, Purpose, Stopped, Unavailable
 from jaxwatch_worker.executors.process import ProcessExecutor
 from jaxwatch_worker.host import variables
 from jaxwatch_worker.host.cache_entries import lock_file_for, locked, touch
+from jaxwatch_worker.workspace.attempt_paths import rewrites_for, without_attempt_paths
 from jaxwatch_worker.workspace.log import AttemptLog
 from jaxwatch_worker.workspace.machine import Machine
 from jaxwatch_worker.workspace.progress import ProgressRecorder
@@ -227,8 +230,21 @@ class AttemptContext:
         return exited, os.fsdecode(bytes(stdout))
 
     def run_script(
-        self, script: str, variables: Mapping[str, str], cwd: Path, purpose: Purpose = Purpose.PREPARING
+        self,
+        script: str,
+        variables: Mapping[str, str],
+        cwd: Path,
+        purpose: Purpose = Purpose.PREPARING,
+        on_stdout: Callable[[bytes], object] | None = None,
     ) -> ProcessExit:
         """Runs a script from the matrix in bash, which stops at the first command that fails."""
         self.log.write_line(f"$ {script}")
-        return self.run(["bash", "-e", "-o", "pipefail", "-c", script], variables, cwd, purpose)
+        return self.run(["bash", "-e", "-o", "pipefail", "-c", script], variables, cwd, purpose, on_stdout=on_stdout)
+
+    def clean_text(self, text: str) -> str:
+        """Returns what a test or a tool said, without secrets, escape codes and the attempt's own paths."""
+        return without_attempt_paths(strip_control_codes(redact(text, self.log.secrets)), self._path_rewrites)
+
+    @cached_property
+    def _path_rewrites(self) -> list[tuple[str, str]]:
+        return rewrites_for(self.folder)

@@ -10,7 +10,7 @@ from itertools import product
 
 from jaxwatch_core.model.lock import Change, index_name
 from jaxwatch_core.model.recipe import ResolveRequest
-from jaxwatch_core.model.results import SUITE, Failure
+from jaxwatch_core.model.results import OUTPUT_CHANGED, SUITE, Failure
 from jaxwatch_core.protocol.results import SuiteResult
 from jaxwatch_core.search.bisection import candidate_locks
 from jaxwatch_core.search.bisection.bisector import Bracket, Judge, Side, by_outcome
@@ -33,6 +33,9 @@ def _judge(test: str, at_bad_end: Failure) -> Judge:
         # A package that refuses to import, as jax does beside the wrong jaxlib, says nothing about the test.
         found = result.failure_of(test)
         if found and found.is_in_an_import() and not at_bad_end.is_in_an_import():
+            return None
+        # A script that fails does not show whether its output has changed.
+        if found and at_bad_end.changed_lines and found.kind != OUTPUT_CHANGED:
             return None
         return by_outcome(test)(result)
 

@@ -27,6 +27,7 @@ def culprit_from(bisector: Bisector, package: str, bracket: Bracket, failure: Fa
         tests=tuple(sorted(tests)),
         error=failure.headline,
         symptom=failure.symptom,
+        changed_lines=failure.changed_lines,
         raised_at=str(failure.frames[-1]) if failure.frames else None,
         called_from=str(caller) if caller else None,
         called_by=(caller.package or recipe.project) if caller else None,

@@ -9,7 +9,7 @@ from contextlib import suppress
 from dataclasses import replace
 
 from jaxwatch_core.model.culprit import Workaround
-from jaxwatch_core.model.results import Failure
+from jaxwatch_core.model.results import CRASH, TIMEOUT, Failure
 from jaxwatch_core.protocol.results import NotDone
 from jaxwatch_core.protocol.tasks import InspectTask
 from jaxwatch_core.replay.suspend import map_in_parallel
@@ -45,7 +45,8 @@ def _old_values(before: Options, after: Options, failure: Failure) -> Options:
 
 def _old_defaults(bisector: Bisector, bracket: Bracket, failure: Failure) -> Options:
     before, after = (_options_in_the_tests(bisector, candidate) for candidate in bracket.candidates)
-    if not _old_values(before, after, failure):
+    died_before_reporting = bool(before) and not after and failure.kind in (CRASH, TIMEOUT)
+    if not _old_values(before, after, failure) and not died_before_reporting:
         return {}
     # The tests may have set those options themselves, so each release is asked in a process that runs no test.
     bisector.state.progress.start_stage("reading the defaults of the two releases")

@@ -1,0 +1,154 @@
+"""Reads from Python code, without running it, what it imports, which paths it names, and whether it is only tests."""
+
+import ast
+import warnings
+from collections.abc import Iterator
+from contextlib import suppress
+from dataclasses import dataclass
+from enum import IntEnum
+
+_LONGEST_PATH = 250
+_CATCH_A_MISSING_MODULE = {"ImportError", "ModuleNotFoundError", "Exception", "BaseException"}
+_FUNCTIONS = (ast.FunctionDef, ast.AsyncFunctionDef)
+
+
+class Need(IntEnum):
+    """How much some code needs a module that it imports."""
+
+    OPTIONAL = 0  # it does without, as behind `try` or `if TYPE_CHECKING`
+    CONDITIONAL = 1  # the import may never run
+    CERTAIN = 2
+
+
+@dataclass(frozen=True)
+class Import:
+    """One imported name. `from a import b` gives `a.b`, since `b` may be a module."""
+
+    module: str
+    need: Need
+    level: int = 0  # the dots of a relative import
+
+    @property
+    def top_level(self) -> str:
+        return self.module.partition(".")[0]
+
+
+def parse(code: str | bytes) -> ast.Module:
+    """Parses code as Python would read it from a file, but prints no warning. Raises SyntaxError."""
+    with warnings.catch_warnings(action="ignore"):
+        try:
+            return ast.parse(code)
+        except (ValueError, RecursionError, MemoryError) as error:
+            raise SyntaxError(str(error) or "it is nested too deeply") from None
+
+
+def parse_leniently(code: str) -> ast.Module:
+    """Parses code, or else those of its lines that parse by themselves, as when it is for a newer Python."""
+    with suppress(SyntaxError):
+        return parse(code)
+    statements: list[ast.stmt] = []
+    for line in code.splitlines():
+        with suppress(SyntaxError):
+            statements += parse(line + ")" if line.endswith("(") else line).body
+    return ast.Module(statements, [])
+
+
+def imports_in(node: ast.AST, need: Need = Need.CERTAIN) -> Iterator[Import]:
+    """Yields each import in some code. None is needed more than `need`."""
+    if isinstance(node, ast.Import):
+        yield from (Import(alias.name, need) for alias in node.names)
+    elif isinstance(node, ast.ImportFrom):
+        for alias in node.names:
+            parts = [part for part in (node.module, alias.name) if part and part != "*"]
+            yield Import(".".join(parts), need, node.level)
+    for child in ast.iter_child_nodes(node):
+        if not isinstance(child, ast.expr):
+            yield from imports_in(child, min(need, _need_within(node, child)))
+
+
+def _need_within(parent: ast.AST, child: ast.AST) -> Need:
+    """Returns how much an import is needed, going only by the statement that holds it."""
+    match parent:
+        case ast.Try() if child in parent.body:
+            return Need.OPTIONAL if any(map(_goes_on_without_a_module, parent.handlers)) else Need.CERTAIN
+        case ast.With() if any(_names_in(item) & _CATCH_A_MISSING_MODULE for item in parent.items):
+            return Need.OPTIONAL
+        case ast.If() if child in parent.body and "TYPE_CHECKING" in _names_in(parent.test):
+            return Need.OPTIONAL
+        case ast.If():
+            return Need.CERTAIN if "__name__" in _names_in(parent.test) else Need.CONDITIONAL
+        case ast.ExceptHandler() | ast.FunctionDef() | ast.AsyncFunctionDef():
+            return Need.CONDITIONAL
+    return Need.CERTAIN
+
+
+def _goes_on_without_a_module(handler: ast.ExceptHandler) -> bool:
+    """Whether a handler is there for a missing module, and does not end the program."""
+    if handler.type and not _names_in(handler.type) & _CATCH_A_MISSING_MODULE:
+        return False
+    last = handler.body[-1]
+    return not isinstance(last, ast.Raise) and not _names_in(last) & {"exit", "quit"}
+
+
+def _names_in(node: ast.AST) -> set[str]:
+    """Returns the names of all the variables and attributes that some code mentions."""
+    nodes = list(ast.walk(node))
+    variables = {found.id for found in nodes if isinstance(found, ast.Name)}
+    return variables | {found.attr for found in nodes if isinstance(found, ast.Attribute)}
+
+
+def possible_paths_in(tree: ast.AST) -> list[str]:
+    """Returns the strings in some code that are short enough to be paths."""
+    strings = (node.value for node in ast.walk(tree) if isinstance(node, ast.Constant) and isinstance(node.value, str))
+    return [text for text in strings if 0 < len(text) <= _LONGEST_PATH and text.isprintable()]
+
+
+def changes_the_module_path(tree: ast.AST) -> bool:
+    """Whether some code mentions `sys.path`, and so may import from other folders than its own."""
+    return any(isinstance(node, ast.Attribute) and ast.unparse(node) == "sys.path" for node in ast.walk(tree))
+
+
+def is_empty(tree: ast.Module) -> bool:
+    """Whether some code holds nothing but comments, strings and `pass`."""
+    return all(isinstance(statement, ast.Pass) or _is_a_constant(statement) for statement in tree.body)
+
+
+def _is_a_constant(statement: ast.stmt) -> bool:
+    return isinstance(statement, ast.Expr) and isinstance(statement.value, ast.Constant)
+
+
+def needs_a_test_runner(tree: ast.Module, file_name: str) -> bool:
+    """Whether a file defines tests that `python FILE` would never call, and so would seem to pass.
+
+    In a file that is not named as pytest's are, a function such as `test_step` may be no test. That file counts only
+    if it does nothing besides defining things.
+    """
+    tests = _tests_in(tree)
+    used = _names_in(tree)
+    starts_a_runner = any(
+        isinstance(node, ast.Call) and ast.unparse(node.func).rpartition(".")[2] == "main"
+        for statement in tree.body
+        if not isinstance(statement, (*_FUNCTIONS, ast.ClassDef))
+        for node in ast.walk(statement)
+    )
+    if not tests or tests <= used or starts_a_runner:
+        return False
+    if file_name.startswith("test_") or file_name.endswith("_test.py"):
+        return True
+    return not tests & used and all(map(_only_sets_up, tree.body))
+
+
+def _tests_in(tree: ast.Module) -> set[str]:
+    """Returns the names of the functions and methods that pytest would take for tests."""
+    statements = list(tree.body)
+    for statement in tree.body:
+        if isinstance(statement, ast.ClassDef) and (statement.name.startswith("Test") or statement.bases):
+            statements += statement.body
+    return {found.name for found in statements if isinstance(found, _FUNCTIONS) and found.name.startswith("test")}
+
+
+def _only_sets_up(statement: ast.stmt) -> bool:
+    """Whether a statement is of the kinds that a file of tests has at its top level."""
+    if isinstance(statement, ast.Expr):
+        return _is_a_constant(statement) or bool(_names_in(statement) & {"config", "environ", "path", "warnings"})
+    return not isinstance(statement, ast.For | ast.While | ast.With | ast.Assert | ast.If)
