@@ -256,6 +256,8 @@ class ServiceHarness:
     def _lock(self, wanted):
         chosen = {name: choice for name, choice in wanted.choices.items() if choice[0].isdigit()}
         versions = {"numpy": "2.0.0"} | self.latest | wanted.prefer | wanted.hold | chosen
+        if wanted.file:
+            versions |= {line.name: line.version for line in wanted.file.file.packages if line.name in versions}
         packages = tuple(Locked(name=name, version=version) for name, version in sorted(versions.items()))
         packages += tuple(package for package in self.extra_packages if package.name not in versions)
         return Lock(packages=packages, date=DAY, pinned=tuple(wanted.choices), held_back=self.held_back)

@@ -8,7 +8,7 @@ from jaxwatch_core.environment_files import conda, pip
 from jaxwatch_core.model.environment_file import FileFormat, ListedPackage, Origin
 
 _LONGEST_LINE = 2_000
-_MARKUP = re.compile(r"<summary>.*?</summary>|</?(?:details|pre|code|p|br)\b[^<>]*>|^(?:\s*> ?)+|```\w*$|`")
+_MARKUP = re.compile(r"<summary>.*?</summary>|</?(?:details|pre|code|p|br)\b[^<>]*>|```\w*$|`")
 _JAX_INFO = re.compile(r"(?P<name>jax|jaxlib|numpy|python):\s+v?(?P<version>\d[\w.+!-]*)(?:\s.*)?", re.IGNORECASE)
 _PYTHON_VERSION = re.compile(r"Python (?P<version>3\.\d+\.\d+)\S*")  # what `python --version` prints
 _PIP_HEADER = re.compile(r"Package\s+Version\b.*")
@@ -25,7 +25,9 @@ class _Reader:
     found: dict[FileFormat, list[ListedPackage]] = field(default_factory=lambda: defaultdict(list))
     from_pip: list[ListedPackage] = field(default_factory=list)  # in a conda environment
     bare_names: list[ListedPackage] = field(default_factory=list)
-    loose_rows: list[ListedPackage] = field(default_factory=list)  # like those of `pip list`, under no header
+    # Rows like those of `pip list`, under no header, each with the column in which its version starts.
+    loose_rows: list[tuple[ListedPackage, int]] = field(default_factory=list)
+    version_columns: set[int] = field(default_factory=set)  # of the rows that are padded
     other_lines: int = 0
     table: FileFormat | None = None  # whose header has been read
     is_in_dependencies: bool = False
@@ -77,8 +79,12 @@ class _Reader:
             is_bare = package.origin is Origin.INDEX and not (package.version or package.bounds)
             (self.bare_names if is_bare else self.found[FileFormat.PIP_FREEZE]).append(package)
         elif package := pip.list_row(line):
-            is_in_columns = self.table is FileFormat.PIP_LIST or "  " in line or "\t" in line
-            (self.found[FileFormat.PIP_LIST] if is_in_columns else self.loose_rows).append(package)
+            column = line.index(line.split()[1], len(line.split()[0]))
+            if self.table is FileFormat.PIP_LIST or "  " in line or "\t" in line:
+                self.found[FileFormat.PIP_LIST].append(package)
+                self.version_columns.add(column)
+            else:
+                self.loose_rows.append((package, column))
         else:
             self.other_lines += 1
 
@@ -92,8 +98,10 @@ def read_lines(text: str) -> tuple[FileFormat, list[ListedPackage]] | None:
             reader.read(line.lstrip(), indent=len(line) - len(line.lstrip()))
     found = reader.found
     # A word by itself, or a word and a number, may as well be prose. They count where little else is.
-    if len(reader.loose_rows) + len(found[FileFormat.PIP_LIST]) > reader.other_lines:
-        found[FileFormat.PIP_LIST] += reader.loose_rows
+    is_mostly_rows = len(reader.loose_rows) > reader.other_lines
+    for package, column in reader.loose_rows:
+        if is_mostly_rows or column in reader.version_columns:
+            found[FileFormat.PIP_LIST].append(package)
     if not reader.other_lines:
         found[FileFormat.PIP_FREEZE] += reader.bare_names
     if not found[FileFormat.PIP_FREEZE] and not any(package.name == "jaxlib" for package in found[FileFormat.JAX_INFO]):

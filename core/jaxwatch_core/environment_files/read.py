@@ -30,7 +30,7 @@ def read_environment_file(name: str, text: str) -> EnvironmentFile:
         raise too_large(name)
     if "\0" in text:
         raise UsageError(f"{name} is not a text file. {_FORMATS}")
-    text = strip_control_codes(re.sub(r"\r\n?", "\n", text)).replace("\ufeff", "").replace("\xa0", " ")
+    text = _as_plain_text(text)
     if not text.strip():
         raise UsageError(f"{name} is empty. {_FORMATS}")
     format, listed = _listed_in(name, text)
@@ -48,6 +48,12 @@ def read_environment_file(name: str, text: str) -> EnvironmentFile:
 def too_large(name: str) -> UsageError:
     limit = f"{MOST_CHARACTERS // 1_000_000} MB or {_MOST_LINES:,} lines"
     return UsageError(f"{name} is too large for an environment file: the limit is {limit}.")
+
+
+def _as_plain_text(text: str) -> str:
+    """Removes what terminals, editors and web pages add: colours, marks of encoding, and Markdown's quotes."""
+    text = strip_control_codes(re.sub(r"\r\n?", "\n", text)).replace("\ufeff", "").replace("\xa0", " ")
+    return re.sub(r"(?m)^(?:> ?)+", "", text)
 
 
 def _listed_in(name: str, text: str) -> tuple[FileFormat, list[ListedPackage]]:

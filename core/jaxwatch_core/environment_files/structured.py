@@ -9,8 +9,8 @@ from jaxwatch_core.environment_files.conda import conda_package
 from jaxwatch_core.environment_files.pip import released
 from jaxwatch_core.model.environment_file import FileFormat, ListedPackage, Origin
 
-_PACKAGE_TABLE = re.compile(r"^\[\[packages?\]\]", re.MULTILINE)
-_FENCE_OR_PROMPT = re.compile(r"^(?:```|~~~|</|\S*[$%>] |\S*\$$)", re.MULTILINE)
+_PACKAGE_TABLE = re.compile(r"^[ \t]*\[\[packages?\]\]", re.MULTILINE)
+_NOT_TOML = re.compile(r"""^[ \t]*(?![\s#\[\]{}"']|[\w.-]+ ?=).""", re.MULTILINE)  # such as a fence or a prompt
 _JSON_LIST = re.compile(r'\[\s*\{\s*"')
 _LOCAL_SOURCES = {"editable", "virtual", "directory", "path", "file"}
 _REMOTE_SOURCES = {"git", "url", "vcs", "archive"}
@@ -23,7 +23,7 @@ def read_lock(text: str) -> tuple[FileFormat, list[ListedPackage]] | None:
     first_table = _PACKAGE_TABLE.search(text)
     if first_table is None:
         return None
-    end = _FENCE_OR_PROMPT.search(text, first_table.start())
+    end = _NOT_TOML.search(text, first_table.start())
     lock = tomllib.loads(text[first_table.start() : end.start() if end else None])
     if "packages" in lock:
         return FileFormat.PYLOCK, [_locked(table, set(table), [table.get("marker")]) for table in lock["packages"]]

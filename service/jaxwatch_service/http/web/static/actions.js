@@ -1,6 +1,7 @@
 // Makes the buttons and dialogs work. Writes carry the token in a header, which no other site can make this browser send.
 const ROOT = document.body.dataset.root;
 const TOKEN_KEY = `jaxwatch-token${ROOT}`;
+const LARGEST_FILE = 10_000_000;
 const signOuts = new BroadcastChannel(`jaxwatch-sign-outs${ROOT}`);
 const signIn = document.getElementById("sign-in");
 const account = document.getElementById("account");
@@ -72,12 +73,30 @@ async function copy(text) {
   }
 }
 
-// Reads an end of a search: "jax==0.5.0", "2025-06-01", or nothing for the default.
-function searchEnd(text) {
-  const end = text.trim();
-  if (!end) return undefined;
-  const [name, version] = end.split("==");
-  return version ? { pins: { [name]: version } } : { date: end };
+// Reads a text file by its byte order mark, since PowerShell saves UTF-16 and Blob.text() knows only UTF-8.
+function textOf(file) {
+  if (file.size > LARGEST_FILE) throw new Error(`${file.name} is too large for an environment file: the limit is 10 MB.`);
+  return new Promise((resolve, reject) => {
+    const reader = new FileReader();
+    reader.onload = () => resolve(reader.result);
+    reader.onerror = () => reject(new Error(`${file.name} cannot be read. Choose it again.`));
+    reader.readAsText(file);
+  });
+}
+
+// Reads an end of a search: "jax==0.5.0", "2025-06-01", a pasted environment, or nothing for the default.
+// An uploaded environment may have one such release or date beside it.
+async function searchEnd(fields, which) {
+  const typed = fields.get(which).trim();
+  const upload = fields.get(`${which}-file`);
+  const file = upload.name ? { name: upload.name, text: await textOf(upload) } : undefined;
+  const [, name, version] = typed.match(/^([\w.-]+) *== *(\S+)$/) ?? [];
+  if (!typed) return file && { file };
+  if (name?.toLowerCase() === "python") return { file, python: version };
+  if (name) return { file, pins: { [name]: version } };
+  if (/^([\d./-]+|today)$/i.test(typed)) return { file, date: typed };
+  if (file) throw new Error(`The ${which} end has both pasted text and a file. Keep one.`);
+  return { file: { name: `pasted ${which} text`, text: typed } };
 }
 
 document.addEventListener("click", async ({ target }) => {
@@ -94,14 +113,19 @@ document.addEventListener("click", async ({ target }) => {
   }
 });
 
-document.querySelector("form[data-search]")?.addEventListener("submit", (event) => {
+document.querySelector("form[data-search]")?.addEventListener("submit", async (event) => {
   event.preventDefault();
   const form = event.target;
-  const { suite, good, bad } = Object.fromEntries(new FormData(form));
+  const fields = new FormData(form);
   const { search: project, ref } = form.dataset;
-  const request = { project, ref: ref || null, suites: [suite], good: searchEnd(good), bad: searchEnd(bad) };
   const showError = (text) => (form.querySelector(".problem").textContent = text);
-  postAndOpenRun(`${ROOT}/api/v1/searches`, JSON.stringify(request), showError);
+  try {
+    const [good, bad] = await Promise.all(["good", "bad"].map((which) => searchEnd(fields, which)));
+    const request = { project, ref: ref || null, suites: [fields.get("suite")], good, bad };
+    postAndOpenRun(`${ROOT}/api/v1/searches`, JSON.stringify(request), showError);
+  } catch (error) {
+    showError(error.message);
+  }
 });
 
 signIn.addEventListener("submit", async (event) => {
