@@ -33,7 +33,7 @@ class _IndexIsDown(Exception):
 class PreviewedCell(PlannedCell):
     """A cell of a plan, with the versions that a run would now give its choices."""
 
-    unresolved: str = ""  # why those versions are not known
+    unresolved: str = ""  # why some of those versions are not known
 
 
 def _impatient_listing(server: ServerConfig) -> Listing:
@@ -54,6 +54,10 @@ def _impatient_listing(server: ServerConfig) -> Listing:
     return releases_of
 
 
+def _cells_of(plans: Sequence[Plan]) -> list[Cell]:
+    return [cell for project_plan in plans for cell in project_plan.cells]
+
+
 def _has_no_version_yet(cell: Cell) -> bool:
     return any(choice in WORDS or is_range(choice) for choice in cell.choices.values())
 
@@ -72,11 +76,14 @@ def _previews(server: ServerConfig, cells: Sequence[Cell], listing: Listing) -> 
         return {cell.key: found for cell, found in zip(cells, preview.of(cells), strict=True)}
 
 
-def _previewed(cell: Cell, preview: "Preview") -> PreviewedCell:
+def _previewed(cell: Cell, preview: "Preview | None", index_problem: str) -> PreviewedCell:
     shown = PreviewedCell(**dict(PlannedCell.of(cell)))
-    if isinstance(preview, str):
-        return shown.but(unresolved=preview)
-    return shown.but(packages=shown.packages | preview.versions, held_back=preview.held_back)
+    if preview is None:
+        return shown.but(unresolved=index_problem if _has_no_version_yet(cell) else "")
+    chosen = preview.chosen
+    return shown.but(
+        packages=shown.packages | chosen.versions, held_back=chosen.held_back, unresolved=preview.unresolved
+    )
 
 
 def _unresolved_lines(cells: Sequence[PreviewedCell]) -> list[str]:
@@ -85,7 +92,7 @@ def _unresolved_lines(cells: Sequence[PreviewedCell]) -> list[str]:
         if cell.unresolved:
             titles.setdefault(cell.unresolved, []).append(cell.title)
     return [
-        f"No versions for {affected[0] if len(affected) == 1 else count(len(affected), 'cell')}: {reason}"
+        f"Not resolved: {affected[0] if len(affected) == 1 else count(len(affected), 'cell')}. {reason}"
         for reason, affected in titles.items()
     ]
 
@@ -100,16 +107,14 @@ def _cells_and_dropped(
         planner = replace(planner_for(config.server, datetime.now(UTC)), listing=listing)
         return [planner.plan(config.projects[name], selection, expand_ranges) for name in names]
 
-    def open_cells(plans: Sequence[Plan]) -> list[Cell]:
-        return [cell for project_plan in plans for cell in project_plan.cells if _has_no_version_yet(cell)]
-
+    previews, index_problem = {}, ""
     try:
         plans = plan_projects(expand_ranges=True)
-        previews = _previews(config.server, open_cells(plans), listing) if with_versions else {}
+        if with_versions:
+            previews = _previews(config.server, list(filter(_has_no_version_yet, _cells_of(plans))), listing)
     except _IndexIsDown as error:
-        plans = plan_projects(expand_ranges=False)
-        previews = {cell.key: str(error) for cell in open_cells(plans)}
-    cells = [_previewed(cell, previews.get(cell.key, "")) for project_plan in plans for cell in project_plan.cells]
+        plans, index_problem = plan_projects(expand_ranges=False), str(error)
+    cells = [_previewed(cell, previews.get(cell.key), index_problem) for cell in _cells_of(plans)]
     return cells, list(dict.fromkeys(reason for project_plan in plans for reason in project_plan.dropped))
 
 

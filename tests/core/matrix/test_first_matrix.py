@@ -144,6 +144,7 @@ def workflow(step, job=""):
             "qa/unit pkg --ignore=qa/unit/test_a.py",
         ),
         ({"test.sh": "pytest qa --ignore qa/slow\nX=1 pytest qa/slow/test_b.py::test_x"}, "qa"),
+        ({"test.sh": 'cd "$(dirname "$0")"\npython3 -m pytest qa'}, "qa"),
         ({"test.sh": "pytest 'my tests' pkg/*_test.py gone ../other"}, "'my tests' pkg/*_test.py"),
         (workflow("run: uv run --with pytest pytest -nauto --cov=pkg --cov-report xml qa"), "qa"),
         (

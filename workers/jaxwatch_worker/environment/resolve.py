@@ -113,12 +113,15 @@ class CellResolver:
             notes=(*lock.notes, *(f"{url} does not answer, and was passed over" for url in self._unreachable)),
         )
 
-    def chosen_versions(self) -> ChosenVersions:
-        """Returns the versions that `lock` would give the choices, with less work. Raises Uninstallable."""
+    def chosen_versions(self, with_declared: bool) -> ChosenVersions:
+        """Returns the versions that `lock` would give the choices, with less work. Raises Uninstallable.
+
+        The version of `declared` takes much longer than the others, since it needs every package resolved.
+        """
         markers = self._installer.interpreter.markers
         metadata = self.files.static_metadata or self.metadata()  # which would first resolve the build requirements
         requirements = self.files.requirements_for(self._recipe, metadata, markers)
-        if DECLARED in self._request.choices.values():
+        if with_declared:
             return ChosenVersions.in_lock(self._lock_for(requirements))
         return self._resolver(requirements).pins()
 

@@ -8,11 +8,11 @@ import threading
 from collections.abc import Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing, contextmanager
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from datetime import datetime
 
 from jaxwatch_core.model.base import JaxwatchError, digest
-from jaxwatch_core.model.choices import DECLARED, GIT
+from jaxwatch_core.model.choices import DECLARED, FLOOR, GIT
 from jaxwatch_core.model.recipe import Accelerator, Cell, Recipe, Revision
 from jaxwatch_core.model.requirements import Uninstallable
 from jaxwatch_core.redaction.credentials import Credentials, redact
@@ -29,8 +29,15 @@ from jaxwatch_worker.workspace.machine import Machine
 
 MOST_SECONDS = 30
 _SIDE_BY_SIDE = 8  # most of the time goes on waiting for the index
-_TOO_SLOW = f"Resolving them took more than {MOST_SECONDS} seconds."
-Preview = ChosenVersions | str  # the versions, or why they are not known
+_TOO_SLOW = f"Resolving it took more than {MOST_SECONDS} seconds."
+
+
+@dataclass(frozen=True)
+class Preview:
+    """What is known of one cell's versions."""
+
+    chosen: ChosenVersions = field(default_factory=lambda: ChosenVersions({}, ()))
+    unresolved: str = ""  # why some choices have no version
 
 
 @dataclass
@@ -68,24 +75,38 @@ class VersionPreview:
 
     def _resolve(self, cell: Cell) -> Preview:
         if cell.recipe.image:
-            return "They depend on what the image holds."
+            return Preview(unresolved="It depends on what the image holds.")
         if any(choice.startswith(GIT) for choice in cell.choices.values()):
-            return "They depend on a commit that has to be built first."
+            return Preview(unresolved="It depends on a commit that has to be built first.")
         if self._stop.is_set():
-            return _TOO_SLOW
-        recipe, request = _for_resolving(cell.recipe), resolve_request_for(cell, self.now)
+            return Preview(unresolved=_TOO_SLOW)
+        preview = Preview()
         with self._context() as context:
             try:
-                revision = self._revision(recipe)
-                return CellResolver(
-                    installer_for(context, recipe, revision), recipe, revision, request
-                ).chosen_versions()
+                for chosen in self._ever_more_versions(context, cell):
+                    preview = Preview(chosen)
+                return preview
             except Stopped:
-                return _TOO_SLOW
+                reason = _TOO_SLOW
             except Uninstallable as error:
-                return redact(f"It cannot be installed. {error}", context.log.secrets)
+                reason = f"It cannot be installed. {error}"
             except (JaxwatchError, OSError) as error:
-                return redact(str(error), context.log.secrets)
+                reason = str(error)
+            return replace(preview, unresolved=redact(reason, context.log.secrets))
+
+    def _ever_more_versions(self, context: AttemptContext, cell: Cell) -> Iterator[ChosenVersions]:
+        """Yields a cell's versions. Beside a floor, those of `declared` are slow, and come in a second answer."""
+        recipe, request = _for_resolving(cell.recipe), resolve_request_for(cell, self.now)
+        revision = self._revision(recipe)
+        installer = installer_for(context, recipe, revision)
+        has_declared = DECLARED in cell.choices.values()
+        floors = [name for name, choice in cell.choices.items() if choice == FLOOR]
+        if floors and has_declared:
+            pins = CellResolver(installer, recipe, revision, request).chosen_versions(with_declared=False)
+            yield pins
+            # A floor resolves as its release does, whose lock is cached.
+            request = request.but(choices=request.choices | {name: pins.versions[name] for name in floors})
+        yield CellResolver(installer, recipe, revision, request).chosen_versions(has_declared)
 
     def _revision(self, recipe: Recipe) -> Revision:
         """Fetches a project's source once, however many cells ask for it."""
@@ -118,9 +139,8 @@ def _question(cell: Cell) -> str:
 
 def _for_accelerator(cell: Cell, on_cpu: Preview) -> Preview:
     """Drops the versions that an accelerator's packages could still change: those of `declared`, but for jax's."""
-    if isinstance(on_cpu, str) or cell.recipe.accelerator.kind == "cpu":
+    versions = on_cpu.chosen.versions
+    settled = {name: version for name, version in versions.items() if name == "jax" or cell.choices[name] != DECLARED}
+    if cell.recipe.accelerator.kind == "cpu" or settled == versions:
         return on_cpu
-    settled = {
-        name: version for name, version in on_cpu.versions.items() if name == "jax" or cell.choices[name] != DECLARED
-    }
-    return ChosenVersions(settled, on_cpu.held_back)
+    return Preview(replace(on_cpu.chosen, versions=settled), "It depends on the accelerator's own packages.")

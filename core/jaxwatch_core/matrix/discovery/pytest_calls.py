@@ -45,7 +45,8 @@ def pytest_calls(script: str) -> Iterator[PytestCall]:
     folder = _ROOT
     for words in _commands(script):
         if words[0] in ("cd", "pushd") and len(words) > 1:
-            folder = posixpath.normpath(posixpath.join(folder, words[1]))
+            # An unknown folder is mostly the root, as in `cd "$(dirname "$0")"`. If not, its paths will not be found.
+            folder = _ROOT if UNKNOWN in words[1] else posixpath.normpath(posixpath.join(folder, words[1]))
         elif words[0] == "popd":
             folder = _ROOT
         elif (arguments := _pytest_arguments(words)) is not None and (call := _read_call(arguments, folder)):

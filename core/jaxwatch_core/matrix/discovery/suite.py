@@ -69,7 +69,8 @@ def choose_suite(layout: ProjectLayout, script_files: Mapping[str, bytes]) -> St
     if testpaths:
         runs_the_same = call is not None and set(call.paths) in (set(), set(testpaths))
         if call and runs_the_same and call.options:
-            return StarterSuite(_as_arguments(replace(call, paths=())), f"{layout.configuration} and {origin}")
+            origins = dict.fromkeys([layout.configuration, origin])
+            return StarterSuite(_as_arguments(replace(call, paths=())), " and ".join(origins))
         return StarterSuite("", layout.configuration)
     if call:
         return StarterSuite(_as_arguments(call), origin)
