@@ -15,6 +15,7 @@ from pathlib import Path
 from packaging.utils import canonicalize_name
 
 from jaxwatch_cli.scripts.code import Code, read_module, words_of
+from jaxwatch_core.model.import_names import distribution_for
 from jaxwatch_core.model.recipe import SourceFiles
 from jaxwatch_core.model.requirements import Uninstallable
 from jaxwatch_core.scripts.syntax import Import, Need, changes_the_module_path
@@ -50,16 +51,16 @@ def _is_a_package(folder: Path) -> bool:
     return True  # its packaging files are broken, which matters only if the script uses it
 
 
-def _project_has(project: Path, module: str) -> bool:
-    """Whether a top-level module is part of what a project installs, and not just a file that lies beside it."""
-    if (project / module / "__init__.py").is_file() and module not in ("tests", "test"):
-        return True
+def _project_has(project: Path, module: str, script_folder: Path) -> bool:
+    """Whether a script gets a top-level module by installing the project, and not just from the files beside it."""
     if (project / "src" / module).is_dir() or (project / "src" / f"{module}.py").is_file():
         return True
+    if project != script_folder and (project / module / "__init__.py").is_file():
+        return module not in ("tests", "test")
+    name = project.name
     with suppress(Uninstallable):
-        name = ProjectFiles(project).pyproject.get("project", {}).get("name", project.name)
-        return canonicalize_name(name) == canonicalize_name(module)
-    return False
+        name = ProjectFiles(project).pyproject.get("project", {}).get("name", name)
+    return canonicalize_name(name) in (canonicalize_name(module), distribution_for(module))
 
 
 @dataclass
@@ -86,7 +87,7 @@ class Uses:
             imported = replace(imported, need=min(need, imported.need))
             if imported.level:
                 self._follow_modules(imported, folder.joinpath(*[".."] * (imported.level - 1)).resolve())
-            elif self.project and _project_has(self.project, imported.top_level):
+            elif self.project and _project_has(self.project, imported.top_level, self._folders[0]):
                 self.imports_the_project = True
             elif not any(self._follow_modules(imported, base) for base in list(self._folders)):
                 self.imports.append(imported)
@@ -181,7 +182,8 @@ def snapshot_for(
         return Snapshot(project, SourceFiles(kept=tuple(inside), with_the_rest=True), True, [])
     is_whole = not is_a_shared_folder(folder) and fits_within(folder, *WHOLE_FOLDER_LIMIT)
     if is_whole:
-        kept = {folder, *(path for path in kept if not path.is_relative_to(folder))}
+        kept.add(folder)
+    kept = {path for path in kept if kept.isdisjoint(path.parents)}
     root = Path(os.path.commonpath([folder, workdir, *(path if path == folder else path.parent for path in kept)]))
     files = SourceFiles(
         kept=tuple(sorted(path.relative_to(root).as_posix() for path in kept)),

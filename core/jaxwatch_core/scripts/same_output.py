@@ -7,8 +7,12 @@ from difflib import SequenceMatcher
 from functools import lru_cache
 from itertools import zip_longest
 
+from jaxwatch_core.model.lock import Lock
 from jaxwatch_core.model.results import OUTPUT_CHANGED, Failure
-from jaxwatch_core.model.script import ADDED_LINES, ChangedLine, ExpectedOutput, SameOutput
+from jaxwatch_core.model.script import ADDED_LINES, ChangedLine, ExpectedOutput, Printed, SameOutput
+from jaxwatch_core.protocol.results import SuiteResult
+from jaxwatch_core.protocol.tasks import SuiteTask
+from jaxwatch_core.scripts.judge_script import with_failure
 from jaxwatch_core.scripts.numbers import are_close, is_of_ordinary_size, may_be_rounding
 from jaxwatch_core.scripts.output_lines import Kind, Line, Token, lines_of
 
@@ -184,7 +188,18 @@ def _shown(line: Line | None, position: int) -> str | None:
     return ("…" if start else "") + line.text[start:end] + ("…" if end < len(line.text) else "")
 
 
-def output_failure(test: str, differences: Sequence[Difference]) -> Failure:
+def with_output(result: SuiteResult, printed: Printed, task: SuiteTask, lock: Lock) -> SuiteResult:
+    """Adds a script's output to its pass, which becomes a failure if the task expects another output."""
+    script = task.recipe.script
+    assert script and script.same_output
+    result = result.but(output=printed)
+    if task.expected_output is None:
+        return result
+    differences = Comparison(task.expected_output, script.same_output, lock.labels).differences(printed.text)
+    return with_failure(result, _output_failure(script.name, differences)) if differences else result
+
+
+def _output_failure(test: str, differences: Sequence[Difference]) -> Failure:
     """Returns the failure of a script whose output changed. It has the same symptom whichever lines did."""
     shown = tuple(difference.shown for difference in differences[:_MOST_LINES_SHOWN])
     return Failure(

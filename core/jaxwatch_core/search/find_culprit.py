@@ -260,6 +260,8 @@ def _summarize(state: SearchState, probe: Probe) -> ProbeSummary:
     label = state.progress.labels.get(probe.candidate.key) or ends.pins_or_date(state.spec.bad, probe.candidate.lock)
     if probe.variation:
         label += f" ({probe.variation})"
+    elif result.output and probe.expected_output is None:
+        label += ", only recording its output"  # which explains a pass at the bad end
     return ProbeSummary(
         job=probe.job, label=label, status=result.status, passed=counts.passed, failed=counts.failed, error=error
     )

@@ -4,6 +4,7 @@ from dataclasses import dataclass
 
 from jaxwatch_core.model.lock import Lock
 from jaxwatch_core.model.recipe import Revision
+from jaxwatch_core.model.script import ExpectedOutput
 from jaxwatch_core.protocol.results import SuiteResult
 from jaxwatch_core.protocol.tasks import TestSelection
 from jaxwatch_core.replay.stored_results import Span
@@ -37,3 +38,4 @@ class Probe:
     fresh: bool = False
     variation: str = ""  # how the run differed from the spec's recipe, such as "on the CPU"
     span: Span = _BEFORE_THE_SEARCH
+    expected_output: ExpectedOutput | None = None  # what its script had to print

@@ -67,7 +67,9 @@ class SearchState:
                 assert isinstance(completed.result, ResolveResult | NotDone)
                 self._resolved[_resolution_key(task.recipe.python, task.revision, task.wanted)] = completed.result
         self._results = StoredResults(other_tasks)
-        self.probes = [probe for probe in self.all_probes if not probe.variation]
+        self.probes = [
+            probe for probe in self.all_probes if not probe.variation and probe.expected_output == self.expected_output
+        ]
         self._by_candidate: dict[CandidateKey, list[Probe]] = defaultdict(list)
         for probe in (*self.history, *self.probes):
             self._by_candidate[probe.candidate.key].append(probe)
@@ -79,7 +81,16 @@ class SearchState:
             result = self.read_timing(result)
         span = completed.span or Span(completed.job, completed.job + 1)
         candidate = Candidate(task.revision, lock, self.spec.other_python(task.recipe.python))
-        return Probe(completed.job, candidate, task.only, result, fresh=True, variation=variation, span=span)
+        return Probe(
+            completed.job,
+            candidate,
+            task.only,
+            result,
+            fresh=True,
+            variation=variation,
+            span=span,
+            expected_output=task.expected_output,
+        )
 
     def _variation_of(self, task: SuiteTask) -> str:
         """Describes how a task differs from this state's own probes. The text is empty if it does not."""
@@ -92,8 +103,6 @@ class SearchState:
                 differences.append(f"{name}={theirs.env.get(name)}")
         if task.against != self.against:
             differences.append("timed")
-        if task.expected_output != self.expected_output:
-            differences.append("output compared")
         return ", ".join(differences)
 
     def _with_recipe(self, recipe: Recipe) -> "SearchState":

@@ -17,6 +17,7 @@ if TYPE_CHECKING:
 
 _main_frames: "list[FrameType]" = []
 _is_watching = False
+_PATH_AT_START = list(sys.path)  # before Python puts a script's folder first
 
 
 def watch(reports_folder: str, modules: "list[str]", is_script: bool) -> None:
@@ -58,7 +59,18 @@ def _report_quietly(modules: "list[str]", is_script: bool) -> None:
         pass
 
 
+def import_the_reporters() -> None:
+    """Imports the modules that write events. A file beside the script, such as json.py, must not stand in for theirs."""
+    own_path, sys.path = sys.path, _PATH_AT_START
+    try:
+        __import__("jaxwatch_guard")
+        __import__("jaxwatch_options")
+    finally:
+        sys.path = own_path
+
+
 def _report(modules: "list[str]", is_script: bool) -> None:
+    import_the_reporters()
     import jaxwatch_guard as guard
     from jaxwatch_options import options_of
 

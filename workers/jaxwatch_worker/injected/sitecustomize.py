@@ -6,10 +6,12 @@ import sys
 
 
 def check_at_exit() -> None:
-    import jaxwatch_guard  # only now, so that the script finds no module loaded that it would not under plain Python
-
-    jaxwatch_guard.check_at_exit()
+    # Only now, so that the script finds no module loaded that it would not find under plain Python.
+    jaxwatch_process.import_the_reporters()
+    sys.modules["jaxwatch_guard"].check_at_exit()
 
 
 if sys.version_info[:2] >= (3, 8) and "JAXWATCH_INSIDE_PYTEST" not in os.environ:
+    import jaxwatch_process
+
     atexit.register(check_at_exit)

@@ -4,8 +4,7 @@ from jaxwatch_core.model.lock import Lock
 from jaxwatch_core.model.script import MOST_OUTPUT_BYTES, Printed
 from jaxwatch_core.protocol.results import SuiteResult
 from jaxwatch_core.protocol.tasks import SuiteTask
-from jaxwatch_core.scripts.judge_script import with_failure
-from jaxwatch_core.scripts.same_output import Comparison, output_failure
+from jaxwatch_core.scripts.same_output import with_output
 from jaxwatch_worker.workspace.context import AttemptContext
 
 
@@ -32,13 +31,7 @@ class ScriptOutput:
         script = task.recipe.script
         if not (script and script.same_output and result.status.is_green):
             return result
-        printed = self._printed()
-        result = result.but(output=printed)
-        if task.expected_output is None:
-            return result
-        differences = Comparison(task.expected_output, script.same_output, lock.labels).differences(printed.text)
-        if not differences:
-            return result
-        failure = output_failure(script.name, differences)
-        self._context.log.write_line(f"The output changed:\n{failure.detail}")
-        return with_failure(result, failure)
+        result = with_output(result, self._printed(), task, lock)
+        for failure in result.failing:
+            self._context.log.write_line(f"The output changed:\n{failure.detail}")
+        return result

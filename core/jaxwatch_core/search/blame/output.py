@@ -24,7 +24,6 @@ from jaxwatch_core.search.report import SearchVerdict
 from jaxwatch_core.search.state import SearchState
 
 _RUNS_OF_AN_END = 2
-_MOST_RUNS_OF_AN_END = 4
 _MOST_TIMES_TO_LEARN_MORE_NOISE = 3
 _MOST_CHANGES = 4
 _LONGEST_QUOTE = 120
@@ -59,14 +58,14 @@ def _record(state: SearchState, ends: Bracket) -> bool:
     state.progress.start_stage("recording the output of the ends")
     state.abort_if_a_probe_could_not_run()
     to_run = {}
-    for end in ends.candidates:
-        probes = [probe for probe in state.probes_of(end) if probe.fresh]
+    # Only an end's first runs count, so that the answer stays the same as the search goes on.
+    for end, failures_allowed in ((ends.good, 1), (ends.bad, 0)):
+        probes = [probe for probe in state.probes_of(end) if probe.fresh][: _RUNS_OF_AN_END + failures_allowed]
         outputs = _outputs(probes)
-        if len(outputs) >= _RUNS_OF_AN_END:
-            continue
-        if (probes and not outputs) or len(probes) >= _MOST_RUNS_OF_AN_END:
+        if len(probes) - len(outputs) > failures_allowed:
             return False
-        to_run[end.key] = end
+        if len(outputs) < _RUNS_OF_AN_END:
+            to_run[end.key] = end
     if to_run:
         state.require_whole_suite(*to_run.values())
     return True
@@ -156,7 +155,7 @@ class _OutputSearch:
         if not has_a_steady_result(expected):
             raise NoCulprit(self._never_repeats(runs), SearchVerdict.FLAKY)
         reason = f"{self.test} prints the same at both ends"
-        exactly = Comparison(expected, self._settings.but(tolerance=0), self._bad.lock.labels)
+        exactly = Comparison(expected.but(watched=None), self._settings.but(tolerance=0), self._bad.lock.labels)
         if within_tolerance := exactly.differences(self._bad_outputs[0].text):
             shown = within_tolerance[0].shown
             reason += (
