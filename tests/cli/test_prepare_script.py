@@ -75,6 +75,15 @@ def test_the_first_source_of_requirements_is_used(home):
         prepared("inline.py", pythons=["3.12"])
 
 
+def test_a_notebook_needs_no_package_for_ipython_colab_or_its_own_modules(home):
+    cells = [
+        "%%writefile own.py\nimport flax",
+        "import own, IPython.display\nif colab:\n    from google.colab import files",
+    ]
+    write_files(home, {"a.ipynb": json.dumps({"cells": [{"cell_type": "code", "source": source} for source in cells]})})
+    assert prepared("a.ipynb").requirements == ("flax",)
+
+
 def test_a_command_takes_the_imports_of_what_it_runs(home):
     write_files(home / "app", {"go.sh": "python a.py && python -c 'import flax'\npytest -q", "a.py": "import optax"})
     decided = prepared("app", command="bash go.sh", arguments=("a b",))

@@ -35,7 +35,10 @@ class Code:
 
     @property
     def imports(self) -> list[syntax.Import]:
-        return [imported for tree in self.trees for imported in syntax.imports_in(tree)]
+        """What it imports, apart from the modules that it writes itself."""
+        written = self.notebook.written_modules if self.notebook else set()
+        found = (imported for tree in self.trees for imported in syntax.imports_in(tree))
+        return [imported for imported in found if imported.top_level not in written]
 
     @property
     def possible_paths(self) -> list[str]:

@@ -76,6 +76,8 @@ def _error_rows(culprit: Culprit) -> Iterator[Row]:
     if culprit.changed_lines:
         shown = culprit.changed_lines[:_MOST_CHANGED_LINES]
         yield row("Output", *(line(name(text)) for changed in shown for text in changed.as_diff))
+    if culprit.script_line and culprit.script_line != culprit.called_from:
+        yield row("Script", line(name(culprit.script_line)))
     if culprit.called_from and culprit.called_by == culprit.project:
         yield row("Line", line(name(culprit.called_from), ", in the project's code"))
     elif culprit.called_from:

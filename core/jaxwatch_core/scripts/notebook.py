@@ -76,6 +76,14 @@ class Notebook:
         return any(cell.magic_lines or re.search(r"\b(?:get_ipython|IPython)\b", cell.source) for cell in self.cells)
 
     @property
+    def written_modules(self) -> set[str]:
+        """The top-level modules that its own cells write, with %%writefile."""
+        written = (
+            re.match(r"%%(?:write)?file\s+(?:-a\s+)?(?:\./)?(\w+)(?:/\S+)?\.py", cell.source) for cell in self.cells
+        )
+        return {found[1] for found in written if found}
+
+    @property
     def pip_arguments(self) -> list[list[str]]:
         """The words after `pip install`, for each command that the notebook would have run."""
         commands = (command for line in self.install_lines for command in re.split(r"&&|\|\||;\s", line))

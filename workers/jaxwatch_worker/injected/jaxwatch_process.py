@@ -60,7 +60,7 @@ def _report_quietly(modules: "list[str]", is_script: bool) -> None:
 
 
 def import_the_reporters() -> None:
-    """Imports the modules that write events. A file beside the script, such as json.py, must not stand in for theirs."""
+    """Imports the modules that write events. They must not find a json.py, say, beside the script."""
     own_path, sys.path = sys.path, _PATH_AT_START
     try:
         __import__("jaxwatch_guard")
