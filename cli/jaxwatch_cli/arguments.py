@@ -9,7 +9,7 @@ from jaxwatch_cli.end_files import is_meant_as_a_file, read_end_file
 from jaxwatch_core.matrix.errors import from_validation
 from jaxwatch_core.matrix.plan import Selection
 from jaxwatch_core.model.base import UsageError
-from jaxwatch_core.model.choices import normal_date, parse_pin
+from jaxwatch_core.model.choices import normal_as_of, parse_pin
 from jaxwatch_core.model.culprit import PYTHON
 from jaxwatch_core.views.requests import EndRequest, RunOptions
 
@@ -69,7 +69,7 @@ def end_from(option: str, values: Values) -> EndRequest | None:
                 raise UsageError(f"{option} has two versions of {name}. Keep one.")
             continue
         try:
-            dates.add(normal_date(value))
+            dates.add(normal_as_of(value))
         except ValueError:
             raise UsageError(f"{option} takes name==version, a date as YYYY-MM-DD or a file, not '{value}'.") from None
     if len(dates) > 1:

@@ -26,8 +26,9 @@ from jaxwatch_core.model.requirements import ListedRequirements, Metadata, Proje
 from jaxwatch_core.model.suite_needs import SuiteNeeds
 from jaxwatch_core.redaction.credentials import Credentials, without_credentials
 from jaxwatch_worker.builds.project_files import ProjectFiles
-from jaxwatch_worker.builds.suite_needs import work_out_needs
+from jaxwatch_worker.builds.suite_needs import propose_needs
 from jaxwatch_worker.environment.resolve import CellResolver
+from jaxwatch_worker.environment.worked_out import resolve_cell
 from jaxwatch_worker.installer.interpreters import how_to_install, known_pythons, may_download
 from jaxwatch_worker.installer.requirement_files import RequirementsReader
 from jaxwatch_worker.source.checkout import fetch_revision
@@ -44,7 +45,7 @@ _FOR_DEVELOPERS = re.compile(r"test|dev|doc|lint|bench|\bci\b", re.IGNORECASE)
 class _Project:
     """A project's folder, as `init` examines it. `notes` collects what its author should know."""
 
-    def __init__(self, root: Path, context: AttemptContext, index: str) -> None:
+    def __init__(self, root: Path, context: AttemptContext, index: str, pytest: str) -> None:
         self.notes: list[str] = []
         self.files = ProjectFiles(root)
         self._context = context
@@ -54,9 +55,31 @@ class _Project:
             source=Source(kind="folder", location=str(root)),
             indexes=Indexes(url=without_credentials(index)),
             python=_OWN_PYTHON.version,
+            pytest=pytest,
         )
         self.metadata = self._read_metadata()
-        self.needs: SuiteNeeds = work_out_needs(self.files, self.metadata)
+        self.needs = self._work_out_needs()
+
+    def _work_out_needs(self) -> SuiteNeeds:
+        """Returns what a run would work out for the tests. Only a resolve tells if a guess is installed anyway."""
+        proposal = propose_needs(self.files, self.metadata, self._recipe.pytest)
+        if not proposal.guesses:
+            return proposal.needs
+        context, recipe = self._context, self._recipe.but(works_out_requirements=True)
+        pythons = allowed_pythons(known_pythons(context), self.metadata.requires_python if self.metadata else None)
+        installed = [python.version for python in pythons if python.is_installed]
+        if installed and recipe.python not in installed:
+            recipe = recipe.but(python=installed[-1])
+        try:
+            revision = fetch_revision(context, recipe.source, recipe.indexes)
+            installer = installer_for(context, recipe, revision)
+            lock = resolve_cell(installer, recipe, revision, ResolveRequest(now=datetime.now(UTC)))
+        except JaxwatchError as error:
+            self.notes.append(
+                f"Check that something installs {', '.join(proposal.guesses)}, which the tests import. {error}"
+            )
+            return proposal.needs
+        return lock.worked_out or proposal.needs
 
     def _read_metadata(self) -> Metadata | None:
         """Returns the project's metadata. What is not static comes from the build backend, run on a copy."""
@@ -137,11 +160,11 @@ def init(folder: Path, force: bool) -> None:
     if target.exists() and not force:
         raise UsageError(f"{target} already exists. Pass --force to replace it.")
     layout, index = read_layout(root), default_index()
+    suite = choose_suite(layout, read_script_files(root))
     machine, credentials = load_settings().machine(), Credentials.found_in([index])
     with attempt_folder() as scratch, closing(AttemptContext(scratch, machine, AttemptLog(), credentials)) as context:
-        project = _Project(root, context, index)
+        project = _Project(root, context, index, suite.arguments)
         versions = project.versions(imported_outside_tests(root, layout))
-    suite = choose_suite(layout, read_script_files(root))
     text = starter_matrix(
         name=project.metadata.name if project.metadata else root.name,
         needs=project.needs,

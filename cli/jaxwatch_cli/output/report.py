@@ -1,13 +1,12 @@
 """Prints the report of a run, and of a search."""
 
-from collections import Counter
 from collections.abc import Iterable, Sequence
 
 from jaxwatch_cli.output.advice import show_in_brief
 from jaxwatch_cli.output.cards import short_list, show_culprit, show_endings, show_failures
 from jaxwatch_cli.output.console import Hints, copyable, show_card, show_table, styled, write
 from jaxwatch_cli.output.grid import show_grid
-from jaxwatch_cli.output.statuses import status_badge, status_totals
+from jaxwatch_cli.output.statuses import cell_totals, status_badge
 from jaxwatch_core.model.held_back import HeldBack, distinct
 from jaxwatch_core.model.results import Outcome, Status
 from jaxwatch_core.model.text import count, shorten, some_of
@@ -107,7 +106,7 @@ def _show_so_far(lines: Sequence[str]) -> None:
 
 
 def _show_totals(runs: Sequence[RunView]) -> None:
-    totals = status_totals(Counter(cell.status for run in runs for cell in run.cells))
+    totals = cell_totals([cell for run in runs for cell in run.cells])
     if culprits := sum(len(run.culprits) for run in runs):
         totals.append(f"  {count(culprits, 'culprit')}")
     for held in _held_back(runs):

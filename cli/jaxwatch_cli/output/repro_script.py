@@ -8,6 +8,7 @@ from pathlib import Path
 from packaging.requirements import Requirement
 
 from jaxwatch_core.model.lock import Lock, Locked
+from jaxwatch_core.model.published import TestsFrom
 from jaxwatch_core.model.recipe import Recipe
 from jaxwatch_core.model.requirements import PROJECT_ROOT
 from jaxwatch_core.model.test_ids import containers
@@ -35,13 +36,18 @@ def _fetch_source(task: SuiteTask) -> list[str]:
     if revision.commit:
         fetch = [f"git fetch origin {shlex.quote(revision.fetched_as)}"] if revision.fetched_as else []
         return [f"git clone {location} {_FOLDER} && cd {_FOLDER}", *fetch, f"git checkout --detach {revision.commit}"]
-    name = Requirement(source.location).name
-    download = ["download", "--no-deps", f"--no-binary={name}", f"--index-url={task.recipe.indexes.url}"]
-    return [
-        f"mkdir {_FOLDER} && cd {_FOLDER}",
-        shlex.join(["uvx", f"--python={task.recipe.python}", "pip", *download, f"{name}=={revision.version}"]),
-        "tar -xf ./*.tar.gz --strip-components=1",
-    ]
+    name, release = Requirement(source.location).name, revision.release
+    download = ["uvx", f"--python={task.recipe.python}", "pip", "download", "--no-deps"]
+    download += [f"--index-url={task.recipe.indexes.url}", f"{name}=={revision.version}"]
+    commands = [f"mkdir {_FOLDER} && cd {_FOLDER}"]
+    if release and (tag := release.repository):
+        checkout = shlex.join(["git", "clone", "--depth=1", f"--branch={tag.tag}", "--", tag.url, "."])
+        return [*commands, checkout, f"cd {shlex.quote(tag.subdirectory or '.')}"]
+    if task.recipe.import_only:
+        return commands
+    if release and release.tests is TestsFrom.WHEEL:
+        return [*commands, shlex.join(download), "python3 -m zipfile -e ./*.whl ."]
+    return [*commands, shlex.join([*download, f"--no-binary={name}"]), "tar -xf ./*.tar.gz --strip-components=1"]
 
 
 def _options_among(arguments: list[str], tests: list[str]) -> list[str]:
@@ -102,6 +108,9 @@ def repro_script(task: SuiteTask, lock: Lock) -> str:
     )
     install = f"uv pip install --no-deps {shlex.join(where)}"
     constrained = f"{install} --build-constraints <(printf '%s\\n' {for_the_build})" if for_the_build else install
+    install_project = f"if [ -e pyproject.toml ] || [ -e setup.py ]; then {constrained} .; fi"
+    if task.revision.release and (recipe.import_only or not for_the_build):
+        install_project = f"{install} {Requirement(recipe.source.location).name}=={task.revision.version}"
     return "\n".join(
         [
             *_fetch_source(task),
@@ -109,7 +118,7 @@ def repro_script(task: SuiteTask, lock: Lock) -> str:
             f"{install} -r - <<'END'",
             *packages,
             "END",
-            f"if [ -e pyproject.toml ] || [ -e setup.py ]; then {constrained} .; fi",
+            install_project,
             *(f"export {name}={shlex.quote(value)}" for name, value in recipe.env.items() if value is not None),
             f"cd {shlex.quote(recipe.workdir)}",
             *recipe.setup,

@@ -1,13 +1,15 @@
 """Colours the statuses, whose glyphs and words come from `jaxwatch_core.reports.statuses`."""
 
-from collections.abc import Mapping
+from collections import Counter
+from collections.abc import Mapping, Sequence
 from typing import assert_never
 
 from rich.text import Text
 
 from jaxwatch_cli.output.console import styled
 from jaxwatch_core.model.results import Outcome, Status
-from jaxwatch_core.reports.statuses import StatusStyle, Tone, outcome_style, status_style
+from jaxwatch_core.model.text import count
+from jaxwatch_core.reports.statuses import IMPORTS, StatusStyle, Tone, outcome_style, status_style
 from jaxwatch_core.views.runs import CellView
 
 
@@ -46,8 +48,21 @@ def status_totals(totals: Mapping[Status | None, int]) -> Text:
     return Text("  ").join(_badge(status_style(status), f"{number:,} ") for status, number in totals.items())
 
 
+def cell_totals(cells: Sequence[CellView]) -> Text:
+    """Returns the totals of some cells, with those that only checked an import apart from those whose tests passed."""
+    tested = [cell for cell in cells if not (cell.import_only and cell.status is Status.PASSED)]
+    parts = [status_totals(Counter(cell.status for cell in tested))] if tested else []
+    if imported := len(cells) - len(tested):
+        parts.append(styled(f"{IMPORTS.glyph} {count(imported, 'import check')}, no tests", _colour(IMPORTS.tone)))
+    return Text("  ").join(parts)
+
+
 def cell_result(cell: CellView) -> Text:
     """Returns a cell's badge with its number of tests, such as "✓ passed 12 reused" or "✗ failed 1/12"."""
+    if cell.import_only and cell.status is Status.PASSED:
+        return Text.assemble(
+            _badge(IMPORTS), styled(" no tests", "dim"), styled(" reused" if cell.reused else "", "dim")
+        )
     details = []
     ran = cell.tests.passed + cell.tests.failed
     if cell.tests.failed:

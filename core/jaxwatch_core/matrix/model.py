@@ -66,7 +66,7 @@ class Rule(Section):
     env: dict[v.Variable, Axis[v.Text | None]] = {}
     xla_flags: Axis[Flags] | None = None
     libtpu_flags: Axis[Flags] | None = None
-    as_of: Axis[v.Day] | None = None
+    as_of: Axis[v.AsOf] | None = None
 
 
 class Inclusion(Rule):
@@ -92,8 +92,8 @@ class Matrix(Section):
     """Sets of flags to add to XLA_FLAGS."""
     libtpu_flags: Axis[Flags] | None = None
     """Sets of flags to add to LIBTPU_INIT_ARGS."""
-    as_of: Axis[v.Day] | None = None
-    """Resolve packages as of this date, or `today`. Default: the time of the pinned release."""
+    as_of: Axis[v.AsOf] | None = None
+    """The date to resolve packages as of, `today`, or a pypi: source's `release`. Default: that of the pins."""
     exclude: Many[Rule] = ()
     include: Many[Inclusion] = ()
 
@@ -125,7 +125,7 @@ class Options(Section):
     groups: Many[v.Name] = ()
     """Dependency groups of pyproject.toml to install."""
     requirements: Many[v.RequirementLine] = ()
-    """More requirements, or `-r FILE`."""
+    """More requirements, or `-r FILE`. With no extras, groups or requirements, jaxwatch works them out."""
     install: InstallOptions = InstallOptions()
     setup: Many[v.Text] = ()
     """Shell commands to run after the install."""
@@ -224,7 +224,7 @@ class Project(Options):
     shorthand = "source"
 
     source: v.Filled
-    """A git URL, a folder, or pypi:NAME==VERSION for that release's sdist."""
+    """A git URL, a folder, or pypi:NAME or pypi:NAME==VERSION for a published release."""
     ref: v.Ref | None = None
     """The branch, tag or commit to test."""
     schedule: v.Cron | None = None

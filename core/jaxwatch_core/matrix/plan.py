@@ -22,7 +22,7 @@ from jaxwatch_core.matrix.server_config import ServerConfig
 from jaxwatch_core.matrix.xla_flags import FLAG_VARIABLES, join_flags, render_flags
 from jaxwatch_core.matrix.yaml_reader import Location
 from jaxwatch_core.model.base import Model, UsageError
-from jaxwatch_core.model.choices import GIT, end_of_day, is_exact, releases_in_range
+from jaxwatch_core.model.choices import GIT, RELEASE, end_of_day, is_exact, releases_in_range
 from jaxwatch_core.model.recipe import Cell, Indexes, Recipe, Source
 from jaxwatch_core.model.releases import Listing, parse_version
 from jaxwatch_core.model.text import suggest
@@ -32,7 +32,7 @@ MAX_JOBS = 50_000
 MAX_RUN_CHARACTERS = 200_000_000
 _COPIED_FROM_THE_SUITE = (
     *("groups", "requirements", "install", "setup", "cuda", "image", "secrets", "persist", "parse_absl_flags"),
-    *("runs_on", "workdir", "timeout", "shards", "pytest", "run", "junit"),
+    *("runs_on", "workdir", "timeout", "shards", "pytest", "run", "junit", "works_out_requirements"),
 )
 
 
@@ -204,6 +204,8 @@ class _Expansion:
         expand = partial(self._expand_range, matrix.location)
         for combination, inclusion in combinations(matrix, defaults, _overrides(self._selection), expand, self._effort):
             cell = _cell(base, suite, combination, inclusion)
+            if cell.as_of == RELEASE and base.source.kind != "pypi":
+                raise ConfigError((*matrix.location, "as_of"), "Only a `pypi:` source has a `release`. Write a date.")
             for package, choice in cell.choices.items():
                 if choice.startswith(GIT) and not base.upstream(package):
                     message = f"Add {package}'s `repo` under `upstreams`."

@@ -18,6 +18,7 @@ class PlannedCell(Model):
     env: dict[str, str]
     as_of: str | None
     allow_failure: bool
+    import_only: bool = False  # its release has no tests, so a pass says only that the package can be imported
     held_back: tuple[HeldBack, ...] = ()  # each `latest` that resolved to an older release than the newest
 
     @classmethod
@@ -31,7 +32,8 @@ class PlannedCell(Model):
             packages=cell.choices,
             choices=cell.choices,
             env={name: redact(value) for name, value in recipe.env.items() if value is not None},
-            as_of=cell.as_of,
+            as_of=cell.day or cell.as_of,
+            import_only=bool(recipe.import_only),
             allow_failure=cell.allow_failure,
         )
 
@@ -51,6 +53,8 @@ class PlannedCell(Model):
         words = [f"py{self.python}", self.accelerator, *(f"{name}={value}" for name, value in self.env.items())]
         if self.as_of:
             words.append(f"as of {self.as_of}")
+        if self.import_only:
+            words.append("import check only")
         return words
 
     @property

@@ -3,6 +3,7 @@
 A run stores this configuration, so the URLs in its requirements have no credentials.
 """
 
+import re
 from collections.abc import Collection
 
 from pydantic import Field
@@ -40,6 +41,7 @@ class SuiteConfig(Model):
     report: str
     tags: tuple[str, ...]
     triggers: tuple[str, ...] | None
+    works_out_requirements: bool = False
 
 
 class ProjectConfig(Model):
@@ -77,8 +79,17 @@ def _suite(project: Project, name: str, project_location: Location) -> SuiteConf
     if suite.shards > 1 and (suite.junit or suite.report == "exit-code"):
         raise ConfigError((*location, "shards"), "Only pytest's tests can be split. Set `shards: 1` for this suite.")
     converted = {
+        "works_out_requirements": _leaves_requirements_open(suite, written.model_fields_set | inherited),
         "requirements": tuple(map(without_credentials, suite.requirements)),
         "install": Install(**dict(suite.install)),
         "matrix": suite_matrix(project.matrix, written.matrix, (*project_location, "matrix"), (*location, "matrix")),
     }
     return SuiteConfig(**dict(suite) | converted)
+
+
+def _leaves_requirements_open(suite: Suite, written_keys: Collection[str]) -> bool:
+    """Whether a suite has tests, and does not say what they need: by a key, an image, or an install of its own."""
+    commands = (*suite.setup, suite.run or "")
+    installs = any(re.search(r"\b(pip3?|poetry|pdm|conda) +install\b|\buv +sync\b", command) for command in commands)
+    sets_a_key = any(key in written_keys for key in ("extras", "groups", "requirements", "image"))
+    return not (sets_a_key or installs or suite.report == "exit-code")

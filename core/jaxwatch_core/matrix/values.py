@@ -23,7 +23,7 @@ from pydantic import (
 from pydantic.json_schema import JsonSchemaValue
 from pydantic_core import CoreSchema
 
-from jaxwatch_core.model.choices import git_ref, normal_choice, normal_date, package_name
+from jaxwatch_core.model.choices import git_ref, normal_as_of, normal_choice, normal_date, package_name
 from jaxwatch_core.model.recipe import Accelerator
 from jaxwatch_core.model.releases import OLDEST_PYTHON, parse_version
 from jaxwatch_core.model.text import suggest
@@ -238,6 +238,7 @@ Choice = Annotated[str, AfterValidator(normal_choice), _SCALAR]
 Python = Annotated[str, AfterValidator(python_version), _SCALAR]
 Device = Annotated[str, AfterValidator(lambda text: str(parse_accelerator(text)))]
 Day = Annotated[str, AfterValidator(normal_date)]
+AsOf = Annotated[str, AfterValidator(normal_as_of)]
 Duration = Annotated[float, BeforeValidator(parse_duration), _SCALAR]
 Ref = Annotated[str, AfterValidator(git_ref), _SCALAR]
 Cron = Annotated[str, AfterValidator(_cron)]

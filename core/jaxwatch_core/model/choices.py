@@ -15,6 +15,7 @@ from jaxwatch_core.model.text import suggest
 DECLARED, FLOOR, LATEST, NIGHTLY = WORDS = ("declared", "floor", "latest", "nightly")
 GIT = "git:"
 TODAY = "today"
+RELEASE = "release"  # the day on which a `pypi:` source was published
 _LAST = re.compile(r"last\s*([1-9]\d{0,99})", re.IGNORECASE)
 _SERIES = re.compile(r"v?([0-9.]+)\.[*x]", re.IGNORECASE)
 
@@ -87,6 +88,11 @@ def normal_date(text: str) -> str:
     if re.fullmatch(r"([0-9]{1,2}[-/.]){2}[0-9]{2,4}", text.strip()):
         raise ValueError(f"'{text}' is ambiguous: some write the day first, and some the month. Write YYYY-MM-DD.")
     raise ValueError(f"'{text}' is not a date. Write it as YYYY-MM-DD, or `today`.")
+
+
+def normal_as_of(text: str) -> str:
+    """Returns the date of an environment as `normal_date` does, or `release`."""
+    return RELEASE if text.strip().lower() == RELEASE else normal_date(text)
 
 
 def end_of_day(day: str, now: datetime) -> datetime:

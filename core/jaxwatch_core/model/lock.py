@@ -9,6 +9,7 @@ from jaxwatch_core.model.base import Model, digest, unless_set
 from jaxwatch_core.model.held_back import HeldBack
 from jaxwatch_core.model.recipe import Adjustments, Indexes
 from jaxwatch_core.model.requirements import PROJECT_ROOT
+from jaxwatch_core.model.suite_needs import SuiteNeeds
 
 T = TypeVar("T")
 _BUILD = "build:"
@@ -109,6 +110,7 @@ class Lock(Model):
     lacks_metadata: bool = False  # the project did not build far enough to name its own requirements
     has_unlocked_build: bool = False  # `uv_args` brings the project's build requirements from somewhere of its own
     has_undated_releases: bool = unless_set(False)  # some have no upload time, so `date` did not bind them
+    worked_out: SuiteNeeds | None = unless_set(None)  # the test requirements, if the suite sets none
     held_back: tuple[HeldBack, ...] = unless_set(())  # each `latest` that is not the newest release
     deviations: tuple[str, ...] = unless_set(())  # those of the notes that are about a deviation from the date
     adjustments: Adjustments = unless_set(Adjustments())

@@ -6,8 +6,11 @@ from functools import cached_property
 from typing import Literal
 
 from jaxwatch_core.model.base import Model, digest, unless_set
+from jaxwatch_core.model.choices import RELEASE
 from jaxwatch_core.model.environment_file import EnvironmentFile
+from jaxwatch_core.model.published import PublishedRelease, TestsFrom
 from jaxwatch_core.model.script import Script
+from jaxwatch_core.model.suite_needs import SuiteNeeds
 from jaxwatch_core.model.upstreams import BUILT_IN, Upstream
 
 
@@ -37,14 +40,22 @@ class Revision(Model):
     content: str  # a digest of the files, uncommitted ones included
     commit: str | None = None
     dirty: bool = False
-    version: str | None = None  # of an sdist
+    version: str | None = None  # of a published release
     trusted: bool = True  # False for a commit that is on none of the repository's own branches and tags
     fetched_as: str | None = None  # the ref of such a commit
     base: str | None = None  # the merge base that the source asked for
     from_git: bool = False  # checked out from `commit`, not copied from a snapshot
     folder: str = ""  # the project's, in a snapshot that also holds what pytest uses from above it
+    release: PublishedRelease | None = unless_set(None)  # of a `pypi:` source
+
+    @property
+    def has_no_tests(self) -> bool:
+        """Whether it is a published release for which no tests were found."""
+        return self.release is not None and self.release.tests is TestsFrom.NOWHERE
 
     def __str__(self) -> str:
+        if self.has_no_tests:
+            return f"{self.version} (no tests)"
         if self.commit:
             return self.commit[:10] + (f" + edits ({self.content[:6]})" if self.dirty else "")
         return self.version or f"snapshot {self.content[:8]}"
@@ -97,6 +108,8 @@ class Recipe(Model):
     cpu_extras: tuple[str, ...] = ()
     groups: tuple[str, ...] = ()
     requirements: tuple[str, ...] = ()
+    works_out_requirements: bool = unless_set(False)  # the matrix sets none of the three keys above
+    import_only: tuple[str, ...] = unless_set(())  # the modules that `run` imports, for a release with no tests
     constraints: tuple[str, ...] = ()  # unlike the project's own bounds, no pin beats these
     install: Install = Install()
     setup: tuple[str, ...] = ()
@@ -120,6 +133,11 @@ class Recipe(Model):
         """Returns a package's repository, if the matrix declares one or jaxwatch knows it."""
         return self.upstreams.get(name) or BUILT_IN.get(name)
 
+    def with_needs(self, needs: SuiteNeeds) -> "Recipe":
+        """Returns the recipe as it would be if the matrix asked for these too."""
+        own = SuiteNeeds(extras=self.extras, groups=self.groups, requirements=self.requirements)
+        return self.but(**dict(own.plus(needs)), works_out_requirements=False)
+
     def on_cpu(self) -> "Recipe":
         """Returns the same recipe for the CPU, where a search tries a failure first to spare accelerators."""
         return self.but(accelerator=Accelerator(), cuda=None, extras=self.cpu_extras)
@@ -127,9 +145,8 @@ class Recipe(Model):
     @property
     def context(self) -> str:
         """A digest of the recipe. Results with the same context can differ only by their revision and lock."""
-        return digest(
-            self.but(upstreams={}, source=Source(kind=self.source.kind, location=self.source.location), shards=1)
-        )
+        source = Source(kind=self.source.kind, location=self.source.location)
+        return digest(self.but(upstreams={}, source=source, shards=1, works_out_requirements=False))
 
 
 class Adjustments(Model):
@@ -178,6 +195,12 @@ class Cell(Model):
     tags: tuple[str, ...] = ()
     triggers: tuple[str, ...] | None = None
     allow_failure: bool = False
+    release_day: str | None = unless_set(None)  # of a published source, if the cell is dated by that
+
+    @property
+    def day(self) -> str | None:
+        """The date that the cell asks for, if any. That of `release` is known once the source has been fetched."""
+        return self.release_day or (None if self.as_of == RELEASE else self.as_of)
 
     @cached_property
     def row(self) -> str:

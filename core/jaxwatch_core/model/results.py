@@ -32,6 +32,7 @@ class Status(StrEnum):
     CRASHED = "crashed"
     TIMED_OUT = "timed_out"
     UNINSTALLABLE = "uninstallable"
+    NEEDS_SETUP = "needs_setup"
     UNAVAILABLE = "unavailable"
     ERROR = "error"
     CANCELLED = "cancelled"
@@ -95,6 +96,13 @@ class Counts(Model):
         return cls(**found)
 
 
+class MissingPackage(Model):
+    """A package that a test needs, and that nothing installs."""
+
+    name: str
+    is_on_the_index: bool
+
+
 class Failure(Model):
     """Why one test failed, or why a file, a conftest or the whole suite could not run."""
 
@@ -104,6 +112,7 @@ class Failure(Model):
     frames: tuple[Frame, ...] = ()  # outermost first
     detail: str = ""
     seconds: float = 0
+    missing: MissingPackage | None = unless_set(None)  # if the failure may be only a problem of the set-up
     changed_lines: tuple[ChangedLine, ...] = unless_set(())  # the first few, if a script's output changed
 
     def model_post_init(self, _: object, /) -> None:

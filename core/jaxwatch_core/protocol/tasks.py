@@ -15,6 +15,7 @@ from jaxwatch_core.model.lock import Lock
 from jaxwatch_core.model.recipe import Indexes, Recipe, ResolveRequest, Revision, Source
 from jaxwatch_core.model.script import ExpectedOutput
 from jaxwatch_core.model.test_ids import containers, file_of
+from jaxwatch_core.model.upstreams import Upstream
 from jaxwatch_core.protocol.clue import Clue
 from jaxwatch_core.protocol.results import (
     AnyResult,
@@ -84,6 +85,7 @@ class SourceTask(Model, Returns[SourceResult]):
     kind: Literal["source"] = "source"
     source: Source
     indexes: Indexes
+    upstream: Upstream | None = unless_set(None)  # the repository that the matrix gives for a `pypi:` source
 
 
 class ResolveTask(Model, Returns[ResolveResult]):

@@ -17,7 +17,7 @@ from jaxwatch_core.search.spec import End
 
 def resolve_request_for(cell: Cell, now: datetime) -> ResolveRequest:
     """Returns the request that resolves a cell's package choices to a lock."""
-    return ResolveRequest(now=now, choices=cell.choices, as_of=end_of_day(cell.as_of, now) if cell.as_of else None)
+    return ResolveRequest(now=now, choices=cell.choices, as_of=end_of_day(cell.day, now) if cell.day else None)
 
 
 @dataclass(frozen=True, eq=False)

@@ -9,6 +9,7 @@ from jaxwatch_core.model.releases import parse_version, version_of
 from jaxwatch_core.model.results import INSTALL, NO_PASSES, TIMEOUT, UNINSTALLABLE, Failure
 from jaxwatch_core.regressions.baselines import Baselines
 from jaxwatch_core.regressions.cell_result import CellResult, oldest_first
+from jaxwatch_core.regressions.setup_problems import is_a_setup_problem
 from jaxwatch_core.search.spec import FindCulprit
 
 # With no known pass, a search steps back in time and runs the whole suite at each date. For failures of these
@@ -74,7 +75,10 @@ def _group_failures(
     """Groups one cell's failures. One signature can have several causes, so tests with different pasts stay apart."""
     groups: dict[object, SuspectedRegression] = {}
     for failure in cell.result.failing:
-        good = baselines.last_pass(failure.test) or baselines.before_it_existed(failure.test)
+        good = baselines.last_pass(failure.test)
+        if is_a_setup_problem(failure, cell, good):
+            continue
+        good = good or baselines.before_it_existed(failure.test)
         if failure.test == INSTALL and good is None:
             continue  # what has never been installed has not regressed
         good = good or baselines.pass_on_another_python(failure.test)

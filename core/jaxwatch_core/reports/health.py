@@ -101,7 +101,9 @@ def health_of(cells: Sequence[CellView], *, stale: bool, regressed: bool = False
         return "incomplete"
     if None in statuses:
         return "running"
-    return "stale" if stale else "passing"
+    if stale:
+        return "stale"
+    return "imports_only" if all(cell.import_only for cell in must_pass or cells) else "passing"
 
 
 def by_version(results: Sequence[LatestResult], package: str) -> dict[str, list[LatestResult]]:

@@ -32,6 +32,7 @@ class StatusStyle:
 
 
 RUNNING = StatusStyle(Tone.BUSY, "●", "running")
+IMPORTS = StatusStyle(Tone.GOOD, "✓", "imports")  # a passed cell that only checked that its package imports
 
 
 def status_style(status: Status | None) -> StatusStyle:
@@ -51,6 +52,8 @@ def status_style(status: Status | None) -> StatusStyle:
             return StatusStyle(Tone.BAD, "◷", "timed out")
         case Status.UNINSTALLABLE:
             return StatusStyle(Tone.ODD, "∅", "uninstallable")
+        case Status.NEEDS_SETUP:
+            return StatusStyle(Tone.ODD, "+", "needs setup")
         case Status.UNAVAILABLE:
             return StatusStyle(Tone.ODD, "○", "unavailable")
         case Status.ERROR:

@@ -11,7 +11,7 @@ from jaxwatch_core.suite_status.judge import failure_summary, no_passes
 
 _WORTH_NARROWING_SECONDS = 10
 _WORST_FIRST = (
-    *(Status.CRASHED, Status.TIMED_OUT, Status.FAILED, Status.UNINSTALLABLE),
+    *(Status.CRASHED, Status.TIMED_OUT, Status.FAILED, Status.UNINSTALLABLE, Status.NEEDS_SETUP),
     *(Status.ERROR, Status.UNAVAILABLE, Status.CANCELLED, Status.FLAKY, Status.PASSED),
 )
 

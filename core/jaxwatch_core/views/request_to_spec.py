@@ -11,8 +11,9 @@ from packaging.utils import canonicalize_name
 from jaxwatch_core.matrix.axes import Axes
 from jaxwatch_core.matrix.model import PYTEST_OR_RUN
 from jaxwatch_core.matrix.project_config import ProjectConfig, SuiteConfig
+from jaxwatch_core.matrix.published import release_day
 from jaxwatch_core.model.base import UsageError
-from jaxwatch_core.model.choices import DECLARED, end_of_day, is_range
+from jaxwatch_core.model.choices import DECLARED, RELEASE, end_of_day, is_range
 from jaxwatch_core.model.culprit import PYTHON
 from jaxwatch_core.model.environment_file import is_for_an_accelerator
 from jaxwatch_core.model.recipe import Accelerator, Cell, ResolveRequest, Revision
@@ -92,6 +93,7 @@ def _overridden(suite: SuiteConfig, overrides: SuiteOverrides) -> SuiteConfig:
         matrix=suite.matrix.but(axes=suite.matrix.axes | variables),
         extras=dict.fromkeys(("cpu", "gpu", "tpu"), overrides.extras) if overrides.extras else suite.extras,
         pytest=shlex.join(overrides.pytest) or suite.pytest,
+        works_out_requirements=suite.works_out_requirements and not (overrides.extras or overrides.run),
         timeout=overrides.timeout or suite.timeout,
         workdir=overrides.workdir or suite.workdir,
         parse_absl_flags=overrides.parse_absl_flags or suite.parse_absl_flags,
@@ -166,7 +168,7 @@ def search_spec_for(request: SearchRequest, cells: Sequence[Cell], revision: Rev
         recipe = recipe.but(any_python=False)  # or else the image's own Python would stand in for the one named
 
     def end_of(end: EndRequest) -> End:
-        day = end.date or first.as_of
+        day = release_day(revision) if end.date == RELEASE else end.date or first.day
         file, own_choices = end.file, choices
         if file:  # which beats the matrix
             day = end.date

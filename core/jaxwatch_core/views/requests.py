@@ -50,7 +50,7 @@ class EndRequest(Model):
     """
 
     pins: dict[v.Package, v.Choice] = {}
-    date: v.Day | None = None
+    date: v.AsOf | None = None
     python: v.Python | None = Field(None, exclude_if=operator.not_)
     file: EndFile | None = unless_set(None)
 

@@ -130,7 +130,7 @@ def cell_view(session: Session, row: CellRow, brief: bool = True) -> CellView:
     )
     if brief:
         return view
-    shown = Outcome.FAILED if result.status.is_red else Outcome.FLAKY
+    shown = Outcome.FLAKY if result.status.is_green else Outcome.FAILED
     failures = (failure for failure, outcome in judged_failures(session, row.result) if outcome is shown)
     return view.but(
         notes=(*(lock.notes if lock else ()), *result.notes),

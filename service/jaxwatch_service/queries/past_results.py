@@ -66,7 +66,9 @@ def earlier_results(
     last_green = own.where(ResultRow.status.in_(_GREEN)).limit(1)
     rows = {row for query in (recent_own, recent_in_row, last_green) for row in session.scalars(query)}
     trusted = [row for row in rows if row.run.revision and row.run.revision.trusted]
-    return [load(session, row) for row in sorted(trusted, key=lambda row: -row.id)]
+    # That a package could be imported says nothing about its tests, nor the other way round.
+    alike = [row for row in trusted if bool(row.cell.recipe.import_only) == bool(cell.recipe.import_only)]
+    return [load(session, row) for row in sorted(alike, key=lambda row: -row.id)]
 
 
 def culprits_of(regression: RegressionRow, search: SearchRow | None) -> list[Culprit]:

@@ -114,6 +114,7 @@ def _settle_cells(session: Session, run: RunRow) -> None:
 def _compare_with_history(session: Session, service: Service, run: RunRow) -> None:
     """Ends the regressions that the run no longer shows, and opens one for each new failure or slowdown."""
     serialize(session, f"regressions of {run.project}")
+    regressions.reconsider_setup_problems(session, run)
     regression_endings.update_states(session, run)
     regressions.record_failures(session, service, run)
     slowdowns.record_slowdowns(session, run)

@@ -12,6 +12,7 @@ from sqlalchemy import select
 from sqlalchemy.orm import Session
 
 from jaxwatch_core.matrix.plan import Plan, PlanInputs, selected_projects
+from jaxwatch_core.matrix.published import declared_repository
 from jaxwatch_core.model.base import UsageError, digest
 from jaxwatch_core.model.recipe import Cell
 from jaxwatch_core.model.results import Status
@@ -52,7 +53,9 @@ class NewRun:
         inputs = preview.inputs
         # Suites that do not run are left out, so that the store holds no command or variable that it does not need.
         project = inputs.project.with_only({cell.recipe.suite for cell in preview.cells})
-        source_task = SourceTask(source=inputs.source, indexes=inputs.indexes)
+        source_task = SourceTask(
+            source=inputs.source, indexes=inputs.indexes, upstream=declared_repository(inputs.source, inputs.upstreams)
+        )
         return cls(request, trigger, scope, source_task, preview.cells, inputs.but(project=project), preview.dropped)
 
 

@@ -5,6 +5,7 @@ Planning may read the index, so it has a thread of its own, and holds no transac
 
 import sys
 from collections.abc import Sequence
+from dataclasses import replace
 from datetime import datetime
 from functools import cache
 from typing import TYPE_CHECKING
@@ -12,6 +13,7 @@ from typing import TYPE_CHECKING
 from sqlalchemy.orm import Session
 
 from jaxwatch_core.matrix.plan import Plan, PlanInputs, Planner, plan_cells
+from jaxwatch_core.matrix.published import python_for_release
 from jaxwatch_core.matrix.server_config import ServerConfig
 from jaxwatch_core.model.base import JaxwatchError, Outage
 from jaxwatch_core.model.recipe import Indexes, Revision
@@ -26,7 +28,7 @@ from jaxwatch_core.views.request_to_spec import check_one_suite, search_spec_for
 from jaxwatch_core.views.requests import RunRequest, SearchRequest
 from jaxwatch_service.context import NoCells, Service
 from jaxwatch_service.queue import job_queue
-from jaxwatch_service.runs import partial_runs, searches
+from jaxwatch_service.runs import partial_runs, published, searches
 from jaxwatch_service.runs.lifecycle import stop_run, unsettled_cells
 from jaxwatch_service.runs.ordering import LastResults
 from jaxwatch_service.store.database import moment, now
@@ -64,19 +66,20 @@ def plan_run(service: Service, run_id: int) -> None:
     with service.database.reading() as session:
         run = session.get_one(RunRow, run_id)
         inputs, request = run.plan_inputs, run.request
+        if inputs and run.revision:
+            inputs = inputs.but(default_python=python_for_release(run.revision, inputs.default_python))
         may_wait = now(session) - run.started < service.policy.outage_seconds
     try:
         plan = _plan_at_revision(service, inputs, request) if inputs else None
+        with service.database.writing() as session:
+            if unplanned := _lock_if_unplanned(session, run_id):
+                _start_testing(session, service, unplanned, plan)
     except JaxwatchError as error:
         if isinstance(error, Outage) and may_wait:
             raise
         with service.database.writing() as session:
             if unplanned := _lock_if_unplanned(session, run_id):
                 stop_run(session, unplanned, Status.ERROR, str(error))
-        return
-    with service.database.writing() as session:
-        if unplanned := _lock_if_unplanned(session, run_id):
-            _start_testing(session, unplanned, plan)
 
 
 def _plan_at_revision(service: Service, inputs: PlanInputs, request: RunRequest) -> Plan:
@@ -96,16 +99,27 @@ def _lock_if_unplanned(session: Session, run_id: int) -> RunRow | None:
     return run if run.state == RunState.RUNNING and run.awaits_plan else None
 
 
-def _start_testing(session: Session, run: RunRow, plan: Plan | None) -> None:
+def _start_testing(session: Session, service: Service, run: RunRow, plan: Plan | None) -> None:
     """Acts on a run's plan. With no plan, the run keeps the cells with which it was opened."""
     assert run.revision
     run.awaits_plan = False
+    if run.revision.release:
+        plan = _fit_to_release(session, service, run, plan)
     if isinstance(run.request, SearchRequest):
         _open_search(session, run, run.request, run.revision, plan)
         return
     if plan:
         _store_cells(session, run, plan)
     _queue_cells(session, run, run.revision)
+
+
+def _fit_to_release(session: Session, service: Service, run: RunRow, plan: Plan | None) -> Plan | None:
+    """Fits the planned cells, or else the expected ones, to the published release that the run has fetched."""
+    rows = [] if plan else unsettled_cells(session, run)
+    published.check_tests_are_not_lost(session, run, plan.cells if plan else [row.cell for row in rows])
+    for row in rows:
+        row.cell = published.fitted_cell(service, run, row.cell)
+    return plan and replace(plan, cells=[published.fitted_cell(service, run, cell) for cell in plan.cells])
 
 
 def _open_search(session: Session, run: RunRow, request: SearchRequest, revision: Revision, plan: Plan | None) -> None:

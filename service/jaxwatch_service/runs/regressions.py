@@ -13,7 +13,7 @@ from sqlalchemy.orm import Session
 from jaxwatch_core.model.base import digest
 from jaxwatch_core.model.culprit import Culprit
 from jaxwatch_core.model.lock import difference
-from jaxwatch_core.model.results import Outcome
+from jaxwatch_core.model.results import Outcome, Status
 from jaxwatch_core.model.runs import OWN_REF
 from jaxwatch_core.regressions.cell_result import CellResult
 from jaxwatch_core.regressions.detect import (
@@ -25,12 +25,14 @@ from jaxwatch_core.regressions.detect import (
     was_proved_for,
 )
 from jaxwatch_core.regressions.later_outcomes import blocked_tests
+from jaxwatch_core.regressions.setup_problems import as_regressed
 from jaxwatch_core.regressions.states import RegressionKind, RegressionState
 from jaxwatch_core.search.spec import FindCulprit
 from jaxwatch_service.context import Service
-from jaxwatch_service.queries.past_results import culprits_of, earlier_results, load_cell_result
+from jaxwatch_service.queries.past_results import culprits_of, earlier_results, forget_cell_results, load_cell_result
 from jaxwatch_service.runs import searches
 from jaxwatch_service.store.database import moment
+from jaxwatch_service.store.results import save_result
 from jaxwatch_service.store.states import SearchStatus
 from jaxwatch_service.store.tables import CellRow, RegressionOccurrenceRow, RegressionRow, RunRow, SearchRow
 
@@ -40,6 +42,22 @@ class _Occurrence(NamedTuple):
 
     suspicion: SuspectedRegression
     regression: RegressionRow
+
+
+def reconsider_setup_problems(session: Session, run: RunRow) -> None:
+    """Makes `failed` each `needs_setup` cell whose tests passed elsewhere, and have lost a package through no edit."""
+    rows = session.scalars(select(CellRow).where(CellRow.run_id == run.id)).all()
+    suspects = [row for row in rows if row.result and row.result.status is Status.NEEDS_SETUP]
+    if not suspects:
+        return
+    cells = [load_cell_result(session, row) for row in rows]
+    for row in suspects:
+        if failed := as_regressed(
+            load_cell_result(session, row), cells, lambda cell: earlier_results(session, run, cell)
+        ):
+            row.result = save_result(session, run.project, failed)
+    session.flush()
+    forget_cell_results(session)
 
 
 def record_failures(session: Session, service: Service, run: RunRow) -> None:

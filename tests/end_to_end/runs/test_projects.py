@@ -232,11 +232,3 @@ def test_init_picks_a_python_that_the_project_allows_and_says_if_there_are_no_te
     jaxwatch.write({"app/a_test.py": PASSES})
     done = jaxwatch("init", "--force")
     assert "No tests were found" not in done.out + done.err
-
-
-def test_a_missing_release_is_told_from_a_missing_sdist(jaxwatch, index):
-    index.add("app", "1.0")
-    jaxwatch.write({"matrix.yaml": "projects: {wheel: 'pypi:app==1.0', absent: 'pypi:app==9.9'}"})
-    cells = jaxwatch.run().cells_by("project")
-    assert "no sdist of app==1.0" in cells["wheel"]["reason"]
-    assert "no release that matches app==9.9" in cells["absent"]["reason"]

@@ -81,7 +81,7 @@ class BuildRequirements:
 
     def _resolve_for_project(self, pins: Mapping[str, str]) -> list[Locked] | None:
         """Returns the lock's entries for the project's build, or None if only its `uv_args` can find those packages."""
-        if not self._files.is_package or not self._options.isolated:
+        if not self._files.is_built(self._options) or not self._options.isolated:
             return []
         source = _Buildable(None, self._installer.revision.content, lambda: self._installer.root, self._options)
         try:

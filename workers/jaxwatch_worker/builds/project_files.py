@@ -9,11 +9,13 @@ from pathlib import Path
 from typing import Any
 
 from packaging.dependency_groups import resolve_dependency_groups
+from packaging.metadata import parse_email
 from packaging.requirements import InvalidRequirement, Requirement
 from packaging.specifiers import SpecifierSet
 
-from jaxwatch_core.model.recipe import Recipe
+from jaxwatch_core.model.recipe import Install, Recipe
 from jaxwatch_core.model.requirements import ListedRequirements, Metadata, ProjectRequirements, Uninstallable
+from jaxwatch_worker.source.published import WHEEL_METADATA
 
 _PYTEST = "pytest>=6"
 _DEFAULT_BUILD_REQUIREMENTS = ("setuptools>=40.8",)
@@ -29,11 +31,11 @@ class ProjectFiles:
     def __init__(self, root: Path, trusted: bool = True, listed: ListedRequirements | None = None) -> None:
         self.root = root
         self._listed = listed or ListedRequirements()
-        self._trusted = trusted
+        self.trusted = trusted
 
     def read(self, path: str) -> str:
         """Returns the text of a file. For untrusted code, it follows no link out of the project."""
-        if not self._trusted and not (self.root / path).resolve().is_relative_to(self.root):
+        if not self.trusted and not (self.root / path).resolve().is_relative_to(self.root):
             raise Uninstallable(f"{path} is outside the project.")
         try:
             return (self.root / path).read_text(encoding="utf-8-sig")
@@ -52,8 +54,21 @@ class ProjectFiles:
             raise Uninstallable(f"pyproject.toml is not valid TOML: {error}") from None
 
     @cached_property
+    def published_wheel(self) -> Metadata | None:
+        """The metadata of the wheel on the index, for the files of a published release that has one."""
+        text = self._read_if_present(WHEEL_METADATA)
+        return parse_metadata(text) if text else None
+
+    def is_built(self, options: Install) -> bool:
+        """Whether an install builds the project. A published wheel needs no build, unless `install` asks for one."""
+        has_a_build = any((self.root / name).exists() for name in PACKAGING_FILES)
+        return self.is_package and (not self.published_wheel or (options != Install() and has_a_build))
+
+    @cached_property
     def is_package(self) -> bool:
         """Whether the project can be installed, and is not just a folder of code with tests."""
+        if self.published_wheel:
+            return True
         if self.pyproject.get("tool", {}).get("uv", {}).get("package") is False:
             return False
         setup_cfg = configparser.ConfigParser(strict=False, interpolation=None)
@@ -70,7 +85,7 @@ class ProjectFiles:
     def packaging_text(self) -> str:
         """The text of all the packaging files together, for searching."""
         files = [self.root / name for name in PACKAGING_FILES]
-        readable = [file for file in files if file.is_file() and (self._trusted or not file.is_symlink())]
+        readable = [file for file in files if file.is_file() and (self.trusted or not file.is_symlink())]
         return "\n".join(file.read_text(encoding="utf-8", errors="replace") for file in readable)
 
     @property
@@ -83,7 +98,9 @@ class ProjectFiles:
 
     @cached_property
     def static_metadata(self) -> Metadata | None:
-        """The metadata in pyproject.toml, or None unless that names the project and all its requirements."""
+        """A published wheel's metadata, or that in pyproject.toml if it names the project and all its requirements."""
+        if self.published_wheel:
+            return self.published_wheel
         table = self.pyproject.get("project", {})
         if "name" not in table or {"dependencies", "optional-dependencies"} & set(table.get("dynamic", ())):
             return None
@@ -124,6 +141,17 @@ class ProjectFiles:
         except (ExceptionGroup, LookupError, ValueError) as error:
             first = error.exceptions[0] if isinstance(error, ExceptionGroup) else error
             raise Uninstallable(f"The dependency groups of pyproject.toml cannot be used: {first}") from None
+
+
+def parse_metadata(text: str | bytes) -> Metadata:
+    """Reads a wheel's METADATA file."""
+    fields, _ = parse_email(text)
+    return Metadata(
+        name=fields["name"],
+        requires=tuple(fields.get("requires_dist", ())),
+        extras=tuple(fields.get("provides_extra", ())),
+        requires_python=fields.get("requires_python"),
+    )
 
 
 def runner_requirements(recipe: Recipe) -> list[str]:

@@ -5,13 +5,11 @@ import zipfile
 from collections.abc import Callable
 from pathlib import Path
 
-from packaging.metadata import parse_email
-
 from jaxwatch_core.model.base import digest
 from jaxwatch_core.model.requirements import Metadata, Uninstallable
 from jaxwatch_worker.builds.backends import build_backend
 from jaxwatch_worker.builds.project_build import ProjectBuild
-from jaxwatch_worker.builds.project_files import ProjectFiles
+from jaxwatch_worker.builds.project_files import ProjectFiles, parse_metadata
 from jaxwatch_worker.host.cache_entries import read_entry, write_entry
 
 
@@ -51,7 +49,7 @@ def metadata_of(
 def _read_from_wheel(wheel: Path) -> Metadata:
     with zipfile.ZipFile(wheel) as archive:
         member = next(name for name in archive.namelist() if re.fullmatch(r"[^/]+\.dist-info/METADATA", name))
-        return _parse(archive.read(member))
+        return parse_metadata(archive.read(member))
 
 
 def _ask_backend(files: ProjectFiles, build: ProjectBuild, fill_environment: Callable[[Path], None]) -> Metadata:
@@ -69,14 +67,4 @@ def _ask_backend(files: ProjectFiles, build: ProjectBuild, fill_environment: Cal
     with build_backend(context, files.root, python, options.env) as backend:
         written = Path(backend.metadata_path(context.new_folder("metadata")), "METADATA").resolve()
     # The backend chose that path, so for untrusted code it must be checked to lie inside the attempt's folder.
-    return _parse(ProjectFiles(context.folder, context.trusted).read(str(written)))
-
-
-def _parse(text: str | bytes) -> Metadata:
-    fields, _ = parse_email(text)
-    return Metadata(
-        name=fields["name"],
-        requires=tuple(fields.get("requires_dist", ())),
-        extras=tuple(fields.get("provides_extra", ())),
-        requires_python=fields.get("requires_python"),
-    )
+    return parse_metadata(ProjectFiles(context.folder, context.trusted).read(str(written)))

@@ -78,8 +78,12 @@ def _install_project(
 ) -> tuple[Distribution | None, dict[str, Distribution]]:
     """Installs the project if it is a package. Returns its distribution, and all those of the environment."""
     before = installed_in(python)
-    if ProjectFiles(installer.root, installer.context.trusted).is_package:
+    files = ProjectFiles(installer.root, installer.context.trusted)
+    if files.is_built(recipe.install):
         ProjectBuild(installer, recipe, lock.build_requirements(None), rebuild).install(python)
+    elif files.published_wheel:
+        release = f"{files.published_wheel.name}=={installer.revision.version}"
+        installer.install(python, "--no-deps", "--only-binary=:all:", release)
     if lock.lacks_metadata:  # the build was expected to fail, and the tests must not run without their requirements
         raise JaxwatchError("The project built, though it had not when this lock was made without its requirements.")
     after = installed_in(python)

@@ -11,6 +11,7 @@ from jaxwatch_core.model.recipe import Indexes, Recipe, Revision
 from jaxwatch_core.model.requirements import ListedRequirements, Uninstallable
 from jaxwatch_core.redaction.credentials import Credentials, without_credentials
 from jaxwatch_worker.builds.project_files import ProjectFiles
+from jaxwatch_worker.builds.suite_needs import BASE_FILE
 from jaxwatch_worker.cache.listings import new_package_index, package_index_for_run
 from jaxwatch_worker.host import variables
 from jaxwatch_worker.installer.requirement_files import RequirementsReader
@@ -36,7 +37,14 @@ def read_requirements(context: AttemptContext, recipe: Recipe, revision: Revisio
         variables={name: value for name, value in recipe.env.items() if value} | secrets,
         fetch=lambda url: new_package_index(context, recipe.indexes).fetch(url),
     )
-    listed = reader.read(recipe.requirements)
+    lines = recipe.requirements
+    if (
+        recipe.works_out_requirements
+        and (root / BASE_FILE).is_file()
+        and not ProjectFiles(root, context.trusted).is_package
+    ):
+        lines = (f"-r {BASE_FILE}", *lines)  # all that such a folder says of its dependencies
+    listed = reader.read(lines)
     if recipe.source.kind != "pypi":  # nobody who installs a release gets its author's sources
         add_uv_settings(reader, listed)
     if context.trusted:  # an untrusted attempt reaches none of these URLs

@@ -66,6 +66,13 @@ def for_git() -> dict[str, str]:
     return for_host() | _inherited(_GIT) | {"GIT_TERMINAL_PROMPT": "0", "GIT_OPTIONAL_LOCKS": "0", "LC_ALL": "C"}
 
 
+def git_settings() -> list[tuple[str, str]]:
+    """Returns the settings that the worker has from GIT_CONFIG_COUNT and its numbered variables."""
+    count = os.environ.get("GIT_CONFIG_COUNT", "")
+    numbers = range(int(count)) if count.isdecimal() else ()
+    return [(os.environ.get(f"GIT_CONFIG_KEY_{n}", ""), os.environ.get(f"GIT_CONFIG_VALUE_{n}", "")) for n in numbers]
+
+
 def secrets_of(recipe: Recipe) -> dict[str, str]:
     """Returns the values of the secrets that a suite names, for those that are set on this worker."""
     return {name: os.environ[name] for name in recipe.secrets if name in os.environ}

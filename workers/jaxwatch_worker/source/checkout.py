@@ -1,35 +1,34 @@
 """Fetches a project's source as one fixed revision for a run, and gives each attempt a fresh copy of that revision.
 
-A revision is either a commit, or a snapshot: a stored copy of a folder as it was on disk, or of an unpacked sdist.
+A revision is either a commit, or a snapshot: a stored copy of a folder as it was on disk, or of a published release.
 """
 
 import os
 import shutil
-import tempfile
 from collections.abc import Sequence
 from pathlib import Path
 
-from packaging.requirements import Requirement
-from packaging.utils import canonicalize_name
-
 from jaxwatch_core.model.recipe import Indexes, Revision, Source, SourceFiles
-from jaxwatch_core.model.requirements import Uninstallable, exact_version
-from jaxwatch_worker.cache.listings import new_package_index
+from jaxwatch_core.model.upstreams import Upstream
 from jaxwatch_worker.executors.base import Unavailable
-from jaxwatch_worker.source import snapshots
-from jaxwatch_worker.source.archives import unpack
 from jaxwatch_worker.source.git import Repository
+from jaxwatch_worker.source.published import PublishedSource
 from jaxwatch_worker.source.pytest_config import paths_used_above
 from jaxwatch_worker.source.snapshots import Snapshots
 from jaxwatch_worker.workspace.context import AttemptContext
 
 
-def fetch_revision(context: AttemptContext, source: Source, indexes: Indexes) -> Revision:
-    """Fetches a source as it is now, and returns the revision that all the jobs of a run then test."""
+def fetch_revision(
+    context: AttemptContext, source: Source, indexes: Indexes, upstream: Upstream | None = None
+) -> Revision:
+    """Fetches a source as it is now, and returns the revision that all the jobs of a run then test.
+
+    `upstream` is the repository that the matrix gives for a `pypi:` source.
+    """
     if source.kind == "folder" and not Path(source.location).is_dir():
         raise Unavailable(f"This worker has no folder {source.location}.")
     if source.kind == "pypi":
-        revision = _snapshot_sdist(context, source, Requirement(source.location), indexes)
+        revision = PublishedSource(context, source, indexes, upstream).fetch()
     elif source.files:
         revision = _snapshot_chosen_files(context, source.location, source.files)
     elif source.kind == "folder" and not source.ref:
@@ -84,8 +83,7 @@ def _find_or_remake_snapshot(
     if snapshot := store.find(revision.content):
         return snapshot
     if source.kind == "pypi":
-        name = Requirement(source.location).name
-        _snapshot_sdist(context, source, Requirement(f"{name}=={revision.version}"), indexes)
+        PublishedSource(context, source, indexes).remake(revision)
     else:
         fetch_revision(context, source.but(ref=None), indexes)
     return store.find(revision.content)
@@ -168,33 +166,3 @@ def _git_ignored(repository: Repository, top: Path, work_tree: Path) -> set[str]
     options = ["-z", "--others", "--ignored", "--exclude-standard", "--directory"]
     listed = repository.try_git("ls-files", *options, cwd=inner) or ""
     return {(inner / path).relative_to(top).as_posix() for path in listed.split("\0")}
-
-
-def _snapshot_sdist(context: AttemptContext, source: Source, requirement: Requirement, indexes: Indexes) -> Revision:
-    """Stores the newest sdist that meets a requirement, unpacked. As for pip, only `==` reaches a yanked one."""
-    index = new_package_index(context, indexes)
-    is_exact = exact_version(requirement.specifier) is not None
-    releases = index.files(canonicalize_name(requirement.name))
-    if not list(requirement.specifier.filter(releases)):
-        raise Uninstallable(f"The index has no release that matches {requirement}. Check the name and the version.")
-    sdists = {
-        version: file
-        for version, files in releases.items()
-        for file in files
-        if file.package_type == "sdist" and (is_exact or not file.is_yanked)
-    }
-    version = max(requirement.specifier.filter(sdists), default=None)
-    if version is None:
-        raise Uninstallable(f"The index has no sdist of {requirement}. Use its git repository as the source.")
-    sdist = sdists[version]
-    store = Snapshots(context.cache, source.location)
-    # Named after the index's digest of the archive, a snapshot can be found again without a download.
-    content = next(iter(sdist.digests.values()), "")[:32]
-    if not content or not store.find(content):
-        with tempfile.TemporaryDirectory(dir=store.folder) as partial:
-            archive = Path(partial, "archive")
-            index.download(sdist, archive)
-            tree = unpack(archive, sdist.filename, Path(partial, "unpacked").resolve())
-            content = content or snapshots.content_of(tree)
-            store.add(tree, content)
-    return Revision(content=content, version=str(version))

@@ -5,7 +5,8 @@ request's, may come from a fork, and is kept out of the mirrors that the machine
 """
 
 import re
-from dataclasses import dataclass
+from collections.abc import Mapping
+from dataclasses import dataclass, field
 from pathlib import Path
 from urllib.parse import urlsplit
 
@@ -58,6 +59,7 @@ class Repository:
 
     context: AttemptContext
     location: str  # a folder or a URL
+    settings: Mapping[str, str] = field(default_factory=dict)  # more of git's own
 
     def __post_init__(self) -> None:
         self.is_local = self.location.startswith("/")
@@ -85,6 +87,10 @@ class Repository:
         except GitError:
             return None
 
+    def git_in(self, folder: Path, *arguments: str | Path) -> str:
+        """Runs git in a folder of the caller's, with this repository's logins and with no use of its mirror."""
+        return self._run(*arguments, cwd=folder)
+
     def _is_mirror_intact(self) -> bool:
         return self.try_git("--git-dir", self.folder, "fsck", cwd=self.context.folder.parent) is not None
 
@@ -100,14 +106,15 @@ class Repository:
 
     def _variables(self) -> dict[str, str]:
         """Returns git's variables. Given this way, a password reaches neither a command line nor .git/config."""
-        settings = dict(_SETTINGS)
+        settings = {**_SETTINGS, **self.settings}
         if self.is_local or self.location.startswith("file:"):
             settings["protocol.file.allow"] = "always"  # for its submodules
         with_password = self.context.credentials.restore(self.location)
         if with_password != self.location:
             settings[f"url.{_server_of(with_password)}.insteadOf"] = _server_of(self.location)
-        git_variables = variables.for_git() | {"GIT_CONFIG_COUNT": str(len(settings))}
-        for index, (key, value) in enumerate(settings.items()):
+        pairs = [*variables.git_settings(), *settings.items()]
+        git_variables = variables.for_git() | {"GIT_CONFIG_COUNT": str(len(pairs))}
+        for index, (key, value) in enumerate(pairs):
             git_variables |= {f"GIT_CONFIG_KEY_{index}": key, f"GIT_CONFIG_VALUE_{index}": value}
         return git_variables
 

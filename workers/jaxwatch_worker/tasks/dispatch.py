@@ -29,7 +29,7 @@ from jaxwatch_core.protocol.tasks import (
 )
 from jaxwatch_core.scheduling.matching import JobRequirements
 from jaxwatch_worker.cache.listings import package_index_for_run
-from jaxwatch_worker.environment.resolve import CellResolver
+from jaxwatch_worker.environment.worked_out import resolve_cell
 from jaxwatch_worker.executors.base import Stopped, Unavailable
 from jaxwatch_worker.host.disk import error_if_disk_full
 from jaxwatch_worker.source.checkout import fetch_revision
@@ -52,10 +52,10 @@ def _dispatch(context: AttemptContext, task: AnyTask, find_reusable: FindReusabl
             return time_suite(context, task) if task.against else run_suite(context, task, find_reusable)
         case SourceTask():
             context.start_phase("fetching")
-            return SourceResult(revision=fetch_revision(context, task.source, task.indexes))
+            return SourceResult(revision=fetch_revision(context, task.source, task.indexes, task.upstream))
         case ResolveTask():
             installer = installer_for(context, task.recipe, task.revision)
-            return ResolveResult(lock=CellResolver(installer, task.recipe, task.revision, task.wanted).lock())
+            return ResolveResult(lock=resolve_cell(installer, task.recipe, task.revision, task.wanted))
         case InspectTask():
             return inspect_environment(context, task)
         case DeclarationsTask():

@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from functools import cache, cached_property
 from pathlib import Path
 
+from jaxwatch_core.matrix.published import notes_on_release
 from jaxwatch_core.matrix.xla_flags import FLAG_VARIABLES
 from jaxwatch_core.model.base import digest
 from jaxwatch_core.model.devices import Device, cuda_in, device_variables, groups_for
@@ -22,8 +23,8 @@ from jaxwatch_core.suite_status.judge import command_failure, failure_summary, j
 from jaxwatch_core.suite_status.reuse import reuse_key
 from jaxwatch_worker.cache.compiled import CompilationCache
 from jaxwatch_worker.environment.create import Environment, build_environment
-from jaxwatch_worker.environment.resolve import CellResolver
 from jaxwatch_worker.environment.suite_requirements import read_requirements
+from jaxwatch_worker.environment.worked_out import resolve_cell
 from jaxwatch_worker.executors.base import INJECTED, Purpose, Unavailable
 from jaxwatch_worker.executors.mounted_folder import sanitize_folder
 from jaxwatch_worker.host import variables
@@ -31,6 +32,7 @@ from jaxwatch_worker.host.distributions import Distribution, installed_in
 from jaxwatch_worker.installer.interpreters import find_interpreter
 from jaxwatch_worker.installer.uv import Installer
 from jaxwatch_worker.source.checkout import check_out_project
+from jaxwatch_worker.tasks.missing_requirements import mark_missing
 from jaxwatch_worker.testing import junit
 from jaxwatch_worker.testing.notebook import notebook_command
 from jaxwatch_worker.testing.plugin import PytestPlugin
@@ -91,7 +93,7 @@ def run_suite(context: AttemptContext, task: SuiteTask, find_reusable: FindReusa
     lock = task.environment
     is_fresh = not task.may_reuse and not isinstance(lock, Lock)  # a retry or a probe has its lock
     if not isinstance(lock, Lock):
-        lock = CellResolver(installer, task.recipe, task.revision, lock, use_cache=task.may_reuse).lock()
+        lock = resolve_cell(installer, task.recipe, task.revision, lock, use_cache=task.may_reuse)
     context.progress.record_lock(lock, task.recipe)
     groups = device_groups(context, task.recipe, lock)
     devices = sorted({(device.model, device.driver) for group in groups for device in group})
@@ -111,7 +113,9 @@ def run_suite(context: AttemptContext, task: SuiteTask, find_reusable: FindReusa
     result = SuiteRun(context, task, lock, environment, compilations).run(groups)
     installed = _versions(installed_in(environment.python))
     drift = difference(environment.versions, installed)
-    notes = [f"The suite itself changed the environment: {change}" for change in drift]
+    result = mark_missing(installer, task, lock, result)
+    notes = [*notes_on_release(task.recipe, task.revision), *result.notes]
+    notes += [f"The suite itself changed the environment: {change}" for change in drift]
     for model, driver in devices:
         notes.append(f"Ran on {model}, driver {driver}" if driver else f"Ran on {model}")
     if not f"{installer.interpreter.version}.".startswith(f"{task.recipe.python}."):

@@ -1,32 +1,191 @@
-"""Chooses, among the lists of requirements that a project declares, those that its tests need."""
+"""Chooses what to install for a project's tests, from the lists that it declares and from what its tests import.
+
+One list is taken: the one that is named for tests, or else for development. Other lists give single packages that the
+tests import. What is still lacking is a *guess*, which a worker must check against the index before it installs it.
+"""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Collection, Iterable, Iterator, Sequence
+from dataclasses import dataclass
 
+from packaging.requirements import Requirement
+from packaging.utils import canonicalize_name
+
+from jaxwatch_core.model.base import Model
+from jaxwatch_core.model.import_names import distribution_for
 from jaxwatch_core.model.requirements import Metadata
 from jaxwatch_core.model.suite_needs import SuiteNeeds
+from jaxwatch_core.model.upstreams import release_group
+from jaxwatch_core.resolve.needs.collection import PLUGIN_BY_FIXTURE, PytestCommand, conftests_for
+from jaxwatch_core.resolve.needs.imports import SourceTree, is_own_helper, is_test_code
+from jaxwatch_core.resolve.needs.lists import DeclaredList, as_requirement, lines_by_extra
+
+# Tools for docs, linting, notebooks and releases, which lists for development mix in with what tests need.
+_TOOLS = re.compile(
+    r".*(sphinx|mkdocs|flake8|pylint|-theme|-stubs).*|myst-.*|mknotebooks|furo|pdoc3?|(hippo)?griffe|pymdown-extensions"
+    r"|jupyter(lab|-book|text)?|notebook|docutils|numpydoc|pandoc"
+    r"|autoflake|autopep8|bandit|black|codespell|isort|mypy|pre-commit|prek|pycodestyle|pydocstyle|pyflakes|pyink"
+    r"|pyrefly|(based)?pyright|pytype|pyupgrade|ruff|ty|types-.*|yapf"
+    r"|build|bump.*|commitizen|coveralls|codecov|flit|hatch|nox|pip-tools|poetry|tox(-.*)?|twine"
+)
+# Each is a download of hundreds of megabytes or more, or brings one that is.
+_HEAVY = re.compile(
+    r"(py)?torch.*|tensorflow(?!-probability).*|tf-.*|tf2.*|lightning|pyro-ppl|timm|vllm"
+    r"|nvidia-.*|cupy.*|(jax-)?triton|libtpu.*|.*-(cuda|cu1|rocm)\d*(-.*)?"
+)
+_ACCELERATOR_EXTRA = re.compile(r".*(cuda|rocm|tpu|gpu).*")
+_CAPS = ("<", "<=", "==", "===", "~=")
 
 
-def _for_tests(names: Sequence[str]) -> list[str]:
-    """Returns the name that is likeliest to hold the test requirements, as a list of one or none.
+class Proposal(Model):
+    """What a project's files say that its tests need."""
 
-    A name such as "tests" is preferred to one such as "dev".
+    needs: SuiteNeeds = SuiteNeeds()
+    origin: str = ""  # the list that most of it is from
+    left_out: tuple[str, ...] = ()  # of that list
+    lines: tuple[str, ...] = ()  # all of `needs`, spelt out
+    essential: tuple[str, ...] = ()  # the declared packages that the tests cannot run without
+    guesses: tuple[str, ...] = ()  # packages that the tests need, and that the project names nowhere
+
+
+@dataclass(frozen=True)
+class Usage:
+    """The distributions that a suite's tests use, by their likely names."""
+
+    required: set[str]
+    optional: set[str]
+    may_be_guessed: set[str]
+
+
+def usage_of(tree: SourceTree, command: PytestCommand, metadata: Metadata | None) -> Usage:
+    """Returns what the tests that a command collects use, directly or through the project's own code."""
+    tests = command.test_files(tree.paths)
+    reach = tree.reach([*tests, *conftests_for(tests, tree.paths)])
+    parsed = [tree.imports_of(path) for path in reach.files]
+    fixtures = {name for file in parsed for name in file.arguments} - {name for file in parsed for name in file.defined}
+    plugins = {plugin for plugin in command.plugins() if not tree.has_module(plugin.replace("-", "_"))}
+    plugins |= {PLUGIN_BY_FIXTURE[name] for name in fixtures & PLUGIN_BY_FIXTURE.keys()}
+    modules = {module: files for module, files in reach.required.items() if not is_own_helper(module)}
+    required = {distribution_for(module) for module in modules}
+    if metadata is None:
+        guessable = required
+    else:
+        # A package that cannot be imported without an undeclared one is broken for its users, and a guess would hide
+        # that. jax is the exception: many packages leave it to the user, who must choose its build.
+        test_code = {path for path in reach.files if is_test_code(path)} | command.named_as_tests(tests)
+        in_tests = {distribution_for(module) for module, files in modules.items() if files & test_code}
+        guessable = (in_tests - _needed_to_import(tree, reach.files - test_code)) | (required & {"jax"})
+    return Usage(required | plugins, set(map(distribution_for, reach.optional)), guessable | plugins)
+
+
+def _needed_to_import(tree: SourceTree, files: Collection[str]) -> set[str]:
+    """Returns the distributions that the project's top-level modules, among these files, import at once."""
+    top_level = re.compile(r"(src/)?\w+(/__init__)?\.py")
+    modules = [path for path in files if top_level.fullmatch(path)]
+    return set(map(distribution_for, tree.reach(modules).required))
+
+
+def provides(distribution: str, guess: str) -> bool:
+    """Whether a distribution is likely to be the one that a name was guessed for, as tensorflow-cpu for tensorflow."""
+    return bool(
+        re.fullmatch(rf"(dm-|python-|py-?)?{re.escape(guess)}(-(py|python|cpu|nightly|headless))?", distribution)
+    )
+
+
+def _is_among(distribution: str, guesses: Iterable[str]) -> bool:
+    return any(provides(distribution, guess) for guess in guesses)
+
+
+def _for_tests(lists: Sequence[DeclaredList]) -> DeclaredList | None:
+    """Returns the list that is likeliest to hold the test requirements. "tests" beats "dev", and "test-gpu" too."""
+    for word in ("test", "dev(elop|elopment)?"):
+        named = [
+            one for one in lists if one.lines and re.search(rf"(^|[\W_]){word}(s|ing)?($|[\W_])", one.name.lower())
+        ]
+        if named:
+            return min(named, key=lambda one: (one.key is None, len(one.name)))
+    return None
+
+
+def _spelt_out(lines: Iterable[str], metadata: Metadata | None, taken: set[str]) -> Iterator[str]:
+    """Yields a list's lines, with each that names the project's own extras replaced by theirs."""
+    for line in lines:
+        requirement = as_requirement(line)
+        if not (metadata and requirement and requirement.name == canonicalize_name(metadata.name)):
+            yield line
+            continue
+        for extra in sorted(set(map(canonicalize_name, requirement.extras)) - taken):
+            taken.add(extra)
+            yield from _spelt_out(lines_by_extra(metadata).get(extra, ()), metadata, taken)
+
+
+def _adapted(line: str, usage: Usage, dependencies: Collection[str], takes_urls: bool) -> str | None:
+    """Returns a line of a list as it is to be installed, or None if the tests can do without it."""
+    requirement = as_requirement(line)
+    if requirement is None:
+        return line if takes_urls else None
+    name, is_required = requirement.name, _is_among(requirement.name, usage.required)
+    is_optional = _is_among(name, usage.optional)
+    is_tool = _TOOLS.fullmatch(name) and not name.startswith("pytest-") and not is_optional
+    if not is_required and (is_tool or _HEAVY.fullmatch(name)):
+        return None
+    if requirement.url and not takes_urls:
+        return name if is_required else None
+    extras = {extra for extra in requirement.extras if not _ACCELERATOR_EXTRA.fullmatch(extra)}
+    # A cap that only the tests have would hide from them the releases that users get.
+    is_under_test = name in dependencies or release_group(name) == "jax"
+    bounds = [bound for bound in requirement.specifier if not (is_under_test and bound.operator in _CAPS)]
+    if extras == requirement.extras and len(bounds) == len(requirement.specifier):
+        return line
+    changed = Requirement(name + ",".join(map(str, bounds)))
+    changed.extras, changed.marker = extras, requirement.marker
+    return str(changed)
+
+
+def names_in(lines: Iterable[str]) -> list[str]:
+    return [requirement.name for requirement in map(as_requirement, lines) if requirement]
+
+
+def propose(
+    metadata: Metadata | None, base: DeclaredList | None, lists: Sequence[DeclaredList], usage: Usage, takes_urls: bool
+) -> Proposal:
+    """Returns what to install for the tests.
+
+    `base` is the requirements.txt that stands for the dependencies of a project that declares none, and is taken as it
+    is. Without `takes_urls`, everything comes from the index, as it does for whoever installs a published release.
     """
-    for word in ("test", "dev"):
-        if found := [name for name in names if re.search(rf"(^|[\W_]){word}(s|ing)?($|[\W_])", name.lower())]:
-            return [min(found, key=len)]
-    return []
+    dependencies = names_in([*lines_by_extra(metadata)[""], *(base.lines if base else ())])
+    chosen = _for_tests(lists)
+    listed = list(dict.fromkeys(_spelt_out(chosen.lines if chosen else (), metadata, set())))
+    adapted = {line: _adapted(line, usage, dependencies, takes_urls) for line in listed}
+    kept = [line for line in adapted.values() if line]
+    covered = {*dependencies, *names_in(kept), "pytest", canonicalize_name(metadata.name if metadata else "")}
+    declared = (line for one in lists for line in one.lines)
+    by_name = {name: line for line in reversed(list(declared)) for name in names_in([line])}
+    singles, guesses = [], []
+    for name in sorted(usage.required):
+        if any(provides(other, name) for other in covered):
+            continue
+        if line := next((line for other, line in sorted(by_name.items()) if provides(other, name)), None):
+            singles.append(_adapted(line, usage, dependencies, takes_urls) or line)
+        elif name in usage.may_be_guessed:
+            guesses.append(name)
+    needs = base.key if base and base.key else SuiteNeeds()
+    if chosen and chosen.key and kept == listed:
+        needs = needs.plus(chosen.key).plus(SuiteNeeds(requirements=tuple(singles)))
+    else:
+        needs = needs.plus(SuiteNeeds(requirements=(*kept, *singles)))
+    return Proposal(
+        needs=needs,
+        origin=chosen.origin if chosen else "",
+        left_out=tuple(names_in(line for line in listed if not adapted[line])),
+        lines=(*kept, *singles),
+        essential=tuple(name for name in names_in([*kept, *singles]) if _is_among(name, usage.required)),
+        guesses=tuple(guesses),
+    )
 
 
-def choose_needs(metadata: Metadata | None, groups: Sequence[str], requirement_files: Sequence[str]) -> SuiteNeeds:
-    """Returns the values of `extras`, `groups` and `requirements` that install what the tests need."""
-    candidates = {"extras": metadata.extras if metadata else (), "groups": groups, "requirements": requirement_files}
-    picked = {key: _for_tests(names) for key, names in candidates.items()}
-    # One source of test requirements is enough, and one named for tests beats any other.
-    best = min(picked, key=lambda key: (not picked[key], "test" not in "".join(picked[key]).lower()))
-    keys = {best: picked[best]}
-    files = keys.pop("requirements", [])
-    if not (metadata and metadata.requires) and "requirements.txt" in requirement_files:
-        files = ["requirements.txt", *files]
-    keys["requirements"] = [f"-r {file}" for file in files]
-    return SuiteNeeds.model_validate(keys)
+def propose_for_import(tree: SourceTree, modules: Iterable[str]) -> Proposal:
+    """Returns what an import check needs: nothing, or jax for a package that leaves it to its users to install that."""
+    files = [file for module in modules if tree.has_module(module) for file in tree.files_behind(module)]
+    return Proposal(guesses=("jax",) if "jax" in map(distribution_for, tree.reach(files).required) else ())

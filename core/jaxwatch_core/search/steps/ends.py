@@ -4,7 +4,7 @@ from collections.abc import Collection, Sequence
 
 from jaxwatch_core.model.lock import Lock, Locked, is_build_entry
 from jaxwatch_core.model.releases import offered_releases, parse_version
-from jaxwatch_core.model.results import Failure, Status
+from jaxwatch_core.model.results import SUITE, Failure, Status
 from jaxwatch_core.model.text import count
 from jaxwatch_core.protocol.results import NotDone
 from jaxwatch_core.protocol.tasks import SelectionScope
@@ -16,6 +16,7 @@ from jaxwatch_core.search.report import SearchVerdict
 from jaxwatch_core.search.spec import End
 from jaxwatch_core.search.state import SearchState
 from jaxwatch_core.search.steps.pythons import pythons_for_pins
+from jaxwatch_core.suite_status.missing import what_is_missing
 
 TRIES = 3  # runs that an end gets to show what is expected of it, since a test may be flaky
 
@@ -95,6 +96,21 @@ def _run_the_ends(state: SearchState, ends: Sequence[Candidate | None]) -> None:
         state.require_whole_suite(*not_run.values())
 
 
+def _refuse_setup_problems(state: SearchState, failing: Failing, good: Candidate | None) -> None:
+    """Gives up if a search that was started by hand finds only tests that lack a package, and that passed nowhere."""
+    missing = [failure.missing for failure in failing.values() if failure.missing]
+    if state.spec.bad.cell or len(missing) < len(failing):
+        return
+    at_good_end = [probe.result for probe in whole_runs(state, good)] if good else []
+    if not any(
+        result.passes(test) or (result.report.has_passes and test == SUITE)
+        for result in at_good_end
+        for test in failing
+    ):
+        options = " ".join(sorted({f"--with {package.name}" for package in missing}))
+        raise NoCulprit(f"{what_is_missing(missing)} That is no regression: add {options}.")
+
+
 def failures_at_bad_end(
     state: SearchState, bad: Candidate, tests: Collection[str] | None, alongside: Candidate | None = None
 ) -> Failing:
@@ -110,6 +126,7 @@ def failures_at_bad_end(
     failures = (failure for probe in probes for failure in probe.result.failing)
     failing = {failure.test: failure for failure in failures if tests is None or failure.test in tests}
     if failing:
+        _refuse_setup_problems(state, failing, alongside)
         return failing
     if sum(probe.fresh for probe in probes) < TRIES:
         state.require_whole_suite(bad)

@@ -48,7 +48,7 @@ def _style(state: _State) -> StatusStyle:
     match state:
         case RegressionState.OPEN | "failing" | "broke" | "still_failing":
             return like(_FAILED)
-        case RegressionState.FIXED | WorkerState.READY | "passing" | "fixed":
+        case RegressionState.FIXED | WorkerState.READY | "passing" | "imports_only" | "fixed":
             return like(_PASSED)
         case RunState.RUNNING | JobState.RUNNING | PageState.SEARCHING | "running":
             return like(RUNNING)
@@ -100,10 +100,10 @@ _STYLES = _styles_by_name()
 # The states that pages sort: those of cells, of tests, and of tests between two runs.
 _WORST_FIRST = (
     *(Status.FAILED, "broke", "still_failing", Status.CRASHED, Status.TIMED_OUT),
-    *(Status.ERROR, Status.UNINSTALLABLE, Status.UNAVAILABLE, "no_longer_run"),
+    *(Status.ERROR, Status.UNINSTALLABLE, Status.NEEDS_SETUP, Status.UNAVAILABLE, "no_longer_run"),
     *(RunState.RUNNING, PageState.WAITING, Status.CANCELLED),
     *(Status.FLAKY, Outcome.KNOWN, "passing_on_older_packages", "new"),
-    *(Status.PASSED, "fixed", Outcome.SKIPPED),
+    *("imports_only", Status.PASSED, "fixed", Outcome.SKIPPED),
 )
 
 
@@ -123,6 +123,8 @@ def worst_first(totals: Mapping[str, int]) -> list[tuple[str, int]]:
 
 def state_of(cell: CellView) -> str:
     """Returns a cell's status or, until it has one, whether it is waiting or running."""
+    if cell.import_only and cell.status is Status.PASSED:
+        return "imports_only"
     if cell.status:
         return cell.status
     return PageState.WAITING if cell.phase == PageState.WAITING else RunState.RUNNING

@@ -1,0 +1,140 @@
+"""Judges a published release's files: whether its tests can run, and which repository may be asked for them."""
+
+import posixpath
+import re
+from collections.abc import Collection, Iterable, Mapping
+from dataclasses import dataclass
+from urllib.parse import urlsplit
+
+from jaxwatch_core.resolve.needs.collection import PLUGIN_BY_FIXTURE, PytestCommand, conftests_for
+from jaxwatch_core.resolve.needs.imports import SourceTree, is_test_code
+
+# Their tests are of other programs, with requirements and data sets of their own.
+_BESIDE_THE_PACKAGE = ("benchmark", "benchmarks", "demos", "doc", "docs", "example", "examples", "notebooks", "scripts")
+_NO_PART_OF_A_PACKAGE = (*_BESIDE_THE_PACKAGE, "build", "conftest", "noxfile", "setup", "test", "tests", "versioneer")
+_BUILT_IN_FIXTURE = re.compile(
+    r"cache|cap(sys|fd|log)(binary)?|doctest_namespace|monkeypatch|pytestconfig|pytester|testdir|record_\w+|recwarn"
+    r"|request|subtests|tmp_?(path|dir)(_factory)?"
+)
+_PUBLIC_HOSTS = ("github.com", "gitlab.com", "codeberg.org", "bitbucket.org")
+_LABELS_LIKELIEST_FIRST = ("source|repo|code|git", "home", "issue|bug|track|download|change")
+_NAME = r"\w[\w.-]*"
+
+
+@dataclass(frozen=True)
+class FoundTests:
+    """The tests among a release's files."""
+
+    runnable: list[str]
+    incomplete: list[str]  # they need what the release leaves out
+    lacking: str  # the first such thing, as in "the module utils"
+    elsewhere: list[str]  # folders, such as examples, whose tests are not the package's
+
+    @property
+    def is_whole(self) -> bool:
+        return bool(self.runnable) and not self.incomplete
+
+    @property
+    def is_usable(self) -> bool:
+        """Whether enough of the tests can run for their result to stand for the release."""
+        return bool(self.runnable) and len(self.runnable) >= len(self.incomplete)
+
+
+def find_tests(tree: SourceTree, command: PytestCommand) -> FoundTests:
+    """Returns the files with tests that pytest would collect, and tells apart those that could not run.
+
+    setuptools puts tests/test_*.py into an sdist by default, but not the conftest.py or the helpers beside them.
+    """
+    collected = command.test_files(tree.paths)
+    own = [path for path in collected if path.partition("/")[0] not in _BESIDE_THE_PACKAGE]
+    elsewhere = sorted({path.partition("/")[0] for path in collected if path not in own})
+    tests = [path for path in own if tree.imports_of(path).has_tests]
+    runnable, incomplete, lacking = [], [], ""
+    for path in tests:
+        conftests = conftests_for([path], tree.paths)
+        if not conftests and (fixture := _undefined_fixture(tree, path)):
+            # A conftest.py may also set options, such as jax_enable_x64, without which any other test could fail.
+            return FoundTests([], tests, f"the fixture {fixture}", elsewhere)
+        if absent := tree.reach([path, *conftests]).absent:
+            incomplete.append(path)
+            lacking = lacking or f"the module {min(absent).lstrip('.').rsplit('.', 1)[0]}"
+        else:
+            runnable.append(path)
+    return FoundTests(runnable, incomplete, lacking, elsewhere)
+
+
+def _undefined_fixture(tree: SourceTree, path: str) -> str | None:
+    file = tree.imports_of(path)
+    unknown = file.sure_fixtures - file.defined - PLUGIN_BY_FIXTURE.keys()
+    if "*" in file.defined:
+        return None
+    return min((name for name in unknown if not _BUILT_IN_FIXTURE.fullmatch(name)), default=None)
+
+
+def top_level_modules(paths: Collection[str], project: str) -> list[str]:
+    """Returns the modules that a wheel's or an sdist's files provide. For a namespace, they are the packages in it."""
+    sources = {path.removeprefix("src/") for path in paths if path.endswith((".py", ".so"))}
+    modules = set()
+    for path in sources:
+        parts = path.partition(".")[0].split("/")
+        folders = ("/".join(parts[:depth]) for depth in range(1, len(parts)))
+        module = next((folder for folder in folders if f"{folder}/__init__.py" in sources), "/".join(parts))
+        names = module.split("/")
+        is_public = all(name.isidentifier() and not name.startswith("_") for name in names)
+        if (
+            is_public
+            and "-" not in path.partition("/")[0]
+            and names[0] not in _NO_PART_OF_A_PACKAGE
+            and not is_test_code(f"{module}.py")
+        ):
+            modules.add(".".join(names))
+    named_alike = [
+        module for module in modules if re.sub(r"[._-]", "", module.lower()) == re.sub(r"[._-]", "", project)
+    ]
+    return sorted(named_alike or modules)
+
+
+def repository_in(urls: Mapping[str, str], index_url: str) -> str | None:
+    """Returns the repository that a release's URLs, by their labels, most likely lead to.
+
+    Anyone can publish any URL, and a worker may be inside a private network. So only two kinds are taken, and each is
+    written anew: `https://HOST/OWNER/NAME` on a well-known public host, and a web URL on the index's own host.
+    """
+    for labels in _LABELS_LIKELIEST_FIRST:
+        for label, url in urls.items():
+            if re.search(labels, label.lower()) and (
+                found := _repository_at(url.strip().removeprefix("git+"), index_url)
+            ):
+                return found
+    return None
+
+
+def _repository_at(url: str, index_url: str) -> str | None:
+    parts = re.fullmatch(rf"(https?)://([\w.-]+)(:\d+)?((?:/{_NAME})+)(?:[/#?].*)?", url, re.ASCII)
+    if not parts:
+        return None
+    scheme, host, port, path = parts.groups("")
+    public_host, names = host.lower().removeprefix("www."), path.split("/")[1:]
+    if public_host in _PUBLIC_HOSTS and not port and len(names) > 1:
+        # Only GitLab has groups within groups. Its own pages start at /-/, where the pattern above has stopped.
+        return f"https://{public_host}/{'/'.join(names if public_host == 'gitlab.com' else names[:2])}"
+    return f"{scheme}://{host}{port}{path}" if host.lower() == urlsplit(index_url).hostname else None
+
+
+def folder_of_package(paths: Collection[str], modules: Iterable[str]) -> str | None:
+    """Returns the folder of a repository that holds a package's project, or None if it has none of its modules."""
+    patterns = [
+        re.compile(rf"(.*?/)??(src/|python/|lib/)?{module.replace('.', '/')}(/__init__)?\.py") for module in modules
+    ]
+    folders = {match[1] or "" for pattern in patterns for path in paths if (match := pattern.fullmatch(path))}
+    return min(folders, key=len).rstrip("/") if folders else None
+
+
+def files_to_borrow(in_repository: Iterable[str], in_release: Collection[str], modules: Iterable[str]) -> list[str]:
+    """Returns the repository's files to add to a release's. The code under test stays just as it was published."""
+    packages = tuple(f"{prefix}{module.replace('.', '/')}/" for module in modules for prefix in ("", "src/"))
+
+    def is_of_the_package(path: str) -> bool:
+        return path.startswith(packages) and not is_test_code(path) and "test" not in posixpath.dirname(path)
+
+    return [path for path in in_repository if path not in in_release and not is_of_the_package(path)]

@@ -1,0 +1,34 @@
+"""Lists a project's own files, for the core to read their imports."""
+
+import os
+from pathlib import Path
+from typing import Any
+
+from jaxwatch_core.resolve.needs.imports import SourceTree
+from jaxwatch_worker.source.pytest_config import find_configuration
+
+_LARGEST_FILE = 2_000_000
+
+
+def source_tree(root: Path) -> SourceTree:
+    """Returns the files under a folder, without hidden folders and environments. It reads no link that leads out."""
+    paths = []
+    for folder, folders, names in os.walk(root):
+        if "pyvenv.cfg" in names:
+            folders.clear()
+            continue
+        folders[:] = [name for name in folders if not name.startswith(".") and name != "site-packages"]
+        paths += [Path(folder, name).relative_to(root).as_posix() for name in names]
+
+    def read(path: str) -> bytes:
+        file = (root / path).resolve()
+        is_readable = file.is_relative_to(root.resolve()) and file.is_file() and file.stat().st_size <= _LARGEST_FILE
+        return file.read_bytes() if is_readable else b""
+
+    return SourceTree(paths, read)
+
+
+def pytest_settings(folder: Path, root: Path) -> dict[str, Any]:
+    """Returns the settings that pytest has when it starts in a folder, unless they come from above `root`."""
+    file, settings = find_configuration(folder) or (root, {})
+    return settings if file.is_relative_to(root) else {}
