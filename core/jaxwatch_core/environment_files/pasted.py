@@ -10,7 +10,8 @@ from jaxwatch_core.model.environment_file import FileFormat, ListedPackage, Orig
 _LONGEST_LINE = 2_000
 _MARKUP = re.compile(r"<summary>.*?</summary>|</?(?:details|pre|code|p|br)\b[^<>]*>|```\w*$|`")
 _JAX_INFO = re.compile(r"(?P<name>jax|jaxlib|numpy|python):\s+v?(?P<version>\d[\w.+!-]*)(?:\s.*)?", re.IGNORECASE)
-_PYTHON_VERSION = re.compile(r"Python (?P<version>3\.\d+\.\d+)\S*")  # what `python --version` prints
+# What `python --version` prints, and `uv pip` before its list.
+_PYTHON_VERSION = re.compile(r"(?:Using )?Python (?P<version>3\.\d+\.\d+)\S*(?: environment at.*)?")
 _PIP_HEADER = re.compile(r"Package\s+Version\b.*")
 _CONDA_HEADER = re.compile(r"#?\s*Name\s+Version\s+Build\b.*")
 _CONDA_BUILD = re.compile(r"\s(?:\w*_\d+\w*|<pip>)(?:\s|$)")

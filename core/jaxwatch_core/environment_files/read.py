@@ -21,6 +21,7 @@ _FORMATS = (
     "Give the output of `pip freeze`, `pip list`, `conda env export`, `conda list` or `jax.print_environment_info()`, "
     "or a uv.lock, pylock.toml or poetry.lock."
 )
+_JAX_VARIABLE = re.compile(r"^[ \t]*((?:JAX|XLA)_\w{1,90})=", re.MULTILINE)  # as print_environment_info() shows one
 _LOCK_FORMATS = (FileFormat.UV_LOCK, FileFormat.PYLOCK, FileFormat.POETRY_LOCK)
 
 
@@ -42,7 +43,13 @@ def read_environment_file(name: str, text: str) -> EnvironmentFile:
         raise UsageError(f"{name} gives no package's exact version, so it does not say what was installed. {_FORMATS}")
     if format not in _LOCK_FORMATS:
         _refuse_two_versions(name, packages)
-    return EnvironmentFile(name=name[-255:], format=format, packages=packages, python=_without_suffix(python))
+    return EnvironmentFile(
+        name=name[-255:],
+        format=format,
+        packages=packages,
+        python=_without_suffix(python),
+        variables=sorted(set(_JAX_VARIABLE.findall(text))),
+    )
 
 
 def too_large(name: str) -> UsageError:

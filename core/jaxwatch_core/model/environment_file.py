@@ -86,6 +86,7 @@ class EnvironmentFile(Model):
     format: FileFormat
     packages: Annotated[tuple[ListedPackage, ...], Field(max_length=MOST_PACKAGES)]
     python: Annotated[str, Field(pattern=r"^\d{1,2}\.\d{1,3}(\.\d{1,3})?$")] | None = unless_set(None)
+    variables: tuple[Annotated[str, Field(pattern=r"^\w{1,100}$")], ...] = unless_set(())  # only their names
 
     # Not cached: pydantic would no longer know a request that holds the file for one of its own type.
     @property

@@ -56,6 +56,7 @@ class FileResolver:
     def lock(self) -> Lock:
         """Returns the lock, or raises Uninstallable."""
         needed = self._listed_among([*self.imported, *self.asked.needed, *self._plugins()])
+        needed |= set(self.asked.needed) - self.asked.file.names
         required = [requirement.name for requirement in self._needs.named]
         self._listed.look_up([*needed, *required, *self.wanted.choices])
         self._included = {name for name in needed if self._listing(name)}

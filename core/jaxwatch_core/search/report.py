@@ -60,7 +60,7 @@ class FileSummary(Model):
     @property
     def headline(self) -> str:
         listed = len(self.installed) + len(self.left_out) + len(self.set_aside)
-        return f"{self.name} ({self.format}): {len(self.installed)} of its {count(listed, 'package')} installed"
+        return f"{self.name} ({self.format}): {len(self.installed)} of {count(listed, 'package')} installed"
 
 
 class SearchVerdict(StrEnum):

@@ -158,6 +158,7 @@ FILES = [
     (COMPILED, FileFormat.PIP_FREEZE, None, VERSIONS),
     (PIP_LIST, FileFormat.PIP_LIST, None, VERSIONS),
     ("jax        0.4.30\nml-dtypes  0.4.0\n", FileFormat.PIP_LIST, None, VERSIONS),
+    (f"Using Python 3.12.4 environment at: v\n{FREEZE}", FileFormat.PIP_FREEZE, "3.12.4", VERSIONS),
     (JSON_LIST, FileFormat.PIP_LIST, None, VERSIONS),
     (UV_LOCK, FileFormat.UV_LOCK, None, VERSIONS),
     (PYLOCK, FileFormat.PYLOCK, None, VERSIONS),
@@ -187,6 +188,7 @@ def test_a_file_is_known_by_its_content_however_it_was_pasted(text, format, pyth
         file = read_environment_file("any name", pasted)
         listed = {line.name: line.version for line in file.packages if line.version and line.applies_to(LINUX)}
         assert (file.format, file.python, listed) == (format, python, versions), pasted
+        assert file.variables == (("JAX_ENABLE_X64",) if format is FileFormat.JAX_INFO else ())
         assert "hunter2" not in file.model_dump_json()
 
 

@@ -155,14 +155,14 @@ def test_a_search_takes_an_uploaded_and_a_pasted_environment(new_harness, visit,
     page.get_by_label("Bad end").fill("It broke\nlast week")
     page.get_by_role("button", name="Start the search").click()
     sign_in(page, harness.token)
-    expect(page.get_by_text("pasted bad text does not list an environment.")).to_be_visible()
+    expect(page.get_by_text("The pasted bad end does not list an environment.")).to_be_visible()
     page.get_by_label("Bad end").fill("```\n$ pip freeze\njax==0.6.3\nnvidia-cublas-cu12==12.1\n```")
     page.get_by_role("button", name="Start the search").click()
     expect(page).to_have_url("/runs/1")
     harness.work()
     expect(page.get_by_role("heading", name="jax 0.5.3 → 0.6.0")).to_be_visible()
-    expect(page.get_by_text("Good end: <b>it worked.txt (pip freeze): 1 of its 1 package installed")).to_be_visible()
-    expect(page.get_by_text("Set aside, as for an accelerator: nvidia-cublas-cu12.")).to_be_visible()
+    expect(page.get_by_text("Good end: <b>it worked.txt (pip freeze): 1 of 1 package installed")).to_be_visible()
+    expect(page.get_by_text("Set aside (for an accelerator): nvidia-cublas-cu12.")).to_be_visible()
 
 
 def test_after_signing_out_neither_back_nor_another_tab_shows_a_private_page(new_harness, visit, expect):

@@ -40,8 +40,9 @@ class FileLocks:
     state: SearchState
     ends: dict[str, End]
     needed: set[str] = field(default_factory=set)  # packages to install at each end whose file lists them
-    drops_absent: bool = True  # whether a package that only the other file lists is known to be absent
+    incomplete: set[str] = field(default_factory=set)  # the ends whose files have proved to list only some packages
     _telling: set[str] = field(default_factory=lambda: set(TELLING_PACKAGES))
+    _lent: dict[str, set[str]] = field(default_factory=dict)  # by end: what it gets because another end has it
     _labelled: set[str] = field(default_factory=set)
 
     def resolve_all(self, reach: Reach) -> Candidates:
@@ -52,7 +53,9 @@ class FileLocks:
             candidates = dict(zip(with_files, resolved, strict=True))
             installed = {package for candidate in resolved for package in candidate.lock.releases}
             lacking = {package for name in with_files for package in self.left_out(name, candidates[name]) & installed}
-            if lacking <= self.needed:
+            included = {package for candidate in resolved for package in candidate.lock.adjustments.included}
+            lent = [self.lend(name, included - candidates[name].lock.by_name.keys()) for name in with_files]
+            if lacking <= self.needed and not any(lent):
                 break
             self.needed |= lacking
         for name in self.ends:
@@ -61,6 +64,17 @@ class FileLocks:
             self.label(name, candidates[name])
         return {name: candidates[name] for name in self.ends}
 
+    def _is_partial(self, name: str) -> bool:
+        file = self.ends[name].file
+        return name in self.incomplete or bool(file and file.is_partial)
+
+    def lend(self, name: str, packages: set[str]) -> bool:
+        """Gives a partial file's end the packages that another end was given. Returns whether any is new to it."""
+        lent = self._lent.setdefault(name, set())
+        new = packages - lent if self._is_partial(name) else set()
+        lent |= new
+        return bool(new)
+
     def resolve_file(self, name: str, reach: Reach) -> Candidate:
         """Resolves a file's end, on another Python if one of its releases needs that and nobody chose one."""
         end = self.ends[name]
@@ -68,14 +82,16 @@ class FileLocks:
         wanted = end.wanted.but(file=self._file_request(name, reach))
         while True:
             pythons = pythons_to_try(self.state, end, list(self.ends.values()), self._telling)
-            for python in pythons[:_MOST_PYTHONS_TRIED]:
-                state = self.state.on_python(python)
-                if candidate := state.resolve(end.revision, wanted):
-                    return candidate
-                if state.has_python(end.revision, wanted):
-                    break
+            states = (self.state.on_python(python) for python in pythons[:_MOST_PYTHONS_TRIED])
+            state = next((state for state in states if state.has_python(end.revision, wanted)), None)
+            if state is None:
+                raise EndUninstallable(
+                    f"The {name} end, {end.file.name}, is for Python {pythons[0]}, which no worker has. "
+                    "Install it, or choose another with --python."
+                )
             result = state.resolution(end.revision, wanted)
-            assert isinstance(result, NotDone)
+            if not isinstance(result, NotDone):
+                return Candidate(end.revision, result.lock, state.python)
             blamed = mentions.possible_packages(result.reason) & end.file.names
             if blamed <= self._telling:
                 raise EndUninstallable(f"The {name} end cannot be installed: {result.reason}")
@@ -91,11 +107,11 @@ class FileLocks:
         elif reach is Reach.DIFFERING and other:
             optional = file.names & file.differences_from(other)
         absent: frozenset[str] = frozenset()
-        if other and reach >= Reach.WITHOUT_ABSENT and self.drops_absent and not file.is_partial:
+        if other and reach >= Reach.WITHOUT_ABSENT and not self._is_partial(name):
             absent = other.names - file.names
         return FileRequest(
             file=file,
-            needed=tuple(sorted(self.needed & file.names)),
+            needed=tuple(sorted(self.needed & file.names | self._lent.get(name, set()))),
             optional=tuple(sorted(optional)),
             absent=tuple(sorted(absent)),
         )

@@ -34,10 +34,12 @@ def summarize_file(end: str, file: EnvironmentFile, lock: Lock, recipe: Recipe) 
     notes = [note for note in lock.notes if note not in lock.deviations]
     if file.python and parse_version(file.python) < parse_version(OLDEST_PYTHON):
         notes.append(f"Its Python {file.python} is too old to test on.")
+    if variables := [name for name in file.variables if name not in recipe.env]:
+        notes.append(f"It sets {some_of(variables)}, which the search does not. `--env` sets a variable at both ends.")
     for reason in dict.fromkeys(set_aside.values()):
-        notes.append(f"Set aside, as {reason}: {some_of([name for name in set_aside if set_aside[name] == reason])}.")
+        notes.append(f"Set aside ({reason}): {some_of([name for name in set_aside if set_aside[name] == reason])}.")
     if left_out:
-        notes.append(f"Left out, as not needed: {some_of(left_out)}.")
+        notes.append(f"Left out (not needed): {some_of(left_out)}.")
     if added:
         versions = [f"{name} {label}" for name, label in added.items()]
         notes.append(f"Added as of {lock.date:%Y-%m-%d}: {some_of(versions)}.")

@@ -13,6 +13,7 @@ from jaxwatch_core.model.import_names import distribution_for
 from jaxwatch_core.model.lock import difference
 from jaxwatch_core.model.recipe import Adjustments
 from jaxwatch_core.model.results import Failure
+from jaxwatch_core.scripts.same_output import Comparison, expected_from
 from jaxwatch_core.search.give_up import NoCulprit
 from jaxwatch_core.search.probe import Candidate
 from jaxwatch_core.search.spec import End, FindCulprit
@@ -20,6 +21,8 @@ from jaxwatch_core.search.state import SearchState
 from jaxwatch_core.search.steps.ends import resolve_end, whole_runs
 from jaxwatch_core.search.steps.files.locks import Candidates, EndUninstallable, FileLocks, Reach
 from jaxwatch_core.search.steps.files.summary import notes_on_widening, summarize_file
+
+_RUNS_TO_TELL_NOISE = 2
 
 
 def with_files_resolved(state: SearchState, spec: FindCulprit) -> FindCulprit:
@@ -36,7 +39,11 @@ def _later_end(state: SearchState, bad_end: End, later: End) -> End:
     """Returns the end that passes again, with the packages that the bad end was given, and on its Python if it can."""
     bad = resolve_end(state, bad_end, "bad")
     locks = FileLocks(state, {"later": later, "bad": bad_end}, needed=set(bad.lock.adjustments.included))
-    candidate = locks.resolve_file("later", Reach.NEEDED) if later.file else locks.resolve_plain("later", like=bad)
+    if later.file:
+        locks.lend("later", locks.needed)
+        candidate = locks.resolve_file("later", Reach.NEEDED)
+    else:
+        candidate = locks.resolve_plain("later", like=bad)
     locks.label("later", candidate)
     if later.file:
         state.progress.files.append(summarize_file("fixed", later.file, candidate.lock, state.spec.recipe))
@@ -44,7 +51,7 @@ def _later_end(state: SearchState, bad_end: End, later: End) -> End:
 
 
 class _Widening:
-    """Runs the ends with ever more of their files. It reads only each candidate's first run, as every replay must."""
+    """Runs the ends with ever more of their files. It reads only each candidate's first runs, as every replay must."""
 
     def __init__(self, locks: FileLocks) -> None:
         self._locks, self._state = locks, locks.state
@@ -70,8 +77,6 @@ class _Widening:
                 if not self._lacks_an_unknown_module(candidates):
                     return candidates
                 doubtful = candidates
-            elif reach is Reach.WITHOUT_ABSENT and self._good_end_needs_an_absent_package(candidates):
-                self._locks.drops_absent = False  # its file is only part of an environment
         if doubtful:
             return self._shown(doubtful)
         left_out = {package for name in candidates for package in self._locks.left_out(name, candidates[name])}
@@ -97,9 +102,12 @@ class _Widening:
                 for name, candidate in candidates.items()
                 for package in locks.left_out(name, candidate) & self._packages_in_errors(candidate)
             }
-            if named <= locks.needed:
+            if not named <= locks.needed:
+                locks.needed |= named
+            elif "good" not in locks.incomplete and self._good_end_needs_an_unlisted_package(candidates):
+                locks.incomplete.add("good")
+            else:
                 return candidates
-            locks.needed |= named
 
     def _shown(self, candidates: Candidates) -> Candidates:
         """Puts in the report what these candidates have of their files, and in what they differ."""
@@ -133,9 +141,12 @@ class _Widening:
             for name, candidate in candidates.items()
         )
 
-    def _good_end_needs_an_absent_package(self, candidates: Candidates) -> bool:
-        good = candidates.get("good")
-        return bool(good and self._missing_packages(good).intersection(good.lock.adjustments.excluded))
+    def _good_end_needs_an_unlisted_package(self, candidates: Candidates) -> bool:
+        """Whether the good end fails for lack of a package that only the bad end has. Its file is then not complete."""
+        if "good" not in candidates or not self._locks.ends["good"].file:
+            return False
+        good, bad = candidates["good"], candidates["bad"]
+        return bool(self._missing_packages(good) & bad.lock.by_name.keys() - good.lock.by_name.keys())
 
     def _reproduces(self, candidates: Candidates) -> bool:
         """Whether some test fails at the bad end, and passes at the good end if there is one."""
@@ -144,7 +155,21 @@ class _Widening:
             return bool(bad.failing)
         good = whole_runs(self._state, candidates["good"])[0].result
         tests = {*good.report.outcomes, *(failure.test for failure in bad.failing)}
-        return any(good.passes(test) and bad.failure_of(test) for test in tests)
+        if any(good.passes(test) and bad.failure_of(test) for test in tests):
+            return True
+        return self._prints_otherwise(candidates["good"], candidates["bad"])
+
+    def _prints_otherwise(self, good: Candidate, bad: Candidate) -> bool:
+        """Whether a script whose output is watched prints other results at the bad end. May suspend."""
+        script = self._state.spec.recipe.script
+        good_runs, bad_output = whole_runs(self._state, good), whole_runs(self._state, bad)[0].result.output
+        if not (script and script.same_output and good_runs[0].result.output and bad_output):
+            return False
+        if len(good_runs) < _RUNS_TO_TELL_NOISE:
+            self._state.require_whole_suite(good)
+        texts = tuple(run.result.output.text for run in good_runs[:_RUNS_TO_TELL_NOISE] if run.result.output)
+        expected = expected_from(texts, script.same_output.tolerance)
+        return bool(Comparison(expected, script.same_output, bad.lock.labels).differences(bad_output.text))
 
 
 def _keys(candidates: Candidates) -> list[object]:

@@ -96,7 +96,7 @@ async function searchEnd(fields, which) {
   if (name) return { file, pins: { [name]: version } };
   if (/^([\d./-]+|today)$/i.test(typed)) return { file, date: typed };
   if (file) throw new Error(`The ${which} end has both pasted text and a file. Keep one.`);
-  return { file: { name: `pasted ${which} text`, text: typed } };
+  return { file: { name: `The pasted ${which} end`, text: typed } };
 }
 
 document.addEventListener("click", async ({ target }) => {
