@@ -171,6 +171,7 @@ class FileRequest(Model):
     needed: tuple[str, ...] = ()
     optional: tuple[str, ...] = ()  # installed only if that is quick
     absent: tuple[str, ...] = ()  # known not to be in the environment
+    preferred: dict[str, str] = {}  # for packages that the file does not list, in place of those of its date
 
 
 class ResolveRequest(Model):

@@ -108,7 +108,7 @@ class FileResolver:
             file=None,
             as_of=self.wanted.as_of or self._listed.date(versions | self._pins, self.wanted.now),
             hold=versions,
-            prefer=self._listed.likely_versions,
+            prefer=self.asked.preferred | self._listed.likely_versions,
             adjustments=Adjustments.of(self._included - self._excluded, self._excluded, self._overridden),
         )
 

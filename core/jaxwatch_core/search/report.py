@@ -1,5 +1,6 @@
 """What a search answers: its verdict, its culprits and the probes behind them."""
 
+from datetime import datetime
 from enum import StrEnum
 
 from jaxwatch_core.model.base import Model
@@ -51,6 +52,7 @@ class FileSummary(Model):
     end: str  # good, bad or fixed
     name: str
     format: FileFormat
+    date: datetime  # of the packages that it does not list
     installed: dict[str, str]  # the version that was tested, of each listed package that was
     left_out: tuple[str, ...]  # listed, and not needed
     set_aside: dict[str, str]  # the reason, for each that could not be installed here

@@ -43,6 +43,7 @@ class FileLocks:
     incomplete: set[str] = field(default_factory=set)  # the ends whose files have proved to list only some packages
     _telling: set[str] = field(default_factory=lambda: set(TELLING_PACKAGES))
     _lent: dict[str, set[str]] = field(default_factory=dict)  # by end: what it gets because another end has it
+    _runners: dict[str, dict[str, str]] = field(default_factory=dict)  # by end: the pytest of the other end
     _labelled: set[str] = field(default_factory=set)
 
     def resolve_all(self, reach: Reach) -> Candidates:
@@ -55,7 +56,8 @@ class FileLocks:
             lacking = {package for name in with_files for package in self.left_out(name, candidates[name]) & installed}
             included = {package for candidate in resolved for package in candidate.lock.adjustments.included}
             lent = [self.lend(name, included - candidates[name].lock.by_name.keys()) for name in with_files]
-            if lacking <= self.needed and not any(lent):
+            has_shared = self._share_pytest(candidates)
+            if lacking <= self.needed and not any(lent) and not has_shared:
                 break
             self.needed |= lacking
         for name in self.ends:
@@ -63,6 +65,21 @@ class FileLocks:
                 candidates[name] = self.resolve_plain(name, like=resolved[0])
             self.label(name, candidates[name])
         return {name: candidates[name] for name in self.ends}
+
+    def _share_pytest(self, candidates: Candidates) -> bool:
+        """Gives a file without pytest that of the other, which is no difference of theirs. Returns whether it did."""
+        without = [name for name in candidates if (file := self.ends[name].file) and "pytest" not in file.names]
+        if self._runners or not without or len(candidates) < 2 or candidates["good"].python != candidates["bad"].python:
+            return False
+        taker = without[-1]
+        giver = candidates["bad" if taker == "good" else "good"].lock
+        # A package that something else requires too, as many do `packaging`, goes by the file and its date.
+        self._runners[taker] = {
+            package.name: package.version
+            for package in giver.packages
+            if package.is_release and (package.name == "pytest" or package.required_by == ("pytest",))
+        }
+        return bool(self._runners[taker])
 
     def _is_partial(self, name: str) -> bool:
         file = self.ends[name].file
@@ -114,6 +131,7 @@ class FileLocks:
             needed=tuple(sorted(self.needed & file.names | self._lent.get(name, set()))),
             optional=tuple(sorted(optional)),
             absent=tuple(sorted(absent)),
+            preferred=self._runners.get(name, {}),
         )
 
     def resolve_plain(self, name: str, like: Candidate) -> Candidate:

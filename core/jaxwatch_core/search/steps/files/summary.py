@@ -42,11 +42,12 @@ def summarize_file(end: str, file: EnvironmentFile, lock: Lock, recipe: Recipe) 
         notes.append(f"Left out (not needed): {some_of(left_out)}.")
     if added:
         versions = [f"{name} {label}" for name, label in added.items()]
-        notes.append(f"Added as of {lock.date:%Y-%m-%d}: {some_of(versions)}.")
+        notes.append(f"Added (not in the file, whose date is {lock.date:%Y-%m-%d}): {some_of(versions)}.")
     return FileSummary(
         end=end,
         name=file.name,
         format=file.format,
+        date=lock.date,
         installed=installed,
         left_out=tuple(left_out),
         set_aside=set_aside,
