@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from jaxwatch_cli.matrix_file import check_folders, load_config
-from jaxwatch_cli.output.console import error_console, print_json, say
+from jaxwatch_cli.output.console import error_console, print_json, write
 from jaxwatch_core.matrix.config import Config
 from jaxwatch_core.matrix.plan import Plan, Selection, selected_projects
 from jaxwatch_core.matrix.planned_cell import PlannedCell
@@ -134,4 +134,4 @@ def plan(
         print_json({"cells": cells, "dropped": dropped, "held_back": held_back})
         return
     lines += [*_unresolved_lines(cells), *(f"Warning: {held}" for held in held_back)]
-    say("\n".join([*(cell.title for cell in cells), *lines, count(len(cells), "cell")]))
+    write("\n".join([*(cell.title for cell in cells), *lines, count(len(cells), "cell")]))
