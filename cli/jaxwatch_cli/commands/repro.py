@@ -65,9 +65,10 @@ def _with_changes(task: SuiteTask, changes: Changes) -> SuiteTask:
         return task
     recipe = task.recipe
     if changes.edited:
-        folder = _working_tree(recipe.source, changes)
+        folder, is_distrusted = _working_tree(recipe.source, changes), not task.revision.trusted
         # A fork chose the lock's packages, so they stay in the sandbox whichever source they run with.
-        recipe = recipe.but(source=Source(kind="folder", location=str(folder), distrusted=not task.revision.trusted))
+        source = Source(kind="folder", location=str(folder), distrusted=is_distrusted, files=recipe.source.files)
+        recipe = recipe.but(source=source)
     part = task.part
     if changes.pytest:
         part = SuitePart(arguments=with_paths_from_root(changes.pytest, recipe.source.location))

@@ -85,10 +85,9 @@ def judge_empty_part(result: SuiteResult) -> SuiteResult | None:
     lacks_only_passes = [failure.kind for failure in result.failing] == [NO_PASSES]
     if not lacks_only_passes or any("::" in test for test in result.report.outcomes):
         return None
-    return SuiteResult(
-        status=Status.UNAVAILABLE,
-        reason="No test of this suite was selected.",
-        lock=result.lock,
-        installed=result.installed,
-        report=Report(selected_nothing=True),
-    )
+    return nothing_selected("No test of this suite was selected.").but(lock=result.lock, installed=result.installed)
+
+
+def nothing_selected(reason: str) -> SuiteResult:
+    """Returns the result of a suite that has none of the tests that were asked for."""
+    return SuiteResult(status=Status.UNAVAILABLE, reason=reason, report=Report(selected_nothing=True))

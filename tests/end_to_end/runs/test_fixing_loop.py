@@ -41,13 +41,16 @@ def test_arguments_narrow_each_suite_and_failed_ends_in_a_whole_run(jaxwatch):
 @pytest.mark.slow
 def test_failed_follows_imports_moves_and_shards_and_selecting_nothing_is_no_pass(jaxwatch):
     jaxwatch.matrix("shards: 2")
-    jaxwatch.write({"app/test_a.py": "import gone\n", "app/test_b.py": "def test_b(): pass\ndef test_c(): pass\n"})
+    jaxwatch.write(
+        {"app/test_a.py": "from os import gone\n", "app/test_b.py": "def test_b(): pass\ndef test_c(): pass\n"}
+    )
     assert jaxwatch.run("--no-bisect").code == 1
     jaxwatch.write({"app/test_a.py": "def test_one(): pass\ndef test_two(): assert 0\n"})
     assert ran(jaxwatch.run("--failed")) == {"tests": ("failed", 1, 1)}
     jaxwatch.write({"app/test_a.py": None, "app/test_moved.py": "def test_two(): assert 0\n"})
     assert ran(jaxwatch.run("--failed")) == {"tests": ("failed", 2, 1)}
     assert ran(jaxwatch.run("--failed")) == {"tests": ("failed", 0, 1)}
+    jaxwatch.matrix("suites: {tests: {shards: 2}, lint: {run: 'true', report: exit-code}}")
     assert jaxwatch.run("--", "-k", "nothing").code == 3
     by_id = jaxwatch("run", "--", f"{jaxwatch.folder}/app/test_b.py::test_c")
     assert by_id.code == 0 and "passed 1" in by_id.out and "This run is partial" in by_id.out

@@ -20,6 +20,7 @@ from jaxwatch_core.protocol.tasks import SuiteTask
 from jaxwatch_core.scheduling.shards import hash_seed
 from jaxwatch_core.scripts.judge_script import judge_script
 from jaxwatch_core.suite_status.judge import command_failure, failure_summary, judge, status_of_command
+from jaxwatch_core.suite_status.partial import nothing_selected
 from jaxwatch_core.suite_status.reuse import reuse_key
 from jaxwatch_worker.cache.compiled import CompilationCache
 from jaxwatch_worker.environment.create import Environment, build_environment
@@ -244,6 +245,8 @@ class SuiteRun:
         result = judge(observed, process, needs_tests=needs_tests, known_exit=bool(recipe.junit))
         if self.compilations:
             self.compilations.close(result, process.output, is_intact=_versions(installed) == self.environment.versions)
+        if self.task.part and self.task.part.arguments and not observed.sessions and result.status.is_green:
+            return nothing_selected("This suite runs no pytest, so the arguments select none of its tests.")
         return result
 
     def _environments_in_the_project(self) -> set[Path]:
