@@ -21,6 +21,7 @@ from jaxwatch_core.model.requirements import Uninstallable
 from jaxwatch_core.model.text import some_of
 from jaxwatch_core.model.upstreams import release_group
 from jaxwatch_core.resolve.listed_versions import ListedVersions
+from jaxwatch_core.resolve.needs.choose import Usage, provides
 from jaxwatch_core.resolve.resolver import Resolver
 
 _NAME_WITH_A_VERSION = re.compile(r"([A-Za-z0-9][\w.-]*)(?:\[[^\]]*\]|\{[^}]*\})?[=<>!~]=?\d")
@@ -33,7 +34,7 @@ class FileResolver:
 
     resolver: Resolver  # for the request
     asked: FileRequest
-    imported: Collection[str]  # the distributions that the source seems to import
+    usage: Usage  # what the source imports
     runners: Collection[str]  # those that jaxwatch needs to run the suite, such as pytest
 
     def __post_init__(self) -> None:
@@ -55,8 +56,7 @@ class FileResolver:
 
     def lock(self) -> Lock:
         """Returns the lock, or raises Uninstallable."""
-        needed = self._listed_among([*self.imported, *self.asked.needed, *self._plugins()])
-        needed |= set(self.asked.needed) - self.asked.file.names
+        needed = self._needed()
         required = [requirement.name for requirement in self._needs.named]
         self._listed.look_up([*needed, *required, *self.wanted.choices])
         self._included = {name for name in needed if self._listing(name)}
@@ -69,6 +69,21 @@ class FileResolver:
             lock = self._lock_with_listed_versions()
         notes = (*self._listed.notes(lock.releases, needed), *self._notes_on_contradictions(lock), *lock.notes)
         return lock.but(notes=notes)
+
+    def _needed(self) -> set[str]:
+        """Returns the packages to install even if nothing requires them."""
+        file = self.asked.file
+        needed = self._listed_among([*self._providers(self.usage.required), *self.asked.needed, *self._plugins()])
+        unlisted = {*self.asked.needed, *(self.usage.may_be_guessed if file.is_partial else ())} - file.names
+        # The source can do without these, so they are not worth a large download.
+        if_present = self._listed_among(self._providers(self.usage.optional))
+        return needed | unlisted | {name for name in if_present if self._listed.is_cheap(name)}
+
+    def _providers(self, guesses: Collection[str]) -> set[str]:
+        """Returns the file's packages that some imports stand for, such as tensorflow-cpu for tensorflow."""
+        names = self.asked.file.names
+        unmatched = set(guesses) - names
+        return {name for name in names if name in guesses or any(provides(name, guess) for guess in unmatched)}
 
     def _listed_among(self, names: Collection[str]) -> set[str]:
         """Returns those of the names that the file lists, and that are of any use on this machine."""

@@ -117,7 +117,8 @@ class ListedVersions:
 
     def is_cheap(self, name: str) -> bool:
         """Whether the index has a package as the file lists it, in a wheel that is quick to install."""
-        release, line = self.releases.get(name), self._line(name)
+        line = self._line(name)
+        release = self._release_for(line)
         if release is None or line.origin in _FROM or not (line.built or self._as_listed(line)):
             return False
         has_wheel = release.has_wheel_for(self.python) and not release.obstacle(self.python)

@@ -1,22 +1,28 @@
-"""Which distributions a source seems to import."""
+"""Which distributions a suite imports."""
 
 import json
 
-from jaxwatch_worker.source.imports import imported_distributions
+from jaxwatch_core.model.script import Script
+from jaxwatch_worker.source.imports import usage_of_suite
+from support.simulator import RECIPE
 from support.workspace import write_files
 
 
-def test_imports_are_found_in_scripts_notebooks_and_tests(tmp_path):
-    notebook = {"cells": [{"source": ["%time 1\n", "import optax, haiku as hk\n"]}, {"source": "x = 1\nimport chex"}]}
+def test_only_the_imports_of_what_runs_count(tmp_path):
+    cells = [{"cell_type": "code", "source": ["%matplotlib inline\n", "import optax, haiku as hk\n"]}]
     files = {
-        "walk.py": "import os, helper\nimport jax.numpy as jnp\nfrom . import near\ntry: import yaml\nexcept: pass\n",
-        "helper.py": "from orbax import checkpoint\nfrom flax import (\n    nnx,\n)\n",
-        "step.ipynb": json.dumps(notebook, indent=1),
-        "tests/test_it.py": "torch = pytest.importorskip('torch')\n",
-        "env/pyvenv.cfg": "",
-        "env/lib/pandas.py": "import pytz\n",
+        "walk.py": "import os, helper\ntry: import yaml\nexcept ImportError: pass\n",
+        "helper.py": "from orbax import checkpoint\n",
+        "step.ipynb": json.dumps({"nbformat": 4, "metadata": {}, "cells": cells}),
+        "other.py": "import torch\n",
+        "tests/test_it.py": "import flax\n",
     }
     write_files(tmp_path, files)
-    everything = {"jax", "pyyaml", "orbax-checkpoint", "flax", "optax", "dm-haiku", "chex", "torch"}
-    assert imported_distributions(tmp_path, only_tests=False) == everything
-    assert imported_distributions(tmp_path, only_tests=True) == {"torch"}
+
+    def imported(run):
+        usage = usage_of_suite(tmp_path, RECIPE.but(run=run, script=Script(name="it") if run else None), None)
+        return usage.required, usage.optional
+
+    assert imported("python walk.py --fast") == ({"orbax-checkpoint"}, {"pyyaml"})
+    assert imported("jupyter execute step.ipynb") == ({"optax", "dm-haiku"}, set())
+    assert imported(None) == ({"flax"}, set())

@@ -39,7 +39,7 @@ from jaxwatch_worker.host.cache_entries import read_entry, write_entry
 from jaxwatch_worker.installer.image_packages import packages_from_image, write_placeholder_wheels
 from jaxwatch_worker.installer.uv import Installer
 from jaxwatch_worker.source.git import Repository
-from jaxwatch_worker.source.imports import imported_distributions
+from jaxwatch_worker.source.imports import usage_of_suite
 
 _CACHE_SECONDS = 7 * 24 * 3600  # releases get yanked and deleted, even old ones
 _NOT_ON_THE_INDEX = re.compile(r"was not found in|no versions? of|has no release of")
@@ -224,7 +224,7 @@ class CellResolver:
         resolver = FileResolver(
             resolver=self._resolver(requirements),
             asked=asked,
-            imported=imported_distributions(self._installer.root, only_tests=self.files.is_package),
+            usage=usage_of_suite(self._installer.root, self._recipe, requirements.metadata),
             runners=[parse_requirement(line).name for line in runner_requirements(self._recipe)],
         )
         return self._identify_contents(resolver.lock(), refresh=False)

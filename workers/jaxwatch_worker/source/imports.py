@@ -1,61 +1,32 @@
-"""Guesses which distributions a source imports, without running any of it."""
+"""Reads which distributions a suite imports, so that only those of an environment file need be installed."""
 
 import os
-import re
-from collections.abc import Iterator
 from pathlib import Path
 
-from jaxwatch_core.model.import_names import distribution_for, is_standard
-
-_MOST_FILES = 2_000
-_MOST_BYTES = 2_000_000
-# In a notebook, each line of code is a JSON string. Text is searched, since a cell's magics are not Python.
-_IMPORT = re.compile(
-    r"""(?:^|[;:]|\\n)[ \t"]*(?:from[ \t]+(?P<parent>\w[\w.]*)[ \t]+)?import[ \t]+\(?(?P<names>[\w., \t]*)"""
-    r"""|\b(?:importorskip|import_module)\(\s*\\?["'](?P<named>\w[\w.]*)""",
-    re.MULTILINE,
-)
+from jaxwatch_core.model.import_names import distribution_for
+from jaxwatch_core.model.recipe import Recipe
+from jaxwatch_core.model.requirements import Metadata
+from jaxwatch_core.resolve.needs.choose import Usage, usage_of
+from jaxwatch_core.resolve.needs.collection import PytestCommand, words_of
+from jaxwatch_core.resolve.needs.imports import SourceTree
+from jaxwatch_core.scripts.notebook import read_notebook
+from jaxwatch_worker.source.tree import pytest_settings, source_tree
 
 
-def imported_distributions(root: Path, only_tests: bool) -> set[str]:
-    """Returns the distributions that the Python files and notebooks under a folder seem to import.
+def usage_of_suite(root: Path, recipe: Recipe, metadata: Metadata | None) -> Usage:
+    """Returns what a suite's tests or scripts import, directly or through the project's other files."""
+    tree, workdir = source_tree(root), os.path.normpath(recipe.workdir)
+    if recipe.script is None or recipe.script.needs_pytest:
+        command = PytestCommand(recipe.run or recipe.pytest, pytest_settings(root / workdir, root), workdir)
+        return usage_of(tree, command, metadata)
 
-    `only_tests` is for a package, whose own code may import much that is optional.
-    """
-    files = list(_source_files(root))
-    own = {path.stem for path in root.iterdir() if path.suffix == ".py" or (path / "__init__.py").is_file()}
-    modules: set[str] = set()
-    for file in files:
-        is_a_test = any("test" in part for part in file.relative_to(root).parts)
-        if is_a_test or not only_tests:
-            with file.open(encoding="utf-8-sig", errors="replace") as opened:
-                modules.update(_modules_in(opened.read(_MOST_BYTES)))
-    foreign = (module for module in modules if not is_standard(module) and module.partition(".")[0] not in own)
-    return set(map(distribution_for, foreign))
+    def read(path: str) -> bytes:
+        content = (root / path).read_bytes()
+        if not path.endswith(".ipynb"):
+            return content
+        return "\n".join(cell.python for cell in read_notebook(path, content).cells).encode()
 
-
-def _source_files(root: Path) -> Iterator[Path]:
-    """Yields the first few source files, outside any virtual environment. It follows no link."""
-    found = 0
-    for folder, folders, names in os.walk(root):
-        is_skipped = "pyvenv.cfg" in names or "conda-meta" in folders
-        folders[:] = [] if is_skipped else sorted(name for name in folders if not name.startswith("."))
-        for name in [] if is_skipped else sorted(names):
-            file = Path(folder, name)
-            if file.suffix in (".py", ".ipynb") and file.is_file() and not file.is_symlink():
-                yield file
-                found += 1
-                if found == _MOST_FILES:
-                    return
-
-
-def _modules_in(text: str) -> Iterator[str]:
-    for found in _IMPORT.finditer(text):
-        if found["named"]:
-            yield found["named"]
-            continue
-        names = [part.split()[0] for part in found["names"].split(",") if part.strip()]
-        if parent := found["parent"]:
-            yield from [f"{parent}.{name}" for name in names] or [parent]
-        else:
-            yield from (name for name in names if name[0] != ".")
+    named = {os.path.normpath(Path(workdir, word)) for word in words_of(recipe.run)}
+    scripts = [path for path in named & tree.paths if path.endswith((".py", ".ipynb"))]
+    reach = SourceTree(tree.paths, read).reach(scripts)
+    return Usage(set(map(distribution_for, reach.required)), set(map(distribution_for, reach.optional)), set())

@@ -50,7 +50,10 @@ class FileLocks:
         """Resolves the ends so that none lacks a package that another has, unless its file lacks it. May suspend."""
         with_files = [name for name, end in self.ends.items() if end.file]
         while True:
+            telling = set(self._telling)  # if one end adds to these, the other may have to follow it to another Python
             resolved = map_in_parallel(lambda name: self.resolve_file(name, reach), with_files)
+            if telling != self._telling:
+                continue
             candidates = dict(zip(with_files, resolved, strict=True))
             installed = {package for candidate in resolved for package in candidate.lock.releases}
             lacking = {package for name in with_files for package in self.left_out(name, candidates[name]) & installed}
