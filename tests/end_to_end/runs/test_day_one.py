@@ -42,3 +42,12 @@ def test_init_and_plan_work_while_the_index_is_down(jaxwatch):
     cells = jaxwatch("plan", "--json", "--python", OWN, "--pin", "jax==last 2", **down).json["cells"]
     assert [cell["packages"] for cell in cells] == [{"jax": "last 2"}]
     assert "Cannot read the package index" in cells[0]["unresolved"]
+
+
+def test_plan_counts_the_test_requirements_that_a_run_works_out(jaxwatch, index):
+    index.add_series("jax", ["", "", ""])
+    index.add("kit", "1.0", requires=["jax>=1.1"])
+    project = pyproject(requires=["jax>=1.0"], more="[project.optional-dependencies]\ntests = ['kit']")
+    jaxwatch.write({"app/pyproject.toml": project, "app/app.py": "", "app/test_a.py": f"import kit\n{PASSES}"})
+    jaxwatch.matrix("matrix: {packages: {jax: floor}}")
+    assert [cell["packages"] for cell in jaxwatch("plan", "--json").json["cells"]] == [{"jax": "1.1"}]

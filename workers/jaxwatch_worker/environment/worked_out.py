@@ -39,6 +39,14 @@ def resolve_cell(
     return _Additions(installer, recipe, request, use_cache, lock).lock(_proposal(installer, recipe, resolver))
 
 
+def may_add_requirements(installer: Installer, recipe: Recipe, request: ResolveRequest) -> bool:
+    """Whether `resolve_cell` may give another lock than the suite's own requirements do."""
+    if not recipe.works_out_requirements:
+        return False
+    proposal = _proposal(installer, recipe, CellResolver(installer, recipe, installer.revision, request))
+    return bool(proposal.needs.by_key or proposal.guesses)
+
+
 def _proposal(installer: Installer, recipe: Recipe, resolver: CellResolver) -> Proposal:
     """Returns what the project's files say. They are read once for all the cells and probes of a revision."""
     metadata, arguments = resolver.metadata(), recipe.run or recipe.pytest

@@ -11,6 +11,7 @@ from contextlib import closing, contextmanager
 from dataclasses import dataclass, field, replace
 from datetime import datetime
 
+from jaxwatch_core.matrix.published import declared_repository, fit_to_release, python_for_release
 from jaxwatch_core.model.base import JaxwatchError, digest
 from jaxwatch_core.model.choices import DECLARED, FLOOR, GIT
 from jaxwatch_core.model.recipe import Accelerator, Cell, Recipe, Revision
@@ -19,7 +20,8 @@ from jaxwatch_core.redaction.credentials import Credentials, redact
 from jaxwatch_core.regressions.cell_result import resolve_request_for
 from jaxwatch_core.resolve.resolver import ChosenVersions
 from jaxwatch_worker.environment.resolve import CellResolver
-from jaxwatch_worker.executors.base import Stopped
+from jaxwatch_worker.environment.worked_out import may_add_requirements, resolve_cell
+from jaxwatch_worker.executors.base import Stopped, Unavailable
 from jaxwatch_worker.source.checkout import fetch_revision
 from jaxwatch_worker.tasks.run_suite import installer_for
 from jaxwatch_worker.workspace.context import AttemptContext
@@ -96,9 +98,16 @@ class VersionPreview:
 
     def _ever_more_versions(self, context: AttemptContext, cell: Cell) -> Iterator[ChosenVersions]:
         """Yields a cell's versions. Beside a floor, those of `declared` are slow, and come in a second answer."""
+        revision = self._revision(cell.recipe)
+        cell = fit_to_release(cell, revision, may_date=False)
         recipe, request = _for_resolving(cell.recipe), resolve_request_for(cell, self.now)
-        revision = self._revision(recipe)
+        python = python_for_release(revision, recipe.python)
+        if recipe.any_python and python != recipe.python:
+            raise Unavailable(f"The release will be tested on Python {python}. Name that in `python`.")
         installer = installer_for(context, recipe, revision)
+        if may_add_requirements(installer, recipe, request):  # which may move any choice, and takes whole locks to tell
+            yield ChosenVersions.in_lock(resolve_cell(installer, recipe, revision, request))
+            return
         has_declared = DECLARED in cell.choices.values()
         floors = [name for name, choice in cell.choices.items() if choice == FLOOR]
         if floors and has_declared:
@@ -113,8 +122,11 @@ class VersionPreview:
         with self._fetching:
             if recipe.project not in self._revisions:
                 with self._context() as context:
+                    upstream = declared_repository(recipe.source, recipe.upstreams)
                     try:
-                        self._revisions[recipe.project] = fetch_revision(context, recipe.source, recipe.indexes)
+                        self._revisions[recipe.project] = fetch_revision(
+                            context, recipe.source, recipe.indexes, upstream
+                        )
                     except JaxwatchError as error:
                         self._revisions[recipe.project] = error
         fetched = self._revisions[recipe.project]
