@@ -15,10 +15,14 @@ def test_plan_shows_what_the_run_uses_and_both_warn_of_a_latest_that_is_held_bac
     project = pyproject(requires=["jax>=1.1"], more="[project.optional-dependencies]\ntests = ['flax']")
     jaxwatch.write({"pyproject.toml": project, "app.py": "", "qa/test_a.py": PASSES, "old/test_b.py": "broken("})
     jaxwatch.write({"Makefile": "test:\n\tpytest --cov app -n auto qa\n"})
-    assert "jax 2.0 needs Python" in jaxwatch("init").err
+    only_its_own_python = {"PATH": "", "PYENV_ROOT": "/nowhere", "HOME": str(jaxwatch.folder / ".home")}
+    assert (
+        f"This machine has no Python {NEXT}"
+        in jaxwatch("init", **only_its_own_python, RUNNER_TOOL_CACHE="/nowhere").err
+    )
     written = jaxwatch("plan", "--json", "--no-versions").json["cells"]
     (latest,) = [cell for cell in written if cell["packages"] == {"jax": "latest"}]
-    assert latest["python"] != OWN
+    assert latest["python"] == NEXT
 
     plan = jaxwatch("plan", "--json", "--python", OWN)
     run = jaxwatch.run("--python", OWN)

@@ -81,7 +81,8 @@ def installed_python(context: AttemptContext, version: str) -> str | None:
 def known_pythons(context: AttemptContext) -> list[KnownPython]:
     """Returns one Python of each minor version that the host has, or else that uv offers for download."""
     argv = [find_uv_bin(), "python", "list", "--no-cache", "--offline", "--output-format", "json"]
-    exited, stdout = context.capture(argv, _search_variables())
+    # uv lists what it offers only while it may download. Listing downloads nothing.
+    exited, stdout = context.capture(argv, _search_variables() | {"UV_PYTHON_DOWNLOADS": "automatic"})
     known = [KnownPython(full_version=platform.python_version(), is_installed=True)]
     for entry in [] if exited.code else json.loads(stdout):
         is_usual = entry["implementation"] == "cpython" and entry["variant"] == "default"
