@@ -238,6 +238,39 @@ def bisect(
 
 
 @app.command()
+def scan(
+    source: Annotated[
+        str | None,
+        Argument(
+            help="A folder, a git URL, pypi:NAME==VERSION or a matrix file. [default: matrix.yaml, or else .]",
+            show_default=False,
+        ),
+    ] = None,
+    against: Annotated[
+        list[str] | None,
+        Option(metavar="NAME==CHOICE", help="Scan only this package, at this release. May be repeated."),
+    ] = None,
+    python: Annotated[str | None, Option(metavar="VERSION", help="[default: one that the release supports]")] = None,
+    dependencies: Annotated[bool, Option("--dependencies", help="Also scan the packages that it requires.")] = False,
+    annotations: Annotated[
+        bool, Option(envvar="GITHUB_ACTIONS", show_envvar=False, help="Also print annotations, as on GitHub Actions.")
+    ] = False,
+    project: Projects = None,
+    file: FileOption = None,
+    ref: Ref = None,
+    json: Json = False,
+    slots: Slots = None,
+) -> None:
+    """List the upstream names that a source uses and a release has removed or deprecated. No test runs."""
+    from jaxwatch_cli.commands.scan import ScanOptions, scan
+
+    options = ScanOptions(
+        source, file, project or (), against or (), python, ref, dependencies, json, annotations, slots
+    )
+    raise typer.Exit(scan(options))
+
+
+@app.command()
 def history(
     test: Annotated[str | None, Argument(help="A test id, part of one, or a pattern with *.")] = None,
     project: Annotated[str | None, Option(help="Only this project.")] = None,

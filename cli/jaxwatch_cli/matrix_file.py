@@ -1,5 +1,6 @@
 """Reads matrix.yaml from disk."""
 
+import re
 from collections.abc import Iterable
 from pathlib import Path
 
@@ -7,6 +8,7 @@ from jaxwatch_clients.default_index import default_index
 from jaxwatch_core.matrix.config import Config, parse_config
 from jaxwatch_core.matrix.errors import ConfigError
 from jaxwatch_core.matrix.server_config import FileContext, ServerConfig
+from jaxwatch_core.matrix.starter import project_name_from
 from jaxwatch_core.matrix.yaml_reader import MAX_BYTES
 from jaxwatch_core.model.base import UsageError
 from jaxwatch_core.model.text import nearest
@@ -23,6 +25,15 @@ def located(file: Path | None) -> Path:
 def file_context(folder: Path) -> FileContext:
     """Returns what a matrix file in this folder means by relative paths, `~` and the default index."""
     return FileContext(folder.resolve(), Path.home(), default_index())
+
+
+def project_name_for(source: str) -> str:
+    """Returns a name for a source that no matrix file lists, made from its package, file, folder or repository."""
+    if source.lower().startswith("pypi:"):
+        requirement = source[len("pypi:") :].strip()
+        return project_name_from(re.split(r"[^\w.-]", requirement)[0])
+    path = Path(source).expanduser()
+    return project_name_from(path.stem if path.is_file() else path.resolve().name.removesuffix(".git"))
 
 
 def read_content(file: Path) -> bytes:

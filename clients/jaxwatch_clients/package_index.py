@@ -23,7 +23,7 @@ from pypi_simple import DistributionPackage, Link, ProjectPage, PyPISimple, Repo
 from requests.adapters import HTTPAdapter, Retry
 from requests.exceptions import ChunkedEncodingError, RetryError
 
-from jaxwatch_core.model.base import JaxwatchError, Outage
+from jaxwatch_core.model.base import JaxwatchError, Outage, digest
 from jaxwatch_core.model.lock import index_name
 from jaxwatch_core.model.recipe import Indexes
 from jaxwatch_core.model.releases import Release, parse_version
@@ -228,6 +228,7 @@ def _release(version: Version, files: list[DistributionPackage]) -> Release:
         if file.package_type == "wheel":
             interpreters, abi = file.filename.split("-")[-3:-1]
             tags |= {f"{interpreter}-{abi}" for interpreter in interpreters.split(".")}
+    hashes = [min(file.digests.values(), default="") for file in files]
     uploaded = min((file.upload_time for file in files if file.upload_time), default=None)
     return Release(
         version=str(version),
@@ -236,5 +237,6 @@ def _release(version: Version, files: list[DistributionPackage]) -> Release:
         requires_python=next((file.requires_python for file in files if file.requires_python), None),
         has_sdist=any(file.package_type == "sdist" for file in files),
         wheel_tags=tuple(sorted(tags)),
+        content=digest(sorted(hashes)) if all(hashes) else "",
         size=max((file.size or 0 for file in files if file.package_type == "wheel"), default=0),
     )

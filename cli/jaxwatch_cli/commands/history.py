@@ -7,9 +7,11 @@ from jaxwatch_cli.client import Client, connect
 from jaxwatch_cli.output.console import Hints, print_json, say
 from jaxwatch_cli.output.history import show_overview, show_test_history
 from jaxwatch_cli.output.report import run_document, search_report_of, show_runs, show_search
+from jaxwatch_cli.output.scan import show_scans
 from jaxwatch_cli.settings import NothingStored, load_settings
 from jaxwatch_core.model.text import strip_control_codes
 from jaxwatch_core.regressions.states import RegressionState
+from jaxwatch_core.reports.scan_report import scan_document
 from jaxwatch_core.views.runs import HistoryEntry, RegressionView, RunSummary, RunView
 
 
@@ -43,7 +45,12 @@ def history(
 
 
 def _show_run(run: RunView, hints: Hints, as_json: bool) -> None:
-    if run.trigger == "bisect":
+    if run.trigger == "scan":
+        if as_json:
+            print_json(scan_document([run]))
+        else:
+            show_scans([run], hints)
+    elif run.trigger == "bisect":
         if as_json:
             print_json(search_report_of(run))
         else:

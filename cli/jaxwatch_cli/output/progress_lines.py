@@ -6,7 +6,7 @@ from collections.abc import Callable, Sequence
 from jaxwatch_cli.output.console import Printable, write
 from jaxwatch_cli.output.statuses import status_badge
 from jaxwatch_core.model.results import Status
-from jaxwatch_core.model.runs import RunState, RunTrigger
+from jaxwatch_core.model.runs import WITHOUT_CELLS, RunState, RunTrigger
 from jaxwatch_core.model.text import count, shorten
 from jaxwatch_core.reports.progress_text import describe_job, describe_versions
 from jaxwatch_core.reports.statuses import summarize_counts
@@ -56,7 +56,7 @@ class ProgressLines:
 
     def _show_run(self, run: RunView) -> None:
         heading = f"Run {run.id}: {run.project}"
-        if run.trigger != RunTrigger.BISECT:
+        if run.trigger not in WITHOUT_CELLS:
             heading += f", {count(len(run.cells), 'cell')}"
         self._print_once(("run", run.id), heading, ", partial" if run.partial else "")
         for cell in run.cells:
@@ -103,7 +103,8 @@ class ProgressLines:
             parts.append(f"{done:,} of {count(len(run.cells), 'cell')} done")
         for search in own_searches(run):
             if search.stage:
-                parts.append(f"{_stage_of(search)}, after {count(search.executions, 'probe')}")
+                probes = "" if run.trigger == RunTrigger.SCAN else f", after {count(search.executions, 'probe')}"
+                parts.append(_stage_of(search) + probes)
         if not run.in_progress:
             parts.append("no job is running")
         self._print(f"[{minutes}:{seconds:02}] {run.project}: {'; '.join(parts) or 'starting'}")

@@ -32,6 +32,7 @@ class Source(Model):
     base: str | None = None  # a commit to find the merge base with
     distrusted: bool = False  # it is to run beside a fork's code
     files: SourceFiles | None = unless_set(None)  # of a folder; None: all that git does not ignore
+    as_published: bool = unless_set(False)  # a release gets no tests from its repository
 
 
 class Revision(Model):

@@ -32,6 +32,7 @@ class Release(Model):
     requires_python: str | None = None
     has_sdist: bool = False
     wheel_tags: tuple[str, ...] = ()  # interpreter and ABI, such as cp311-cp311 or py3-none
+    content: str = unless_set("")  # a digest of its files, if the index gives their hashes
     size: int = unless_set(0)  # of its largest wheel in bytes, if the index says
 
     @property

@@ -9,15 +9,19 @@ from typing import Final
 
 
 class RunTrigger(StrEnum):
-    """What started a run. `triggers` in matrix.yaml may name any of these but MANUAL and BISECT."""
+    """What started a run. `triggers` in matrix.yaml may name any of these but MANUAL, BISECT and SCAN."""
 
     MANUAL = "manual"  # a person, through the command line, the API or a page
     BISECT = "bisect"  # `jaxwatch bisect`: the run has one search and no cells
+    SCAN = "scan"  # `jaxwatch scan`: it too has one search and no cells
     PUSH = "push"  # a push to a branch or a tag
     PULL_REQUEST = "pull_request"  # a pull request was opened or got new commits
     COMMENT = "comment"  # a command in a pull request's comment, or a re-run of its cells
     SCHEDULE = "schedule"  # the project's cron schedule
     RELEASE = "release"  # a new release of a package in the project's locks
+
+
+WITHOUT_CELLS = (RunTrigger.BISECT, RunTrigger.SCAN)
 
 
 class RunState(StrEnum):

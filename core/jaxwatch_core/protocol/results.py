@@ -10,6 +10,7 @@ from pydantic import Field
 
 from jaxwatch_core.model.base import Model, unless_set
 from jaxwatch_core.model.lock import Lock
+from jaxwatch_core.model.names import ReleaseNames, SourceUses
 from jaxwatch_core.model.observations import Metrics
 from jaxwatch_core.model.recipe import Revision
 from jaxwatch_core.model.releases import Release
@@ -133,6 +134,27 @@ class ProjectUrlsResult(Model):
     urls: dict[str, str]
 
 
+class UsesResult(Model):
+    """The upstream names that a project uses."""
+
+    kind: Literal["uses"] = "uses"
+    source: SourceUses
+
+
+class DependencyUsesResult(Model):
+    """The packages of a lock that use or require a scanned package."""
+
+    kind: Literal["dependency_uses"] = "dependency_uses"
+    sources: tuple[SourceUses, ...]
+
+
+class NamesResult(Model):
+    """What a release says of some names."""
+
+    kind: Literal["names"] = "names"
+    names: ReleaseNames
+
+
 class Commit(Model):
     """A commit of an upstream or of the project, with what makes it a suspect."""
 
@@ -174,6 +196,9 @@ AnyResult = (
     | ScanWheelsResult
     | ProjectUrlsResult
     | CommitsResult
+    | UsesResult
+    | DependencyUsesResult
+    | NamesResult
     | NotDone
 )
 TaggedResult = Annotated[AnyResult, Field(discriminator="kind")]

@@ -21,13 +21,16 @@ from jaxwatch_core.protocol.results import (
     AnyResult,
     CommitsResult,
     DeclarationsResult,
+    DependencyUsesResult,
     InspectResult,
+    NamesResult,
     ProjectUrlsResult,
     ReleasesResult,
     ResolveResult,
     ScanWheelsResult,
     SourceResult,
     SuiteResult,
+    UsesResult,
 )
 
 R_co = TypeVar("R_co", bound=AnyResult, covariant=True)
@@ -144,6 +147,39 @@ class DeclarationsTask(Model, Returns[DeclarationsResult]):
     wanted: ResolveRequest
 
 
+class UsesTask(Model, Returns[UsesResult]):
+    """Reads the upstream names that a project uses, and its requirements. It runs none of the project's code."""
+
+    kind: Literal["uses"] = "uses"
+    recipe: Recipe
+    revision: Revision
+
+
+class DependencyUsesTask(Model, Returns[DependencyUsesResult]):
+    """Resolves requirements, and reads what each package in that lock takes from some modules."""
+
+    kind: Literal["dependency_uses"] = "dependency_uses"
+    recipe: Recipe
+    revision: Revision
+    now: datetime
+    requirements: tuple[str, ...]
+    modules: dict[str, str]  # each with its package
+
+
+class NamesTask(Model, Returns[NamesResult]):
+    """Asks one release about some names, in an environment without the project. The worker caches the answers."""
+
+    kind: Literal["names"] = "names"
+    recipe: Recipe
+    revision: Revision  # of the project that asks, which decides whether the task is trusted
+    now: datetime
+    package: str
+    choice: str  # a version, `nightly` or a commit
+    content: str  # of the release, if the index identifies it
+    pythons: tuple[str, ...]  # any one will do; best first
+    lookups: tuple[str, ...]  # as `jaxwatch_core.model.names` writes them
+
+
 class ReleasesTask(Model, Returns[ReleasesResult]):
     """Lists a package's releases on the indexes."""
 
@@ -195,6 +231,7 @@ class CommitsTask(Model, Returns[CommitsResult]):
     paths: tuple[str, ...] = ()  # the files in the failure's traceback
 
 
-ProjectTask = ResolveTask | SuiteTask | InspectTask | DeclarationsTask  # these may run the project's code
-AnyTask = SourceTask | ProjectTask | ReleasesTask | ScanWheelsTask | ProjectUrlsTask | CommitsTask
+# These may run the project's code, or packages that its files choose.
+ProjectTask = ResolveTask | SuiteTask | InspectTask | DeclarationsTask | DependencyUsesTask | NamesTask
+AnyTask = SourceTask | ProjectTask | ReleasesTask | ScanWheelsTask | ProjectUrlsTask | CommitsTask | UsesTask
 Task = Annotated[AnyTask, Field(discriminator="kind")]

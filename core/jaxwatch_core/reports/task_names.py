@@ -26,5 +26,11 @@ def describe_task(task: tasks.AnyTask) -> str:
             return f"Looks up the changelog of {task.package}"
         case tasks.CommitsTask():
             return f"Lists commits of {task.package or 'the project'}"
+        case tasks.UsesTask():
+            return "Reads the names that the project uses"
+        case tasks.DependencyUsesTask():
+            return "Reads the names that the dependencies use"
+        case tasks.NamesTask():
+            return f"Looks up names in {task.package} {task.choice}"
         case _:
             assert_never(task)

@@ -5,10 +5,11 @@ from typing import Annotated, Any
 from pydantic import BeforeValidator, Field, SerializeAsAny
 
 from jaxwatch_core.advice.probe_results import BoundsReport, FindBounds
+from jaxwatch_core.scan.findings import ScanReport, ScanSpec
 from jaxwatch_core.search.report import SearchReport
 from jaxwatch_core.search.spec import FindCulprit, FindSlowdown
 
-AnySpec = FindCulprit | FindSlowdown | FindBounds
+AnySpec = FindCulprit | FindSlowdown | FindBounds | ScanSpec
 
 
 def _read_untagged_spec(stored: Any) -> Any:
@@ -23,9 +24,11 @@ def _read_untagged_spec(stored: Any) -> Any:
 
 
 def _read_report(stored: Any) -> Any:
-    """Tells a `BoundsReport` by its `learned`. Before schema 0006, every other report had that key too, as null."""
+    """Tells a report by its `scan` or `learned`. Before schema 0006, every report had `learned`, if only as null."""
     if not isinstance(stored, dict):
         return stored
+    if "scan" in stored:
+        return ScanReport.model_validate(stored)
     if stored.get("learned") is not None:
         return BoundsReport.model_validate(stored)
     return {name: value for name, value in stored.items() if name != "learned"}

@@ -6,7 +6,7 @@ from datetime import datetime
 from jaxwatch_core.advice.findings import Advice
 from jaxwatch_core.advice.probe_results import AdviceProbeResults
 from jaxwatch_core.matrix.planned_cell import PlannedCell
-from jaxwatch_core.model.base import Model
+from jaxwatch_core.model.base import Model, unless_set
 from jaxwatch_core.model.culprit import Culprit
 from jaxwatch_core.model.held_back import HeldBack
 from jaxwatch_core.model.lock import Change, Lock
@@ -17,6 +17,7 @@ from jaxwatch_core.protocol.tasks import Task
 from jaxwatch_core.protocol.worker import AttemptProgress
 from jaxwatch_core.regressions.ending_wording import HEADINGS
 from jaxwatch_core.regressions.states import RegressionEnding, RegressionState
+from jaxwatch_core.scan.findings import Scan
 from jaxwatch_core.search.report import SearchReport, SearchVerdict
 
 
@@ -74,6 +75,7 @@ class SearchDocument(SearchReport):
     """A search's report as the API and `--json` give it, with the same keys for every kind of search."""
 
     learned: AdviceProbeResults | None = None
+    scan: Scan | None = unless_set(None)  # only a scan that has ended has this key
 
 
 class SearchView(SearchDocument):

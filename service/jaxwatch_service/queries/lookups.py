@@ -10,7 +10,7 @@ from sqlalchemy.orm import InstrumentedAttribute, Session, joinedload, selectinl
 from jaxwatch_core.matrix.planned_cell import PlannedCell
 from jaxwatch_core.model.choices import LATEST
 from jaxwatch_core.model.results import Outcome
-from jaxwatch_core.model.runs import JobState, RunTrigger
+from jaxwatch_core.model.runs import WITHOUT_CELLS, JobState, RunTrigger
 from jaxwatch_core.model.upstreams import commit_url
 from jaxwatch_core.search.report import SearchReport
 from jaxwatch_core.views.runs import (
@@ -57,7 +57,7 @@ def distinct_values(session: Session, column: InstrumentedAttribute[Value], *whe
 
 def matrix_runs(project: str, ref: str | None, before: int | None = None) -> Select[RunRow]:
     """Returns a query for a project's runs that have cells, newest first. A `ref` of None takes every ref."""
-    return newest_first(RunRow, before, project=project, ref=ref).where(RunRow.trigger != RunTrigger.BISECT)
+    return newest_first(RunRow, before, project=project, ref=ref).where(RunRow.trigger.not_in(WITHOUT_CELLS))
 
 
 def bare_cells_of(session: Session, run_ids: Iterable[int]) -> Sequence[CellRow]:

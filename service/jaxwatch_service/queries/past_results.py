@@ -8,7 +8,7 @@ from sqlalchemy.orm import Session, selectinload
 from jaxwatch_core.model.culprit import Culprit
 from jaxwatch_core.model.recipe import Cell
 from jaxwatch_core.model.results import SUITE, Status
-from jaxwatch_core.model.runs import OWN_REF, RunTrigger
+from jaxwatch_core.model.runs import OWN_REF, WITHOUT_CELLS, RunTrigger
 from jaxwatch_core.model.test_ids import containers
 from jaxwatch_core.regressions.cell_result import CellResult
 from jaxwatch_service.store.database import moment
@@ -92,7 +92,7 @@ def locked_packages(session: Session, project: str) -> tuple[set[str], float]:
     started = {
         run: time
         for trigger in RunTrigger
-        if trigger is not RunTrigger.BISECT
+        if trigger not in WITHOUT_CELLS
         for run, time in session.execute(own.filter_by(trigger=trigger).limit(_RUNS_PER_TRIGGER))
     }
     used = select(ResultRow.lock_id).join(CellRow).where(CellRow.run_id.in_(started))

@@ -9,7 +9,7 @@ from sqlalchemy import func, select
 from sqlalchemy.orm import Session
 
 from jaxwatch_core.model.held_back import distinct
-from jaxwatch_core.model.runs import OWN_REF, RunState, RunTrigger
+from jaxwatch_core.model.runs import OWN_REF, WITHOUT_CELLS, RunState, RunTrigger
 from jaxwatch_core.model.text import suggest
 from jaxwatch_core.regressions.states import RegressionState
 from jaxwatch_core.reports.causes import group_by_cause
@@ -57,7 +57,7 @@ def _with_last_of_each_trigger(session: Session, recent: Sequence[RunRow]) -> li
     older = lookups.matrix_runs(project, ref, before=recent[-1].id).where(RunRow.state != RunState.CANCELLED)
     last_runs: list[RunRow] = []
     for trigger in lookups.distinct_values(session, RunRow.trigger, RunRow.project == project, RunRow.ref == ref):
-        if trigger != RunTrigger.BISECT:
+        if trigger not in WITHOUT_CELLS:
             last_runs += session.scalars(older.where(RunRow.trigger == trigger).limit(1))
     return [*recent, *sorted(last_runs, key=lambda run: -run.id)]
 

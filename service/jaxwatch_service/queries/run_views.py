@@ -7,7 +7,7 @@ from sqlalchemy.orm import Session
 
 from jaxwatch_core.model.culprit import Culprit
 from jaxwatch_core.model.held_back import distinct
-from jaxwatch_core.model.runs import OWN_REF, RunState, RunTrigger
+from jaxwatch_core.model.runs import OWN_REF, WITHOUT_CELLS, RunState
 from jaxwatch_core.regressions.states import RegressionState
 from jaxwatch_core.search.explain.merge import merged
 from jaxwatch_core.views.runs import RegressionView, RunView
@@ -24,7 +24,7 @@ _MOST_ERRORS = 50
 def run_view(session: Session, run: RunRow, brief: bool = False) -> RunView:
     """Returns all that is known of a run. For those who poll, `brief` leaves out failures and notes until it ends."""
     brief = brief and run.state == RunState.RUNNING
-    is_bisect = run.trigger == RunTrigger.BISECT
+    is_only_a_search = run.trigger in WITHOUT_CELLS
     occurrences = occurrences_in(session, run.id)
     own_searches = session.scalars(select(SearchRow).where(SearchRow.run_id == run.id).order_by(SearchRow.id)).all()
     # A regression may be explained by a search from an earlier run.
@@ -37,10 +37,10 @@ def run_view(session: Session, run: RunRow, brief: bool = False) -> RunView:
         culprits += found
         if found or occurrence.regression.has_passed:
             shown_regressions.append(occurrence.regression_id)
-    if is_bisect:
+    if is_only_a_search:
         culprits += [culprit for search in own_searches for culprit in search.findings.culprits]
 
-    ended = () if is_bisect else _ended(session, run)
+    ended = () if is_only_a_search else _ended(session, run)
     cells = lookups.cells_of(session, [run], attempts=True)
     errors = [] if brief else failure_views.run_errors(session, cells)
     cell_views = tuple(lookups.cell_view(session, row, brief) for row in cells)
@@ -60,7 +60,7 @@ def run_view(session: Session, run: RunRow, brief: bool = False) -> RunView:
         problem=run.problem,
         regressions=tuple(shown_regressions),
         advice=advice_of_run(session, run.id) if run.finished else None,
-        previous=None if is_bisect or run.scope.is_partial else _previous(session, run),
+        previous=None if is_only_a_search or run.scope.is_partial else _previous(session, run),
         in_progress=jobs_in_progress(session, run),
     )
 

@@ -17,12 +17,11 @@ from sqlalchemy import Select, exists, select, true
 from sqlalchemy.orm import Session
 
 from jaxwatch_core.model.results import Status
-from jaxwatch_core.model.runs import JobState, RunState
+from jaxwatch_core.model.runs import WITHOUT_CELLS, JobState, RunState
 from jaxwatch_core.protocol.results import NotDone
 from jaxwatch_core.protocol.tasks import SourceTask
 from jaxwatch_core.suite_status.partial import judge_empty_part
 from jaxwatch_core.suite_status.retries import merge_shards
-from jaxwatch_core.views.requests import SearchRequest
 from jaxwatch_service.context import SERVER_OWNER, Service
 from jaxwatch_service.queries.past_results import forget_cell_results
 from jaxwatch_service.queue import job_queue
@@ -68,7 +67,7 @@ def advance_run(session: Session, service: Service, run: RunRow) -> None:
         return
     if not _step_searches(session, service, advising.open_advice_searches(session, run)):
         return
-    if isinstance(run.request, SearchRequest) or _conclude(session, service, run):
+    if run.trigger in WITHOUT_CELLS or _conclude(session, service, run):
         run.state, run.finished = RunState.FINISHED, now(session)
 
 

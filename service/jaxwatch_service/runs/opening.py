@@ -21,6 +21,7 @@ from jaxwatch_core.model.text import suggest
 from jaxwatch_core.protocol.tasks import SourceTask
 from jaxwatch_core.views.request_to_spec import check_ends, check_files_differ, check_one_suite, with_overrides
 from jaxwatch_core.views.requests import RunRequest, SearchRequest
+from jaxwatch_core.views.scans import ScanRequest, check_scan
 from jaxwatch_service.context import Forbidden, NoCells, NotFound, Service
 from jaxwatch_service.queue import job_queue
 from jaxwatch_service.runs import partial_runs
@@ -98,6 +99,11 @@ def prepare_run(service: Service, request: RunRequest) -> NewRun:
         check_files_differ(request, preview.cells[0].recipe.accelerator)
         search = NewRun.from_preview(request, RunTrigger.BISECT, scope, preview)
         return replace(search, expected_cells=(), dropped=())
+    if isinstance(request, ScanRequest):
+        check_scan(request, preview.cells)
+        scan = NewRun.from_preview(request, RunTrigger.SCAN, scope, preview)
+        source_task = scan.source_task.but(source=scan.source_task.source.but(as_published=True))
+        return replace(scan, source_task=source_task, expected_cells=(), dropped=())
     trigger = RunTrigger(request.trigger or RunTrigger.MANUAL)
     entry = service.server_config.projects.get(request.project)
     if trigger in _UNATTENDED and entry and entry.advise:
@@ -107,7 +113,7 @@ def prepare_run(service: Service, request: RunRequest) -> NewRun:
 
 def _prepare_partial_run(service: Service, request: RunRequest) -> NewRun:
     """Returns a run of only some tests. It has a history of its own, so that nothing takes it for a whole run."""
-    if isinstance(request, SearchRequest) or request.advise:
+    if isinstance(request, SearchRequest | ScanRequest) or request.advise:
         raise UsageError("A search and advice need the whole suite. Leave out `failed` and `pytest`.")
     if request.pytest and not service.is_embedded:
         raise Forbidden(

@@ -23,9 +23,11 @@ from jaxwatch_core.model.runs import RunState
 from jaxwatch_core.protocol.tasks import SuiteTask
 from jaxwatch_core.redaction.credentials import Credentials
 from jaxwatch_core.regressions.cell_result import resolve_request_for
+from jaxwatch_core.search_kinds.stored import AnySpec
 from jaxwatch_core.suite_status.partial import shards_for
 from jaxwatch_core.views.request_to_spec import check_one_suite, search_spec_for
 from jaxwatch_core.views.requests import RunRequest, SearchRequest
+from jaxwatch_core.views.scans import ScanRequest, scan_spec_for
 from jaxwatch_service.context import NoCells, Service
 from jaxwatch_service.queue import job_queue
 from jaxwatch_service.runs import partial_runs, published, searches
@@ -108,6 +110,10 @@ def _start_testing(session: Session, service: Service, run: RunRow, plan: Plan |
     if isinstance(run.request, SearchRequest):
         _open_search(session, run, run.request, run.revision, plan)
         return
+    if isinstance(run.request, ScanRequest):
+        assert plan
+        _start_only_search(session, run, scan_spec_for(run.request, plan.cells, run.revision, moment(run.started)))
+        return
     if plan:
         _store_cells(session, run, plan)
     _queue_cells(session, run, run.revision)
@@ -130,7 +136,11 @@ def _open_search(session: Session, run: RunRow, request: SearchRequest, revision
         (row,) = unsettled_cells(session, run)
         cells = [row.cell]
         session.delete(row)
-    searches.open_search(session, run, search_spec_for(request, cells, revision, moment(run.started)))
+    _start_only_search(session, run, search_spec_for(request, cells, revision, moment(run.started)))
+
+
+def _start_only_search(session: Session, run: RunRow, spec: AnySpec) -> None:
+    searches.open_search(session, run, spec)
     run.compared = True  # it has no cells to compare
     run.has_news = True  # so that the reconciler takes the search's first step
 

@@ -9,6 +9,7 @@ from typing import get_args
 import pytest
 from sqlalchemy import LargeBinary, literal, update
 
+from jaxwatch_core.model.names import Answer, AnyOf, Has, Place, ReleaseNames, SourceUses, Use
 from jaxwatch_core.model.recipe import Revision
 from jaxwatch_core.model.releases import Release
 from jaxwatch_core.model.results import Status
@@ -22,6 +23,8 @@ from support.queue_harness import FAIL, LOCK, QueueHarness
 from support.servers.databases import BOTH, empty_database
 
 DAY = datetime(2027, 1, 1, tzinfo=UTC)
+USE = Use(lookup="jax:old", guard=AnyOf(parts=[Has(lookup="jax:new")]), places=[Place(file="a.py", line=1)])
+ANSWERS = {"jax:old": Answer(warnings={2: "It is deprecated."})}
 EXAMPLES = {
     "source": results.SourceResult(revision=Revision(content="c")),
     "resolve": results.ResolveResult(lock=LOCK),
@@ -31,6 +34,9 @@ EXAMPLES = {
     "releases": results.ReleasesResult(releases=[Release(version="1", uploaded=DAY)]),
     "evidence": results.ScanWheelsResult(suspects=[(Clue(text="gone"), "2")]),
     "project_urls": results.ProjectUrlsResult(urls={"Changelog": "https://lib.example.invalid/news"}),
+    "uses": results.UsesResult(source=SourceUses(uses=[USE], requires=["jax"])),
+    "dependency_uses": results.DependencyUsesResult(sources=[SourceUses(name="chex", version="1", uses=[USE])]),
+    "names": results.NamesResult(names=ReleaseNames(version="1", label="1", python="3.12", answers=ANSWERS)),
     "commits": results.CommitsResult(commits=[results.Commit(sha="a", subject="Tidy", date=DAY)]),
 }
 TASKS = [task_type.model_construct() for task_type in get_args(AnyTask)]

@@ -27,8 +27,10 @@ _ENTRY_FOLDERS = (
     "ipython",
     "locks",
     "metadata",
+    "names",
     "persist",
     "quirks",
+    "uses",
 )
 # A run's jobs need its snapshot, which may be all that is left of an edit.
 _SNAPSHOT_GRACE_SECONDS = 3600

@@ -69,13 +69,16 @@ class PublishedSource:
         self._index = new_package_index(context, indexes)
         self._requirement = Requirement(source.location)
         self._upstream = upstream
+        self._may_borrow = not source.as_published
         self._store = Snapshots(context.cache, source.location)
 
     def fetch(self) -> Revision:
         """Stores the newest release that the source allows, and returns its revision."""
         files, release = self._find(self._requirement)
         # Once a release's tests have been found, no server is asked again, so that its outage cannot lose them.
-        entry = self._context.cache_entry("metadata", digest("release", files.name, files.hashes, self._upstream))
+        entry = self._context.cache_entry(
+            "metadata", digest("release", files.name, files.hashes, self._upstream, self._may_borrow)
+        )
         stored = read_entry(entry) if all(files.hashes) else None
         revision = Revision.model_validate_json(stored) if stored else None
         if not (revision and revision.release and self._store.find(revision.content)):
@@ -84,7 +87,7 @@ class PublishedSource:
         is_final = revision.release.repository or (
             revision.release.tests is files.kind and not revision.release.left_out
         )
-        if is_final and not stored:
+        if (is_final or not self._may_borrow) and not stored:
             write_entry(entry, revision.model_dump_json().encode())
         return revision.but(release=revision.release.but(**release))
 
@@ -145,7 +148,7 @@ class PublishedSource:
             release = PublishedRelease(tests=files.kind, modules=tuple(modules))
             if not found.is_whole:
                 release = release.but(why=_lack_of(files.kind, found))
-                if upstream or not remaking:
+                if self._may_borrow and (upstream or not remaking):
                     release = self._borrow_tests(files, release, upstream, metadata, root, folder, remaking)
                 found = _tests_in(root) if release.repository else found
             release = _concluded(release, found)

@@ -19,13 +19,16 @@ from jaxwatch_core.protocol.tasks import (
     AnyTask,
     CommitsTask,
     DeclarationsTask,
+    DependencyUsesTask,
     InspectTask,
+    NamesTask,
     ProjectUrlsTask,
     ReleasesTask,
     ResolveTask,
     ScanWheelsTask,
     SourceTask,
     SuiteTask,
+    UsesTask,
 )
 from jaxwatch_core.scheduling.matching import JobRequirements
 from jaxwatch_worker.cache.listings import package_index_for_run
@@ -69,6 +72,10 @@ def _dispatch(context: AttemptContext, task: AnyTask, find_reusable: FindReusabl
             return read_project_urls(context, task)
         case CommitsTask():
             return list_commits(context, task)
+        case UsesTask() | DependencyUsesTask() | NamesTask():
+            from jaxwatch_worker.tasks.scan_names import do_scan_task  # only a scan needs the reader
+
+            return do_scan_task(context, task)
         case _:
             assert_never(task)
 

@@ -10,6 +10,7 @@ from jaxwatch_core.model.results import Status
 from jaxwatch_core.model.runs import RunState, RunTrigger
 from jaxwatch_core.views.requests import RunRequest, SearchRequest
 from jaxwatch_core.views.runs import FailureGroup, ProjectView, RunSummary, RunView
+from jaxwatch_core.views.scans import ScanRequest
 from jaxwatch_service import reruns
 from jaxwatch_service.context import Service
 from jaxwatch_service.http.access.auth import READS, WRITES, IsStillAllowed, TheService, Token, refusal_of
@@ -47,6 +48,12 @@ def start_a_run(request: RunRequest, service: TheService) -> RunView:
 @router.post("/searches", status_code=201, dependencies=WRITES)
 def start_a_search(request: SearchRequest, service: TheService) -> RunView:
     """Starts a search, and returns the run that holds it. That run has no cells. Read it to follow the search."""
+    return read_run(service, opening.start_run(service, request), brief=True)
+
+
+@router.post("/scans", status_code=201, dependencies=WRITES)
+def start_a_scan(request: ScanRequest, service: TheService) -> RunView:
+    """Starts a scan, and returns the run that holds it. Once the run has finished, its search has the key `scan`."""
     return read_run(service, opening.start_run(service, request), brief=True)
 
 

@@ -76,7 +76,7 @@ def templates() -> "jinja2.Environment":
     """Returns the Jinja environment, with the functions and filters that the templates call."""
     import jinja2  # an embedded service renders nothing
 
-    from jaxwatch_core.reports import headlines
+    from jaxwatch_core.reports import headlines, scan_report
     from jaxwatch_core.reports.causes import progress_of
     from jaxwatch_core.reports.culprit_card import culprit_card, overview_rows
     from jaxwatch_core.reports.statuses import summarize_counts
@@ -106,6 +106,7 @@ def templates() -> "jinja2.Environment":
     helpers += [charts.bisection_chart, charts.duration_bars, charts.metric_plots]
     helpers += [status_styles.style_of, status_styles.worst_first, status_styles.state_of, status_styles.states_in]
     environment.globals |= {helper.__name__: helper for helper in helpers}
+    environment.globals["scan_report"] = scan_report
     # It is in the static files' addresses, so that browsers load them anew after an upgrade.
     static_bytes = b"".join(file.read_bytes() for file in sorted(STATIC.iterdir()))
     environment.globals["static_digest"] = hashlib.sha256(static_bytes).hexdigest()[:10]

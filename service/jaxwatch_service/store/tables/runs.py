@@ -15,6 +15,7 @@ from jaxwatch_core.model.runs import RunScope, RunState, RunTrigger
 from jaxwatch_core.search.report import SearchReport
 from jaxwatch_core.search_kinds.stored import AnySpec, StoredReport, StoredSpec
 from jaxwatch_core.views.requests import RunRequest, SearchRequest
+from jaxwatch_core.views.scans import ScanRequest
 from jaxwatch_service.store.states import SearchStatus
 from jaxwatch_service.store.tables.base import EnumText, Packed, Table
 from jaxwatch_service.store.tables.results import ResultRow
@@ -43,7 +44,7 @@ class RunRow(Table):
     series: Mapped[str | None]  # a newer run of the same series supersedes it
     owner: Mapped[str]  # the embedded service that drives it; empty for a server
     state: Mapped[RunState] = mapped_column(EnumText(RunState), default=RunState.RUNNING)
-    request: Mapped[RunRequest] = mapped_column(Packed(RunRequest | SearchRequest))
+    request: Mapped[RunRequest] = mapped_column(Packed(RunRequest | SearchRequest | ScanRequest))
     # The project's configuration, from which the cells are planned. None if the run was given its cells instead.
     plan_inputs: Mapped[PlanInputs | None] = mapped_column(Packed(PlanInputs), deferred=True)
     # Its revision is fixed, but its cells are only those that were expected, and have no jobs yet.
