@@ -22,6 +22,7 @@ class RepositoryTag(Model):
     tag: str
     commit: str
     subdirectory: str = ""
+    is_declared: bool = False  # by the matrix, so that the worker may log in to it
 
 
 class PublishedRelease(Model):
@@ -36,3 +37,9 @@ class PublishedRelease(Model):
     uploaded: datetime | None = None
     is_superseded: bool = False
     requires_python: str | None = None
+
+    @property
+    def is_complete(self) -> bool:
+        """Whether it has all the tests that are to be had, so that nothing is gained by looking again."""
+        lacks_files = any(path.endswith(".py") for path in self.left_out)
+        return self.tests is not TestsFrom.NOWHERE and not lacks_files

@@ -30,6 +30,7 @@ def as_regressed(
     if result.status is not Status.NEEDS_SETUP:
         return None
     baselines = Baselines(cell, cells, past(cell.cell))
-    if all(is_a_setup_problem(failure, cell, baselines.last_pass(failure.test)) for failure in result.report.failing):
+    lacking = [failure for failure in result.report.failing if failure.missing]
+    if all(is_a_setup_problem(failure, cell, baselines.last_pass(failure.test)) for failure in lacking):
         return None
     return result.but(status=Status.FAILED, reason=failure_summary(result.report))

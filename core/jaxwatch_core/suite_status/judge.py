@@ -13,6 +13,7 @@ from jaxwatch_core.model.text import clip, count, strip_control_codes
 from jaxwatch_core.protocol.results import SuiteResult
 from jaxwatch_core.suite_status.pytest_events import ObservedTests, native_message
 
+PYTEST_ERROR = "PytestError"  # the kind of failure for an error of pytest's own, outside any test
 _SHELL_SIGNAL_BASE = 128
 _DETAIL = 4000
 _SIGNAL_NAMES = {signal.SIGABRT: "Aborted", signal.SIGSEGV: "Segmentation fault", signal.SIGKILL: "Killed"}
@@ -153,7 +154,7 @@ def _status_and_unreported_failures(
         error_line = _PYTEST_ERROR.search(strip_control_codes(process_exit.output))
         said = error_line[1] if error_line else ""
         message = ": ".join(filter(None, [observed.complaints[0], said]))
-        return Status.FAILED, [command_failure("pytest", process_exit).but(kind="PytestError", message=message)]
+        return Status.FAILED, [command_failure("pytest", process_exit).but(kind=PYTEST_ERROR, message=message)]
     excused = known_exit and process_exit.code == 1 and Outcome.KNOWN in outcomes.values()
     if process_exit.code != 0 and not excused:
         return Status.FAILED, [command_failure("the suite", process_exit)]

@@ -15,6 +15,7 @@ from jaxwatch_core.model.suite_needs import SuiteNeeds
 from jaxwatch_core.protocol.results import SuiteResult
 from jaxwatch_core.resolve.needs.collection import PLUGIN_BY_FIXTURE, plugin_for_option
 from jaxwatch_core.resolve.needs.imports import is_own_helper, is_test_code
+from jaxwatch_core.suite_status.judge import PYTEST_ERROR
 
 _UNKNOWN_OPTIONS = re.compile(r"unrecognized arguments: (.*)")
 _REQUIRED_PLUGIN = re.compile(r"Missing required plugins: ([\w.-]+)")
@@ -48,6 +49,11 @@ def lacked_by(failure: Failure, is_own: Callable[[str], bool], optional: Collect
         )
         return name if name in optional and (name == "jax" or not is_the_package_unimportable) else None
     return name
+
+
+def has_found_no_tests(result: SuiteResult) -> bool:
+    """Whether pytest stopped with an error of its own before any test, as when a path does not exist."""
+    return not result.report.has_outcomes and all(failure.kind == PYTEST_ERROR for failure in result.failing)
 
 
 def with_missing(

@@ -66,9 +66,18 @@ def earlier_results(
     last_green = own.where(ResultRow.status.in_(_GREEN)).limit(1)
     rows = {row for query in (recent_own, recent_in_row, last_green) for row in session.scalars(query)}
     trusted = [row for row in rows if row.run.revision and row.run.revision.trusted]
-    # That a package could be imported says nothing about its tests, nor the other way round.
-    alike = [row for row in trusted if bool(row.cell.recipe.import_only) == bool(cell.recipe.import_only)]
+    alike = [row for row in trusted if _has_comparable_tests(row, run, cell)]
     return [load(session, row) for row in sorted(alike, key=lambda row: -row.id)]
+
+
+def _has_comparable_tests(earlier: CellRow, run: RunRow, cell: Cell) -> bool:
+    """Whether an earlier cell had the tests that this one has. A release's repository may have been out of reach."""
+    if bool(earlier.cell.recipe.import_only) != bool(cell.recipe.import_only):
+        return False
+    before, now = earlier.run.revision, run.revision
+    if not (before and now and before.release and now.release) or before.version != now.version:
+        return True
+    return before.release.tests is now.release.tests
 
 
 def culprits_of(regression: RegressionRow, search: SearchRow | None) -> list[Culprit]:

@@ -2,7 +2,7 @@
 
 from sqlalchemy.orm import Session
 
-from jaxwatch_core.matrix.published import fit_to_release, runs_whatever_is_found
+from jaxwatch_core.matrix.published import fit_to_release
 from jaxwatch_core.model.base import JaxwatchError
 from jaxwatch_core.model.recipe import Cell
 from jaxwatch_core.views.requests import SearchRequest
@@ -25,9 +25,7 @@ def check_tests_are_not_lost(session: Session, run: RunRow, cells: list[Cell]) -
     An import check in their place would look as if their failures had gone.
     """
     release = run.revision.release if run.revision else None
-    if not (
-        release and release.is_repository_unreachable and any(runs_whatever_is_found(cell.recipe) for cell in cells)
-    ):
+    if not (release and release.is_repository_unreachable and not all(cell.recipe.exit_code_only for cell in cells)):
         return
     earlier = matrix_runs(run.project, None, before=run.id).where(RunRow.revision.is_not(None))
     for revision in session.scalars(earlier.with_only_columns(RunRow.revision)):

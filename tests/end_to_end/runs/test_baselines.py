@@ -51,6 +51,7 @@ def test_a_package_that_an_upstream_stopped_bringing_in_is_a_regression(jaxwatch
     assert "add --with unheard-of" in search["notes"][0]
 
 
+@pytest.mark.slow
 def test_a_release_with_no_tests_takes_those_of_its_tag_or_only_checks_its_import(jaxwatch, index, tmp_path):
     index.add_series("lib", [GOOD, BAD])
     published = {"pyproject.toml": pyproject(requires=["lib"]), "app.py": "import lib"}
@@ -88,7 +89,9 @@ def test_a_wheel_stands_in_for_an_sdist_and_an_old_release_gets_its_own_date(jax
     index.add_series("lib", [GOOD, BAD])
     index.add("app", "1.0", requires=["lib"], files={"app/lib_test.py": USES_LIB}, uploaded="2020-01-15")
     index.add("app", "2.0", "import undeclared", uploaded="2020-03-01")
-    jaxwatch.write({"matrix.yaml": "projects: {old: 'pypi:app==1.0', new: 'pypi:app', absent: 'pypi:app==9.9'}"})
+    named = "{source: 'pypi:app', suites: {unit: {pytest: tests/unit}}}"
+    projects = f"old: 'pypi:app==1.0', new: 'pypi:app', absent: 'pypi:app==9.9', named: {named}"
+    jaxwatch.write({"matrix.yaml": f"projects: {{{projects}}}"})
     cells = jaxwatch.run("--no-bisect").cells_by("project")
     assert (cells["old"]["status"], cells["old"]["tests"]["passed"], cells["old"]["as_of"]) == (
         "passed",
@@ -98,3 +101,4 @@ def test_a_wheel_stands_in_for_an_sdist_and_an_old_release_gets_its_own_date(jax
     assert (cells["new"]["status"], cells["new"]["import_only"], cells["new"]["as_of"]) == ("failed", True, None)
     assert "No module named 'undeclared'" in cells["new"]["reason"]
     assert "no release that matches app==9.9" in cells["absent"]["reason"]
+    assert cells["named"]["status"] == "needs_setup"

@@ -6,6 +6,7 @@ The project's own packages are resolved first, and are the ones under test. What
 from collections.abc import Collection, Sequence
 from contextlib import suppress
 from dataclasses import replace
+from datetime import datetime
 
 from jaxwatch_core.model.base import digest
 from jaxwatch_core.model.choices import LATEST
@@ -62,14 +63,14 @@ def _proposal(installer: Installer, recipe: Recipe, resolver: CellResolver) -> P
     return proposal
 
 
-def once_brought(installer: Installer, recipe: Recipe, lock: Lock, names: Collection[str]) -> set[str]:
+def once_brought(installer: Installer, recipe: Recipe, lock: Lock, names: Collection[str], now: datetime) -> set[str]:
     """Returns those of `names` that earlier releases of a lock's packages brought in, as jax once brought SciPy.
 
     Such a package has gone because of an upstream release, which is a regression to report and not a gap to fill.
     """
-    resolver = CellResolver(installer, recipe, installer.revision, ResolveRequest(now=lock.date))
+    resolver = CellResolver(installer, recipe, installer.revision, ResolveRequest(now=now))
     requirements = resolver.files.requirements_for(recipe, resolver.metadata(), installer.interpreter.markers)
-    index = package_index_for_run(installer.context, installer.local_indexes, lock.date)
+    index = package_index_for_run(installer.context, installer.local_indexes, now)
     release = installer.revision.release
     lines, constraints = requirements.lines_without_bounds_on(lock.pinned)
     lines += [name for name in lock.pinned if name in lock.by_name]
@@ -132,16 +133,20 @@ class _Additions:
     def _is_offered(self, name: str) -> bool:
         return bool(installable_releases(name, self._installer.interpreter.version, self._index.releases))
 
+    def _has_a_wheel(self, name: str) -> bool:
+        """Whether a guess can be installed with no build, which could fail and so keep every test from running."""
+        return any(release.has_wheel_for(self._installer.interpreter.version) for release in self._index.releases(name))
+
     def _with_guesses(self, needs: SuiteNeeds, guesses: Sequence[str]) -> tuple[SuiteNeeds, Lock]:
         """Resolves with these needs, and then with each guess that nothing installs, and that nothing used to."""
         lock = self._resolve(needs)
         if self._request.file or self._request.adjustments:
             return needs, lock  # an environment file says what was there, and what was not
         lacking = [name for name in guesses if not any(provides(locked, name) for locked in lock.by_name)]
-        lacking = [name for name in lacking if self._is_offered(name)]
+        lacking = [name for name in lacking if self._has_a_wheel(name)]
         if lacking:
             recipe = self._recipe.with_needs(needs)
-            gone = once_brought(self._installer_for(recipe), recipe, lock, lacking)
+            gone = once_brought(self._installer_for(recipe), recipe, lock, lacking, self._request.now)
             lacking = [name for name in lacking if name not in gone]
         if not lacking:
             return needs, lock

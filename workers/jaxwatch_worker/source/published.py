@@ -6,7 +6,7 @@ repository are added. What is installed and tested is always the release as it w
 
 import shutil
 import tempfile
-from contextlib import suppress
+from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -19,17 +19,15 @@ from jaxwatch_core.model.base import JaxwatchError, digest
 from jaxwatch_core.model.published import PublishedRelease, RepositoryTag, TestsFrom
 from jaxwatch_core.model.recipe import Indexes, Revision, Source
 from jaxwatch_core.model.requirements import Uninstallable, exact_version
-from jaxwatch_core.model.text import count
 from jaxwatch_core.model.upstreams import BUILT_IN, Upstream
 from jaxwatch_core.resolve.needs import published as judge
-from jaxwatch_core.resolve.needs.collection import PytestCommand
 from jaxwatch_worker.cache.listings import new_package_index
 from jaxwatch_worker.host.cache_entries import read_entry, write_entry
 from jaxwatch_worker.source import snapshots
 from jaxwatch_worker.source.archives import unpack
-from jaxwatch_worker.source.release_tag import fetch_tag
+from jaxwatch_worker.source.release_tag import NoTestsThere, copy_missing, fetch_tests
 from jaxwatch_worker.source.snapshots import Snapshots
-from jaxwatch_worker.source.tree import pytest_settings, source_tree
+from jaxwatch_worker.source.tree import source_tree, tests_in
 from jaxwatch_worker.workspace.context import AttemptContext
 
 if TYPE_CHECKING:
@@ -81,14 +79,11 @@ class PublishedSource:
         )
         stored = read_entry(entry) if all(files.hashes) else None
         revision = Revision.model_validate_json(stored) if stored else None
-        if not (revision and revision.release and self._store.find(revision.content)):
-            revision = self._snapshot(files, self._upstream)
+        if not (revision and self._store.find(revision.content)):
+            revision = self._snapshot(files)
+            if revision.release and (revision.release.is_complete or not self._may_borrow):
+                write_entry(entry, revision.model_dump_json().encode())
         assert revision.release
-        is_final = revision.release.repository or (
-            revision.release.tests is files.kind and not revision.release.left_out
-        )
-        if (is_final or not self._may_borrow) and not stored:
-            write_entry(entry, revision.model_dump_json().encode())
         return revision.but(release=revision.release.but(**release))
 
     def remake(self, revision: Revision) -> None:
@@ -100,9 +95,16 @@ class PublishedSource:
                 if tree and revision.content in (files.hashes[0][:32], snapshots.content_of(tree)):
                     self._store.add(tree, revision.content)
             return
-        tag = revision.release.repository
-        upstream = Upstream(repo=tag.url, tag=tag.tag, subdirectory=tag.subdirectory) if tag else None
-        self._snapshot(files, upstream, remaking=True)
+        with tempfile.TemporaryDirectory(dir=self._store.folder) as partial:
+            folder = Path(partial).resolve()
+            root, modules, _ = self._lay_out(files, folder)
+            if tag := revision.release.repository:
+                upstream = Upstream(repo=tag.url, subdirectory=tag.subdirectory)
+                try:
+                    tag = self._borrow_tests(upstream, tag.is_declared, [tag.tag], modules, root, folder)
+                except NoTestsThere:
+                    return
+            self._add(files, tag, root)
 
     def _find(self, requirement: Requirement) -> tuple[_Files, dict[str, object]]:
         """Returns the newest release that meets a requirement, and what the index now says of it.
@@ -139,26 +141,27 @@ class PublishedSource:
         unpack(archive, f"{file.filename}.zip", target)
         return target
 
-    def _snapshot(self, files: _Files, upstream: Upstream | None, remaking: bool = False) -> Revision:
-        """Stores a release's files with the tests that can be had. When `remaking`, only `upstream` is asked."""
+    def _snapshot(self, files: _Files) -> Revision:
+        """Stores a release's files with the tests that can be had."""
         with tempfile.TemporaryDirectory(dir=self._store.folder) as partial:
             folder = Path(partial).resolve()
             root, modules, metadata = self._lay_out(files, folder)
-            found = _tests_in(root)
+            found = tests_in(root)
             release = PublishedRelease(tests=files.kind, modules=tuple(modules))
             if not found.is_whole:
-                release = release.but(why=_lack_of(files.kind, found))
-                if self._may_borrow and (upstream or not remaking):
-                    release = self._borrow_tests(files, release, upstream, metadata, root, folder, remaking)
-                found = _tests_in(root) if release.repository else found
-            release = _concluded(release, found)
-            parts = (
-                files.hashes if all(files.hashes) else snapshots.content_of(root),
-                release.repository and release.repository.commit,
-            )
-            content = digest(parts)
-            self._store.add(root, content)
-        return Revision(content=content, version=files.version, release=release)
+                if self._may_borrow:
+                    release = self._with_tests_of_its_tag(files, release, metadata, root, folder)
+                release = release.but(why=", ".join(filter(None, [judge.lack_of(files.kind, found), release.why])))
+                found = tests_in(root) if release.repository else found
+            content = self._add(files, release.repository, root)
+        return Revision(content=content, version=files.version, release=judge.concluded(release, found))
+
+    def _add(self, files: _Files, tag: RepositoryTag | None, root: Path) -> str:
+        """Moves a release's folder into the store, under a name that another worker would give it too."""
+        published = files.hashes if all(files.hashes) else snapshots.content_of(root)
+        content = digest(published, tag and (tag.commit, tag.subdirectory))
+        self._store.add(root, content)
+        return content
 
     def _lay_out(self, files: _Files, folder: Path) -> tuple[Path, list[str], bytes]:
         """Unpacks a release. Returns the project's root, its top-level modules and its metadata."""
@@ -180,85 +183,41 @@ class PublishedSource:
         (root / WHEEL_METADATA).write_bytes(metadata)
         return root, modules, metadata
 
-    def _borrow_tests(
-        self,
-        files: _Files,
-        release: PublishedRelease,
-        declared: Upstream | None,
-        metadata: bytes,
-        root: Path,
-        folder: Path,
-        remaking: bool,
+    def _with_tests_of_its_tag(
+        self, files: _Files, release: PublishedRelease, metadata: bytes, root: Path, folder: Path
     ) -> PublishedRelease:
-        """Adds to `root` what the release's tag has beyond it. Returns the release with that tag, or with why not."""
-
-        def without_tests(reason: str) -> PublishedRelease:
-            return release.but(why=f"{release.why}, and {reason}")
-
+        """Adds the tag's tests to `root`. Returns the release with that tag, and with a clause on how that went."""
         fields, _ = parse_email(metadata)
-        urls = {
-            **fields.get("project_urls", {}),
+        urls = fields.get("project_urls", {}) | {
             "home": fields.get("home_page", ""),
             "download": fields.get("download_url", ""),
         }
         url = judge.repository_in(urls, self._indexes.url)
-        upstream = declared or (Upstream(repo=url) if url else BUILT_IN.get(files.name))
+        upstream = self._upstream or (Upstream(repo=url) if url else BUILT_IN.get(files.name))
         if upstream is None:
-            return without_tests("its metadata names no repository on a known host. Give one under `upstreams`")
-        tags = upstream.tags(files.name, files.version)
+            return release.but(why="and its metadata names no repository on a known host. Give one under `upstreams`")
+        tags = [tag for version in judge.spellings(files.version) for tag in upstream.tags(files.name, version)]
         try:
-            fetched = fetch_tag(self._context, upstream.repo, tags, folder, is_declared=declared is not None)
+            tag = self._borrow_tests(upstream, self._upstream is not None, tags, release.modules, root, folder)
+        except NoTestsThere as reason:
+            return release.but(why=f"and {reason}")
         except JaxwatchError as error:
-            if remaking:
-                raise
             self._context.log.write_line(str(error))
-            return without_tests(f"{upstream.repo} cannot be reached").but(is_repository_unreachable=True)
-        if fetched is None:
-            return without_tests(f"{upstream.repo} has no tag {' or '.join(tags[:2])}")
-        tag, commit, checkout = fetched
-        subdirectory = upstream.subdirectory or judge.folder_of_package(source_tree(checkout).paths, release.modules)
-        if subdirectory is None:
-            return without_tests(f"{upstream.repo} does not hold the package at {tag}")
-        if not _tests_in(checkout / subdirectory).runnable:
-            return without_tests(f"{upstream.repo} has none at {tag}")
-        _copy_missing(checkout / subdirectory, root, release.modules)
-        found_at = RepositoryTag(url=upstream.repo, tag=tag, commit=commit, subdirectory=subdirectory)
-        why = f"{release.why}, so the tests are from {upstream.repo} at {tag} ({commit[:10]})"
-        return release.but(tests=TestsFrom.REPOSITORY, repository=found_at, why=why)
+            return release.but(why=f"and {upstream.repo} cannot be reached", is_repository_unreachable=True)
+        why = f"so the tests are from {tag.url} at {tag.tag} ({tag.commit[:10]})"
+        return release.but(tests=TestsFrom.REPOSITORY, repository=tag, why=why)
 
-
-def _tests_in(root: Path) -> judge.FoundTests:
-    return judge.find_tests(source_tree(root), PytestCommand("", pytest_settings(root, root)))
-
-
-def _lack_of(kind: TestsFrom, found: judge.FoundTests) -> str:
-    if found.incomplete:
-        return f"The {kind}'s tests need {found.lacking}, which it leaves out"
-    return "The sdist has no tests" if kind is TestsFrom.SDIST else "There is no sdist, the wheel has no tests"
-
-
-def _concluded(release: PublishedRelease, found: judge.FoundTests) -> PublishedRelease:
-    """Returns the release with the paths whose tests are not to run, and with all that is to be said about that."""
-    sentences = [release.why]
-    if release.tests is TestsFrom.WHEEL and found.is_whole:
-        sentences = ["There is no sdist, so the tests are the wheel's"]
-    left_out = found.elsewhere
-    if not (release.repository or found.is_usable):
-        release, left_out = release.but(tests=TestsFrom.NOWHERE), []
-    elif found.incomplete and not release.repository:
-        total = count(len(found.incomplete) + len(found.runnable), "test file")
-        sentences.append(f"So {len(found.incomplete):,} of {total} did not run")
-        left_out = [*left_out, *found.incomplete]
-    if found.elsewhere and left_out:
-        sentences.append(f"The tests in {' and '.join(found.elsewhere)} are not the package's own, and are left out")
-    return release.but(left_out=tuple(left_out), why=" ".join(f"{sentence}." for sentence in sentences if sentence))
-
-
-def _copy_missing(checkout: Path, root: Path, modules: tuple[str, ...]) -> None:
-    """Copies the repository's files that the release lacks, but none that would change how an sdist is built."""
-    is_built = not (root / WHEEL_METADATA).exists()
-    for path in judge.files_to_borrow(source_tree(checkout).paths, source_tree(root).paths, modules):
-        if not (is_built and path in _PACKAGING_FILES) and path != WHEEL_METADATA:
-            with suppress(FileExistsError, NotADirectoryError):  # a file of the release has a folder's name
-                (root / path).parent.mkdir(parents=True, exist_ok=True)
-                shutil.copy2(checkout / path, root / path)
+    def _borrow_tests(
+        self,
+        upstream: Upstream,
+        is_declared: bool,
+        tags: Sequence[str],
+        modules: Sequence[str],
+        root: Path,
+        folder: Path,
+    ) -> RepositoryTag:
+        tag, checkout = fetch_tests(self._context, upstream, is_declared, tags, modules, folder)
+        # An sdist that is to be built must be built as it was published.
+        is_built = not (root / WHEEL_METADATA).exists()
+        copy_missing(checkout, root, modules, but=(WHEEL_METADATA, *_PACKAGING_FILES) if is_built else ())
+        return tag

@@ -4,7 +4,9 @@ import os
 from pathlib import Path
 from typing import Any
 
+from jaxwatch_core.resolve.needs.collection import PytestCommand
 from jaxwatch_core.resolve.needs.imports import SourceTree
+from jaxwatch_core.resolve.needs.published import FoundTests, find_tests
 from jaxwatch_worker.source.pytest_config import find_configuration
 
 _LARGEST_FILE = 2_000_000
@@ -32,3 +34,8 @@ def pytest_settings(folder: Path, root: Path) -> dict[str, Any]:
     """Returns the settings that pytest has when it starts in a folder, unless they come from above `root`."""
     file, settings = find_configuration(folder) or (root, {})
     return settings if file.is_relative_to(root) else {}
+
+
+def tests_in(root: Path) -> FoundTests:
+    """Returns the tests that a plain pytest would find in a project."""
+    return find_tests(source_tree(root), PytestCommand("", pytest_settings(root, root)))

@@ -16,8 +16,11 @@ from jaxwatch_core.model.import_names import distribution_for
 _TEST_FILES = ("test_*.py", "*_test.py")
 _NOT_ENTERED = ("*.egg", ".*", "_darcs", "build", "CVS", "dist", "node_modules", "venv")
 _LEAVES_OUT = ("--ignore", "--ignore-glob")
-# Their values may be paths too, and yet name no tests.
-_TAKES_A_VALUE = (*_LEAVES_OUT, "-k", "-m", "-c", "-p", "-o", "--cov", "--deselect", "--rootdir", "--basetemp")
+# Their values name no tests, though some are paths.
+_TAKES_A_VALUE = (
+    *(*_LEAVES_OUT, "-c", "-k", "-m", "-n", "-o", "-p", "-r", "-W", "--basetemp", "--cov", "--deselect", "--dist"),
+    *("--durations", "--import-mode", "--junitxml", "--maxfail", "--rootdir", "--tb", "--timeout"),
+)
 # pytest refuses an option that no plugin defines.
 _PLUGIN_BY_OPTION = {
     r"-n\w*|--numprocesses|--dist|--maxprocesses|--max-worker-restart": "pytest-xdist",

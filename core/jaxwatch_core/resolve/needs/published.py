@@ -6,6 +6,8 @@ from collections.abc import Collection, Iterable, Mapping
 from dataclasses import dataclass
 from urllib.parse import urlsplit
 
+from jaxwatch_core.model.published import PublishedRelease, TestsFrom
+from jaxwatch_core.model.text import count
 from jaxwatch_core.resolve.needs.collection import PLUGIN_BY_FIXTURE, PytestCommand, conftests_for
 from jaxwatch_core.resolve.needs.imports import SourceTree, is_test_code
 
@@ -69,6 +71,36 @@ def _undefined_fixture(tree: SourceTree, path: str) -> str | None:
     if "*" in file.defined:
         return None
     return min((name for name in unknown if not _BUILT_IN_FIXTURE.fullmatch(name)), default=None)
+
+
+def lack_of(kind: TestsFrom, found: FoundTests) -> str:
+    """Returns a clause that says why the tests of a release's sdist or wheel will not do."""
+    if found.incomplete:
+        return f"The {kind}'s tests need {found.lacking}, which it leaves out"
+    return "The sdist has no tests" if kind is TestsFrom.SDIST else "There is no sdist, the wheel has no tests"
+
+
+def concluded(release: PublishedRelease, found: FoundTests) -> PublishedRelease:
+    """Returns the release with the paths whose tests are not to run, and with all that is to be said about that."""
+    if not (release.repository or found.is_usable):
+        return release.but(tests=TestsFrom.NOWHERE, why=f"{release.why}.")
+    sentences, left_out = [release.why], found.elsewhere
+    if release.tests is TestsFrom.WHEEL and found.is_whole:
+        sentences = ["There is no sdist, so the tests are the wheel's"]
+    if found.incomplete and not release.repository:
+        total = count(len(found.incomplete) + len(found.runnable), "test file")
+        sentences.append(f"So {len(found.incomplete):,} of {total} did not run")
+        left_out = [*left_out, *found.incomplete]
+    if found.elsewhere:
+        sentences.append(f"The tests in {' and '.join(found.elsewhere)} are not the package's own, and are left out")
+    return release.but(left_out=tuple(left_out), why=" ".join(f"{sentence}." for sentence in sentences if sentence))
+
+
+def spellings(version: str) -> list[str]:
+    """Returns the ways in which a tag may write a version: 1.2 may be 1.2.0, and the other way round."""
+    if not re.fullmatch(r"\d+\.\d+(\.0)?", version):
+        return [version]
+    return [version, version.removesuffix(".0") if version.count(".") == 2 else f"{version}.0"]
 
 
 def top_level_modules(paths: Collection[str], project: str) -> list[str]:
