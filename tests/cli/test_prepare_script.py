@@ -85,7 +85,9 @@ def test_a_notebook_needs_no_package_for_ipython_colab_or_its_own_modules(home):
 
 
 def test_a_command_takes_the_imports_of_what_it_runs(home):
-    write_files(home / "app", {"go.sh": "python a.py && python -c 'import flax'\npytest -q", "a.py": "import optax"})
+    write_files(
+        home / "app", {"go.sh": "python a.py && python -c 'import flax'\npytest -m slow", "a.py": "import optax"}
+    )
     decided = prepared("app", command="bash go.sh", arguments=("a b",))
     assert (decided.run, decided.requirements) == ("bash go.sh 'a b'", ("flax", "optax"))
     assert decided.script.needs_pytest

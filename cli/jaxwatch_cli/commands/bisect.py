@@ -93,6 +93,10 @@ def _packages_on_the_index(server: ServerConfig, names: Sequence[str]) -> set[st
     return {name for name in names if index.releases(name)}
 
 
+def _python_of(end: EndRequest) -> str | None:
+    return end.python or (end.file.python if end.file else None)
+
+
 def _prepare(subject: Subject, config: Config, name: str, ends: Sequence[EndRequest], selection: Selection) -> Prepared:
     """Decides how to run the subject's script, notebook or command, if it has one."""
     of_files = {package for end in ends if end.file for package in end.file.names}
@@ -100,7 +104,7 @@ def _prepare(subject: Subject, config: Config, name: str, ends: Sequence[EndRequ
         command=subject.command,
         arguments=subject.arguments,
         same_output=_same_output(subject),
-        pythons=[*selection.python, *(end.python for end in ends if end.python)],
+        pythons=[*selection.python, *filter(None, map(_python_of, ends))],
         packages={*of_files, *(package for end in ends for package in end.pins), *names_in(subject.requirements)},
         on_the_index=partial(_packages_on_the_index, config.server),
     )

@@ -45,16 +45,16 @@ class Code:
         return [*(text for tree in self.trees for text in syntax.possible_paths_in(tree)), *self.words]
 
 
-def read_script(path: Path, may_be_for_another_python: bool) -> Code:
+def read_script(path: Path, may_be_for_a_newer_python: bool) -> Code:
     """Reads the script or notebook that the user named. Raises UsageError if it is missing, empty or not valid."""
     content = _content_of(path)
     if not content.removeprefix(codecs.BOM_UTF8).strip():
         raise UsageError(f"{path} is empty, so there is nothing to run.")
     if path.suffix.lower() == ".ipynb":
-        code = _notebook_code(path, content, may_be_for_another_python)
+        code = _notebook_code(path, content, may_be_for_a_newer_python)
     else:
         text = _decoded(path, content)
-        is_lenient = may_be_for_another_python or _needs_another_python(path.name, text)
+        is_lenient = may_be_for_a_newer_python or _needs_another_python(path.name, text)
         code = Code(_located(path), text, [_parsed(str(path), text, is_lenient)])
     if all(map(_is_empty, [cell.source for cell in code.notebook.cells] if code.notebook else [code.text])):
         raise UsageError(f"{path} holds no code, so there is nothing to run.")
@@ -146,6 +146,9 @@ def words_of(command: str) -> list[str]:
 def words_behind(command: str, folder: Path | None) -> list[str]:
     """Returns the words of a command, and those of the shell scripts and the Makefile that it runs in a folder."""
     words = words_of(command)
+    for program, option, word in zip(["", "", *words], ["", *words], list(words), strict=False):
+        if program in ("sh", "bash") and option == "-c":
+            words += words_of(word)
     if folder is None:
         return words
     names = [word for word in words if word.endswith((".sh", ".bash")) or word.startswith("./")]
@@ -158,14 +161,14 @@ def words_behind(command: str, folder: Path | None) -> list[str]:
 
 
 def code_in_command(words: list[str], folder: Path) -> list[Code]:
-    """Returns the Python that a command runs in a folder: its .py files, and what follows `-c` or `-m`."""
+    """Returns the Python that a command runs in a folder: its .py files, and what follows `python -c` or `python -m`."""
     found = []
-    for previous, word in zip(["", *words], words, strict=False):
-        if previous == "-c":
+    for program, option, word in zip(["", "", *words], ["", *words], words, strict=False):
+        is_for_python = re.fullmatch(r"python[\d.]*|-u", program)
+        if is_for_python and option == "-c":
             found.append(Code(folder / "-c", word, [syntax.parse_leniently(word)]))
-        elif previous == "-m" and re.fullmatch(r"\w+(\.\w+)*", word):
-            # As a conditional import, since the option may be another program's.
-            found.append(Code(folder / "-m", "", [syntax.parse_leniently(f"if module: import {word}.__main__")]))
+        elif is_for_python and option == "-m":
+            found.append(Code(folder / "-m", "", [syntax.parse_leniently(f"import {word}.__main__")]))
         elif word.endswith(".py") and (folder / word).is_file():
             found.append(read_module(folder / word))
     return found

@@ -8,6 +8,8 @@ from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 
+from packaging.version import Version
+
 from jaxwatch_cli.scripts import files
 from jaxwatch_cli.scripts.code import SUFFIXES, Code, code_in_command, read_module, read_script, words_behind
 from jaxwatch_cli.scripts.requirements import REQUIREMENTS_FILE, OnTheIndex, Requirements, python_for
@@ -102,8 +104,8 @@ def _same_output(given: Given, texts: Sequence[str]) -> SameOutput | None:
 
 def _prepare_file(path: Path, given: Given) -> Prepared:
     """Prepares a script, a notebook, or a file of tests."""
-    own_python = f"3.{sys.version_info.minor}"
-    code = read_script(path, may_be_for_another_python=any(python != own_python for python in given.pythons))
+    has_a_newer_python = any(Version(python).minor > sys.version_info.minor for python in given.pythons)
+    code = read_script(path, has_a_newer_python)
     folder = code.path.parent
     words = list(given.arguments) if given.command is None else words_behind(given.whole_command, folder)
     if given.command is None and not code.notebook and needs_a_test_runner(code.trees[0], path.name):

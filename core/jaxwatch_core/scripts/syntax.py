@@ -1,6 +1,7 @@
 """Reads from Python code, without running it, what it imports, which paths it names, and whether it is only tests."""
 
 import ast
+import re
 import warnings
 from collections.abc import Iterator
 from contextlib import suppress
@@ -123,27 +124,27 @@ def needs_a_test_runner(tree: ast.Module, file_name: str) -> bool:
     In a file that is not named as pytest's are, a function such as `test_step` may be no test. That file counts only
     if it does nothing besides defining things.
     """
-    tests = _tests_in(tree)
-    used = _names_in(tree)
-    starts_a_runner = any(
-        isinstance(node, ast.Call) and ast.unparse(node.func).rpartition(".")[2] == "main"
-        for statement in tree.body
-        if not isinstance(statement, (*_FUNCTIONS, ast.ClassDef))
-        for node in ast.walk(statement)
+    functions = _tests_among(tree.body)
+    classes = [found for found in tree.body if isinstance(found, ast.ClassDef)]
+    methods = _tests_among(
+        [part for found in classes if found.name.startswith("Test") or found.bases for part in found.body]
     )
-    if not tests or tests <= used or starts_a_runner:
+    tests, used = functions | methods, _names_in(tree)
+    if tests <= used:
+        return False
+    calls = [ast.unparse(node) for node in ast.walk(tree) if isinstance(node, ast.Call)]
+    runners = [call for call in calls if re.match(r"[\w.]+\.main\(", call)]
+    # These two only return their verdict, which a script seldom passes on.
+    if any(call.startswith("pytest.") or "exit=False" in call for call in runners):
+        return True
+    if runners and not functions:  # unittest and absltest run methods alone
         return False
     if file_name.startswith("test_") or file_name.endswith("_test.py"):
         return True
     return not tests & used and all(map(_only_sets_up, tree.body))
 
 
-def _tests_in(tree: ast.Module) -> set[str]:
-    """Returns the names of the functions and methods that pytest would take for tests."""
-    statements = list(tree.body)
-    for statement in tree.body:
-        if isinstance(statement, ast.ClassDef) and (statement.name.startswith("Test") or statement.bases):
-            statements += statement.body
+def _tests_among(statements: list[ast.stmt]) -> set[str]:
     return {found.name for found in statements if isinstance(found, _FUNCTIONS) and found.name.startswith("test")}
 
 

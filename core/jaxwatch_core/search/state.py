@@ -130,8 +130,8 @@ class SearchState:
         recipe = self.spec.recipe
         return self._with_recipe(recipe.but(env=recipe.env | variables))
 
-    def expecting(self, output: ExpectedOutput) -> "SearchState":
-        """Returns a copy whose probes fail unless the script prints this."""
+    def expecting(self, output: ExpectedOutput | None) -> "SearchState":
+        """Returns a copy whose probes fail unless the script prints this. With None, they only record its output."""
         return replace(self, expected_output=output, history=())
 
     def ask(self, task: Returns[Result]) -> Result | NotDone:

@@ -60,6 +60,8 @@ def test_the_packages_that_imports_need():
         ("a_test.py", "class A(unittest.TestCase):\n    def test_a(self): pass", True),
         ("test_a.py", "def test_a(): pass\ndef test_b(): test_a()", True),
         ("repro.py", "jax.config.update('x', 1)\nKEY = key(0)\ndef test_a(): pass", True),
+        ("repro.py", "def test_a(): pass\nif __name__ == '__main__': pytest.main([__file__])", True),
+        ("test_a.py", "def test_a(): pass\nif __name__ == '__main__': unittest.main()", True),
         ("test_a.py", "def test_a(): pass\ntest_a()", False),
         ("test_a.py", "class T(Case):\n    def test_a(self): pass\nif __name__ == '__main__': absltest.main()", False),
         ("test_a.py", "assert 1 + 1 == 2", False),

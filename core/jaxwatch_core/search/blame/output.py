@@ -34,7 +34,8 @@ Explain = Callable[[CulpritList, Bracket], None]
 
 def blame_output(culprits: CulpritList, ends: Bracket, settings: SameOutput, explain: Explain) -> None:
     """Adds the releases at which the script's output changed, and the one that made it fail, if any. May suspend."""
-    state = culprits.state
+    state = culprits.state.expecting(None)  # without history, whose probes expected other outputs
+    culprits = replace(culprits, state=state)
     if _record(state, ends):
         _blame_each_change(culprits, ends, settings, explain)
         return
