@@ -143,10 +143,15 @@ def words_of(command: str) -> list[str]:
         return command.split()
 
 
+def _with_the_two_before(words: list[str]) -> list[tuple[str, str, str]]:
+    padded = ["", "", *words]
+    return [(padded[at], padded[at + 1], word) for at, word in enumerate(words)]
+
+
 def words_behind(command: str, folder: Path | None) -> list[str]:
     """Returns the words of a command, and those of the shell scripts and the Makefile that it runs in a folder."""
     words = words_of(command)
-    for program, option, word in zip(["", "", *words], ["", *words], list(words), strict=False):
+    for program, option, word in _with_the_two_before(words):
         if program in ("sh", "bash") and option == "-c":
             words += words_of(word)
     if folder is None:
@@ -161,13 +166,13 @@ def words_behind(command: str, folder: Path | None) -> list[str]:
 
 
 def code_in_command(words: list[str], folder: Path) -> list[Code]:
-    """Returns the Python that a command runs in a folder: its .py files, and what follows `python -c` or `python -m`."""
+    """Returns the Python that a command runs in a folder: its .py files, `python -c` and `python -m`."""
     found = []
-    for program, option, word in zip(["", "", *words], ["", *words], words, strict=False):
+    for program, option, word in _with_the_two_before(words):
         is_for_python = re.fullmatch(r"python[\d.]*|-u", program)
         if is_for_python and option == "-c":
             found.append(Code(folder / "-c", word, [syntax.parse_leniently(word)]))
-        elif is_for_python and option == "-m":
+        elif is_for_python and option == "-m" and word not in ("pytest", "pip"):  # the worker adds those
             found.append(Code(folder / "-m", "", [syntax.parse_leniently(f"import {word}.__main__")]))
         elif word.endswith(".py") and (folder / word).is_file():
             found.append(read_module(folder / word))

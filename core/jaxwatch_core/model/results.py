@@ -145,6 +145,8 @@ class Failure(Model):
     @cached_property
     def symptom(self) -> str:
         """The headline without paths, addresses and numbers. It is the same in any project that meets the error."""
+        if self.changed_lines:
+            return self.kind  # whichever lines they are, so that a search does not take each for another error
         return normalize_message(self.headline)
 
     @cached_property

@@ -10,6 +10,7 @@ from itertools import zip_longest
 from jaxwatch_core.model.lock import Lock
 from jaxwatch_core.model.results import OUTPUT_CHANGED, Failure
 from jaxwatch_core.model.script import ADDED_LINES, ChangedLine, ExpectedOutput, Printed, SameOutput
+from jaxwatch_core.model.text import count
 from jaxwatch_core.protocol.results import SuiteResult
 from jaxwatch_core.protocol.tasks import SuiteTask
 from jaxwatch_core.scripts.judge_script import with_failure
@@ -200,12 +201,14 @@ def with_output(result: SuiteResult, printed: Printed, task: SuiteTask, lock: Lo
 
 
 def _output_failure(test: str, differences: Sequence[Difference]) -> Failure:
-    """Returns the failure of a script whose output changed. It has the same symptom whichever lines did."""
+    """Returns the failure of a script whose output changed."""
     shown = tuple(difference.shown for difference in differences[:_MOST_LINES_SHOWN])
+    before, after = (text or "(no line)" for text in (shown[0].before, shown[0].after))
+    others = f" (and {count(len(differences) - 1, 'more line')})" if len(differences) > 1 else ""
     return Failure(
         test=test,
         kind=OUTPUT_CHANGED,
-        message=f"it prints something else than before (lines that changed: {len(differences):,})",
+        message=f"{before} → {after}{others}",
         detail="\n".join(text for line in shown for text in line.as_diff),
         changed_lines=shown,
     )

@@ -93,11 +93,17 @@ def _overridden(suite: SuiteConfig, overrides: SuiteOverrides) -> SuiteConfig:
         matrix=suite.matrix.but(axes=suite.matrix.axes | variables),
         extras=dict.fromkeys(("cpu", "gpu", "tpu"), overrides.extras) if overrides.extras else suite.extras,
         pytest=shlex.join(overrides.pytest) or suite.pytest,
-        works_out_requirements=suite.works_out_requirements and not (overrides.extras or overrides.run),
+        works_out_requirements=suite.works_out_requirements and not _settles_requirements(overrides),
         timeout=overrides.timeout or suite.timeout,
         workdir=overrides.workdir or suite.workdir,
         parse_absl_flags=overrides.parse_absl_flags or suite.parse_absl_flags,
     )
+
+
+def _settles_requirements(overrides: SuiteOverrides) -> bool:
+    """Whether the overrides say what the tests need, or run something that has no tests."""
+    has_no_tests = overrides.script and not overrides.script.needs_pytest
+    return bool(overrides.extras or overrides.declared or has_no_tests)
 
 
 def _named_requirements(overrides: SuiteOverrides | None) -> Iterator[Requirement]:

@@ -42,6 +42,7 @@ def blamed(report):
 def test_each_change_is_named_with_its_own_lines():
     report = search("x 0.5", "x 0.5", "x 0.6", "x 0.6", "x 0.6", "x 0.7", "x 0.7")
     assert blamed(report) == [(2, 3), (5, 6)]
+    assert report.culprits[0].error == "OutputChanged: x 0.5 → x 0.6"
     assert [culprit.changed_lines[0].as_diff for culprit in report.culprits] == [
         ["- x 0.5", "+ x 0.6"],
         ["- x 0.6", "+ x 0.7"],

@@ -38,8 +38,10 @@ def read_requirements(context: AttemptContext, recipe: Recipe, revision: Revisio
         fetch=lambda url: new_package_index(context, recipe.indexes).fetch(url),
     )
     lines = recipe.requirements
+    # On the user's own machine, the command line has chosen a command's files and requirements.
+    is_a_remote_command = recipe.script and not recipe.source.files and not any(line.startswith("-r") for line in lines)
     if (
-        recipe.works_out_requirements
+        (recipe.works_out_requirements or is_a_remote_command)
         and (root / BASE_FILE).is_file()
         and not ProjectFiles(root, context.trusted).is_package
     ):
