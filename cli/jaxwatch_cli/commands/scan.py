@@ -72,7 +72,7 @@ def _config_for(source: str) -> Config:
     config = config_for_source(name, source, file_context(Path()))
     if path.suffix not in SUFFIXES or path.is_dir() or config.server.projects[name].source.kind != "folder":
         return config
-    script = read_script(path, may_be_for_another_python=True)
+    script = read_script(path, may_be_for_a_newer_python=True)
     folder, imported = script.path.parent, Uses(project=None)
     imported.follow(script)
     beside = sorted(module.name for module in {script.path, *imported.local_paths} if module.parent == folder)
