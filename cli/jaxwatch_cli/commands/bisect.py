@@ -1,7 +1,6 @@
 """`jaxwatch bisect`: searches for the change that broke a script, a source's tests, or one suite of a project."""
 
 import math
-import re
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import partial
@@ -10,7 +9,7 @@ from pathlib import Path
 from jaxwatch_cli.arguments import as_usage_error
 from jaxwatch_cli.client import connect
 from jaxwatch_cli.follow import INTERRUPTED, follow
-from jaxwatch_cli.matrix_file import check_folders, file_context, load_config
+from jaxwatch_cli.matrix_file import check_folders, file_context, load_config, project_name_for
 from jaxwatch_cli.output.console import Hints, print_json, write
 from jaxwatch_cli.output.report import search_report_of, show_search
 from jaxwatch_cli.scripts.prepare import Given, Prepared, prepare
@@ -19,7 +18,6 @@ from jaxwatch_core.matrix import values as v
 from jaxwatch_core.matrix.config import Config, config_for_source
 from jaxwatch_core.matrix.plan import Selection, check_names
 from jaxwatch_core.matrix.server_config import ServerConfig
-from jaxwatch_core.matrix.starter import project_name_from
 from jaxwatch_core.model.base import Model, UsageError
 from jaxwatch_core.model.mentions import missing_module
 from jaxwatch_core.model.recipe import Source
@@ -67,14 +65,7 @@ def _assignments(option: str, values: tuple[str, ...]) -> dict[str, str]:
 
 
 def _project_name(subject: Subject) -> str:
-    """Returns the name that --project gives, or else one made from the source's package, folder or repository."""
-    if not subject.source:
-        return subject.project or ""
-    if subject.source.lower().startswith("pypi:"):
-        requirement = subject.source[len("pypi:") :].strip()
-        return project_name_from(re.split(r"[^\w.-]", requirement)[0])
-    path = Path(subject.source).expanduser()
-    return project_name_from(path.stem if path.is_file() else path.resolve().name.removesuffix(".git"))
+    return project_name_for(subject.source) if subject.source else subject.project or ""
 
 
 def _same_output(subject: Subject) -> SameOutput | None:
