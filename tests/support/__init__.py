@@ -4,6 +4,7 @@ To test                                        Use                              
 ---------------------------------------------  --------------------------------------  ---------------------------------
 The search's decisions                         simulator.SimulatedHistory              Only the search
 The same, across Pythons and past the bad end  python_history.PythonHistory            Only the search
+A search from environment files                simulated_index.SimulatedIndex          The search and the resolver
 Leases, attempts, retries and launches         queue_harness.QueueHarness              The queue and the store
 Runs, regressions, pages and the API           service_harness.ServiceHarness          The service, with made-up results
                                                (fixtures `harness` and `new_harness`)

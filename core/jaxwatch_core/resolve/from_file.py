@@ -45,8 +45,9 @@ class FileResolver:
         # A pin of jax takes jaxlib along, as it does anywhere else.
         ignored = {name for name in self.asked.file.names if name in chosen or release_group(name) in chosen}
         ignored |= {requirement.name for requirement in self._needs.named if requirement.url}
-        if self._needs.metadata:
-            ignored.add(canonicalize_name(self._needs.metadata.name))
+        self._project = canonicalize_name(self._needs.metadata.name) if self._needs.metadata else None
+        if self._project:
+            ignored.add(self._project)
         self._listed = ListedVersions(
             self.asked.file, self._needs.markers, resolver.python, resolver.listing, resolver.prefetch, ignored
         )
@@ -67,8 +68,10 @@ class FileResolver:
         if absent := self._absent_packages(lock):
             self._excluded |= absent
             lock = self._lock_with_listed_versions()
-        notes = (*self._listed.notes(lock.releases, needed), *self._notes_on_contradictions(lock), *lock.notes)
-        return lock.but(notes=notes)
+        notes = [*self._listed.notes(lock.releases, needed), *self._notes_on_contradictions(lock), *lock.notes]
+        if self._project in self.asked.file.names:
+            notes.append(f"{self._project} is the project itself, so the source was tested in its place.")
+        return lock.but(notes=tuple(notes))
 
     def _needed(self) -> set[str]:
         """Returns the packages to install even if nothing requires them."""

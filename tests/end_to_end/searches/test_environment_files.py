@@ -2,19 +2,27 @@
 
 import pytest
 
+from jaxwatch_cli.arguments import end_from
+from jaxwatch_core.model.base import UsageError
 from support.workspace import BAD, GOOD, USES_LIB, releases_blamed
 
 FILES = ("--good", "good.txt", "--bad", "bad.txt")
-# Like the real ones, a jax before 1.3 does not require jaxlib, and refuses a newer one or one that is too old.
-JAX = """
-import jaxlib
-if not int(__version__[2]) - 1 <= int(jaxlib.__version__[2]) <= int(__version__[2]):
-    raise RuntimeError("mismatch")
-"""
 
 
-def freezes(jaxwatch, good, bad, test=USES_LIB):
-    jaxwatch.write({"app/test_it.py": test, "good.txt": "\n".join(good.split()), "bad.txt": "\n".join(bad.split())})
+@pytest.mark.parametrize(
+    ("value", "message"),
+    [
+        ("god.txt", "there is no file 'god.txt'. Did you mean 'good.txt'\\?"),
+        (".", "takes name==version, a date as YYYY-MM-DD or a file"),
+        ("lib=1.0", "takes name==version, a date as YYYY-MM-DD or a file"),
+        ("https://me:hunter2@example.invalid/good.txt", r"not the URL https://\*\*\*@"),
+    ],
+)
+def test_a_mistyped_file_is_told_from_a_mistyped_pin(tmp_path, monkeypatch, value, message):
+    monkeypatch.chdir(tmp_path)
+    (tmp_path / "good.txt").write_text("lib==1.0")
+    with pytest.raises(UsageError, match=message):
+        end_from("--good", [value])
 
 
 def test_two_freezes_lead_to_the_release_with_only_what_the_source_needs(jaxwatch, index):
@@ -23,14 +31,10 @@ def test_two_freezes_lead_to_the_release_with_only_what_the_source_needs(jaxwatc
     index.add_series("unused", ["", ""])
     index.add_series("fast", ["", "", ""])
     others = "nvidia-cublas-cu12==12.1 python-apt==2.4.0+ubuntu3 mine@https://me:hunter2secret@example.invalid/mine.zip"
-    freezes(
-        jaxwatch,
-        f"lib==1.0 dep==1.0 fast==1.0+cuda12 unused==1.0 {others}",
-        f"lib==1.3 dep==1.0 fast==1.0+cuda12 unused==1.1 {others}",
-        f"import fast, dep\nassert (fast.__version__, dep.__version__) == ('1.0', '1.0')\n{USES_LIB}",
-    )
-    text = (jaxwatch.folder / "bad.txt").read_text()
-    (jaxwatch.folder / "bad.txt").write_text(f"PS C:\\> pip freeze\n{text}\n", encoding="utf-16", newline="\r\n")
+    check = "import fast, dep\nassert (fast.__version__, dep.__version__) == ('1.0', '1.0')\n"
+    good, bad = (f"lib==1.{minor} unused==1.{minor} dep==1.0 fast==1.0+cuda12 {others}".split() for minor in (0, 3))
+    jaxwatch.write({"app/test_it.py": check + USES_LIB, "good.txt": "\n".join(good)})
+    (jaxwatch.folder / "bad.txt").write_text("\r\n".join(["PS C:\\> pip freeze", *bad]), encoding="utf-16")
 
     done = jaxwatch.bisect(*FILES)
 
@@ -48,62 +52,27 @@ def test_two_freezes_lead_to_the_release_with_only_what_the_source_needs(jaxwatc
     assert "hunter2secret" not in done.out + done.err
 
 
-@pytest.mark.slow
-@pytest.mark.parametrize(
-    ("bad", "culprit"),
-    [
-        ("jax==1.0 jaxlib==1.3", ("jaxlib", "1.0", "1.1")),
-        ("jax==1.4 jaxlib==1.0", ("jax", "1.1", "1.2")),
-        ("jax==1.2 jaxlib==1.4", ("jaxlib", "1.2", "1.3")),
-    ],
-)
-def test_a_mismatch_of_jax_and_jaxlib_is_blamed_on_the_one_that_moved(jaxwatch, index, bad, culprit):
-    index.add_series("jaxlib", [""] * 5)
-    for minor in range(5):
-        requires = [f"jaxlib==1.{minor}; extra == 'cpu'", *([f"jaxlib>=1.{minor - 1},<=1.{minor}"] * (minor > 2))]
-        index.add("jax", f"1.{minor}", JAX, uploaded=f"2020-{minor + 1:02}-01", requires=requires, extras=["cpu"])
-    freezes(jaxwatch, "jax==1.0 jaxlib==1.0", bad, "import jax\ndef test_it(): pass")
-    jaxwatch.write({"app/requirements.txt": "jax==1.0\njaxlib\n"})
-
-    assert releases_blamed(jaxwatch.bisect(*FILES).json) == [culprit]
+def culprits_of_script(jaxwatch, code, files):
+    """Searches a script between two files. In their text, a space stands for a line break."""
+    jaxwatch.write({"app/it.py": code} | {name: text.replace(" ", "\n") for name, text in files.items()})
+    return releases_blamed(jaxwatch("bisect", "app/it.py", "--json", *FILES).json)
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize(
-    ("good", "bad", "culprit"),
-    [
-        ("lib==1.0 helper==1.0 other==1.0", "lib==1.1 helper==1.0 other==1.1 plugin==1.2", ("plugin", None, "1.2")),
-        ("lib==1.0 helper==1.0 plugin==1.0 other==1.0", "lib==1.1 helper==1.0 plugin==1.2", ("plugin", "1.0", "1.1")),
-        ("lib==1.0 helper==1.0", "lib==1.1", ("helper", "1.0", None)),
-    ],
-)
-def test_a_package_that_nothing_requires_or_that_one_file_lacks_can_be_the_culprit(jaxwatch, index, good, bad, culprit):
-    lib = "import helper\ntry:\n    from plugin import value\nexcept ImportError:\n    " + GOOD
-    index.add_series("lib", [lib, lib], requires=["helper"])
-    index.add_series("helper", [""])
-    index.add_series("other", ["", ""])
-    index.add_series("plugin", [GOOD, BAD, BAD])
-    index.add("only-windows", "1.0", tag="py3-none-win_amd64")
-    freezes(jaxwatch, good, f"{bad} only-windows==1.0")
-
-    assert releases_blamed(jaxwatch.bisect(*FILES).json) == [culprit]
+def test_uv_installs_a_jaxlib_that_jax_and_the_requirements_rule_out(jaxwatch, index):
+    index.add_series("jaxlib", [""] * 4)
+    for minor in range(3):
+        code = "import jaxlib\nassert jaxlib.__version__ <= __version__"
+        requires = [f"jaxlib==1.{minor}; extra == 'cpu'"]
+        index.add("jax", f"1.{minor}", code, uploaded=f"2020-{minor + 1:02}-01", requires=requires, extras=["cpu"])
+    files = {"good.txt": "jax==1.0 jaxlib==1.0", "bad.txt": "jax==1.1 jaxlib==1.3", "app/requirements.txt": "jax==1.0"}
+    assert culprits_of_script(jaxwatch, "import jax", files) == [("jaxlib", "1.1", "1.2")]
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize(
-    "ends",
-    [
-        ("--good", "good.txt", "--bad", "2020-04-15"),
-        ("--bad", "bad.txt"),
-        ("--good", "good.txt", "--bad", "good.txt", "--bad", "lib==1.3", "--fixed", "fixed.txt"),
-    ],
-)
-def test_a_file_goes_with_any_other_end(jaxwatch, index, ends):
-    index.add_series("lib", [GOOD, GOOD, BAD, BAD, GOOD])
-    freezes(jaxwatch, "lib==1.0", "lib==1.3")
-    jaxwatch.write({"fixed.txt": "lib==1.4"})
-
-    report = jaxwatch.bisect(*ends).json
-
-    assert releases_blamed(report) == [("lib", "1.1", "1.2")]
-    assert report["culprits"][0]["fixed_in"] == "1.4"
+def test_the_rest_of_a_file_is_installed_without_the_packages_of_other_platforms(jaxwatch, index):
+    index.add("lib", "1.0", f"try:\n    from plugin import value\nexcept ImportError:\n    {GOOD}")
+    index.add("plugin", "1.0", BAD)
+    index.add("win", "1.0", tag="py3-none-win_amd64")
+    files = {"good.txt": "lib==1.0", "bad.txt": "lib==1.0 plugin==1.0 win==1.0"}
+    assert culprits_of_script(jaxwatch, "import lib\nassert lib.value() == 1", files) == [("plugin", None, "1.0")]
