@@ -11,6 +11,7 @@ from jaxwatch_core.model.lock import Lock, Locked
 from jaxwatch_core.model.published import TestsFrom
 from jaxwatch_core.model.recipe import Recipe
 from jaxwatch_core.model.requirements import PROJECT_ROOT
+from jaxwatch_core.model.script import Script
 from jaxwatch_core.model.test_ids import containers
 from jaxwatch_core.protocol.tasks import SuiteTask
 
@@ -68,6 +69,8 @@ def _options_among(arguments: list[str], tests: list[str]) -> list[str]:
 def _run_tests(task: SuiteTask) -> list[str]:
     """Returns the command that runs the job's tests, after a comment if it has to run more."""
     recipe = task.recipe
+    if recipe.script:
+        return _run_script(task, recipe.script)
     ids = task.only.ids or list(task.part.tests if task.part else ())
     given = shlex.join(task.part.arguments) if task.part else ""
     suite = recipe.run or f"python -m pytest {recipe.pytest} {given}".strip()
@@ -85,6 +88,18 @@ def _run_tests(task: SuiteTask) -> list[str]:
     tests = [_from_workdir(test, recipe) for test in ids]
     options = _options_among(shlex.split(recipe.pytest), tests)
     return [f"python -m pytest {shlex.join([*options, *tests])} {given}".strip()]
+
+
+def _run_script(task: SuiteTask, script: Script) -> list[str]:
+    commands = []
+    if task.expected_output:
+        commands.append("# The job also compared what this prints with an earlier release's output.")
+    if script.notebook:
+        commands.append(
+            "# jaxwatch has a runner of its own. With PIP_DRY_RUN, the notebook installs nothing here either."
+        )
+        commands.append("uv pip install nbclient ipykernel && export PIP_DRY_RUN=1")
+    return [*commands, task.recipe.run or ""]
 
 
 def _from_workdir(test: str, recipe: Recipe) -> str:
@@ -111,6 +126,7 @@ def repro_script(task: SuiteTask, lock: Lock) -> str:
     install_project = f"if [ -e pyproject.toml ] || [ -e setup.py ]; then {constrained} .; fi"
     if task.revision.release and (recipe.import_only or not for_the_build):
         install_project = f"{install} {Requirement(recipe.source.location).name}=={task.revision.version}"
+    is_beside_another_project = recipe.source.files and recipe.source.files.left_out
     return "\n".join(
         [
             *_fetch_source(task),
@@ -118,7 +134,7 @@ def repro_script(task: SuiteTask, lock: Lock) -> str:
             f"{install} -r - <<'END'",
             *packages,
             "END",
-            install_project,
+            *([] if is_beside_another_project else [install_project]),
             *(f"export {name}={shlex.quote(value)}" for name, value in recipe.env.items() if value is not None),
             f"cd {shlex.quote(recipe.workdir)}",
             *recipe.setup,

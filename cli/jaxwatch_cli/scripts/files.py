@@ -133,9 +133,8 @@ def _paths_for(text: str, folder: Path) -> Iterator[Path]:
 def working_folder(texts: Sequence[str], script_folder: Path) -> Path:
     """Returns where a script runs: in its own folder, unless the paths that it names exist only from the user's."""
     here = Path.cwd()
-    if here != script_folder and not _named_paths(texts, script_folder) and _named_paths(texts, here):
-        return here
-    return script_folder
+    needs_this_folder = any(path.is_relative_to(here) for path in _named_paths(texts, here))
+    return here if needs_this_folder and not _named_paths(texts, script_folder) else script_folder
 
 
 def files_behind_requirements(file: Path) -> set[Path]:

@@ -152,7 +152,7 @@ def _prepare_code(
 ) -> Prepared:
     """Chooses the requirements, the Python and the files for some code in a folder.
 
-    With no `workdir`, the code runs in the root of its project, or else in that folder.
+    Tests have no `workdir`: pytest runs in the root of their project, or else in that folder.
     """
     metadata = next(filter(None, (inline_metadata(part.path.name, part.text) for part in code)), None)
     # As for `uv run`, a script with a block of its own is no part of the project around it.
@@ -172,7 +172,8 @@ def _prepare_code(
             requirements.add_file(listed)
         for part in code:
             requirements.add_pip_lines(part)
-        if not requirements.files:
+        are_tests_of_a_project = project and workdir is None  # a worker works out what those need
+        if not requirements.files and not are_tests_of_a_project:
             requirements.add_imports(name, uses, has_ipython=any(part.notebook for part in code))
 
     needed = {*uses.local_paths, *more_paths, *(part.path for part in code if part.path.is_file())}

@@ -6,6 +6,7 @@ Every cell keeps its line numbers, so that a traceback points at what the user s
 import json
 import re
 import shlex
+import textwrap
 from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import dataclass, field
@@ -91,13 +92,16 @@ class Notebook:
 
     def add_cell(self, number: int, source: str, may_fail: bool) -> None:
         """Adds a code cell, less the lines that are not to run."""
-        lines = source.replace("\r\n", "\n").split("\n")
+        lines = _dedented(source.replace("\r\n", "\n")).split("\n")
         first = next((at for at, line in enumerate(lines) if line.strip() and not line.startswith("#")), 0)
         if _TIMED_CELL.fullmatch(lines[first]):
             lines[first] = ""
         elif lines[first].startswith("%%"):
             lines = lines[first:]  # a cell's magic must come first, though Colab allows a title above it
         is_shell = bool(_SHELL_CELL.match(lines[0]))
+        if lines[0].startswith(("%%writefile", "%%file")):  # its lines are a file's, and do not run
+            self.cells.append(Cell(number, "\n".join(lines), may_fail))
+            return
         kept: list[str] = []
         for command in _with_continuations(lines):
             kept += self._lines_to_run(command, is_shell)
@@ -132,6 +136,11 @@ class Notebook:
             return True
         call = re.fullmatch(r"\s*(?:\w+\s*=\s*)?(\w+)\.[\w.]+\(.*\)\s*(?:#.*)?", line)
         return bool(call and call[1] in self._colab_names)
+
+
+def _dedented(source: str) -> str:
+    """Returns a cell without an indent that all its lines share, as IPython runs it."""
+    return textwrap.dedent(source) if source.lstrip("\n")[:1].isspace() else source
 
 
 def _replaced(line: str, text: str) -> str:

@@ -7,10 +7,10 @@
 import re
 from dataclasses import dataclass
 from enum import Enum, auto
-from functools import lru_cache
+from functools import cached_property, lru_cache
 from typing import NamedTuple
 
-_NUMBER = r"(?:\d+\.?\d*|\.\d+)(?:[eE][-+]?\d+)?"
+_NUMBER = r"(?:\d++\.?\d*+|\.\d++)(?:[eE][-+]?\d++)?"
 _CLOCK = r"\d\d?:\d\d(?::\d\d(?:[.,]\d+)?)?"
 _TOKEN = re.compile(
     "|".join(
@@ -61,7 +61,7 @@ class Line:
     text: str
     tokens: tuple[Token, ...]
 
-    @property
+    @cached_property
     def wording(self) -> tuple[str, ...]:
         """The line without its values, by which the same line is found in another run."""
         return tuple(token.text for token in self.tokens if token.kind is Kind.WORD)

@@ -1,6 +1,7 @@
 """Learns from a script's runs which parts of its output are noise, and finds the lines that another run changed."""
 
 import re
+from bisect import bisect_left, bisect_right
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from difflib import SequenceMatcher
@@ -66,8 +67,9 @@ def _noise_between(first: Line, second: Line, tolerance: float | None) -> set[in
     if sorted(token.text for token in first.tokens) == sorted(token.text for token in second.tokens):
         return None  # the members of a set, in any order
     # Of an array of random numbers, some are equal by chance.
+    starts = [token.start for token in first.tokens]
     for array in re.finditer(r"\[[^\[\]]*\]", first.text):
-        members = {at for at, token in enumerate(first.tokens) if array.start() < token.start < array.end() - 1}
+        members = set(range(bisect_right(starts, array.start()), bisect_left(starts, array.end() - 1)))
         if members & noisy:
             noisy |= members
     return noisy
@@ -168,13 +170,11 @@ class Comparison:
 
     def _is_a_version(self, line: Line, before: Token, after: Token) -> bool:
         """Whether a number such as 1.2 is a package's version on both sides. A longer version is never a number."""
-        words = {word.lower() for word in line.wording}
-        return any(
-            version == before.text
-            and self.versions.get(name) == after.text
-            and (self.settings.may_print_versions or any("version" in word for word in words))
+        on_both_sides = (
+            version == before.text and self.versions.get(name) == after.text
             for name, version in self.expected.versions.items()
         )
+        return any(on_both_sides) and (self.settings.may_print_versions or "version" in line.text.lower())
 
 
 def _shown(line: Line | None, position: int) -> str | None:

@@ -74,8 +74,8 @@ def test_a_notebook_names_its_cell_and_never_installs(jaxwatch, index):
     index.add("extra", "1.0")
     cells = (
         "!pip install -q lib==1.0 extra\n%matplotlib inline",
-        "import asyncio, lib\nawait asyncio.sleep(0)",
-        "\n%time lib.value()",
+        "from __future__ import annotations\nimport asyncio, lib\nawait asyncio.sleep(0)",
+        "  x: Undefined = 1\n  %time lib.value()",
     )
     jaxwatch.write({"app/step.ipynb": notebook(*cells)})
 

@@ -5,6 +5,7 @@ notebook of plain Python needs no package to run it. Each cell's file name is `N
 """
 
 from __future__ import annotations
+import __future__
 
 import ast
 import builtins
@@ -31,9 +32,12 @@ def plain_runner() -> RunCell:
     main = sys.modules["__main__"] = types.ModuleType("__main__")
     vars(builtins)["display"] = display
     loops: list[Any] = []
+    flags = ast.PyCF_ALLOW_TOP_LEVEL_AWAIT
 
     def evaluate(node: Any, file_name: str, mode: str) -> object:
-        code = compile(node, file_name, mode, flags=ast.PyCF_ALLOW_TOP_LEVEL_AWAIT, dont_inherit=True)
+        nonlocal flags
+        code = compile(node, file_name, mode, flags=flags, dont_inherit=True)
+        flags |= code.co_flags & __future__.annotations.compiler_flag  # that import holds for later cells too
         value = eval(code, vars(main))
         if not code.co_flags & inspect.CO_COROUTINE:
             return value
