@@ -146,7 +146,9 @@ class _Scanner:
         from_the_index = {
             canonicalize_name(requirement.name)
             for requirement in valid_requirements(self.source.requires or ())
-            if not requirement.url and release_group(requirement.name) == requirement.name
+            if not requirement.url
+            and release_group(requirement.name) == requirement.name
+            and (not requirement.marker or canonicalize_name(requirement.name) in self._imported)
         }
         imported = (
             package

@@ -238,6 +238,27 @@ SOURCES = {
         if at_least("0.6"): _shared()
         if has_old(): lib.old
     """,
+    "objects and calls under try": """
+        import lib
+        class Model:
+            IS_NEW = hasattr(lib, "new")
+            def __init__(self):
+                self.is_old = lib.__version_info__ < (0, 5)
+                self.changes = hasattr(lib, "old")
+            def call(self):
+                self.changes = compute()
+                if self.is_old: self._old_way()
+                if not Model.IS_NEW: lib.old
+                if self.changes: lib.old  # dead
+            def _old_way(self): lib.old
+            def _unmentioned(self): lib.old  # dead
+        def tried(): return lib.old
+        def main(): return lib.old  # dead
+        try: tried()
+        except AttributeError: pass
+        try: main()
+        except Exception: log()
+    """,
     "skipped tests": """
         import lib, pytest, unittest
         @pytest.mark.skipif(lib.__version_info__ >= (0, 5), reason="")
@@ -293,6 +314,9 @@ def test_flags_aliases_and_guards_are_followed_from_file_to_file(world):
         "src/app/lib.py": "import lib\nlib.old  # dead",
         "src/app/main.py": "from .compat import *\nif not IS_NEW: backend.old\nbackend.sub.old  # dead",
         "tests/test_app.py": "import app.compat\nif app.compat.IS_NEW: app.compat.backend.old  # dead",
+        "src/app/either.py": "try:\n    from .first import old\nexcept ImportError:\n    from .second import thing",
+        "src/app/first.py": "from lib import old",
+        "src/app/second.py": "from lib.gone import thing",
         "scripts/lib.py": "old = 1",
         "scripts/run.py": "import lib\nlib.old",
     }

@@ -6,8 +6,8 @@ each import also answers the lookups that any project has made of the package's 
 
 import json
 import platform
-import time
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass, field
 from functools import cache
 from pathlib import Path
@@ -36,26 +36,22 @@ _FAILURE_SECONDS = 24 * 3600  # a new release of one of its dependencies may men
 
 @dataclass
 class _Stored:
-    """One entry of the cache: a release's environment and its table, or why it has none."""
+    """One entry of the cache: a release's environment and its table."""
 
     release: ReleaseNames | None = None  # without answers
     table: NameTable = field(default_factory=NameTable)
-    problem: str = ""
-    failed_at: float = 0
 
     @classmethod
     def read(cls, entry: Path) -> "_Stored":
         content = read_entry(entry)
         if not content:
             return cls()
-        release, table, problem, failed_at = json.loads(content)
-        if problem and time.time() - failed_at > _FAILURE_SECONDS:
-            return cls()
-        return cls(release and ReleaseNames(**release), NameTable(**table), problem, failed_at)
+        stored = json.loads(content)
+        return cls(ReleaseNames(**stored["release"]), NameTable(**stored["table"]))
 
     def write(self, entry: Path) -> None:
-        release = self.release.model_dump() if self.release else None
-        write_entry(entry, json.dumps([release, vars(self.table), self.problem, self.failed_at]).encode())
+        assert self.release
+        write_entry(entry, json.dumps({"release": self.release.model_dump(), "table": vars(self.table)}).encode())
 
     def answers(self, lookups: Sequence[str]) -> dict[str, Answer | None]:
         return {lookup: self.table.answer(lookup) for lookup in lookups}
@@ -105,18 +101,27 @@ class NameTables:
             stored = _Stored.read(entry)
             answers = stored.answers(task.lookups)
             unanswered = [lookup for lookup, answer in answers.items() if answer is None]
-            if not stored.problem and (unanswered or stored.release is None):
-                try:
+            if unanswered or stored.release is None:
+                with self._remembering_failure(entry, unanswered if stored.release else ()):
                     self._extend(stored, unanswered, [each for each in usual if not stored.table.answer(each)])
-                except Uninstallable as error:
-                    stored = _Stored(problem=str(error), failed_at=time.time())
                 stored.write(entry)
                 answers = stored.answers(task.lookups)
-        if stored.release is None:
-            raise Uninstallable(stored.problem)
+        assert stored.release
         plain = Answer()
         notable = {lookup: answer or _NO_ANSWER for lookup, answer in answers.items() if answer != plain}
         return stored.release.but(answers=notable)
+
+    @contextmanager
+    def _remembering_failure(self, entry: Path, cause: Sequence[str]) -> Iterator[None]:
+        """Raises Uninstallable at once if the block lately did. `cause` has the lookups that may be to blame."""
+        failure = self._context.cache_entry("names", digest(entry.name, self._task.recipe.indexes, cause))
+        if reason := read_entry(failure, _FAILURE_SECONDS):
+            raise Uninstallable(reason.decode())
+        try:
+            yield
+        except Uninstallable as error:
+            write_entry(failure, str(error).encode(errors="replace"))
+            raise
 
     def _remember_lookups(self) -> list[str]:
         """Adds the task's lookups to those that this machine has lately made of the package, and returns them all."""

@@ -10,10 +10,10 @@ from dataclasses import dataclass
 
 from jaxwatch_core.model.base import JaxwatchError
 from jaxwatch_core.model.import_names import distribution_for
-from jaxwatch_core.model.names import Condition, Place, Skipped, SourceUses, Use, dotted_name, top_module
+from jaxwatch_core.model.names import Place, Skipped, SourceUses, Use, dotted_name, top_module
 from jaxwatch_core.scan.conditions import ALWAYS, NEVER, all_of, any_of
 from jaxwatch_core.scan.findings import FindingKind
-from jaxwatch_core.scan.reading.recorder import Sighting
+from jaxwatch_core.scan.reading.recorder import Mention, Sighting
 from jaxwatch_core.scan.reading.statements import FileReader
 from jaxwatch_core.scan.reading.values import ORDINARY, OwnModule, Value, just
 
@@ -70,6 +70,14 @@ def _module_path(file: str) -> str:
     return "" if file == "__init__.py" else file.removesuffix("/__init__.py").removesuffix(".py")
 
 
+def _weakest(mentions: Sequence[Mention]) -> Mention:
+    """Returns what holds at all the mentions of a module or a function. One with none may be run from anywhere."""
+    if not mentions:
+        return Mention(ALWAYS, frozenset())
+    guards, survived = zip(*mentions, strict=True)
+    return Mention(any_of(*guards), frozenset.intersection(*survived))
+
+
 class _ProjectReader:
     """Reads a file when its turn comes, or earlier if another file needs its variables. It keeps no syntax trees."""
 
@@ -83,7 +91,7 @@ class _ProjectReader:
         self._packages = {posixpath.dirname(file) for file in files if posixpath.basename(file) == "__init__.py"}
         self._readers: dict[str, FileReader | None] = {}
         self._places: dict[str, dict[int, Place]] = {}
-        self._import_guards: dict[str, list[Condition]] = defaultdict(list)  # by module
+        self._imports: dict[str, list[Mention]] = defaultdict(list)  # by module
         self._depth = 0
 
     def read(self, file: str) -> None:
@@ -141,8 +149,8 @@ class _ProjectReader:
             return just(OwnModule(submodule)) if submodule in self._file_of else ORDINARY
         return value
 
-    def note_import(self, module: OwnModule, guard: Condition) -> None:
-        self._import_guards[module.path].append(guard)
+    def note_import(self, module: OwnModule, mention: Mention) -> None:
+        self._imports[module.path].append(mention)
 
     def uses(self) -> tuple[Use, ...]:
         """Groups all that was seen into uses. A module or a function that is only named under guards gets them too."""
@@ -150,13 +158,14 @@ class _ProjectReader:
         for file, reader in sorted(self._readers.items()):
             if reader is None:
                 continue
-            of_module = any_of(*self._import_guards.get(_module_path(file), [ALWAYS]))
+            of_module = _weakest(self._imports[_module_path(file)])
             groups = [(of_module, reader.recorder.sightings)]
-            for function, inside in reader.functions:
-                groups.append((all_of(of_module, any_of(*(function.mentions or [ALWAYS]))), inside))
-            for outer_guard, sightings in groups:
+            groups += [(_weakest(function.mentions), inside) for function, inside in reader.functions]
+            for outer, sightings in groups:
                 for sighting in sightings:
-                    way = sighting._replace(guard=all_of(outer_guard, sighting.guard), line=0)
+                    guard = all_of(of_module.guard, outer.guard, sighting.guard)
+                    is_caught = sighting.is_caught or sighting.failure in outer.survived
+                    way = sighting._replace(guard=guard, is_caught=is_caught, line=0)
                     places[way].add(self._places[file][sighting.line])
         return tuple(
             Use(

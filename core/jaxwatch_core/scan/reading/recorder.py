@@ -38,7 +38,15 @@ class Sighting(NamedTuple):
     guard: Condition
     is_caught: bool
     is_ambiguous: bool
+    failure: Failure
     line: int
+
+
+class Mention(NamedTuple):
+    """A line that names one of the project's functions, or imports one of its modules."""
+
+    guard: Condition
+    survived: frozenset[Failure]  # the failures inside it for which that line has a fallback
 
 
 @dataclass
@@ -48,6 +56,7 @@ class TryBlock:
     handled: set[Failure]  # by any handler
     survived: set[Failure]  # by a handler that does not end by raising
     risks: list[tuple[Failure, Condition]] = field(default_factory=list)  # each way to fail, and when it does
+    runs_own_code: bool = False  # which may fail in ways that are not among the risks
 
 
 @dataclass
@@ -65,6 +74,15 @@ class Recorder:
         self.guard = all_of(before, condition)
         yield
         self.guard = before
+
+    def mention(self) -> Mention:
+        """Notes that the line names the project's own code. A handler of every error is no fallback for all of that."""
+        survived: set[Failure] = set()
+        for block in self.try_blocks:
+            block.runs_own_code = True
+            if block.survived != set(Failure):
+                survived |= block.survived
+        return Mention(self.guard, frozenset(survived))
 
     def record(
         self,
@@ -86,4 +104,4 @@ class Recorder:
             if failure in block.survived:
                 is_caught = True
                 break
-        self.sightings.append(Sighting(lookup, inherited, guard, is_caught, is_ambiguous, line))
+        self.sightings.append(Sighting(lookup, inherited, guard, is_caught, is_ambiguous, failure, line))

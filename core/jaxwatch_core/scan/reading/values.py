@@ -7,6 +7,7 @@ from typing import Final, NamedTuple
 
 from jaxwatch_core.model.names import Condition
 from jaxwatch_core.scan.conditions import ALWAYS, NEVER, UNDECIDED, all_of, any_of
+from jaxwatch_core.scan.reading.recorder import Mention
 
 _MOST_OPTIONS = 8
 
@@ -87,7 +88,7 @@ class Function:
 
     # Works out what a call returns. Only a short function that seems to test a release has this.
     call: Callable[[Sequence["Value"]], "Value"] | None = None
-    mentions: list[Condition] = field(default_factory=list)  # the guard of each line that names it
+    mentions: list[Mention] = field(default_factory=list)
 
 
 Meaning = Imported | OwnModule | Constant | VersionOf | Members | Truth | Function | None  # None: anything else
