@@ -15,7 +15,7 @@ Webhooks, comments and checks                  fakes.github.FakeGitHub          
                                                (fixtures `github` and `serve`)
 Killed processes, bad links and full disks     faults.deployment.Deployment            All, with faults.seeded_run
 
-The first four run in the test's own process. The others start processes, and take seconds for each test.
+The first five run in the test's own process. The others start processes, and take seconds for each test.
 
 fixtures/ holds the pytest fixtures, servers/ the servers on loopback, and fakes/ the stand-ins for GitHub, GPUs and TPUs.
 bulk_history and released_history fill a ServiceHarness with past runs.

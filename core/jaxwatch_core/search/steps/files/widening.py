@@ -9,6 +9,7 @@ from collections.abc import Sequence
 
 from jaxwatch_core.model import mentions
 from jaxwatch_core.model.choices import DECLARED
+from jaxwatch_core.model.environment_file import is_for_an_accelerator
 from jaxwatch_core.model.import_names import distribution_for
 from jaxwatch_core.model.lock import difference
 from jaxwatch_core.model.recipe import Adjustments
@@ -192,6 +193,8 @@ def _with_locks(spec: FindCulprit, ends: dict[str, End], candidates: Candidates)
     in_both: set[str] = set()
     if len(files) == 2:
         in_both = set(locks[0].releases).intersection(locks[1].releases, files[0].names, files[1].names)
+        # These follow jax and the devices, since a search on a GPU also makes candidates for the CPU.
+        in_both = {name for name in in_both if not is_for_an_accelerator(name)}
     with_locks = {}
     for name, candidate in candidates.items():
         end, lock = ends[name], candidate.lock
