@@ -160,12 +160,12 @@ def _embedded_config(subject: Subject, name: str) -> Config:
 
 
 def _with_a_hint_on_imports(report: SearchReport) -> SearchReport:
-    """Adds a note to a search without a culprit, if every run of its script lacked the same module."""
+    """Adds a hint to the note of a search without a culprit, if every run of its script lacked the same module."""
     missing = {missing_module(probe.error) for probe in report.probes}
-    if report.culprits or len(missing) != 1 or not (module := missing.pop()):
+    if report.culprits or not report.notes or len(missing) != 1 or not (module := missing.pop()):
         return report
-    hint = f"No package in the environment provides {module}. Add the one that does, with --with NAME."
-    return report.but(notes=(*report.notes, hint))
+    hint = f"Add the package that provides {module}, with --with NAME."
+    return report.but(notes=(*report.notes[:-1], f"{report.notes[-1]}. {hint}"))
 
 
 def _exit_code(report: SearchReport) -> int:
