@@ -24,6 +24,7 @@ from jaxwatch_core.model.base import JaxwatchError, UsageError
 from jaxwatch_core.model.recipe import Indexes, Recipe, ResolveRequest, Source
 from jaxwatch_core.model.requirements import ListedRequirements, Metadata, ProjectRequirements, Uninstallable
 from jaxwatch_core.model.suite_needs import SuiteNeeds
+from jaxwatch_core.model.text import some_of
 from jaxwatch_core.redaction.credentials import Credentials, without_credentials
 from jaxwatch_worker.builds.project_files import ProjectFiles
 from jaxwatch_worker.builds.suite_needs import propose_needs
@@ -176,6 +177,9 @@ def init(folder: Path, force: bool) -> None:
     target.write_text(text, encoding="utf-8")
 
     notes = [*project.notes, *versions.notes, *_notes_on_missing(versions.pythons)]
+    if suite.unsettled:
+        names = some_of(suite.unsettled)
+        notes.append(f"The project's scripts give no single plain value for {names}. Add to `env` what the tests need.")
     if not (layout.test_files or suite.origin):
         notes.append(
             "No tests were found here. An sdist often leaves them out: if so, set `source` to the project's git URL."

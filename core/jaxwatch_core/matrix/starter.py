@@ -1,7 +1,7 @@
 """Writes the text of a first matrix.yaml, for `jaxwatch init`. `discovery/` works out what goes into it."""
 
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 
 from jaxwatch_core.matrix.discovery.suite import StarterSuite
 from jaxwatch_core.matrix.discovery.versions import StarterCell, StarterVersions
@@ -36,7 +36,7 @@ def _include_rule(cell: StarterCell) -> str:
     return f'- {{python: "{cell.python.version}", {cell.package}: {cell.choice}{jax}}}'
 
 
-def _matrix_lines(versions: StarterVersions) -> Iterator[str]:
+def _matrix_lines(versions: StarterVersions, env: Mapping[str, str]) -> Iterator[str]:
     """Yields the axes. A cell that needs another Python, or varies another package, becomes a rule of `include`."""
     on_the_axis = [cell for cell in versions.cells if cell.package == "jax" and cell.python == versions.python]
     included = [cell for cell in versions.cells if cell not in on_the_axis]
@@ -54,7 +54,11 @@ def _matrix_lines(versions: StarterVersions) -> Iterator[str]:
         yield "include:  # older releases, each on a Python that can install it"
         yield from (f"  {_include_rule(cell)}" for cell in included)
     yield "# accelerator: [cpu, gpu]"
-    yield "# env: {JAX_ENABLE_X64: [false, true]}"
+    if env:
+        yield "env:  # as the project's own scripts set them"
+        yield from (f"  {_scalar(name)}: [{_scalar(value)}]" for name, value in env.items())
+    else:
+        yield "# env: {JAX_ENABLE_X64: [false, true]}"
 
 
 def starter_matrix(
@@ -65,7 +69,7 @@ def starter_matrix(
     keys += [f"{key}: [{', '.join(map(_scalar, values))}]" for key, values in needs.by_key.items()]
     if uses_absltest:
         keys.append("parse_absl_flags: true  # as absltest.main() does; remove it if you run plain pytest")
-    keys += ["# timeout: 2h", "matrix:", *(f"  {line}" for line in _matrix_lines(versions))]
+    keys += ["# timeout: 2h", "matrix:", *(f"  {line}" for line in _matrix_lines(versions, suite.env))]
     origin = f"  # as in {suite.origin}" if suite.origin else ""
     keys += ["suites:", f"  tests: {{pytest: {_scalar(suite.arguments)}}}{origin}"]
     keys.append("  # demo: {run: python examples/demo.py, report: exit-code}")

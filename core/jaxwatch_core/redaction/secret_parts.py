@@ -24,6 +24,11 @@ _SEPARATORS = re.compile(r"[,;:|&]")
 _BASE64 = re.compile(r"[A-Za-z0-9+/_\s-]{12,}=*")
 
 
+def has_a_sensitive_name(setting: str) -> bool:
+    """Whether the name of a field or a variable, such as API_TOKEN, says that its value is a secret."""
+    return bool(_SENSITIVE_NAME.search(setting))
+
+
 def is_ordinary(text: str) -> bool:
     """Whether a text reads as words, short numbers and punctuation, and not as a key."""
     return all(_WORD.fullmatch(run) or len(set(run)) <= 2 for run in _ALPHANUMERIC.findall(text))
@@ -64,7 +69,7 @@ class SecretParts:
             self._add_value(decoded, is_sensitive)
 
     def _add_field(self, name: str, value: str) -> None:
-        self._add_value(value, is_sensitive=not name or bool(_SENSITIVE_NAME.search(name)))
+        self._add_value(value, is_sensitive=not name or has_a_sensitive_name(name))
 
     def _add_line(self, line: str, is_sensitive: bool) -> None:
         if _FRAME.fullmatch(line):

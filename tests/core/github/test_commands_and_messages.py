@@ -1,5 +1,6 @@
 """Commands as people type them, and reports as GitHub renders them."""
 
+from dataclasses import replace
 from datetime import UTC, datetime
 from pathlib import PurePath
 
@@ -16,6 +17,7 @@ from jaxwatch_core.matrix.config import parse_config
 from jaxwatch_core.matrix.plan import Planner, Selection
 from jaxwatch_core.matrix.planned_cell import PlannedCell
 from jaxwatch_core.matrix.server_config import FileContext
+from jaxwatch_core.model.held_back import HeldBack, HoldCause
 from jaxwatch_core.model.observations import Frame
 from jaxwatch_core.model.releases import Release
 from jaxwatch_core.model.results import Failure, Outcome, Report, Status
@@ -125,6 +127,22 @@ def failing(texts):
 )
 def test_the_overall_check_is_green_only_if_all_that_is_required_passed(cells, conclusion):
     assert overall_check(cells, ["a", "b"], "/te-ci")[0] == conclusion
+
+
+def test_a_latest_that_is_held_back_shows_in_the_checks_title_and_once_in_the_comment():
+    held = HeldBack(
+        package="jax", version="0.5", newest="0.6", cause=HoldCause.PYTHON, by="3.11.7", reason="needs Python >=3.12"
+    )
+    plain = [checked(PASS), checked(PASS, "b")]
+    held_back = [replace(checked, cell=checked.cell.but(held_back=(held,))) for checked in plain]
+    assert overall_check(plain, ["a", "b"], "/te-ci") == ("success", "2 passed")
+    assert overall_check(held_back, ["a", "b"], "/te-ci") == ("success", "2 passed; the latest jax is held back")
+
+    def comment(cells):
+        return commit_report(cells, "0" * 40, "", [], lambda run: None, True)
+
+    assert comment(held_back).count("**Warning:** `jax is held back at 0.5: 0.6 needs Python >=3.12`") == 1
+    assert "held back" not in comment(plain)
 
 
 @given(

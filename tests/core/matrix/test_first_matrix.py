@@ -174,3 +174,41 @@ def test_testpaths_count_first_unless_they_are_gone():
     assert arguments(["qa/"], b"pytest pkg -k one") == ""
     assert arguments(["qa/"], b"pytest -m 'not slow'") == "-m 'not slow'"
     assert arguments(["gone"], b"pytest pkg") == "pkg"
+
+
+X64 = {"JAX_ENABLE_X64": "1"}
+NOT_CARRIED = "HF_TOKEN: abc, JAX_PLATFORMS: cpu, UV_PYTHON: '3.9', A: '${{ secrets.A }}', B: 'https://me:pw@host'"
+
+
+@pytest.mark.parametrize(
+    ("files", "env", "unsettled"),
+    [
+        (workflow("run: JAX_ENABLE_X64=1 pytest qa"), X64, []),
+        (workflow("run: uv run env JAX_ENABLE_X64=1 pytest qa -o a=b"), X64, []),
+        (workflow("{run: pytest qa, env: {JAX_ENABLE_X64: 1}}", "env: {JAX_ENABLE_X64: 0}"), X64, []),
+        (workflow("run: pytest qa", f"env: {{JAX_ENABLE_X64: 1, {NOT_CARRIED}}}"), X64, ["A", "B"]),
+        (workflow('run: echo "JAX_ENABLE_X64=1" >> $GITHUB_ENV\n    - run: pytest qa'), X64, []),
+        (workflow("run: make test", "env: {JAX_ENABLE_X64: 1}") | {"Makefile": "test:\n\tpytest qa"}, X64, []),
+        (
+            {"test.sh": "LOCAL=1\nexport JAX_ENABLE_X64=1 GONE=1\nunset GONE\nOTHER=1 ls\npytest\nexport LATE=1"},
+            X64,
+            [],
+        ),
+        ({"test.sh": "JAX_ENABLE_X64=1 pytest qa\nJAX_ENABLE_X64=0 pytest qa"}, X64, []),
+        ({"test.sh": "export JAX_ENABLE_X64=1\npytest qa\nSOME=1 pytest pkg"}, X64, ["SOME"]),
+        ({"test.sh": "cd qa\nPYTHONPATH=$PYTHONPATH:../src N=$(nproc) pytest"}, {"PYTHONPATH": "src"}, ["N"]),
+        ({"test.sh": "XLA_FLAGS='--a=8 --b' pytest"}, {"XLA_FLAGS": "--a=8 --b"}, []),
+        ({"tox.ini": "[testenv]\nsetenv =\n  JAX_ENABLE_X64 = 1\n  gpu: A = 1\ncommands = pytest"}, X64, []),
+        ({"noxfile.py": "def tests(s):\n s.run('pytest', env={'JAX_ENABLE_X64': '1'})"}, X64, []),
+        ({"pyproject.toml": "[tool.pixi.tasks]\ntest = {cmd = 'pytest', env = {JAX_ENABLE_X64 = '1'}}"}, X64, []),
+        ({"Makefile": "LOCAL = 1\nexport JAX_ENABLE_X64 = 1\ntest:\n\tpytest"}, X64, []),
+        ({".gitlab-ci.yml": "variables: {JAX_ENABLE_X64: 1}\nunit: {script: [pytest qa]}"}, X64, []),
+    ],
+)
+def test_the_plain_variables_around_pytest_reach_every_cell(files, env, unsettled):
+    contents = {name: files[name].encode() for name in sorted(files, key=lambda name: name.startswith("."))}
+    suite = choose_suite(ProjectLayout(FILES), contents)
+    versions = choose_versions(picker_for(["jax>=0.3"]), imported=())
+    cells = cells_in(starter_matrix("app", SuiteNeeds(), versions, suite, uses_absltest=False))
+    assert [cell.recipe.env for cell in cells] == [env, env]
+    assert suite.unsettled == unsettled

@@ -5,12 +5,12 @@ Coverage, parallelism and reporting are plumbing of the project's own CI, and ar
 
 import posixpath
 import re
-import shlex
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 
-from jaxwatch_core.matrix.discovery.scripts import UNKNOWN
+from jaxwatch_core.matrix.discovery.scripts import Script
+from jaxwatch_core.matrix.discovery.shell import ROOT, UNKNOWN, Command, assignments_among, commands_in
+from jaxwatch_core.matrix.discovery.variables import variables_for_tests
 
 Option = tuple[str, ...]  # such as ("-m", "not slow") or ("--doctest-modules",)
 PATH_OPTIONS = ("--ignore", "--ignore-glob", "--deselect")
@@ -25,9 +25,6 @@ _FLAGS = (DOCTESTS, "--pyargs", "--verbose", "--quiet", "--exitfirst", "--strict
 # With one of these, the call runs something other than the tests.
 _OTHER_WORK = re.compile(r"--(co|collect-only|version|help|nbmake|nbval.*|benchmark-(only|enable)|codspeed|lf)")
 _INSTALLERS = {"install", "add", "uninstall", "echo", "printf", "which", "show", "grep", "freeze"}
-_VARIABLE = re.compile(r"\$(?:\{(\w+|[@*])(?::?-([^{}]*))?\}|(\w+|[@*]))")
-_SUBSTITUTION = re.compile(r"\$\((?:[^()]|\([^()]*\))*\)|`[^`]*`")
-_ROOT = "/<root>"  # stands for the project's folder, so that paths can be joined and normalised
 
 
 @dataclass(frozen=True)
@@ -38,76 +35,31 @@ class PytestCall:
     options: tuple[Option, ...] = ()
     modules: tuple[str, ...] = ()  # given with --pyargs
     may_have_no_paths: bool = False  # each follows some plugin's option, and may be only that option's value
+    variables: Mapping[str, str] = field(default_factory=dict)
 
 
-def pytest_calls(script: str) -> Iterator[PytestCall]:
-    """Yields the calls in a script that starts in the project's root. One whose paths cannot be told is left out."""
-    folder = _ROOT
-    for words in _commands(script):
-        if words[0] in ("cd", "pushd") and len(words) > 1:
-            # An unknown folder is mostly the root, as in `cd "$(dirname "$0")"`. If not, its paths will not be found.
-            folder = _ROOT if UNKNOWN in words[1] else posixpath.normpath(posixpath.join(folder, words[1]))
-        elif words[0] == "popd":
-            folder = _ROOT
-        elif (arguments := _pytest_arguments(words)) is not None and (call := _read_call(arguments, folder)):
-            yield call
+def pytest_calls(script: Script) -> Iterator[PytestCall]:
+    """Yields the calls in a script. One whose paths cannot be told is left out."""
+    for command in commands_in(script.text, script.variables):
+        position = _position_of_pytest(command.words)
+        if position is not None and (call := _read_call(command.words[position + 1 :], command)):
+            of_the_wrapper = assignments_among(command.words[:position])  # as in `env NAME=1 pytest`
+            variables = variables_for_tests(replace(command, variables={**command.variables, **of_the_wrapper}))
+            yield replace(call, variables=variables)
 
 
-def _commands(script: str) -> Iterator[list[str]]:
-    """Yields the words of each simple command, with the variables filled in that the script itself sets."""
-    variables = dict.fromkeys(("PROJECT_ROOT", "GITHUB_WORKSPACE", "CI_PROJECT_DIR"), _ROOT) | {"@": "", "*": ""}
-    for line in script.replace("\\\n", " ").split("\n"):
-        lexer = shlex.shlex(_expanded(line, variables), posix=True, punctuation_chars=True)
-        lexer.whitespace_split = True
-        with suppress(ValueError):  # a quote that goes on in the next line
-            for words in _split_at_operators(list(lexer)):
-                assignments = words[1:] if words[0] in ("export", "readonly", "local") else words
-                if all(re.match(r"\w+=", word) for word in assignments):
-                    variables |= dict(word.split("=", 1) for word in assignments)
-                else:
-                    yield words
-
-
-def _expanded(line: str, variables: Mapping[str, str]) -> str:
-    def value(found: re.Match[str]) -> str:
-        default = UNKNOWN if found[2] is None else found[2]
-        known = variables.get(found[1] or found[3])
-        return default if known is None else known or found[2] or ""
-
-    without_redirected_stderr = re.sub(r"\s\d(?=[<>])", " ", line)
-    return _VARIABLE.sub(value, _SUBSTITUTION.sub(UNKNOWN, without_redirected_stderr))[:10_000]
-
-
-def _split_at_operators(tokens: Sequence[str]) -> Iterator[list[str]]:
-    """Cuts a line at `&&`, `|`, `;` and redirections, and drops the words of the shell's own, such as `then`."""
-    words: list[str] = []
-    for token in (*tokens, ";"):
-        if token and set(token) <= set("();<>|&"):
-            if words:
-                yield words
-            words = []
-        elif token and (words or token not in ("if", "then", "else", "do", "{", "!")):
-            words.append(token)
-
-
-def _pytest_arguments(words: Sequence[str]) -> Sequence[str] | None:
-    """Returns what follows `pytest` in a command that runs it, under whatever wrapper, such as `uv run`."""
+def _position_of_pytest(words: Sequence[str]) -> int | None:
+    """Returns where `pytest` stands in a command that runs it, under whatever wrapper, such as `uv run`."""
     for position, word in enumerate(words):
         if word in _INSTALLERS:
             return None
         is_a_value = position > 0 and words[position - 1] in ("--with", "--group", "--extra", "-e", "-s")
         if posixpath.basename(word) in ("pytest", "py.test") and not is_a_value:
-            return words[position + 1 :]
+            return position
     return None
 
 
-def _from_root(path: str, folder: str) -> str:
-    """Returns a path as seen from the project's root. One outside the project comes back absolute."""
-    whole = posixpath.normpath(posixpath.join(folder, path))
-    return "." if whole == _ROOT else whole.removeprefix(f"{_ROOT}/")
-
-
-def _read_call(arguments: Sequence[str], folder: str) -> PytestCall | None:
+def _read_call(arguments: Sequence[str], command: Command) -> PytestCall | None:
     positional: list[str] = []
     options: list[Option] = []
     remaining = list(arguments)
@@ -128,14 +80,14 @@ def _read_call(arguments: Sequence[str], folder: str) -> PytestCall | None:
         if name == DOCTESTS:
             options.append((name,))
         elif name in _KEPT_WITH_A_VALUE and value and UNKNOWN not in value:
-            options.append((name, _from_root(value, folder) if name in PATH_OPTIONS else value))
+            options.append((name, command.from_root(value) if name in PATH_OPTIONS else value))
     known = [word for word in positional if UNKNOWN not in word]
     if positional and not known:
         return None
     if "--pyargs" in arguments:
         return PytestCall(options=tuple(options), modules=tuple(known))
-    paths = [_from_root(path, folder) for path in known or ["."]]
-    may_have_no_paths = folder == _ROOT and possible_values == len(positional)
+    paths = [command.from_root(path) for path in known or ["."]]
+    may_have_no_paths = command.folder == ROOT and possible_values == len(positional)
     return PytestCall(() if paths == ["."] else tuple(paths), tuple(options), may_have_no_paths=may_have_no_paths)
 
 

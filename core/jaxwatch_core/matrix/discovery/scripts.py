@@ -9,14 +9,14 @@ import re
 import shlex
 import tomllib
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from fnmatch import fnmatch
 from typing import Any
 
+from jaxwatch_core.matrix.discovery.shell import UNKNOWN
 from jaxwatch_core.matrix.yaml_reader import read_document
 from jaxwatch_core.model.base import UsageError
 
-UNKNOWN = "\x00"  # no path or option has this character
 # The files to read, in the order in which they are believed.
 SCRIPT_FILES = (
     *("tox.ini", "tox.toml", "pyproject.toml", "noxfile.py", "Makefile", "makefile", "GNUmakefile"),
@@ -31,6 +31,7 @@ _OTHER_WORK = re.compile(
     re.IGNORECASE,
 )
 _EXPRESSION = re.compile(r"\$\{\{(.*?)\}\}", re.DOTALL)
+_FOR_LATER_STEPS = re.compile(r"""(?m)^echo ["']?(\w+)=([^"'\n]*?)["']? *>> *"?\$\{?GITHUB_ENV""")
 
 
 @dataclass(frozen=True)
@@ -39,6 +40,7 @@ class Script:
 
     name: str
     text: str
+    variables: Mapping[str, str] = field(default_factory=dict)  # that the task or the job sets around them
 
 
 def scripts_in(path: str, content: bytes) -> list[list[Script]]:
@@ -79,6 +81,16 @@ def _lines(value: Any) -> str:
     return "\n".join(line for line in _items(value) if isinstance(line, str))
 
 
+def _variables(*tables: Any) -> dict[str, str]:
+    """Returns the variables in some tables, of which the last counts most. A value that is computed is unknown."""
+    variables = {}
+    for table in tables:
+        for name, value in _table(table).items():
+            text = str(value).lower() if isinstance(value, bool) else str(value)
+            variables[name] = _without_placeholders(text) if isinstance(value, str | int | float) else UNKNOWN
+    return variables
+
+
 def _in_folder(folder: Any, text: str) -> str:
     return f"cd {shlex.quote(folder)}\n{text}" if folder and isinstance(folder, str) else text
 
@@ -99,17 +111,26 @@ def _tox_ini_scripts(content: bytes) -> Iterator[Script]:
             # A line may start with a condition, as in `py311: pytest`, or with a `-` that excuses its failure.
             commands = re.sub(r"(?m)^([\w,!{}-]+:\s+)?(- )?", "", section.get("commands", ""))
             folder = _without_placeholders(section.get("changedir") or section.get("change_dir") or "")
-            yield Script(name.partition(":")[2] or "test", _in_folder(folder, _without_placeholders(commands)))
+            text = _in_folder(folder, _without_placeholders(commands))
+            variables = _variables(_tox_setenv(parser, "testenv"), _tox_setenv(parser, name))
+            yield Script(name.partition(":")[2] or "test", text, variables)
+
+
+def _tox_setenv(parser: configparser.ConfigParser, section: str) -> dict[str, str]:
+    """Returns the variables that a section of tox.ini sets, except those under a condition such as `gpu:`."""
+    lines = "\n".join(parser.get(section, key, fallback="") for key in ("setenv", "set_env"))
+    return dict(re.findall(r"(?m)^(\w+) *= *(.*)$", lines))
 
 
 def _tox_table_scripts(tox: Mapping[str, Any]) -> Iterator[Script]:
     if legacy := _lines(tox.get("legacy_tox_ini")):
         yield from _tox_ini_scripts(legacy.encode())
+    variables = _variables(_table(tox, "env_run_base", "set_env"))
     for command in _items(_table(tox, "env_run_base").get("commands", [])):
         words = []
         for word in _items(command):
             words += _items(word.get("default", [])) if isinstance(word, dict) else [word]
-        yield Script("test", _without_placeholders(shlex.join(map(str, words))))
+        yield Script("test", _without_placeholders(shlex.join(map(str, words))), variables)
 
 
 def _tox_toml_scripts(content: bytes) -> Iterator[Script]:
@@ -120,13 +141,20 @@ def _pyproject_scripts(content: bytes) -> Iterator[Script]:
     """Yields the tasks of tox, hatch, PDM, poe and pixi."""
     tool = _table(tomllib.loads(_text(content)), "tool")
     yield from _tox_table_scripts(_table(tool, "tox"))
-    tables = [_table(tool, "pdm", "scripts"), _table(tool, "poe", "tasks"), _table(tool, "pixi", "tasks")]
-    tables += [_table(environment, "scripts") for environment in _table(tool, "hatch", "envs").values()]
-    tables += [_table(feature, "tasks") for feature in _table(tool, "pixi", "feature").values()]
-    for table in tables:
-        for name, task in table.items():
+    # Each table of tasks, with the variables that all its tasks get.
+    tables = [
+        (_table(tool, "pdm", "scripts"), _table(tool, "pdm", "scripts", "_", "env")),
+        (_table(tool, "poe", "tasks"), _table(tool, "poe", "env")),
+        (_table(tool, "pixi", "tasks"), _table(tool, "pixi", "activation", "env")),
+    ]
+    for environment in _table(tool, "hatch", "envs").values():
+        tables.append((_table(environment, "scripts"), _table(environment, "env-vars")))
+    for feature in _table(tool, "pixi", "feature").values():
+        tables.append((_table(feature, "tasks"), _table(feature, "activation", "env")))
+    for tasks, shared in tables:
+        for name, task in tasks.items():
             commands = task.get("cmd") or task.get("shell") if isinstance(task, dict) else task
-            yield Script(name, _without_placeholders(_lines(commands)))
+            yield Script(name, _without_placeholders(_lines(commands)), _variables(shared, _table(task, "env")))
 
 
 def _nox_words(argument: ast.expr) -> list[str]:
@@ -152,20 +180,33 @@ def _nox_scripts(content: bytes) -> Iterator[Script]:
             for call in calls:
                 if isinstance(call.func, ast.Attribute) and call.func.attr == "run":
                     words = [word for argument in call.args for word in _nox_words(argument)]
-                    yield Script(function.name, shlex.join(words))
+                    yield Script(function.name, shlex.join(words), _nox_variables(call))
+
+
+def _nox_variables(call: ast.Call) -> dict[str, str]:
+    """Returns the variables that a call of `session.run` writes out in its `env`."""
+    variables = {}
+    for keyword in call.keywords:
+        if keyword.arg == "env" and isinstance(keyword.value, ast.Dict):
+            for name, value in zip(keyword.value.keys, keyword.value.values, strict=True):
+                if isinstance(name, ast.Constant):
+                    variables[str(name.value)] = str(value.value) if isinstance(value, ast.Constant) else UNKNOWN
+    return variables
 
 
 def _makefile_scripts(content: bytes) -> Iterator[Script]:
     lines = _text(content).replace("\\\n", " ").split("\n")
     assignments = (re.fullmatch(r"(?:export )?(\w+)\s*[:?]?=\s*([^#]*)(#.*)?", line) for line in lines)
     variables = {found[1]: found[2].strip() for found in assignments if found}
+    exports = (re.match(r"export (\w+)", line) for line in lines)
+    exported = {found[1]: variables.get(found[1], UNKNOWN) for found in exports if found}
     target = ""
     for line in lines:
         if line.startswith("\t"):
             for _ in range(3):  # a value may name other variables
                 # To make, a variable that nothing sets is empty, as `$(ARGS)` usually is.
                 line = re.sub(r"(?<!\$)\$[({](\w+)[)}]", lambda name: variables.get(name[1], ""), line)[:10_000]
-            yield Script(target, line.lstrip("\t @+-").replace("$$", "$"))
+            yield Script(target, line.lstrip("\t @+-").replace("$$", "$"), exported)
         elif rule := re.match(r"([\w./-]+)[^=:]*:(?!=)", line):
             target = rule[1]
 
@@ -205,22 +246,39 @@ def _workflow_scripts(content: bytes) -> Iterator[Script]:
     workflow = read_document(content).value
     for job_name, job in _table(workflow, "jobs").items():
         defaults = _table(workflow, "defaults", "run") | _table(job, "defaults", "run")
+        of_earlier_steps: dict[str, str] = {}
         for step in _items(_table(job).get("steps")):
             settings = defaults | _table(step)
             commands = _lines(settings.get("run"))
-            if "test" not in commands:
-                continue
-            values = _values_of_expressions(workflow, job, step)
-            variables = [name.removeprefix("env.") for name in values if name.startswith("env.")]
-            exports = [f"{name}={shlex.quote(values[f'env.{name}'][0])}" for name in variables if name in commands]
-            text = "\n".join([*exports, _in_folder(settings.get("working-directory"), commands)])
-            for variant in _variants(text, values):
-                yield Script(f"{job_name} {_lines(settings.get('name'))}", variant)
+            if "test" in commands:
+                values = _values_of_expressions(workflow, job, step)
+                env = _table(workflow, "env") | _table(job, "env") | of_earlier_steps | _table(step, "env")
+                yield from _step_scripts(f"{job_name} {_lines(settings.get('name'))}", settings, env, values)
+            of_earlier_steps |= dict(_FOR_LATER_STEPS.findall(commands))
+
+
+def _step_scripts(
+    name: str, settings: Mapping[str, Any], env: Mapping[str, Any], values: Mapping[str, Sequence[str]]
+) -> Iterator[Script]:
+    """Yields a step's script for each entry of its job's matrix."""
+    commands = _lines(settings.get("run"))
+    texts = {variable: value for variable, value in env.items() if isinstance(value, str)}
+    # A variable that the commands mention may hold their paths, so each of its values gives another script.
+    mentioned = [f"{variable}={shlex.quote(text)}" for variable, text in texts.items() if variable in commands]
+    variables = {
+        variable: _EXPRESSION.sub(UNKNOWN, re.sub(r"\$\{\{ *github.workspace *\}\}", "$PROJECT_ROOT", text))
+        for variable, text in texts.items()
+    }
+    script = "\n".join([*mentioned, _in_folder(settings.get("working-directory"), commands)])
+    for variant in _variants(script, values):
+        yield Script(name, variant, variables)
 
 
 def _gitlab_scripts(content: bytes) -> Iterator[Script]:
-    for name, job in _table(read_document(content).value).items():
-        yield Script(name, _lines(_table(job).get("script")))
+    pipeline = _table(read_document(content).value)
+    for name, job in pipeline.items():
+        variables = _variables(_table(pipeline, "variables"), _table(job, "variables"))
+        yield Script(name, _lines(_table(job).get("script")), variables)
 
 
 _READERS: Mapping[str, Callable[[bytes], Iterator[Script]]] = {

@@ -3,13 +3,16 @@
 import posixpath
 import re
 import shlex
-from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from fnmatch import fnmatch, fnmatchcase
 from functools import cached_property
+from itertools import chain
 
 from jaxwatch_core.matrix.discovery.pytest_calls import DOCTESTS, PATH_OPTIONS, Option, PytestCall, pytest_calls
 from jaxwatch_core.matrix.discovery.scripts import scripts_in
+from jaxwatch_core.matrix.discovery.shell import UNKNOWN, commands_in
+from jaxwatch_core.matrix.discovery.variables import shared_variables, variables_for_tests
 
 USUAL_TEST_FILES = ("test_*.py", "*_test.py")
 _USUAL_FOLDERS = ("tests", "test")
@@ -48,6 +51,8 @@ class StarterSuite:
 
     arguments: str = ""
     origin: str = ""
+    env: Mapping[str, str] = field(default_factory=dict)
+    unsettled: Sequence[str] = ()  # variables that are computed, or that only some of the calls set
 
 
 def _is_within(path: str, outer: str) -> bool:
@@ -59,12 +64,46 @@ def _is_within(path: str, outer: str) -> bool:
 
 
 def choose_suite(layout: ProjectLayout, script_files: Mapping[str, bytes]) -> StarterSuite:
-    """Returns the arguments with which pytest runs the tests that the project itself runs.
+    """Returns the arguments and the variables with which pytest runs the tests that the project itself runs.
 
     pytest's own `testpaths` count first, then the first of `script_files` that calls pytest on some tests, and then a
     folder with a usual name.
     """
     origin, call = _first_call(layout, script_files)
+    variables = shared_variables(list(_variables_in_ci(layout, script_files, origin)))
+    variables |= call.variables if call else {}
+    env = {name: value for name, value in variables.items() if value != UNKNOWN}
+    return replace(_arguments_of(layout, origin, call), env=env, unsettled=sorted(variables.keys() - env.keys()))
+
+
+def _variables_in_ci(
+    layout: ProjectLayout, script_files: Mapping[str, bytes], origin: str
+) -> Iterator[Mapping[str, str]]:
+    """Yields the variables of each command with which the CI runs the tests, if their call is from a task runner."""
+    if _is_of_ci(origin):
+        return
+    for path in filter(_is_of_ci, script_files):
+        for script in chain.from_iterable(scripts_in(path, script_files[path])):
+            yield from (call.variables for call in pytest_calls(script) if _in_project(call, layout))
+            for command in commands_in(script.text, script.variables):
+                if _starts_the_tests(command.words, origin):
+                    yield variables_for_tests(command)
+
+
+def _is_of_ci(path: str) -> bool:
+    return path.startswith((".github/", ".gitlab-ci"))
+
+
+def _starts_the_tests(words: Sequence[str], origin: str) -> bool:
+    """Whether a command runs the tests through the file `origin`, as `make test` and `bash test.sh` do."""
+    if origin.endswith(".sh"):
+        return words[0] != "chmod" and origin in map(posixpath.normpath, words)
+    runners = {"make", "nox", "hatch", "pdm", "poe", "pixi"}  # tox passes no variable on
+    return bool(runners.intersection(words)) and bool({"test", "tests"}.intersection(words))
+
+
+def _arguments_of(layout: ProjectLayout, origin: str, call: PytestCall | None) -> StarterSuite:
+    """Returns a suite with the arguments of the call that `origin` has, unless `testpaths` say otherwise."""
     testpaths = [path for path in map(posixpath.normpath, layout.testpaths) if layout.has_python(path)]
     if testpaths:
         runs_the_same = call is not None and set(call.paths) in (set(), set(testpaths))
@@ -82,7 +121,7 @@ def _first_call(layout: ProjectLayout, script_files: Mapping[str, bytes]) -> tup
     in_workflows: dict[str, list[PytestCall]] = {}
     for path, content in script_files.items():
         for scripts in scripts_in(path, content):
-            found = (_in_project(call, layout) for script in scripts for call in pytest_calls(script.text))
+            found = (_in_project(call, layout) for script in scripts for call in pytest_calls(script))
             calls = [call for call in found if call]
             if calls and path.startswith(".github/"):
                 in_workflows[path] = calls
@@ -104,7 +143,7 @@ def _in_project(call: PytestCall, layout: ProjectLayout) -> PytestCall | None:
         return None
     is_wanted = layout.has_python if (DOCTESTS,) in call.options else layout.has_tests
     options = [option for option in call.options if option[0] not in PATH_OPTIONS or layout.has_python(option[1])]
-    return PytestCall(tuple(filter(is_wanted, given)), tuple(options))
+    return PytestCall(tuple(filter(is_wanted, given)), tuple(options), variables=call.variables)
 
 
 def _merged(calls: Sequence[PytestCall]) -> PytestCall:
@@ -113,7 +152,12 @@ def _merged(calls: Sequence[PytestCall]) -> PytestCall:
     outermost = [path for path in paths if not any(_contains(outer, path) for outer in paths)]
     options = dict.fromkeys(option for call in calls for option in call.options)
     kept = [option for option in options if _holds_in_all(option, calls)]
-    return PytestCall(() if "." in outermost else tuple(outermost), tuple(kept))
+    merged = PytestCall(() if "." in outermost else tuple(outermost), tuple(kept))
+    for call in calls:
+        # All the tests are known to pass with the variables of a call that runs them all.
+        if set(call.paths) == set(merged.paths) and set(call.options) <= set(merged.options):
+            return replace(merged, variables=call.variables)
+    return replace(merged, variables=shared_variables([call.variables for call in calls]))
 
 
 def _contains(outer: str, path: str) -> bool:
