@@ -27,6 +27,7 @@ def test_helpers_and_examples_are_not_the_packages_tests():
         ("from tests.shapes import square" + TEST, "tests/shapes.py", "the module tests.shapes"),
         ("import tests.shapes" + TEST, "tests/shapes.py", "the module tests"),
         ("def test_it(key): pass", "conftest.py", "the fixture key"),
+        ("def f[[T](): pass" + TEST, "conftest.py", "a conftest.py that skips tests/test_a.py on older Pythons"),
     ],
 )
 def test_tests_that_need_a_file_which_the_sdist_left_out(code, beside, lacking):

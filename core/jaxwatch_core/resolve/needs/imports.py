@@ -37,19 +37,20 @@ class FileImports:
     sure_fixtures: set[str] = field(default_factory=set)  # the arguments that nothing but a fixture could fill
     defined: set[str] = field(default_factory=set)  # functions, and names that are assigned or imported
     has_tests: bool = False  # unlike a helper that is merely named test_util.py
+    is_parsed: bool = True
 
 
 def parse_file(source: bytes) -> FileImports:
     """Returns what a file imports. Of one that this Python cannot parse, only the unindented imports are read."""
+    found = FileImports()
     with warnings.catch_warnings(action="ignore"):
         try:
             module = ast.parse(source)
         except (SyntaxError, ValueError, RecursionError):
-            module = ast.Module([], [])
+            module, found.is_parsed = ast.Module([], []), False
             for line in _IMPORT_LINE.findall(source):
                 with suppress(SyntaxError):
                     module.body += ast.parse(line).body
-    found = FileImports()
     _read_block(module.body, found, found.on_import)
     found.has_tests = bool(_DEFINES_A_TEST.search(source))
     skipped = {name.partition(".")[0] for name in _skipped_without(module)} if b"importorskip" in source else set()

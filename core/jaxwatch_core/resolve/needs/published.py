@@ -60,6 +60,9 @@ def find_tests(tree: SourceTree, command: PytestCommand) -> FoundTests:
         if absent := tree.reach([path, *conftests]).absent:
             incomplete.append(path)
             lacking = lacking or f"the module {min(absent).lstrip('.').rsplit('.', 1)[0]}"
+        elif not (conftests or tree.imports_of(path).is_parsed):
+            incomplete.append(path)
+            lacking = lacking or f"a conftest.py that skips {path} on older Pythons"
         else:
             runnable.append(path)
     return FoundTests(runnable, incomplete, lacking, elsewhere)
