@@ -1,6 +1,7 @@
 projects:
   flax:
-    source: pypi:flax==0.10.6  # without its `testing` extra, which brings TensorFlow and PyTorch
+    source: pypi:flax==0.10.6
+    requirements: []  # these tests need nothing of its large `testing` extra
     matrix:
       packages:
         jax: [floor, latest]

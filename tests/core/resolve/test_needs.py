@@ -135,3 +135,9 @@ def test_a_published_release_gets_nothing_from_a_url(propose):
     more = EXTRAS + "test = ['kit @ git+https://example.invalid/kit', 'other @ https://example.invalid/o.whl']"
     proposal = propose({"tests/test_a.py": "import kit"}, more, is_published=True)
     assert str(proposal.needs) == "`requirements: [kit]`"
+
+
+def test_what_only_other_tests_import_is_left_out(propose):
+    files = {"tests/test_a.py": "import one", "tests/test_b.py": "import two, pytest"}
+    proposal = propose(files, EXTRAS + "test = ['one', 'two', 'pytest', 'unimported']", arguments="tests/test_a.py")
+    assert proposal.needs.requirements == ("one", "pytest", "unimported")

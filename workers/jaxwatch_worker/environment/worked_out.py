@@ -15,6 +15,7 @@ from jaxwatch_core.model.recipe import Recipe, ResolveRequest, Revision
 from jaxwatch_core.model.releases import installable_releases
 from jaxwatch_core.model.requirements import Uninstallable
 from jaxwatch_core.model.suite_needs import SuiteNeeds
+from jaxwatch_core.model.text import some_of
 from jaxwatch_core.resolve.by_date import SolverQuery
 from jaxwatch_core.resolve.needs.brought import earlier_versions, under_test
 from jaxwatch_core.resolve.needs.choose import Proposal, propose_for_import, provides
@@ -26,7 +27,7 @@ from jaxwatch_worker.host.cache_entries import read_entry, write_entry
 from jaxwatch_worker.installer.uv import Installer
 from jaxwatch_worker.source.tree import source_tree
 
-_RULES = 1  # raise it when the same files would give another proposal, since proposals are cached
+_RULES = 2  # raise it when the same files would give another proposal, since proposals are cached
 
 
 def resolve_cell(
@@ -112,7 +113,7 @@ class _Additions:
         try:
             needs, lock = self._with_guesses(proposal.needs, proposal.guesses)
             origin = f" from {proposal.origin}" if proposal.origin and not needs.extras + needs.groups else ""
-            without = f", without {', '.join(proposal.left_out)}" if proposal.left_out else ""
+            without = f", without {some_of(proposal.left_out)}" if proposal.left_out else ""
         except Uninstallable as error:
             essential = SuiteNeeds(requirements=tuple(filter(self._is_offered, proposal.essential)))
             try:

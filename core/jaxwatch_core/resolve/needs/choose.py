@@ -55,6 +55,7 @@ class Usage:
     required: set[str]
     optional: set[str]
     may_be_guessed: set[str]
+    by_other_tests: set[str]  # which the suite does not collect
 
 
 def usage_of(tree: SourceTree, command: PytestCommand, metadata: Metadata | None) -> Usage:
@@ -75,7 +76,13 @@ def usage_of(tree: SourceTree, command: PytestCommand, metadata: Metadata | None
         test_code = {path for path in reach.files if is_test_code(path)} | command.named_as_tests(tests)
         in_tests = {distribution_for(module) for module, files in modules.items() if files & test_code}
         guessable = (in_tests - _needed_to_import(tree, reach.files - test_code)) | (required & {"jax"})
-    return Usage(required | plugins, set(map(distribution_for, reach.optional)), guessable | plugins)
+    others = tree.reach(set(PytestCommand(".", command.settings).test_files(tree.paths)) - set(tests))
+    return Usage(
+        required=required | plugins,
+        optional=set(map(distribution_for, reach.optional)),
+        may_be_guessed=guessable | plugins,
+        by_other_tests=set(map(distribution_for, others.required)),
+    )
 
 
 def _needed_to_import(tree: SourceTree, files: Collection[str]) -> set[str]:
@@ -125,9 +132,9 @@ def _adapted(line: str, usage: Usage, dependencies: Collection[str], takes_urls:
     if requirement is None:
         return line if takes_urls else None
     name, is_required = requirement.name, _is_among(requirement.name, usage.required)
-    is_optional = _is_among(name, usage.optional)
-    is_tool = _TOOLS.fullmatch(name) and not name.startswith("pytest-") and not is_optional
-    if not is_required and (is_tool or _HEAVY.fullmatch(name)):
+    may_be_used = name.startswith("pytest") or _is_among(name, usage.optional)
+    is_for_something_else = _TOOLS.fullmatch(name) or _is_among(name, usage.by_other_tests)
+    if not is_required and ((is_for_something_else and not may_be_used) or _HEAVY.fullmatch(name)):
         return None
     if requirement.url and not takes_urls:
         return name if is_required else None
