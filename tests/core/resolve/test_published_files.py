@@ -25,13 +25,13 @@ def test_helpers_and_examples_are_not_the_packages_tests():
         ("from .helpers import close" + TEST, "tests/helpers.py", "the module helpers"),
         ("from . import helpers" + TEST, "tests/helpers.py", "the module helpers"),
         ("from tests.shapes import square" + TEST, "tests/shapes.py", "the module tests.shapes"),
-        ("import tests.shapes" + TEST, "tests/shapes.py", "the module tests"),
+        ("import tests.shapes" + TEST, "tests/shapes.py", "the module tests.shapes"),
         ("def test_it(key): pass", "conftest.py", "the fixture key"),
         ("def f[[T](): pass" + TEST, "conftest.py", "a conftest.py that skips tests/test_a.py on older Pythons"),
     ],
 )
 def test_tests_that_need_a_file_which_the_sdist_left_out(code, beside, lacking):
-    found = found_in({"tests/test_a.py": code})
+    found = found_in({"tests/test_a.py": code, "tests/__init__.py": ""})
     assert (found.is_usable, found.lacking) == (False, lacking)
     assert found_in({"tests/test_a.py": code, beside: ""}).is_whole
 

@@ -27,7 +27,7 @@ from jaxwatch_worker.host.cache_entries import read_entry, write_entry
 from jaxwatch_worker.installer.uv import Installer
 from jaxwatch_worker.source.tree import source_tree
 
-_RULES = 2  # raise it when the same files would give another proposal, since proposals are cached
+_RULES = 3  # raise it when the same files would give another proposal, since proposals are cached
 
 
 def resolve_cell(

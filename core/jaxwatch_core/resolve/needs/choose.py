@@ -55,7 +55,7 @@ class Usage:
     required: set[str]
     optional: set[str]
     may_be_guessed: set[str]
-    by_other_tests: set[str]  # which the suite does not collect
+    by_other_tests: Collection[str] = ()  # which the suite does not collect
 
 
 def usage_of(tree: SourceTree, command: PytestCommand, metadata: Metadata | None) -> Usage:

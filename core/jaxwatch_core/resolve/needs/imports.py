@@ -17,7 +17,7 @@ _IMPORT_LINE = re.compile(rb"(?m)^(?:import [\w.]+|from [\w.]+ import \w+)")
 _DEFINES_A_TEST = re.compile(
     rb"(?m)^(?:async )?def test|^class (?:Test|\w+Test\b)|^[ \t]+def test\w*\(\s*self|^test\w* ="
 )
-_TEST_FOLDER = re.compile(r"(^|/)(\w+_)?tests?/")
+_TEST_FOLDER = re.compile(r"(^|/)(\w+_)?(tests?|examples)/")
 _TEST_SUPPORT = re.compile(r"(^|/)(test_[^/]*|[^/]*_test|conftest)\.py$")
 # What projects call their own helpers. A distribution of such a name is a stranger's, and is never what was meant.
 _OWN_HELPER = re.compile(
@@ -117,7 +117,7 @@ def _read_arguments(function: ast.FunctionDef | ast.AsyncFunctionDef, found: Fil
 
 
 def is_test_code(path: str) -> bool:
-    """Whether a file is a test or serves tests, as against the code that a project's users get."""
+    """Whether a file is a test, a test's helper or an example, as against the code that a project's users get."""
     return bool(_TEST_FOLDER.search(path) or _TEST_SUPPORT.search(path))
 
 
@@ -177,38 +177,44 @@ class SourceTree:
         """Whether a module's top-level name is the project's own."""
         return module.partition(".")[0] in self._homes
 
+    def _start_of(self, module: str, importer: str) -> str:
+        """Returns the folder in which a file's import of one of the project's modules starts."""
+        folder = posixpath.dirname(importer)
+        if module.startswith("."):
+            for _ in range(len(module) - len(module.lstrip(".")) - 1):
+                folder = posixpath.dirname(folder)
+            return folder
+        homes = self._homes.get(module.partition(".")[0], [folder])
+        return folder if folder in homes else homes[0]
+
     def files_behind(self, module: str, importer: str = "") -> list[str]:
         """Returns the project's files that run when a file imports a module: a/__init__.py and a/b.py for `a.b`."""
-        name = module.lstrip(".")
-        folder = posixpath.dirname(importer)
-        if name != module:
-            for _ in range(len(module) - len(name) - 1):
-                folder = posixpath.dirname(folder)
-        elif folder not in self._homes.get(name.partition(".")[0], [folder]):
-            folder = self._homes[name.partition(".")[0]][0]
-        files = []
-        for part in name.split("."):
-            folder = posixpath.join(folder, part)
-            files += [file for file in (f"{folder}/__init__.py", f"{folder}.py") if file in self.paths]
+        path, files = self._start_of(module, importer), []
+        for part in module.lstrip(".").split("."):
+            path = posixpath.join(path, part)
+            files += [file for file in (f"{path}/__init__.py", f"{path}.py") if file in self.paths]
         return files
 
-    def _lacks(self, module: str, importer: str) -> bool:
-        """Whether a test imports a helper that is not there, as `from .helpers import close` may."""
-        if not is_test_code(importer):
-            return False
-        if not module.startswith("."):
-            if not self.has_module(module):
-                return is_own_helper(module)
-            if not is_test_code(f"{module.partition('.')[0]}/"):
-                return False
+    def _absent_helper(self, module: str, importer: str) -> str | None:
+        """Returns the helper that a test imports and the project lacks: `helpers` for `from .helpers import close`."""
         parts = module.lstrip(".").split(".")
-        # The last part may be a mere name in the module before it, unless that is a folder with no __init__.py.
-        depth = len(module) - len(module.lstrip("."))
-        needed = "." * depth + ".".join(parts[:-1])
-        files = self.files_behind(module, importer)
-        if depth and len(parts) == 1:
-            return not files and not self.files_behind("." * depth + "__init__", importer)
-        return not files and needed.replace(".", "/").strip("/") not in self._folders - {parts[0]}
+        if not is_test_code(importer):
+            return None
+        if not module.startswith(".") and not self.has_module(module):
+            return parts[0] if is_own_helper(module) else None
+        folder = self._start_of(module, importer)
+        for length, part in enumerate(parts, start=1):
+            path = posixpath.join(folder, part)
+            if path in self._folders:
+                folder = path
+                continue
+            # Outside the tests, a name may be compiled, generated or computed.
+            if f"{path}.py" in self.paths or part == "*" or not is_test_code(f"{path}/"):
+                return None
+            package = f"{folder}/__init__.py"
+            may_define_it = package in self.paths and re.search(rf"\b{part}\b|\*".encode(), self._read(package))
+            return None if may_define_it else ".".join(parts[:length])
+        return None
 
     def reach(self, files: Iterable[str]) -> Reach:
         """Returns what the files need. An import inside a function counts only in test code."""
@@ -224,8 +230,8 @@ class SourceTree:
             for module in certain:
                 if not module.startswith(".") and is_standard(module) and not module.startswith("test."):
                     continue
-                if self._lacks(module, path):
-                    found.absent.add(module)
+                if helper := self._absent_helper(module, path):
+                    found.absent.add(helper)
                 elif self._is_outside(module):
                     found.required.setdefault(module, set()).add(path)
                 else:

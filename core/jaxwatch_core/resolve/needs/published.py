@@ -59,7 +59,7 @@ def find_tests(tree: SourceTree, command: PytestCommand) -> FoundTests:
             return FoundTests([], tests, f"the fixture {fixture}", elsewhere)
         if absent := tree.reach([path, *conftests]).absent:
             incomplete.append(path)
-            lacking = lacking or f"the module {min(absent).lstrip('.').rsplit('.', 1)[0]}"
+            lacking = lacking or f"the module {min(absent)}"
         elif not (conftests or tree.imports_of(path).is_parsed):
             incomplete.append(path)
             lacking = lacking or f"a conftest.py that skips {path} on older Pythons"
