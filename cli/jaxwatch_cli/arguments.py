@@ -44,8 +44,16 @@ def selection_from(
         )
 
 
-def options_from(fresh: bool, depth: str | None, budget: int | None, bisect: bool = True) -> RunOptions:
-    given = {"fresh": fresh, "bisect": bisect, "depth": depth and str(depth), "budget": budget}
+def options_from(
+    fresh: bool,
+    depth: str | None,
+    budget: int | None,
+    bisect: bool = True,
+    advise: bool = False,
+    packages: Values = None,
+) -> RunOptions:
+    given: dict[str, object] = {"fresh": fresh, "bisect": bisect, "depth": depth and str(depth), "budget": budget}
+    given |= {"advise": advise, "packages": tuple(packages or ())}
     with as_usage_error():
         return RunOptions.model_validate({name: value for name, value in given.items() if value is not None})
 

@@ -151,6 +151,9 @@ def advise(
     diff: Annotated[bool, Option("--diff", help="Print only the change to the project's requirements.")] = False,
     stored: Annotated[bool, Option("--stored", help="Run nothing, and show the advice from earlier runs.")] = False,
     check: Annotated[bool, Option("--check", help="Exit 1 if there is a problem or a warning.")] = False,
+    package: Annotated[
+        list[str] | None, Option(metavar="NAME", help="Search the bounds of this package only. May be repeated.")
+    ] = None,
     project: Projects = None,
     suite: Suites = None,
     tag: Tags = None,
@@ -169,9 +172,9 @@ def advise(
 
     if json and diff:
         raise typer.BadParameter("The JSON holds the diff. Give --json or --diff.")
-    if stored and (suite or tag or ref or python or fresh):
+    if stored and (package or suite or tag or ref or python or fresh):
         raise typer.BadParameter("--stored runs nothing, so only --project can narrow it.")
-    options = None if stored else options_from(fresh, depth, budget).but(advise=True)
+    options = None if stored else options_from(fresh, depth, budget, advise=True, packages=package)
     selection = selection_from(suites=suite, tags=tag, ref=ref, python=python)
     output = Output.TEXT
     if json:

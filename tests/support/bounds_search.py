@@ -32,7 +32,16 @@ def end(choice):
 BOUNDS_SEARCH = FindBounds(recipe=RECIPE, now=NOW, bad=end("declared"), inquiry=AdviceSpec(title="row", bounds=True))
 
 
-def play(replay, spec, releases, run, declared="", lock_for=lambda version, _: lock_of({"lib": version}), history=()):
+def play(
+    replay,
+    spec,
+    releases,
+    run,
+    declared="",
+    lock_for=lambda version, _: lock_of({"lib": version}),
+    history=(),
+    perform_others=lambda task: NotDone(status=Status.UNAVAILABLE),
+):
     """Runs a search to its end, and returns its report. `run` gives the result of each `SuiteTask`."""
 
     def perform(task):
@@ -47,7 +56,7 @@ def play(replay, spec, releases, run, declared="", lock_for=lambda version, _: l
                 return ResolveResult(lock=lock_for(words.get(choice, choice), wanted))
             case SuiteTask():
                 return run(task)
-        return NotDone(status=Status.UNAVAILABLE)
+        return perform_others(task)
 
     completed = []
     while True:

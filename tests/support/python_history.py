@@ -21,8 +21,9 @@ class PythonHistory:
     The workers lack the Pythons whose minor versions are in `absent`.
     """
 
-    def __init__(self, outcome, installs=lambda minor, lib: True, absent=()):
+    def __init__(self, outcome, installs=lambda minor, lib: True, absent=(), last_that_resolves=9):
         self.outcome, self.installs, self.absent = outcome, installs, absent
+        self.last_that_resolves = last_that_resolves
         self.probes = []
 
     def perform(self, task):
@@ -46,7 +47,8 @@ class PythonHistory:
         if minor in self.absent:
             return NotDone(status=Status.UNAVAILABLE, reason=f"Python 3.{minor} is not on PATH")
         pin = wanted.hold.get("lib", wanted.choices["lib"])
-        possible = [lib for lib in range(1, 10) if self.installs(minor, lib) and pin in ("declared", str(lib))]
+        releases = range(1, self.last_that_resolves + 1)
+        possible = [lib for lib in releases if self.installs(minor, lib) and pin in ("declared", "latest", str(lib))]
         if not possible:
             return NotDone(status=Status.UNINSTALLABLE, reason="no wheel")
         nearest = min(possible, key=lambda lib: abs(lib - int(wanted.prefer.get("lib", 9))))

@@ -28,13 +28,18 @@ _FEWEST_CELLS_SHOWN = 3
 @contextmanager
 def progress_display() -> Iterator[ShowProgress]:
     """Yields a function to call with the runs each time that they have been read again."""
-    stderr = error_console()
+    stderr, lines = error_console(), ProgressLines()
     if not stderr.is_interactive:
-        yield ProgressLines().show
+        yield lines.show
         return
     table = _LiveTable()
     with Live(console=stderr, transient=True, refresh_per_second=8, redirect_stdout=False) as live:
-        yield lambda runs: live.update(table.render(runs))
+
+        def show(runs: Sequence[RunView]) -> None:
+            lines.announce(runs)
+            live.update(table.render(runs))
+
+        yield show
 
 
 def _running_then_failed(cell: CellView) -> tuple[bool, bool]:

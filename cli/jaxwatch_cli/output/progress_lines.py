@@ -37,6 +37,7 @@ class ProgressLines:
             for search in own_searches(run):
                 self._show_search(run.project, search)
             self._show_jobs(run)
+        self.announce(runs)
         has_waited_long = self._clock() - self._started > _LONG_WAIT_SECONDS
         if has_waited_long and not any(run.revision or run.problem or run.in_progress for run in runs):
             self._print_once("waiting", "Waiting for a worker to fetch the source.")
@@ -44,6 +45,13 @@ class ProgressLines:
             for run in runs:
                 if run.state == RunState.RUNNING:
                     self._show_standing(run)
+
+    def announce(self, runs: Sequence[RunView]) -> None:
+        """Prints what the searches have newly said of their cost and their answers."""
+        for run in runs:
+            for search in own_searches(run):
+                for line in search.announcements:
+                    self._print_once((search.id, line), f"{run.project}: {line}")
 
     def _print(self, *pieces: Printable) -> None:
         self._last_printed = self._clock()

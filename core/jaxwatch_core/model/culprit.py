@@ -54,6 +54,7 @@ class NewestRelease(Model):
     job: int
     error: str | None = None  # if it is not the culprit's
     for_python: str | None = None  # the search's Python, if there are newer releases that it cannot install
+    for_the_pins: bool = False  # there are newer releases, which the other pins rule out
 
 
 class Slowdown(Model):

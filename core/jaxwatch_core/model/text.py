@@ -69,3 +69,13 @@ def shorten(line: str, limit: int) -> str:
     if len(line) <= limit:
         return line
     return (line[:limit].rpartition(" ")[0] or line[: limit - 1]) + "…"
+
+
+def describe_duration(seconds: float) -> str:
+    """Writes a length of time for people, such as "2.5 s" or "3 min 20 s"."""
+    if seconds < 0.9995:
+        return f"{seconds * 1000:.0f} ms"
+    if seconds < 100:
+        return f"{seconds:.1f} s"
+    minutes, rest = divmod(round(seconds), 60)
+    return f"{minutes} min {rest} s" if minutes < 60 else f"{minutes // 60} h {minutes % 60} min"

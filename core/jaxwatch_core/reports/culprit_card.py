@@ -123,8 +123,15 @@ def _newest_rows(culprit: Culprit) -> Iterator[Row]:
     parts: list[Piece | str] = [name(f"{culprit.package} {newest.version}")]
     if newest.for_python:
         parts += [", the last for Python ", name(newest.for_python), ","]
+    elif newest.for_the_pins:
+        parts.append(", the last that the other pins allow,")
     if newest.error:
-        parts += [" fails in another way, in ", job(newest.job), ": ", Piece(PieceKind.ERROR, newest.error)]
+        parts += [
+            " fails in another way with the bad end's other packages, in ",
+            job(newest.job),
+            ": ",
+            Piece(PieceKind.ERROR, newest.error),
+        ]
     else:
         parts += [" still fails, in ", job(newest.job)]
     yield row("Newest", line(*parts))

@@ -64,7 +64,7 @@ def bounds_in(lines: Sequence[str]) -> dict[str, SpecifierSet]:
     return bounds
 
 
-def _lookups_in(source: SourceUses) -> set[str]:
+def lookups_in(source: SourceUses) -> set[str]:
     """Returns what a source uses, and what its guards look for."""
     guards = {use.guard for use in source.uses if use.guard}
     tested = {test.lookup for guard in guards for test in tests_in(guard) if isinstance(test, Has)}
@@ -178,7 +178,7 @@ class _Scanner:
             return Skipped(kind="release", name=package, reason=f"Its releases could not be listed. {reason}")
         if not history.listed and package not in (*self.required, *self.spec.against):
             return Skipped(kind="package", name=package, reason="The index has no package of that name.")
-        history.ask_about(lookup for lookup in _lookups_in(self.source) if likely_package(lookup) == package)
+        history.ask_about(lookup for lookup in lookups_in(self.source) if likely_package(lookup) == package)
         target = find_target(history, choice, self.required.get(package, SpecifierSet()), self.spec)
         release = target if isinstance(target, Skipped) else target.release
         return release if isinstance(release, Skipped) else target
@@ -214,7 +214,7 @@ class _Scanner:
         lookups = {
             lookup
             for source in sources
-            for lookup in _lookups_in(source)
+            for lookup in lookups_in(source)
             if package in (likely_package(lookup), provider_of(lookup, modules))
         }
         target.history.ask_about(lookups)

@@ -245,6 +245,7 @@ def progress_report(state: SearchState) -> SearchReport:
         executions=len(state.all_probes),
         probes=tuple(_summarize(state, probe) for probe in state.all_probes),
         walks=tuple(progress.traces),
+        announcements=tuple(progress.announcements),
         files=tuple(progress.files),
         file_notes=tuple(progress.file_notes),
         differences=progress.differences,

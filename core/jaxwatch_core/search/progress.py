@@ -14,6 +14,7 @@ class SearchProgress:
     stage: str = ""
     bisecting: str = ""  # the title of the bisection, if the stage is one
     proved: list[str] = field(default_factory=list)  # changes, shown at once, since naming their commits takes longer
+    announcements: list[str] = field(default_factory=list)
     traces: list[BisectionTrace] = field(default_factory=list)
     labels: dict[CandidateKey, str] = field(default_factory=dict)
     cut_short: bool = False  # a step on the way to a commit met something that may be different next time

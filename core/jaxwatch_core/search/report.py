@@ -87,6 +87,7 @@ class SearchReport(Model):
     executions: int = 0  # the number of probes
     probes: tuple[ProbeSummary, ...] = ()
     walks: tuple[BisectionTrace, ...] = ()
+    announcements: tuple[str, ...] = ()  # for people who wait: what it will cost, and each answer as it comes
     so_far: tuple[str, ...] = ()  # if it was stopped: how far it had got
     worth_repeating: bool = False  # cut short by something that may be different next time
     # If an end is an environment file:

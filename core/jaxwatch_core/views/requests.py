@@ -22,6 +22,7 @@ class RunOptions(Model):
     fresh: bool = False  # run even the cells whose earlier pass could be reused
     bisect: bool = True  # search for the cause of each regression
     advise: bool = False  # also search for bounds and first releases
+    packages: tuple[v.Package, ...] = unless_set(())  # whose bounds, if not those of the run-time dependencies
     depth: Depth | None = None  # None: the service's
     budget: Annotated[int, Field(ge=1, le=10_000)] = DEFAULT_BUDGET  # the most probes for each search
 

@@ -32,7 +32,8 @@ def open_advice_searches(session: Session, run: RunRow) -> list[SearchRow]:
     if not run.request.advise or _advice_searches(session, run):
         return []
     cells = load_cells(session, lookups.cells_of(session, [run]))
-    return [searches.open_search(session, run, spec) for spec in plan_advice_searches(cells, (), moment(run.started))]
+    specs = plan_advice_searches(cells, run.request.packages, moment(run.started))
+    return [searches.open_search(session, run, spec) for spec in specs]
 
 
 def gather_facts(session: Session, run: RunRow) -> bool:
@@ -78,7 +79,7 @@ def record_advice(session: Session, service: Service, run: RunRow) -> None:
     if searching_run:
         blank = blank.but(searched_in=searching_run.id, is_outdated=_id_if_outdated(searching_run, run) is not None)
     advice = advise(blank, with_facts(session, run, inputs))
-    is_searched = run.request.advise and run.covers_whole_matrix
+    is_searched = run.request.advise and run.covers_whole_matrix and not run.request.packages
     session.add(AdviceRow(run_id=run.id, project=run.project, ref=run.ref, is_searched=is_searched, advice=advice))
 
 

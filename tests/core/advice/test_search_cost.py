@@ -9,17 +9,20 @@ from jaxwatch_core.advice.bounds.summary import summarize_bounds
 from jaxwatch_core.advice.probe_results import RangeEnd
 from jaxwatch_core.advice.probing.find_bounds import find_bounds
 from jaxwatch_core.model.lock import Lock, Locked
+from jaxwatch_core.model.names import Answer, NameState, Place, ReleaseNames, SourceUses, Use
 from jaxwatch_core.model.releases import Release
 from jaxwatch_core.model.results import SUITE, Failure, Outcome, Report, Status
 from jaxwatch_core.protocol.results import (
     Declarations,
     DeclarationsResult,
+    NamesResult,
     NotDone,
     ReleasesResult,
     ResolveResult,
     SuiteResult,
+    UsesResult,
 )
-from jaxwatch_core.protocol.tasks import DeclarationsTask, ReleasesTask, ResolveTask, SuiteTask
+from jaxwatch_core.protocol.tasks import DeclarationsTask, NamesTask, ReleasesTask, ResolveTask, SuiteTask, UsesTask
 from support.bounds_search import BOUNDS_SEARCH, play
 from support.simulator import FAIL, NOW, PASS, lock_of, search_with
 
@@ -134,3 +137,33 @@ def test_only_run_time_dependencies_are_searched_and_jax_first(asked, searched):
     )
     report = play(find_bounds, search, ["1"], lambda task: PASS, lock_for=lambda *_: lock)
     assert [results.package for results in report.learned.surveys] == searched
+
+
+@pytest.mark.parametrize(
+    ("has_the_name", "passes"),
+    [(range(1, 14), range(1, 14)), (range(27, 41), range(27, 41)), (range(1, 31), range(1, 6))],
+)
+def test_the_releases_at_which_a_used_name_came_or_went_run_first_and_are_not_believed(has_the_name, passes):
+    ran = []
+
+    def perform(task):
+        match task:
+            case UsesTask():
+                use = Use(lookup="lib:old", places=(Place(file="app.py", line=1),))
+                return UsesResult(source=SourceUses(uses=(use,)))
+            case NamesTask(choice=version):
+                answers = {} if int(version) in has_the_name else {"lib:old": Answer(state=NameState.MISSING, step=2)}
+                return NamesResult(names=ReleaseNames(version=version, label=version, python="3.11", answers=answers))
+        return NotDone(status=Status.UNAVAILABLE)
+
+    def run(task):
+        ran.append(int(task.environment.releases["lib"]))
+        return PASS if ran[-1] in passes else FAIL
+
+    report = play(find_bounds, BOUNDS_SEARCH, RELEASES, run, ">=1", perform_others=perform)
+    bounds = Bounds(report.learned.surveys, ">=1")
+    assert (bounds.passed[0], bounds.passed[-1]) == (str(passes[0]), str(passes[-1]))
+    edge = has_the_name[-1] if has_the_name[0] == 1 else has_the_name[0] - 1
+    assert ran[2] in (edge, edge + 1)
+    assert report.announcements[0].startswith("Searching the bounds of lib in row.")
+    assert report.announcements[1].startswith(f"lib passes on {passes[0]} to {passes[-1]}, and fails on ")

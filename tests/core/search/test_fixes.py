@@ -52,3 +52,9 @@ def test_a_release_that_mends_only_some_of_the_tests_is_no_fix():
 
     culprit = culprit_of(PythonHistory(outcome))
     assert (culprit.fixed_in, culprit.pin, culprit.newest.version) == (None, "lib<3", "9")
+
+
+def test_the_newest_release_that_the_other_pins_allow_is_tried():
+    newest = culprit_of(PythonHistory(fails_if(lambda minor, lib: lib >= 3), last_that_resolves=6)).newest
+    assert (newest.version, newest.for_the_pins, newest.for_python) == ("6", True, None)
+    assert culprit_of(PythonHistory(fails_if(lambda minor, lib: 3 <= lib <= 5), last_that_resolves=6)).fixed_in == "6"

@@ -9,13 +9,15 @@ from itertools import chain
 
 from packaging.specifiers import SpecifierSet
 
+from jaxwatch_core.advice.bounds.recommend import Bounds
 from jaxwatch_core.advice.probe_results import AdviceProbeResults, AdviceSpec, BoundsReport, FindBounds, PackageResults
 from jaxwatch_core.advice.probing.date_changes import date_changes
-from jaxwatch_core.advice.probing.package_releases import PackageReleases
+from jaxwatch_core.advice.probing.package_releases import PackageReleases, is_whole_suite
 from jaxwatch_core.advice.probing.passing_range import find_floor_on_older_python, find_passing_range
 from jaxwatch_core.model.choices import DECLARED, is_exact
 from jaxwatch_core.model.lock import Lock
 from jaxwatch_core.model.requirements import exact_version
+from jaxwatch_core.model.text import describe_duration, some_of
 from jaxwatch_core.model.upstreams import release_group
 from jaxwatch_core.protocol.results import NotDone
 from jaxwatch_core.protocol.tasks import AnyTask, DeclarationsTask
@@ -25,6 +27,8 @@ from jaxwatch_core.search.find_culprit import progress_report
 from jaxwatch_core.search.give_up import NoCulprit
 from jaxwatch_core.search.report import SearchReport, SearchVerdict
 from jaxwatch_core.search.state import SearchState
+
+_SECONDS_BESIDE_A_WHOLE_RUN = 30  # for its install, and for the samples that lead to it
 
 
 def find_bounds(state: SearchState) -> tuple[SearchReport, list[AnyTask]]:
@@ -49,6 +53,7 @@ def _search_row(state: SearchState, spec: AdviceSpec) -> AdviceProbeResults:
     try:
         searched: list[PackageResults] = []
         if spec.bounds and packages:
+            state.progress.announcements.append(_expected_cost(state, spec, packages))
             # The first package goes alone: its answer matters most, and its passes also count for the others.
             search = partial(_search_package, state, spec, declared)
             searched += search(packages[0])
@@ -125,7 +130,26 @@ def _search_package(
         return [
             PackageResults(package=package, row=spec.title, problem=f"The bounds of {package} are unknown. {reason}")
         ]
-    return [found, below] if below else [found]
+    rows = [found, below] if below else [found]
+    state.progress.announcements.append(_answer(Bounds(rows, declared.get(package)), spec))
+    return rows
+
+
+def _expected_cost(state: SearchState, spec: AdviceSpec, packages: Sequence[str]) -> str:
+    """Says what a row's search will run. Each package needs its two ends, and one more run for each bound it finds."""
+    seconds = max((probe.result.report.seconds for probe in state.history if is_whole_suite(probe)), default=0)
+    runs = len(packages) * (2 if spec.only_end else 4)
+    return (
+        f"Searching the bounds of {', '.join(packages)} in {spec.title}. The suite took {describe_duration(seconds)}, "
+        f"so expect up to about {describe_duration(runs * (seconds + _SECONDS_BESIDE_A_WHOLE_RUN))}."
+    )
+
+
+def _answer(bounds: Bounds, spec: AdviceSpec) -> str:
+    passes = f"{bounds.passed[0]} to {bounds.passed[-1]}" if bounds.passed[1:] else "".join(bounds.passed)
+    answer = f"{bounds.package} passes on {passes}" if passes else f"{bounds.package} passes on no release that was run"
+    failing = f", and fails on {some_of(bounds.failing)}" if bounds.failing else ""
+    return f"{answer}{failing} ({spec.title})."
 
 
 def _label_remaining_probes(state: SearchState, packages: Sequence[str]) -> None:

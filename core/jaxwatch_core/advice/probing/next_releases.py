@@ -4,12 +4,14 @@ from collections.abc import Sequence
 from itertools import pairwise
 
 from jaxwatch_core.advice.probe_results import AdviceSpec, RangeEnd
+from jaxwatch_core.advice.probing.inferred_edges import inferred_edge
 from jaxwatch_core.advice.probing.release_table import ReleaseTable
 
 _MOST_TRIED_BLIND = 7  # releases to try at an end, or in search of a first pass, before giving that up
 _LOOK_PAST_A_CAP = 2
 _LOOK_PAST_A_FLOOR = 1
 _WIDEST_GAP_RUN_WHOLE = 6
+_FEWEST_RELEASES_TO_INFER = 4
 
 
 def first_to_try(table: ReleaseTable, spec: AdviceSpec) -> list[int]:
@@ -40,14 +42,18 @@ def first_to_try(table: ReleaseTable, spec: AdviceSpec) -> list[int]:
     return [_middle(widest)] if widest else []
 
 
-def next_between(table: ReleaseTable, unknown: Sequence[int]) -> int:
-    """Picks one of the unknown releases between a pass and a failure: the middle one, unless history gives a hint.
+def next_between(table: ReleaseTable, good: int, bad: int, unknown: Sequence[int]) -> int:
+    """Picks one of the unknown releases between a pass and a failure: the middle one, unless there is a hint.
 
-    If a search for a culprit has shown that 0.5.3 passes some test and 0.6.0 fails it, those two go first. That search
-    ran only a few tests, so it sets no bound, but it shows where one is likely to be.
+    If a search for a culprit has shown that 0.5.3 passes some test and 0.6.0 fails it, those two go first. So do the
+    two between which a name that the project uses came or went. Neither hint sets a bound. May suspend.
     """
     beside_a_break = _beside_known_breaks(table)
     likely = [position for position in unknown if position in beside_a_break]
+    if not likely and len(unknown) >= _FEWEST_RELEASES_TO_INFER:
+        releases = table.releases
+        edge = inferred_edge(releases.state, releases.package, table.versions[good], table.versions[bad])
+        likely = [position for position in unknown if table.versions[position] in edge]
     return _middle(likely or unknown)
 
 

@@ -128,9 +128,9 @@ class _PassingRangeSearch:
         sample = samples.sample_that_fails(table, bad)
         sampled = [position for position in outwards if samples.has_run_sample(table, position, sample)]
         if sample == WHOLE_SUITE or not sampled:
-            self._require_run(next_releases.next_between(table, sorted(outwards)), sample)
+            self._require_run(next_releases.next_between(table, good, bad, sorted(outwards)), sample)
         if beyond := outwards[outwards.index(sampled[-1]) + 1 :]:
-            self._require_run(next_releases.next_between(table, sorted(beyond)), sample)
+            self._require_run(next_releases.next_between(table, good, bad, sorted(beyond)), sample)
         self._require_run(sampled[-1], WHOLE_SUITE)
 
     def _require_run(self, position: int, tests: TestSelection | None = None) -> NoReturn:

@@ -3,8 +3,10 @@
 from contextlib import suppress
 from dataclasses import dataclass, replace
 
+from jaxwatch_core.model.choices import LATEST
 from jaxwatch_core.model.culprit import Culprit, NewestRelease
-from jaxwatch_core.model.releases import Release, installable_releases, offered_releases, version_of
+from jaxwatch_core.model.releases import Release, find_release, installable_releases, offered_releases, version_of
+from jaxwatch_core.model.upstreams import release_group
 from jaxwatch_core.search.bisection import candidate_locks
 from jaxwatch_core.search.bisection.bisector import Bracket, Side
 from jaxwatch_core.search.explain.culprit_list import FoundCulprit, run_tests_on
@@ -44,11 +46,23 @@ class FixSearch:
         python = self._state.python_of(self.bad_end)
         with suppress(NoCulprit):  # the culprit stands without this
             releases = installable_releases(self._package, python, self._state.releases)
-            later = [release for release in releases if release.number > at_bad_end]
+            later = self._that_fit([release for release in releases if release.number > at_bad_end])
             if later:
                 self._try_later_releases(later)
-            elif releases and releases[-1].number == at_bad_end:
-                self._record_failure(self.bad_end, releases[-1])
+            elif own := find_release(releases, str(at_bad_end)):
+                self._record_failure(self.bad_end, own)
+
+    def _that_fit(self, later: list[Release]) -> list[Release]:
+        """Returns the releases up to the newest one that the bad end's other pins allow. May suspend."""
+        state, name, bad_end = self._state, self._package, self.bad_end
+        if not later or candidate_locks.with_release(state, bad_end, name, later[-1].version):
+            return later
+        wanted = candidate_locks.request_like(state, bad_end.lock)
+        others = {package: version for package, version in wanted.prefer.items() if release_group(package) != name}
+        latest = wanted.but(choices=wanted.choices | {name: LATEST}, as_of=state.spec.now, prefer=others)
+        candidate = state.resolve(bad_end.revision, latest)
+        newest = version_of(candidate.lock.releases.get(name)) if candidate else None
+        return [release for release in later if newest and release.number <= newest]
 
     def _try_later_releases(self, later: list[Release]) -> None:
         newest = self._run(later[-1])
@@ -85,21 +99,27 @@ class FixSearch:
         return candidate
 
     def _record_failure(self, candidate: Candidate, release: Release) -> None:
-        """Records that one of the culprit's tests fails on the newest release that this Python can install."""
-        tests = (self._bisector.test, *self.found.culprit.tests)
-        latest_first = self._state.probes_of(candidate)[::-1]
-        for test in tests:
-            for probe in latest_first:
-                if failure := probe.result.failure_of(test):
-                    is_newest = release == offered_releases(self._state.releases(self._package))[-1]
-                    newest = NewestRelease(
-                        version=release.version,
-                        job=probe.job,
-                        error=None if failure.symptom == self.found.culprit.symptom else failure.headline,
-                        for_python=None if is_newest else self._state.python_of(candidate),
-                    )
-                    self.found.culprit = self.found.culprit.but(newest=newest)
-                    return
+        """Records that one of the culprit's tests fails on the newest release that could be installed."""
+        culprit, python = self.found.culprit, self._state.python_of(candidate)
+        failures = (
+            (probe.job, failure)
+            for test in (self._bisector.test, *culprit.tests)
+            for probe in reversed(self._state.probes_of(candidate))
+            if (failure := probe.result.failure_of(test))
+        )
+        job, failure = next(failures, (0, None))
+        if failure is None:
+            return
+        is_newest = release == offered_releases(self._state.releases(self._package))[-1]
+        is_last_for_python = release == installable_releases(self._package, python, self._state.releases)[-1]
+        newest = NewestRelease(
+            version=release.version,
+            job=job,
+            error=None if failure.symptom == culprit.symptom else failure.headline,
+            for_python=python if is_last_for_python and not is_newest else None,
+            for_the_pins=not is_last_for_python,
+        )
+        self.found.culprit = culprit.but(newest=newest)
 
     def _first_passing_up_to(self, later: Candidate) -> str | None:
         """Returns the first release after the bad end's on which the culprit's tests pass, if they do on `later`."""

@@ -14,7 +14,7 @@ from urllib.parse import quote, urlencode
 from fastapi import Request
 from fastapi.responses import HTMLResponse
 
-from jaxwatch_core.model.text import count, strip_control_codes
+from jaxwatch_core.model.text import count, describe_duration, strip_control_codes
 from jaxwatch_service.http.access import session_cookie
 from jaxwatch_service.http.parameters import origin_of
 
@@ -53,15 +53,6 @@ def ago(moment: datetime) -> str:
         if seconds >= unit_seconds:
             return f"{count(int(seconds // unit_seconds), unit)} ago"
     return "just now"
-
-
-def duration(seconds: float) -> str:
-    if seconds < 0.9995:
-        return f"{seconds * 1000:.0f} ms"
-    if seconds < 100:
-        return f"{seconds:.1f} s"
-    minutes, rest = divmod(round(seconds), 60)
-    return f"{minutes} min {rest} s" if minutes < 60 else f"{minutes // 60} h {minutes % 60} min"
 
 
 def _as_text(value: object) -> object:
@@ -113,7 +104,7 @@ def templates() -> "jinja2.Environment":
     environment.filters |= {
         "ago": ago,
         "shell_quoted": shlex.quote,
-        "duration": duration,
+        "duration": describe_duration,
         "number": "{:,}".format,
         "figure": "{:.4g}".format,
     }
