@@ -9,13 +9,13 @@ from itertools import chain
 
 from packaging.specifiers import SpecifierSet
 
-from jaxwatch_core.advice.bounds.recommend import Bounds
 from jaxwatch_core.advice.probe_results import AdviceProbeResults, AdviceSpec, BoundsReport, FindBounds, PackageResults
 from jaxwatch_core.advice.probing.date_changes import date_changes
 from jaxwatch_core.advice.probing.package_releases import PackageReleases, is_whole_suite
 from jaxwatch_core.advice.probing.passing_range import find_floor_on_older_python, find_passing_range
 from jaxwatch_core.model.choices import DECLARED, is_exact
 from jaxwatch_core.model.lock import Lock
+from jaxwatch_core.model.releases import parse_version
 from jaxwatch_core.model.requirements import exact_version
 from jaxwatch_core.model.text import describe_duration, some_of
 from jaxwatch_core.model.upstreams import release_group
@@ -131,7 +131,7 @@ def _search_package(
             PackageResults(package=package, row=spec.title, problem=f"The bounds of {package} are unknown. {reason}")
         ]
     rows = [found, below] if below else [found]
-    state.progress.announcements.append(_answer(Bounds(rows, declared.get(package)), spec))
+    state.progress.announcements.append(_answer(rows, spec))
     return rows
 
 
@@ -145,11 +145,15 @@ def _expected_cost(state: SearchState, spec: AdviceSpec, packages: Sequence[str]
     )
 
 
-def _answer(bounds: Bounds, spec: AdviceSpec) -> str:
-    passes = f"{bounds.passed[0]} to {bounds.passed[-1]}" if bounds.passed[1:] else "".join(bounds.passed)
-    answer = f"{bounds.package} passes on {passes}" if passes else f"{bounds.package} passes on no release that was run"
-    failing = f", and fails on {some_of(bounds.failing)}" if bounds.failing else ""
-    return f"{answer}{failing} ({spec.title})."
+def _answer(rows: Sequence[PackageResults], spec: AdviceSpec) -> str:
+    """Sums up one package's results, as in "jax passes on 0.4.31 to 0.5.3, and fails on 0.6.0 (tests)."."""
+    passes_by_version = {tried.version: tried.passes for row in rows for tried in row.tried}
+    versions = sorted(passes_by_version, key=parse_version)
+    passing = [version for version in versions if passes_by_version[version]]
+    failing = [version for version in versions if not passes_by_version[version]]
+    span = " to ".join(dict.fromkeys(passing[:1] + passing[-1:])) or "no release that was run"
+    failures = f", and fails on {some_of(failing)}" if failing else ""
+    return f"{rows[0].package} passes on {span}{failures} ({spec.title})."
 
 
 def _label_remaining_probes(state: SearchState, packages: Sequence[str]) -> None:
