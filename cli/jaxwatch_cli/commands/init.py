@@ -4,7 +4,7 @@ import os
 import platform
 import re
 import shlex
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Callable, Sequence
 from contextlib import closing, suppress
 from dataclasses import replace
 from datetime import UTC, datetime
@@ -17,7 +17,7 @@ from jaxwatch_cli.settings import load_settings
 from jaxwatch_clients.default_index import default_index
 from jaxwatch_clients.package_index import IndexUnreachable, PackageIndex
 from jaxwatch_core.matrix.discovery.pythons import KnownPython, PythonPicker, allowed_pythons
-from jaxwatch_core.matrix.discovery.suite import choose_suite
+from jaxwatch_core.matrix.discovery.suite import ProjectLayout, choose_suite
 from jaxwatch_core.matrix.discovery.versions import StarterVersions, choose_versions, choose_versions_blindly
 from jaxwatch_core.matrix.starter import calls_absltest_main, starter_matrix
 from jaxwatch_core.model.base import JaxwatchError, UsageError
@@ -128,7 +128,7 @@ class _Project:
 
         return requirements_on
 
-    def versions(self, imported: Collection[str]) -> StarterVersions:
+    def versions(self, layout: ProjectLayout) -> StarterVersions:
         """Returns the versions to test, and the Pythons for them."""
         requires_python = self.metadata.requires_python if self.metadata else None
         candidates = allowed_pythons(known_pythons(self._context), requires_python)
@@ -139,10 +139,10 @@ class _Project:
             index.releases("jax")  # alone, so that an index that hangs costs one timeout
             named = {requirement.name for python in candidates for requirement in requirements_on(python).named}
             index.prefetch(sorted({"jaxlib", "numpy", *named}))
-            return choose_versions(picker, imported)
+            return choose_versions(picker, imported_outside_tests(self.files.root, layout))
         except IndexUnreachable as error:
             self.notes.append(f"The Pythons are a guess, so run `init --force` again once the index answers. {error}")
-            return choose_versions_blindly(picker, imported)
+            return choose_versions_blindly(picker, imported_outside_tests(self.files.root, layout))
 
 
 def _notes_on_missing(pythons: Sequence[KnownPython]) -> list[str]:
@@ -165,7 +165,7 @@ def init(folder: Path, force: bool) -> None:
     machine, credentials = load_settings().machine(), Credentials.found_in([index])
     with attempt_folder() as scratch, closing(AttemptContext(scratch, machine, AttemptLog(), credentials)) as context:
         project = _Project(root, context, index, suite.arguments)
-        versions = project.versions(imported_outside_tests(root, layout))
+        versions = project.versions(layout)
     text = starter_matrix(
         name=project.metadata.name if project.metadata else root.name,
         needs=project.needs,

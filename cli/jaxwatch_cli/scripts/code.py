@@ -12,6 +12,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from jaxwatch_core.model.base import UsageError
+from jaxwatch_core.model.python_code import parse, parse_leniently
 from jaxwatch_core.model.text import nearest
 from jaxwatch_core.scripts import syntax
 from jaxwatch_core.scripts.notebook import Notebook, read_notebook
@@ -73,7 +74,7 @@ def _needs_another_python(name: str, text: str) -> bool:
 
 def _is_empty(text: str) -> bool:
     with suppress(SyntaxError):
-        return syntax.is_empty(syntax.parse(text))
+        return syntax.is_empty(parse(text))
     return False
 
 
@@ -103,9 +104,9 @@ def _decoded(path: Path, content: bytes) -> str:
 
 def _parsed(where: str, text: str, is_lenient: bool) -> ast.Module:
     if is_lenient:
-        return syntax.parse_leniently(text)
+        return parse_leniently(text)
     try:
-        return syntax.parse(text)
+        return parse(text)
     except SyntaxError as error:
         hint = "If it needs a newer Python, give --python."
         if pasted := _PASTED.match(error.text or ""):
@@ -120,7 +121,7 @@ def _notebook_code(path: Path, content: bytes, is_lenient: bool) -> Code:
         _parsed(f"Cell {cell.number} of {path}", cell.python, is_lenient or cell.may_fail or bool(cell.magic_lines))
         for cell in notebook.cells
     ]
-    words = [word for cell in notebook.cells for line in cell.magic_lines for word in words_of(line)]
+    words = [word for cell in notebook.cells for line in cell.magic_lines for word in words_of_commands(line)]
     text = "\n\n".join(cell.source for cell in notebook.cells) + "\n"
     return Code(_located(path), text, trees, notebook, words)
 
@@ -130,10 +131,10 @@ def read_module(path: Path) -> Code:
     text = ""
     with suppress(UsageError):
         text = _decoded(path, _content_of(path))
-    return Code(path, text, [syntax.parse_leniently(text)])
+    return Code(path, text, [parse_leniently(text)])
 
 
-def words_of(command: str) -> list[str]:
+def words_of_commands(command: str) -> list[str]:
     """Splits shell commands into words, without their quotes and operators."""
     lexer = shlex.shlex(command, posix=True, punctuation_chars=True)
     lexer.whitespace_split = True
@@ -150,10 +151,10 @@ def _with_the_two_before(words: list[str]) -> list[tuple[str, str, str]]:
 
 def words_behind(command: str, folder: Path | None) -> list[str]:
     """Returns the words of a command, and those of the shell scripts and the Makefile that it runs in a folder."""
-    words = words_of(command)
+    words = words_of_commands(command)
     for program, option, word in _with_the_two_before(words):
         if program in ("sh", "bash") and option == "-c":
-            words += words_of(word)
+            words += words_of_commands(word)
     if folder is None:
         return words
     names = [word for word in words if word.endswith((".sh", ".bash")) or word.startswith("./")]
@@ -161,7 +162,7 @@ def words_behind(command: str, folder: Path | None) -> list[str]:
         with suppress(OSError):
             file = folder / name
             if file.is_file() and file.suffix != ".py" and file.stat().st_size < _MOST_BYTES_OF_A_SHELL_SCRIPT:
-                words += words_of(file.read_text(encoding="utf-8", errors="replace"))
+                words += words_of_commands(file.read_text(encoding="utf-8", errors="replace"))
     return words
 
 
@@ -171,9 +172,9 @@ def code_in_command(words: list[str], folder: Path) -> list[Code]:
     for program, option, word in _with_the_two_before(words):
         is_for_python = re.fullmatch(r"python[\d.]*|-u", program)
         if is_for_python and option == "-c":
-            found.append(Code(folder / "-c", word, [syntax.parse_leniently(word)]))
+            found.append(Code(folder / "-c", word, [parse_leniently(word)]))
         elif is_for_python and option == "-m" and word not in ("pytest", "pip"):  # the worker adds those
-            found.append(Code(folder / "-m", "", [syntax.parse_leniently(f"import {word}.__main__")]))
+            found.append(Code(folder / "-m", "", [parse_leniently(f"import {word}.__main__")]))
         elif word.endswith(".py") and (folder / word).is_file():
             found.append(read_module(folder / word))
     return found

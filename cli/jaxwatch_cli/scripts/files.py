@@ -14,12 +14,13 @@ from pathlib import Path
 
 from packaging.utils import canonicalize_name
 
-from jaxwatch_cli.scripts.code import Code, read_module, words_of
+from jaxwatch_cli.scripts.code import Code, read_module, words_of_commands
+from jaxwatch_core.model.config_files import PACKAGING_FILES
 from jaxwatch_core.model.import_names import distribution_for
 from jaxwatch_core.model.recipe import SourceFiles
 from jaxwatch_core.model.requirements import Uninstallable
 from jaxwatch_core.scripts.syntax import Import, Need, changes_the_module_path
-from jaxwatch_worker.builds.project_files import PACKAGING_FILES, ProjectFiles
+from jaxwatch_worker.builds.project_files import ProjectFiles
 from jaxwatch_worker.source.snapshots import fits_within
 
 # Each probe gets a copy of the files. The limits are a number of files and of bytes.
@@ -142,7 +143,7 @@ def files_behind_requirements(file: Path) -> set[Path]:
     found, unread = {file}, [file]
     while unread:
         current = unread.pop()
-        words = words_of(current.read_text(encoding="utf-8", errors="replace"))
+        words = words_of_commands(current.read_text(encoding="utf-8", errors="replace"))
         included = [word for previous, word in zip(["", *words], words, strict=False) if previous.startswith("-")]
         named = _named_paths([*included, *(word for word in words if "/" in word or "." in word)], current.parent)
         unread += [path for path in named - found if path.suffix in (".txt", ".in") and path.is_file()]

@@ -17,7 +17,7 @@ from jaxwatch_core.model.base import UsageError
 from jaxwatch_core.model.recipe import SourceFiles
 from jaxwatch_core.model.requirements import Uninstallable
 from jaxwatch_core.model.script import SameOutput, Script
-from jaxwatch_core.model.text import count
+from jaxwatch_core.model.text import count, some_of
 from jaxwatch_core.scripts.notebook import Notebook
 from jaxwatch_core.scripts.requirements import inline_metadata, names_in
 from jaxwatch_core.scripts.syntax import needs_a_test_runner
@@ -212,12 +212,12 @@ def _notes_on_files(name: str, snapshot: files.Snapshot, project: Path | None) -
     if project:
         notes.append(f"{name} uses the project in {project}, which is installed with its dependencies.")
     elif not snapshot.has_whole_folder:
-        kept = _some_of(snapshot.files.kept) or "none"
+        kept = some_of(snapshot.files.kept, _MOST_LINES_QUOTED) or "none"
         notes.append(
             f"Files: the folder is shared or large, so the search takes only those that the code names: {kept}."
         )
     if snapshot.too_large:
-        names = _some_of([os.path.relpath(path) for path in snapshot.too_large])
+        names = some_of([os.path.relpath(path) for path in snapshot.too_large], _MOST_LINES_QUOTED)
         notes.append(f"Too large to copy for each run: {names}. If the code reads that, give it an absolute path.")
     return notes
 
@@ -228,12 +228,11 @@ def _notes_on(notebook: Notebook) -> list[str]:
         (notebook.colab_lines, "that only Colab can run"),
         (notebook.page_lines, "for the notebook's page"),
     )
-    notes = [f"Skipped {count(len(lines), 'line')} {why}: {_some_of(lines)}" for lines, why in skipped if lines]
+    notes = [
+        f"Skipped {count(len(lines), 'line')} {why}: {some_of(lines, _MOST_LINES_QUOTED)}"
+        for lines, why in skipped
+        if lines
+    ]
     if notebook.needs_ipython:
         notes.append("The notebook runs in IPython, which is installed apart from the packages under test.")
     return notes
-
-
-def _some_of(items: Sequence[str]) -> str:
-    shown = ", ".join(items[:_MOST_LINES_QUOTED])
-    return shown + (f" and {len(items) - _MOST_LINES_QUOTED:,} more" if len(items) > _MOST_LINES_QUOTED else "")

@@ -30,4 +30,4 @@ class HeldBack(Model):
 
 def distinct(held: Iterable[HeldBack]) -> tuple[HeldBack, ...]:
     """Drops the repeats that come from many cells, and keeps the order."""
-    return tuple({str(one): one for one in held}.values())
+    return tuple({str(held_back): held_back for held_back in held}.values())

@@ -20,6 +20,21 @@ class Uninstallable(JaxwatchError):
     """The environment cannot exist as it was asked for, for a reason that a retry would not change."""
 
 
+def as_requirement(line: str) -> Requirement | None:
+    """Returns a line as a requirement with a normalized name, or None if it is a path, an option or a mistake."""
+    try:
+        requirement = Requirement(line)
+    except InvalidRequirement:
+        return None
+    requirement.name = canonicalize_name(requirement.name)
+    return requirement
+
+
+def is_accelerator_extra(extra: str) -> bool:
+    """Whether an extra brings code for a GPU or a TPU, as the cuda12 of jax[cuda12] does."""
+    return any(word in extra for word in ("cuda", "rocm", "tpu", "gpu"))
+
+
 class Metadata(Model):
     """A project's own packaging metadata."""
 

@@ -14,7 +14,7 @@ from functools import cached_property
 from typing import Any
 
 from jaxwatch_core.model.base import UsageError
-from jaxwatch_core.scripts.syntax import parse
+from jaxwatch_core.model.python_code import parse
 
 _INSTALLS = re.compile(
     r"\b(?:pip[\d.]*|conda|mamba|micromamba|apt|apt-get)\s+(?:-\S+\s+)*(?:install|uninstall|remove|update|upgrade)\b"

@@ -4,15 +4,15 @@ import re
 import shlex
 import tomllib
 from collections.abc import Collection, Iterable, Sequence
-from contextlib import suppress
 from dataclasses import dataclass
 
-from packaging.requirements import InvalidRequirement, Requirement
+from packaging.requirements import Requirement
 from packaging.specifiers import InvalidSpecifier, SpecifierSet
 from packaging.utils import canonicalize_name
 
 from jaxwatch_core.model.base import UsageError
 from jaxwatch_core.model.import_names import distribution_for, is_standard
+from jaxwatch_core.model.requirements import as_requirement, is_accelerator_extra
 from jaxwatch_core.scripts.syntax import Import, Need
 
 _INLINE_BLOCK = re.compile(r"^# /// script[ \t]*\n((?:#(?: .*)?\n)*)# ///[ \t]*$", re.MULTILINE)
@@ -20,7 +20,6 @@ _PIP_FILE_OPTIONS = ("-r", "--requirement", "-c", "--constraint")
 _PIP_OPTIONS_WITH_A_VALUE = re.compile(
     r"-[fit]|--(find-links|(extra-)?index(-url)?|target|prefix|(no|only)-binary|upgrade-strategy|progress-bar|python)"
 )
-_FOR_AN_ACCELERATOR = re.compile(r"(cuda|rocm|tpu|gpu).*")
 _OLDEST_MINOR, _NEWEST_MINOR, _LAST_PATCH = 8, 30, 30
 
 
@@ -82,15 +81,13 @@ def requirements_of_pip_commands(commands: Iterable[Sequence[str]]) -> list[str]
             elif re.match(r"(git\+)?https?://[^{$]*$", word):
                 by_name[word] = word
             elif requirement := _named_requirement(word):
-                requirement.extras = {extra for extra in requirement.extras if not _FOR_AN_ACCELERATOR.match(extra)}
-                by_name[canonicalize_name(requirement.name)] = str(requirement)
+                requirement.extras = {extra for extra in requirement.extras if not is_accelerator_extra(extra)}
+                by_name[requirement.name] = str(requirement)
     return [line for name, line in by_name.items() if name not in ("pip", "uv")]
 
 
 def _named_requirement(text: str) -> Requirement | None:
-    with suppress(InvalidRequirement):
-        return None if text.endswith((".whl", ".tar.gz", ".zip")) else Requirement(text)
-    return None
+    return None if text.endswith((".whl", ".tar.gz", ".zip")) else as_requirement(text)
 
 
 def names_in(lines: Iterable[str]) -> set[str]:
@@ -98,7 +95,7 @@ def names_in(lines: Iterable[str]) -> set[str]:
     names: set[str] = set()
     for line in lines:
         if requirement := _named_requirement(line):
-            names.add(canonicalize_name(requirement.name))
+            names.add(requirement.name)
         elif repository := re.match(r"git\+\w+://[^/]*/(?:[^/@]*/)*([\w.-]+?)(?:\.git)?/?(?:[@#].*)?$", line):
             names.add(canonicalize_name(repository[1]))
     return names

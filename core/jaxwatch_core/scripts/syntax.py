@@ -2,14 +2,13 @@
 
 import ast
 import re
-import warnings
 from collections.abc import Iterator
-from contextlib import suppress
 from dataclasses import dataclass
 from enum import IntEnum
 
+from jaxwatch_core.model.python_code import catches_a_missing_module, identifiers_in, imported_by, strings_in
+
 _LONGEST_PATH = 250
-_CATCH_A_MISSING_MODULE = {"ImportError", "ModuleNotFoundError", "Exception", "BaseException"}
 _FUNCTIONS = (ast.FunctionDef, ast.AsyncFunctionDef)
 
 
@@ -34,34 +33,12 @@ class Import:
         return self.module.partition(".")[0]
 
 
-def parse(code: str | bytes) -> ast.Module:
-    """Parses code as Python would read it from a file, but prints no warning. Raises SyntaxError."""
-    with warnings.catch_warnings(action="ignore"):
-        try:
-            return ast.parse(code)
-        except (ValueError, RecursionError, MemoryError) as error:
-            raise SyntaxError(str(error) or "it is nested too deeply") from None
-
-
-def parse_leniently(code: str) -> ast.Module:
-    """Parses code, or else those of its lines that parse by themselves, as when it is for a newer Python."""
-    with suppress(SyntaxError):
-        return parse(code)
-    statements: list[ast.stmt] = []
-    for line in code.splitlines():
-        with suppress(SyntaxError):
-            statements += parse(line + ")" if line.endswith("(") else line).body
-    return ast.Module(statements, [])
-
-
 def imports_in(node: ast.AST, need: Need = Need.CERTAIN) -> Iterator[Import]:
     """Yields each import in some code. None is needed more than `need`."""
-    if isinstance(node, ast.Import):
-        yield from (Import(alias.name, need) for alias in node.names)
-    elif isinstance(node, ast.ImportFrom):
-        for alias in node.names:
-            parts = [part for part in (node.module, alias.name) if part and part != "*"]
-            yield Import(".".join(parts), need, node.level)
+    if isinstance(node, ast.Import | ast.ImportFrom):
+        for name in imported_by(node):
+            module = name.lstrip(".")
+            yield Import(module.rstrip(".*"), need, level=len(name) - len(module))
     for child in ast.iter_child_nodes(node):
         if not isinstance(child, ast.expr):
             yield from imports_in(child, min(need, _need_within(node, child)))
@@ -72,12 +49,12 @@ def _need_within(parent: ast.AST, child: ast.AST) -> Need:
     match parent:
         case ast.Try() if child in parent.body:
             return Need.OPTIONAL if any(map(_goes_on_without_a_module, parent.handlers)) else Need.CERTAIN
-        case ast.With() if any(_names_in(item) & _CATCH_A_MISSING_MODULE for item in parent.items):
+        case ast.With() if any(map(catches_a_missing_module, parent.items)):
             return Need.OPTIONAL
-        case ast.If() if child in parent.body and "TYPE_CHECKING" in _names_in(parent.test):
+        case ast.If() if child in parent.body and "TYPE_CHECKING" in identifiers_in(parent.test):
             return Need.OPTIONAL
         case ast.If():
-            return Need.CERTAIN if "__name__" in _names_in(parent.test) else Need.CONDITIONAL
+            return Need.CERTAIN if "__name__" in identifiers_in(parent.test) else Need.CONDITIONAL
         case ast.ExceptHandler() | ast.FunctionDef() | ast.AsyncFunctionDef():
             return Need.CONDITIONAL
     return Need.CERTAIN
@@ -85,23 +62,15 @@ def _need_within(parent: ast.AST, child: ast.AST) -> Need:
 
 def _goes_on_without_a_module(handler: ast.ExceptHandler) -> bool:
     """Whether a handler is there for a missing module, and does not end the program."""
-    if handler.type and not _names_in(handler.type) & _CATCH_A_MISSING_MODULE:
+    if not catches_a_missing_module(handler):
         return False
     last = handler.body[-1]
-    return not isinstance(last, ast.Raise) and not _names_in(last) & {"exit", "quit"}
-
-
-def _names_in(node: ast.AST) -> set[str]:
-    """Returns the names of all the variables and attributes that some code mentions."""
-    nodes = list(ast.walk(node))
-    variables = {found.id for found in nodes if isinstance(found, ast.Name)}
-    return variables | {found.attr for found in nodes if isinstance(found, ast.Attribute)}
+    return not isinstance(last, ast.Raise) and not identifiers_in(last) & {"exit", "quit"}
 
 
 def possible_paths_in(tree: ast.AST) -> list[str]:
     """Returns the strings in some code that are short enough to be paths."""
-    strings = (node.value for node in ast.walk(tree) if isinstance(node, ast.Constant) and isinstance(node.value, str))
-    return [text for text in strings if 0 < len(text) <= _LONGEST_PATH and text.isprintable()]
+    return [text for text in strings_in(tree) if 0 < len(text) <= _LONGEST_PATH and text.isprintable()]
 
 
 def changes_the_module_path(tree: ast.AST) -> bool:
@@ -129,7 +98,7 @@ def needs_a_test_runner(tree: ast.Module, file_name: str) -> bool:
     methods = _tests_among(
         [part for found in classes if found.name.startswith("Test") or found.bases for part in found.body]
     )
-    tests, used = functions | methods, _names_in(tree)
+    tests, used = functions | methods, identifiers_in(tree)
     if tests <= used:
         return False
     calls = [ast.unparse(node) for node in ast.walk(tree) if isinstance(node, ast.Call)]
@@ -151,5 +120,5 @@ def _tests_among(statements: list[ast.stmt]) -> set[str]:
 def _only_sets_up(statement: ast.stmt) -> bool:
     """Whether a statement is of the kinds that a file of tests has at its top level."""
     if isinstance(statement, ast.Expr):
-        return _is_a_constant(statement) or bool(_names_in(statement) & {"config", "environ", "path", "warnings"})
+        return _is_a_constant(statement) or bool(identifiers_in(statement) & {"config", "environ", "path", "warnings"})
     return not isinstance(statement, ast.For | ast.While | ast.With | ast.Assert | ast.If)

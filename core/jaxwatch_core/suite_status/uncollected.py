@@ -9,6 +9,7 @@ from functools import lru_cache
 from typing import NamedTuple
 
 from jaxwatch_core.model.observations import Frame, Uncollected
+from jaxwatch_core.model.python_code import parse
 
 Function = ast.FunctionDef | ast.AsyncFunctionDef
 
@@ -78,8 +79,8 @@ def _within(body: Sequence[ast.stmt], outer: tuple[str, ...], uses: Counter[str]
 @lru_cache(1024)
 def _suspects(source: str) -> tuple[_Suspect, ...]:
     try:
-        tree = ast.parse(source)
-    except (SyntaxError, ValueError, RecursionError):
+        tree = parse(source)
+    except SyntaxError:
         return ()  # written for a newer Python than this one
     uses = Counter(re.findall(r"\w+", re.sub(r"(?m)^\s*#.*|\b(?:def|class) +\w+", "", source)))
     return tuple(_within(tree.body, (), uses))

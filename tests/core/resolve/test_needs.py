@@ -141,3 +141,12 @@ def test_what_only_other_tests_import_is_left_out(propose):
     files = {"tests/test_a.py": "import one", "tests/test_b.py": "import two, pytest"}
     proposal = propose(files, EXTRAS + "test = ['one', 'two', 'pytest', 'unimported']", arguments="tests/test_a.py")
     assert proposal.needs.requirements == ("one", "pytest", "unimported")
+
+
+def test_what_the_dependencies_already_say_is_not_copied(propose):
+    dependencies = ["jax>=0.4,<0.9", "numpy", "scipy>=1.5", "old; python_version < '3.9'"]
+    files = {
+        "requirements.txt": "JAX >= 0.4, < 0.9\nnumpy",
+        "requirements-dev.txt": "-r requirements.txt\nblack\nkit\nscipy>=1.9\nold",
+    }
+    assert propose(files, requires=dependencies).needs == SuiteNeeds(requirements=("kit", "scipy>=1.9", "old"))

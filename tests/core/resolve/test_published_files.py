@@ -2,6 +2,7 @@
 
 import pytest
 
+from jaxwatch_core.model.project_urls import repository_in
 from jaxwatch_core.resolve.needs import published
 from jaxwatch_core.resolve.needs.collection import PytestCommand
 from jaxwatch_core.resolve.needs.imports import SourceTree
@@ -56,7 +57,7 @@ def test_tests_that_need_a_file_which_the_sdist_left_out(code, beside, lacking):
 )
 def test_only_a_known_host_is_asked_for_a_repository(url, expected):
     urls = {"Funding": "https://github.com/sponsors/owner", "Source": url}
-    assert published.repository_in(urls, "https://index.example/simple") == expected
+    assert repository_in(urls, "https://index.example/simple") == expected
 
 
 def test_the_modules_to_import():

@@ -6,6 +6,7 @@ import pytest
 from packaging.specifiers import SpecifierSet
 
 from jaxwatch_core.model.base import UsageError
+from jaxwatch_core.model.python_code import parse
 from jaxwatch_core.scripts.notebook import read_notebook
 from jaxwatch_core.scripts.requirements import (
     distributions_to_add,
@@ -13,7 +14,7 @@ from jaxwatch_core.scripts.requirements import (
     nearest_python,
     requirements_of_pip_commands,
 )
-from jaxwatch_core.scripts.syntax import Need, imports_in, needs_a_test_runner, parse
+from jaxwatch_core.scripts.syntax import Need, imports_in, needs_a_test_runner
 
 IMPORTS = """
 import os, haiku as hk

@@ -3,9 +3,10 @@
 import pytest
 
 from jaxwatch_core.model.culprit import Culprit, Proof
+from jaxwatch_core.model.project_urls import changelog_among
 from jaxwatch_core.model.upstreams import Upstream
 from jaxwatch_core.replay.suspend import ResultsNeeded
-from jaxwatch_core.search.explain.links import changelog_among, with_links
+from jaxwatch_core.search.explain.links import with_links
 from jaxwatch_core.search.spec import FindCulprit
 from jaxwatch_core.search.state import SearchState
 from support.simulator import NOW, RECIPE

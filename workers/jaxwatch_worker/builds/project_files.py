@@ -1,9 +1,7 @@
 """Reads a project's packaging files, without running any of its code."""
 
-import configparser
 import tomllib
 from collections.abc import Mapping, Sequence
-from contextlib import suppress
 from functools import cached_property
 from pathlib import Path
 from typing import Any
@@ -13,13 +11,13 @@ from packaging.metadata import parse_email
 from packaging.requirements import InvalidRequirement, Requirement
 from packaging.specifiers import SpecifierSet
 
+from jaxwatch_core.model.config_files import PACKAGING_FILES, parse_ini
 from jaxwatch_core.model.recipe import Install, Recipe
 from jaxwatch_core.model.requirements import ListedRequirements, Metadata, ProjectRequirements, Uninstallable
 from jaxwatch_worker.source.published import WHEEL_METADATA
 
 _PYTEST = "pytest>=6"
 _DEFAULT_BUILD_REQUIREMENTS = ("setuptools>=40.8",)
-PACKAGING_FILES = ("pyproject.toml", "setup.cfg", "setup.py")
 
 
 class ProjectFiles:
@@ -71,9 +69,7 @@ class ProjectFiles:
             return True
         if self.pyproject.get("tool", {}).get("uv", {}).get("package") is False:
             return False
-        setup_cfg = configparser.ConfigParser(strict=False, interpolation=None)
-        with suppress(configparser.Error):  # the build backend will say what is wrong with it
-            setup_cfg.read_string(self._read_if_present("setup.cfg"))
+        setup_cfg = parse_ini(self._read_if_present("setup.cfg"))
         is_declared = "project" in self.pyproject or "build-system" in self.pyproject or "metadata" in setup_cfg
         return is_declared or (self.root / "setup.py").exists()
 

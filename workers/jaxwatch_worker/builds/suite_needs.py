@@ -25,10 +25,10 @@ def propose_needs(
 ) -> Proposal:
     """Returns what the tests need that pytest collects with these arguments, when it starts in `workdir`."""
     reader = RequirementsReader(files.root, trusted=files.trusted)
-    declared = [_with_files_read(one, reader, metadata) for one in _declared_lists(files, metadata)]
+    declared = [_with_files_read(listed, reader, metadata) for listed in _declared_lists(files, metadata)]
     base = None
     if not lists.lines_by_extra(metadata)[""] and not is_published:
-        base = next((one for one in declared if one.name == BASE_FILE), None)
+        base = next((listed for listed in declared if listed.name == BASE_FILE), None)
     command = PytestCommand(arguments, pytest_settings(files.root / workdir, files.root), os.path.normpath(workdir))
     usage = usage_of(source_tree(files.root), command, metadata)
     return propose(metadata, base, declared, usage, takes_urls=not is_published)

@@ -3,8 +3,6 @@
 import ast
 import json
 import sys
-import threading
-import warnings
 from dataclasses import dataclass
 from functools import cached_property
 from importlib.util import decode_source
@@ -13,6 +11,7 @@ from typing import Any
 
 from jaxwatch_core.model.base import UsageError
 from jaxwatch_core.model.names import Skipped
+from jaxwatch_core.model.python_code import parse
 from jaxwatch_core.scan.reading.project import IGNORE_FILE, ParsedFile, Unreadable
 from jaxwatch_core.scripts.notebook import read_notebook
 from jaxwatch_worker.executors.base import INJECTED
@@ -23,7 +22,6 @@ from jaxwatch_worker.workspace.context import AttemptContext
 _MOST_BYTES = {".py": 5_000_000, ".ipynb": 200_000_000}  # a notebook holds its pictures too
 _IGNORED = ParsedFile(ast.Module(body=[], type_ignores=[]), ())
 _NEWER_MINORS = 5
-_parse_lock = threading.Lock()  # before Python 3.11.8, `ast.parse` can fail when two threads are in it
 
 
 @dataclass
@@ -82,9 +80,8 @@ class SourceParser:
 
     def _tree_of(self, text: str) -> ast.Module:
         try:
-            with _parse_lock, warnings.catch_warnings(action="ignore"):
-                return ast.parse(text)
-        except (SyntaxError, ValueError, MemoryError) as error:
+            return parse(text)
+        except SyntaxError as error:
             if tree := self._tree_from_a_newer_python(text):
                 return tree
             raise Unreadable(f"It does not parse: {error}.".replace("<unknown>, ", "")) from None

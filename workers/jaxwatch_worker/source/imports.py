@@ -3,11 +3,12 @@
 import os
 from pathlib import Path
 
+from jaxwatch_core.model.config_files import words_of
 from jaxwatch_core.model.import_names import distribution_for
 from jaxwatch_core.model.recipe import Recipe
 from jaxwatch_core.model.requirements import Metadata
 from jaxwatch_core.resolve.needs.choose import Usage, usage_of
-from jaxwatch_core.resolve.needs.collection import PytestCommand, words_of
+from jaxwatch_core.resolve.needs.collection import PytestCommand
 from jaxwatch_core.resolve.needs.imports import SourceTree
 from jaxwatch_core.scripts.notebook import read_notebook
 from jaxwatch_worker.source.tree import pytest_settings, source_tree

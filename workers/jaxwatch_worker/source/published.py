@@ -11,11 +11,12 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from packaging.metadata import parse_email
 from packaging.requirements import Requirement
 from packaging.utils import canonicalize_name
 
 from jaxwatch_core.model.base import JaxwatchError, digest
+from jaxwatch_core.model.config_files import PACKAGING_FILES
+from jaxwatch_core.model.project_urls import repository_in, urls_in
 from jaxwatch_core.model.published import PublishedRelease, RepositoryTag, TestsFrom
 from jaxwatch_core.model.recipe import Indexes, Revision, Source
 from jaxwatch_core.model.requirements import Uninstallable, exact_version
@@ -35,7 +36,6 @@ if TYPE_CHECKING:
 
 # In a snapshot, the metadata of the published wheel. Where it is, that wheel is installed and nothing is built.
 WHEEL_METADATA = ".jaxwatch-wheel-metadata"
-_PACKAGING_FILES = ("pyproject.toml", "setup.cfg", "setup.py")
 
 
 @dataclass
@@ -187,12 +187,7 @@ class PublishedSource:
         self, files: _Files, release: PublishedRelease, metadata: bytes, root: Path, folder: Path
     ) -> PublishedRelease:
         """Adds the tag's tests to `root`. Returns the release with that tag, and with a clause on how that went."""
-        fields, _ = parse_email(metadata)
-        urls = fields.get("project_urls", {}) | {
-            "home": fields.get("home_page", ""),
-            "download": fields.get("download_url", ""),
-        }
-        url = judge.repository_in(urls, self._indexes.url)
+        url = repository_in(urls_in(metadata), self._indexes.url)
         upstream = self._upstream or (Upstream(repo=url) if url else BUILT_IN.get(files.name))
         if upstream is None:
             return release.but(why="and its metadata names no repository on a known host. Give one under `upstreams`")
@@ -219,5 +214,5 @@ class PublishedSource:
         tag, checkout = fetch_tests(self._context, upstream, is_declared, tags, modules, folder)
         # An sdist that is to be built must be built as it was published.
         is_built = not (root / WHEEL_METADATA).exists()
-        copy_missing(checkout, root, modules, but=(WHEEL_METADATA, *_PACKAGING_FILES) if is_built else ())
+        copy_missing(checkout, root, modules, but=(WHEEL_METADATA, *PACKAGING_FILES) if is_built else ())
         return tag

@@ -6,6 +6,8 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
+from jaxwatch_core.model.config_files import words_of
+
 # pytest takes one of these as its configuration even if it is empty, and one of the others only if it has a section.
 _DEDICATED_FILES = ("pytest.toml", ".pytest.toml", "pytest.ini", ".pytest.ini")
 _SHARED_FILES = ("pyproject.toml", "tox.ini", "setup.cfg")
@@ -29,14 +31,8 @@ def paths_used_above(root: Path) -> list[Path]:
     with_conftest = [folder for folder in between if (folder / "conftest.py").is_file()]
     if not settings and not with_conftest:
         return []
-    importable = [(rootdir / entry).resolve() for entry in list_setting(settings, "pythonpath")]
+    importable = [(rootdir / entry).resolve() for entry in words_of(settings.get("pythonpath"))]
     return [file, *with_conftest, *(folder for folder in importable if folder.is_relative_to(rootdir))]
-
-
-def list_setting(settings: dict[str, Any], name: str) -> list[str]:
-    """Returns a setting such as `testpaths`, which is a list in TOML, or else a text with spaces between its items."""
-    value = settings.get(name, ())
-    return [str(item) for item in value] if isinstance(value, list | tuple) else str(value).split()
 
 
 def find_configuration(root: Path) -> tuple[Path, dict[str, Any]] | None:

@@ -4,11 +4,11 @@ import re
 from contextlib import suppress
 from pathlib import Path
 
+from jaxwatch_core.model.config_files import PACKAGING_FILES
 from jaxwatch_core.model.recipe import Recipe
 from jaxwatch_core.protocol.results import Declarations, DeclarationsResult
 from jaxwatch_core.protocol.tasks import DeclarationsTask
 from jaxwatch_core.redaction.credentials import redact
-from jaxwatch_worker.builds.project_files import PACKAGING_FILES
 from jaxwatch_worker.environment.resolve import CellResolver
 from jaxwatch_worker.tasks.run_suite import installer_for
 from jaxwatch_worker.workspace.context import AttemptContext

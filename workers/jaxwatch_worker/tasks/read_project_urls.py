@@ -2,8 +2,7 @@
 
 import zipfile
 
-from packaging.metadata import parse_email
-
+from jaxwatch_core.model.project_urls import urls_in
 from jaxwatch_core.model.releases import parse_version
 from jaxwatch_core.protocol.results import ProjectUrlsResult
 from jaxwatch_core.protocol.tasks import ProjectUrlsTask
@@ -26,6 +25,4 @@ def read_project_urls(context: AttemptContext, task: ProjectUrlsTask) -> Project
         index.download(wheel, target)
         (folder,) = (path for path in zipfile.Path(target).iterdir() if path.name.endswith(".dist-info"))
         text = (folder / "METADATA").read_bytes()
-    metadata, _ = parse_email(text)
-    home_page = {"Home-page": metadata["home_page"]} if "home_page" in metadata else {}
-    return ProjectUrlsResult(urls=metadata.get("project_urls", {}) | home_page)
+    return ProjectUrlsResult(urls=urls_in(text))

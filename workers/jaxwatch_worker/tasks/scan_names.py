@@ -1,6 +1,5 @@
 """The three tasks of a scan: reading a source's uses, reading those of its dependencies, and asking a release."""
 
-import os
 import re
 from collections.abc import Mapping
 from functools import cache
@@ -27,9 +26,9 @@ from jaxwatch_worker.scanning.environments import BareEnvironment
 from jaxwatch_worker.scanning.name_tables import NameTables
 from jaxwatch_worker.scanning.parsing import SourceParser
 from jaxwatch_worker.source.checkout import check_out_project
+from jaxwatch_worker.source.tree import project_paths
 from jaxwatch_worker.workspace.context import AttemptContext
 
-_NOT_SOURCE = ("site-packages", "node_modules", "__pycache__")
 _TEST_FILE = re.compile(r"(^|/)(tests?/|test_[^/]*$|conftest\.py$)|_test\.py$")
 
 
@@ -51,11 +50,7 @@ def _reader_digest() -> str:
 
 
 def _source_files(root: Path) -> list[str]:
-    found = []
-    for folder, folders, names in os.walk(root):
-        folders[:] = [name for name in folders if not name.startswith(".") and name not in _NOT_SOURCE]
-        found += [Path(folder, name).relative_to(root).as_posix() for name in names if name.endswith((".py", ".ipynb"))]
-    return sorted(found)
+    return [path for path in project_paths(root) if path.endswith((".py", ".ipynb"))]
 
 
 def _read_uses(context: AttemptContext, task: UsesTask) -> UsesResult:

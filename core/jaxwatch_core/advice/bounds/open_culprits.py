@@ -3,8 +3,6 @@
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
-from packaging.requirements import InvalidRequirement, Requirement
-
 from jaxwatch_core.advice.bounds.recommend import may_fail
 from jaxwatch_core.advice.cells import CellResultWithJob
 from jaxwatch_core.advice.findings import MOST_TESTS, Evidence
@@ -12,6 +10,7 @@ from jaxwatch_core.advice.probe_results import PackageResults, TriedRelease
 from jaxwatch_core.advice.specifiers import allowed, exclusions_in, is_version
 from jaxwatch_core.model.culprit import Culprit, Effect
 from jaxwatch_core.model.releases import parse_version
+from jaxwatch_core.model.requirements import as_requirement
 from jaxwatch_core.regressions.detect import still_applies
 
 
@@ -31,14 +30,7 @@ class OpenCulprit:
         if culprit.kind != "package" or culprit.is_python or culprit.build_entry or culprit.effect is not Effect.BROKE:
             return False
         is_between_releases = is_version(culprit.last_good or "") and is_version(culprit.first_bad or "")
-        return is_between_releases and _as_requirement(culprit.package) is not None
-
-
-def _as_requirement(text: str) -> Requirement | None:
-    try:
-        return Requirement(text)
-    except InvalidRequirement:
-        return None
+        return is_between_releases and as_requirement(culprit.package) is not None
 
 
 def latest_for_each_release(results: Iterable[TriedRelease]) -> tuple[TriedRelease, ...]:
@@ -123,7 +115,7 @@ def _last_safe_release(culprit: Culprit, releases: Sequence[str]) -> TriedReleas
     pin is `jax<0.5.0`, and the last safe release is 0.4.38 instead of 0.5.3.
     """
     assert culprit.last_good
-    pin = _as_requirement(culprit.pin) if culprit.pin else None
+    pin = as_requirement(culprit.pin) if culprit.pin else None
     pin_clauses = [str(pin.specifier)] if pin else []
     if allowed(pin_clauses, [culprit.last_good]):
         return TriedRelease(version=culprit.last_good, passes=True, job=culprit.proof.good_job, is_whole_suite=False)

@@ -10,6 +10,8 @@ from dataclasses import dataclass
 from packaging.requirements import InvalidRequirement, Requirement
 from packaging.specifiers import InvalidSpecifier, SpecifierSet
 
+from jaxwatch_core.model.python_code import parse
+
 Span = tuple[int, int]  # where some text starts and ends in its file
 
 _BYTE_ORDER_MARK = "\ufeff"
@@ -133,8 +135,8 @@ def _lines_in_poetry_table(text: str, package: str) -> list[int]:
 def _lines_in_setup_py(text: str, package: str) -> list[int]:
     """Returns the line of each string that requires the package, except in arguments such as `keywords=`."""
     try:
-        tree = ast.parse(text.removeprefix(_BYTE_ORDER_MARK))
-    except (SyntaxError, ValueError):
+        tree = parse(text.removeprefix(_BYTE_ORDER_MARK))
+    except SyntaxError:
         return []
     other_arguments = [
         node for node in ast.walk(tree) if isinstance(node, ast.keyword) and node.arg != "install_requires"

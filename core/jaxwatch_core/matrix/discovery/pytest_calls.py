@@ -11,16 +11,11 @@ from dataclasses import dataclass, field, replace
 from jaxwatch_core.matrix.discovery.scripts import Script
 from jaxwatch_core.matrix.discovery.shell import ROOT, UNKNOWN, Command, assignments_among, commands_in
 from jaxwatch_core.matrix.discovery.variables import variables_for_tests
+from jaxwatch_core.model.pytest_options import DOCTESTS, takes_a_value
 
 Option = tuple[str, ...]  # such as ("-m", "not slow") or ("--doctest-modules",)
 PATH_OPTIONS = ("--ignore", "--ignore-glob", "--deselect")
-DOCTESTS = "--doctest-modules"
 _KEPT_WITH_A_VALUE = (*PATH_OPTIONS, "-k", "-m", "--import-mode")
-# Dropped with their values, which could otherwise be taken for paths.
-_DROPPED_WITH_A_VALUE = re.compile(
-    r"-[cnoprW]|--(cov(-report|-config|-fail-under|-context)?|rootdir|confcutdir|basetemp|numprocesses|maxprocesses|dist"
-    r"|durations(-min)?|maxfail|tb|timeout|junit-?xml|html|reruns(-delay)?|splits|group|color|capture|log-[\w-]+)"
-)
 _FLAGS = (DOCTESTS, "--pyargs", "--verbose", "--quiet", "--exitfirst", "--strict-markers", "--disable-warnings")
 # With one of these, the call runs something other than the tests.
 _OTHER_WORK = re.compile(r"--(co|collect-only|version|help|nbmake|nbval.*|benchmark-(only|enable)|codspeed|lf)")
@@ -73,7 +68,7 @@ def _read_call(arguments: Sequence[str], command: Command) -> PytestCall | None:
         if _OTHER_WORK.fullmatch(name):
             return None
         if value is None and remaining and not remaining[0].startswith("-"):
-            if name in _KEPT_WITH_A_VALUE or _DROPPED_WITH_A_VALUE.fullmatch(name):
+            if takes_a_value(name):
                 value = remaining.pop(0)
             elif name.startswith("--") and name not in _FLAGS:
                 possible_values += 1

@@ -16,6 +16,8 @@ from typing import Any
 from jaxwatch_core.matrix.discovery.shell import UNKNOWN
 from jaxwatch_core.matrix.yaml_reader import read_document
 from jaxwatch_core.model.base import UsageError
+from jaxwatch_core.model.config_files import parse_ini, table_in
+from jaxwatch_core.model.python_code import parse
 
 # The files to read, in the order in which they are believed.
 SCRIPT_FILES = (
@@ -53,7 +55,7 @@ def scripts_in(path: str, content: bytes) -> list[list[Script]]:
         return []
     try:
         scripts = [script for script in reader(content) if not _OTHER_WORK.search(script.name)]
-    except (UsageError, ValueError, SyntaxError, RecursionError, configparser.Error):
+    except (UsageError, ValueError, SyntaxError, RecursionError):
         return []
     usual = [script for script in scripts if _USUAL_TASK.fullmatch(script.name)]
     # The jobs of a CI all run, and often share the tests out. A task runner's tasks are alternatives.
@@ -64,13 +66,6 @@ def scripts_in(path: str, content: bytes) -> list[list[Script]]:
 
 def _text(content: bytes) -> str:
     return "\n".join(content.decode("utf-8-sig", errors="replace").splitlines())
-
-
-def _table(value: Any, *keys: str) -> dict[str, Any]:
-    """Returns the mapping at these keys, or an empty one if the file has something else there."""
-    for key in keys:
-        value = value.get(key) if isinstance(value, dict) else None
-    return value if isinstance(value, dict) else {}
 
 
 def _items(value: Any) -> list[Any]:
@@ -85,7 +80,7 @@ def _variables(*tables: Any) -> dict[str, str]:
     """Returns the variables in some tables, of which the last counts most. A value that is computed is unknown."""
     variables = {}
     for table in tables:
-        for name, value in _table(table).items():
+        for name, value in table_in(table).items():
             text = str(value).lower() if isinstance(value, bool) else str(value)
             variables[name] = _without_placeholders(text) if isinstance(value, str | int | float) else UNKNOWN
     return variables
@@ -103,8 +98,7 @@ def _without_placeholders(text: str) -> str:
 
 
 def _tox_ini_scripts(content: bytes) -> Iterator[Script]:
-    parser = configparser.ConfigParser(strict=False, interpolation=None)
-    parser.read_string(_text(content))
+    parser = parse_ini(_text(content))
     for name in parser.sections():
         if name.partition(":")[0] == "testenv":
             section = parser[name]
@@ -125,8 +119,8 @@ def _tox_setenv(parser: configparser.ConfigParser, section: str) -> dict[str, st
 def _tox_table_scripts(tox: Mapping[str, Any]) -> Iterator[Script]:
     if legacy := _lines(tox.get("legacy_tox_ini")):
         yield from _tox_ini_scripts(legacy.encode())
-    variables = _variables(_table(tox, "env_run_base", "set_env"))
-    for command in _items(_table(tox, "env_run_base").get("commands", [])):
+    variables = _variables(table_in(tox, "env_run_base", "set_env"))
+    for command in _items(table_in(tox, "env_run_base").get("commands", [])):
         words = []
         for word in _items(command):
             words += _items(word.get("default", [])) if isinstance(word, dict) else [word]
@@ -139,22 +133,22 @@ def _tox_toml_scripts(content: bytes) -> Iterator[Script]:
 
 def _pyproject_scripts(content: bytes) -> Iterator[Script]:
     """Yields the tasks of tox, hatch, PDM, poe and pixi."""
-    tool = _table(tomllib.loads(_text(content)), "tool")
-    yield from _tox_table_scripts(_table(tool, "tox"))
+    tool = table_in(tomllib.loads(_text(content)), "tool")
+    yield from _tox_table_scripts(table_in(tool, "tox"))
     # Each table of tasks, with the variables that all its tasks get.
     tables = [
-        (_table(tool, "pdm", "scripts"), _table(tool, "pdm", "scripts", "_", "env")),
-        (_table(tool, "poe", "tasks"), _table(tool, "poe", "env")),
-        (_table(tool, "pixi", "tasks"), _table(tool, "pixi", "activation", "env")),
+        (table_in(tool, "pdm", "scripts"), table_in(tool, "pdm", "scripts", "_", "env")),
+        (table_in(tool, "poe", "tasks"), table_in(tool, "poe", "env")),
+        (table_in(tool, "pixi", "tasks"), table_in(tool, "pixi", "activation", "env")),
     ]
-    for environment in _table(tool, "hatch", "envs").values():
-        tables.append((_table(environment, "scripts"), _table(environment, "env-vars")))
-    for feature in _table(tool, "pixi", "feature").values():
-        tables.append((_table(feature, "tasks"), _table(feature, "activation", "env")))
+    for environment in table_in(tool, "hatch", "envs").values():
+        tables.append((table_in(environment, "scripts"), table_in(environment, "env-vars")))
+    for feature in table_in(tool, "pixi", "feature").values():
+        tables.append((table_in(feature, "tasks"), table_in(feature, "activation", "env")))
     for tasks, shared in tables:
         for name, task in tasks.items():
             commands = task.get("cmd") or task.get("shell") if isinstance(task, dict) else task
-            yield Script(name, _without_placeholders(_lines(commands)), _variables(shared, _table(task, "env")))
+            yield Script(name, _without_placeholders(_lines(commands)), _variables(shared, table_in(task, "env")))
 
 
 def _nox_words(argument: ast.expr) -> list[str]:
@@ -174,7 +168,7 @@ def _nox_words(argument: ast.expr) -> list[str]:
 
 
 def _nox_scripts(content: bytes) -> Iterator[Script]:
-    for function in ast.parse(content).body:
+    for function in parse(content).body:
         if isinstance(function, ast.FunctionDef):
             calls = [node for node in ast.walk(function) if isinstance(node, ast.Call)]
             for call in calls:
@@ -219,10 +213,10 @@ def _values_of_expressions(workflow: Any, job: Any, step: Any) -> dict[str, list
     """Returns the values that the file itself gives to names such as `matrix.path` and `env.TESTS`."""
     values: dict[str, list[str]] = {"github.workspace": ["$PROJECT_ROOT"]}
     for owner in (workflow, job, step):
-        values |= {f"env.{name}": [value] for name, value in _table(owner, "env").items() if isinstance(value, str)}
-    matrix = _table(job, "strategy", "matrix")
+        values |= {f"env.{name}": [value] for name, value in table_in(owner, "env").items() if isinstance(value, str)}
+    matrix = table_in(job, "strategy", "matrix")
     for axes in (matrix, *_items(matrix.get("include"))):
-        for axis, choices in _table(axes).items():
+        for axis, choices in table_in(axes).items():
             for choice in _items(choices):
                 fields = (
                     {f".{key}": value for key, value in choice.items()} if isinstance(choice, dict) else {"": choice}
@@ -244,15 +238,15 @@ def _variants(text: str, values: Mapping[str, Sequence[str]]) -> list[str]:
 
 def _workflow_scripts(content: bytes) -> Iterator[Script]:
     workflow = read_document(content).value
-    for job_name, job in _table(workflow, "jobs").items():
-        defaults = _table(workflow, "defaults", "run") | _table(job, "defaults", "run")
+    for job_name, job in table_in(workflow, "jobs").items():
+        defaults = table_in(workflow, "defaults", "run") | table_in(job, "defaults", "run")
         of_earlier_steps: dict[str, str] = {}
-        for step in _items(_table(job).get("steps")):
-            settings = defaults | _table(step)
+        for step in _items(table_in(job).get("steps")):
+            settings = defaults | table_in(step)
             commands = _lines(settings.get("run"))
             if "test" in commands:
                 values = _values_of_expressions(workflow, job, step)
-                env = _table(workflow, "env") | _table(job, "env") | of_earlier_steps | _table(step, "env")
+                env = table_in(workflow, "env") | table_in(job, "env") | of_earlier_steps | table_in(step, "env")
                 yield from _step_scripts(f"{job_name} {_lines(settings.get('name'))}", settings, env, values)
             of_earlier_steps |= dict(_FOR_LATER_STEPS.findall(commands))
 
@@ -275,10 +269,10 @@ def _step_scripts(
 
 
 def _gitlab_scripts(content: bytes) -> Iterator[Script]:
-    pipeline = _table(read_document(content).value)
+    pipeline = table_in(read_document(content).value)
     for name, job in pipeline.items():
-        variables = _variables(_table(pipeline, "variables"), _table(job, "variables"))
-        yield Script(name, _lines(_table(job).get("script")), variables)
+        variables = _variables(table_in(pipeline, "variables"), table_in(job, "variables"))
+        yield Script(name, _lines(table_in(job).get("script")), variables)
 
 
 _READERS: Mapping[str, Callable[[bytes], Iterator[Script]]] = {

@@ -5,16 +5,16 @@ import re
 import shlex
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from fnmatch import fnmatch, fnmatchcase
+from fnmatch import fnmatchcase
 from functools import cached_property
 from itertools import chain
 
-from jaxwatch_core.matrix.discovery.pytest_calls import DOCTESTS, PATH_OPTIONS, Option, PytestCall, pytest_calls
+from jaxwatch_core.matrix.discovery.pytest_calls import PATH_OPTIONS, Option, PytestCall, pytest_calls
 from jaxwatch_core.matrix.discovery.scripts import scripts_in
 from jaxwatch_core.matrix.discovery.shell import UNKNOWN, commands_in
 from jaxwatch_core.matrix.discovery.variables import shared_variables, variables_for_tests
+from jaxwatch_core.model.pytest_options import DOCTESTS, USUAL_TEST_FILES, is_test_file
 
-USUAL_TEST_FILES = ("test_*.py", "*_test.py")
 _USUAL_FOLDERS = ("tests", "test")
 
 
@@ -29,11 +29,7 @@ class ProjectLayout:
 
     @cached_property
     def test_files(self) -> list[str]:
-        def is_test(file: str) -> bool:
-            return any(fnmatch(file if "/" in pattern else posixpath.basename(file), pattern) for pattern in patterns)
-
-        patterns = [f"*{pattern}" if "/" in pattern else pattern for pattern in self.test_patterns]
-        return [file for file in self.python_files if is_test(file)]
+        return [file for file in self.python_files if is_test_file(file, self.test_patterns)]
 
     def has_python(self, path: str) -> bool:
         """Whether a file, a test's id, a folder or a pattern stands for any Python file of the project."""

@@ -1,7 +1,8 @@
 """Decides which packages a first matrix watches, with which choices, and on which Pythons."""
 
-from collections.abc import Collection
+from collections.abc import Iterable
 from dataclasses import dataclass, replace
+from itertools import chain
 
 from packaging.specifiers import SpecifierSet
 from packaging.utils import canonicalize_name
@@ -45,20 +46,21 @@ def _has_floor(bounds: SpecifierSet) -> bool:
     return any(bound.operator in (">=", ">", "~=", "==", "===") for bound in bounds)
 
 
-def _uses_jax(packages: Collection[str]) -> bool:
+def _uses_jax(packages: Iterable[str]) -> bool:
     return any(release_group(name) in BUILT_IN and name not in _JAX_IS_OPTIONAL for name in packages)
 
 
-def choose_versions(picker: PythonPicker, imported: Collection[str]) -> StarterVersions:
+def choose_versions(picker: PythonPicker, imported: Iterable[str]) -> StarterVersions:
     """Returns the cells for a project: the newest jax, its floor, and the newest jax under its cap.
 
     Only what every user of the project gets is watched, and never what only its tests need. `imported` are the
-    modules that its code outside the tests imports, by which an undeclared or optional jax shows.
+    modules that its code outside the tests imports, by which an undeclared or optional jax shows. They are read
+    only as far as is needed.
     """
     latest = picker.for_latest("jax")
     requirements = picker.requirements_on(latest.python)
     declared = {requirement.name for requirement in requirements.declared}
-    if not _uses_jax({*declared, *map(canonicalize_name, imported)}):
+    if not _uses_jax(chain(declared, map(canonicalize_name, imported))):
         return StarterVersions(latest.python, notes=("The project does not seem to use jax, so no package varies.",))
 
     cells, notes = [], _notes_on_latest(picker, latest)
@@ -85,7 +87,7 @@ def choose_versions(picker: PythonPicker, imported: Collection[str]) -> StarterV
     return StarterVersions(latest.python, tuple(cells), shown, is_capped, tuple(notes))
 
 
-def choose_versions_blindly(picker: PythonPicker, imported: Collection[str]) -> StarterVersions:
+def choose_versions_blindly(picker: PythonPicker, imported: Iterable[str]) -> StarterVersions:
     """Does what `choose_versions` does, without the index: `latest` gets the newest Python that this machine has."""
     versions = choose_versions(replace(picker, listing=lambda name: ()), imported)
     installed = [python for python in picker.candidates if python.is_installed]

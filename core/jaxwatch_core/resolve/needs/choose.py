@@ -13,12 +13,12 @@ from packaging.utils import canonicalize_name
 
 from jaxwatch_core.model.base import Model
 from jaxwatch_core.model.import_names import distribution_for
-from jaxwatch_core.model.requirements import Metadata
+from jaxwatch_core.model.requirements import Metadata, as_requirement, is_accelerator_extra
 from jaxwatch_core.model.suite_needs import SuiteNeeds
 from jaxwatch_core.model.upstreams import release_group
 from jaxwatch_core.resolve.needs.collection import PLUGIN_BY_FIXTURE, PytestCommand, conftests_for
 from jaxwatch_core.resolve.needs.imports import SourceTree, is_own_helper, is_test_code
-from jaxwatch_core.resolve.needs.lists import DeclaredList, as_requirement, lines_by_extra
+from jaxwatch_core.resolve.needs.lists import DeclaredList, lines_by_extra
 
 # Tools for docs, linting, notebooks and releases, which lists for development mix in with what tests need.
 _TOOLS = re.compile(
@@ -33,7 +33,6 @@ _HEAVY = re.compile(
     r"(py)?torch.*|tensorflow(?!-probability).*|tf-.*|tf2.*|lightning|pyro-ppl|timm|vllm"
     r"|nvidia-.*|cupy.*|(jax-)?triton|libtpu.*|.*-(cuda|cu1|rocm)\d*(-.*)?"
 )
-_ACCELERATOR_EXTRA = re.compile(r".*(cuda|rocm|tpu|gpu).*")
 _CAPS = ("<", "<=", "==", "===", "~=")
 
 
@@ -106,11 +105,9 @@ def _is_among(distribution: str, guesses: Iterable[str]) -> bool:
 def _for_tests(lists: Sequence[DeclaredList]) -> DeclaredList | None:
     """Returns the list that is likeliest to hold the test requirements. "tests" beats "dev", and "test-gpu" too."""
     for word in ("test", "dev(elop|elopment)?"):
-        named = [
-            one for one in lists if one.lines and re.search(rf"(^|[\W_]){word}(s|ing)?($|[\W_])", one.name.lower())
-        ]
-        if named:
-            return min(named, key=lambda one: (one.key is None, len(one.name)))
+        has_the_word = re.compile(rf"(^|[\W_]){word}(s|ing)?($|[\W_])", re.IGNORECASE)
+        if named := [listed for listed in lists if listed.lines and has_the_word.search(listed.name)]:
+            return min(named, key=lambda listed: (listed.key is None, len(listed.name)))
     return None
 
 
@@ -138,7 +135,7 @@ def _adapted(line: str, usage: Usage, dependencies: Collection[str], takes_urls:
         return None
     if requirement.url and not takes_urls:
         return name if is_required else None
-    extras = {extra for extra in requirement.extras if not _ACCELERATOR_EXTRA.fullmatch(extra)}
+    extras = {extra for extra in requirement.extras if not is_accelerator_extra(extra)}
     # A cap that only the tests have would hide from them the releases that users get.
     is_under_test = name in dependencies or release_group(name) == "jax"
     bounds = [bound for bound in requirement.specifier if not (is_under_test and bound.operator in _CAPS)]
@@ -149,7 +146,21 @@ def _adapted(line: str, usage: Usage, dependencies: Collection[str], takes_urls:
     return str(changed)
 
 
+def _adds_nothing(line: str, dependencies: Iterable[str]) -> bool:
+    """Whether one of the project's dependencies already asks for all that a line does."""
+    wanted = as_requirement(line)
+    return wanted is not None and any(
+        dependency.name == wanted.name
+        and dependency.marker in (None, wanted.marker)
+        and wanted.url in (None, dependency.url)
+        and wanted.extras <= dependency.extras
+        and set(wanted.specifier) <= set(dependency.specifier)
+        for dependency in filter(None, map(as_requirement, dependencies))
+    )
+
+
 def names_in(lines: Iterable[str]) -> list[str]:
+    """Returns the packages that some requirements name, in order."""
     return [requirement.name for requirement in map(as_requirement, lines) if requirement]
 
 
@@ -161,13 +172,14 @@ def propose(
     `base` is the requirements.txt that stands for the dependencies of a project that declares none, and is taken as it
     is. Without `takes_urls`, everything comes from the index, as it does for whoever installs a published release.
     """
-    dependencies = names_in([*lines_by_extra(metadata)[""], *(base.lines if base else ())])
+    for_users = [*lines_by_extra(metadata)[""], *(base.lines if base else ())]
+    dependencies = names_in(for_users)
     chosen = _for_tests(lists)
     listed = list(dict.fromkeys(_spelt_out(chosen.lines if chosen else (), metadata, set())))
     adapted = {line: _adapted(line, usage, dependencies, takes_urls) for line in listed}
     kept = [line for line in adapted.values() if line]
     covered = {*dependencies, *names_in(kept), "pytest", canonicalize_name(metadata.name if metadata else "")}
-    declared = (line for one in lists for line in one.lines)
+    declared = (line for other in lists for line in other.lines)
     by_name = {name: line for line in reversed(list(declared)) for name in names_in([line])}
     singles, guesses = [], []
     for name in sorted(usage.required):
@@ -181,7 +193,9 @@ def propose(
     if chosen and chosen.key and kept == listed:
         needs = needs.plus(chosen.key).plus(SuiteNeeds(requirements=tuple(singles)))
     else:
-        needs = needs.plus(SuiteNeeds(requirements=(*kept, *singles)))
+        # A list for development often includes the file of dependencies, and a copy of those would go stale.
+        for_tests = [line for line in kept if not _adds_nothing(line, for_users)]
+        needs = needs.plus(SuiteNeeds(requirements=(*for_tests, *singles)))
     return Proposal(
         needs=needs,
         origin=chosen.origin if chosen else "",

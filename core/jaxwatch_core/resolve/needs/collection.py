@@ -2,7 +2,6 @@
 
 import posixpath
 import re
-import shlex
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from fnmatch import fnmatch
@@ -11,16 +10,12 @@ from typing import Any
 
 from packaging.utils import canonicalize_name
 
+from jaxwatch_core.model.config_files import words_of
 from jaxwatch_core.model.import_names import distribution_for
+from jaxwatch_core.model.pytest_options import DOCTESTS, USUAL_TEST_FILES, is_test_file, takes_a_value
 
-_TEST_FILES = ("test_*.py", "*_test.py")
 _NOT_ENTERED = ("*.egg", ".*", "_darcs", "build", "CVS", "dist", "node_modules", "venv")
 _LEAVES_OUT = ("--ignore", "--ignore-glob")
-# Their values name no tests, though some are paths.
-_TAKES_A_VALUE = (
-    *(*_LEAVES_OUT, "-c", "-k", "-m", "-n", "-o", "-p", "-r", "-W", "--basetemp", "--cov", "--deselect", "--dist"),
-    *("--durations", "--import-mode", "--junitxml", "--maxfail", "--rootdir", "--tb", "--timeout"),
-)
 # pytest refuses an option that no plugin defines.
 _PLUGIN_BY_OPTION = {
     r"-n\w*|--numprocesses|--dist|--maxprocesses|--max-worker-restart": "pytest-xdist",
@@ -65,16 +60,6 @@ def plugin_for_option(argument: str) -> str | None:
     return next((plugin for pattern, plugin in _PLUGIN_BY_OPTION.items() if re.fullmatch(pattern, option)), None)
 
 
-def words_of(value: Any) -> list[str]:
-    """Splits a command or a setting of pytest's, which may be a list already."""
-    if isinstance(value, list):
-        return [str(word) for word in value]
-    try:
-        return shlex.split(str(value or ""))
-    except ValueError:
-        return str(value).split()
-
-
 @dataclass(frozen=True)
 class PytestCommand:
     """pytest's arguments, its settings from the project's configuration, and the folder in which it starts."""
@@ -102,7 +87,7 @@ class PytestCommand:
         """The arguments that are neither options nor known to be an option's value."""
         words = words_of(self.arguments)
         pairs = pairwise(["", *words])
-        return [word for before, word in pairs if before not in _TAKES_A_VALUE and not word.startswith("-")]
+        return [word for before, word in pairs if not takes_a_value(before) and not word.startswith("-")]
 
     def test_files(self, paths: Collection[str]) -> list[str]:
         """Returns those of a project's paths that pytest would import as tests."""
@@ -110,8 +95,8 @@ class PytestCommand:
         configured = words_of(self.settings.get("testpaths")) if self.workdir == "." else []
         starts = _matching(map(self._from_root, self.operands), sources) or _matching(configured, sources)
         ignored = [self._from_root(path) for path in self._values_of(*_LEAVES_OUT)]
-        names = words_of(self.settings.get("python_files")) or _TEST_FILES
-        if "--doctest-modules" in self._words:
+        names = words_of(self.settings.get("python_files")) or USUAL_TEST_FILES
+        if DOCTESTS in self._words:
             names = ["*.py"]
         not_entered = words_of(self.settings.get("norecursedirs")) or _NOT_ENTERED
 
@@ -122,9 +107,7 @@ class PytestCommand:
             if name in ("setup.py", "conftest.py") or any(_is_under(path, pattern) for pattern in ignored):
                 return False
             is_entered = not any(fnmatch(folder, pattern) for folder in folders for pattern in not_entered)
-            return is_entered and any(
-                fnmatch(path, f"*{pattern}") if "/" in pattern else fnmatch(name, pattern) for pattern in names
-            )
+            return is_entered and is_test_file(path, names)
 
         starts = starts or [self._from_root(".")]
         return [
@@ -133,7 +116,7 @@ class PytestCommand:
 
     def named_as_tests(self, collected: Iterable[str]) -> set[str]:
         """Returns the collected files that are tests, and not the project's own code with its doctests."""
-        return set() if "--doctest-modules" in self._words else set(collected)
+        return set() if DOCTESTS in self._words else set(collected)
 
     def plugins(self) -> set[str]:
         """Returns the distributions without which pytest would refuse this command, or ignore a setting."""

@@ -3,17 +3,14 @@
 import ast
 import posixpath
 import re
-import warnings
 from collections.abc import Callable, Collection, Iterable
-from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import cached_property
 
 from jaxwatch_core.model.import_names import is_standard
+from jaxwatch_core.model.python_code import catches_a_missing_module, imported_by, parse, parse_leniently, strings_in
 
-_CATCHES_A_FAILED_IMPORT = re.compile(r"\b(ImportError|ModuleNotFoundError|Exception|BaseException)\b")
 _NEVER_UNDER_PYTEST = re.compile(r"\bTYPE_CHECKING\b|\b__name__\b")
-_IMPORT_LINE = re.compile(rb"(?m)^(?:import [\w.]+|from [\w.]+ import \w+)")
 _DEFINES_A_TEST = re.compile(
     rb"(?m)^(?:async )?def test|^class (?:Test|\w+Test\b)|^[ \t]+def test\w*\(\s*self|^test\w* ="
 )
@@ -43,14 +40,10 @@ class FileImports:
 def parse_file(source: bytes) -> FileImports:
     """Returns what a file imports. Of one that this Python cannot parse, only the unindented imports are read."""
     found = FileImports()
-    with warnings.catch_warnings(action="ignore"):
-        try:
-            module = ast.parse(source)
-        except (SyntaxError, ValueError, RecursionError):
-            module, found.is_parsed = ast.Module([], []), False
-            for line in _IMPORT_LINE.findall(source):
-                with suppress(SyntaxError):
-                    module.body += ast.parse(line).body
+    try:
+        module = parse(source)
+    except SyntaxError:
+        module, found.is_parsed = parse_leniently(source.decode("utf-8-sig", errors="replace")), False
     _read_block(module.body, found, found.on_import)
     found.has_tests = bool(_DEFINES_A_TEST.search(source))
     skipped = {name.partition(".")[0] for name in _skipped_without(module)} if b"importorskip" in source else set()
@@ -63,12 +56,10 @@ def parse_file(source: bytes) -> FileImports:
 
 
 def _skipped_without(module: ast.Module) -> list[str]:
+    """Returns the modules that a file gives to `importorskip`."""
     calls = (node for node in ast.walk(module) if isinstance(node, ast.Call) and node.args)
-    return [name for call in calls if ast.unparse(call.func).endswith("importorskip") for name in _texts(call.args[0])]
-
-
-def _texts(node: ast.AST) -> list[str]:
-    return [part.value for part in ast.walk(node) if isinstance(part, ast.Constant) and isinstance(part.value, str)]
+    skips = (call for call in calls if ast.unparse(call.func).endswith("importorskip"))
+    return [name for call in skips for name in strings_in(call.args[0])]
 
 
 def _read_block(block: Iterable[ast.AST], found: FileImports, into: set[str]) -> None:
@@ -76,13 +67,12 @@ def _read_block(block: Iterable[ast.AST], found: FileImports, into: set[str]) ->
     for node in block:
         match node:
             case ast.Import():
-                into.update(alias.name for alias in node.names)
+                into.update(imported_by(node))
             case ast.ImportFrom():
-                parent = "." * node.level + (f"{node.module}." if node.module else "")
-                into.update(parent + alias.name for alias in node.names)
+                into.update(imported_by(node))
                 found.defined.update(alias.asname or alias.name for alias in node.names)
             case ast.Assign(targets=[ast.Name(id="pytest_plugins")]):
-                into.update(name for name in _texts(node.value) if name != "pytester")
+                into.update(name for name in strings_in(node.value) if name != "pytester")
             case ast.Assign(targets=[ast.Name(id=name)]):
                 found.defined.add(name)
             case ast.FunctionDef() | ast.AsyncFunctionDef():
@@ -99,10 +89,9 @@ def _read_block(block: Iterable[ast.AST], found: FileImports, into: set[str]) ->
 def _is_a_guard(node: ast.AST) -> bool:
     """Whether the imports inside a statement may be passed over, or may fail without harm."""
     if isinstance(node, ast.Try):
-        caught = (ast.unparse(handler.type) if handler.type else "Exception" for handler in node.handlers)
-        return any(map(_CATCHES_A_FAILED_IMPORT.search, caught))
+        return any(map(catches_a_missing_module, node.handlers))
     if isinstance(node, ast.With):
-        return any(_CATCHES_A_FAILED_IMPORT.search(ast.unparse(item)) for item in node.items)
+        return any(map(catches_a_missing_module, node.items))
     return isinstance(node, ast.If | ast.Match)
 
 

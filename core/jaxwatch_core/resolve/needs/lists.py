@@ -1,20 +1,18 @@
 """Reads the lists of requirements that a project declares beside its dependencies, in each tool's own format."""
 
-import ast
-import configparser
 import re
-import warnings
 from collections.abc import Iterator, Mapping
 from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any
 
 from packaging.dependency_groups import resolve_dependency_groups
-from packaging.requirements import InvalidRequirement, Requirement
 from packaging.utils import canonicalize_name
 
+from jaxwatch_core.model.config_files import parse_ini, table_in
+from jaxwatch_core.model.python_code import literal_argument, parse
 from jaxwatch_core.model.releases import version_of
-from jaxwatch_core.model.requirements import Metadata
+from jaxwatch_core.model.requirements import Metadata, as_requirement
 from jaxwatch_core.model.suite_needs import SuiteNeeds
 
 _EXTRA_CLAUSE = re.compile(r'(?: and )?\bextra == "([^"]+)"(?: and )?')
@@ -28,16 +26,6 @@ class DeclaredList:
     origin: str  # for people: "the extra `test`"
     lines: tuple[str, ...]
     key: SuiteNeeds | None = None  # how a matrix asks for the whole list, if it can
-
-
-def as_requirement(line: str) -> Requirement | None:
-    """Returns a line as a requirement with a normalized name, or None if it is a path, an option or a mistake."""
-    try:
-        requirement = Requirement(line)
-    except InvalidRequirement:
-        return None
-    requirement.name = canonicalize_name(requirement.name)
-    return requirement
 
 
 def lines_by_extra(metadata: Metadata | None) -> dict[str, list[str]]:
@@ -55,6 +43,7 @@ def lines_by_extra(metadata: Metadata | None) -> dict[str, list[str]]:
 
 
 def extras_of(metadata: Metadata | None) -> list[DeclaredList]:
+    """Returns a list for each of the project's extras."""
     by_extra = lines_by_extra(metadata)
     return [
         DeclaredList(
@@ -68,7 +57,8 @@ def extras_of(metadata: Metadata | None) -> list[DeclaredList]:
 
 
 def groups_of(pyproject: Mapping[str, Any]) -> Iterator[DeclaredList]:
-    groups = _table(pyproject, "dependency-groups")
+    """Yields a list for each dependency group that can be resolved."""
+    groups = table_in(pyproject, "dependency-groups")
     for name in groups:
         with suppress(ExceptionGroup, LookupError, TypeError, ValueError):
             lines = resolve_dependency_groups(groups, name)
@@ -77,19 +67,19 @@ def groups_of(pyproject: Mapping[str, Any]) -> Iterator[DeclaredList]:
 
 def lists_of_tools(pyproject: Mapping[str, Any]) -> Iterator[DeclaredList]:
     """Yields the development dependencies that Poetry, PDM, Hatch, uv, Rye and tox keep in pyproject.toml."""
-    tool = _table(pyproject, "tool")
-    poetry = {name: _table(group, "dependencies") for name, group in _table(tool, "poetry", "group").items()}
-    poetry["dev"] = {**_table(tool, "poetry", "dev-dependencies"), **poetry.get("dev", {})}
+    tool = table_in(pyproject, "tool")
+    poetry = {name: table_in(group, "dependencies") for name, group in table_in(tool, "poetry", "group").items()}
+    poetry["dev"] = {**table_in(tool, "poetry", "dev-dependencies"), **poetry.get("dev", {})}
     for name, table in poetry.items():
         yield _listed(name, f"Poetry's group `{name}`", [_from_poetry(*item) for item in table.items()])
-    for name, lines in _table(tool, "pdm", "dev-dependencies").items():
+    for name, lines in table_in(tool, "pdm", "dev-dependencies").items():
         yield _listed(name, f"PDM's group `{name}`", lines)
-    for name, environment in _table(tool, "hatch", "envs").items():
-        lines = [line for key in ("dependencies", "extra-dependencies") for line in _table(environment).get(key, ())]
+    for name, environment in table_in(tool, "hatch", "envs").items():
+        lines = [line for key in ("dependencies", "extra-dependencies") for line in table_in(environment).get(key, ())]
         yield _listed("dev" if name == "default" else name, f"Hatch's environment `{name}`", lines)
     for name in ("uv", "rye"):
-        yield _listed("dev", f"{name}'s `dev-dependencies`", _table(tool, name).get("dev-dependencies"))
-    yield _listed("test", "tox's `deps`", _table(tool, "tox", "env_run_base").get("deps"))
+        yield _listed("dev", f"{name}'s `dev-dependencies`", table_in(tool, name).get("dev-dependencies"))
+    yield _listed("test", "tox's `deps`", table_in(tool, "tox", "env_run_base").get("deps"))
 
 
 def _from_poetry(name: str, constraint: Any) -> str:
@@ -118,21 +108,15 @@ def lists_of_ini_files(setup_cfg: str, tox_ini: str) -> Iterator[DeclaredList]:
 
 
 def _ini_lines(text: str, section: str, key: str) -> list[str]:
-    parser = configparser.ConfigParser(strict=False, interpolation=None, inline_comment_prefixes="#")
-    with suppress(configparser.Error):
-        parser.read_string(text)
-    return [line.strip() for line in parser.get(section, key, fallback="").splitlines()]
+    value = parse_ini(text, inline_comments=True).get(section, key, fallback="")
+    return [line.strip() for line in value.splitlines()]
 
 
 def tests_require_of(setup_py: str) -> DeclaredList:
     """Returns the `tests_require` of a setup.py, if that is written out there or in a variable."""
     lines = None
-    with suppress(SyntaxError, ValueError, RecursionError), warnings.catch_warnings(action="ignore"):
-        nodes = list(ast.walk(ast.parse(setup_py)))
-        variables = {ast.unparse(node.targets[0]): node.value for node in nodes if isinstance(node, ast.Assign)}
-        for node in nodes:
-            if isinstance(node, ast.keyword) and node.arg == "tests_require":
-                lines = ast.literal_eval(variables.get(ast.unparse(node.value), node.value))
+    with suppress(SyntaxError):
+        lines = literal_argument(parse(setup_py), "tests_require")
     return _listed("test", "`tests_require`", lines)
 
 
@@ -140,10 +124,3 @@ def _listed(name: str, origin: str, lines: Any) -> DeclaredList:
     """Returns a list of those of a tool's values that are requirements, or that name a file of them."""
     texts = [line for line in lines if isinstance(line, str)] if isinstance(lines, list | tuple) else []
     return DeclaredList(name, origin, tuple(line for line in texts if as_requirement(line) or line.startswith("-r")))
-
-
-def _table(value: Any, *keys: str) -> Mapping[str, Any]:
-    """Returns the table under these keys, or an empty one if there is anything else."""
-    for key in keys:
-        value = value.get(key) if isinstance(value, Mapping) else None
-    return value if isinstance(value, Mapping) else {}

@@ -2,9 +2,8 @@
 
 import posixpath
 import re
-from collections.abc import Collection, Iterable, Mapping
+from collections.abc import Collection, Iterable
 from dataclasses import dataclass
-from urllib.parse import urlsplit
 
 from jaxwatch_core.model.published import PublishedRelease, TestsFrom
 from jaxwatch_core.model.text import count
@@ -18,9 +17,6 @@ _BUILT_IN_FIXTURE = re.compile(
     r"cache|cap(sys|fd|log)(binary)?|doctest_namespace|monkeypatch|pytestconfig|pytester|testdir|record_\w+|recwarn"
     r"|request|subtests|tmp_?(path|dir)(_factory)?"
 )
-_PUBLIC_HOSTS = ("github.com", "gitlab.com", "codeberg.org", "bitbucket.org")
-_LABELS_LIKELIEST_FIRST = ("source|repo|code|git", "home", "issue|bug|track|download|change")
-_NAME = r"\w[\w.-]*"
 
 
 @dataclass(frozen=True)
@@ -127,33 +123,6 @@ def top_level_modules(paths: Collection[str], project: str) -> list[str]:
         module for module in modules if re.sub(r"[._-]", "", module.lower()) == re.sub(r"[._-]", "", project)
     ]
     return sorted(named_alike or modules)
-
-
-def repository_in(urls: Mapping[str, str], index_url: str) -> str | None:
-    """Returns the repository that a release's URLs, by their labels, most likely lead to.
-
-    Anyone can publish any URL, and a worker may be inside a private network. So only two kinds are taken, and each is
-    written anew: `https://HOST/OWNER/NAME` on a well-known public host, and a web URL on the index's own host.
-    """
-    for labels in _LABELS_LIKELIEST_FIRST:
-        for label, url in urls.items():
-            if re.search(labels, label.lower()) and (
-                found := _repository_at(url.strip().removeprefix("git+"), index_url)
-            ):
-                return found
-    return None
-
-
-def _repository_at(url: str, index_url: str) -> str | None:
-    parts = re.fullmatch(rf"(https?)://([\w.-]+)(:\d+)?((?:/{_NAME})+)(?:[/#?].*)?", url, re.ASCII)
-    if not parts:
-        return None
-    scheme, host, port, path = parts.groups("")
-    public_host, names = host.lower().removeprefix("www."), path.split("/")[1:]
-    if public_host in _PUBLIC_HOSTS and not port and len(names) > 1:
-        # Only GitLab has groups within groups. Its own pages start at /-/, where the pattern above has stopped.
-        return f"https://{public_host}/{'/'.join(names if public_host == 'gitlab.com' else names[:2])}"
-    return f"{scheme}://{host}{port}{path}" if host.lower() == urlsplit(index_url).hostname else None
 
 
 def folder_of_package(paths: Collection[str], modules: Iterable[str]) -> str | None:

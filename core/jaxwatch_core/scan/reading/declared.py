@@ -1,13 +1,15 @@
 """Reads the requirements in `setup.py`, `setup.cfg` and Poetry's table, without running anything."""
 
 import ast
-import configparser
 import re
 from collections.abc import Iterable, Mapping
 from contextlib import suppress
 from typing import Any, NamedTuple
 
 from packaging.requirements import InvalidRequirement, Requirement
+
+from jaxwatch_core.model.config_files import parse_ini
+from jaxwatch_core.model.python_code import literal_argument
 
 
 class Declared(NamedTuple):
@@ -36,9 +38,8 @@ def in_metadata(requires_dist: Iterable[str]) -> Declared:
 
 
 def in_setup_cfg(text: str) -> Declared:
-    parser = configparser.ConfigParser(strict=False, interpolation=None)
-    with suppress(configparser.Error):
-        parser.read_string(text)
+    """Reads `install_requires`, unless it names a file, and the extras."""
+    parser = parse_ini(text)
     listed = parser.get("options", "install_requires", fallback=None)
     extras = parser["options.extras_require"].values() if parser.has_section("options.extras_require") else ()
     optional = [line for lines in extras for line in lines.splitlines()]
@@ -50,22 +51,11 @@ def in_setup_py(tree: ast.Module) -> Declared:
 
     Every string in any other list counts as an optional requirement, since `extras_require` is often computed.
     """
-    nodes = list(ast.walk(tree))
-    variables = {
-        target.id: node.value
-        for node in nodes
-        if isinstance(node, ast.Assign)
-        for target in node.targets
-        if isinstance(target, ast.Name)
-    }
-    requires = None
-    for node in nodes:
-        if isinstance(node, ast.keyword) and node.arg == "install_requires":
-            value = variables.get(node.value.id, node.value) if isinstance(node.value, ast.Name) else node.value
-            with suppress(ValueError, TypeError):
-                requires = list(ast.literal_eval(value)) or None  # an empty list may be filled later
-    listed = (item for node in nodes if isinstance(node, ast.List | ast.Tuple) for item in node.elts)
-    return Declared(requires, [str(item.value) for item in listed if isinstance(item, ast.Constant)])
+    required = literal_argument(tree, "install_requires")
+    is_listed = required and isinstance(required, list | tuple | set)  # an empty list may be filled later
+    listed = (item for node in ast.walk(tree) if isinstance(node, ast.List | ast.Tuple) for item in node.elts)
+    optional = [str(item.value) for item in listed if isinstance(item, ast.Constant)]
+    return Declared(list(required) if is_listed else None, optional)
 
 
 def in_pyproject(pyproject: Mapping[str, Any]) -> Declared:

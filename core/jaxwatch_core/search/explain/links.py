@@ -1,11 +1,9 @@
 """Finds the web pages that say what a culprit's release changed. Nothing here opens them."""
 
-import re
-from collections.abc import Mapping
-
 from packaging.version import Version
 
 from jaxwatch_core.model.culprit import Culprit
+from jaxwatch_core.model.project_urls import changelog_among, github_page
 from jaxwatch_core.model.releases import parse_version, version_of
 from jaxwatch_core.model.upstreams import BUILT_IN, Upstream, release_group, web_url
 from jaxwatch_core.protocol.results import NotDone
@@ -14,10 +12,6 @@ from jaxwatch_core.search.state import SearchState
 
 # Those of the built-in upstreams whose tags are not like v1.2.3.
 _TAGS = {"jax": "jax-v{version}", "jaxopt": "jaxopt-v{version}", "numpyro": "{version}", "blackjax": "{version}"}
-# The labels that the packaging specification gives to a changelog, without their case and punctuation.
-_CHANGELOG_LABELS = ("changelog", "changes", "whatsnew", "history", "releasenotes")
-_PLAIN_URL = re.compile(r"https://[\w.-]+(:\d+)?(/[\w.~%/#?&=+:,-]*)?", re.ASCII)
-_ON_GITHUB = re.compile(r"https://github\.com/(?!sponsors/)[\w.-]+/[\w.-]+")
 
 
 def with_links(state: SearchState, culprit: Culprit) -> Culprit:
@@ -40,11 +34,11 @@ def with_links(state: SearchState, culprit: Culprit) -> Culprit:
 
 def _with_links_to_tags(culprit: Culprit, name: str, upstream: Upstream) -> Culprit | None:
     """Links to GitHub's pages for the releases' tags, or returns None unless the names of those tags are known."""
-    page, tag = web_url(upstream.repo), upstream.tag
+    page, tag = github_page(web_url(upstream.repo) or ""), upstream.tag
     if tag is None and name in BUILT_IN and upstream.repo == BUILT_IN[name].repo:
         tag = _TAGS.get(name, "v{version}")
     good, bad = version_of(culprit.last_good), version_of(culprit.first_bad)
-    if not (page and tag and bad and _ON_GITHUB.fullmatch(page)):
+    if not (page and tag and bad):
         return None
     if bad.is_devrelease or (good and good.is_devrelease):
         return culprit.but(changelog=f"{page}/commits")  # a nightly has no tag
@@ -54,15 +48,3 @@ def _with_links_to_tags(culprit: Culprit, name: str, upstream: Upstream) -> Culp
 
     comparison = f"{page}/compare/{tag_of(min(good, bad))}...{tag_of(max(good, bad))}" if good else None
     return culprit.but(changelog=f"{page}/releases/tag/{tag_of(bad)}", comparison=comparison)
-
-
-def changelog_among(urls: Mapping[str, str]) -> str | None:
-    """Returns the changelog among a package's labelled URLs, or else the list of its releases on GitHub."""
-    plain = {re.sub(r"[\W_]", "", label).lower(): url for label, url in urls.items() if _PLAIN_URL.fullmatch(url)}
-    for label in _CHANGELOG_LABELS:
-        if label in plain:
-            return plain[label]
-    for url in plain.values():
-        if repository := _ON_GITHUB.match(url):
-            return f"{repository[0].removesuffix('.git')}/releases"
-    return None
