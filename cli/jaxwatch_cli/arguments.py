@@ -1,5 +1,6 @@
 """Checks command-line values with the same rules as the file and the API."""
 
+import re
 from collections.abc import Iterator
 from contextlib import contextmanager
 
@@ -61,7 +62,7 @@ def options_from(
 def end_from(option: str, values: Values) -> EndRequest | None:
     """Reads the values of `--good`, `--bad` or `--fixed`: any number of pins, and at most one date and one file.
 
-    A pin of `python` is the end's Python.
+    A pin of `python` is the end's Python. A pin may be a range, such as `numpy<2`.
     """
     if not values:
         return None
@@ -71,8 +72,8 @@ def end_from(option: str, values: Values) -> EndRequest | None:
         if is_meant_as_a_file(value):
             files.append(read_end_file(option, value))
             continue
-        if "==" in value:
-            name, choice = parse_pin(value)
+        if re.search(r"==|[<>]|[!~]=", value):
+            name, choice = parse_pin(re.sub(r"^([\w.-]+) *(?=[<>]|[!~]=)", r"\1==", value.strip()))
             if pins.setdefault(name, choice) != choice:
                 raise UsageError(f"{option} has two versions of {name}. Keep one.")
             continue

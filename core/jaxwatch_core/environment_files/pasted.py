@@ -4,7 +4,7 @@ import re
 from collections import defaultdict
 from dataclasses import dataclass, field
 
-from jaxwatch_core.environment_files import conda, pip
+from jaxwatch_core.environment_files import conda, logs, pip
 from jaxwatch_core.model.environment_file import FileFormat, ListedPackage, Origin
 
 _LONGEST_LINE = 2_000
@@ -17,6 +17,13 @@ _CONDA_HEADER = re.compile(r"#?\s*Name\s+Version\s+Build\b.*")
 _CONDA_BUILD = re.compile(r"\s(?:\w*_\d+\w*|<pip>)(?:\s|$)")
 _EDITABLE_COMMENT = re.compile(rf"#+ Editable .*\((?P<name>{pip.NAME})==(?P<version>\S+)\)")
 _ITEM = re.compile(r"""[-*]\s+["']?(?P<item>.+?)["']?(?:\s+#.*)?""")
+# As people write one in a report: `jax==0.8.0 (from pip)`, `jax 0.8.0`, `**jax**: v0.8.0` or `JAX version: 0.8.0`.
+_STATED_VERSION = re.compile(
+    rf"\**(?P<name>{pip.NAME})(?:\[[\w,-]*\])?(?P<says_version> version)?[*:]*"
+    r"(?: ?==? ?| )v?(?P<version>\d+\.\d[\w.+]*\b)",
+    re.IGNORECASE,
+)
+_PARTIAL = (FileFormat.JAX_INFO, FileFormat.PROSE)
 
 
 @dataclass
@@ -29,6 +36,7 @@ class _Reader:
     # Rows like those of `pip list`, under no header, each with the column in which its version starts.
     loose_rows: list[tuple[ListedPackage, int]] = field(default_factory=list)
     version_columns: set[int] = field(default_factory=set)  # of the rows that are padded
+    from_items: set[ListedPackage | None] = field(default_factory=set)  # in uv's log, those are what it removed
     other_lines: int = 0
     table: FileFormat | None = None  # whose header has been read
     is_in_dependencies: bool = False
@@ -55,8 +63,13 @@ class _Reader:
     def _read_item(self, item: str, indent: int) -> None:
         """Reads an item of a list, in YAML or in Markdown."""
         if not self.is_in_dependencies:
-            if "=" in item or ":" in item:
+            stated = _STATED_VERSION.match(item)
+            is_a_whole_line = _JAX_INFO.fullmatch(item) or conda.exported_line(item) or pip.requirement_line(item)
+            if stated and not is_a_whole_line:
+                self._read_stated(stated)
+            elif "=" in item or ":" in item:
                 self._read_plain(item)
+                self.from_items.add(pip.requirement_line(item))
         elif item == "pip:":
             self.pip_indent = indent
         elif self.pip_indent is not None and indent > self.pip_indent:
@@ -86,8 +99,13 @@ class _Reader:
                 self.version_columns.add(column)
             else:
                 self.loose_rows.append((package, column))
+        elif (stated := _STATED_VERSION.match(line)) and (stated["says_version"] or "==" in stated[0]):
+            self._read_stated(stated)
         else:
             self.other_lines += 1
+
+    def _read_stated(self, stated: re.Match[str]) -> None:
+        self.found[FileFormat.PROSE].append(pip.released(stated["name"], stated["version"]))
 
 
 def read_lines(text: str) -> tuple[FileFormat, list[ListedPackage]] | None:
@@ -98,6 +116,11 @@ def read_lines(text: str) -> tuple[FileFormat, list[ListedPackage]] | None:
         if line:
             reader.read(line.lstrip(), indent=len(line) - len(line.lstrip()))
     found = reader.found
+    found[FileFormat.INSTALL_LOG] = logs.read_install_log(text)
+    if found[FileFormat.INSTALL_LOG]:
+        found[FileFormat.PIP_FREEZE] = [
+            package for package in found[FileFormat.PIP_FREEZE] if package not in reader.from_items
+        ]
     # A word by itself, or a word and a number, may as well be prose. They count where little else is.
     is_mostly_rows = len(reader.loose_rows) > reader.other_lines
     for package, column in reader.loose_rows:
@@ -105,7 +128,8 @@ def read_lines(text: str) -> tuple[FileFormat, list[ListedPackage]] | None:
             found[FileFormat.PIP_LIST].append(package)
     if not reader.other_lines:
         found[FileFormat.PIP_FREEZE] += reader.bare_names
-    if not found[FileFormat.PIP_FREEZE] and not any(package.name == "jaxlib" for package in found[FileFormat.JAX_INFO]):
+    has_jaxlib = any(package.name == "jaxlib" for package in found[FileFormat.JAX_INFO])
+    if not (found[FileFormat.PIP_FREEZE] or found[FileFormat.PROSE] or has_jaxlib):
         # A line such as `jax: 0.4.20` may be from any YAML file.
         found[FileFormat.JAX_INFO] = [package for package in found[FileFormat.JAX_INFO] if package.name == "python"]
     replaced = {package.name for package in reader.from_pip}
@@ -114,7 +138,9 @@ def read_lines(text: str) -> tuple[FileFormat, list[ListedPackage]] | None:
     if not any(found.values()):
         return None
     # Where a paste holds several listings, the longest has the last word on each of its packages.
-    longest_first = sorted(found, key=lambda format: (format is FileFormat.JAX_INFO, -len(found[format])))
+    longest_first = sorted(
+        found, key=lambda format: (format in _PARTIAL, format is FileFormat.INSTALL_LOG, -len(found[format]))
+    )
     packages: list[ListedPackage] = []
     for format in longest_first:
         known = {package.name for package in packages}

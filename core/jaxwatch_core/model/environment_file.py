@@ -43,6 +43,8 @@ class FileFormat(StrEnum):
     POETRY_LOCK = "poetry.lock"
     CONDA = "conda export"
     JAX_INFO = "jax.print_environment_info()"
+    INSTALL_LOG = "log of an install"
+    PROSE = "list of versions"
 
 
 class Origin(StrEnum):
@@ -110,4 +112,4 @@ class EnvironmentFile(Model):
     @property
     def is_partial(self) -> bool:
         """Whether it names only a few of the environment's packages, so that the lack of one says nothing."""
-        return self.format is FileFormat.JAX_INFO
+        return self.format in (FileFormat.JAX_INFO, FileFormat.INSTALL_LOG, FileFormat.PROSE)

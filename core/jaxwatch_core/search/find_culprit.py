@@ -21,6 +21,7 @@ from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
 
+from jaxwatch_core.model.choices import is_range
 from jaxwatch_core.model.culprit import Culprit
 from jaxwatch_core.model.recipe import ResolveRequest
 from jaxwatch_core.model.results import INSTALL, Counts
@@ -86,6 +87,10 @@ def _replay(state: SearchState, explain: Callable[[CulpritList], None]) -> tuple
 
 def _explain_every_bad_end(spec: FindCulprit, culprits: CulpritList) -> None:
     """Explains the bad end, and then each other cell that shares the search."""
+    given = {name: end for name, end in (("good", spec.good), ("bad", spec.bad), ("later", spec.later)) if end}
+    if any(is_range(choice) for end in given.values() for choice in end.wanted.choices.values()):
+        spec = spec.but(**{name: ends.with_ranges_pinned(culprits.state, end) for name, end in given.items()})
+        culprits.state = replace(culprits.state, spec=spec)
     if spec.has_files or (spec.later and spec.later.file):
         spec = with_files_resolved(culprits.state, spec)
         culprits.state = replace(culprits.state, spec=spec)

@@ -13,7 +13,7 @@ from jaxwatch_core.matrix.model import PYTEST_OR_RUN
 from jaxwatch_core.matrix.project_config import ProjectConfig, SuiteConfig
 from jaxwatch_core.matrix.published import release_day
 from jaxwatch_core.model.base import UsageError
-from jaxwatch_core.model.choices import DECLARED, RELEASE, end_of_day, is_range
+from jaxwatch_core.model.choices import DECLARED, RELEASE, end_of_day
 from jaxwatch_core.model.culprit import PYTHON
 from jaxwatch_core.model.environment_file import is_for_an_accelerator
 from jaxwatch_core.model.recipe import Accelerator, Cell, ResolveRequest, Revision
@@ -31,8 +31,8 @@ def check_ends(request: SearchRequest) -> None:
         raise UsageError("--same-output compares with what the good end prints. Give one with --good.")
     for end in filter(None, (request.good, request.bad, request.fixed)):
         for name, choice in end.pins.items():
-            if is_range(choice):
-                raise UsageError(f"An end needs one release of {name}, not the range {choice}.")
+            if choice.startswith("last "):
+                raise UsageError(f"An end needs one release of {name}, not the {choice}.")
             if name in request.pins:
                 raise UsageError(f"{name} is held at {request.pins[name][0]} throughout, so it cannot also be an end.")
             if name == PYTHON:

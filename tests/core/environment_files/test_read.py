@@ -259,3 +259,33 @@ def test_a_damaged_file_is_read_or_refused_and_never_crashes():
             damaged = text[:start] + draw.choice(["", *'=@"[ \n-_1é']) + text[start + draw.randrange(9) :]
             read += bool(read_environment_file("it", damaged).packages)
     assert read > 500
+
+
+@pytest.mark.parametrize(
+    ("text", "python"),
+    [
+        ("Installing collected packages: jax\nSuccessfully installed jax-0.4.30 ml_dtypes-0.4.0\n", None),
+        (
+            "2026-04-16T10:00:01.1234567Z Successfully installed jax-0.4.20\n"
+            "2026-04-16T10:00:02.1234567Z Requirement already satisfied: ml-dtypes>=0.2 in /lib (from jax) (0.4.0)\n"
+            "2026-04-16T10:00:03.1234567Z   Successfully uninstalled jax-0.4.20\n"
+            "2026-04-16T10:00:04.1234567Z Successfully installed jax-0.4.30\n",
+            None,
+        ),
+        ("Using Python 3.12.1 environment at: env\n - jax==0.4.20\n + jax==0.4.30\n + ml-dtypes==0.4.0\n", "3.12.1"),
+        ("I use:\n- `jax==0.4.30` (with `pip install jax[cuda12]`)\n- `ml_dtypes==0.4.0`\n- `python==3.11`", "3.11"),
+        ("* **JAX**: v0.4.30.\n* ml_dtypes 0.4.0, from conda\n* Python 3.11\n* OS: Ubuntu 22.04\n", "3.11"),
+        ("JAX version: 0.4.30\nml_dtypes==0.4.0 as well\nIt takes 2.5 s\n", None),
+    ],
+)
+def test_an_installers_log_and_versions_in_a_reports_own_words(text, python):
+    file = read_environment_file("report.txt", text)
+    assert {package.name: package.version for package in file.packages} == VERSIONS
+    assert file.python == python
+
+
+def test_a_log_does_not_say_what_is_absent_and_a_freeze_beside_it_has_the_last_word():
+    log = "Successfully installed jax-0.4.20 " + " ".join(f"package{number}-1.0" for number in range(400)) + "\n"
+    assert read_environment_file("log.txt", log).is_partial
+    assert len(read_environment_file("log.txt", log).packages) == 401
+    assert read_environment_file("log.txt", log + FREEZE).packages[0].version == "0.4.30"

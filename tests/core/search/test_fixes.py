@@ -1,5 +1,7 @@
 """With no later end, a search finds out whether the newest release passes again."""
 
+import pytest
+
 from jaxwatch_core.model.results import Outcome, Report, Status
 from jaxwatch_core.protocol.results import SuiteResult
 from support.python_history import PythonHistory, fails_if
@@ -58,3 +60,24 @@ def test_the_newest_release_that_the_other_pins_allow_is_tried():
     newest = culprit_of(PythonHistory(fails_if(lambda minor, lib: lib >= 3), last_that_resolves=6)).newest
     assert (newest.version, newest.for_the_pins, newest.for_python) == ("6", True, None)
     assert culprit_of(PythonHistory(fails_if(lambda minor, lib: 3 <= lib <= 5), last_that_resolves=6)).fixed_in == "6"
+
+
+@pytest.mark.parametrize(
+    ("is_broken", "fixed_in", "newest"),
+    [
+        (lambda minor, lib: 3 <= lib <= 8, "9", None),
+        (lambda minor, lib: lib >= 3, None, "9"),
+        (lambda minor, lib: lib >= 3 and minor < 12, None, "7"),
+    ],
+)
+def test_with_no_python_chosen_the_newest_release_runs_on_one_that_can_install_it(is_broken, fixed_in, newest):
+    history = PythonHistory(fails_if(is_broken), installs=lambda minor, lib: lib < 8 or minor >= 12)
+    (culprit,) = history.search((None, 1), (None, 4), any_python=True).culprits
+    assert (culprit.fixed_in, culprit.newest and culprit.newest.version) == (fixed_in, newest)
+
+
+def test_a_range_as_an_end_stands_for_its_newest_release():
+    history = PythonHistory(fails_if(lambda minor, lib: lib >= 5))
+    assert history.search((None, "<4"), (None, ">=5,<7")).culprits[0].first_bad == "5"
+    assert {lib for _, lib in history.probes[:2]} == {3, 6}
+    assert history.search((None, "<1"), (None, 6)).notes == ("The index has no release that matches lib<1.",)

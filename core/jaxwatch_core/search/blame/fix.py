@@ -5,7 +5,14 @@ from dataclasses import dataclass, replace
 
 from jaxwatch_core.model.choices import LATEST
 from jaxwatch_core.model.culprit import Culprit, NewestRelease
-from jaxwatch_core.model.releases import Release, find_release, installable_releases, offered_releases, version_of
+from jaxwatch_core.model.releases import (
+    Release,
+    find_release,
+    installable_releases,
+    obstacle,
+    offered_releases,
+    version_of,
+)
 from jaxwatch_core.model.upstreams import release_group
 from jaxwatch_core.search.bisection import candidate_locks
 from jaxwatch_core.search.bisection.bisector import Bracket, Side
@@ -14,6 +21,7 @@ from jaxwatch_core.search.explain.pins import pin_for
 from jaxwatch_core.search.give_up import NoCulprit, may_give_up
 from jaxwatch_core.search.probe import Candidate
 from jaxwatch_core.search.steps.environment import EnvironmentSearch
+from jaxwatch_core.search.steps.pythons import nearest_pythons, with_nearest_packages
 
 _OPPOSITE = {Side.GOOD: Side.BAD, Side.BAD: Side.GOOD, None: None}
 
@@ -51,6 +59,40 @@ class FixSearch:
                 self._try_later_releases(later)
             elif own := find_release(releases, str(at_bad_end)):
                 self._record_failure(self.bad_end, own)
+            if not self.found.culprit.fixed_in and self._state.spec.recipe.any_python:
+                self._try_on_a_newer_python()
+
+    def _try_on_a_newer_python(self) -> None:
+        """Tries the newest release of all, if only another Python can install it. May suspend."""
+        state, name = self._state, self._package
+        newest, own_python = offered_releases(state.releases(name))[-1], state.python_of(self.bad_end)
+        if not obstacle(name, newest, own_python, state.releases):
+            return
+        for python in nearest_pythons(own_python):
+            if obstacle(name, newest, python, state.releases):
+                continue
+            bad_end = with_nearest_packages(state, self.bad_end, python)
+            if bad_end and bad_end.lock.labels.get(name) == self.bad_end.lock.labels[name]:
+                bisector = replace(self._bisector, state=state.on_python(python))
+                FixSearch(replace(self.search, bisector=bisector), self.found, bad_end)._try_past_another_python(newest)
+                return
+
+    def _try_past_another_python(self, newest: Release) -> None:
+        """Runs the newest release. Its pass is a fix only if the bad end's own release fails on this Python too."""
+        candidate = self._run(newest)
+        if candidate is None:
+            return
+        if not self._has_passed(candidate):
+            self._record_failure(candidate, newest)
+            return
+        self._state.progress.label(self.bad_end, f"bad end on Python {self._state.python_of(self.bad_end)}")
+        if not self._bisector.probes_of(self.bad_end):
+            self._bisector.require_runs(self.bad_end)
+        if self._fails_like_the_bad_end(self.bad_end):
+            self.up_to(candidate)
+        if self.found.culprit.fixed_in:
+            self.found.culprit = self.found.culprit.but(newest=None)
+            self.found.add_note(f"The fix was tested on Python {self._state.python_of(self.bad_end)}.")
 
     def _that_fit(self, later: list[Release]) -> list[Release]:
         """Returns the releases up to the newest one that the bad end's other pins allow. May suspend."""
@@ -90,6 +132,8 @@ class FixSearch:
     def _run(self, release: Release) -> Candidate | None:
         """Returns the bad end with a release swapped in, once it has run. May suspend."""
         label = f"{self._package} {release.version}"
+        if self.bad_end.python:
+            label += f" on Python {self.bad_end.python}"
         self._state.progress.start_stage(f"trying whether {label} passes again")
         candidate = candidate_locks.with_release(self._state, self.bad_end, self._package, release.version)
         if candidate:

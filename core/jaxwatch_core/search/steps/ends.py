@@ -2,6 +2,9 @@
 
 from collections.abc import Collection, Sequence
 
+from packaging.specifiers import SpecifierSet
+
+from jaxwatch_core.model.choices import is_range
 from jaxwatch_core.model.lock import Lock, Locked, is_build_entry
 from jaxwatch_core.model.releases import offered_releases, parse_version
 from jaxwatch_core.model.results import SUITE, Failure, Status
@@ -33,6 +36,22 @@ def pins_or_date(end: End, lock: Lock) -> str:
     """Describes a lock by the packages that an end chooses, such as "jax 0.6.0", or else by its date."""
     pins = ", ".join(f"{package} {lock.labels[package]}" for package in end.wanted.choices if package in lock.by_name)
     return pins or f"{lock.date:%Y-%m-%d}"
+
+
+def with_ranges_pinned(state: SearchState, end: End) -> End:
+    """Returns an end with the newest release of each range in its place, as pip would take it. May suspend."""
+    choices = dict(end.wanted.choices)
+    for name, choice in end.wanted.choices.items():
+        if is_range(choice):
+            as_of, releases = end.wanted.as_of, offered_releases(state.releases(name))
+            existing = [
+                release.version for release in releases if not (as_of and release.uploaded and release.uploaded > as_of)
+            ]
+            matching = list(SpecifierSet(choice).filter(existing))
+            if not matching:
+                raise NoCulprit(f"The index has no release that matches {name}{choice}.")
+            choices[name] = matching[-1]
+    return end.but(wanted=end.wanted.but(choices=choices))
 
 
 def resolve_end(state: SearchState, end: End, name: str) -> Candidate:
