@@ -13,7 +13,7 @@ _BY_UV = re.compile(rf"{_TIME_STAMP}\s*\+ ({pip.NAME})==(\d\S*)(?: \(.*\))?")
 
 def read_install_log(text: str) -> list[ListedPackage]:
     """Returns what the installs in a log left behind. A later install of a package replaces an earlier one."""
-    versions = {}
+    versions: dict[str, str] = {}
     for line in text.splitlines():
         if by_pip := _BY_PIP.search(line):
             versions.update(re.findall(rf"(?<!\S)({pip.NAME})-(\d[^\s-]*)(?!\S)", by_pip[1].replace("`", "")))
