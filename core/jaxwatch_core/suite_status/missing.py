@@ -19,7 +19,7 @@ from jaxwatch_core.suite_status.judge import PYTEST_ERROR
 
 _UNKNOWN_OPTIONS = re.compile(r"unrecognized arguments: (.*)")
 _REQUIRED_PLUGIN = re.compile(r"Missing required plugins: ([\w.-]+)")
-_UNKNOWN_FIXTURE = re.compile(r"fixture '(\w+)' not found")
+_UNKNOWN_FIXTURE = re.compile(r"^\('(\w+)', <")  # the arguments of pytest's FixtureLookupError
 _TOP_LEVEL_MODULE = re.compile(r"(src/)?\w+(/__init__)?\.py")
 
 
@@ -34,7 +34,7 @@ def lacked_by(failure: Failure, is_own: Callable[[str], bool], optional: Collect
         return next(filter(None, map(plugin_for_option, options[1].split())), None)
     if plugin := _REQUIRED_PLUGIN.search(failure.message):
         return canonicalize_name(plugin[1])
-    if fixture := _UNKNOWN_FIXTURE.search(failure.message):
+    if failure.kind == "FixtureLookupError" and (fixture := _UNKNOWN_FIXTURE.search(failure.message)):
         return PLUGIN_BY_FIXTURE.get(fixture[1])
     module = missing_module(failure.message) if failure.kind in ("ModuleNotFoundError", "ImportError") else None
     if not module or "." in module or is_standard(module) or is_own(module) or is_own_helper(module):

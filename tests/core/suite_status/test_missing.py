@@ -38,8 +38,6 @@ def test_a_module_that_is_not_found(module, importer, expected):
         ("pytest: error: unrecognized arguments: --other --cov=app", "pytest-cov"),
         ("pytest: error: unrecognized arguments: --mistyped", None),
         ("Missing required plugins: pytest_env>=1", "pytest-env"),
-        ("fixture 'mocker' not found", "pytest-mock"),
-        ("fixture 'model' not found", None),
     ],
 )
 def test_a_plugin_that_is_not_installed(message, expected):

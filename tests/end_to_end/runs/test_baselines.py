@@ -37,15 +37,19 @@ def test_requirements_are_worked_out_unless_the_matrix_sets_them(jaxwatch, index
 
 @pytest.mark.slow
 def test_a_package_that_an_upstream_stopped_bringing_in_is_a_regression(jaxwatch, index):
-    index.add("brought", "1.0")
+    index.add("brought", "1.0", files={"named_otherwise.py": ""})
     index.add("lib", "1.0", requires=["brought"], uploaded="2020-01-01")
     index.add("lib", "1.1", uploaded="2020-02-01")
-    jaxwatch.write({"app/test_a.py": "import brought" + PASSES})
-    jaxwatch.matrix("matrix: {packages: {lib: [1.0, 1.1]}}")
+    jaxwatch.write({"app/test_a.py": "import brought" + PASSES, "app/test_b.py": "import named_otherwise" + PASSES})
+    # The worker knows the first from the index. Only the passing cell shows that the second is a regression too.
+    jaxwatch.matrix("matrix: {packages: {lib: [1.0, 1.1]}}\nsuites: {a: {pytest: test_a.py}, b: {pytest: test_b.py}}")
     done = jaxwatch.run()
-    assert [cell["status"] for cell in done.json["cells"]] == ["passed", "failed"]
-    assert done.json["culprits"]
-    jaxwatch.write({"app/test_a.py": "import unheard_of" + PASSES})
+    assert [cell["status"] for cell in done.json["cells"]] == ["passed", "failed"] * 2
+    assert {test for culprit in done.json["culprits"] for test in culprit["tests"]} == {
+        "test_a.py::test_it",
+        "test_b.py::test_it",
+    }
+    jaxwatch.write({"app/test_a.py": "import unheard_of" + PASSES, "app/test_b.py": None})
     search = jaxwatch.bisect("--good", "lib==1.0", "--bad", "lib==1.1").json
     assert (releases_blamed(search), search["executions"]) == ([], 2)
     assert "add --with unheard-of" in search["notes"][0]

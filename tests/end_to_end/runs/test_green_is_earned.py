@@ -44,6 +44,7 @@ def files(folder):
         "by_variable.py": "import os\ndef test_mode():\n    assert os.environ['MODE'] == 'good'\n",
         "nested.py": between_passes("assert subprocess.call([sys.executable, '-m', 'pytest', 'fails.py']) == 1"),
         "once.py": once,
+        "mocks.py": "def test_it(mocker): pass",
         "unimportable.py": "import nowhere\n",
         "broken/conftest.py": "import nowhere\n",
         "broken/test_a.py": PASSES,
@@ -116,6 +117,8 @@ SUITES = {
     ),
     "hang": ({"pytest": "hangs.py", "timeout": "4s"}, "timed_out", "hangs.py::test_it"),
     "import error": ({"pytest": "unimportable.py fine.py"}, "needs_setup", "The tests need nowhere"),
+    "plugin fixture": ({"pytest": "mocks.py"}, "needs_setup", "`requirements: [pytest-mock]`"),
+    "plugin option": ({"pytest": "fine.py --cov=app"}, "needs_setup", "`requirements: [pytest-cov]`"),
     "conftest error": (
         {"run": "pytest broken || true; pytest fine.py"},
         "needs_setup",
