@@ -10,9 +10,10 @@ from jaxwatch_core.model.recipe import Indexes, Revision
 from jaxwatch_core.model.requirements import PROJECT_ROOT, Uninstallable
 from jaxwatch_worker.builds.dependency_sources import DependencySource, identify_url
 from jaxwatch_worker.executors.base import Unavailable
+from jaxwatch_worker.host import variables
 from jaxwatch_worker.host.distributions import Distribution
 from jaxwatch_worker.installer.uv import Installer
-from jaxwatch_worker.source.git import Repository
+from jaxwatch_worker.source.git import GitError, Repository
 from jaxwatch_worker.workspace.context import AttemptContext
 from jaxwatch_worker.workspace.log import AttemptLog
 from jaxwatch_worker.workspace.machine import Machine
@@ -79,6 +80,15 @@ def test_a_fork_cannot_name_a_server_in_a_submodules_own_submodules(context, rep
         with pytest.raises(Unavailable, match="only along its branches and tags"):
             check_out(context, project, fork_of(project, submodules={"data": moved}))
         assert elsewhere.requests == []
+
+
+def test_git_keeps_to_the_protocols_that_the_workers_owner_allows(context, monkeypatch):
+    monkeypatch.setenv("GIT_ALLOW_PROTOCOL", "file")
+    with closing(WebServer()) as elsewhere:
+        with pytest.raises(GitError, match="transport 'http' not allowed"):
+            Repository(context, f"{elsewhere.url}/app.git").fetch()
+        assert elsewhere.requests == []
+    assert variables.for_uv({})["GIT_ALLOW_PROTOCOL"] == "file"
 
 
 @pytest.mark.parametrize("tail", ["/../../../cache", "/%2e%2e/%2e%2e/%2e%2e/cache", "/.#subdirectory=../../../cache"])

@@ -20,6 +20,8 @@ _OF_THIS_HOST = re.compile(
 _TOOLS_AT_HOME = {"CARGO_HOME": ".cargo", "RUSTUP_HOME": ".rustup", "PYENV_ROOT": ".pyenv", "NETRC": ".netrc"}
 _UV = re.compile(r"UV_(PYTHON_(DOWNLOADS|INSTALL_\w+)|NATIVE_TLS|SYSTEM_CERTS|HTTP_\w+|INSECURE_HOST|OFFLINE)|NETRC")
 _GIT = re.compile(r"SSH_AUTH_SOCK|GIT_(SSH|SSH_COMMAND|ASKPASS|CONFIG_GLOBAL|CONFIG_SYSTEM|CONFIG_NOSYSTEM)")
+# What the worker's owner lets git reach. uv runs git too, for a requirement's URL.
+_GIT_LIMITS = re.compile("GIT_ALLOW_PROTOCOL")
 # How GKE and Cloud TPU tell libtpu where it is.
 _TPU = re.compile(
     r"TPU_(ACCELERATOR_TYPE|TOPOLOGY\w*|WORKER_\w+|SKIP_MDS_QUERY|(CHIPS_PER_)?HOST_BOUNDS|RUNTIME_METRICS_PORTS)"
@@ -58,12 +60,13 @@ def with_folders(base: Mapping[str, str], home: Path, temporary: Path) -> dict[s
 
 def for_uv(base: Mapping[str, str]) -> dict[str, str]:
     """Adds the worker's settings for uv's network access and its Python downloads."""
-    return {**base, **_inherited(_UV), **NO_DEVICES, "GIT_TERMINAL_PROMPT": "0"}
+    return {**base, **_inherited(_UV), **_inherited(_GIT_LIMITS), **NO_DEVICES, "GIT_TERMINAL_PROMPT": "0"}
 
 
 def for_git() -> dict[str, str]:
     """Returns git's variables: the worker's logins, no prompts, and the English messages that the worker knows."""
-    return for_host() | _inherited(_GIT) | {"GIT_TERMINAL_PROMPT": "0", "GIT_OPTIONAL_LOCKS": "0", "LC_ALL": "C"}
+    inherited = for_host() | _inherited(_GIT) | _inherited(_GIT_LIMITS)
+    return inherited | {"GIT_TERMINAL_PROMPT": "0", "GIT_OPTIONAL_LOCKS": "0", "LC_ALL": "C"}
 
 
 def git_settings() -> list[tuple[str, str]]:
