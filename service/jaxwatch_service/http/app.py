@@ -21,10 +21,10 @@ _DESCRIPTION = (
 
 def _add_dashboard(app: FastAPI) -> None:
     # Imported here, so that an embedded service starts without them.
-    from jaxwatch_service.http.api import dashboard_routes, metrics, session_routes, stream_routes
+    from jaxwatch_service.http.api import dashboard_routes, ecosystem_routes, metrics, session_routes, stream_routes
     from jaxwatch_service.http.web import badges, pages
 
-    for router in (dashboard_routes.router, stream_routes.router, session_routes.router):
+    for router in (dashboard_routes.router, ecosystem_routes.router, stream_routes.router, session_routes.router):
         app.include_router(router, prefix="/api/v1")
     for router in (metrics.router, badges.router, pages.router, session_routes.link_router):
         app.include_router(router)

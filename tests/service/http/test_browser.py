@@ -8,13 +8,14 @@ import pytest
 
 from jaxwatch_service.http.access.auth import Access
 from jaxwatch_service.http.access.sign_in_link import SignInLink
+from support.made_up_scans import scan_an_ecosystem
 from support.service_harness import FRAGILE, GUILTY_COMMIT, PRIVATE, PUBLIC, SHAS, SHOWN, play_hostile
 
 pytestmark = pytest.mark.browser
 GRID = "projects: {app: {source: app, matrix: {python: [3.11, 3.12], packages: {jax: [0.4.0, 0.5.0, latest]}}}}"
 QUIET = ["--disable-gpu", "--disable-quic", "--disable-background-networking", "--disable-component-update"]
 EVERY_PAGE = ("/", "/projects/app", "/runs", "/runs/2", "/jobs/4", "/regressions", "/regressions/1", "/searches/1")
-EVERY_PAGE += ("/workers", "/compare?base=1&head=2")
+EVERY_PAGE += ("/ecosystem", "/workers", "/compare?base=1&head=2")
 
 
 @pytest.fixture(scope="module")
@@ -234,6 +235,23 @@ def test_on_a_dark_phone_hostile_text_is_text_and_nothing_overflows(new_harness,
     page.get_by_role("button", name="Switch between light and dark").click()
     page.reload()
     assert brightness() > 200
+
+
+def test_all_projects_are_scanned_from_a_phone(harness, visit, expect):
+    scan_an_ecosystem(harness, problem=SHOWN)
+    harness.work()
+    page = visit(harness, "/ecosystem", viewport={"width": 360, "height": 700})
+    expect(page.locator("main")).to_contain_text(SHOWN)
+    assert page.evaluate("document.documentElement.scrollWidth") == 360
+    page.get_by_role("button", name="Scan all projects").click()
+    page.get_by_label("Release").fill("nighly")
+    page.keyboard.press("Enter")
+    sign_in(page, harness.token)
+    expect(page.locator("#scan .problem")).to_contain_text("is not a package choice")
+    page.get_by_label("Release").fill("git:main")
+    page.keyboard.press("Enter")
+    expect(page.locator("h1")).to_contain_text("jax==git:main")
+    expect(page.locator("main")).to_contain_text("5 projects still being scanned")
 
 
 def test_what_a_real_run_stored_is_shown_by_serve(jaxwatch, browser, expect):

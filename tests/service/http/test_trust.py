@@ -12,6 +12,7 @@ from jaxwatch_service.store import tokens
 from support.service_harness import HOSTILE, HOSTILE_TEST, SHOWN, STEADY, play_hostile, report
 
 PAGES = ("/", "/runs", "/runs/1", "/jobs/1", "/regressions", "/regressions/1", "/searches/1", "/workers", "/compare")
+PAGES += ("/ecosystem",)
 OPEN_TO_ALL = {("get", "/healthz"), ("delete", "/api/v1/session")}
 
 

@@ -12,6 +12,7 @@ from jaxwatch_core.model.text import clip
 from jaxwatch_core.regressions.states import RegressionState
 from jaxwatch_core.reports.grid import in_version_order, lay_out
 from jaxwatch_core.views.dashboard import CellFilter, Comparison, Grid, Overview, TestView, Timeline
+from jaxwatch_core.views.ecosystem import Ecosystem, against_text
 from jaxwatch_core.views.fleet import WaitingJob, WorkerView
 from jaxwatch_core.views.runs import (
     FailureGroup,
@@ -22,8 +23,9 @@ from jaxwatch_core.views.runs import (
     RunSummary,
     SearchView,
 )
+from jaxwatch_core.views.scans import ScanRequest
 from jaxwatch_service.http.access.auth import READS, TheService
-from jaxwatch_service.http.api import dashboard_routes, job_routes, regression_routes, run_routes
+from jaxwatch_service.http.api import dashboard_routes, ecosystem_routes, job_routes, regression_routes, run_routes
 from jaxwatch_service.http.parameters import Id, OptionalId, Pager, Reading, Ref, Text
 from jaxwatch_service.http.web.rendering import STATIC, render
 from jaxwatch_service.http.web.status_styles import rank
@@ -90,6 +92,13 @@ def _by_cell(entries: Sequence[HistoryEntry]) -> list[tuple[str, dict[int, Histo
     return [(label, rows[label]) for label in labels]
 
 
+@router.get("/ecosystem")
+def ecosystem(
+    request: Request, view: Annotated[Ecosystem, Depends(ecosystem_routes.get_the_ecosystem)]
+) -> HTMLResponse:
+    return render(request, "ecosystem.html", view=view)
+
+
 @router.get("/runs")
 def runs(
     request: Request,
@@ -134,6 +143,7 @@ def run(request: Request, id: Id, session: Reading, cells: Literal["worst", "all
         request,
         "run.html",
         run=view,
+        against=against_text(row.request.against) if isinstance(row.request, ScanRequest) else None,
         grid=lay_out(view.cells, CellFilter()),
         cells=worst_first if cells == "all" else worst_first[:_MOST_CELLS_LISTED],
         groups=failure_views.run_failures(session, row),

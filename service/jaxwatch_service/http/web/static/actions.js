@@ -47,20 +47,17 @@ async function post(path, token, body) {
   return answer;
 }
 
-// Posts a request, and opens the run that the server answers with. Without a valid token, it first asks for one.
-async function postAndOpenRun(path, body, showError = showNotice) {
+// Posts a request, and opens the page for the server's answer. Without a valid token, it first asks for one.
+async function postAndOpen(path, body, showError = showNotice, pageFor = (run) => `/runs/${run.id}`) {
   const token = localStorage.getItem(TOKEN_KEY);
   try {
-    if (token) {
-      const run = await post(path, token, body);
-      return location.assign(`${ROOT}/runs/${run.id}`);
-    }
+    if (token) return location.assign(ROOT + pageFor(await post(path, token, body)));
   } catch (error) {
     if (error.status !== 401) return showError(error.message);
     localStorage.removeItem(TOKEN_KEY);
     showAccount();
   }
-  afterSignIn = () => postAndOpenRun(path, body, showError);
+  afterSignIn = () => postAndOpen(path, body, showError, pageFor);
   signIn.showModal();
 }
 
@@ -108,7 +105,7 @@ document.addEventListener("click", async ({ target }) => {
   if ("close" in dataset) button.closest("dialog").close();
   if ("post" in dataset) {
     button.disabled = true;
-    await postAndOpenRun(dataset.post, dataset.body);
+    await postAndOpen(dataset.post, dataset.body);
     button.disabled = false;
   }
 });
@@ -122,10 +119,20 @@ document.querySelector("form[data-search]")?.addEventListener("submit", async (e
   try {
     const [good, bad] = await Promise.all(["good", "bad"].map((which) => searchEnd(fields, which)));
     const request = { project, ref: ref || null, suites: [fields.get("suite")], good, bad };
-    postAndOpenRun(`${ROOT}/api/v1/searches`, JSON.stringify(request), showError);
+    postAndOpen(`${ROOT}/api/v1/searches`, JSON.stringify(request), showError);
   } catch (error) {
     showError(error.message);
   }
+});
+
+document.querySelector("form[data-scan]")?.addEventListener("submit", (event) => {
+  event.preventDefault();
+  const form = event.target;
+  const fields = new FormData(form);
+  const request = { against: { [fields.get("package")]: fields.get("choice") } };
+  const showError = (text) => (form.querySelector(".problem").textContent = text);
+  const pageFor = ({ against }) => `/ecosystem?${new URLSearchParams({ against })}`;
+  postAndOpen(`${ROOT}/api/v1/ecosystem/scans`, JSON.stringify(request), showError, pageFor);
 });
 
 signIn.addEventListener("submit", async (event) => {
