@@ -8,6 +8,7 @@ from typing import Literal
 from jaxwatch_core.model.base import Model, digest, unless_set
 from jaxwatch_core.model.choices import RELEASE
 from jaxwatch_core.model.environment_file import EnvironmentFile
+from jaxwatch_core.model.patch import Patch
 from jaxwatch_core.model.published import PublishedRelease, TestsFrom
 from jaxwatch_core.model.script import Script
 from jaxwatch_core.model.suite_needs import SuiteNeeds
@@ -48,6 +49,19 @@ class Revision(Model):
     from_git: bool = False  # checked out from `commit`, not copied from a snapshot
     folder: str = ""  # the project's, in a snapshot that also holds what pytest uses from above it
     release: PublishedRelease | None = unless_set(None)  # of a `pypi:` source
+    patch: Patch = unless_set(Patch())  # a remedy's changes, which `content` covers too
+    unpatched_content: str = unless_set("")
+
+    @property
+    def unpatched(self) -> "Revision":
+        return self.but(content=self.unpatched_content, patch=Patch(), unpatched_content="") if self.patch else self
+
+    def with_patch(self, patch: Patch) -> "Revision":
+        """Returns the revision with this patch in place of any other."""
+        base = self.unpatched
+        if not patch:
+            return base
+        return base.but(content=digest(base.content, patch), patch=patch, unpatched_content=base.content)
 
     @property
     def has_no_tests(self) -> bool:
@@ -55,6 +69,8 @@ class Revision(Model):
         return self.release is not None and self.release.tests is TestsFrom.NOWHERE
 
     def __str__(self) -> str:
+        if self.patch:
+            return f"{self.unpatched} + patch ({self.content[:6]})"
         if self.has_no_tests:
             return f"{self.version} (no tests)"
         if self.commit:

@@ -9,9 +9,11 @@ from typing import Annotated, Literal
 from pydantic import Field
 
 from jaxwatch_core.model.base import Model, unless_set
+from jaxwatch_core.model.edits import ChangedUse
 from jaxwatch_core.model.lock import Lock
-from jaxwatch_core.model.names import ReleaseNames, SourceUses
+from jaxwatch_core.model.names import Place, ReleaseNames, Skipped, SourceUses
 from jaxwatch_core.model.observations import Metrics
+from jaxwatch_core.model.patch import Patch
 from jaxwatch_core.model.recipe import Revision
 from jaxwatch_core.model.releases import Release
 from jaxwatch_core.model.results import INSTALL, SUITE, UNINSTALLABLE, Failure, Report, Status
@@ -57,6 +59,7 @@ class SuiteResult(Model):
     reused_from: int | None = None  # the job whose pass stands in for this one
     turns: tuple[Turn, ...] = ()  # if the suite was timed against a reference
     output: Printed | None = unless_set(None)  # of a script that ran to its end, for `--same-output`
+    unreached: tuple[Place, ...] | None = None  # of the task's `watched` lines; None if that could not be told
 
     @property
     def failing(self) -> list[Failure]:
@@ -155,6 +158,33 @@ class NamesResult(Model):
     names: ReleaseNames
 
 
+class RewriteResult(Model):
+    """What some edits made of a project's code."""
+
+    kind: Literal["rewrite"] = "rewrite"
+    patch: Patch  # of the unpatched revision, so it holds the task's own patch too
+    changed: tuple[ChangedUse, ...] = ()
+    skipped: tuple[Skipped, ...] = ()  # the files and uses that it could not change
+
+
+class RequireResult(Model):
+    """What a new requirement made of a project's metadata."""
+
+    kind: Literal["require"] = "require"
+    patch: Patch  # as in `RewriteResult`
+    places: tuple[str, ...] = ()  # such as pyproject.toml:7; none if it found nowhere to write the requirement
+
+
+class FixerResult(Model):
+    """What the user's own command changed in a copy of the source."""
+
+    kind: Literal["fixer"] = "fixer"
+    patch: Patch  # as in `RewriteResult`
+    changed: tuple[str, ...] = ()  # the files that the command itself changed
+    touched_tests: tuple[str, ...] = ()  # the tests, or else the test files, whose code it changed
+    objections: tuple[str, ...] = ()  # each way in which it skips or weakens a test, or silences a warning
+
+
 class Commit(Model):
     """A commit of an upstream or of the project, with what makes it a suspect."""
 
@@ -199,6 +229,9 @@ AnyResult = (
     | UsesResult
     | DependencyUsesResult
     | NamesResult
+    | RewriteResult
+    | RequireResult
+    | FixerResult
     | NotDone
 )
 TaggedResult = Annotated[AnyResult, Field(discriminator="kind")]

@@ -11,8 +11,12 @@ from typing import Annotated, Generic, Literal, TypeVar, get_args
 from pydantic import Field
 
 from jaxwatch_core.model.base import Model, unless_set
+from jaxwatch_core.model.culprit import Culprit
+from jaxwatch_core.model.edits import CodeEdit
 from jaxwatch_core.model.lock import Lock
+from jaxwatch_core.model.names import Place
 from jaxwatch_core.model.recipe import Indexes, Recipe, ResolveRequest, Revision, Source
+from jaxwatch_core.model.results import Failure
 from jaxwatch_core.model.script import ExpectedOutput
 from jaxwatch_core.model.test_ids import containers, file_of
 from jaxwatch_core.model.upstreams import Upstream
@@ -22,11 +26,14 @@ from jaxwatch_core.protocol.results import (
     CommitsResult,
     DeclarationsResult,
     DependencyUsesResult,
+    FixerResult,
     InspectResult,
     NamesResult,
     ProjectUrlsResult,
     ReleasesResult,
+    RequireResult,
     ResolveResult,
+    RewriteResult,
     ScanWheelsResult,
     SourceResult,
     SuiteResult,
@@ -123,6 +130,7 @@ class SuiteTask(Model, Returns[SuiteResult]):
     repeat: int = 0  # tells apart probes that are otherwise the same
     against: TimingBaseline | None = None
     expected_output: ExpectedOutput | None = unless_set(None)  # a script fails if it prints something else
+    watched: tuple[Place, ...] = unless_set(())  # lines of the project, to learn which of them no test reaches
 
 
 class InspectTask(Model, Returns[InspectResult]):
@@ -231,7 +239,40 @@ class CommitsTask(Model, Returns[CommitsResult]):
     paths: tuple[str, ...] = ()  # the files in the failure's traceback
 
 
+class RewriteTask(Model, Returns[RewriteResult]):
+    """Makes some edits throughout a project's code. It runs none of that code."""
+
+    kind: Literal["rewrite"] = "rewrite"
+    recipe: Recipe
+    revision: Revision
+    edits: tuple[CodeEdit, ...]
+
+
+class RequireTask(Model, Returns[RequireResult]):
+    """Writes a requirement into a project's own metadata. It keeps the bounds there that do not contradict it."""
+
+    kind: Literal["require"] = "require"
+    recipe: Recipe
+    revision: Revision
+    requirement: str
+    admitting: str  # a version that the bounds must allow afterwards
+    needed_by: tuple[str, ...] = ()  # if a new requirement serves only some of the project's files, those files
+
+
+class FixerTask(Model, Returns[FixerResult]):
+    """Runs the user's own command in a copy of the source, with a brief on a breakage and its environment."""
+
+    kind: Literal["fixer"] = "fixer"
+    recipe: Recipe
+    revision: Revision
+    lock: Lock  # in which the tests fail
+    command: str
+    culprit: Culprit
+    failures: tuple[Failure, ...]  # the first few
+
+
 # These may run the project's code, or packages that its files choose.
-ProjectTask = ResolveTask | SuiteTask | InspectTask | DeclarationsTask | DependencyUsesTask | NamesTask
-AnyTask = SourceTask | ProjectTask | ReleasesTask | ScanWheelsTask | ProjectUrlsTask | CommitsTask | UsesTask
+ProjectTask = ResolveTask | SuiteTask | InspectTask | DeclarationsTask | DependencyUsesTask | NamesTask | FixerTask
+EditTask = RewriteTask | RequireTask
+AnyTask = SourceTask | ProjectTask | ReleasesTask | ScanWheelsTask | ProjectUrlsTask | CommitsTask | UsesTask | EditTask
 Task = Annotated[AnyTask, Field(discriminator="kind")]

@@ -37,11 +37,11 @@ class CompletedTask:
 def task_key(task: AnyTask) -> str:
     """Returns a name that tells a task from the other tasks of one replay.
 
-    Their recipes differ at most in the accelerator, the variables and the Python, so the rest is left out.
+    Their recipes differ at most in the suite, the accelerator, the variables and the Python, so the rest is left out.
     """
     setting = None
     if isinstance(task, ProjectTask):
-        setting = (task.recipe.accelerator.kind, task.recipe.env, task.recipe.python)
+        setting = (task.recipe.suite, task.recipe.accelerator.kind, task.recipe.env, task.recipe.python)
     return digest(setting, task.model_dump(exclude={"recipe", "indexes"}))
 
 

@@ -32,5 +32,11 @@ def describe_task(task: tasks.AnyTask) -> str:
             return "Reads the names that the dependencies use"
         case tasks.NamesTask():
             return f"Looks up names in {task.package} {task.choice}"
+        case tasks.RewriteTask():
+            return "Rewrites the project's code"
+        case tasks.RequireTask():
+            return f"Writes {task.requirement} into the project's requirements"
+        case tasks.FixerTask():
+            return "Runs the fixer"
         case _:
             assert_never(task)

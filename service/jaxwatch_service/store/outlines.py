@@ -2,10 +2,11 @@
 
 from typing import Any, TypeVar, cast
 
-from pydantic import ConfigDict
+from pydantic import ConfigDict, Field
 
 from jaxwatch_core.model.base import Model, unless_set
 from jaxwatch_core.model.lock import Lock
+from jaxwatch_core.model.names import Place
 from jaxwatch_core.model.results import Report, Status
 from jaxwatch_core.model.script import Printed
 from jaxwatch_core.protocol.results import AnyResult, NotDone, SuiteResult, Turn
@@ -52,6 +53,7 @@ class ResultOutline(Model):
     reused_from: int | None = None
     turns: tuple[Turn, ...] = ()
     output: Printed | None = unless_set(None)
+    unreached: tuple[Place, ...] | None = Field(None, exclude_if=lambda places: places is None)
 
     @classmethod
     def of(cls, result: AnyResult) -> "ResultOutline":

@@ -9,7 +9,9 @@ from typing import get_args
 import pytest
 from sqlalchemy import LargeBinary, literal, update
 
+from jaxwatch_core.model.edits import ChangedUse
 from jaxwatch_core.model.names import Answer, AnyOf, Has, Place, ReleaseNames, SourceUses, Use
+from jaxwatch_core.model.patch import Patch
 from jaxwatch_core.model.recipe import Revision
 from jaxwatch_core.model.releases import Release
 from jaxwatch_core.model.results import Status
@@ -25,6 +27,7 @@ from support.servers.databases import BOTH, empty_database
 DAY = datetime(2027, 1, 1, tzinfo=UTC)
 USE = Use(lookup="jax:old", guard=AnyOf(parts=[Has(lookup="jax:new")]), places=[Place(file="a.py", line=1)])
 ANSWERS = {"jax:old": Answer(warnings={2: "It is deprecated."})}
+PATCH = Patch.between({"a.py": "old\r\n"}, {"a.py": "new\r\n"})
 EXAMPLES = {
     "source": results.SourceResult(revision=Revision(content="c")),
     "resolve": results.ResolveResult(lock=LOCK),
@@ -37,6 +40,9 @@ EXAMPLES = {
     "uses": results.UsesResult(source=SourceUses(uses=[USE], requires=["jax"])),
     "dependency_uses": results.DependencyUsesResult(sources=[SourceUses(name="chex", version="1", uses=[USE])]),
     "names": results.NamesResult(names=ReleaseNames(version="1", label="1", python="3.12", answers=ANSWERS)),
+    "rewrite": results.RewriteResult(patch=PATCH, changed=[ChangedUse(place=USE.places[0], change="old → new")]),
+    "require": results.RequireResult(patch=PATCH, places=["a.py:1"]),
+    "fixer": results.FixerResult(patch=PATCH, changed=["a.py"], touched_tests=["a.py::test_it"]),
     "commits": results.CommitsResult(commits=[results.Commit(sha="a", subject="Tidy", date=DAY)]),
 }
 TASKS = [task_type.model_construct() for task_type in get_args(AnyTask)]

@@ -12,6 +12,7 @@ from jaxwatch_core.model.recipe import Indexes, Revision, Source, SourceFiles
 from jaxwatch_core.model.upstreams import Upstream
 from jaxwatch_worker.executors.base import Unavailable
 from jaxwatch_worker.source.git import Repository
+from jaxwatch_worker.source.patching import apply_patch
 from jaxwatch_worker.source.published import PublishedSource
 from jaxwatch_worker.source.pytest_config import paths_used_above
 from jaxwatch_worker.source.snapshots import Snapshots
@@ -64,6 +65,12 @@ def revision_at(commit: str, tree: str) -> Revision:
 
 def check_out_project(context: AttemptContext, source: Source, indexes: Indexes, revision: Revision) -> Path:
     """Copies a revision into the attempt's folder, and returns the project's root in that copy."""
+    root = _check_out_unpatched(context, source, indexes, revision.unpatched)
+    apply_patch(root, revision.patch)
+    return root
+
+
+def _check_out_unpatched(context: AttemptContext, source: Source, indexes: Indexes, revision: Revision) -> Path:
     target = context.new_folder("source") / "project"
     snapshot = None if revision.from_git else _find_or_remake_snapshot(context, source, indexes, revision)
     if snapshot:

@@ -20,11 +20,14 @@ from jaxwatch_core.protocol.tasks import (
     CommitsTask,
     DeclarationsTask,
     DependencyUsesTask,
+    FixerTask,
     InspectTask,
     NamesTask,
     ProjectUrlsTask,
     ReleasesTask,
+    RequireTask,
     ResolveTask,
+    RewriteTask,
     ScanWheelsTask,
     SourceTask,
     SuiteTask,
@@ -76,6 +79,8 @@ def _dispatch(context: AttemptContext, task: AnyTask, find_reusable: FindReusabl
             from jaxwatch_worker.tasks.scan_names import do_scan_task  # only a scan needs the reader
 
             return do_scan_task(context, task)
+        case RewriteTask() | RequireTask() | FixerTask():
+            raise Unavailable("This worker cannot patch a source.")
         case _:
             assert_never(task)
 

@@ -1,0 +1,1 @@
+"""Finds and proves a remedy for each culprit."""

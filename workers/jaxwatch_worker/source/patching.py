@@ -1,0 +1,55 @@
+"""Applies a patch to a folder, and makes the patch that a task's changes to a checked-out revision amount to."""
+
+import shutil
+import tempfile
+from collections.abc import Iterable
+from contextlib import ExitStack
+from pathlib import Path
+
+from jaxwatch_core.model.base import JaxwatchError
+from jaxwatch_core.model.patch import Patch, Texts
+
+
+def read_texts(root: Path, paths: Iterable[str]) -> dict[str, str | None]:
+    """Returns the exact text of some files, with None for each that does not exist."""
+    texts: dict[str, str | None] = {}
+    for path in paths:
+        file = root / path
+        if file.resolve() != root.resolve() / path:
+            raise JaxwatchError(f"{path} is a link or lies behind one, so a patch cannot change it.")
+        try:
+            texts[path] = file.read_bytes().decode() if file.exists() else None
+        except UnicodeDecodeError:
+            raise JaxwatchError(f"{path} is not UTF-8 text, so a patch cannot change it.") from None
+    return texts
+
+
+def apply_patch(root: Path, patch: Patch) -> None:
+    """Changes all of a patch's files. If one is not as the patch expects, or cannot be written, it changes none."""
+    old = read_texts(root, patch.paths)
+    new = patch.applied_to(old)
+    with ExitStack() as undo:
+        for path, text in new.items():
+            _replace(root / path, text)
+            undo.callback(_replace, root / path, old[path])
+        undo.pop_all()
+
+
+def _replace(file: Path, text: str | None) -> None:
+    """Gives a file its new text in one step, so that a full disk cannot leave half of it. None deletes it."""
+    if text is None:
+        file.unlink()
+        return
+    file.parent.mkdir(parents=True, exist_ok=True)
+    with tempfile.TemporaryDirectory(dir=file.parent, prefix=".jaxwatch-") as folder:
+        written = Path(folder, file.name)
+        written.write_bytes(text.encode())
+        if file.exists():
+            shutil.copymode(file, written)
+        written.replace(file)
+
+
+def patch_with(root: Path, applied: Patch, changed: Texts) -> Patch:
+    """Returns one patch for both what has been `applied` to a folder, and these new texts of some of its files."""
+    current = read_texts(root, {*applied.paths, *changed})
+    return Patch.between(current | applied.taken_from(current), current | dict(changed))
