@@ -4,7 +4,7 @@ import re
 from collections import defaultdict
 from dataclasses import dataclass, field
 
-from jaxwatch_core.environment_files import conda, logs, pip
+from jaxwatch_core.environment_files import conda, logs, pip, prose
 from jaxwatch_core.model.environment_file import FileFormat, ListedPackage, Origin
 
 _LONGEST_LINE = 2_000
@@ -37,6 +37,7 @@ class _Reader:
     loose_rows: list[tuple[ListedPackage, int]] = field(default_factory=list)
     version_columns: set[int] = field(default_factory=set)  # of the rows that are padded
     from_items: set[ListedPackage | None] = field(default_factory=set)  # in uv's log, those are what it removed
+    in_sentences: list[ListedPackage] = field(default_factory=list)
     other_lines: int = 0
     table: FileFormat | None = None  # whose header has been read
     is_in_dependencies: bool = False
@@ -44,6 +45,8 @@ class _Reader:
     editable: ListedPackage | None = None  # that a comment has announced
 
     def read(self, line: str, indent: int) -> None:
+        if not line.startswith("#"):
+            self.in_sentences += prose.read_sentence(line)
         if _PIP_HEADER.fullmatch(line):
             self.table = FileFormat.PIP_LIST
         elif _CONDA_HEADER.fullmatch(line):
@@ -128,6 +131,11 @@ def read_lines(text: str) -> tuple[FileFormat, list[ListedPackage]] | None:
             found[FileFormat.PIP_LIST].append(package)
     if not reader.other_lines:
         found[FileFormat.PIP_FREEZE] += reader.bare_names
+    found[FileFormat.PROSE] += prose.read_pip_show(text)
+    # Beside a real listing, a version in a sentence is more likely one that was tried, or that an error asks for.
+    if not any(packages for format, packages in found.items() if format not in _PARTIAL):
+        stated = {package.name for format in _PARTIAL for package in found[format]}
+        found[FileFormat.PROSE] += [package for package in reader.in_sentences if package.name not in stated]
     has_jaxlib = any(package.name == "jaxlib" for package in found[FileFormat.JAX_INFO])
     if not (found[FileFormat.PIP_FREEZE] or found[FileFormat.PROSE] or has_jaxlib):
         # A line such as `jax: 0.4.20` may be from any YAML file.

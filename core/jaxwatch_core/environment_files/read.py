@@ -19,7 +19,7 @@ from jaxwatch_core.model.text import strip_control_codes
 _MOST_LINES = 200_000
 _FORMATS = (
     "Give the output of `pip freeze`, `pip list`, `conda env export`, `conda list` or `jax.print_environment_info()`, "
-    "or a uv.lock, pylock.toml or poetry.lock."
+    "a uv.lock, pylock.toml or poetry.lock, or lines such as `jax==0.4.30`."
 )
 _JAX_VARIABLE = re.compile(r"^[ \t]*((?:JAX|XLA)_\w{1,90})=", re.MULTILINE)  # as print_environment_info() shows one
 _LOCK_FORMATS = (FileFormat.UV_LOCK, FileFormat.PYLOCK, FileFormat.POETRY_LOCK)

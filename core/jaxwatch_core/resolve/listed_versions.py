@@ -5,6 +5,8 @@ from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from datetime import datetime
 
+from packaging.version import Version
+
 from jaxwatch_core.model.environment_file import EnvironmentFile, ListedPackage, Origin
 from jaxwatch_core.model.releases import (
     Listing,
@@ -17,6 +19,7 @@ from jaxwatch_core.model.releases import (
 )
 from jaxwatch_core.model.requirements import Uninstallable
 from jaxwatch_core.model.text import some_of
+from jaxwatch_core.resolve.by_date import earliest_date_for
 
 LARGEST_OPTIONAL_BYTES = 50_000_000
 _FROM = {
@@ -102,7 +105,8 @@ class ListedVersions:
         if line.built:
             return newest_at(releases, line.built)
         if line.version and releases:
-            older = [release for release in releases if release.number <= parse_version(line.version)]
+            version = parse_version(line.version)
+            older = [release for release in releases if release.number <= version or _is_built_from(version, release)]
             return older[-1] if older else releases[0]
         return None
 
@@ -128,13 +132,14 @@ class ListedVersions:
         """Returns the date of an environment that has these versions.
 
         That is the last moment at which all of them were the newest, or else the time at which the last one came out.
+        It is never before the time of the Python.
         """
         releases = (find_release(self.listing(name), version) for name, version in versions.items())
         uploads = [release.uploaded for release in releases if release and release.uploaded]
         all_newest = min(
             (window_end(self.listing(name), version, now) for name, version in versions.items()), default=now
         )
-        return min(max([all_newest, *uploads]), now)
+        return min(max([all_newest, *uploads, earliest_date_for(self.python, self.listing) or all_newest]), now)
 
     def notes(self, installed: Mapping[str, str], needed: Collection[str]) -> list[str]:
         """Says which of the `installed` and the `needed` packages are not as the file has them."""
@@ -158,3 +163,13 @@ class ListedVersions:
                 f"{some_of(guessed)}. `pip list` or `conda list` would give the versions."
             )
         return notes
+
+
+def _is_built_from(version: Version, release: Release) -> bool:
+    """Whether a version such as 0.4.23.dev20240125 is a build of 0.4.23, and no nightly from before it.
+
+    jaxlib stamps the day on any build from source, as conda-forge's and Linux distributions' are.
+    """
+    if version.dev is None or release.uploaded is None or parse_version(version.base_version) != release.number:
+        return False
+    return version.dev >= int(f"{release.uploaded:%Y%m%d}")

@@ -235,6 +235,10 @@ def test_a_range_and_the_time_of_a_conda_build_are_kept():
         ('[project]\nname = "app"\ndependencies = [\n  "jax==0.4.30",\n]\n', "does not list an environment"),
         ("matrix:\n  packages:\n    jax: 0.4.30\n", "does not list an environment"),
         ("jax\nflax>=0.8\n", "gives no package's exact version"),
+        ("It works on `flax==0.8.5`, and fails on `flax==0.9.0`.", "lists flax as 0.8.5 and as 0.9.0"),
+        ("- Flax, jax, jaxlib versions: 0.10.4, 0.4.33\n", "does not list an environment"),
+        ("AttributeError: it was deprecated in JAX v0.5.0 and removed in JAX v0.7.0.", "does not list an environment"),
+        ("It works on 0.4.30, not 0.4.31.", "does not list an environment"),
         (FREEZE + "jax==0.5.0\n", "lists jax as 0.4.30 and as 0.5.0"),
         (UV_LOCK[:-20], "is not valid TOML"),
         (UV_LOCK.replace('name = "jax"', 'name = "https://me:hunter2@x"'), "cannot be read"),
@@ -276,6 +280,12 @@ def test_a_damaged_file_is_read_or_refused_and_never_crashes():
         ("I use:\n- `jax==0.4.30` (with `pip install jax[cuda12]`)\n- `ml_dtypes==0.4.0`\n- `python==3.11`", "3.11"),
         ("* **JAX**: v0.4.30.\n* ml_dtypes 0.4.0, from conda\n* Python 3.11\n* OS: Ubuntu 22.04\n", "3.11"),
         ("JAX version: 0.4.30\nml_dtypes==0.4.0 as well\nIt takes 2.5 s\n", None),
+        ("Heads up: with `jax==0.4.30` and ml_dtypes == 0.4.0, `x == 0.5` was removed in JAX v0.4.24.", None),
+        ("- JAX, ml_dtypes versions (see `pip show jax`): 0.4.30, v0.4.0\n- Python version: 3.11.11", "3.11.11"),
+        ("- Versions (see `pip show`): jax 0.4.30, ml_dtypes 0.4.0 and Python 3.12.9.", "3.12.9"),
+        ("Name: jax\nVersion: 0.4.30\nRequires: ml-dtypes\n---\nName: ml_dtypes\nVersion: 0.4.0\n", None),
+        (f"It worked with jax==0.4.20 and flax==0.7.0, but not with:\n{FREEZE}", None),
+        ("JAX version: 0.4.30\nIt worked on jax==0.4.20. I also have ml_dtypes==0.4.0.", None),
     ],
 )
 def test_an_installers_log_and_versions_in_a_reports_own_words(text, python):
@@ -289,3 +299,13 @@ def test_a_log_does_not_say_what_is_absent_and_a_freeze_beside_it_has_the_last_w
     assert read_environment_file("log.txt", log).is_partial
     assert len(read_environment_file("log.txt", log).packages) == 401
     assert read_environment_file("log.txt", log + FREEZE).packages[0].version == "0.4.30"
+
+
+def test_a_sentence_may_give_a_series_and_one_version_for_jax_and_jaxlib():
+    file = read_environment_file("report.txt", "I have `flax==0.7.*`.\njax/jaxlib version: 0.4.26")
+    assert [(line.name, line.version or line.bounds) for line in file.packages] == [
+        ("flax", "==0.7.*"),
+        ("jax", "0.4.26"),
+        ("jaxlib", "0.4.26"),
+    ]
+    assert file.is_partial

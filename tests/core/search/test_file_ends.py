@@ -130,3 +130,15 @@ def test_both_ends_move_to_the_python_that_one_file_needs():
 def test_a_file_goes_with_any_other_end(ends):
     (culprit,) = SimulatedIndex({"lib": FIVE}).search(lib_breaks, **ends).culprits
     assert (str(culprit.change), culprit.fixed_in) == ("lib 1.1 → 1.2", "1.4")
+
+
+@pytest.mark.parametrize(("listed", "tested"), [("1.2.dev20200220", "1.1"), ("1.2.dev20200320", "1.2")])
+def test_a_dated_build_stands_for_the_last_release_before_its_day(listed, tested):
+    report = SimulatedIndex({"lib": FIVE}).search(lambda _: None, good="lib==1.0", bad=f"lib=={listed}")
+    assert report.files[-1].installed == {"lib": tested}
+
+
+def test_a_file_from_before_its_python_has_no_note_on_the_date_of_its_packages():
+    index = SimulatedIndex({"lib": FIVE, "numpy": FIVE}, changes={("numpy", 4): {"wheel_tags": ("cp311-cp311",)}})
+    report = index.search(lib_breaks, good="lib==1.0", bad="lib==1.3")
+    assert [file.notes for file in report.files] == [(), ()]
