@@ -37,6 +37,8 @@ def repeat_run(service: Service, run_id: int, fresh: bool) -> int:
         run = lookups.find(session, RunRow, run_id)
         cell_ids = session.scalars(select(CellRow.id).where(CellRow.run_id == run_id).order_by(CellRow.id)).all()
     if _is_bound_to_a_commit(run):
+        if not cell_ids:
+            raise NoCells(f"Run {run_id} belongs to a pull request, and has no cells. Repeat the command there.")
         return _repeat_at_its_commit(service, run_id, cell_ids, fresh)
     return start_run(service, run.request.but(fresh=fresh))
 

@@ -84,6 +84,7 @@ class ScanSpec(SearchSpec):
 
     kind: Literal["scan"] = "scan"
     against: dict[str, str] = {}  # the only packages to scan, each with its choice; if empty, all at `latest`
+    base: str | None = None  # a commit of the one package in `against`; only what changed since then is reported
     dependencies: bool = False
     is_python_fixed: bool = False  # `latest` is the newest release for the recipe's Python, and not the newest of all
 

@@ -103,6 +103,9 @@ class _Scanner:
         if self.source.requires is not None:
             steps.append(partial(find_undeclared, self.source, self.declared, scans))
         findings = [finding for found in map_in_parallel(lambda step: step(), steps) for finding in found]
+        if self.spec.base:
+            findings = [finding for finding in findings if finding.previous]  # the others hold at the base too
+            self.skipped += filter(None, (target.unread_base(self.spec.base) for target in targets))
         self.state.progress.start_stage("inferring the ranges")
         ranges = map_in_parallel(partial(infer_range, python=self.spec.recipe.python), used)
 

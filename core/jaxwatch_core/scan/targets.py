@@ -1,6 +1,6 @@
 """Turns a package choice into the release that a source is scanned against."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from packaging.specifiers import SpecifierSet
 
@@ -32,10 +32,19 @@ class Target:
             return Skipped(kind="release", name=f"{self.history.package} {choice}", reason=result.reason)
         return result
 
+    def unread_base(self, base: str) -> Skipped | None:
+        """Says why the commit to compare with could not be read, if it was needed and could not."""
+        if base not in self.history.unreadable:
+            return None
+        release = replace(self, position=self.history.include(base)).release
+        return release if isinstance(release, Skipped) else None
+
 
 def find_target(history: PackageHistory, choice: str, bounds: SpecifierSet, spec: ScanSpec) -> Target | Skipped:
     """Returns the release that a choice stands for. A range stands for its newest. May suspend."""
     package = history.package
+    if spec.base:
+        history.choices[:] = [spec.base]  # no release says anything of what changed between two commits
     if choice == NIGHTLY or choice.startswith(GIT):
         return Target(history, choice, history.include(choice), bounds)
     if not history.listed:

@@ -49,8 +49,9 @@ def _check(
         history, position = scan.history, scan.target.position
         earlier = history.find_before(position, lambda release: bool(provider_in(release)), most_tries=4)
         older = None if earlier is None else history.at(earlier)
-        if older and (package := provider_in(older)):
+        if earlier is not None and older and (package := provider_in(older)):
             boundary = history.bisect(lambda release: not provider_in(release), position, earlier)
-            since = history.label(boundary.first)
-            yield from report(package, f"From {since} on, {history.package} no longer brings it.", since=since)
+            since, previous = history.label(boundary.first), history.label(boundary.previous or earlier)
+            message = f"From {since} on, {history.package} no longer brings it."
+            yield from report(package, message, since=since, previous=previous)
             return

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 from jaxwatch_core.model.base import digest
 from jaxwatch_core.model.lock import Lock
-from jaxwatch_core.model.runs import WITHOUT_CELLS, RunTrigger
+from jaxwatch_core.model.runs import WITHOUT_CELLS, RunScope, RunTrigger, ScopeKind
 from jaxwatch_core.protocol.tasks import AnyTask, SuiteTask
 from jaxwatch_core.scheduling.matching import JobRequirements
 
@@ -22,9 +22,10 @@ _CLASSES = {
 _AGING_SECONDS = 600
 
 
-def priority_of(trigger: RunTrigger, task: AnyTask, is_probe: bool) -> int:
+def priority_of(trigger: RunTrigger, scope: RunScope, task: AnyTask, is_probe: bool) -> int:
     """Returns a job's priority, from what started its run. Lower goes first."""
-    rank = _CLASSES.get(trigger, _ASKED_FOR)
+    is_scan_of_a_pull = trigger is RunTrigger.SCAN and scope.kind is ScopeKind.UPSTREAM_PULL_REQUEST
+    rank = _PULL_REQUEST if is_scan_of_a_pull else _CLASSES.get(trigger, _ASKED_FOR)
     if is_probe and trigger not in WITHOUT_CELLS:
         # Nobody is waiting for a search that started by itself, so its probes go one class later.
         rank += _CLASS_STEP

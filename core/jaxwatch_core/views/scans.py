@@ -19,6 +19,7 @@ class ScanRequest(RunRequest):
 
     kind: Literal["scan"] = "scan"
     against: dict[v.Package, v.Choice] = {}  # the only packages to scan; if empty, all the project's, at `latest`
+    base: v.Choice | None = None  # an earlier commit of that package, to report only what changed since then
     dependencies: bool = False  # also read the packages in the project's lock
 
 
@@ -26,6 +27,11 @@ def check_scan(request: ScanRequest, cells: Sequence[Cell]) -> None:
     """Refuses a scan that could not start."""
     if len(request.python) > 1 or request.pins or request.advise:
         raise UsageError("A scan takes one Python, and its releases from `against`. Leave out `pins` and `advise`.")
+    is_against_one_commit = [choice.startswith(GIT) for choice in request.against.values()] == [True]
+    if request.base and not (is_against_one_commit and request.base.startswith(GIT)):
+        raise UsageError(
+            "`base` compares two commits of one package. Give it, and one choice in `against`, as git:REF."
+        )
     for package, choice in request.against.items():
         if choice.startswith(GIT) and not cells[0].recipe.upstream(package):
             raise UsageError(f"Add {package}'s `repo` under `upstreams` in matrix.yaml.")
@@ -53,6 +59,7 @@ def scan_spec_for(request: ScanRequest, cells: Sequence[Cell], revision: Revisio
         now=now,
         bad=End(revision=revision, wanted=named),
         against=request.against,
+        base=request.base,
         dependencies=request.dependencies,
         is_python_fixed=bool(request.python),
     )

@@ -16,7 +16,7 @@ from jaxwatch_core.model.results import Status
 from jaxwatch_core.model.runs import OWN_REF, RunState
 from jaxwatch_core.regressions.renumbering import renumber_to_match
 from jaxwatch_service.context import Service
-from jaxwatch_service.github import bases, commits, outbox
+from jaxwatch_service.github import bases, commits, downstream_scans, outbox
 from jaxwatch_service.queries.advice_views import advice_of_project, advice_of_run
 from jaxwatch_service.queries.lookups import planned_cell
 from jaxwatch_service.queries.past_results import culprits_of
@@ -165,7 +165,8 @@ def _publish_downstream(
 ) -> None:
     """Writes the comment on an upstream's pull request, which gets no checks."""
     if commit.downstream:  # without it, nothing says which projects may be shown
-        report = downstream_report(cells, commit.downstream, package, commit.sha, commit.notes, service.policy.run_url)
+        scans, run_url = downstream_scans.latest_scans(session, commit), service.policy.run_url
+        report = downstream_report(cells, commit.downstream, package, commit.sha, commit.notes, run_url, scans)
         _want_comment(session, commit, report)
 
 

@@ -18,7 +18,7 @@ from jaxwatch_core.model.choices import GIT
 from jaxwatch_core.model.recipe import Cell
 from jaxwatch_core.model.runs import RunScope, RunTrigger
 from jaxwatch_service.context import Service
-from jaxwatch_service.github import command_cells, commits, outbox
+from jaxwatch_service.github import command_cells, commits, downstream_scans, outbox
 from jaxwatch_service.github.client import GitHub
 from jaxwatch_service.github.permissions import may_command, may_take_part
 from jaxwatch_service.github.senders import MARKER
@@ -211,7 +211,7 @@ class CommentHandler:
         return start if cells else None
 
     def _downstream_runs(self, command: Command, pull: PullRequest, sha: str) -> _StartRuns | None:
-        """Prepares the runs of the projects that use this repository's package, against the commit and its base."""
+        """Prepares the scans and runs of the projects that use this package, against the commit and its base."""
         service, package = self._service, self._upstream
         if not package:
             return None
@@ -225,6 +225,9 @@ class CommentHandler:
         )
         compared = self._github.call("GET", self._repository, f"/compare/{pull.base.sha}...{sha}")
         subject, scope = commits.downstream_subject(pull.number), RunScope.upstream_pull_request(package, pull.number)
+        base, is_fork = compared["merge_base_commit"]["sha"], pull.is_from_a_fork(self._event.repository)
+        taken = dict.fromkeys(cell.recipe.project for cell in cells)
+        scans = downstream_scans.prepare_scans(service, taken, scope, sha, base, is_fork)
 
         def against(commit_sha: str) -> list[Cell]:
             return [cell.but(choices=cell.choices | {package: f"{GIT}{commit_sha}"}) for cell in cells]
@@ -235,10 +238,8 @@ class CommentHandler:
             idle = commits.without_running(session, commit, against(sha))
             if not idle:
                 return commit
-            by_role = {
-                CommitRole.HEAD: commits.with_source(idle, distrusted=pull.is_from_a_fork(self._event.repository)),
-                CommitRole.BASE: against(compared["merge_base_commit"]["sha"]),
-            }
+            downstream_scans.start_scans(session, service, commit, scans)
+            by_role = {CommitRole.HEAD: commits.with_source(idle, distrusted=is_fork), CommitRole.BASE: against(base)}
             for role, its_cells in by_role.items():
                 commits.start_cells(session, service, commit, its_cells, role, RunTrigger.COMMENT, scope, bisect=False)
             return commit

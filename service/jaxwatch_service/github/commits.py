@@ -133,7 +133,7 @@ def _mark_for_publishing(session: Session, commit: CommitRow) -> None:
     commit.shown, commit.touched = _UNPUBLISHED, now(session)
 
 
-def _open_linked_run(session: Session, service: Service, commit: CommitRow, role: CommitRole, new: NewRun) -> RunRow:
+def open_linked_run(session: Session, service: Service, commit: CommitRow, role: CommitRole, new: NewRun) -> RunRow:
     run = open_run(session, service, new)
     session.add(CommitRunRow(commit=commit, run=run, role=role))
     return run
@@ -150,7 +150,7 @@ def start_matrix(
 ) -> None:
     """Starts a run of all that a trigger takes from one project's matrix. It is planned once its source is fetched."""
     request = RunRequest(project=preview.inputs.project.name, trigger=trigger, bisect=bisect)
-    _open_linked_run(session, service, commit, CommitRole.HEAD, NewRun.from_preview(request, trigger, scope, preview))
+    open_linked_run(session, service, commit, CommitRole.HEAD, NewRun.from_preview(request, trigger, scope, preview))
 
 
 def start_cells(
@@ -171,7 +171,7 @@ def start_cells(
     runs = []
     for (project, source_task), its_cells in by_source.items():
         new = NewRun(RunRequest(project=project, trigger=trigger, **options), trigger, scope, source_task, its_cells)
-        runs.append(_open_linked_run(session, service, commit, role, new))
+        runs.append(open_linked_run(session, service, commit, role, new))
     return runs
 
 

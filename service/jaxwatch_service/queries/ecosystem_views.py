@@ -23,7 +23,7 @@ def latest_scan_runs(session: Session) -> dict[str, dict[str, RunRow]]:
     recent = select(RunRow).filter_by(trigger=RunTrigger.SCAN, ref=OWN_REF).order_by(RunRow.id.desc())
     latest: dict[str, dict[str, RunRow]] = {}
     for run in session.scalars(recent.limit(_MOST_SCANS_READ)):
-        if isinstance(run.request, ScanRequest):
+        if isinstance(run.request, ScanRequest) and not run.request.base:
             latest.setdefault(against_text(run.request.against), {}).setdefault(run.project, run)
     return latest
 

@@ -96,7 +96,7 @@ def enqueue_job(
         context=context,
         environment=environment_of(task),
         owner=run.owner,
-        priority=priority_of(run.trigger, task, is_probe=search_id is not None),
+        priority=priority_of(run.trigger, run.scope, task, is_probe=search_id is not None),
         queued=queued,
     )
     _set_task(job, task)

@@ -54,6 +54,7 @@ class CommitRole(StrEnum):
     HEAD = "head"  # it tests the commit with cells of the matrix, and counts for the check
     EXTRA = "extra"  # it tests the commit with pins that the matrix lacks, and does not count
     BASE = "base"  # it tests the merge base, to show which failures were there before
+    SCAN = "scan"  # it has no cells, and looks up a project's names in an upstream's commit and in its merge base
 
 
 class TokenScope(StrEnum):

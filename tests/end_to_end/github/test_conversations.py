@@ -152,7 +152,8 @@ def test_a_schedule_runs_once_for_all_the_ticks_that_it_missed(jaxwatch, github,
 
 def ask_who_would_break(jaxwatch, index, github, serve, fork, **variables):
     index.add("lib", "1.0", GOOD)
-    github.git.commit("Start", {"pyproject.toml": pyproject("lib"), "lib.py": f"__version__ = '1'\n{GOOD}"})
+    github.git.commit("Start", {"pyproject.toml": pyproject("lib"), "lib.py": f"__version__ = old = '1'\n{GOOD}"})
+    jaxwatch.write({"picky/untested.py": "import lib\nlib.old\nlib.long_gone\n"})
     jaxwatch.write({"picky/test_lib.py": USES_LIB, "easy/test_lib.py": "import lib\ndef test_it(): lib.value()\n"})
     projects = "".join(
         f"  {name}: {{source: {name}, requirements: lib, github: {{public: true}}}}\n" for name in ("picky", "easy")
@@ -161,9 +162,8 @@ def ask_who_would_break(jaxwatch, index, github, serve, fork, **variables):
     serve(**variables)
     github.push_to_pull(1, {"lib.py": f"__version__ = '1'\n{BAD}"}, fork=fork)
     github.say(1, "/te-ci")
-    comment = eventually(
-        lambda: next((answer for answer in github.answers(1) if "Still running" not in answer), None), 180
-    )
+    comment = eventually(lambda: next((answer for answer in github.answers(1) if "Still " not in answer), None), 180)
+    assert "- Removes `lib.old`: `picky` at `untested.py:2`\n- Removes no name that these use: `easy`\n" in comment
     assert "`picky`" in section(comment, "Would break"), comment
     assert section(comment, "Unaffected") == "- **`easy`**"
 

@@ -6,11 +6,13 @@ from typing import assert_never
 
 from jaxwatch_core.github.downstream import Downstream, Suite, WhyNotRun, cells_not_run
 from jaxwatch_core.github.markdown import code, code_list, document, link, paragraphs, section
+from jaxwatch_core.github.messages.downstream_names import scan_lines
 from jaxwatch_core.github.messages.lists import RunUrl, failure_lines
 from jaxwatch_core.github.triage import Attribution, CheckedCell, triage
 from jaxwatch_core.model.results import Outcome, Status
 from jaxwatch_core.model.text import count
 from jaxwatch_core.protocol.results import SuiteResult
+from jaxwatch_core.reports.ecosystem import ProjectScan
 
 HIDDEN_PROJECTS = "Projects that are not known to be public are left out. `github.public: true` declares one public."
 _MOST_CELLS = 3
@@ -20,6 +22,7 @@ class _Heading(StrEnum):
     """The comment's sections, in their order."""
 
     WOULD_BREAK = "Would break"
+    MISSED_BY_TESTS = "No test breaks, but a removed name is used"
     NOT_COMPARED = "Could not be compared"
     RUNNING = "Still running"
     WOULD_BE_FIXED = "Would be fixed"
@@ -28,10 +31,18 @@ class _Heading(StrEnum):
 
 
 def downstream_report(
-    cells: Sequence[CheckedCell], downstream: Downstream, package: str, sha: str, notes: Sequence[str], run_url: RunUrl
+    cells: Sequence[CheckedCell],
+    downstream: Downstream,
+    package: str,
+    sha: str,
+    notes: Sequence[str],
+    run_url: RunUrl,
+    scans: Sequence[ProjectScan] = (),
 ) -> str:
     """Returns the comment in Markdown. It names only the projects in `downstream`, which its readers may see."""
     cells = [checked for checked in cells if checked.cell.project in downstream.projects]
+    scans = [scanned for scanned in scans if scanned.run.project in downstream.projects]
+    with_removed_names = {run.project for run, scan in scans if scan and scan.has_removed_names}
     sections: dict[_Heading, list[str]] = {heading: [] for heading in _Heading}
     partly_run = set()
     for suite in downstream.suites:
@@ -44,8 +55,11 @@ def downstream_report(
         project_cells = [checked for checked in cells if checked.cell.project == project]
         item = f"- **{link(code(project), run_url(project_cells[0].run))}**"
         for heading, project_lines in _place_project(project_cells, item, ran_whole=project not in partly_run):
-            sections[heading] += project_lines
+            is_unharmed = heading in (_Heading.UNAFFECTED, _Heading.WOULD_BE_FIXED)
+            is_missed_by_tests = is_unharmed and project in with_removed_names
+            sections[_Heading.MISSED_BY_TESTS if is_missed_by_tests else heading] += project_lines
     lines = [f"### jaxwatch at {sha[:10]}: downstream projects", *paragraphs(notes)]
+    lines += section("Names (inferred, not tested)", scan_lines(scans, run_url))
     for heading, items in sections.items():
         lines += section(heading, items)
     return document(lines)
