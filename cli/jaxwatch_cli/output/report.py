@@ -137,7 +137,8 @@ def show_runs(runs: Sequence[RunView], hints: Hints) -> None:
 
 def _show_files(report: SearchReport) -> None:
     """Says what the ends got of their environment files, and in what they differ."""
-    rows = [(file.end.capitalize(), "\n".join([file.headline, *file.notes])) for file in report.files]
+    ends = report.ends_without_files | {file.end: "\n".join([file.headline, *file.notes]) for file in report.files}
+    rows = [(name.capitalize(), ends[name]) for name in ("good", "bad", "fixed") if name in ends]
     if report.differences:
         rows.append(("Differ in", some_of([str(change) for change in report.differences], _MOST_DIFFERENCES)))
     if rows:

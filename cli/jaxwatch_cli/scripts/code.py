@@ -13,7 +13,7 @@ from pathlib import Path
 
 from jaxwatch_core.model.base import UsageError
 from jaxwatch_core.model.python_code import parse, parse_leniently
-from jaxwatch_core.model.text import nearest
+from jaxwatch_core.model.text import as_sentence, nearest
 from jaxwatch_core.scripts import syntax
 from jaxwatch_core.scripts.notebook import Notebook, read_notebook
 from jaxwatch_core.scripts.requirements import allows_python, inline_metadata
@@ -111,7 +111,9 @@ def _parsed(where: str, text: str, is_lenient: bool) -> ast.Module:
         hint = "If it needs a newer Python, give --python."
         if pasted := _PASTED.match(error.text or ""):
             hint = f"Remove what came with it from a page or a prompt, such as {pasted[1].strip()}"
-        raise UsageError(f"{where} does not parse, at line {error.lineno or 1}: {error.msg}. {hint}") from None
+        raise UsageError(
+            f"{where} does not parse, at line {error.lineno or 1}: {as_sentence(error.msg)} {hint}"
+        ) from None
 
 
 def _notebook_code(path: Path, content: bytes, is_lenient: bool) -> Code:

@@ -40,6 +40,11 @@ def suggest(word: str, known: Collection[str]) -> str:
     return f"Expected one of: {', '.join(known)}." if known else ""
 
 
+def as_sentence(text: str) -> str:
+    """Ends a text, such as an error's message, with a full stop unless it has its own, so that another can follow."""
+    return text if text.endswith((".", "?", "!", "…")) else f"{text}."
+
+
 def count(number: int, noun: str) -> str:
     """Writes a number with its noun, as in `1 test` and `1,200 tests`."""
     return f"{number:,} {noun}{'' if number == 1 else 's'}"

@@ -45,6 +45,8 @@ from jaxwatch_core.search.report import ProbeSummary, SearchReport, SearchVerdic
 from jaxwatch_core.search.spec import End, FindCulprit, FindSlowdown, SearchSpec
 from jaxwatch_core.search.state import SearchState
 from jaxwatch_core.search.steps import ends, failing_tests
+from jaxwatch_core.search.steps.bad_pin import find_failing_pin
+from jaxwatch_core.search.steps.files.summary import show_earlier_good_end
 from jaxwatch_core.search.steps.files.widening import with_files_resolved
 from jaxwatch_core.search.steps.find_good_date import earlier_candidates, give_up_stepping_back
 from jaxwatch_core.search.steps.workaround import find_workaround
@@ -98,22 +100,35 @@ def _explain_every_bad_end(spec: FindCulprit, culprits: CulpritList) -> None:
     if spec.good is None and not culprits.found:
         return  # a test that passes at no earlier date is not worth stepping back from each cell
     for end in spec.other_bad:
-        of_this_end = CulpritList(culprits.state.with_bad_end(end), given_up=culprits.given_up)
-        try:
-            culprits.state.progress.start_stage("resolving the ends")
-            _explain_bad_end(spec.but(bad=end), of_this_end)
-        finally:
-            culprits.found += of_this_end.found
+        _explain_other_bad_end(spec.but(bad=end), culprits)
+
+
+def _explain_other_bad_end(spec: FindCulprit, culprits: CulpritList, note: str = "") -> None:
+    """Explains a bad end that is not the search's own, and gives its culprits the note."""
+    of_this_end = CulpritList(culprits.state.with_bad_end(spec.bad), given_up=culprits.given_up)
+    try:
+        culprits.state.progress.start_stage("resolving the ends")
+        _explain_bad_end(spec, of_this_end)
+    finally:
+        for found in of_this_end.found if note else ():
+            found.add_note(note)
+        culprits.found += of_this_end.found
 
 
 def _explain_bad_end(spec: FindCulprit, culprits: CulpritList) -> None:
     with may_give_up(culprits.given_up.append):
-        if spec.good is None:
-            _step_back(spec, culprits)
-        elif spec.tests == (INSTALL,) and spec.bad.lock is None:
-            _explain_failure_to_resolve(spec, culprits, spec.good)
-        else:
-            _explain_failures(spec, culprits, spec.good)
+        try:
+            if spec.good is None:
+                _step_back(spec, culprits)
+            elif spec.tests == (INSTALL,) and spec.bad.lock is None:
+                _explain_failure_to_resolve(spec, culprits, spec.good)
+            else:
+                _explain_failures(spec, culprits, spec.good)
+        except NoCulprit as reason:
+            failing = find_failing_pin(culprits.state) if reason.verdict is SearchVerdict.NOT_REPRODUCED else None
+            if failing is None:
+                raise
+            _explain_other_bad_end(spec.but(bad=failing.end), culprits, failing.note)
 
 
 def _step_back(spec: FindCulprit, culprits: CulpritList) -> None:
@@ -125,6 +140,8 @@ def _step_back(spec: FindCulprit, culprits: CulpritList) -> None:
     for good, good_wanted in earlier_candidates(state, bad, failing_tests.sample_tests(failing)[0]):
         visited.append(good)
         regressed = failing_tests.regressed(state, failing, good, bad)
+        if regressed and spec.has_files:
+            show_earlier_good_end(state, good, bad)
         blame_python_or_packages(culprits, Bracket(good, bad), regressed, good_wanted, spec.later)
         failing = failing_tests.unexplained(failing, regressed)
         if not failing:
@@ -252,6 +269,7 @@ def progress_report(state: SearchState) -> SearchReport:
         walks=tuple(progress.traces),
         announcements=tuple(progress.announcements),
         files=tuple(progress.files),
+        ends_without_files=progress.ends_without_files,
         file_notes=tuple(progress.file_notes),
         differences=progress.differences,
     )

@@ -5,6 +5,9 @@ from contextlib import contextmanager
 
 from jaxwatch_core.search.report import SearchVerdict
 
+# What to do about a test that fails where it used to pass.
+LOOK_OUTSIDE = "It passed there before, so look for a cause outside the packages, such as a download or the machine."
+
 
 class NoCulprit(Exception):
     """Gives up on one failure. The message tells people why, and the search goes on to its other failures."""

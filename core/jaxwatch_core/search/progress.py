@@ -19,6 +19,7 @@ class SearchProgress:
     labels: dict[CandidateKey, str] = field(default_factory=dict)
     cut_short: bool = False  # a step on the way to a commit met something that may be different next time
     files: list[FileSummary] = field(default_factory=list)
+    ends_without_files: dict[str, str] = field(default_factory=dict)
     file_notes: list[str] = field(default_factory=list)
     differences: tuple[Change, ...] = ()
 

@@ -52,6 +52,7 @@ class FileSummary(Model):
     end: str  # good, bad or fixed
     name: str
     format: FileFormat
+    python: str = ""  # on which it ran
     date: datetime  # of the packages that it does not list
     installed: dict[str, str]  # the version that was tested, of each listed package that was
     left_out: tuple[str, ...]  # listed, and not needed
@@ -62,7 +63,8 @@ class FileSummary(Model):
     @property
     def headline(self) -> str:
         listed = len(self.installed) + len(self.left_out) + len(self.set_aside)
-        return f"{self.name} ({self.format}): {len(self.installed)} of {count(listed, 'package')} installed"
+        installed = f"{len(self.installed)} of {count(listed, 'package')} installed"
+        return f"{self.name} ({self.format}): {installed}" + (f", on Python {self.python}" if self.python else "")
 
 
 class SearchVerdict(StrEnum):
@@ -92,6 +94,7 @@ class SearchReport(Model):
     worth_repeating: bool = False  # cut short by something that may be different next time
     # If an end is an environment file:
     files: tuple[FileSummary, ...] = ()
+    ends_without_files: dict[str, str] = {}  # what the other end, "good" or "bad", stood for
     file_notes: tuple[str, ...] = ()  # on how much of the files was tried
     differences: tuple[Change, ...] = ()  # between the good and the bad end, as they were installed
 

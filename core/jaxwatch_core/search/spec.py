@@ -21,6 +21,7 @@ class End(Model):
     cell: str | None = None  # the key of the cell that it is a result of
     python: str | None = None  # None: that of the search's recipe
     file: EnvironmentFile | None = unless_set(None)  # that lists its packages
+    undated_pins: tuple[str, ...] = unless_set(())  # the packages that a person pinned, with no date and no file
 
 
 class EarlierCulprit(Model):

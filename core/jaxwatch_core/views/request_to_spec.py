@@ -180,7 +180,10 @@ def search_spec_for(request: SearchRequest, cells: Sequence[Cell], revision: Rev
             day = end.date
             own_choices = choices | dict.fromkeys(choices.keys() & file.names - request.pins.keys(), DECLARED)
         wanted = ResolveRequest(now=now, choices=own_choices | end.pins, as_of=end_of_day(day, now) if day else None)
-        return End(revision=revision, wanted=wanted, python=pythons.get(end.python), file=file)
+        undated_pins = () if file or day else tuple(end.pins)
+        return End(
+            revision=revision, wanted=wanted, python=pythons.get(end.python), file=file, undated_pins=undated_pins
+        )
 
     return FindCulprit(
         recipe=recipe,

@@ -14,6 +14,7 @@ from jaxwatch_core.model.releases import find_release, newest_at, offered_releas
 from jaxwatch_core.model.upstreams import release_group
 from jaxwatch_core.replay.suspend import map_in_parallel
 from jaxwatch_core.search.probe import Candidate
+from jaxwatch_core.search.spec import End
 from jaxwatch_core.search.state import SearchState
 
 
@@ -84,6 +85,14 @@ def kept_beside(state: SearchState, versions: dict[str, str], name: str) -> dict
         if name == "jax" and good.get("jaxlib") == bad.get("jaxlib") and good.get("jax") != bad.get("jax"):
             kept["jaxlib"] = versions["jaxlib"]
     return kept
+
+
+def with_pins_changed(state: SearchState, lock: Lock, end: End) -> ResolveRequest:
+    """Returns the request for a lock with an end's pins installed over it, which may force other packages to move."""
+    kept = lock.releases
+    for name in end.undated_pins:
+        kept = kept_beside(state, kept, name)
+    return end.wanted.but(prefer=kept, adjustments=lock.adjustments)
 
 
 def with_revision(state: SearchState, lock: Lock, revision: Revision) -> Candidate | None:
@@ -222,3 +231,19 @@ def between_files(state: SearchState, good: Lock, bad: Lock, date: datetime) -> 
         return {}
     differing = {name: bad.releases[name] for name in moved(good, bad) if name in bad.releases}
     return good.releases | bad.releases | pins_at(state, differing, date, floor=good)
+
+
+def before_file(state: SearchState, lock: Lock, date: datetime) -> dict[str, str]:
+    """Returns the releases to prefer at a date before a lock, if an end is an environment file. May suspend.
+
+    A file's old release stays, though a newer one was out by then. With the newer one, which may have a fix, the
+    culprit would be a downgrade that nobody made.
+    """
+    if not state.spec.has_files:
+        return {}
+    # Where jax must go back, the resolver chooses it: it knows which releases have a jaxlib.
+    return {
+        name: version
+        for name, version in pins_at(state, lock.releases, date).items()
+        if version == lock.releases[name] or release_group(name) != "jax"
+    }

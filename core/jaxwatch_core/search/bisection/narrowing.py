@@ -12,6 +12,7 @@ from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass
 from typing import NoReturn
 
+from jaxwatch_core.model.text import as_sentence
 from jaxwatch_core.replay.suspend import PENDING, map_in_parallel, peek
 from jaxwatch_core.search.bisection import outages, relapses
 from jaxwatch_core.search.bisection.bisector import Bisector, Bracket, Side
@@ -24,7 +25,7 @@ from jaxwatch_core.search.bisection.posterior import (
     Tally,
     decide,
 )
-from jaxwatch_core.search.give_up import NoCulprit
+from jaxwatch_core.search.give_up import LOOK_OUTSIDE, NoCulprit
 from jaxwatch_core.search.probe import Candidate
 from jaxwatch_core.search.report import BisectionTrace, SearchVerdict, TriedCandidate
 
@@ -225,7 +226,7 @@ class _Bisection:
         test, total = self.bisector.test, sum(self.tallies, Tally())
         failure = self.bisector.failure(self.ends.good)
         if failure and total.fresh_fails and not total.fresh_passes:
-            raise NoCulprit(f"{test} now fails on the good end too: {failure.headline}")
+            raise NoCulprit(f"{test} now fails on the good end too: {as_sentence(failure.headline)} {LOOK_OUTSIDE}")
         if outages.looks_like_an_outage(self.state, test):
             self.bisector.abort_for_an_outage()
         seen = f"{test} failed {total.fails} of {total.runs} runs"

@@ -22,6 +22,7 @@ from jaxwatch_core.search.give_up import NoCulprit, may_give_up
 from jaxwatch_core.search.probe import Candidate, Probe
 from jaxwatch_core.search.report import SearchVerdict
 from jaxwatch_core.search.state import SearchState
+from jaxwatch_core.search.steps.ends import how_to_reproduce
 
 _RUNS_OF_AN_END = 2
 _MOST_TIMES_TO_LEARN_MORE_NOISE = 3
@@ -165,6 +166,8 @@ class _OutputSearch:
         reason += "."
         if has_noise(expected):
             reason += f" What differs between the good end's own runs was left out: {_first_noise(runs)}."
+        if not within_tolerance:
+            reason += f" {how_to_reproduce(self._state.spec)}"
         raise NoCulprit(reason, SearchVerdict.NOT_REPRODUCED)
 
     def _never_repeats(self, runs: Sequence[Printed]) -> str:

@@ -16,7 +16,7 @@ from jaxwatch_core.search.bisection.bisector import Bracket
 from jaxwatch_core.search.give_up import NoCulprit, SearchAborted
 from jaxwatch_core.search.probe import Candidate, Probe
 from jaxwatch_core.search.report import SearchVerdict
-from jaxwatch_core.search.spec import End
+from jaxwatch_core.search.spec import End, SearchSpec
 from jaxwatch_core.search.state import SearchState
 from jaxwatch_core.search.steps.pythons import pythons_for_pins
 from jaxwatch_core.suite_status.missing import what_is_missing
@@ -150,10 +150,29 @@ def failures_at_bad_end(
     if sum(probe.fresh for probe in probes) < TRIES:
         state.require_whole_suite(bad)
     reason = f"Nothing failed in {count(len(probes), 'run')} of the bad end."
-    at_good_end = whole_runs(state, alongside) if alongside and tests is None else []
-    if at_good_end and all(probe.result.status.is_red for probe in at_good_end):
+    if alongside and tests is None and always_fails(state, alongside):
         reason += " The good end fails, so the two may be swapped."
+    else:
+        reason += f" {how_to_reproduce(state.spec)}"
     raise NoCulprit(reason, SearchVerdict.NOT_REPRODUCED)
+
+
+def always_fails(state: SearchState, candidate: Candidate) -> bool:
+    runs = whole_runs(state, candidate)
+    return bool(runs) and all(probe.result.status.is_red for probe in runs)
+
+
+def how_to_reproduce(spec: SearchSpec) -> str:
+    """Tells people what to try when the bad end shows nothing wrong."""
+    if spec.bad.cell:
+        return "The failure may have been an outage or a flaky test. Run the cell again to see."
+    if spec.bad.file:
+        advice = "Look for what the file does not hold: a variable (--env), the Python (--python), data or a device."
+    else:
+        advice = "Give the `pip freeze` of an environment that shows it as the bad end, and its variables with --env."
+    if spec.recipe.script and not spec.recipe.script.same_output:
+        advice += " If it prints wrong results without an error, add --same-output."
+    return advice
 
 
 def with_older_build_requirements(state: SearchState, good_end: End, ends: Bracket) -> Candidate:

@@ -8,8 +8,10 @@ from collections.abc import Sequence
 
 from jaxwatch_core.model.results import INSTALL, SUITE, Failure, Status
 from jaxwatch_core.model.test_ids import file_of
+from jaxwatch_core.model.text import as_sentence
 from jaxwatch_core.protocol.tasks import SelectionScope, TestSelection
 from jaxwatch_core.search.bisection.bisector import Bisector, Bracket, Judge, Side
+from jaxwatch_core.search.give_up import LOOK_OUTSIDE
 from jaxwatch_core.search.probe import Candidate
 from jaxwatch_core.search.state import SearchState
 from jaxwatch_core.search.steps.ends import TRIES, Failing, whole_runs
@@ -66,8 +68,20 @@ def why_not_good(state: SearchState, failing: Failing, good: Candidate) -> str:
     others = f" (and {len(failing) - 1:,} more)" if len(failing) > 1 else ""
     subject = "The suite" if test in (SUITE, INSTALL) else f"{test}{others}"
     if failure := result.failure_of(test) or next(iter(result.failing), None):
-        return f"{subject} fails on the good end too, so nothing was searched from it: {failure.headline}"
-    return f"{subject} does not run on the good end, so there is nothing to compare with."
+        reason = f"{subject} fails on the good end too, so nothing was searched from it: {failure.headline}"
+        return f"{as_sentence(reason)} {_how_to_find_a_good_end(state, failure.symptom == failing[test].symptom)}"
+    return f"{subject} does not run on the good end, so there is nothing to compare with. Choose one on which it runs."
+
+
+def _how_to_find_a_good_end(state: SearchState, fails_alike: bool) -> str:
+    if state.spec.bad.cell:
+        return LOOK_OUTSIDE
+    if fails_alike:
+        advice = "Choose an earlier good end"
+    else:
+        advice = "The bad end has another error, so the good end may be too old. Choose a later one"
+    script = state.spec.recipe.script
+    return f"{advice}." if script and script.same_output else f"{advice}, or give none to step back through dates."
 
 
 def hidden_tests(state: SearchState, ends: Bracket) -> set[str]:

@@ -34,7 +34,9 @@ def _run_as_of(state: SearchState, bad: Candidate, date: datetime) -> tuple[Cand
         if name not in state.spec.held
     }
     state.progress.start_stage(f"stepping back to {date:%Y-%m-%d}")
-    earlier = wanted.but(choices=wanted.choices | candidate_locks.pins_at(state, movable, date), as_of=date)
+    choices = wanted.choices | candidate_locks.pins_at(state, movable, date)
+    prefer = wanted.prefer | candidate_locks.before_file(state, bad.lock, date)
+    earlier = wanted.but(choices=choices, as_of=date, prefer=prefer)
     if any(probe.result.failure_of(INSTALL) for probe in whole_runs(state, bad)):
         earlier = earlier.but(builds_as_of=date)
     candidate = state.resolve(bad.revision, earlier)

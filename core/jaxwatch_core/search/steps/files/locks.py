@@ -8,12 +8,14 @@ from jaxwatch_core.model.recipe import Adjustments, FileRequest
 from jaxwatch_core.model.text import count
 from jaxwatch_core.protocol.results import NotDone
 from jaxwatch_core.replay.suspend import map_in_parallel
+from jaxwatch_core.search.bisection import candidate_locks
 from jaxwatch_core.search.give_up import SearchAborted
-from jaxwatch_core.search.probe import Candidate
+from jaxwatch_core.search.probe import Candidate, CandidateKey
 from jaxwatch_core.search.spec import End
 from jaxwatch_core.search.state import SearchState
 from jaxwatch_core.search.steps.ends import pins_or_date, resolve_end
 from jaxwatch_core.search.steps.files.pythons import TELLING_PACKAGES, pythons_to_try
+from jaxwatch_core.search.steps.files.summary import describe_dated_end
 
 _MOST_PYTHONS_TRIED = 3
 
@@ -41,13 +43,17 @@ class FileLocks:
     ends: dict[str, End]
     needed: set[str] = field(default_factory=set)  # packages to install at each end whose file lists them
     incomplete: set[str] = field(default_factory=set)  # the ends whose files have proved to list only some packages
+    over_file: dict[CandidateKey, str] = field(default_factory=dict)  # the file over which an end's pins went
     _telling: set[str] = field(default_factory=lambda: set(TELLING_PACKAGES))
     _lent: dict[str, set[str]] = field(default_factory=dict)  # by end: what it gets because another end has it
     _runners: dict[str, dict[str, str]] = field(default_factory=dict)  # by end: the pytest of the other end
     _labelled: set[str] = field(default_factory=set)
 
-    def resolve_all(self, reach: Reach) -> Candidates:
-        """Resolves the ends so that none lacks a package that another has, unless its file lacks it. May suspend."""
+    def resolve_all(self, reach: Reach, pins_over_file: bool) -> Candidates:
+        """Resolves the ends so that none lacks a package that another has, unless its file lacks it. May suspend.
+
+        With `pins_over_file`, an end that is only pins is the other end's file with those lines changed.
+        """
         with_files = [name for name, end in self.ends.items() if end.file]
         while True:
             telling = set(self._telling)  # if one end adds to these, the other may have to follow it to another Python
@@ -65,7 +71,8 @@ class FileLocks:
             self.needed |= lacking
         for name in self.ends:
             if name not in candidates:
-                candidates[name] = self.resolve_plain(name, like=resolved[0])
+                changed = self._with_pins_changed(name, with_files[0], resolved[0]) if pins_over_file else None
+                candidates[name] = changed or self.resolve_plain(name, like=resolved[0])
             self.label(name, candidates[name])
         return {name: candidates[name] for name in self.ends}
 
@@ -137,6 +144,17 @@ class FileLocks:
             preferred=self._runners.get(name, {}),
         )
 
+    def _with_pins_changed(self, name: str, other_name: str, other: Candidate) -> Candidate | None:
+        """Returns the candidate of the other end's file with this end's pins, if it has any and they install."""
+        end, file = self.ends[name], self.ends[other_name].file
+        if not (end.undated_pins and file):
+            return None
+        wanted = candidate_locks.with_pins_changed(self.state, other.lock, end)
+        candidate = self.state.on_python(end.python or other.python).resolve(end.revision, wanted)
+        if candidate:
+            self.over_file[candidate.key] = file.name
+        return candidate
+
     def resolve_plain(self, name: str, like: Candidate) -> Candidate:
         """Resolves an end that is a date or pins, with the packages that another end was given, and on its Python."""
         end = self.ends[name]
@@ -153,11 +171,22 @@ class FileLocks:
         """Names an end's candidate in the table of probes, where the same end may show with ever more packages."""
         end = self.ends[name]
         parts = [f"Python {candidate.python}"] if candidate.python else []
-        parts.append(end.file.name if end.file else pins_or_date(end, candidate.lock))
+        parts.append(end.file.name if end.file else self._pins_or_date(name, candidate))
         if name in self._labelled:
             parts.append(count(len(candidate.lock.installed), "package"))
         self._labelled.add(name)
         self.state.progress.label(candidate, f"{name} end ({', '.join(parts)})")
+
+    def _pins_or_date(self, name: str, candidate: Candidate) -> str:
+        described = pins_or_date(self.ends[name], candidate.lock)
+        return f"{self.over_file[candidate.key]} with {described}" if candidate.key in self.over_file else described
+
+    def describe_plain(self, name: str, candidate: Candidate) -> str:
+        """Says what an end without a file stood for."""
+        described = self._pins_or_date(name, candidate)
+        if candidate.key in self.over_file:
+            return f"{described}, on Python {self.state.python_of(candidate)}"
+        return describe_dated_end(self.state, candidate, described if self.ends[name].wanted.choices else "")
 
     def left_out(self, name: str, candidate: Candidate) -> frozenset[str]:
         """Returns the packages that an end's file lists and its candidate lacks."""

@@ -2,12 +2,14 @@
 
 from collections.abc import Collection
 
-from jaxwatch_core.model.environment_file import EnvironmentFile, Origin, is_for_an_accelerator
-from jaxwatch_core.model.lock import Lock
+from jaxwatch_core.model.environment_file import EnvironmentFile, FileFormat, Origin, is_for_an_accelerator
+from jaxwatch_core.model.lock import difference
 from jaxwatch_core.model.recipe import Recipe
 from jaxwatch_core.model.releases import OLDEST_PYTHON, parse_version
 from jaxwatch_core.model.text import some_of
+from jaxwatch_core.search.probe import Candidate
 from jaxwatch_core.search.report import FileSummary
+from jaxwatch_core.search.state import SearchState
 
 _SET_ASIDE = {
     Origin.CONDA_ONLY: "conda's own",
@@ -18,8 +20,9 @@ _SET_ASIDE = {
 _ON_THE_CPU = "for an accelerator"
 
 
-def summarize_file(end: str, file: EnvironmentFile, lock: Lock, recipe: Recipe) -> FileSummary:
-    """Compares a file with the lock that was made from it."""
+def summarize_file(state: SearchState, end: str, file: EnvironmentFile, candidate: Candidate) -> FileSummary:
+    """Compares a file with the candidate that was made from it."""
+    lock, recipe = candidate.lock, state.spec.recipe
     labels = {package.name: package.label for package in lock.installed}
     installed = {name: labels[name] for name in sorted(file.names & labels.keys())}
     set_aside = {}
@@ -32,6 +35,9 @@ def summarize_file(end: str, file: EnvironmentFile, lock: Lock, recipe: Recipe) 
     added = {name: label for name, label in labels.items() if name not in installed}
 
     notes = [note for note in lock.notes if note not in lock.deviations]
+    if file.format is FileFormat.PROSE:  # which is the easiest to misread
+        read = [f"{line.name} {line.version or line.bounds}" for line in file.packages]
+        notes.insert(0, f"Read as: {some_of(read)}.")
     if file.python and parse_version(file.python) < parse_version(OLDEST_PYTHON):
         notes.append(f"Its Python {file.python} is too old to test on.")
     if variables := [name for name in file.variables if name not in recipe.env]:
@@ -47,6 +53,7 @@ def summarize_file(end: str, file: EnvironmentFile, lock: Lock, recipe: Recipe) 
         end=end,
         name=file.name,
         format=file.format,
+        python=state.python_of(candidate),
         date=lock.date,
         installed=installed,
         left_out=tuple(left_out),
@@ -54,6 +61,18 @@ def summarize_file(end: str, file: EnvironmentFile, lock: Lock, recipe: Recipe) 
         added=added,
         notes=tuple(notes),
     )
+
+
+def describe_dated_end(state: SearchState, candidate: Candidate, pins: str = "") -> str:
+    """Says what an end without a file stood for, such as "jax 0.6.0 and the packages of 2025-05-20, on Python 3.11"."""
+    packages = f"the packages of {candidate.lock.date:%Y-%m-%d}, on Python {state.python_of(candidate)}"
+    return f"{pins} and {packages}" if pins else packages
+
+
+def show_earlier_good_end(state: SearchState, good: Candidate, bad: Candidate) -> None:
+    """Puts in the report the good end that stepping back from a file has found."""
+    state.progress.ends_without_files["good"] = f"found by stepping back: {describe_dated_end(state, good)}"
+    state.progress.differences = difference(good.lock.labels, bad.lock.labels)
 
 
 def notes_on_widening(has_tried_more: bool, never_tried: Collection[str], recipe: Recipe) -> list[str]:

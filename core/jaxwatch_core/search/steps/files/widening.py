@@ -3,9 +3,13 @@
 A freeze from Colab lists 500 packages, of which a script needs 20. So the ends first get the files' versions of only
 what the source requires or imports. If the good end then passes and the bad end fails, that is enough. Otherwise they
 get more of the files, one `Reach` after another, until they do. A package that an error names is added at once.
+
+If the other end is only pins, it is first the same file with those lines changed. If that does not pass and fail,
+it gets the packages of the pins' own time, as it would without a file.
 """
 
 from collections.abc import Sequence
+from itertools import product
 
 from jaxwatch_core.model import mentions
 from jaxwatch_core.model.choices import DECLARED
@@ -30,8 +34,8 @@ def with_files_resolved(state: SearchState, spec: FindCulprit) -> FindCulprit:
     """Returns the spec with a lock at each end, so that the later steps need read no file. May suspend."""
     ends = {name: end for name, end in (("good", spec.good), ("bad", spec.bad)) if end}
     if any(end.file for end in ends.values()):
-        candidates = _Widening(FileLocks(state, ends)).least_that_reproduces()
-        ends = _with_locks(spec, ends, candidates)
+        locks = FileLocks(state, ends)
+        ends = _with_locks(spec, locks, _Widening(locks).least_that_reproduces())
         spec = spec.but(good=ends.get("good"), bad=ends["bad"])
     return spec.but(later=_later_end(state, spec.bad, spec.later)) if spec.later else spec
 
@@ -47,7 +51,7 @@ def _later_end(state: SearchState, bad_end: End, later: End) -> End:
         candidate = locks.resolve_plain("later", like=bad)
     locks.label("later", candidate)
     if later.file:
-        state.progress.files.append(summarize_file("fixed", later.file, candidate.lock, state.spec.recipe))
+        state.progress.files.append(summarize_file(state, "fixed", later.file, candidate))
     return later.but(lock=candidate.lock, python=candidate.python)
 
 
@@ -61,9 +65,10 @@ class _Widening:
         """Returns the ends at the first reach at which they pass and fail, or else at the least. May suspend."""
         tried: list[Candidates] = []
         doubtful = None
-        for reach in Reach:
+        has_pins = any(end.undated_pins for end in self._locks.ends.values())
+        for reach, pins_over_file in product(Reach, (True, False) if has_pins else (False,)):
             try:
-                candidates = self._run(reach)
+                candidates = self._run(reach, pins_over_file)
             except EndUninstallable as error:
                 if not tried:
                     raise
@@ -81,18 +86,20 @@ class _Widening:
         if doubtful:
             return self._shown(doubtful)
         left_out = {package for name in candidates for package in self._locks.left_out(name, candidates[name])}
-        has_tried_more = any(_keys(later) != _keys(tried[0]) for later in tried)
+        with_files = [name for name, end in self._locks.ends.items() if end.file]
+        has_tried_more = any(later[name].key != tried[0][name].key for later in tried for name in with_files)
         self._state.progress.file_notes += notes_on_widening(has_tried_more, left_out, self._state.spec.recipe)
         if not tried:
             raise NoCulprit("The two ends differ in no package that could be installed here.")
         return self._shown(tried[0])
 
-    def _run(self, reach: Reach) -> Candidates:
+    def _run(self, reach: Reach, pins_over_file: bool) -> Candidates:
         """Returns the ends at a reach, once they have run with each listed package that their errors name."""
         state, locks = self._state, self._locks
         while True:
-            state.progress.start_stage("resolving the ends" if reach is Reach.NEEDED else "adding more of the files")
-            candidates = self._shown(locks.resolve_all(reach))
+            adds_more = reach >= Reach.DIFFERING and any(file.left_out for file in state.progress.files)
+            state.progress.start_stage("adding more of the files" if adds_more else "resolving the ends")
+            candidates = self._shown(locks.resolve_all(reach, pins_over_file))
             if _are_the_same(candidates):
                 return candidates
             state.progress.start_stage("running the ends")
@@ -114,10 +121,15 @@ class _Widening:
         """Puts in the report what these candidates have of their files, and in what they differ."""
         progress = self._state.progress
         progress.files = [
-            summarize_file(name, file, candidate.lock, self._state.spec.recipe)
+            summarize_file(self._state, name, file, candidate)
             for name, candidate in candidates.items()
             if (file := self._locks.ends[name].file)
         ]
+        progress.ends_without_files = {
+            name: self._locks.describe_plain(name, candidate)
+            for name, candidate in candidates.items()
+            if not self._locks.ends[name].file
+        }
         if "good" in candidates:
             progress.differences = difference(candidates["good"].lock.labels, candidates["bad"].lock.labels)
         return candidates
@@ -173,21 +185,17 @@ class _Widening:
         return bool(Comparison(expected, script.same_output, bad.lock.labels).differences(bad_output.text))
 
 
-def _keys(candidates: Candidates) -> list[object]:
-    return [candidate.key for candidate in candidates.values()]
-
-
 def _are_the_same(candidates: Candidates) -> bool:
     return "good" in candidates and candidates["good"].key == candidates["bad"].key
 
 
-def _with_locks(spec: FindCulprit, ends: dict[str, End], candidates: Candidates) -> dict[str, End]:
+def _with_locks(spec: FindCulprit, file_locks: FileLocks, candidates: Candidates) -> dict[str, End]:
     """Returns the ends with their locks, adjusted so that the candidates which are made from them suit both.
 
     A candidate may contradict whatever either end does. And between two files, a package that both ends have stays in
     every candidate, even if no release there requires it.
     """
-    locks = [candidate.lock for candidate in candidates.values()]
+    ends, locks = file_locks.ends, [candidate.lock for candidate in candidates.values()]
     overridden = {name for lock in locks for name in lock.adjustments.overridden}
     files = [end.file for end in ends.values() if end.file]
     in_both: set[str] = set()
@@ -201,7 +209,7 @@ def _with_locks(spec: FindCulprit, ends: dict[str, End], candidates: Candidates)
         included = in_both.union(lock.adjustments.included).intersection(lock.by_name)
         adjustments = Adjustments.of(included, lock.adjustments.excluded, overridden)
         wanted = end.wanted.but(adjustments=adjustments)
-        if end.file:
+        if end.file or candidate.key in file_locks.over_file:
             choices = {name: choice if name in spec.held else DECLARED for name, choice in wanted.choices.items()}
             wanted = wanted.but(choices=choices, as_of=lock.date)
         with_locks[name] = end.but(wanted=wanted, lock=lock.but(adjustments=adjustments), python=candidate.python)
