@@ -20,6 +20,8 @@ _WORD = re.compile(r"[A-Za-z]\w+")
 _WORD_WITH_HYPHENS = re.compile(r"[A-Za-z]\w*(?:-\w+)+")
 _DOTTED_NAME = re.compile(r"(?<![\w./])[A-Za-z_]\w*(?:\.[A-Za-z_]\w*)+")
 _REMEDY = re.compile(r"(?is)(?<=deprecated)\b.*?\b(?:use|using|see|prefer|instead|favou?r|replaced?|renamed|moved)\b")
+_END_OF_CLAIM = re.compile(r"(?<=deprecated)\b|[.;:]\s|\n")
+_FIVE_WORDS = re.compile(r"(?:[A-Za-z_.]+ ){5}")
 _VERSION = re.compile(r"\d+(?:\.\d+)+")
 _ANNOUNCED_VERSION = re.compile(r"(?:removed|deprecated|changed|since|as of)[^.,:;]{0,30}?\bv?(\d+(?:\.\d+)+)")
 
@@ -60,6 +62,17 @@ def deprecated_name(message: str, module: str) -> str | None:
     """
     complaint = _REMEDY.split(message, maxsplit=1)[0]
     return next((name for name in _DOTTED_NAME.findall(complaint) if name.startswith(f"{module}.")), None)
+
+
+def claim_of(warning: str) -> str:
+    """Returns a warning's first clause, up to "deprecated" at most, without markup."""
+    return re.sub(r"[`*]", "", _END_OF_CLAIM.split(warning.strip(), maxsplit=1)[0])
+
+
+def opening_words(headline: str) -> str | None:
+    """Returns the first five plain words in a row after an error's type, which the code that raised it likely holds."""
+    match = _FIVE_WORDS.search(headline.partition(": ")[2])
+    return match[0].strip() if match else None
 
 
 def mentioned_versions(message: str) -> list[str]:

@@ -1,11 +1,10 @@
 """What a test run shows besides its outcomes, such as warnings. None of it decides a status."""
 
-import re
 from collections.abc import Iterable
 from functools import cached_property
 
 from jaxwatch_core.model.base import Model, unless_set
-from jaxwatch_core.model.mentions import deprecated_name
+from jaxwatch_core.model.mentions import claim_of, deprecated_name
 from jaxwatch_core.model.text import normalize_message
 
 Metrics = dict[str, dict[str, float]]  # by test, then by name
@@ -50,8 +49,7 @@ class Deprecation(Model):
     @cached_property
     def claim(self) -> str:
         """The start of the message, up to "deprecated". It stays the same when a release rewords the rest."""
-        opening = re.split(r"(?<=deprecated)\b|[.;:]\s|\n", self.message.strip(), maxsplit=1)[0]
-        return normalize_message(re.sub(r"[`*]", "", opening))
+        return normalize_message(claim_of(self.message))
 
     @cached_property
     def topic(self) -> str:

@@ -90,7 +90,7 @@ class SuiteResult(Model):
 class Inspection(Model):
     """The answers that an environment gave without running any test."""
 
-    holds: dict[str, bool] = {}  # whether each name exists, variable is read and flag is taken, if that can be told
+    holds: dict[str, bool] = {}  # whether each variable is read and each flag is taken, if that can be told
     defaults: dict[str, str] = {}  # by the variable that sets each option
 
 

@@ -134,13 +134,13 @@ class SuiteTask(Model, Returns[SuiteResult]):
 
 
 class InspectTask(Model, Returns[InspectResult]):
-    """Asks an environment which names exist, which variables are read and which XLA flags are taken."""
+    """Asks a project's environment which variables are read, which XLA flags are taken, and its options' defaults."""
 
     kind: Literal["inspect"] = "inspect"
     recipe: Recipe
     revision: Revision
     lock: Lock
-    names: tuple[str, ...] = ()  # dotted, such as jax.tree_map
+    names: tuple[str, ...] = ()  # only in stored jobs; a NamesTask asks about names
     variables: tuple[str, ...] = ()
     xla_flags: tuple[str, ...] = ()
     defaults: bool = False  # whether to read the defaults of the config options
@@ -198,7 +198,7 @@ class ReleasesTask(Model, Returns[ReleasesResult]):
 
 
 class ScanWheelsTask(Model, Returns[ScanWheelsResult]):
-    """Reads a package's wheels, without installing them, for the release in which each clue came or went."""
+    """Finds the release in which each clue came or went, from cached tables of names or wheels. It installs nothing."""
 
     kind: Literal["evidence"] = "evidence"
     indexes: Indexes

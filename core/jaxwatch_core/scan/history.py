@@ -135,23 +135,29 @@ class PackageHistory:
             return (own,)
         return tuple(python for python in others if not self.obstacle_on(python, release))[:_MOST_PYTHONS] or (own,)
 
+    def _task_for(self, choice: str) -> NamesTask:
+        spec = self._state.spec
+        release = find_release(self.listed, choice) if version_of(choice) else None
+        return NamesTask(
+            recipe=spec.recipe.but(requirements=()),
+            revision=spec.bad.revision,
+            now=spec.now,
+            package=self.package,
+            choice=choice,
+            content=release.content if release else "",
+            # What is not released yet needs at least the Python that the newest build on the index does.
+            pythons=self._pythons_for(release or next(reversed(self.listed), None)),
+            lookups=self._lookups,
+        )
+
+    def job_of(self, choice: str) -> int:
+        """Returns the job that asked a version, `nightly` or a commit."""
+        return self._state.job_of(self._task_for(choice))
+
     def result_of(self, choice: str) -> ReadRelease | NotDone:
         """Returns the answers of a version, `nightly` or a commit, or why there are none."""
         if choice not in self._read:
-            spec = self._state.spec
-            release = find_release(self.listed, choice) if version_of(choice) else None
-            task = NamesTask(
-                recipe=spec.recipe.but(requirements=()),
-                revision=spec.bad.revision,
-                now=spec.now,
-                package=self.package,
-                choice=choice,
-                content=release.content if release else "",
-                # What is not released yet needs at least the Python that the newest build on the index does.
-                pythons=self._pythons_for(release or next(reversed(self.listed), None)),
-                lookups=self._lookups,
-            )
-            result = self._state.ask(task)
+            result = self._state.ask(self._task_for(choice))
             if isinstance(result, NotDone):
                 self._read[choice] = result
             else:

@@ -4,7 +4,10 @@ import json
 
 import pytest
 import requests
+from sqlalchemy import select
 
+from jaxwatch_service.store.database import Database
+from jaxwatch_service.store.tables import AttemptRow, JobRow
 from support.workspace import GitRepository, pyproject
 
 USES = "import lib\nimport helper\n\nlib.old()\n"
@@ -85,3 +88,17 @@ def test_a_server_scans_a_matrix_with_its_dependencies_and_against_unreleased_co
     assert done.code == 1
     assert "Removed names are used by 1 of 2 projects." in done.out
     assert "lib.new" in next(line for line in done.out.splitlines() if line.startswith("other"))
+
+
+@pytest.mark.slow
+def test_a_search_takes_its_clue_from_the_tables_that_a_scan_has_cached(jaxwatch, index):
+    # The wheels' text gives nothing away, since the name stays there for type checkers.
+    kept_for_type_checkers = "import typing\nif typing.TYPE_CHECKING:\n    def old(): pass"
+    index.add_series("lib", ["def old(): pass"] * 2 + [kept_for_type_checkers] * 2)
+    jaxwatch.write({"app/test_app.py": "import lib\ndef test_it(): lib.old()"})
+    assert jaxwatch("scan", "app").code == 1
+    (culprit,) = jaxwatch.bisect("--good", "lib==1.0", "--bad", "lib==1.3").json["culprits"]
+    assert culprit["first_bad"] == "1.2"
+    with Database(f"sqlite:///{jaxwatch.folder}/.jaxwatch/jaxwatch.db").reading() as session:
+        logs = session.scalars(select(AttemptRow.log).join(JobRow).where(JobRow.kind == "evidence")).all()
+    assert "old went in 1.2, by the tables of names" in "".join(logs)

@@ -30,6 +30,7 @@ from jaxwatch_worker.workspace.context import AttemptContext
 _SCRIPT = INJECTED / "look_up_names.py"
 _IMPORT_SECONDS = 600
 _MOST_REMEMBERED = 5000
+_PYTHON_MINORS = range(8, 25)
 _NO_ANSWER = Answer(state=NameState.UNKNOWN, step=1, error="The release gave no answer.")
 _FAILURE_SECONDS = 24 * 3600  # a new release of one of its dependencies may mend a release that does not import
 
@@ -62,6 +63,21 @@ def _script_digest() -> str:
     return digest(_SCRIPT.read_text(encoding="utf-8"))
 
 
+def _table_name(context: AttemptContext, package: str, content: str, python: str) -> str:
+    machine = (platform.system(), platform.machine(), context.executor.image)
+    return digest(package, content, python, machine, _script_digest())
+
+
+def cached_answer(context: AttemptContext, package: str, content: str, lookup: str) -> Answer | None:
+    """Returns a release's answer on the newest Python for which a cached table has one. It installs nothing."""
+    for minor in reversed(_PYTHON_MINORS):
+        name = _table_name(context, package, content, f"3.{minor}")
+        is_cached = (context.cache / "names" / name).exists()
+        if is_cached and (answer := _Stored.read(context.cache_entry("names", name)).table.answer(lookup)):
+            return answer
+    return None
+
+
 class NameTables:
     """Answers one task's lookups. Raises Uninstallable if the release does not install or import."""
 
@@ -73,8 +89,7 @@ class NameTables:
         self._lock: Lock | None = None
 
     def _entry(self, python: str, content: str) -> Path:
-        task, machine = self._task, (platform.system(), platform.machine(), self._context.executor.image)
-        return self._context.cache_entry("names", digest(task.package, content, python, machine, _script_digest()))
+        return self._context.cache_entry("names", _table_name(self._context, self._task.package, content, python))
 
     def _choose_python(self) -> str:
         """Prefers a Python for which there is a table, and then one that needs no download."""

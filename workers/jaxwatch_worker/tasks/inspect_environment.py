@@ -1,11 +1,10 @@
-"""Asks an environment what needs no test to answer, such as whether `jax.tree_map` exists."""
+"""Asks an environment what needs no test to answer, such as whether XLA takes a flag."""
 
 import json
 import shlex
 from collections.abc import Iterable, Mapping, Sequence
 from contextlib import suppress
 from pathlib import Path
-from typing import Any
 
 from jaxwatch_core.protocol.results import Inspection, InspectResult
 from jaxwatch_core.protocol.tasks import InspectTask
@@ -19,11 +18,12 @@ from jaxwatch_worker.workspace.context import AttemptContext
 _COMPUTE = "import jax; jax.jit(lambda x: x + 1)(1.0)"
 
 
-def _run_script(
-    context: AttemptContext, python: Path, script: str, arguments: Iterable[str], given: Mapping[str, str]
-) -> dict[str, Any]:
-    """Runs one of the injected scripts, and returns the JSON object on its last line, or nothing if it failed."""
-    _, printed = context.capture([python, "-I", context.share(INJECTED / script), *arguments], given, Purpose.TESTING)
+def _read_defaults(
+    context: AttemptContext, python: Path, modules: Iterable[str], given: Mapping[str, str]
+) -> dict[str, str]:
+    """Returns the defaults of these modules' config options, or nothing if they cannot be read."""
+    script = context.share(INJECTED / "jaxwatch_options.py")
+    _, printed = context.capture([python, "-I", script, *modules], given, Purpose.TESTING)
     with suppress(ValueError, IndexError):
         return dict(json.loads(printed.splitlines()[-1]))
     return {}
@@ -58,15 +58,12 @@ def inspect_environment(context: AttemptContext, task: InspectTask) -> InspectRe
     environment = build_environment(installer_for(context, recipe, task.revision), recipe, task.lock)
     python, given = environment.python, context.variables() | variables.NO_DEVICES
     context.start_phase("inspecting")
-    holds: dict[str, bool] = {}
-    if task.names:
-        holds |= _run_script(context, python, "inspect_environment.py", task.names, given)
     defaults: dict[str, str] = {}
     if task.defaults:
         modules = environment.modules_of(environment.watched_versions(recipe, task.lock))
         of_the_suite = variables.for_suite(recipe, context.variables(), context.trusted) | variables.NO_DEVICES
-        defaults = _run_script(context, python, "jaxwatch_options.py", modules, of_the_suite)
-    holds |= _flags_taken(context, python, task.xla_flags, given)
+        defaults = _read_defaults(context, python, modules, of_the_suite)
+    holds = _flags_taken(context, python, task.xla_flags, given)
     unread = unread_variables(task.variables, environment.distributions, environment.distributions)
     holds |= {name: name not in unread for name in task.variables}
     return InspectResult(inspection=Inspection(holds=holds, defaults=defaults))

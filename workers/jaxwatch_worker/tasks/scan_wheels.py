@@ -1,6 +1,8 @@
 """Finds, without installing anything, the release in whose wheel a clue last came or went.
 
 For "module 'jax' has no attribute 'tree_map'", that is the first wheel whose jax/__init__.py no longer binds the name.
+That is only a guess from text, so the releases' tables of names go first if they are cached. None is made for this:
+importing a release costs about as much as the probe that a clue could save.
 """
 
 import re
@@ -10,13 +12,15 @@ from functools import cache
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from jaxwatch_core.model.releases import parse_version
+from jaxwatch_core.model.names import NameState
+from jaxwatch_core.model.releases import Release, find_release, parse_version
 from jaxwatch_core.protocol.clue import Clue
 from jaxwatch_core.protocol.results import ScanWheelsResult
 from jaxwatch_core.protocol.tasks import ScanWheelsTask
 from jaxwatch_core.search.bisection.last_change import last_good_position
 from jaxwatch_worker.cache.listings import package_index_for_run
 from jaxwatch_worker.executors.base import Stopped
+from jaxwatch_worker.scanning.name_tables import cached_answer
 from jaxwatch_worker.workspace.context import AttemptContext
 
 if TYPE_CHECKING:
@@ -76,6 +80,22 @@ def _last_change(clue: Clue, wheel_at: Callable[[int], Path], count: int) -> int
     )
 
 
+def _removal_in_tables(
+    context: AttemptContext, task: ScanWheelsTask, listed: Sequence[Release], clue: Clue
+) -> str | None:
+    """Returns the version from which a clue's name is missing, if cached tables cover each one from there on."""
+    first_without = None
+    for version in reversed(task.versions) if clue.module else ():
+        release = find_release(listed, version)
+        answer = release and cached_answer(context, task.package, release.content, f"{clue.module}:{clue.text}")
+        if not answer or answer.state is NameState.UNKNOWN:
+            return None
+        if answer.state is NameState.PRESENT:
+            return first_without
+        first_without = version
+    return None
+
+
 def scan_wheels(context: AttemptContext, task: ScanWheelsTask) -> ScanWheelsResult:
     """Downloads as few of a package's wheels as it can, and finds the release in which each clue changed."""
     context.start_phase(f"comparing {task.package} wheels")
@@ -98,8 +118,10 @@ def scan_wheels(context: AttemptContext, task: ScanWheelsTask) -> ScanWheelsResu
 
     suspects = []
     for clue in task.clues:
-        position = _last_change(clue, downloaded, len(wheels))
-        if position is not None:
+        if removal := _removal_in_tables(context, task, index.releases(task.package), clue):
+            context.log.write_line(f"{clue.text or clue.module} went in {removal}, by the tables of names")
+            suspects.append((clue, removal))
+        elif (position := _last_change(clue, downloaded, len(wheels))) is not None:
             version = wheels[position][0]
             change = "came" if _holds(downloaded(position), clue) else "went"
             context.log.write_line(f"{clue.text or clue.module} {change} in {version}")

@@ -4,7 +4,6 @@
 only sets the prior, and a wrong one costs a probe or two.
 """
 
-import re
 from collections.abc import Iterable, Sequence
 
 from jaxwatch_core.model import mentions
@@ -29,9 +28,9 @@ def clues_in(failure: Failure) -> tuple[Clue, ...]:
         clues.append(Clue(text=missing.partition(".")[0], in_requirements=True))
     clues += [Clue(text=name, whole_word=True) for name in mentions.bare_names(text)]
     # An error that a package raises itself is often new code: look for its opening words.
-    opening = re.search(r"(?:[A-Za-z_.]+ ){5}", text.partition(": ")[2])
+    opening = mentions.opening_words(text)
     if opening and not clues and failure.frames and failure.frames[-1].package:
-        clues.append(Clue(text=opening[0].strip(), is_wording=True))
+        clues.append(Clue(text=opening, is_wording=True))
     return tuple(dict.fromkeys(clues))
 
 
