@@ -107,6 +107,7 @@ def test_an_unknown_import_may_come_from_a_package_that_is_named(home):
         ("repro.py", b"\xef\xbb\xbf\r\n", "is empty"),
         ("repro.py", b'"""Nothing."""\n# at all', "holds no code"),
         ("repro.py", b"import jax\nprint(1", r"does not parse, at line 2"),
+        ("repro.py", b"print 1", r"print\(\.\.\.\)\? If it needs"),
         ("repro.py", b"```python\nimport jax\n```", "Remove what came with it"),
         ("repro.py", "import jax".encode("utf-16"), "is UTF-16"),
         ("a.ipynb", b'{"cells": [{"cell_type": "markdown", "source": "x"}]}', "holds no code"),

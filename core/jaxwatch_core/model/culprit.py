@@ -93,6 +93,7 @@ class Culprit(Model):
     raised_at: str | None = None
     called_from: str | None = None  # the innermost line outside the culprit's own code
     called_by: str | None = None  # the package that holds that line, or the project
+    script: str | None = None  # the script, notebook or command that ran in place of tests
     script_line: str | None = None  # for a script or a notebook, the innermost line of its own code
     given: dict[str, str] = {}  # the releases of other packages without which it breaks nothing
     range: tuple[str, ...] = ()  # the versions between those two, if none of them could be tested

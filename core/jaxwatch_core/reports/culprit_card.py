@@ -52,7 +52,7 @@ def overview_rows(package: str, affected: Affected) -> list[Row]:
 
 
 def _affected_suite_row(culprit: Culprit) -> Row:
-    suite = name(f"{culprit.project}/{culprit.suite}")
+    suite = name(culprit.script or f"{culprit.project}/{culprit.suite}")
     label = culprit.effect.capitalize()
     if culprit.kind == "project":
         return row(label, line(suite, ", by a change in the project itself"))
@@ -88,7 +88,7 @@ def _error_rows(culprit: Culprit) -> Iterator[Row]:
 
 def _test_rows(culprit: Culprit, most_lines: int) -> Iterator[Row]:
     tests = [line(Piece(PieceKind.TEST, test)) for test in culprit.tests]
-    if tests:
+    if tests and culprit.tests != (culprit.script,):
         yield row("Tests", *_cut_short(tests, most_lines))
     timings = [
         line(

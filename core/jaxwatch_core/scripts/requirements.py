@@ -13,6 +13,7 @@ from packaging.utils import canonicalize_name
 from jaxwatch_core.model.base import UsageError
 from jaxwatch_core.model.import_names import distribution_for, is_standard
 from jaxwatch_core.model.requirements import as_requirement, is_accelerator_extra
+from jaxwatch_core.model.upstreams import release_group
 from jaxwatch_core.scripts.syntax import Import, Need
 
 _INLINE_BLOCK = re.compile(r"^# /// script[ \t]*\n((?:#(?: .*)?\n)*)# ///[ \t]*$", re.MULTILINE)
@@ -110,4 +111,6 @@ def distributions_to_add(imports: Iterable[Import], provided: Collection[str]) -
     # Given dm-foo, `import foo` means that, and an unrelated package may have the name foo.
     unmatched = [name for name in provided if name not in needed]
     other_names = {re.sub(r"^(dm-|python-|py-?)|-(py|python|headless|cpu|nightly)$", "", name) for name in unmatched}
-    return {name: needed[name] for name in sorted(needed) if name not in provided and name not in other_names}
+    # jax brings its own jaxlib.
+    missing = (name for name in sorted(needed) if name not in provided and release_group(name) not in provided)
+    return {name: needed[name] for name in missing if name not in other_names}

@@ -44,6 +44,10 @@ def notebook(*sources):
     return read_notebook("a.ipynb", json.dumps({"cells": cells}).encode())
 
 
+def test_an_import_of_jaxlib_needs_nothing_beside_jax():
+    assert distributions_to_add(imports_in(parse("import jax, jaxlib")), provided={"jax"}) == {}
+
+
 def test_the_packages_that_imports_need():
     needed = distributions_to_add(imports_in(parse(IMPORTS)), provided={"dm-foo", "pyyaml"})
     assert {name: imported.need for name, imported in needed.items()} == {

@@ -48,7 +48,7 @@ def test_a_script_runs_as_under_python_and_its_line_is_named(jaxwatch, index):
     assert culprit["error"] == "TypeError: changed"
     assert culprit["called_from"] == "my repro.py:5"
     assert culprit["raised_at"] == "lib/__init__.py:3"
-    assert culprit["tests"] == ["my repro.py"]
+    assert (culprit["script"], culprit["tests"]) == ("my repro.py", ["my repro.py"])
 
 
 def test_a_changed_output_has_its_lines_a_workaround_and_a_proof(jaxwatch, index):

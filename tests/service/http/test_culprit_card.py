@@ -61,6 +61,7 @@ CARDS = {
             REPRODUCE,
         ],
     ),
+    "a script": (ORDINARY.but(script="repro.py", tests=("repro.py",)), ["Broke repro.py", ERROR, LOCKS, REPRODUCE]),
     "an added package": (
         ORDINARY.but(last_good=None, changes=(Change(package="jax", before=None, after="0.6.0"),)),
         ["Broke app/tests", ERROR, TESTS, "Locks differ jax 0.6.0 added", REPRODUCE],

@@ -31,6 +31,7 @@ def culprit_from(bisector: Bisector, package: str, bracket: Bracket, failure: Fa
         raised_at=str(failure.frames[-1]) if failure.frames else None,
         called_from=str(caller) if caller else None,
         called_by=(caller.package or recipe.project) if caller else None,
+        script=recipe.script.name if recipe.script else None,
         script_line=str(failure.project_frame) if recipe.script and failure.project_frame else None,
         range=bracket.untestable,
         changes=difference(bracket.good.lock.labels, bracket.bad.lock.labels),
