@@ -81,8 +81,10 @@ class SimulatedIndex:
     def _lock(self, task):
         needs = ProjectRequirements({})
         needs.add_lines(self.requirements)
-        python = task.recipe.python
-        resolver = Resolver(self.solve, self.releases, lambda _: None, None, python, None, needs, (), task.wanted)
+        python, constraints = task.recipe.python, task.recipe.constraints
+        resolver = Resolver(
+            self.solve, self.releases, lambda _: None, None, python, None, needs, constraints, task.wanted
+        )
         if task.wanted.file is None:
             return resolver.lock()
         runners = [name for name in self.requirements if name == "pytest"]
@@ -110,7 +112,9 @@ class SimulatedIndex:
             if isinstance(end, str):
                 ends[name] = {"file": {"name": name, "text": end.replace(" ", "\n")}}
         request = SearchRequest(project="p", **ends)
-        spec = search_spec_for(request, [Cell(recipe=RECIPE.but(any_python=True))], REVISION, NOW).but(depth="release")
+        held = {name: versions[0] for name, versions in request.pins.items()}
+        cell = Cell(recipe=RECIPE.but(any_python=True), choices=held)
+        spec = search_spec_for(request, [cell], REVISION, NOW).but(depth="release")
         completed = []
         while True:
             report, tasks = find_culprit(SearchState(spec, completed))

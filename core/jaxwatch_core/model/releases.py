@@ -46,6 +46,10 @@ class Release(Model):
     def has_wheel_for(self, python: str) -> bool:
         return any(_tag_fits(tag, parse_version(python).minor) for tag in self.wheel_tags)
 
+    def lacks_its_wheel_for(self, python: str) -> bool:
+        """Whether it has wheels only for other Pythons, as compiled code does, and so would be built from source."""
+        return bool(self.wheel_tags) and not self.has_wheel_for(python)
+
     def obstacle(self, python: str) -> str | None:
         """Says why this Python cannot install the release, or returns None if the listing shows no reason."""
         if self.requires_python and not _allows(self.requires_python, python):

@@ -130,7 +130,7 @@ class DatedResolver:
         """Returns the newest release at the date, or the first later one that this Python can install."""
         releases = [release for release in installable_releases(name, self.python, self.listing) if release.uploaded]
         # An old release of compiled code would be built from source, which says nothing about the project.
-        usable = [release for release in releases if release.has_wheel_for(self.python) or not release.wheel_tags]
+        usable = [release for release in releases if not release.lacks_its_wheel_for(self.python)]
         newest = newest_at(releases, self.date)
         later = (release for release in usable if newest is None or release.number >= newest.number)
         return next(later, newest)

@@ -2,6 +2,7 @@
 
 from bisect import bisect_left
 from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from datetime import datetime
 from typing import Literal
@@ -14,6 +15,7 @@ from jaxwatch_core.model.recipe import ResolveRequest
 from jaxwatch_core.model.releases import (
     Listing,
     Release,
+    find_release,
     installable_releases,
     obstacle,
     offered_releases,
@@ -188,10 +190,36 @@ class Resolver:
                 if not self._lacks_its_jaxlib(query, solution):
                     return solution
         with_extra = f"jax[{self._extra.name}]"
+        overrides = [*query.overrides]
         if version := self._overrides().get("jax"):
-            query = replace(query, overrides=[*query.overrides, f"{with_extra}=={version}"])
-        requirements = [*query.requirements, with_extra]
-        return self.solve(replace(query, requirements=requirements, find_links=self._extra.find_links))
+            overrides.append(f"{with_extra}=={version}")
+        requirements, find_links = [*query.requirements, with_extra], self._extra.find_links
+        try:
+            return self.solve(replace(query, requirements=requirements, overrides=overrides, find_links=find_links))
+        except Uninstallable:
+            older = self._stand_in_for_a_missing_jaxlib()
+            if older is None:
+                raise
+        if any(line.startswith("jaxlib==") for line in self.constraints):
+            return self.solve(query)
+        raise Uninstallable(
+            f"jax {self._pins['jax']} needs a jaxlib that the index does not have. "
+            f"To try the one before, give a search `--with jaxlib=={older}`, or a cell `jaxlib: {older}`."
+        )
+
+    def _stand_in_for_a_missing_jaxlib(self) -> str | None:
+        """Returns the nearest older jaxlib, if the pinned jax's own has been deleted from the index."""
+        version = self._pins.get("jax")
+        jax = find_release(self.listing("jax"), version) if version and self._extra.name == "cpu" else None
+        if jax is None or obstacle("jax", jax, self.python, self.listing):
+            return None
+        older = [jaxlib for jaxlib in self.listing("jaxlib") if jaxlib.number <= jax.number]
+        if not older or older[-1].number == jax.number:
+            return None
+        with suppress(Uninstallable):
+            self.solve(SolverQuery([f"jax[cpu]=={jax.version}"], []))
+            return None  # it was released to run on an older jaxlib
+        return older[-1].version
 
     def _lacks_its_jaxlib(self, query: SolverQuery, solution: Solution) -> bool:
         """Whether jaxwatch must add the jaxlib that belongs to the solution's jax.

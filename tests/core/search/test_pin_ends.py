@@ -108,3 +108,28 @@ def test_ends_that_do_not_pass_and_fail_get_a_next_step(run, bad, advice):
     report = SimulatedIndex({"lib": FIVE}).search(run, good=pin("1.1"), bad=bad)
     assert not report.culprits
     assert advice in report.notes[0]
+
+
+def test_a_jax_whose_jaxlib_was_deleted_names_the_one_before():
+    index = SimulatedIndex({"jax": [[f"jaxlib==1.{minor};cpu"] for minor in range(3)], "jaxlib": [[], []], "lib": FIVE})
+    ends = {"good": pin("1.0"), "bad": pin("1.3"), "pins": {"jax": ["1.2"]}}
+    report = index.search(lambda minors: minors["lib"] > 1 and "broken", **ends)
+    assert report.notes[0].endswith("give a search `--with jaxlib==1.1`, or a cell `jaxlib: 1.1`.")
+
+    index.requirements = ["jaxlib==1.1"]
+    overrides = {"requirements": index.requirements}
+    report = index.search(lambda minors: minors["lib"] > 1 and "broken", **ends, overrides=overrides)
+    assert blamed(report) == ["lib 1.1 → 1.2"]
+    assert {(minors["jax"], minors["jaxlib"]) for minors in index.tested} == {(2, 1)}
+
+
+def test_the_newest_release_on_a_newer_python_gets_no_package_that_would_have_to_be_built():
+    changes = {
+        ("lib", 4): {"requires_python": ">=3.12"},
+        ("compiled", 0): {"wheel_tags": ("cp311-cp311",), "has_sdist": True},
+    }
+    index = SimulatedIndex({"lib": [["compiled"]] * 5, "compiled": FIVE}, changes=changes)
+    index.search(
+        lambda minors: minors["lib"] > 1 and "broken", good="lib==1.0 compiled==1.0", bad="lib==1.3 compiled==1.0"
+    )
+    assert {minors["compiled"] > 0 for minors in index.tested if minors["lib"] == 4} == {True}

@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from jaxwatch_core.model.choices import DECLARED, is_exact
 from jaxwatch_core.model.recipe import ResolveRequest
 from jaxwatch_core.model.releases import OLDEST_PYTHON, find_release, obstacle, parse_version
+from jaxwatch_core.replay.suspend import map_in_parallel
 from jaxwatch_core.search.bisection import candidate_locks
 from jaxwatch_core.search.probe import Candidate
 from jaxwatch_core.search.state import SearchState
@@ -59,9 +60,16 @@ def with_same_packages(state: SearchState, base: Candidate, python: str) -> Cand
 
 
 def with_nearest_packages(state: SearchState, base: Candidate, python: str) -> Candidate | None:
-    """Returns `base` on another Python, with those packages moved that this Python cannot install. May suspend."""
+    """Returns `base` on another Python, with those packages moved that have no wheel for it. May suspend."""
     state = state.on_python(python)
     wanted = candidate_locks.request_like(state, base.lock)
+    listings = dict(zip(wanted.prefer, map_in_parallel(state.releases, list(wanted.prefer)), strict=True))
+    kept = {
+        name: version
+        for name, version in wanted.prefer.items()
+        if not ((release := find_release(listings[name], version)) and release.lacks_its_wheel_for(python))
+    }
+    wanted = wanted.but(prefer=kept)
     if candidate := state.resolve(base.revision, wanted):
         return candidate
     freed = {

@@ -40,7 +40,7 @@ def _has_wheels(state: SearchState, file: EnvironmentFile, names: Collection[str
         release = find_release(state.releases(name), parse_version(version).public)
         if release is None:
             return True
-        return not release.obstacle(python) and (release.has_wheel_for(python) or not release.wheel_tags)
+        return not release.obstacle(python) and not release.lacks_its_wheel_for(python)
 
     fit_by_name: dict[str, bool] = {}
     for line in file.packages:
