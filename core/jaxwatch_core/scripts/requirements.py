@@ -16,7 +16,7 @@ from jaxwatch_core.model.requirements import as_requirement, is_accelerator_extr
 from jaxwatch_core.model.upstreams import release_group
 from jaxwatch_core.scripts.syntax import Import, Need
 
-_INLINE_BLOCK = re.compile(r"^# /// script[ \t]*\n((?:#(?: .*)?\n)*)# ///[ \t]*$", re.MULTILINE)
+INLINE_BLOCK = re.compile(r"^# /// script[ \t\r]*\n((?:#(?: .*|\r)?\n)*)# ///[ \t\r]*$", re.MULTILINE)
 _PIP_FILE_OPTIONS = ("-r", "--requirement", "-c", "--constraint")
 _PIP_OPTIONS_WITH_A_VALUE = re.compile(
     r"-[fit]|--(find-links|(extra-)?index(-url)?|target|prefix|(no|only)-binary|upgrade-strategy|progress-bar|python)"
@@ -34,7 +34,7 @@ class InlineMetadata:
 
 def inline_metadata(name: str, code: str) -> InlineMetadata | None:
     """Returns a script's PEP 723 block, or None if it has none. Raises UsageError if the block is not valid."""
-    blocks = _INLINE_BLOCK.findall(code)
+    blocks = INLINE_BLOCK.findall(code)
     try:
         if len(blocks) > 1:
             raise ValueError("there are two such blocks")

@@ -7,7 +7,6 @@ from datetime import UTC, datetime
 
 import pytest
 
-from jaxwatch_core.advice.bounds.requirement_edits import find_requirement, make_diff
 from jaxwatch_core.advice.cells import CellResultWithJob
 from jaxwatch_core.advice.checks.deprecations import deprecations
 from jaxwatch_core.advice.checks.stopped_tests import stopped_tests
@@ -20,6 +19,7 @@ from jaxwatch_core.model.results import Failure, Outcome, Report, Status
 from jaxwatch_core.protocol.results import SuiteResult
 from jaxwatch_core.regressions.baselines import Baselines
 from jaxwatch_core.reports.run_diff import shifted_tests
+from jaxwatch_core.requirement_edits.replace import find_requirement, make_diff
 from jaxwatch_core.suite_status.uncollected import uncollected_in
 from support.simulator import NOW, RECIPE, REVISION, lock_of
 
@@ -38,6 +38,13 @@ from support.simulator import NOW, RECIPE, REVISION, lock_of
         ("requirements.txt", "jaxlib>=1\n# jax>=1\njax@  # why\njax-md>=1\n", ">=1", 3),
         ("requirements.txt", "numpy\r\njax@", "", 2),
         ("setup.cfg", "[metadata]\nkeywords =\n  jax\n[options]\ninstall_requires =\n  numpy\n  jax@\n", "", 7),
+        (
+            "setup.py",
+            "setup(\n keywords=['jax'],\n description='jax',\n install_requires=['jaxlib', \n'jax@'])",
+            ">=1",
+            5,
+        ),
+        ("pyproject.toml", '[tool.poetry.dependencies]\npython = "3"\njax = "@"\n', ">=1", 3),
     ],
 )
 def test_the_diff_changes_only_the_bounds_and_applies(tmp_path, path, text, declared, line):
@@ -49,20 +56,15 @@ def test_the_diff_changes_only_the_bounds_and_applies(tmp_path, path, text, decl
     assert (tmp_path / path).read_bytes().decode() == text.replace("@", ">=3")
 
 
-@pytest.mark.parametrize(
-    ("path", "text", "line"),
-    [
-        (
-            "setup.py",
-            "setup(\n keywords=['jax'],\n description='jax things',\n install_requires=['jaxlib', \n'jax>=1'])",
-            5,
-        ),
-        ("setup.py", "V = '1'\nNEEDS = [\n f'jax>={V}']\nsetup(install_requires=NEEDS)", 3),
-        ("pyproject.toml", '[tool.poetry.dependencies]\npython = "3"\njax = "^1"\n', 3),
-    ],
-)
-def test_bounds_that_cannot_be_edited_get_their_line(path, text, line):
-    assert [(place.line, place.span) for place in find_requirement({path: text}, "jax", ">=1")] == [(line, None)]
+def test_the_diff_replaces_poetrys_caret():
+    files = {"pyproject.toml": '[tool.poetry.dependencies]\njax = { version = "^0.4.30" }\n'}
+    (place,) = find_requirement(files, "jax", ">=0.4.30,<0.5.0")
+    assert '+jax = { version = ">=0.4.30,<0.7" }' in make_diff(files, {place: ">=0.4.30,<0.7"})
+
+
+def test_bounds_that_code_computes_get_their_line():
+    files = {"setup.py": "V = '1'\nNEEDS = [\n f'jax>={V}']\nsetup(install_requires=NEEDS)"}
+    assert [(place.line, place.span) for place in find_requirement(files, "jax", ">=1")] == [(3, None)]
 
 
 def test_what_only_looks_like_a_test():

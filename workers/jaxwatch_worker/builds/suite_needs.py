@@ -11,13 +11,10 @@ from jaxwatch_core.redaction.credentials import without_credentials
 from jaxwatch_core.resolve.needs import lists
 from jaxwatch_core.resolve.needs.choose import Proposal, propose, usage_of
 from jaxwatch_core.resolve.needs.collection import PytestCommand
-from jaxwatch_core.resolve.needs.lists import DeclaredList
+from jaxwatch_core.resolve.needs.lists import BASE_FILE, REQUIREMENT_FILES, DeclaredList
 from jaxwatch_worker.builds.project_files import ProjectFiles
 from jaxwatch_worker.installer.requirement_files import RequirementsReader
 from jaxwatch_worker.source.tree import pytest_settings, source_tree
-
-BASE_FILE = "requirements.txt"
-_REQUIREMENT_FILES = ("*requirements*.txt", "requirements/*.txt", "test*/*requirements*.txt")
 
 
 def propose_needs(
@@ -43,7 +40,7 @@ def _declared_lists(files: ProjectFiles, metadata: Metadata | None) -> Iterator[
     yield from lists.extras_of(metadata)
     yield from lists.groups_of(files.pyproject)
     found = {
-        path.relative_to(files.root).as_posix() for pattern in _REQUIREMENT_FILES for path in files.root.glob(pattern)
+        path.relative_to(files.root).as_posix() for pattern in REQUIREMENT_FILES for path in files.root.glob(pattern)
     }
     for path in sorted(found):
         line = f'-r "{path}"' if " " in path else f"-r {path}"

@@ -10,8 +10,8 @@ from jaxwatch_core.model.base import Outage
 from jaxwatch_core.model.recipe import Indexes, Recipe, Revision
 from jaxwatch_core.model.requirements import ListedRequirements, Uninstallable
 from jaxwatch_core.redaction.credentials import Credentials, without_credentials
+from jaxwatch_core.resolve.needs.lists import BASE_FILE
 from jaxwatch_worker.builds.project_files import ProjectFiles
-from jaxwatch_worker.builds.suite_needs import BASE_FILE
 from jaxwatch_worker.cache.listings import new_package_index, package_index_for_run
 from jaxwatch_worker.host import variables
 from jaxwatch_worker.installer.requirement_files import RequirementsReader

@@ -79,7 +79,11 @@ def _dispatch(context: AttemptContext, task: AnyTask, find_reusable: FindReusabl
             from jaxwatch_worker.tasks.scan_names import do_scan_task  # only a scan needs the reader
 
             return do_scan_task(context, task)
-        case RewriteTask() | RequireTask() | FixerTask():
+        case RequireTask():
+            from jaxwatch_worker.tasks.write_requirement import write_requirement  # only a remedy needs the editors
+
+            return write_requirement(context, task)
+        case RewriteTask() | FixerTask():
             raise Unavailable("This worker cannot patch a source.")
         case _:
             assert_never(task)

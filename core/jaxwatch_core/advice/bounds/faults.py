@@ -5,8 +5,8 @@ from collections.abc import Iterator, Sequence
 from jaxwatch_core.advice.bounds.evidence import finding_with_evidence, list_releases
 from jaxwatch_core.advice.bounds.recommend import Bounds
 from jaxwatch_core.advice.findings import Finding, FindingKind, Severity
-from jaxwatch_core.advice.specifiers import allowed, caps_in
 from jaxwatch_core.model.releases import parse_version
+from jaxwatch_core.model.specifiers import allowed, caps_in
 
 
 def loose_bounds(bounds: Bounds) -> Iterator[Finding]:

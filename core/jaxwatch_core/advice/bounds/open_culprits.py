@@ -7,10 +7,10 @@ from jaxwatch_core.advice.bounds.recommend import may_fail
 from jaxwatch_core.advice.cells import CellResultWithJob
 from jaxwatch_core.advice.findings import MOST_TESTS, Evidence
 from jaxwatch_core.advice.probe_results import PackageResults, TriedRelease
-from jaxwatch_core.advice.specifiers import allowed, exclusions_in, is_version
 from jaxwatch_core.model.culprit import Culprit, Effect
 from jaxwatch_core.model.releases import parse_version
 from jaxwatch_core.model.requirements import as_requirement
+from jaxwatch_core.model.specifiers import allowed, exclusions_in, is_version
 from jaxwatch_core.regressions.detect import still_applies
 
 

@@ -11,7 +11,8 @@ from functools import cached_property
 from packaging.specifiers import SpecifierSet
 
 from jaxwatch_core.advice.probe_results import PackageResults, TriedRelease
-from jaxwatch_core.advice.specifiers import (
+from jaxwatch_core.model.releases import parse_version
+from jaxwatch_core.model.specifiers import (
     allowed,
     at_least,
     at_most,
@@ -21,7 +22,6 @@ from jaxwatch_core.advice.specifiers import (
     floors_in,
     sort_exclusions,
 )
-from jaxwatch_core.model.releases import parse_version
 
 
 def may_fail(results: PackageResults, version: str) -> bool:

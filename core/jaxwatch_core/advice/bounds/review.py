@@ -6,16 +6,17 @@ from dataclasses import dataclass
 from jaxwatch_core.advice.bounds.faults import loose_bounds, needless_caps
 from jaxwatch_core.advice.bounds.open_culprits import OpenCulprit, results_from_culprit
 from jaxwatch_core.advice.bounds.recommend import Bounds
-from jaxwatch_core.advice.bounds.requirement_edits import Place, find_requirement, make_diff
 from jaxwatch_core.advice.bounds.summary import summarize_bounds
 from jaxwatch_core.advice.cells import CellResultWithJob
 from jaxwatch_core.advice.findings import OWNER_IS_PROJECT, Advice, Finding, FindingKind, Severity
 from jaxwatch_core.advice.probe_results import PackageResults
-from jaxwatch_core.advice.specifiers import allowed
 from jaxwatch_core.model.choices import DECLARED, is_exact
+from jaxwatch_core.model.specifiers import allowed
 from jaxwatch_core.model.upstreams import release_group
 from jaxwatch_core.protocol.results import Declarations
 from jaxwatch_core.regressions.detect import still_applies
+from jaxwatch_core.requirement_edits.replace import find_requirement, make_diff
+from jaxwatch_core.requirement_edits.written import Entry
 
 
 @dataclass
@@ -42,7 +43,7 @@ class BoundsReview:
         searched_packages = {results.package for results in self.searched}
         findings = list(advice.findings)
         requirements, inferred = {}, {}
-        edits: dict[Place, str] = {}
+        edits: dict[Entry, str] = {}
         files: dict[str, str] = {}
         for package, rows in self._results_by_package().items():
             declarations = self._declarations_to_judge(rows)
@@ -151,7 +152,7 @@ def _missing_build_caps(open_culprits: Iterable[OpenCulprit]) -> list[Finding]:
     return list(by_entry.values())
 
 
-def _summary_and_places_to_edit(bounds: Bounds, declarations: Declarations) -> tuple[Finding, list[Place]]:
+def _summary_and_places_to_edit(bounds: Bounds, declarations: Declarations) -> tuple[Finding, list[Entry]]:
     """Returns a package's summary, which says how to change the bounds if they should change, and where."""
     summary = summarize_bounds(bounds)
     if not bounds.is_a_change or bounds.is_in_doubt:
@@ -163,7 +164,7 @@ def _summary_and_places_to_edit(bounds: Bounds, declarations: Declarations) -> t
     return summary, places
 
 
-def _places_to_edit(bounds: Bounds, files: Mapping[str, str]) -> list[Place]:
+def _places_to_edit(bounds: Bounds, files: Mapping[str, str]) -> list[Entry]:
     if bounds.declared is None or bounds.requirement is None:
         return []
     places = find_requirement(files, bounds.package, bounds.declared)
@@ -172,7 +173,7 @@ def _places_to_edit(bounds: Bounds, files: Mapping[str, str]) -> list[Place]:
     return places if needs_an_edit else []
 
 
-def _how_to_change(bounds: Bounds, places: Sequence[Place]) -> str:
+def _how_to_change(bounds: Bounds, places: Sequence[Entry]) -> str:
     wanted = f"{bounds.package}{bounds.requirement}"
     if bounds.declared is None:
         return f"The project does not name {bounds.package}: add {wanted}."

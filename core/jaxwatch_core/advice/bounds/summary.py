@@ -6,7 +6,7 @@ from jaxwatch_core.advice.bounds.evidence import finding_with_evidence, list_rel
 from jaxwatch_core.advice.bounds.faults import describe_no_pass
 from jaxwatch_core.advice.bounds.recommend import Bounds
 from jaxwatch_core.advice.findings import MOST_TESTS, Finding, FindingKind, Severity
-from jaxwatch_core.advice.specifiers import at_least
+from jaxwatch_core.model.specifiers import at_least
 from jaxwatch_core.model.text import count
 
 

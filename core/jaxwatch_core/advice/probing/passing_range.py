@@ -20,10 +20,10 @@ from jaxwatch_core.advice.probing import next_releases, samples
 from jaxwatch_core.advice.probing.package_releases import PackageReleases, is_whole_suite
 from jaxwatch_core.advice.probing.release_table import ReleaseTable
 from jaxwatch_core.advice.probing.samples import WHOLE_SUITE
-from jaxwatch_core.advice.specifiers import allowed, at_least, at_most, exclusions_in, floors_in
 from jaxwatch_core.model.choices import FLOOR, LATEST
 from jaxwatch_core.model.releases import parse_version
 from jaxwatch_core.model.results import INSTALL, SUITE, Failure
+from jaxwatch_core.model.specifiers import allowed, at_least, at_most, exclusions_in, floors_in
 from jaxwatch_core.protocol.tasks import TestSelection
 from jaxwatch_core.replay.suspend import map_in_parallel
 from jaxwatch_core.search.bisection.bisector import Bisector, Bracket, by_outcome

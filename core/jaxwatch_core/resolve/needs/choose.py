@@ -102,13 +102,21 @@ def _is_among(distribution: str, guesses: Iterable[str]) -> bool:
     return any(provides(distribution, guess) for guess in guesses)
 
 
-def _for_tests(lists: Sequence[DeclaredList]) -> DeclaredList | None:
-    """Returns the list that is likeliest to hold the test requirements. "tests" beats "dev", and "test-gpu" too."""
+def named_for_tests(names: Iterable[str]) -> list[str]:
+    """Returns the names of lists that say "test", or else those that say "dev", shortest first."""
+    names = sorted(names, key=len)
     for word in ("test", "dev(elop|elopment)?"):
         has_the_word = re.compile(rf"(^|[\W_]){word}(s|ing)?($|[\W_])", re.IGNORECASE)
-        if named := [listed for listed in lists if listed.lines and has_the_word.search(listed.name)]:
-            return min(named, key=lambda listed: (listed.key is None, len(listed.name)))
-    return None
+        if named := list(filter(has_the_word.search, names)):
+            return named
+    return []
+
+
+def _for_tests(lists: Sequence[DeclaredList]) -> DeclaredList | None:
+    """Returns the list that is likeliest to hold the test requirements. "tests" beats "dev", and "test-gpu" too."""
+    names = named_for_tests(listed.name for listed in lists if listed.lines)
+    named = [listed for listed in lists if listed.lines and listed.name in names]
+    return min(named, key=lambda listed: (listed.key is None, len(listed.name)), default=None)
 
 
 def _spelt_out(lines: Iterable[str], metadata: Metadata | None, taken: set[str]) -> Iterator[str]:

@@ -11,10 +11,12 @@ from packaging.utils import canonicalize_name
 
 from jaxwatch_core.model.config_files import parse_ini, table_in
 from jaxwatch_core.model.python_code import literal_argument, parse
-from jaxwatch_core.model.releases import version_of
 from jaxwatch_core.model.requirements import Metadata, as_requirement
+from jaxwatch_core.model.specifiers import from_poetry
 from jaxwatch_core.model.suite_needs import SuiteNeeds
 
+BASE_FILE = "requirements.txt"
+REQUIREMENT_FILES = ("*requirements*.txt", "requirements/*.txt", "test*/*requirements*.txt")
 _EXTRA_CLAUSE = re.compile(r'(?: and )?\bextra == "([^"]+)"(?: and )?')
 
 
@@ -88,14 +90,7 @@ def _from_poetry(name: str, constraint: Any) -> str:
     if details.keys() & {"path", "git", "url"}:
         return ""
     named = name + (f"[{','.join(map(str, details['extras']))}]" if details.get("extras") else "")
-    bound = str(details.get("version", "")).strip()
-    if (version := version_of(bound.lstrip("^~"))) and bound[0] in "^~":
-        release = version.release
-        first_nonzero = next((place for place, number in enumerate(release) if number), len(release) - 1)
-        raised = first_nonzero if bound[0] == "^" else min(1, len(release) - 1)
-        bound = f">={version},<{'.'.join(map(str, [*release[:raised], release[raised] + 1]))}"
-    elif bound[:1].isdigit():
-        bound = f"=={bound}"
+    bound = from_poetry(str(details.get("version", "")))
     return named + bound if as_requirement(named + bound) else named
 
 

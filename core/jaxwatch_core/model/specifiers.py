@@ -3,11 +3,15 @@
 A clause is one part of a specifier: `>=0.4.30,!=0.5.1,<0.6` has a floor, an exclusion and a cap.
 """
 
+import re
 from collections.abc import Iterable, Sequence
 
 from packaging.specifiers import Specifier, SpecifierSet
 
 from jaxwatch_core.model.releases import parse_version, version_of
+
+# Poetry's clauses are those of PEP 440, and also `^1.2`, `~1.2`, `1.2` and `*`. Spaces may stand for commas.
+POETRY_CLAUSE = re.compile(r"(?:[<>=!~^]+[ \t]*)?[^\s,<>=~^]+")
 
 
 def is_version(label: str) -> bool:
@@ -60,6 +64,23 @@ def exclusions_in(specifier: str) -> list[str]:
 def sort_exclusions(exclusions: Iterable[str]) -> list[str]:
     """Sorts `!=` clauses by their versions, so that `!=0.4.9` comes before `!=0.4.10`."""
     return sorted(exclusions, key=lambda clause: parse_version(_without_wildcard(Specifier(clause))))
+
+
+def from_poetry(constraint: str) -> str:
+    """Writes one of Poetry's constraints as a specifier: `^0.4.30` gives `>=0.4.30,<0.5`. A specifier stays as it is.
+
+    What has no equivalent, such as `||`, gives text that is no valid specifier.
+    """
+    return ",".join(_from_poetry_clause(clause) for clause in POETRY_CLAUSE.findall(constraint) if clause != "*")
+
+
+def _from_poetry_clause(clause: str) -> str:
+    if clause[0] in "^~" and (version := version_of(clause[1:].strip())):
+        release = version.release
+        first_nonzero = next((place for place, number in enumerate(release) if number), len(release) - 1)
+        raised = first_nonzero if clause[0] == "^" else min(1, len(release) - 1)
+        return f">={version},<{'.'.join(map(str, [*release[:raised], release[raised] + 1]))}"
+    return re.sub(r"^=?(?=\s*\d)", "==", clause)
 
 
 def _clauses(specifier: str) -> list[Specifier]:
