@@ -31,11 +31,12 @@ def _is_identified(package: Locked) -> bool:
 def reuse_key(task: SuiteTask, lock: Lock, variables: Mapping[str, str], machine: object) -> str | None:
     """Returns a digest of all that can change a suite's outcome. A pass with the same key may be reused.
 
-    Returns None if some of that is beyond what a lock can fix, or the code is untrusted, or only some tests run.
+    Returns None if some of that is beyond what a lock can fix, or the code is untrusted, or only some tests run,
+    or the task watches lines.
     """
     if lock.has_unlocked_build or lock.lacks_metadata or not all(map(_is_identified, lock.packages)):
         return None
-    if not task.revision.trusted or task.only.ids is not None or task.part:
+    if not task.revision.trusted or task.only.ids is not None or task.part or task.watched:
         return None
     packages = [
         (entry.name, entry.version, entry.content or entry.hashes, entry.url, entry.commit, entry.editable)

@@ -29,7 +29,7 @@ from jaxwatch_worker.environment.worked_out import resolve_cell
 from jaxwatch_worker.executors.base import INJECTED, Purpose, Unavailable
 from jaxwatch_worker.executors.mounted_folder import sanitize_folder
 from jaxwatch_worker.host import variables
-from jaxwatch_worker.host.distributions import Distribution, installed_in
+from jaxwatch_worker.host.distributions import Distribution, installed_in, site_of
 from jaxwatch_worker.installer.interpreters import find_interpreter
 from jaxwatch_worker.installer.uv import Installer
 from jaxwatch_worker.source.checkout import check_out_project
@@ -38,6 +38,7 @@ from jaxwatch_worker.testing import junit
 from jaxwatch_worker.testing.notebook import notebook_command
 from jaxwatch_worker.testing.plugin import PytestPlugin
 from jaxwatch_worker.testing.script_output import ScriptOutput
+from jaxwatch_worker.testing.watched_lines import WatchedLines
 from jaxwatch_worker.workspace.context import AttemptContext
 from jaxwatch_worker.workspace.device_locks import holding_devices, raise_if_device_fault, verify_devices
 
@@ -211,6 +212,17 @@ class SuiteRun:
                 context.devices = ()
 
     def _test(self, given: Mapping[str, str], verified: bool) -> SuiteResult:
+        """Runs the command and judges it, and learns which of the task's watched lines it did not reach."""
+        if not self.task.watched:
+            return self._run_and_judge(given, verified)
+        environment = self.environment
+        lines = WatchedLines(self.task.watched, environment.root, environment.project, self.context.new_folder("lines"))
+        lines.install(site_of(environment.python))
+        result = self._run_and_judge(given, verified)
+        ran_to_its_end = result.status in (Status.PASSED, Status.FAILED) and not result.report.wrong_environment
+        return result.but(unreached=lines.unreached(ran_to_its_end))
+
+    def _run_and_judge(self, given: Mapping[str, str], verified: bool) -> SuiteResult:
         """Runs the command and judges it. `verified` says whether jax could start on the devices."""
         recipe, root = self.recipe, self.environment.root
         for stale in junit.matching_files(root, recipe.junit):
