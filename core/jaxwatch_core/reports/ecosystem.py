@@ -4,6 +4,7 @@ from collections import Counter
 from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
+from jaxwatch_core.model.names import Skipped
 from jaxwatch_core.model.text import count
 from jaxwatch_core.reports.scan_report import describe, place_of, releases_scanned, removed_names
 from jaxwatch_core.scan.findings import FindingKind, Scan, ScanFinding
@@ -18,12 +19,17 @@ class ProjectScan(NamedTuple):
     scan: Scan | None  # None while it runs
 
 
+def _has_gaps(skipped: Iterable[Skipped]) -> bool:
+    """Whether a scan left out more than the packages that it was not asked about."""
+    return any(left_out.kind != "package" for left_out in skipped)
+
+
 def outcome_of(scan: Scan | None) -> ScanOutcome:
     if scan is None:
         return ScanOutcome.RUNNING
     if scan.has_removed_names:
         return ScanOutcome.USES_REMOVED_NAMES
-    if any(skipped.kind != "package" for skipped in scan.skipped):
+    if _has_gaps(scan.skipped):
         return ScanOutcome.INCOMPLETE
     if any(release.names for release in scan.against):
         return ScanOutcome.NO_REMOVED_NAME
@@ -77,13 +83,13 @@ def _headline(projects: Sequence[ScannedProject]) -> str:
     if ended:
         broken = outcomes[ScanOutcome.USES_REMOVED_NAMES] or "none"
         sentences.append(f"Removed names were found in {broken} of {count(ended, 'scanned project')}.")
-    for outcome, words in (
-        (ScanOutcome.INCOMPLETE, "could not be fully checked"),
-        (ScanOutcome.RUNNING, "still being scanned"),
-        (ScanOutcome.NOT_SCANNED, "not scanned"),
+    for number, words in (
+        (sum(_has_gaps(project.skipped) for project in projects), "could not be fully checked"),
+        (outcomes[ScanOutcome.RUNNING], "still being scanned"),
+        (outcomes[ScanOutcome.NOT_SCANNED], "not scanned"),
     ):
-        if outcomes[outcome]:
-            sentences.append(f"{count(outcomes[outcome], 'project')} {words}.")
+        if number:
+            sentences.append(f"{count(number, 'project')} {words}.")
     return " ".join(sentences)
 
 

@@ -102,6 +102,15 @@ SOURCES = {
             import lib as lazy
         def use(): return lazy.old  # dead
     """,
+    "tests that are not about the release": """
+        import argparse, os, lib
+        def plain(value):
+            if not hasattr(value, "shape"): lib.old  # dead
+            if "DEBUG" in os.environ: lib.old  # dead
+            if hasattr(argparse.Namespace(), "debug"): lib.old  # dead
+            made = lib.kept()
+            if made is None or made.size > 1 or "key" in made: lib.old  # dead
+    """,
     "keywords": """
         import functools, lib
         from lib import kept
@@ -323,8 +332,17 @@ def test_flags_aliases_and_guards_are_followed_from_file_to_file(world):
     check(world, files)
 
 
-def test_a_guard_that_cannot_be_worked_out_is_named_and_not_called_removed(world):
-    scan = check(world, {"app.py": "import lib, checks\nif checks.older(lib.__version__, '0.5'):\n    lib.old"})
+@pytest.mark.parametrize(
+    "guard",
+    [
+        "checks.older(lib.__version__, '0.5')",
+        "not hasattr(lib.kept(1), 'new_method')",
+        "getattr(lib.kept(), 'new_method', None) is None",
+        "'old_option' in lib.sub.kept.__kwdefaults__",
+    ],
+)
+def test_a_guard_that_cannot_be_worked_out_is_named_and_not_called_removed(world, guard):
+    scan = check(world, {"app.py": f"import lib, checks\nif {guard}:\n    lib.old"})
     (skipped,) = (skipped for skipped in scan.skipped if skipped.kind == "name")
     assert skipped.name == "lib.old"
     assert "app.py:3" in skipped.reason

@@ -8,8 +8,10 @@ from jaxwatch_core.scan.reading import release_tests
 from jaxwatch_core.scan.reading.recorder import Failure
 from jaxwatch_core.scan.reading.references import ReferenceReader, last_name
 from jaxwatch_core.scan.reading.values import (
+    COMPUTED,
     EITHER,
     ORDINARY,
+    UNTOLD,
     Constant,
     Function,
     Imported,
@@ -57,8 +59,10 @@ class CallReader(ReferenceReader):
         elif isinstance(meaning, Members):  # `.keys()`
             return function
         elif isinstance(meaning, Imported):
-            if returned := self._library_call(meaning.dotted, arguments, node.lineno):
-                return returned
+            returned = self._library_call(meaning.dotted, arguments, node.lineno)
+            return (
+                returned or release_tests.converted(name, arguments) or just(COMPUTED if meaning.is_upstream else None)
+            )
         elif isinstance(node.func, ast.Name) and arguments and (returned := self._builtin_call(name, arguments, node)):
             return returned
         return release_tests.converted(name, arguments)
@@ -109,6 +113,8 @@ class CallReader(ReferenceReader):
         def has_attribute(meaning: Meaning) -> Truth:
             if isinstance(meaning, Imported):
                 return release_tests.has(meaning.child(attribute).lookup)
+            if meaning == COMPUTED:
+                return UNTOLD
             return known(False) if meaning == Constant(None) else EITHER
 
         if function == "setattr":

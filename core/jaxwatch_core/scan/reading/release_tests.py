@@ -8,6 +8,7 @@ from typing import Any
 from jaxwatch_core.model.names import Has, VersionTest
 from jaxwatch_core.scan.conditions import PYTHON, negated
 from jaxwatch_core.scan.reading.values import (
+    COMPUTED,
     EITHER,
     ORDINARY,
     UNTOLD,
@@ -84,7 +85,7 @@ def method_of_version(version: VersionOf, method: str, arguments: Sequence[Value
 
 def converted(function_name: str, arguments: Sequence[Value]) -> Value:
     """Returns what a call of an unknown function stands for, such as `Version("0.5")` or `map(int, numbers)`."""
-    given = [option.meaning for argument in arguments for option in argument]
+    given = [option.meaning for argument in arguments for option in argument if option.meaning != COMPUTED]
     versions = [meaning for meaning in given if isinstance(meaning, VersionOf)]
     if versions:
         if len(given) > 1:
@@ -106,6 +107,8 @@ def compared(left: Value, operator: ast.cmpop, right: Value) -> Truth:
         owner = members.owner
         is_member = has(f"{owner.lookup}({name}=)" if members.are_keywords else owner.child(name).lookup)
         return is_member if isinstance(operator, ast.In) else is_member.opposite
+    if isinstance(operator, ast.In | ast.NotIn) and isinstance(members, Imported) and members.is_upstream and name:
+        return UNTOLD  # a search of one of the release's registries, such as `jax.config.values`
     symbol = _OPERATORS.get(type(operator))
     if any(_is_about_a_version(option.meaning) for option in left):
         return truth_of(left, lambda meaning: _version_compared(meaning, symbol, only(right)))

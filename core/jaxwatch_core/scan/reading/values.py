@@ -5,6 +5,7 @@ from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field
 from typing import Final, NamedTuple
 
+from jaxwatch_core.model.import_names import is_standard
 from jaxwatch_core.model.names import Condition
 from jaxwatch_core.scan.conditions import ALWAYS, NEVER, UNDECIDED, all_of, any_of
 from jaxwatch_core.scan.reading.recorder import Mention
@@ -30,6 +31,10 @@ class Imported:
     @property
     def steps(self) -> int:
         return self.module.count(".") + 1 + len(self.attributes)
+
+    @property
+    def is_upstream(self) -> bool:
+        return not is_standard(self.module.partition(".")[0])
 
     def child(self, *attributes: str) -> "Imported":
         return Imported(self.module, (*self.attributes, *attributes))
@@ -68,6 +73,11 @@ class Members:
 
 
 @dataclass(frozen=True)
+class Computed:
+    """What a call of an upstream's function returned. Its attributes depend on the release, and cannot be looked up."""
+
+
+@dataclass(frozen=True)
 class Truth:
     """The outcome of a test: when it can be true, and when it can be false. For an ordinary test, both are always."""
 
@@ -91,7 +101,8 @@ class Function:
     mentions: list[Mention] = field(default_factory=list)
 
 
-Meaning = Imported | OwnModule | Constant | VersionOf | Members | Truth | Function | None  # None: anything else
+# None stands for anything else.
+Meaning = Imported | OwnModule | Constant | VersionOf | Members | Computed | Truth | Function | None
 
 
 class Option(NamedTuple):
@@ -103,6 +114,7 @@ class Option(NamedTuple):
 
 Value = tuple[Option, ...]
 ORDINARY: Final[Value] = ()  # nothing that a scan follows
+COMPUTED: Final = Computed()
 EITHER: Final = Truth()
 UNTOLD: Final = Truth(UNDECIDED, UNDECIDED)
 
@@ -127,6 +139,8 @@ def one_of(branches: Iterable[tuple[Value, Condition]]) -> Value:
     for value, condition in branches:
         for meaning, guard in value or (Option(None),):
             guards[meaning] = any_of(guards.get(meaning, NEVER), all_of(condition, guard))
+    if COMPUTED in guards and len(guards) > 1:  # it is worth following only while it is all that a value can be
+        guards[None] = any_of(guards.get(None, NEVER), guards.pop(COMPUTED))
     options = tuple(Option(meaning, guard) for meaning, guard in guards.items() if guard is not NEVER)
     if len(options) == 1:
         return just(options[0].meaning)
