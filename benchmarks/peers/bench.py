@@ -54,6 +54,7 @@ class Bench:
             "UV_PYTHON": sys.executable,
             "JAXWATCH_CACHE": str(folder / "jaxwatch-cache"),
             "JAXWATCH_CACHE_SIZE": "100GB",  # like the peers' cache, it must keep all that was warmed
+            "JAXWATCH_REMEDIES": "0",  # no peer looks for one
             "JAXWATCH_DEPTH": "release",
             "JAX_PLATFORMS": "cpu",
         }

@@ -52,9 +52,10 @@ def options_from(
     bisect: bool = True,
     advise: bool = False,
     packages: Values = None,
+    remedies: bool | None = None,
 ) -> RunOptions:
     given: dict[str, object] = {"fresh": fresh, "bisect": bisect, "depth": depth and str(depth), "budget": budget}
-    given |= {"advise": advise, "packages": tuple(packages or ())}
+    given |= {"advise": advise, "packages": tuple(packages or ()), "remedies": remedies}
     with as_usage_error():
         return RunOptions.model_validate({name: value for name, value in given.items() if value is not None})
 

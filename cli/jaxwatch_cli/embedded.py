@@ -78,6 +78,7 @@ def policy_from(settings: Settings) -> Policy:
     )
     return Policy(
         depth=settings.depth or "commit",
+        remedies=settings.remedies is not False,
         lease_seconds=settings.lease_seconds,
         outage_seconds=settings.outage_seconds,
         reuse_seconds=settings.reuse_days * 24 * 3600,

@@ -1,7 +1,7 @@
 """Starts runs, follows them to their end, and cancels them if this command is stopped."""
 
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
 
@@ -10,11 +10,13 @@ from tenacity import RetryCallState, Retrying, retry_if_exception_type, stop_aft
 from jaxwatch_cli.client import Client
 from jaxwatch_cli.output.console import write
 from jaxwatch_cli.output.progress import progress_display
+from jaxwatch_cli.output.progress_lines import ProgressLines
 from jaxwatch_clients.service import Unreachable
 from jaxwatch_core.model.base import JaxwatchError
 from jaxwatch_core.views.fleet import WaitingJob
-from jaxwatch_core.views.runs import RunView
+from jaxwatch_core.views.runs import ProjectView, RunView
 
+ShowRuns = Callable[[Sequence[RunView]], None]
 INTERRUPTED = 130
 _REFRESH_SECONDS = 0.4
 _LONGEST_WAIT_SECONDS = 3
@@ -29,7 +31,9 @@ class Followed:
     """The last known state of the runs that a command started, and whether the user stopped the command."""
 
     runs: list[RunView] = field(default_factory=list)
+    sources: dict[str, str] = field(default_factory=dict)  # of the projects for which there is a patch
     interrupted: bool = False
+    has_shown_culprits: bool = False
 
 
 class _PauseNotices:
@@ -61,13 +65,14 @@ def _tell_of_silent_server(tries: RetryCallState) -> None:
         write("The server does not answer. Trying again.", stderr=True)
 
 
-def follow(client: Client, start: Callable[[], Iterator[RunView]]) -> Followed:
+def follow(client: Client, start: Callable[[], Iterator[RunView]], on_culprits: ShowRuns | None = None) -> Followed:
     """Starts runs, and shows their progress until they end. `start` yields each run as it starts it.
 
+    `on_culprits` is called as soon as every run's culprits are known, so that they need not wait for their remedies.
     If the command is interrupted, the runs that are still going are cancelled.
     """
     followed = Followed()
-    runs, pauses = followed.runs, _PauseNotices(client)
+    runs, pauses, lines = followed.runs, _PauseNotices(client), ProgressLines()
     # A server may restart in the middle of a run, which goes on regardless.
     retrying = Retrying(
         retry=retry_if_exception_type(Unreachable),
@@ -76,21 +81,33 @@ def follow(client: Client, start: Callable[[], Iterator[RunView]]) -> Followed:
         stop=stop_after_delay(_OUTAGE_SECONDS),
         reraise=True,
     )
-    try:
-        for run in start():
-            runs.append(run)
-        with progress_display() as show:
+
+    def follow_until(is_ready: Callable[[RunView], bool]) -> None:
+        with progress_display(lines) as show:
             show(runs)
             wait = _REFRESH_SECONDS
-            while unfinished := [position for position, run in enumerate(runs) if run.state == "running"]:
+            while not all(map(is_ready, runs)):
                 due = time.monotonic() + wait
-                for position in unfinished:
+                for position in [position for position, run in enumerate(runs) if run.state == "running"]:
                     path, left = f"/runs/{runs[position].id}", max(0, due - time.monotonic())
                     runs[position] = retrying(client.get, RunView, path, brief=True, wait=left, for_end=True)
                     pauses.tell_of(runs[position])
                 show(runs)
                 # Watching must not slow the tests.
                 wait = min(_LONGEST_WAIT_SECONDS, max(_REFRESH_SECONDS, 10 * (time.monotonic() - due)))
+
+    try:
+        for run in start():
+            runs.append(run)
+        if on_culprits:
+            follow_until(lambda run: run.has_its_culprits)
+            if any(run.state == "running" for run in runs):
+                runs[:] = [retrying(client.get, RunView, f"/runs/{run.id}") for run in runs]  # with their failures
+            on_culprits(runs)
+            followed.has_shown_culprits = True
+        follow_until(lambda run: run.state != "running")
+        if any(run.fix and run.fix.patch for run in runs):
+            followed.sources = {project.name: project.source for project in client.get(list[ProjectView], "/projects")}
     except KeyboardInterrupt:
         followed.interrupted = True
     finally:

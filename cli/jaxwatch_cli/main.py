@@ -51,6 +51,36 @@ Slots = Annotated[int | None, Option("--jobs", "-j", min=1, help="Jobs at once. 
 End = Annotated[
     list[str] | None, Option(metavar="X", help="name==version, a date, or a file such as a freeze. May be repeated.")
 ]
+Remedies = Annotated[
+    bool | None,
+    Option(
+        "--remedies/--no-remedies", help="Prove a remedy for each new culprit. [default: remedies]", show_default=False
+    ),
+]
+# The options that `bisect` and `fix` share, which `Question.of` reads:
+SearchSource = Annotated[str | None, Argument(help="A script, a notebook, a folder, a git URL or pypi:NAME==VERSION.")]
+FixedEnd = Annotated[list[str] | None, Option(metavar="X", help="A later pass, to find the release with the fix.")]
+SearchPython = Annotated[str | None, Option(metavar="VERSION", help="[default: this Python]")]
+With = Annotated[list[str] | None, Option("--with", metavar="REQ", help="A requirement that holds throughout.")]
+Extras = Annotated[list[str] | None, Option(help="An extra of the project's to install.")]
+Variables = Annotated[list[str] | None, Option(metavar="NAME=VALUE", help="A variable for the tests.")]
+Index = Annotated[str | None, Option(metavar="URL", help="The package index. [default: uv's]")]
+Upstreams = Annotated[list[str] | None, Option(metavar="NAME=REPO", help="Where a package's history is.")]
+Timeout = Annotated[str | None, Option(help="The limit for each run of the tests, such as 10m.")]
+Command = Annotated[
+    str | None, Option("--run", metavar="COMMAND", help="Run this in place of pytest. Its exit status decides.")
+]
+SameOutput = Annotated[
+    bool, Option("--same-output", help="A script is also bad if it prints something else than at the good end.")
+]
+Tolerance = Annotated[
+    float | None, Option(help="With --same-output: by what share numbers may differ. [default: 1e-5]")
+]
+ParseAbslFlags = Annotated[
+    bool, Option("--parse-absl-flags", help="For tests that expect absltest.main() to have run.")
+]
+SearchProject = Annotated[str | None, Option(help="A project of the matrix file, in place of SOURCE.")]
+SearchSuite = Annotated[str | None, Option(help="With --project: the suite to follow.")]
 
 
 class _WithPytestArguments(TyperCommand):
@@ -116,6 +146,7 @@ def run(
     json: Json = False,
     fresh: Fresh = False,
     bisect: Annotated[bool, Option("--bisect/--no-bisect", help="Search for the cause of new failures.")] = True,
+    remedies: Remedies = None,
     exit_zero: Annotated[bool, Option("--exit-zero", help="Exit 0 whatever the cells' results.")] = False,
     summary: Annotated[
         Path | None, Option(metavar="FILE", help="Also add the report to this file, in Markdown.")
@@ -139,7 +170,8 @@ def run(
     from jaxwatch_cli.commands.run import Part, run
 
     selection = selection_from(suites=suite, tags=tag, trigger=trigger, ref=ref, pins=pin, python=python)
-    options, part = options_from(fresh, depth, budget, bisect), Part(failed, tuple(context.meta["pytest"]))
+    options = options_from(fresh, depth, budget, bisect, remedies=remedies)
+    part = Part(failed, tuple(context.meta["pytest"]))
     code = run(file, tuple(project or ()), selection, options, slots, json, summary, part)
     raise typer.Exit(0 if exit_zero else code)
 
@@ -174,7 +206,7 @@ def advise(
         raise typer.BadParameter("The JSON holds the diff. Give --json or --diff.")
     if stored and (package or suite or tag or ref or python or fresh):
         raise typer.BadParameter("--stored runs nothing, so only --project can narrow it.")
-    options = None if stored else options_from(fresh, depth, budget, advise=True, packages=package)
+    options = None if stored else options_from(fresh, depth, budget, advise=True, packages=package, remedies=False)
     selection = selection_from(suites=suite, tags=tag, ref=ref, python=python)
     output = Output.TEXT
     if json:
@@ -187,37 +219,23 @@ def advise(
 @app.command(cls=_WithPytestArguments)
 def bisect(
     context: typer.Context,
-    source: Annotated[
-        str | None, Argument(help="A script, a notebook, a folder, a git URL or pypi:NAME==VERSION.")
-    ] = None,
+    source: SearchSource = None,
     good: End = None,
     bad: End = None,
-    fixed: Annotated[
-        list[str] | None, Option(metavar="X", help="A later pass, to find the release with the fix.")
-    ] = None,
-    python: Annotated[str | None, Option(metavar="VERSION", help="[default: this Python]")] = None,
-    with_: Annotated[
-        list[str] | None, Option("--with", metavar="REQ", help="A requirement that holds throughout.")
-    ] = None,
-    extra: Annotated[list[str] | None, Option(help="An extra of the project's to install.")] = None,
-    env: Annotated[list[str] | None, Option(metavar="NAME=VALUE", help="A variable for the tests.")] = None,
-    index: Annotated[str | None, Option(metavar="URL", help="The package index. [default: uv's]")] = None,
-    upstream: Annotated[list[str] | None, Option(metavar="NAME=REPO", help="Where a package's history is.")] = None,
-    timeout: Annotated[str | None, Option(help="The limit for each run of the tests, such as 10m.")] = None,
-    command: Annotated[
-        str | None, Option("--run", metavar="COMMAND", help="Run this in place of pytest. Its exit status decides.")
-    ] = None,
-    same_output: Annotated[
-        bool, Option("--same-output", help="A script is also bad if it prints something else than at the good end.")
-    ] = False,
-    tolerance: Annotated[
-        float | None, Option(help="With --same-output: by what share numbers may differ. [default: 1e-5]")
-    ] = None,
-    parse_absl_flags: Annotated[
-        bool, Option("--parse-absl-flags", help="For tests that expect absltest.main() to have run.")
-    ] = False,
-    project: Annotated[str | None, Option(help="A project of the matrix file, in place of SOURCE.")] = None,
-    suite: Annotated[str | None, Option(help="With --project: the suite to follow.")] = None,
+    fixed: FixedEnd = None,
+    python: SearchPython = None,
+    with_: With = None,
+    extra: Extras = None,
+    env: Variables = None,
+    index: Index = None,
+    upstream: Upstreams = None,
+    timeout: Timeout = None,
+    command: Command = None,
+    same_output: SameOutput = False,
+    tolerance: Tolerance = None,
+    parse_absl_flags: ParseAbslFlags = False,
+    project: SearchProject = None,
+    suite: SearchSuite = None,
     file: FileOption = None,
     ref: Ref = None,
     json: Json = False,
@@ -225,19 +243,67 @@ def bisect(
     depth: DepthOption = None,
     budget: Budget = None,
     slots: Slots = None,
+    remedies: Remedies = None,
 ) -> None:
     """Find the change that broke a script, a notebook or tests. Arguments after -- go to the script, or to pytest.
 
     Without --good, the search steps back through dates. Without --bad, it takes today's packages.
     """
-    from jaxwatch_cli.arguments import end_from, options_from, selection_from
-    from jaxwatch_cli.commands.bisect import Subject, bisect
+    from jaxwatch_cli.arguments import options_from
+    from jaxwatch_cli.commands.bisect import Question, bisect
 
-    lists = (tuple(values or ()) for values in (with_, extra, env, upstream, context.meta["pytest"]))
-    subject = Subject(source, project, file, index, timeout, parse_absl_flags, command, same_output, tolerance, *lists)
-    selection = selection_from(suites=[suite] if suite else None, ref=ref, python=[python] if python else None)
-    ends = end_from("--good", good), end_from("--bad", bad), end_from("--fixed", fixed)
-    raise typer.Exit(bisect(subject, *ends, selection, options_from(fresh, depth, budget), slots, json))
+    raise typer.Exit(bisect(Question.of(locals(), options_from(fresh, depth, budget, remedies=remedies)), json))
+
+
+@app.command(cls=_WithPytestArguments)
+def fix(
+    context: typer.Context,
+    source: SearchSource = None,
+    good: End = None,
+    bad: End = None,
+    fixed: FixedEnd = None,
+    python: SearchPython = None,
+    with_: With = None,
+    extra: Extras = None,
+    env: Variables = None,
+    index: Index = None,
+    upstream: Upstreams = None,
+    timeout: Timeout = None,
+    command: Command = None,
+    same_output: SameOutput = False,
+    tolerance: Tolerance = None,
+    parse_absl_flags: ParseAbslFlags = False,
+    project: SearchProject = None,
+    suite: SearchSuite = None,
+    file: FileOption = None,
+    ref: Ref = None,
+    json: Json = False,
+    fresh: Fresh = False,
+    depth: DepthOption = None,
+    budget: Budget = None,
+    slots: Slots = None,
+    write: Annotated[bool, Option("--write", help="Apply the diff, unless its files have changed meanwhile.")] = False,
+    diff: Annotated[bool, Option("--diff", help="Print only the diff, for patch -p1.")] = False,
+    deprecations: Annotated[
+        bool, Option("--deprecations", help="Also rewrite deprecated names. [default: only if nothing is broken]")
+    ] = False,
+    fixer: Annotated[
+        str | None, Option(metavar="COMMAND", help="For what no rule mends: edits a copy of the source, given a brief.")
+    ] = None,
+) -> None:
+    """Find what broke, and hand back a tested fix. It takes the options of bisect.
+
+    With no ends, it runs matrix.yaml and fixes the regressions that are open.
+    """
+    from jaxwatch_cli.arguments import options_from
+    from jaxwatch_cli.commands.bisect import Question
+    from jaxwatch_cli.commands.fix import Output, fix, fix_options
+
+    if json and diff:
+        raise typer.BadParameter("The JSON holds the diff. Give --json or --diff.")
+    options = options_from(fresh, depth, budget).but(fix=fix_options(fixer, deprecations))
+    output = Output.JSON if json else Output.DIFF if diff else Output.TEXT
+    raise typer.Exit(fix(Question.of(locals(), options), output, write))
 
 
 @app.command()

@@ -14,6 +14,7 @@ from jaxwatch_core.model.base import UsageError
 from jaxwatch_core.search.spec import Depth
 
 if TYPE_CHECKING:
+    from jaxwatch_core.views.requests import RunOptions
     from jaxwatch_worker.workspace.machine import Machine
 
 
@@ -33,6 +34,7 @@ class Settings(BaseSettings):
     server: str | None = None
     token: str | None = None
     depth: Annotated[Depth | None, BeforeValidator(lambda value: value and value.lower())] = None
+    remedies: bool | None = None
     lease_seconds: float = Field(60, ge=1)
     outage_seconds: float = Field(600, ge=0, allow_inf_nan=False)
     reuse_days: float = Field(7, ge=0)
@@ -55,6 +57,11 @@ class Settings(BaseSettings):
     container_processes: int | None = Field(None, ge=1)
     container_shared_memory: ByteSize | None = None
     device_root: Path = Path("/")
+
+    def as_defaults_of(self, options: "RunOptions") -> "RunOptions":
+        """Returns the options, with the variables' values for those that the command line left out."""
+        remedies = self.remedies if options.remedies is None else options.remedies
+        return options.but(depth=options.depth or self.depth, remedies=remedies)
 
     def _private_cache(self) -> Path:
         """Makes the cache folder, for this user alone, since it holds the projects' sources."""

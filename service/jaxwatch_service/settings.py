@@ -25,6 +25,7 @@ class Policy:
     """The limits and defaults that the service applies to all projects."""
 
     depth: Depth = "commit"
+    remedies: bool = True  # whether each new culprit gets a search for its remedy
     lease_seconds: float = 60
     outage_seconds: float = 600  # how long a job waits for the index or git to come back
     reuse_seconds: float = 7 * 24 * 3600

@@ -60,7 +60,7 @@ class QueueHarness:
         config = parse_config(
             "matrix.yaml", MATRIX.encode(), FileContext(PurePath("/"), PurePath("/"), "http://index.invalid")
         )
-        self.service, self.database = Service(database, config, Policy(unmatched_seconds=0)), database
+        self.service, self.database = Service(database, config, Policy(unmatched_seconds=0, remedies=False)), database
         self.launcher = config.server.launchers[0]
 
     def do(self, function, *arguments):

@@ -151,7 +151,7 @@ class ServiceHarness:
     def __init__(self, database_url, matrix, depth="release"):
         self.database = Database(database_url)
         self.database.migrate()
-        self.service = Service(self.database, None, Policy(depth=depth))
+        self.service = Service(self.database, None, Policy(depth=depth, remedies=False))
         if matrix:
             self.configure(matrix)
         self.worker_info = WorkerInfo(id="simulated", name="simulated")
@@ -297,5 +297,5 @@ def play_hostile(harness):
     harness.suite = lambda task, lock: report([STEADY], [failure]) if has_the_change(lock) else report([failure.test])
     harness.subject = harness.log = HOSTILE
     harness.worker_info = harness.worker_info.but(name=HOSTILE)
-    harness.service.policy = Policy(depth="commit")
+    harness.service.policy = Policy(depth="commit", remedies=False)
     harness.break_it()

@@ -120,6 +120,7 @@ class Workspace:
         inherited = {name: value for name, value in os.environ.items() if not name.startswith(("JAXWATCH_", "PYTEST_"))}
         self.variables = inherited | {
             "JAXWATCH_CACHE": str(cache),
+            "JAXWATCH_REMEDIES": "0",  # they take some more runs, so a test of them asks with --remedies
             "JAXWATCH_DEPTH": "release",  # the built-in upstreams are on GitHub, which no test may reach
             "JAXWATCH_OUTAGE_SECONDS": "1",
             "UV_DEFAULT_INDEX": index.url,

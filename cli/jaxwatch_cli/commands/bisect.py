@@ -1,16 +1,18 @@
 """`jaxwatch bisect`: searches for the change that broke a script, a source's tests, or one suite of a project."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
+from typing import Any
 
-from jaxwatch_cli.arguments import as_usage_error
+from jaxwatch_cli.arguments import as_usage_error, end_from, selection_from
 from jaxwatch_cli.client import connect
-from jaxwatch_cli.follow import INTERRUPTED, follow
+from jaxwatch_cli.follow import INTERRUPTED, Followed, follow
 from jaxwatch_cli.matrix_file import check_folders, file_context, load_config, project_name_for
 from jaxwatch_cli.output.console import Hints, print_json, write
+from jaxwatch_cli.output.fix import show_fix
 from jaxwatch_cli.output.report import search_report_of, show_search
 from jaxwatch_cli.scripts.prepare import Given, Prepared, prepare
 from jaxwatch_cli.settings import load_settings
@@ -34,20 +36,20 @@ from jaxwatch_core.views.runs import RunView
 class Subject:
     """What to search, as the options give it: a source and how to test it, or a project of the matrix file."""
 
-    source: str | None
-    project: str | None
-    file: Path | None
-    index: str | None
-    timeout: str | None
-    parse_absl_flags: bool
-    command: str | None
-    same_output: bool
-    tolerance: float | None
-    requirements: tuple[str, ...]
-    extras: tuple[str, ...]
-    env: tuple[str, ...]
-    upstreams: tuple[str, ...]
-    arguments: tuple[str, ...]  # after --
+    source: str | None = None
+    project: str | None = None
+    file: Path | None = None
+    index: str | None = None
+    timeout: str | None = None
+    parse_absl_flags: bool = False
+    command: str | None = None
+    same_output: bool = False
+    tolerance: float | None = None
+    requirements: tuple[str, ...] = ()
+    extras: tuple[str, ...] = ()
+    env: tuple[str, ...] = ()
+    upstreams: tuple[str, ...] = ()
+    arguments: tuple[str, ...] = ()  # after --
 
 
 class _ServerOptions(Model):
@@ -168,24 +170,75 @@ def _with_a_hint_on_imports(report: SearchReport) -> SearchReport:
     return report.but(notes=(*report.notes[:-1], f"{report.notes[-1]}. {hint}"))
 
 
-def _exit_code(report: SearchReport) -> int:
+def exit_code_of(report: SearchReport) -> int:
     if report.verdict is SearchVerdict.FOUND:
         return 0
     could_not_start = report.worth_repeating and not report.executions
     return 3 if could_not_start else 1
 
 
-def bisect(
-    subject: Subject,
-    good: EndRequest | None,
-    bad: EndRequest | None,
-    fixed: EndRequest | None,
-    selection: Selection,
-    options: RunOptions,
-    slots: int | None,
-    as_json: bool,
-) -> int:
+@dataclass(frozen=True)
+class Question:
+    """A search, as the options of `bisect` and `fix` give it."""
+
+    subject: Subject
+    good: EndRequest | None
+    bad: EndRequest | None
+    fixed: EndRequest | None
+    selection: Selection
+    options: RunOptions
+    slots: int | None
+
+    @classmethod
+    def of(cls, given: Mapping[str, Any], options: RunOptions) -> "Question":
+        """Reads the parameters that the two commands share, by their names in `main.py`."""
+        subject = Subject(
+            source=given["source"],
+            project=given["project"],
+            file=given["file"],
+            index=given["index"],
+            timeout=given["timeout"],
+            parse_absl_flags=given["parse_absl_flags"],
+            command=given["command"],
+            same_output=given["same_output"],
+            tolerance=given["tolerance"],
+            requirements=tuple(given["with_"] or ()),
+            extras=tuple(given["extra"] or ()),
+            env=tuple(given["env"] or ()),
+            upstreams=tuple(given["upstream"] or ()),
+            arguments=tuple(given["context"].meta["pytest"]),
+        )
+        suites, pythons = ([given[name]] if given[name] else None for name in ("suite", "python"))
+        good, bad, fixed = (end_from(f"--{name}", given[name]) for name in ("good", "bad", "fixed"))
+        selection = selection_from(suites=suites, ref=given["ref"], python=pythons)
+        return cls(subject, good, bad, fixed, selection, options, given["slots"])
+
+
+@dataclass(frozen=True)
+class Searched:
+    """The run of a search, once it has ended or been interrupted."""
+
+    followed: Followed
+    report: SearchReport | None
+    hints: Hints
+
+
+def bisect(question: Question, as_json: bool) -> int:
     """Runs the search, shows what it found, and returns the exit code."""
+    searched = search(question, shows_culprits=not as_json)
+    if searched.report and as_json:
+        print_json(searched.report)
+    elif searched.report:
+        show_fix(searched.followed.runs[0], searched.hints)
+    if searched.followed.interrupted or not searched.report:
+        return INTERRUPTED
+    return exit_code_of(searched.report)
+
+
+def search(question: Question, shows_culprits: bool) -> Searched:
+    """Runs a search to its end. With `shows_culprits`, it prints the report before it waits for the remedies."""
+    subject, selection = question.subject, question.selection
+    good, bad, fixed = question.good, question.bad, question.fixed
     if subject.command is not None and not subject.source and not subject.project:
         subject = replace(subject, source=".")
     if bool(subject.source) == bool(subject.project):
@@ -213,17 +266,20 @@ def bisect(
             fixed=fixed,
             overrides=overrides,
             **dict(selection.but(pins=pins_in(overrides))),
-            **dict(options.but(depth=options.depth or settings.depth)),
+            **dict(settings.as_defaults_of(question.options)),
         )
-    with connect(settings, subject.file, config, slots) as client:
-        followed = follow(client, lambda: iter([client.post(RunView, "/searches", request)]))
-        report = search_report_of(followed.runs[0]) if followed.runs else None
-        if report and prepared.script:
-            report = _with_a_hint_on_imports(report)
-        if report and as_json:
-            print_json(report)
-        elif report:
-            show_search(report, Hints.of(settings, subject.file))
-    if followed.interrupted or not report:
-        return INTERRUPTED
-    return _exit_code(report)
+    hints = Hints.of(settings, subject.file)
+
+    def report_of(run: RunView) -> SearchReport:
+        report = search_report_of(run)
+        return _with_a_hint_on_imports(report) if prepared.script else report
+
+    def show(runs: Sequence[RunView]) -> None:
+        if shows_culprits and runs:
+            show_search(report_of(runs[0]), hints)
+
+    with connect(settings, subject.file, config, question.slots) as client:
+        followed = follow(client, lambda: iter([client.post(RunView, "/searches", request)]), show)
+        if not followed.has_shown_culprits:
+            show(followed.runs)
+    return Searched(followed, report_of(followed.runs[0]) if followed.runs else None, hints)

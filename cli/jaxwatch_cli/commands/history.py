@@ -5,6 +5,7 @@ from pathlib import Path
 
 from jaxwatch_cli.client import Client, connect
 from jaxwatch_cli.output.console import Hints, print_json, say
+from jaxwatch_cli.output.fix import show_fix
 from jaxwatch_cli.output.history import show_overview, show_test_history
 from jaxwatch_cli.output.report import run_document, search_report_of, show_runs, show_search
 from jaxwatch_cli.output.scan import show_scans
@@ -55,6 +56,7 @@ def _show_run(run: RunView, hints: Hints, as_json: bool) -> None:
             print_json(search_report_of(run))
         else:
             show_search(search_report_of(run), hints)
+            show_fix(run, hints)
     else:
         if as_json:
             print_json(run_document([run]))

@@ -2,15 +2,16 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
+from functools import partial
 from http import HTTPStatus
 from pathlib import Path
 
 from jaxwatch_cli.client import Client, connect
 from jaxwatch_cli.commands.pytest_arguments import with_paths_from_root
-from jaxwatch_cli.follow import INTERRUPTED, Followed, follow
+from jaxwatch_cli.follow import INTERRUPTED, Followed, ShowRuns, follow
 from jaxwatch_cli.matrix_file import check_folders, load_config
 from jaxwatch_cli.output.console import Hints, print_json, write
-from jaxwatch_cli.output.report import run_document, show_runs
+from jaxwatch_cli.output.report import run_document, show_conclusions, show_results, show_runs
 from jaxwatch_cli.settings import Settings, load_settings
 from jaxwatch_clients.service import Refused
 from jaxwatch_core.github.messages.run_summary import run_summary
@@ -68,14 +69,15 @@ def start_and_follow(
     options: RunOptions,
     slots: int | None,
     part: Part = _ALL_TESTS,
+    on_culprits: ShowRuns | None = None,
 ) -> Followed:
     """Starts the runs, on a server or on an embedded service, and follows them to their end."""
     config = None if settings.server else load_config(file)
     if config:
         check_folders(config.server, selected_projects(config.projects, projects, selection))
-    options = options.but(depth=options.depth or settings.depth)
+    options = settings.as_defaults_of(options)
     with connect(settings, file, config, slots) as client:
-        return follow(client, lambda: _start(client, projects, selection, options, part))
+        return follow(client, lambda: _start(client, projects, selection, options, part), on_culprits)
 
 
 def run(
@@ -90,11 +92,15 @@ def run(
 ) -> int:
     """Runs the matrix, prints the report, and returns the exit code."""
     settings = load_settings()
-    followed = start_and_follow(settings, file, projects, selection, options, slots, part)
+    hints = Hints.of(settings, file)
+    on_culprits = None if as_json else partial(show_results, hints=hints)
+    followed = start_and_follow(settings, file, projects, selection, options, slots, part, on_culprits)
     if as_json:
         print_json(run_document(followed.runs))
+    elif followed.has_shown_culprits:
+        show_conclusions(followed.runs, hints)
     else:
-        show_runs(followed.runs, Hints.of(settings, file))
+        show_runs(followed.runs, hints)
     if summary:
         with summary.open("a", encoding="utf-8") as markdown:
             markdown.write(run_summary(followed.runs))

@@ -40,7 +40,11 @@ def change_list(changes: Sequence[Change]) -> str:
 
 def show_culprit(culprit: Culprit, hints: Hints) -> None:
     card = culprit_card(culprit, _MOST_LISTED)
-    show_card(f"Culprit: {card.title}", [(row.label, _format_row(row, hints)) for row in card.rows], "red")
+    show_rows(f"Culprit: {card.title}", card.rows, hints, "red")
+
+
+def show_rows(title: str, rows: Sequence[Row], hints: Hints, colour: str) -> None:
+    show_card(title, [(row.label, _format_row(row, hints)) for row in rows], colour)
 
 
 def _format_row(row: Row, hints: Hints) -> Text:

@@ -26,9 +26,9 @@ _FEWEST_CELLS_SHOWN = 3
 
 
 @contextmanager
-def progress_display() -> Iterator[ShowProgress]:
+def progress_display(lines: ProgressLines) -> Iterator[ShowProgress]:
     """Yields a function to call with the runs each time that they have been read again."""
-    stderr, lines = error_console(), ProgressLines()
+    stderr = error_console()
     if not stderr.is_interactive:
         yield lines.show
         return

@@ -20,7 +20,7 @@ _LONGEST_ERROR = 120
 
 def own_searches(run: RunView) -> list[SearchView]:
     """Returns the searches that a run started. A run also lists the earlier searches that explain its failures."""
-    return [search for search in run.searches if search.run == run.id]
+    return [search for search in (*run.searches, run.fix_search) if search and search.run == run.id]
 
 
 class ProgressLines:

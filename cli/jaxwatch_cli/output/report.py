@@ -5,6 +5,7 @@ from collections.abc import Iterable, Sequence
 from jaxwatch_cli.output.advice import show_in_brief
 from jaxwatch_cli.output.cards import short_list, show_culprit, show_endings, show_failures
 from jaxwatch_cli.output.console import Hints, copyable, show_card, show_table, styled, write
+from jaxwatch_cli.output.fix import show_fix
 from jaxwatch_cli.output.grid import show_grid
 from jaxwatch_cli.output.statuses import cell_totals, status_badge
 from jaxwatch_core.model.held_back import HeldBack, distinct
@@ -25,6 +26,7 @@ def run_document(runs: Sequence[RunView]) -> dict[str, object]:
         "cells": [cell for run in runs for cell in run.cells],
         "culprits": [culprit for run in runs for culprit in run.culprits],
         "searches": [search for run in runs for search in run.searches],
+        "fixes": {run.project: run.fix for run in runs if run.fix},
         "fixed": [regression for run in runs for regression in run.fixed],
         "capped": [regression for run in runs for regression in run.capped],
         "known": [regression for run in runs for regression in run.known],
@@ -45,7 +47,7 @@ def _held_back(runs: Sequence[RunView]) -> tuple[HeldBack, ...]:
 def search_report_of(run: RunView) -> SearchReport:
     """Returns the report of a run that `jaxwatch bisect` started, even if its search could not start."""
     if run.searches:
-        return run.searches[0].but(so_far=(*run.searches[0].so_far, *cut_off_jobs(run)))
+        return run.searches[0].but(so_far=(*run.searches[0].so_far, *cut_off_jobs(run)), fix=run.fix)
     return SearchDocument(verdict=SearchVerdict.INCONCLUSIVE, notes=(run.problem,), worth_repeating=True)
 
 
@@ -115,19 +117,32 @@ def _show_totals(runs: Sequence[RunView]) -> None:
 
 
 def show_runs(runs: Sequence[RunView], hints: Hints) -> None:
-    """Prints the report of `jaxwatch run`: the grids, the errors, the culprits, the advice and the totals."""
+    """Prints the whole report of `jaxwatch run`."""
+    show_results(runs, hints)
+    show_conclusions(runs, hints)
+
+
+def show_results(runs: Sequence[RunView], hints: Hints) -> None:
+    """Prints the first part of a report, which need not wait for remedies: the grids, the errors and the culprits."""
     for run in runs:
         _show_cells(run)
     _show_errors(runs, hints)
     for run in runs:
         for culprit in run.culprits:
-            show_culprit(culprit, hints)
+            show_culprit(culprit.but(remedies=()) if run.fix else culprit, hints)
         _show_no_culprit(dict.fromkeys(note for search in run.searches for note in search.notes))
         _show_so_far([*(line for search in run.searches for line in search.so_far), *cut_off_jobs(run)])
+
+
+def show_conclusions(runs: Sequence[RunView], hints: Hints) -> None:
+    """Prints the rest of a report: the regressions that ended, the advice, the remedies and the totals."""
+    for run in runs:
         show_endings(run.ended)
     for run in runs:
         if run.advice:
             show_in_brief(run.advice, hints)
+    for run in runs:
+        show_fix(run, hints)
     _show_totals(runs)
     if any(run.partial for run in runs):
         write(styled("This run is partial: only some tests ran.", "yellow"))
@@ -146,7 +161,7 @@ def _show_files(report: SearchReport) -> None:
 
 
 def show_search(report: SearchReport, hints: Hints) -> None:
-    """Prints the report of `jaxwatch bisect`: the files, the probes, the culprits and the verdict."""
+    """Prints the report of `jaxwatch bisect`: the files, the probes, the culprits and the verdict, but no remedy."""
     _show_files(report)
     if report.probes:
         rows = [
@@ -156,7 +171,7 @@ def show_search(report: SearchReport, hints: Hints) -> None:
         write()
         show_table(("job", "probe", "result", ""), rows)
     for culprit in report.culprits:
-        show_culprit(culprit, hints)
+        show_culprit(culprit.but(remedies=()), hints)
     _show_no_culprit(report.notes)
     for note in report.file_notes:
         write(note)

@@ -7,10 +7,16 @@ from typing import Literal
 
 from jaxwatch_core.model.base import Model
 from jaxwatch_core.model.lock import Change
+from jaxwatch_core.model.remedy import Remedy
 from jaxwatch_core.model.results import SLOWDOWN
 from jaxwatch_core.model.script import ChangedLine
 
 PYTHON = "python"  # the `package` of a culprit that is a version of Python
+
+
+def as_assignments(variables: dict[str, str]) -> str:
+    """Writes environment variables as a shell takes them before a command."""
+    return " ".join(f"{name}={shlex.quote(value)}" for name, value in variables.items())
 
 
 class Effect(StrEnum):
@@ -44,7 +50,7 @@ class Workaround(Model):
     still_failing: tuple[str, ...] = ()
 
     def __str__(self) -> str:
-        return " ".join(f"{name}={shlex.quote(value)}" for name, value in self.variables.items())
+        return as_assignments(self.variables)
 
 
 class NewestRelease(Model):
@@ -103,6 +109,8 @@ class Culprit(Model):
     comparison: str | None = None  # the URL of the changes between the two releases
     pin: str | None = None  # the requirement that keeps it out, such as flax<0.7.1
     workaround: Workaround | None = None
+    remedies: tuple[Remedy, ...] = ()  # the best that could be proved. They go together.
+    is_flaky: bool = False  # its tests have both passed and failed in one environment
     slowdowns: tuple[Slowdown, ...] = ()  # if it broke no test
     changes: tuple[Change, ...] = ()  # between the two locks of the proof
     proof: Proof

@@ -80,6 +80,17 @@ class FileChange(Model):
             lines[hunk.start : hunk.start + len(hunk.old)] = hunk.new
         return None if self.is_deleted else "".join(lines)
 
+    @property
+    def added_lines(self) -> dict[int, str]:
+        """The text of each line that it adds, by its number in the new file."""
+        added: dict[int, str] = {}
+        shift = 0
+        for hunk in self.hunks:
+            kept = [line for line in hunk.lines if line[0] != "-"]
+            added |= {number: line[1:] for number, line in enumerate(kept, hunk.start + shift + 1) if line[0] == "+"}
+            shift += len(hunk.new) - len(hunk.old)
+        return added
+
     def taken_from(self, text: str | None) -> str | None:
         """Returns the file's old text, given its new one."""
         lines = split_lines(text or "")

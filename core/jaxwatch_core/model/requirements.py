@@ -175,6 +175,10 @@ def _in_brackets(extras: Collection[str]) -> str:
     return f"[{','.join(sorted(extras))}]" if extras else ""
 
 
+def has_floor(bounds: SpecifierSet) -> bool:
+    return any(bound.operator in (">=", ">", "~=", "==", "===") for bound in bounds)
+
+
 def exact_version(specifier: SpecifierSet) -> str | None:
     """Returns the one version that a specifier asks for, or None if it allows a range.
 

@@ -37,11 +37,13 @@ class CompletedTask:
 def task_key(task: AnyTask) -> str:
     """Returns a name that tells a task from the other tasks of one replay.
 
-    Their recipes differ at most in the suite, the accelerator, the variables and the Python, so the rest is left out.
+    Their recipes differ at most in the suite, the accelerator, the variables, the Python and the requirements, so the
+    rest is left out.
     """
     setting = None
     if isinstance(task, ProjectTask):
-        setting = (task.recipe.suite, task.recipe.accelerator.kind, task.recipe.env, task.recipe.python)
+        recipe = task.recipe
+        setting = (recipe.suite, recipe.accelerator, recipe.env, recipe.python, recipe.requirements, recipe.constraints)
     return digest(setting, task.model_dump(exclude={"recipe", "indexes"}))
 
 

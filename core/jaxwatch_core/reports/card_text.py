@@ -4,8 +4,11 @@ The terminal, Markdown and HTML each have one formatter for these types. A piece
 text is, so that the formatter can escape, colour and link it in its own way.
 """
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from enum import StrEnum
+
+from jaxwatch_core.model.text import and_more
 
 
 class PieceKind(StrEnum):
@@ -68,3 +71,10 @@ def name(text: object) -> Piece:
 
 def job(number: int) -> Piece:
     return Piece(PieceKind.JOB, f"job {number}", job=number)
+
+
+def cut_short(lines: Sequence[Line], most: int) -> Sequence[Line]:
+    """Returns at most `most` lines. If some are left out, the last line says how many."""
+    if len(lines) <= most:
+        return lines
+    return [*lines[: most - 1], line(and_more(most - 1, len(lines)))]

@@ -1,7 +1,7 @@
 """The culprit card: everything that jaxwatch says about a culprit, decided once for every output.
 
 This module chooses the title, the rows, their labels and their order. The terminal, Markdown and HTML only format
-the result. To add a fact, yield a row from one of the functions below. A new remedy goes in `_remedy_rows`.
+the result. To add a fact, yield a row from one of the functions below. `remedy_rows.py` has those of remedies.
 """
 
 import shlex
@@ -10,7 +10,8 @@ from dataclasses import dataclass
 
 from jaxwatch_core.model.culprit import Culprit, Effect, Workaround
 from jaxwatch_core.model.text import and_more, count
-from jaxwatch_core.reports.card_text import Line, Piece, PieceKind, Row, job, line, name, pieces, row
+from jaxwatch_core.reports.card_text import Line, Piece, PieceKind, Row, cut_short, job, line, name, pieces, row
+from jaxwatch_core.reports.remedy_rows import remedy_rows, summary_row
 from jaxwatch_core.views.dashboard import Affected
 
 _MOST_NAMES = 50
@@ -25,11 +26,12 @@ class CulpritCard:
     title: str  # the change, such as "jax 0.5.3 → 0.6.0". It is a user's text.
     rows: tuple[Row, ...]
     remedies: tuple[Row, ...]  # the rows that say what to do, for a message with no room for the whole card
+    diff: str  # of its remedies, as they were proved. It is a user's text.
 
 
 def culprit_card(culprit: Culprit, most_tests: int = 4) -> CulpritCard:
     """Builds a culprit's card. A row that lists tests takes at most `most_tests` lines."""
-    remedies = tuple(_remedy_rows(culprit))
+    ways_around = tuple(_ways_around(culprit))
     rows = (
         _affected_suite_row(culprit),
         *_commit_rows(culprit),
@@ -39,11 +41,14 @@ def culprit_card(culprit: Culprit, most_tests: int = 4) -> CulpritCard:
         row("Locks differ", line(*_names(culprit.changes) or ["no package changed"])),
         *_link_rows(culprit),
         *_newest_rows(culprit),
-        *remedies,
+        *ways_around,
         *(row("Note", line(Piece(PieceKind.PROSE, note))) for note in culprit.notes),
         *_reproduce_rows(culprit),
+        *remedy_rows(culprit.remedies),
     )
-    return CulpritCard(title=str(culprit.change), rows=rows, remedies=remedies)
+    if not culprit.remedies:
+        return CulpritCard(str(culprit.change), rows, ways_around, diff="")
+    return CulpritCard(str(culprit.change), rows, (summary_row(culprit.remedies),), culprit.remedies[-1].diff)
 
 
 def overview_rows(package: str, affected: Affected) -> list[Row]:
@@ -89,7 +94,7 @@ def _error_rows(culprit: Culprit) -> Iterator[Row]:
 def _test_rows(culprit: Culprit, most_lines: int) -> Iterator[Row]:
     tests = [line(Piece(PieceKind.TEST, test)) for test in culprit.tests]
     if tests and culprit.tests != (culprit.script,):
-        yield row("Tests", *_cut_short(tests, most_lines))
+        yield row("Tests", *cut_short(tests, most_lines))
     timings = [
         line(
             Piece(PieceKind.TEST, slowdown.test),
@@ -101,7 +106,7 @@ def _test_rows(culprit: Culprit, most_lines: int) -> Iterator[Row]:
         for slowdown in culprit.slowdowns
     ]
     if timings:
-        yield row("Timed", *_cut_short(timings, most_lines))
+        yield row("Timed", *cut_short(timings, most_lines))
 
 
 def _caveat_rows(given: Mapping[str, str], untestable: Sequence[str]) -> Iterator[Row]:
@@ -137,7 +142,7 @@ def _newest_rows(culprit: Culprit) -> Iterator[Row]:
     yield row("Newest", line(*parts))
 
 
-def _remedy_rows(culprit: Culprit) -> Iterator[Row]:
+def _ways_around(culprit: Culprit) -> Iterator[Row]:
     yield from _fixed_in_rows(culprit.package, culprit.fixed_in)
     if culprit.pin:
         yield row("Pin", line(Piece(PieceKind.REMEDY, culprit.pin)))
@@ -170,13 +175,6 @@ def _reproduce_rows(culprit: Culprit) -> Iterator[Row]:
 
 def _command(arguments: Sequence[str], job_number: int, remark: str) -> Line:
     return line(Piece(PieceKind.COMMAND, shlex.join(arguments), job=job_number), remark=pieces(remark))
-
-
-def _cut_short(lines: Sequence[Line], most: int) -> Sequence[Line]:
-    """Returns at most `most` lines. If some are left out, the last line says how many."""
-    if len(lines) <= most:
-        return lines
-    return [*lines[: most - 1], line(and_more(most - 1, len(lines)))]
 
 
 def _names(values: Sequence[object]) -> list[Piece | str]:

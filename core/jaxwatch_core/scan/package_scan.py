@@ -7,13 +7,12 @@ from typing import Any
 
 from jaxwatch_core.model.names import NameState, Skipped, SourceUses, Use, dotted_name
 from jaxwatch_core.model.releases import version_of
+from jaxwatch_core.model.requirements import has_floor
 from jaxwatch_core.replay.suspend import map_in_parallel
 from jaxwatch_core.scan.findings import FindingKind, ScanFinding
 from jaxwatch_core.scan.history import Boundary, PackageHistory, ReadRelease, Test
 from jaxwatch_core.scan.replacements import replacement_in
 from jaxwatch_core.scan.targets import Target
-
-_LOWER_BOUNDS = (">=", ">", "~=", "==", "===")
 
 
 def dependency_label(source: SourceUses) -> str | None:
@@ -47,7 +46,7 @@ class PackageScan:
     def floor(self) -> int | None:
         """The position of the oldest readable release that the project allows, if it declares a floor."""
         bounds = self.target.bounds
-        if not any(clause.operator in _LOWER_BOUNDS for clause in bounds):
+        if not has_floor(bounds):
             return None
         numbers = map(version_of, self.history.choices)
         allowed = [position for position, number in enumerate(numbers) if number and bounds.contains(number, True)]

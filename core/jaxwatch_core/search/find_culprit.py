@@ -140,6 +140,8 @@ def _step_back(spec: FindCulprit, culprits: CulpritList) -> None:
     for good, good_wanted in earlier_candidates(state, bad, failing_tests.sample_tests(failing)[0]):
         visited.append(good)
         regressed = failing_tests.regressed(state, failing, good, bad)
+        if regressed:
+            ends.record_ends(state, good, bad)
         if regressed and spec.has_files:
             show_earlier_good_end(state, good, bad)
         blame_python_or_packages(culprits, Bracket(good, bad), regressed, good_wanted, spec.later)
@@ -263,6 +265,7 @@ def progress_report(state: SearchState) -> SearchReport:
     return SearchReport(
         stage=stage,
         bisecting=progress.bisecting,
+        ends=progress.ends,
         environments=len({probe.candidate.key for probe in state.all_probes}),
         executions=len(state.all_probes),
         probes=tuple(_summarize(state, probe) for probe in state.all_probes),
@@ -282,7 +285,9 @@ def _summarize(state: SearchState, probe: Probe) -> ProbeSummary:
     error = failures[0].headline if failures else result.reason or timing
     # A replay that suspended early, as for a scan of wheels, has not reached the step that labels this candidate.
     label = state.progress.labels.get(probe.candidate.key) or ends.pins_or_date(state.spec.bad, probe.candidate.lock)
-    if probe.variation:
+    if probe.job in state.progress.job_labels:
+        label = state.progress.job_labels[probe.job]
+    elif probe.variation:
         label += f" ({probe.variation})"
     elif result.output and probe.expected_output is None:
         label += ", only recording its output"  # which explains a pass at the bad end

@@ -1,7 +1,8 @@
-"""What a search shows people while it runs. No decision of the search depends on it."""
+"""What a search shows people while it runs. No decision of this search depends on it."""
 
 from dataclasses import dataclass, field
 
+from jaxwatch_core.model.culprit import Proof
 from jaxwatch_core.model.lock import Change
 from jaxwatch_core.search.probe import Candidate, CandidateKey
 from jaxwatch_core.search.report import BisectionTrace, FileSummary
@@ -17,6 +18,8 @@ class SearchProgress:
     announcements: list[str] = field(default_factory=list)
     traces: list[BisectionTrace] = field(default_factory=list)
     labels: dict[CandidateKey, str] = field(default_factory=dict)
+    job_labels: dict[int, str] = field(default_factory=dict)  # which say all, and replace those of the candidates
+    ends: Proof | None = None
     cut_short: bool = False  # a step on the way to a commit met something that may be different next time
     files: list[FileSummary] = field(default_factory=list)
     ends_without_files: dict[str, str] = field(default_factory=dict)

@@ -4,7 +4,7 @@ from datetime import datetime
 from enum import StrEnum
 
 from jaxwatch_core.model.base import Model
-from jaxwatch_core.model.culprit import Culprit
+from jaxwatch_core.model.culprit import Culprit, Proof
 from jaxwatch_core.model.environment_file import FileFormat
 from jaxwatch_core.model.lock import Change
 from jaxwatch_core.model.text import count
@@ -85,6 +85,7 @@ class SearchReport(Model):
     bisecting: str = ""  # the title of the bisection that it is in, if any
     culprits: tuple[Culprit, ...] = ()
     notes: tuple[str, ...] = ()  # on the failures that got no culprit
+    ends: Proof | None = None  # a job at each end, whose locks a remedy is proved on
     environments: int = 0
     executions: int = 0  # the number of probes
     probes: tuple[ProbeSummary, ...] = ()

@@ -4,6 +4,8 @@ from typing import NamedTuple, assert_never
 
 from jaxwatch_core.advice.probe_results import FindBounds
 from jaxwatch_core.advice.probing.find_bounds import find_bounds
+from jaxwatch_core.fix.find_fix import find_fix
+from jaxwatch_core.fix.spec import FindFix
 from jaxwatch_core.scan.findings import ScanSpec
 from jaxwatch_core.scan.scan_source import scan_source
 from jaxwatch_core.search.find_culprit import find_culprit, find_slowdown
@@ -29,5 +31,7 @@ def kind_of(spec: AnySpec) -> SearchKind:
             return SearchKind(find_bounds, is_urgent=False)
         case ScanSpec():
             return SearchKind(scan_source, is_urgent=False)
+        case FindFix():
+            return SearchKind(find_fix, is_urgent=False)
         case _:
             assert_never(spec)

@@ -5,11 +5,12 @@ from typing import Annotated, Any
 from pydantic import BeforeValidator, Field, SerializeAsAny
 
 from jaxwatch_core.advice.probe_results import BoundsReport, FindBounds
+from jaxwatch_core.fix.spec import FindFix, FixReport
 from jaxwatch_core.scan.findings import ScanReport, ScanSpec
 from jaxwatch_core.search.report import SearchReport
 from jaxwatch_core.search.spec import FindCulprit, FindSlowdown
 
-AnySpec = FindCulprit | FindSlowdown | FindBounds | ScanSpec
+AnySpec = FindCulprit | FindSlowdown | FindBounds | ScanSpec | FindFix
 
 
 def _read_untagged_spec(stored: Any) -> Any:
@@ -24,11 +25,13 @@ def _read_untagged_spec(stored: Any) -> Any:
 
 
 def _read_report(stored: Any) -> Any:
-    """Tells a report by its `scan` or `learned`. Before schema 0006, every report had `learned`, if only as null."""
+    """Tells a report by its `scan`, `fix` or `learned`. Before schema 0006, each had `learned`, if only as null."""
     if not isinstance(stored, dict):
         return stored
     if "scan" in stored:
         return ScanReport.model_validate(stored)
+    if "fix" in stored:
+        return FixReport.model_validate(stored)
     if stored.get("learned") is not None:
         return BoundsReport.model_validate(stored)
     return {name: value for name, value in stored.items() if name != "learned"}

@@ -5,6 +5,7 @@ from typing import Annotated
 
 from pydantic import AfterValidator, Field
 
+from jaxwatch_core.fix.spec import FixOptions
 from jaxwatch_core.matrix import values as v
 from jaxwatch_core.matrix.plan import Selection
 from jaxwatch_core.model.base import Model, unless_set
@@ -21,6 +22,8 @@ class RunOptions(Model):
 
     fresh: bool = False  # run even the cells whose earlier pass could be reused
     bisect: bool = True  # search for the cause of each regression
+    remedies: bool | None = None  # prove a remedy for each new culprit; None: as the service does
+    fix: FixOptions | None = unless_set(None)  # prove them for old culprits too, on this source and in every cell
     advise: bool = False  # also search for bounds and first releases
     packages: tuple[v.Package, ...] = unless_set(())  # whose bounds, if not those of the run-time dependencies
     depth: Depth | None = None  # None: the service's

@@ -5,6 +5,7 @@ from datetime import datetime
 
 from jaxwatch_core.advice.findings import Advice
 from jaxwatch_core.advice.probe_results import AdviceProbeResults
+from jaxwatch_core.fix.spec import Fix
 from jaxwatch_core.matrix.planned_cell import PlannedCell
 from jaxwatch_core.model.base import Model, unless_set
 from jaxwatch_core.model.culprit import Culprit
@@ -76,6 +77,7 @@ class SearchDocument(SearchReport):
 
     learned: AdviceProbeResults | None = None
     scan: Scan | None = unless_set(None)  # only a scan that has ended has this key
+    fix: Fix | None = unless_set(None)  # and only a search for remedies this one
 
 
 class SearchView(SearchDocument):
@@ -125,6 +127,7 @@ class RunView(LinkedRun):
     cells: tuple[CellView, ...]
     dropped: tuple[str, ...]  # releases in a range that have no cell, with the reason
     searches: tuple[SearchView, ...]
+    fix_search: SearchView | None = None  # for remedies, which starts once the other searches have ended
     culprits: tuple[Culprit, ...]
     fixed: tuple["RegressionView", ...]  # in this run, as are the next two
     known: tuple["RegressionView", ...] = ()
@@ -138,6 +141,15 @@ class RunView(LinkedRun):
     advice: Advice | None = None  # once it has finished
     in_progress: tuple[JobProgress, ...] = ()  # the jobs that are running, or that were when it was cancelled
     held_back: tuple[HeldBack, ...] = ()  # of all its cells
+
+    @property
+    def fix(self) -> Fix | None:
+        return self.fix_search.fix if self.fix_search else None
+
+    @property
+    def has_its_culprits(self) -> bool:
+        """Whether the cells and the culprits are final, though remedies or advice may be yet to come."""
+        return self.state is not RunState.RUNNING or self.fix_search is not None
 
     @property
     def ended(self) -> tuple["RegressionView", ...]:

@@ -7,6 +7,7 @@ from typing import Any, TypeVar
 from sqlalchemy import Select, func, select
 from sqlalchemy.orm import InstrumentedAttribute, Session, joinedload, selectinload
 
+from jaxwatch_core.fix.spec import FixReport
 from jaxwatch_core.matrix.planned_cell import PlannedCell
 from jaxwatch_core.model.choices import LATEST
 from jaxwatch_core.model.results import Outcome
@@ -144,7 +145,7 @@ def _reports_of_bisects(session: Session, runs: Sequence[RunRow]) -> dict[int, S
     reports = dict.fromkeys((run.id for run in runs), SearchReport())
     if bisects := [run.id for run in runs if run.trigger == RunTrigger.BISECT]:
         found = session.execute(select(SearchRow.run_id, SearchRow.findings).where(SearchRow.run_id.in_(bisects)))
-        reports.update((run_id, report) for run_id, report in found)
+        reports.update((run_id, report) for run_id, report in found if not isinstance(report, FixReport))
     return reports
 
 
@@ -182,6 +183,13 @@ def linked_run(session: Session, run: RunRow, cells: Sequence[CellRow]) -> Linke
     commit = run.revision.commit if run.revision else None
     url = commit_url(cells[0].cell.recipe.source.location, commit) if cells and commit else None
     return LinkedRun(**dict(run_summaries(session, [run])[0]), commit_url=url)
+
+
+def searches_of(session: Session, run: RunRow) -> tuple[list[SearchRow], SearchRow | None]:
+    """Returns the searches that a run started, and apart from them its search for remedies, if it has one."""
+    rows = session.scalars(select(SearchRow).filter_by(run_id=run.id).order_by(SearchRow.id)).all()
+    fix_search = next((row for row in rows if isinstance(row.findings, FixReport)), None)
+    return [row for row in rows if row is not fix_search], fix_search
 
 
 def search_view(row: SearchRow) -> SearchView:

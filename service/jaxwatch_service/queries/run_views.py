@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from sqlalchemy import and_, or_, select
 from sqlalchemy.orm import Session
 
+from jaxwatch_core.fix.spec import with_remedies
 from jaxwatch_core.model.culprit import Culprit
 from jaxwatch_core.model.held_back import distinct
 from jaxwatch_core.model.runs import OWN_REF, WITHOUT_CELLS, RunState
@@ -16,7 +17,7 @@ from jaxwatch_service.queries.advice_views import advice_of_run
 from jaxwatch_service.queries.job_progress import jobs_in_progress
 from jaxwatch_service.queries.past_results import culprits_of, occurrences_in
 from jaxwatch_service.queries.regression_views import regression_views
-from jaxwatch_service.store.tables import RegressionRow, RunRow, SearchRow
+from jaxwatch_service.store.tables import RegressionRow, RunRow
 
 _MOST_ERRORS = 50
 
@@ -26,7 +27,8 @@ def run_view(session: Session, run: RunRow, brief: bool = False) -> RunView:
     brief = brief and run.state == RunState.RUNNING
     is_only_a_search = run.trigger in WITHOUT_CELLS
     occurrences = occurrences_in(session, run.id)
-    own_searches = session.scalars(select(SearchRow).where(SearchRow.run_id == run.id).order_by(SearchRow.id)).all()
+    own_searches, fix_search = lookups.searches_of(session, run)
+    fix_view = lookups.search_view(fix_search) if fix_search else None
     # A regression may be explained by a search from an earlier run.
     searches = dict.fromkeys([*own_searches, *(occurrence.search for occurrence in occurrences if occurrence.search)])
 
@@ -50,7 +52,8 @@ def run_view(session: Session, run: RunRow, brief: bool = False) -> RunView:
         held_back=distinct(held for cell in cell_views for held in cell.held_back),
         dropped=tuple(run.dropped),
         searches=tuple(map(lookups.search_view, searches)),
-        culprits=merged(culprits),
+        fix_search=fix_view,
+        culprits=with_remedies(merged(culprits), fix_view.fix.culprits if fix_view and fix_view.fix else ()),
         fixed=_in_state(ended, RegressionState.FIXED),
         capped=_in_state(ended, RegressionState.CAPPED),
         known=_in_state(ended, RegressionState.KNOWN),

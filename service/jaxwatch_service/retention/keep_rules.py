@@ -173,10 +173,11 @@ def _dependencies(session: Session, runs: Sequence[int], kept_regressions: set[i
         select(earlier.run_id).join(SearchRow, SearchRow.continues_id == earlier.id).where(is_theirs)
     )
 
-    # The jobs that prove their culprits.
+    # The jobs that prove their culprits and remedies.
     for report in session.scalars(select(SearchRow.findings).where(is_theirs)).all():
-        proofs = [proof for culprit in report.culprits for proof in (culprit.proof, culprit.commit_proof) if proof]
-        jobs = [job for proof in proofs for job in (proof.good_job, proof.bad_job)]
+        proofs = [proof for culprit in report.culprits for proof in (culprit.proof, culprit.commit_proof, report.ends)]
+        jobs = [job for proof in proofs if proof for job in (proof.good_job, proof.bad_job)]
+        jobs += [check.job for culprit in report.culprits for remedy in culprit.remedies for check in remedy.proof]
         yield from session.scalars(select(JobRow.run_id).where(JobRow.id.in_(jobs)))
 
     # The searches that explain the regressions which showed in them.

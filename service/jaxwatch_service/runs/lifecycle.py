@@ -6,7 +6,8 @@ A run goes through these steps:
 2. Plan. `planning` decides the cells for that revision, and queues their jobs.
 3. Test. `advance_run` gives each cell the result of its jobs.
 4. Compare. Once every cell has a result, `advance_run` opens and ends regressions.
-5. Search. `advance_run` steps the searches until all are over, and then records advice and finishes the run.
+5. Search. `advance_run` steps the searches for culprits until all are over, and then the one for their remedies.
+6. Conclude. It records advice, and finishes the run.
 
 A partial run finishes after step 3, since some tests of a suite say too little to open or end anything.
 """
@@ -25,7 +26,7 @@ from jaxwatch_core.suite_status.retries import merge_shards
 from jaxwatch_service.context import SERVER_OWNER, Service
 from jaxwatch_service.queries.past_results import forget_cell_results
 from jaxwatch_service.queue import job_queue
-from jaxwatch_service.runs import advising, cap_trials, regression_endings, regressions, searches, slowdowns
+from jaxwatch_service.runs import advising, cap_trials, fixing, regression_endings, regressions, searches, slowdowns
 from jaxwatch_service.store.database import now, serialize
 from jaxwatch_service.store.results import load_result, load_task_result, save_result
 from jaxwatch_service.store.states import SearchStatus
@@ -65,6 +66,9 @@ def advance_run(session: Session, service: Service, run: RunRow) -> None:
         _compare_with_history(session, service, run)
     if not _step_searches(session, service, _running_searches(session, run)):
         return
+    if not _step_searches(session, service, fixing.open_fix_search(session, run)):
+        return
+    fixing.record_remedies(session, run)
     if not _step_searches(session, service, advising.open_advice_searches(session, run)):
         return
     if run.trigger in WITHOUT_CELLS or _conclude(session, service, run):

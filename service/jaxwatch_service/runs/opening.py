@@ -89,6 +89,8 @@ def preview_cells(service: Service, request: RunRequest) -> Plan:
 
 def prepare_run(service: Service, request: RunRequest) -> NewRun:
     """Checks a request, and returns the run to open for it. Call it outside any transaction."""
+    if request.fix and request.fix.fixer and not service.is_embedded:
+        raise Forbidden("A server runs no fixer. Unset JAXWATCH_SERVER to run it on this machine.")
     if request.is_partial:
         return _prepare_partial_run(service, request)
     preview = preview_cells(service, request)
@@ -113,8 +115,8 @@ def prepare_run(service: Service, request: RunRequest) -> NewRun:
 
 def _prepare_partial_run(service: Service, request: RunRequest) -> NewRun:
     """Returns a run of only some tests. It has a history of its own, so that nothing takes it for a whole run."""
-    if isinstance(request, SearchRequest | ScanRequest) or request.advise:
-        raise UsageError("A search and advice need the whole suite. Leave out `failed` and `pytest`.")
+    if isinstance(request, SearchRequest | ScanRequest) or request.advise or request.fix:
+        raise UsageError("A search, a fix and advice need the whole suite. Leave out `failed` and `pytest`.")
     if request.pytest and not service.is_embedded:
         raise Forbidden(
             "A server runs suites only as its matrix.yaml gives them, and takes no arguments for pytest. "
@@ -141,13 +143,14 @@ def _prepare_partial_run(service: Service, request: RunRequest) -> NewRun:
 def open_run(session: Session, service: Service, new: NewRun, series: str | None = None) -> RunRow:
     """Stores a run with the cells that it expects, and queues its source task."""
     request, time = new.request, now(session)
+    remedies = service.policy.remedies if request.remedies is None else request.remedies
     run = RunRow(
         project=request.project,
         trigger=new.trigger,
         series=series,
         ref=new.scope.ref,
         owner=service.owner,
-        request=request.but(depth=request.depth or service.policy.depth),
+        request=request.but(depth=request.depth or service.policy.depth, remedies=remedies),
         plan_inputs=new.plan_inputs,
         dropped=list(new.dropped),
         started=time,

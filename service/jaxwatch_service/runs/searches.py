@@ -1,10 +1,11 @@
 """Drives searches: loads a search's results from the store, replays it, and queues the tasks that it asks for."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 
 from sqlalchemy import func, select
 from sqlalchemy.orm import Session, undefer
 
+from jaxwatch_core.fix.spec import FindFix
 from jaxwatch_core.model.runs import JobState
 from jaxwatch_core.protocol.results import NOT_EVIDENCE
 from jaxwatch_core.protocol.tasks import AnyTask, SuiteTask, TestSelection
@@ -86,6 +87,9 @@ def contexts_of(search: SearchRow) -> dict[str, End]:
 
 def _load_history(session: Session, search: SearchRow, lineage: list[int]) -> list[Probe]:
     """Loads the runs of the search's recipe and revisions that ended before the search began, oldest first."""
+    if isinstance(search.question, FindFix):
+        jobs = {job for subject in search.question.subjects for job in subject.jobs}
+        return list(_load_runs(session, jobs))
     ends = contexts_of(search)
     attempts = session.scalars(
         select(AttemptRow)
@@ -111,6 +115,17 @@ def _load_history(session: Session, search: SearchRow, lineage: list[int]) -> li
             candidate = Candidate(end.revision, result.lock, search.question.other_python(end.python))
             probes.append(Probe(job.id, candidate, only, result))
     return probes[::-1]
+
+
+def _load_runs(session: Session, job_ids: Collection[int]) -> Iterator[Probe]:
+    """Loads the runs that a search for remedies starts from. A cell's job stands for the whole cell."""
+    for job in session.scalars(select(JobRow).where(JobRow.id.in_(job_ids)).order_by(JobRow.id)):
+        task, row = job.task, session.get_one(CellRow, job.cell_id).result if job.cell_id else job.result
+        if isinstance(task, SuiteTask) and row and row.lock_id:
+            result = load_result(session, row)
+            assert result.lock
+            candidate = Candidate(task.revision, result.lock, task.recipe.python)
+            yield Probe(job.id, candidate, task.only, result, expected_output=task.expected_output)
 
 
 def _span(session: Session, job: JobRow) -> Span:

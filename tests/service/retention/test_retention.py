@@ -147,7 +147,7 @@ def test_reuse_keeps_its_passes_and_never_gets_back_a_voided_one(harness):
     age(harness, 3)
     assert prune(harness, days=1) == [1, fresh, fresh + 1]
     assert is_reusable("fresh")
-    harness.service.policy = Policy(reuse_seconds=100 * pruning.DAY)
+    harness.service.policy = Policy(remedies=False, reuse_seconds=100 * pruning.DAY)
     assert not is_reusable("voided")
 
 
@@ -168,6 +168,6 @@ def test_a_service_prunes_only_when_told_to(new_harness):
     age(harness, 4000)
     pruning.prune_when_due(harness.service)
     assert len(harness.api("/runs")) == 3
-    harness.service.policy = Policy(keep_days=30)
+    harness.service.policy = Policy(remedies=False, keep_days=30)
     pruning.prune_when_due(harness.service)
     assert [run["id"] for run in harness.api("/runs")] == [3, 2]

@@ -25,13 +25,19 @@ def read_texts(root: Path, paths: Iterable[str]) -> dict[str, str | None]:
 
 
 def apply_patch(root: Path, patch: Patch) -> None:
-    """Changes all of a patch's files. If one is not as the patch expects, or cannot be written, it changes none."""
-    old = read_texts(root, patch.paths)
-    new = patch.applied_to(old)
+    apply_patches([(root, patch)])
+
+
+def apply_patches(patches: Iterable[tuple[Path, Patch]]) -> None:
+    """Applies each patch to its folder. If any file is not as expected, or cannot be written, it changes none."""
+    changes = []
+    for root, patch in patches:
+        old = read_texts(root, patch.paths)
+        changes += [(root / path, old[path], new) for path, new in patch.applied_to(old).items()]
     with ExitStack() as undo:
-        for path, text in new.items():
-            _replace(root / path, text)
-            undo.callback(_replace, root / path, old[path])
+        for file, old_text, new_text in changes:
+            _replace(file, new_text)
+            undo.callback(_replace, file, old_text)
         undo.pop_all()
 
 

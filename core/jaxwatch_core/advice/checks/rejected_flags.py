@@ -6,8 +6,7 @@ from jaxwatch_core.advice.cells import CellResultWithJob
 from jaxwatch_core.advice.checks.first_releases import cells_with_the_change, describe_installed, first_release_of
 from jaxwatch_core.advice.findings import Finding, FindingKind, Severity, trim_evidence
 from jaxwatch_core.advice.probe_results import FirstRelease, UpstreamChange
-from jaxwatch_core.matrix.xla_flags import split_flags
-from jaxwatch_core.model.results import CRASH
+from jaxwatch_core.matrix.xla_flags import is_rejected_by, split_flags
 
 
 def xla_flags_of(cell: CellResultWithJob) -> list[str]:
@@ -26,8 +25,7 @@ def rejected_flags(cells: Sequence[CellResultWithJob], first_releases: Sequence[
 
 def _aborted_over(cell: CellResultWithJob, flag: str) -> bool:
     """Whether the cell crashed with a message from XLA that names the flag."""
-    name = flag.lstrip("-").partition("=")[0]
-    return any(failure.kind == CRASH and name in failure.message for failure in cell.result.failing)
+    return any(is_rejected_by(failure, flag) for failure in cell.result.failing)
 
 
 def _is_accepted_on_a_device(flag: str, first: FirstRelease, cells: Sequence[CellResultWithJob]) -> bool:

@@ -4,12 +4,12 @@ from collections.abc import Iterable
 from dataclasses import dataclass, replace
 from itertools import chain
 
-from packaging.specifiers import SpecifierSet
 from packaging.utils import canonicalize_name
 
 from jaxwatch_core.matrix.discovery.pythons import KnownPython, Placement, PythonPicker
 from jaxwatch_core.model.choices import DECLARED, FLOOR, LATEST
 from jaxwatch_core.model.releases import offered_releases
+from jaxwatch_core.model.requirements import has_floor
 from jaxwatch_core.model.upstreams import BUILT_IN, release_group
 
 # Of a project that names no floor for jax, the floor of one of these is tested in its place.
@@ -42,10 +42,6 @@ class StarterVersions:
         return list(dict.fromkeys([self.python, *(cell.python for cell in self.cells)]))
 
 
-def _has_floor(bounds: SpecifierSet) -> bool:
-    return any(bound.operator in (">=", ">", "~=", "==", "===") for bound in bounds)
-
-
 def _uses_jax(packages: Iterable[str]) -> bool:
     return any(release_group(name) in BUILT_IN and name not in _JAX_IS_OPTIONAL for name in packages)
 
@@ -67,7 +63,7 @@ def choose_versions(picker: PythonPicker, imported: Iterable[str]) -> StarterVer
     with_floors = [
         name
         for name in ("jax", *FRAMEWORKS)
-        if _has_floor(requirements.bounds(name, declared_only=True)) and _has_floor(requirements.bounds(name))
+        if has_floor(requirements.bounds(name, declared_only=True)) and has_floor(requirements.bounds(name))
     ]
     floor = None
     if with_floors:

@@ -21,7 +21,7 @@ from jaxwatch_core.search.state import SearchState
 # History may predate a change that no lock records, so it must never outweigh fresh runs.
 _MOST_FROM_HISTORY = 3
 _FLAKINESS_RUNS = 10
-_PASSES_TO_TRUST, _PASSES_TO_TRUST_A_NOISY_TEST = 2, 6
+_PASSES_TO_TRUST, PASSES_TO_TRUST_A_NOISY_TEST = 2, 6
 _TURNS, _TURNS_FOR_ANOTHER_ERROR = 4, 6  # an error that the bad end does not have may be that of repeated outages
 _LONGEST_OUTAGE = 12  # runs, one after another, to spend on waiting for an outage to end
 
@@ -185,10 +185,14 @@ class Bisector:
         self.state.require_runs([(candidate, self.only) for candidate in candidates])
 
     @property
+    def is_noisy(self) -> bool:
+        """Whether the test has failed on the good side, or passed on the bad one."""
+        return bool(self.tally_elsewhere(Side.GOOD).fails or self.tally_elsewhere(Side.BAD).passes)
+
+    @property
     def passes_to_trust(self) -> int:
         """How many passes show that a candidate is good. It takes more if the test has been seen to be flaky."""
-        is_noisy = self.tally_elsewhere(Side.GOOD).fails or self.tally_elsewhere(Side.BAD).passes
-        return _PASSES_TO_TRUST_A_NOISY_TEST if is_noisy else _PASSES_TO_TRUST
+        return PASSES_TO_TRUST_A_NOISY_TEST if self.is_noisy else _PASSES_TO_TRUST
 
     def run_and_see_if_good(self, candidate: Candidate, times: int, control: Candidate | None = None) -> bool:
         """Runs one candidate until it has passed `times` more than it has failed, or has mostly failed. May suspend.

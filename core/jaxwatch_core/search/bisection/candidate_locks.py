@@ -10,7 +10,15 @@ from datetime import datetime
 from jaxwatch_core.model.choices import DECLARED, FLOOR, GIT, LATEST, is_exact
 from jaxwatch_core.model.lock import Lock, Locked
 from jaxwatch_core.model.recipe import Adjustments, ResolveRequest, Revision
-from jaxwatch_core.model.releases import find_release, newest_at, offered_releases, parse_version, window_end
+from jaxwatch_core.model.releases import (
+    Release,
+    find_release,
+    newest_at,
+    offered_releases,
+    parse_version,
+    version_of,
+    window_end,
+)
 from jaxwatch_core.model.upstreams import release_group
 from jaxwatch_core.replay.suspend import map_in_parallel
 from jaxwatch_core.search.probe import Candidate
@@ -124,6 +132,18 @@ def with_release(state: SearchState, base: Candidate, name: str, version: str) -
         if ends_differ and package != name and package not in spec.held:
             freed[package] = DECLARED
     return state.resolve(base.revision, wanted.but(choices=wanted.choices | freed))
+
+
+def that_fit(state: SearchState, base: Candidate, name: str, later: list[Release]) -> list[Release]:
+    """Returns a package's `later` releases, up to the newest one that `base`'s other pins allow. May suspend."""
+    if not later or with_release(state, base, name, later[-1].version):
+        return later
+    wanted = request_like(state, base.lock)
+    others = {package: version for package, version in wanted.prefer.items() if release_group(package) != name}
+    latest = wanted.but(choices=wanted.choices | {name: LATEST}, as_of=state.spec.now, prefer=others)
+    candidate = state.resolve(base.revision, latest)
+    newest = version_of(candidate.lock.releases.get(name)) if candidate else None
+    return [release for release in later if newest and release.number <= newest]
 
 
 def with_smallest_move(state: SearchState, good: Candidate, bad: Candidate, forcer: str, name: str) -> Candidate | None:

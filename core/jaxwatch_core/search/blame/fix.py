@@ -3,7 +3,6 @@
 from contextlib import suppress
 from dataclasses import dataclass, replace
 
-from jaxwatch_core.model.choices import LATEST
 from jaxwatch_core.model.culprit import Culprit, NewestRelease
 from jaxwatch_core.model.releases import (
     Release,
@@ -13,7 +12,6 @@ from jaxwatch_core.model.releases import (
     offered_releases,
     version_of,
 )
-from jaxwatch_core.model.upstreams import release_group
 from jaxwatch_core.search.bisection import candidate_locks
 from jaxwatch_core.search.bisection.bisector import Bracket, Side
 from jaxwatch_core.search.explain.culprit_list import FoundCulprit, run_tests_on
@@ -54,7 +52,8 @@ class FixSearch:
         python = self._state.python_of(self.bad_end)
         with suppress(NoCulprit):  # the culprit stands without this
             releases = installable_releases(self._package, python, self._state.releases)
-            later = self._that_fit([release for release in releases if release.number > at_bad_end])
+            later = [release for release in releases if release.number > at_bad_end]
+            later = candidate_locks.that_fit(self._state, self.bad_end, self._package, later)
             if later:
                 self._try_later_releases(later)
             elif own := find_release(releases, str(at_bad_end)):
@@ -93,18 +92,6 @@ class FixSearch:
         if self.found.culprit.fixed_in:
             self.found.culprit = self.found.culprit.but(newest=None)
             self.found.add_note(f"The fix was tested on Python {self._state.python_of(self.bad_end)}.")
-
-    def _that_fit(self, later: list[Release]) -> list[Release]:
-        """Returns the releases up to the newest one that the bad end's other pins allow. May suspend."""
-        state, name, bad_end = self._state, self._package, self.bad_end
-        if not later or candidate_locks.with_release(state, bad_end, name, later[-1].version):
-            return later
-        wanted = candidate_locks.request_like(state, bad_end.lock)
-        others = {package: version for package, version in wanted.prefer.items() if release_group(package) != name}
-        latest = wanted.but(choices=wanted.choices | {name: LATEST}, as_of=state.spec.now, prefer=others)
-        candidate = state.resolve(bad_end.revision, latest)
-        newest = version_of(candidate.lock.releases.get(name)) if candidate else None
-        return [release for release in later if newest and release.number <= newest]
 
     def _try_later_releases(self, later: list[Release]) -> None:
         newest = self._run(later[-1])

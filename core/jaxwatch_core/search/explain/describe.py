@@ -35,6 +35,7 @@ def culprit_from(bisector: Bisector, package: str, bracket: Bracket, failure: Fa
         script_line=str(failure.project_frame) if recipe.script and failure.project_frame else None,
         range=bracket.untestable,
         changes=difference(bracket.good.lock.labels, bracket.bad.lock.labels),
+        is_flaky=bisector.is_noisy,
         proof=bisector.proof(bracket),
         proof_test=bisector.test if bisector.passes_among_failures(bracket.good) else None,
         notes=(*bracket.notes, *_notes_on_a_build(package)),

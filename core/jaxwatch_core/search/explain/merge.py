@@ -4,6 +4,7 @@ from collections.abc import Sequence
 
 from jaxwatch_core.model.culprit import Culprit
 from jaxwatch_core.model.releases import version_of
+from jaxwatch_core.model.remedy import Remedy
 from jaxwatch_core.search.explain.pins import joined
 
 
@@ -36,8 +37,14 @@ def _combined(first: Culprit, second: Culprit) -> Culprit:
         newest=first.newest or second.newest,
         spared_cells=tuple(cell for cell in first.spared_cells if cell in second.spared_cells),
         workaround=first.workaround or second.workaround,
+        remedies=max(first.remedies, second.remedies, key=_tests_mended_by),
+        is_flaky=first.is_flaky or second.is_flaky,
         slowdowns=tuple(slowdowns.values()),
     )
+
+
+def _tests_mended_by(remedies: Sequence[Remedy]) -> int:
+    return sum(len(remedy.tests) for remedy in remedies)
 
 
 def _later_fix(first: str | None, second: str | None) -> str | None:

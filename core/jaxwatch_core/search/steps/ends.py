@@ -5,6 +5,7 @@ from collections.abc import Collection, Sequence
 from packaging.specifiers import SpecifierSet
 
 from jaxwatch_core.model.choices import is_range
+from jaxwatch_core.model.culprit import Proof
 from jaxwatch_core.model.lock import Lock, Locked, is_build_entry
 from jaxwatch_core.model.releases import offered_releases, parse_version
 from jaxwatch_core.model.results import SUITE, Failure, Status
@@ -115,6 +116,18 @@ def _run_the_ends(state: SearchState, ends: Sequence[Candidate | None]) -> None:
         state.require_whole_suite(*not_run.values())
 
 
+def record_ends(state: SearchState, good: Candidate | None, bad: Candidate) -> None:
+    """Puts a job of each end into the report. Of several bad ends, the first that fails and has a good end counts."""
+    bad_runs, known = whole_runs(state, bad), state.progress.ends
+    bad_run = next((run for run in bad_runs if run.result.failing), bad_runs[0])
+    good_runs = (whole_runs(state, good) or state.probes_of(good)) if good else []
+    known_to_fail = known and any(
+        run.job == known.bad_job and run.result.failing for run in (*state.history, *state.all_probes)
+    )
+    if not (known and known.good_job and known_to_fail):
+        state.progress.ends = Proof(good_job=good_runs[0].job if good_runs else None, bad_job=bad_run.job)
+
+
 def _refuse_setup_problems(state: SearchState, failing: Failing, good: Candidate | None) -> None:
     """Gives up if a search that was started by hand finds only tests that lack a package, and that passed nowhere."""
     missing = [failure.missing for failure in failing.values() if failure.missing]
@@ -138,6 +151,7 @@ def failures_at_bad_end(
     `alongside` is the good end, whose first run can go side by side with the bad end's.
     """
     _run_the_ends(state, [bad, alongside])
+    record_ends(state, alongside, bad)
     probes = whole_runs(state, bad)
     for probe in probes:
         if probe.result.report.wrong_environment:

@@ -1,0 +1,36 @@
+"""Prints what a search for remedies has proved."""
+
+from jaxwatch_cli.output.cards import show_culprit, show_rows
+from jaxwatch_cli.output.console import Hints, console, styled, write
+from jaxwatch_core.fix.spec import FixVerdict
+from jaxwatch_core.model.text import count
+from jaxwatch_core.reports.remedy_rows import fix_headline, fix_rows
+from jaxwatch_core.views.runs import RunView
+
+_DIFF_STYLES = {"---": "bold", "+++": "bold", "@@": "cyan", "-": "red", "+": "green"}
+_MOST_DIFF_LINES = 300
+
+
+def show_fix(run: RunView, hints: Hints, is_whole: bool = False) -> None:
+    """Prints the culprits that remedies uncovered, the remedies, and their diff, which is cut unless `is_whole`."""
+    if not (run.fix_search and (fix := run.fix)):
+        return
+    known = {culprit.cause for culprit in run.culprits}
+    for culprit in fix.culprits:
+        if culprit.cause not in known:
+            show_culprit(culprit.but(remedies=()), hints)
+    colour = "green" if fix.verdict is FixVerdict.FIXED else "yellow"
+    title = f"{run.project}: {fix_headline(fix)}"
+    if rows := fix_rows(fix.but(notes=(*fix.notes, *run.fix_search.notes))):
+        show_rows(title, rows, hints, colour)
+    else:
+        write("\n", styled(f"{title}.", colour))
+    lines = fix.diff.split("\n")[:-1]
+    shown = lines if is_whole else lines[:_MOST_DIFF_LINES]
+    if shown:
+        write()
+    for line in shown:
+        style = next((style for start, style in _DIFF_STYLES.items() if line.startswith(start)), "")
+        console().print(styled(line.removesuffix("\r"), style), soft_wrap=True)
+    if len(shown) < len(lines):
+        write(f"And {count(len(lines) - len(shown), 'more line')}, which `fix` and --json give.")
