@@ -10,7 +10,7 @@ import sys
 import textwrap
 from datetime import UTC, datetime
 
-from jaxwatch_core.model.names import Answer, ReleaseNames
+from jaxwatch_core.model.names import Answer, Description, ReleaseNames
 from jaxwatch_core.model.recipe import Indexes, Recipe, ResolveRequest, Revision, Source
 from jaxwatch_core.model.releases import Release
 from jaxwatch_core.model.results import Status
@@ -61,9 +61,9 @@ class ScanWorld:
             report, tasks = scan_source(SearchState(question, completed))
             if not tasks:
                 return report.scan
-            completed += [CompletedTask(len(completed), task, self._do(task, source)) for task in tasks]
+            completed += [CompletedTask(len(completed), task, self.do(task, source)) for task in tasks]
 
-    def _do(self, task, source):
+    def do(self, task, source):
         if isinstance(task, UsesTask):
             return UsesResult(source=source)
         if isinstance(task, ReleasesTask):
@@ -75,7 +75,8 @@ class ScanWorld:
         self.asked.append(task.choice)
         if self.releases[task.choice] is None:
             return NotDone(status=Status.UNINSTALLABLE, reason="It does not import.")
-        answers = self.answers(task.choice, task.lookups)
+        answers = self.answers(task.choice, task.lookups, task.described)
+        descriptions = self.tables[task.choice].descriptions
         names = ReleaseNames(
             version=task.choice,
             label=task.choice,
@@ -83,15 +84,20 @@ class ScanWorld:
             modules={"lib": "lib"},
             versions={"lib": task.choice},
             answers={lookup: answer for lookup, answer in answers.items() if answer != Answer()},
+            descriptions={lookup: Description(**descriptions[lookup]) for lookup in task.described},
         )
         return NamesResult(names=names)
 
-    def answers(self, version, lookups):
+    def answers(self, version, lookups, described=()):
         """Returns a release's answers, and imports it only if its table lacks one."""
         table, folder = self.tables[version], self.folder / version
-        if unanswered := [lookup for lookup in lookups if table.answer(lookup) is None]:
-            (folder / "request").write_text(json.dumps({"lookups": unanswered, "modules": ["lib"], "complete": []}))
+        unanswered = [lookup for lookup in lookups if table.answer(lookup) is None]
+        undescribed = [lookup for lookup in described if lookup not in table.descriptions]
+        if unanswered or undescribed:
+            request = {"lookups": unanswered, "described": undescribed, "modules": ["lib"], "complete": []}
+            (folder / "request").write_text(json.dumps(request))
             argv = [sys.executable, "-SP", INJECTED / "look_up_names.py", "request", "table"]
+            argv.append(INJECTED / "describe_names.py")
             subprocess.run(argv, cwd=folder, env={"PYTHONPATH": str(folder)}, check=True)
             table.extend(NameTable(**json.loads((folder / "table").read_text())))
         return {lookup: table.answer(lookup) for lookup in lookups}

@@ -30,6 +30,19 @@ def dotted_name(lookup: str, steps: int | None = None) -> str:
     return ".".join(parts[:steps]) + (f"({keyword}=)" if reaches_keyword else "")
 
 
+def steps_of(lookup: str) -> list[str]:
+    """Returns a lookup's modules and attributes, without its keyword."""
+    module, attributes, _ = split_lookup(lookup)
+    return [*module.split("."), *attributes]
+
+
+def first_steps(lookup: str, steps: int) -> str:
+    """Returns the lookup that takes only the first `steps` modules and attributes of another."""
+    module, attributes, _ = split_lookup(lookup)
+    imports = module.split(".")
+    return f"{'.'.join(imports[:steps])}:{'.'.join(attributes[: max(0, steps - len(imports))])}"
+
+
 def top_module(lookup: str) -> str:
     return lookup.partition(":")[0].partition(".")[0]
 
@@ -152,6 +165,33 @@ class Answer(Model):
     warnings: dict[int, str] = {}  # the deprecation warning of each step that has one
 
 
+class Parameter(Model):
+    """One parameter of a function, other than `*args` and `**kwargs`."""
+
+    name: str
+    by_position: bool = True
+    by_keyword: bool = True
+    is_required: bool = False
+    literal: str | None = None  # its default as code, if that is a literal
+    default_name: str | None = None  # or else a public lookup of its default, if there is one
+
+
+class Description(Model):
+    """What a release says of a name beyond whether it is there, for working out a rewrite."""
+
+    lookup: str = ""  # the name with the longest module that can be imported; empty if the release lacks it
+    needs_import: bool = True  # importing the outermost package does not load that module
+    parameters: tuple[Parameter, ...] | None = None
+    members: tuple[str, ...] = ()  # the public attributes of a module or a class
+    notices: tuple[str, ...] = ()  # what its code and its docstring say of deprecations
+    same_object: tuple[str, ...] = ()  # the other public lookups that give it
+    namesakes: tuple[str, ...] = ()  # the other public lookups that end in the same word
+
+    @property
+    def is_module(self) -> bool:
+        return self.lookup.endswith(":")
+
+
 class ReleaseNames(Model):
     """One release's answers, and the environment in which it gave them."""
 
@@ -161,3 +201,4 @@ class ReleaseNames(Model):
     modules: dict[str, str] = {}  # the package of each importable module: its own, and those that it brings in
     versions: dict[str, str] = {}  # of those packages
     answers: dict[str, Answer] = {}  # by lookup; a name that is there and does not warn is left out
+    descriptions: dict[str, Description] = unless_set({})  # by lookup, for those that the task asked to describe

@@ -186,6 +186,7 @@ class NamesTask(Model, Returns[NamesResult]):
     content: str  # of the release, if the index identifies it
     pythons: tuple[str, ...]  # any one will do; best first
     lookups: tuple[str, ...]  # as `jaxwatch_core.model.names` writes them
+    described: tuple[str, ...] = unless_set(())  # those among them of which to give a `Description`
 
 
 class ReleasesTask(Model, Returns[ReleasesResult]):

@@ -164,6 +164,13 @@ class PackageHistory:
                 self._read[choice] = ReadRelease(result.names, set(self._lookups), self._required)
         return self._read[choice]
 
+    def describe(self, choice: str, names: Iterable[str]) -> ReadRelease | None:
+        """Returns a release's answers with its descriptions of some names, or None if it cannot be read."""
+        described = tuple(sorted(set(names)))
+        task = self._task_for(choice).but(lookups=tuple(sorted({*self._lookups, *described})), described=described)
+        result = self._state.ask(task)
+        return None if isinstance(result, NotDone) else ReadRelease(result.names, set(task.lookups), self._required)
+
     def at(self, position: int) -> ReadRelease | None:
         result = self.result_of(self.choices[position])
         return None if isinstance(result, NotDone) else result

@@ -11,10 +11,11 @@ _URL = re.compile(r"\w+://\S+")
 _NAME = r"[A-Za-z_]\w*(?:\.[A-Za-z_]\w*)*"
 _FIRST_NAME = re.compile(
     rf"""\s*:?\s*(?:(?:the|new|public|builtin|standard|function|class|module|API|of)\s+(?!instead))*
-    (?P<quote>[`'"]*)(?P<name>{_NAME})(?P<call>\([^)]*\))?[`'"]*(?P<end>\s+instead|\s*[.;]?\s*$)?""",
+    (?P<quote>[`'"]*)\.?(?P<name>{_NAME})(?P<call>\([^)]*\))?[`'"]*(?P<end>\s+instead|\s*[.;]?\s*$)?""",
     re.VERBOSE,
 )
 _IMPORT = re.compile(rf"\bfrom ({_NAME}) import (\w+)")
+_ALIAS = re.compile(rf"""deprecated alias (?:for|of)(?: the builtin)? [`'"]*({_NAME})""")
 _QUOTED_WORD = re.compile(r"""[`'"](\w+)[`'"]""")
 
 
@@ -31,6 +32,20 @@ def replacement_in(message: str, name: str) -> str | None:
         if found and found not in (name, keyword):
             return f"{function}({found}=)" if keyword and found.isidentifier() else found
     return None
+
+
+def names_offered_in(message: str) -> list[str]:
+    """Returns every name that follows a word such as "use" in a message, in order. Some may be only words."""
+    message = _URL.sub("", message)
+    names: list[str | None] = [*_ALIAS.findall(message)]
+    for cue in _CUE.finditer(message):
+        remedy = re.split(r"\.\s|\binstead of\b", message[cue.end() :])[0]
+        quoted = re.findall(r"""[`'"]([A-Za-z_][\w-]*)[`'"]""", remedy)
+        names += [] if quoted and "-" in quoted[0] else [_first_name(remedy)]
+        names += [name for name in re.findall(_NAME, remedy) if "." in name]
+        names += [name.replace("-", "_") for name in quoted]
+    names += [f"{module}.{name}" for module, name in _IMPORT.findall(message)]
+    return list(dict.fromkeys(filter(None, names)))
 
 
 def _first_name(remedy: str) -> str | None:

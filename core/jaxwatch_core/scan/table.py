@@ -5,7 +5,7 @@ for, and the members of the modules that it has loaded, so that most later looku
 """
 
 from dataclasses import dataclass, field
-from typing import TypedDict
+from typing import Any, TypedDict
 
 from jaxwatch_core.model.names import Answer, NameState, split_lookup
 
@@ -31,11 +31,14 @@ class NameTable:
     entries: dict[str, Entry] = field(default_factory=dict)
     # The modules all of whose attributes are among the entries, each with its submodules.
     complete: dict[str, list[str]] = field(default_factory=dict)
+    # By lookup, the fields of each `Description` that has been asked for.
+    descriptions: dict[str, dict[str, Any]] = field(default_factory=dict)
 
     def extend(self, newer: "NameTable") -> None:
         """Adds another table's entries. A release may warn only once in a process, so the first entry stays."""
         self.entries = newer.entries | self.entries
         self.complete |= newer.complete
+        self.descriptions |= newer.descriptions
 
     def answer(self, lookup: str) -> Answer | None:
         """Returns the release's answer, or None if it has not been asked for one of the steps."""

@@ -138,6 +138,26 @@ class Notebook:
         return bool(call and call[1] in self._colab_names)
 
 
+def with_magics_masked(source: str) -> str:
+    """Returns a cell's text as Python of the same length, so that its code keeps its offsets."""
+    lines = source.split("\n")
+    first = next((line for line in lines if line.strip() and not line.startswith("#")), "")
+    if first.startswith("%%") and not _CELL_OF_PYTHON.match(first):
+        return re.sub(r"[^\n]", "#", source)
+    if not Cell(0, source).magic_lines:
+        return source
+    masked = []
+    for line, *continued in _with_continuations(lines):
+        code = line.lstrip()
+        if timed := _TIMED_LINE.match(code):
+            masked += [_replaced(line, "0;".ljust(timed.end()) + code[timed.end() :]), *continued]
+        elif _IPYTHON_SYNTAX.match(line):
+            masked += [_replaced(line, "0".ljust(len(code))), *("#" * len(rest) for rest in continued)]
+        else:
+            masked += [line, *continued]
+    return "\n".join(masked)
+
+
 def _dedented(source: str) -> str:
     """Returns a cell without an indent that all its lines share, as IPython runs it."""
     return textwrap.dedent(source) if source.lstrip("\n")[:1].isspace() else source

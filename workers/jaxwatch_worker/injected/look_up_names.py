@@ -1,6 +1,7 @@
 """Imports a release, takes the steps of some lookups, and writes what each gave as JSON.
 
-Its arguments are the file of the request and the file to write. `jaxwatch_core.scan.table` describes the entries.
+Its arguments are the file of the request, the file to write, and the path of `describe_names.py`.
+`jaxwatch_core.scan.table` describes the entries.
 """
 
 from __future__ import annotations
@@ -12,6 +13,7 @@ import json
 import os
 import pkgutil
 import re
+import runpy
 import sys
 import types
 import warnings
@@ -119,7 +121,7 @@ def says_missing(error: BaseException, name: str, module: str) -> bool:
     if isinstance(error, ModuleNotFoundError):
         return error.name == module
     if isinstance(error, ImportError):  # as raised by a stub that is left in a module's place
-        return name in str(error) and bool(DEPRECATION.search(str(error)))
+        return name in str(error) and bool(DEPRECATION.search(str(error)) or "moved" in str(error))
     return isinstance(error, AttributeError) and not module and getattr(error, "name", None) in (None, name)
 
 
@@ -171,17 +173,28 @@ def submodules_of(module: types.ModuleType) -> list[str]:
     return sorted(names - {"__main__", "__pycache__"})
 
 
-def look_up(lookup: str) -> None:
+def look_up(lookup: str) -> list[Any]:
+    """Takes a lookup's steps, and returns the value of each. If one cannot be taken, it returns none."""
     module, _, attributes = lookup.partition("(")[0].partition(":")
     parts = module.split(".")
+    keys = []
     for length in range(1, len(parts) + 1):
-        key = import_step(".".join(parts[:length]))
-        if "error" in entries[key]:
-            return
+        keys.append(import_step(".".join(parts[:length])))
+        if "error" in entries[keys[-1]]:
+            return []
     for name in attributes.split(".") if attributes else ():
-        if "error" in entries[key] or "is_opaque" in entries[key]:
-            return
-        key = attribute_step(key, name)
+        if "error" in entries[keys[-1]] or "is_opaque" in entries[keys[-1]]:
+            return []
+        keys.append(attribute_step(keys[-1], name))
+    return [] if "error" in entries[keys[-1]] else [values[key] for key in keys]
+
+
+def load_packages(own_modules: list[str], lookups: list[str]) -> set[str]:
+    """Imports the outermost modules that some lookups lead into, and returns all of their own that this loads."""
+    for module in own_modules:
+        if any(lookup.startswith((f"{module}:", f"{module}.")) for lookup in lookups):
+            look_up(f"{module}:")
+    return {name for name in sys.modules if any(f"{name}.".startswith(f"{own}.") for own in own_modules)}
 
 
 def record_members(name: str, module: types.ModuleType) -> None:
@@ -194,11 +207,13 @@ def record_members(name: str, module: types.ModuleType) -> None:
         complete[name] = submodules_of(module)
 
 
-def main(request_file: str, output_file: str) -> None:
+def main(request_file: str, output_file: str, describer_file: str) -> None:
     request = json.loads(Path(request_file).read_text(encoding="utf-8"))
     del sys.argv[1:]  # some modules parse them on import
+    preloaded = load_packages(request["modules"], request["described"])
     for lookup in request["lookups"]:
         look_up(lookup)
+    described = {lookup: look_up(lookup) for lookup in request["described"]}
     visited = {key.partition(":")[0] for key in entries}
     for name, module in list(sys.modules.items()):
         is_own = any(f"{name}.".startswith(f"{own}.") for own in request["modules"])
@@ -207,7 +222,11 @@ def main(request_file: str, output_file: str) -> None:
             with warnings.catch_warnings(), contextlib.suppress(Exception):
                 warnings.simplefilter("ignore")
                 record_members(name, module)
-    Path(output_file).write_text(json.dumps({"entries": entries, "complete": complete}), encoding="utf-8")
+    # This comes last, since it imports more modules, whose warnings the entries would then miss.
+    describer = runpy.run_path(describer_file)["Describer"](request["modules"], preloaded, layers_of, strings_in)
+    descriptions = {lookup: describer.describe(lookup, steps) for lookup, steps in described.items()}
+    table = {"entries": entries, "complete": complete, "descriptions": descriptions}
+    Path(output_file).write_text(json.dumps(table), encoding="utf-8")
     os._exit(0)  # a thread that an import started must not keep the job waiting
 
 

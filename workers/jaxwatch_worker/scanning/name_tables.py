@@ -15,7 +15,7 @@ from pathlib import Path
 from jaxwatch_core.model.base import JaxwatchError, digest
 from jaxwatch_core.model.import_names import distribution_for
 from jaxwatch_core.model.lock import Lock
-from jaxwatch_core.model.names import Answer, NameState, ReleaseNames
+from jaxwatch_core.model.names import Answer, Description, NameState, ReleaseNames
 from jaxwatch_core.model.requirements import Uninstallable
 from jaxwatch_core.protocol.tasks import NamesTask
 from jaxwatch_core.scan.table import NameTable
@@ -28,6 +28,7 @@ from jaxwatch_worker.scanning.environments import BareEnvironment, modules_in
 from jaxwatch_worker.workspace.context import AttemptContext
 
 _SCRIPT = INJECTED / "look_up_names.py"
+_DESCRIBER = INJECTED / "describe_names.py"
 _IMPORT_SECONDS = 600
 _MOST_REMEMBERED = 5000
 _PYTHON_MINORS = range(8, 25)
@@ -60,7 +61,7 @@ class _Stored:
 
 @cache
 def _script_digest() -> str:
-    return digest(_SCRIPT.read_text(encoding="utf-8"))
+    return digest([script.read_text(encoding="utf-8") for script in (_SCRIPT, _DESCRIBER)])
 
 
 def _table_name(context: AttemptContext, package: str, content: str, python: str) -> str:
@@ -116,15 +117,18 @@ class NameTables:
             stored = _Stored.read(entry)
             answers = stored.answers(task.lookups)
             unanswered = [lookup for lookup, answer in answers.items() if answer is None]
-            if unanswered or stored.release is None:
-                with self._remembering_failure(entry, unanswered if stored.release else ()):
-                    self._extend(stored, unanswered, [each for each in usual if not stored.table.answer(each)])
+            undescribed = [lookup for lookup in task.described if lookup not in stored.table.descriptions]
+            if unanswered or undescribed or stored.release is None:
+                with self._remembering_failure(entry, [*unanswered, *undescribed] if stored.release else undescribed):
+                    usual = [lookup for lookup in usual if not stored.table.answer(lookup)]
+                    self._extend(stored, unanswered, usual, undescribed)
                 stored.write(entry)
                 answers = stored.answers(task.lookups)
         assert stored.release
         plain = Answer()
         notable = {lookup: answer or _NO_ANSWER for lookup, answer in answers.items() if answer != plain}
-        return stored.release.but(answers=notable)
+        descriptions = {lookup: Description(**stored.table.descriptions.get(lookup, {})) for lookup in task.described}
+        return stored.release.but(answers=notable, descriptions=descriptions)
 
     @contextmanager
     def _remembering_failure(self, entry: Path, cause: Sequence[str]) -> Iterator[None]:
@@ -148,7 +152,7 @@ class NameTables:
                 write_entry(entry, json.dumps(known).encode())
         return known
 
-    def _extend(self, stored: _Stored, lookups: Sequence[str], usual: Sequence[str]) -> None:
+    def _extend(self, stored: _Stored, lookups: Sequence[str], usual: Sequence[str], described: Sequence[str]) -> None:
         """Installs the release, and adds to its table what it says of these lookups and of the usual ones."""
         package = self._task.package
         environment, lock = self._resolve()
@@ -158,7 +162,7 @@ class NameTables:
         by_precedence = sorted(installed, key=lambda name: name == package)
         modules = {module: name for name in by_precedence for module in modules_in(installed[name])}
         own = [module for module, name in modules.items() if name == package]
-        request = {"modules": own, "complete": list(stored.table.complete)}
+        request = {"modules": own, "complete": list(stored.table.complete), "described": list(described)}
         try:
             table = self._import(python, request | {"lookups": [*lookups, *usual]})
         except Uninstallable:  # another project's lookup may have crashed Python
@@ -184,6 +188,7 @@ class NameTables:
         request_file.write_text(json.dumps(request), encoding="utf-8")
         context.timeout = _IMPORT_SECONDS
         argv: list[str | Path] = [python, "-I", "-B", context.share(_SCRIPT), request_file, output]
+        argv.append(context.share(_DESCRIBER))
         exited = context.run(argv, context.variables() | variables.NO_DEVICES, folder, Purpose.TESTING)
         if exited.timed_out or context.signalled.is_set():
             raise JaxwatchError("Importing it was cut short.")

@@ -17,11 +17,16 @@ from jaxwatch_core.scripts.notebook import read_notebook
 from jaxwatch_worker.executors.base import INJECTED
 from jaxwatch_worker.host import variables
 from jaxwatch_worker.installer.interpreters import installed_python
+from jaxwatch_worker.source.tree import project_paths
 from jaxwatch_worker.workspace.context import AttemptContext
 
 _MOST_BYTES = {".py": 5_000_000, ".ipynb": 200_000_000}  # a notebook holds its pictures too
 _IGNORED = ParsedFile(ast.Module(body=[], type_ignores=[]), ())
 _NEWER_MINORS = 5
+
+
+def source_files(root: Path) -> list[str]:
+    return [path for path in project_paths(root) if path.endswith((".py", ".ipynb"))]
 
 
 @dataclass
@@ -33,7 +38,7 @@ class SourceParser:
 
     def parse(self, file: str) -> ParsedFile:
         """Returns a file's tree, or raises Unreadable."""
-        content = self._content_of(self.root / file)
+        content = self.content_of(self.root / file)
         if file.endswith(".ipynb"):
             return self._parse_notebook(file, content)
         try:
@@ -44,7 +49,8 @@ class SourceParser:
             return _IGNORED
         return ParsedFile(self._tree_of(text), text.removesuffix("\n").split("\n"))
 
-    def _content_of(self, path: Path) -> bytes:
+    def content_of(self, path: Path) -> bytes:
+        """Returns a file's bytes, or raises Unreadable."""
         limit = _MOST_BYTES[path.suffix]
         try:
             if not path.resolve().is_relative_to(self.root.resolve()):

@@ -8,9 +8,12 @@ from jaxwatch_core.model.requirements import Uninstallable
 from jaxwatch_core.model.results import Status
 from jaxwatch_core.protocol.results import (
     AnyResult,
+    FixerResult,
     NotDone,
     ReleasesResult,
+    RequireResult,
     ResolveResult,
+    RewriteResult,
     SourceResult,
     SuiteResult,
     job_status,
@@ -33,6 +36,7 @@ from jaxwatch_core.protocol.tasks import (
     SuiteTask,
     UsesTask,
 )
+from jaxwatch_core.redaction.credentials import redact
 from jaxwatch_core.scheduling.matching import JobRequirements
 from jaxwatch_worker.cache.listings import package_index_for_run
 from jaxwatch_worker.environment.worked_out import resolve_cell
@@ -83,17 +87,31 @@ def _dispatch(context: AttemptContext, task: AnyTask, find_reusable: FindReusabl
             from jaxwatch_worker.tasks.write_requirement import write_requirement  # only a remedy needs the editors
 
             return write_requirement(context, task)
-        case RewriteTask() | FixerTask():
+        case RewriteTask():
+            from jaxwatch_worker.tasks.rewrite_code import rewrite_code  # LibCST is slow to load
+
+            return rewrite_code(context, task)
+        case FixerTask():
             raise Unavailable("This worker cannot patch a source.")
         case _:
             assert_never(task)
+
+
+def _refusing_secrets(context: AttemptContext, result: AnyResult) -> AnyResult:
+    """Returns a result, unless its patch would show a secret. A patch cannot be redacted, since it must apply."""
+    if isinstance(result, RewriteResult | RequireResult | FixerResult):
+        for change in result.patch.files:
+            diff = "".join(change.diff_lines())
+            if redact(diff, context.log.secrets) != diff:
+                raise JaxwatchError(f"The diff of {change.path} would show a secret or a URL's credentials.")
+    return result
 
 
 def _dispatch_or_explain(context: AttemptContext, task: AnyTask, find_reusable: FindReusable) -> AnyResult:
     """Does the task, and turns each kind of error into a `NotDone` with the status that fits it."""
     try:
         with holding_host(context, alone=JobRequirements.of(task).alone):
-            return _dispatch(context, task, find_reusable)
+            return _refusing_secrets(context, _dispatch(context, task, find_reusable))
     except DeviceFault:
         raise
     except Stopped:

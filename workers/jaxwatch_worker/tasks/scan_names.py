@@ -24,9 +24,8 @@ from jaxwatch_worker.host.distributions import Distribution, installed_in
 from jaxwatch_worker.scanning.declarations import read_declared
 from jaxwatch_worker.scanning.environments import BareEnvironment
 from jaxwatch_worker.scanning.name_tables import NameTables
-from jaxwatch_worker.scanning.parsing import SourceParser
+from jaxwatch_worker.scanning.parsing import SourceParser, source_files
 from jaxwatch_worker.source.checkout import check_out_project
-from jaxwatch_worker.source.tree import project_paths
 from jaxwatch_worker.workspace.context import AttemptContext
 
 _TEST_FILE = re.compile(r"(^|/)(tests?/|test_[^/]*$|conftest\.py$)|_test\.py$")
@@ -49,10 +48,6 @@ def _reader_digest() -> str:
     return digest(code, [list(model.model_fields) for model in (SourceUses, Use, Place)])
 
 
-def _source_files(root: Path) -> list[str]:
-    return [path for path in project_paths(root) if path.endswith((".py", ".ipynb"))]
-
-
 def _read_uses(context: AttemptContext, task: UsesTask) -> UsesResult:
     """Reads a project's uses and requirements. The result for a revision is cached, if every file could be read."""
     recipe, revision = task.recipe, task.revision
@@ -71,7 +66,7 @@ def _read_uses(context: AttemptContext, task: UsesTask) -> UsesResult:
     except Uninstallable as error:
         requires, optional, unread = (), (), (Skipped(kind="file", name="pyproject.toml", reason=str(error)),)
     required = {canonicalize_name(requirement.name) for requirement in valid_requirements(requires or ())}
-    source = read_project(_source_files(parser.root), parser.parse, required)
+    source = read_project(source_files(parser.root), parser.parse, required)
     result = UsesResult(source=source.but(requires=requires, optional=optional, skipped=(*unread, *source.skipped)))
     if not result.source.skipped:
         write_entry(entry, result.model_dump_json().encode())

@@ -1,0 +1,186 @@
+"""Finds the names that could stand in for a broken one, from what the releases say and hold. It may suspend."""
+
+import difflib
+import re
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from enum import IntEnum
+
+from jaxwatch_core.fix.rewrites.broken import Broken, mentions
+from jaxwatch_core.fix.rewrites.releases import Releases
+from jaxwatch_core.model.import_names import distribution_for, is_standard
+from jaxwatch_core.model.names import Description, dotted_name, first_steps, steps_of, top_module
+from jaxwatch_core.scan.history import PackageHistory
+from jaxwatch_core.scan.replacements import names_offered_in
+from jaxwatch_core.search.give_up import NoCulprit
+
+_MOST_OFFERED = 4
+_MOST_LOOKALIKES = 6
+
+
+class Ground(IntEnum):
+    """Why a name may be the replacement, surest first."""
+
+    STATED = 0  # the release names it first, or it is the same object
+    NAMESAKE = 1  # another module has a name that ends in the same word
+    MENTIONED = 2  # the release names it after another, or as part of an expression
+    LOOKALIKE = 3  # it came into the module as the old name went, and has its parameters or nearly its spelling
+
+
+@dataclass(frozen=True)
+class Candidate:
+    """A name that the breaking release has, or that it says another package has."""
+
+    description: Description
+    ground: Ground
+    is_same_object: bool = False
+    is_installed: bool = True  # with the release
+
+    @property
+    def lookup(self) -> str:
+        return self.description.lookup
+
+
+def as_lookup(steps: Sequence[str]) -> str:
+    return f"{steps[0]}:{'.'.join(steps[1:])}"
+
+
+def readings_of(mention: str, old: Sequence[str], importable: Sequence[str]) -> list[str]:
+    """Returns the lookups that a message about an old name may mean by a name such as `prod` or `jnp.prod`."""
+    first, *rest = words = mention.split(".")
+    if first in old[:-1] and rest:
+        readings = [[*old[: old.index(first)], *words]]
+    elif rest:
+        is_a_module = is_standard(first) or first in importable
+        readings = [words] if is_a_module else [[*old[:-1], *rest], [old[0], *rest], [old[0], *words]]
+    else:
+        readings = [[*old[:-1], first], ["builtins", first], [old[0], first], *([words] if first in importable else [])]
+    # "It has moved to jax.extend.core" names only the module.
+    return [as_lookup(steps) for reading in readings for steps in (reading, [*reading, old[-1]])]
+
+
+def is_compatible(old: Description, new: Description) -> bool:
+    """Whether two functions seem to take the same arguments in the same order, as far as they need any."""
+    if old.parameters is None or new.parameters is None:
+        return True
+    old_names, new_names = ([each.name for each in side.parameters or () if each.is_required] for side in (old, new))
+    shared = [name for name in old_names if name in new_names]
+    return len(new_names) <= len(old_names) and all(old_names.index(name) == new_names.index(name) for name in shared)
+
+
+class NameSearch:
+    """The candidates for some broken names. It asks each release about all of them at once."""
+
+    def __init__(self, releases: Releases, broken: Sequence[Broken]) -> None:
+        self._releases = releases
+        self._guesses = {each: self._guess(each) for each in broken}
+        self._describe({each: [each.name, *guesses] for each, guesses in self._guesses.items()})
+        self.candidates = {each: self._among(each, guesses) for each, guesses in self._guesses.items()}
+        # Each further question costs an install, so the weaker grounds are tried only where the surest gave nothing.
+        for find in (self._namesakes, self._lookalikes):
+            unsure = [each for each in broken if all(found.ground > Ground.NAMESAKE for found in self.candidates[each])]
+            guesses = find([each for each in unsure if not each.is_refused])
+            self._describe({each: list(more) for each, more in guesses.items()})
+            for each, more in guesses.items():
+                self.candidates[each] += self._among(each, more)
+        for each in broken:
+            self.candidates[each] = self.candidates[each] or list(self._in_another_package(each))
+
+    def _describe(self, lookups: dict[Broken, list[str]], choice: str | None = None) -> None:
+        by_choice: dict[str, list[str]] = {}
+        for broken, own in lookups.items():
+            by_choice.setdefault(choice or broken.lost, []).extend(own)
+        self._releases.describe(by_choice)
+
+    def _old(self, broken: Broken) -> Description:
+        return self._releases.description(broken.had, broken.name)
+
+    def _statements(self, broken: Broken) -> list[str]:
+        """Returns what the releases and the failures say of a name."""
+        had, word = self._releases.read(broken.had), steps_of(broken.name)[-1]
+        notices = [text for text in self._old(broken).notices if mentions(text, word) or text.startswith("..")]
+        notices = [
+            text for text in notices if not re.search(r"(?i)keyword|argument|parameter", text.partition(". ")[0])
+        ]
+        return [*broken.messages, broken.warning_in(had) if had else "", *notices]
+
+    def _guess(self, broken: Broken) -> dict[str, Ground]:
+        lost = self._releases.read(broken.lost)
+        importable = list(lost.names.modules) if lost else []
+        guesses: dict[str, Ground] = {}
+        for message in self._statements(broken):
+            offered = [
+                name for name in names_offered_in(message) if not f".{dotted_name(broken.name)}".endswith(f".{name}")
+            ]
+            for position, mention in enumerate(offered[:_MOST_OFFERED]):
+                is_expression = re.search(rf"{re.escape(mention)}\((?!\)|\.\.\.\))", message)
+                ground = Ground.MENTIONED if position or is_expression else Ground.STATED
+                for lookup in readings_of(mention, steps_of(broken.name), importable):
+                    guesses[lookup] = min(ground, guesses.get(lookup, ground))
+        return guesses | dict.fromkeys(() if broken.is_refused else self._old(broken).same_object, Ground.STATED)
+
+    def _among(self, broken: Broken, guesses: dict[str, Ground]) -> list[Candidate]:
+        """Returns the guesses that the breaking release has, each once."""
+        old, found = self._old(broken), dict[str, Candidate]()
+        for lookup, ground in guesses.items():
+            new = self._releases.description(broken.lost, lookup)
+            is_same = dotted_name(new.lookup) in map(dotted_name, old.same_object)
+            is_private = any(step.startswith("_") for step in steps_of(new.lookup))
+            if not new.lookup or is_private or dotted_name(new.lookup) == dotted_name(broken.name):
+                continue
+            if new.is_module == old.is_module and (ground is not Ground.LOOKALIKE or _looks_alike(old, new)):
+                candidate = Candidate(new, Ground.STATED if is_same else ground, is_same)
+                if candidate.ground < found.setdefault(new.lookup, candidate).ground:
+                    found[new.lookup] = candidate
+        return list(found.values())
+
+    def _namesakes(self, broken: Sequence[Broken]) -> dict[Broken, dict[str, Ground]]:
+        namesakes = {each: self._releases.description(each.lost, each.name).namesakes for each in broken}
+        return {each: dict.fromkeys(lookups, Ground.NAMESAKE) for each, lookups in namesakes.items()}
+
+    def _lookalikes(self, broken: Sequence[Broken]) -> dict[Broken, dict[str, Ground]]:
+        """Returns, for each name that a failure blames, those that its module gained as it went."""
+        parents = {each: first_steps(each.name, each.steps - 1) for each in broken if each.is_blamed and each.steps > 1}
+        by_choice: dict[str, list[str]] = {}
+        for each, parent in parents.items():
+            for choice in (each.had, each.lost):
+                by_choice.setdefault(choice, []).append(parent)
+        self._releases.describe(by_choice)
+        guesses = {}
+        for each, parent in parents.items():
+            before, after = (self._releases.description(choice, parent).members for choice in (each.had, each.lost))
+            gained = [name for name in after if name not in before]
+            nearest = difflib.get_close_matches(steps_of(each.name)[-1], gained, _MOST_LOOKALIKES, cutoff=0)
+            guesses[each] = {as_lookup([*steps_of(parent), name]): Ground.LOOKALIKE for name in nearest}
+        return guesses
+
+    def _in_another_package(self, broken: Broken) -> Iterator[Candidate]:
+        """Yields the name in a package to which the release itself says that it has moved, if that one has it."""
+        releases, word = self._releases, steps_of(broken.name)[-1]
+        lost, had = releases.read(broken.lost), releases.read(broken.had)
+        if not (lost and had):
+            return
+        # A failure's message is left out, since a test could make it name any package.
+        for message in (lost.answer(broken.uses[0].lookup).error, broken.warning_in(had)):
+            for mention in names_offered_in(message)[:1]:
+                steps = mention.split(".")
+                if steps[-1] != word and not re.search(r"(?i)\bpackage\b", message):
+                    continue
+                lookup = as_lookup(steps if steps[-1] == word else [*steps, word])
+                if mention == word or is_standard(steps[0]) or top_module(lookup) in lost.names.modules:
+                    continue
+                try:
+                    history = PackageHistory(releases.state, distribution_for(dotted_name(lookup)), releases.required)
+                except NoCulprit:
+                    continue
+                newest = history.describe(history.choices[-1], [lookup]) if history.choices else None
+                if newest and newest.names.descriptions[lookup].lookup:
+                    yield Candidate(newest.names.descriptions[lookup], Ground.STATED, is_installed=False)
+                    return
+
+
+def _looks_alike(old: Description, new: Description) -> bool:
+    old_word, new_word = (steps_of(side.lookup)[-1].lower() for side in (old, new))
+    has_its_parameters = bool(old.parameters) and old.parameters == new.parameters
+    has_its_members = bool(old.members) and old.members == new.members
+    return has_its_parameters or has_its_members or difflib.SequenceMatcher(None, old_word, new_word).ratio() >= 0.8
