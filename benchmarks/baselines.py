@@ -2,8 +2,10 @@
 
     python benchmarks/baselines.py [--sample N] [--timeout 10m] [NAME]...
 
-Each suite is collected whole, and then only a sample of its tests runs, since some take an hour. A baseline counts as
-truthful if tests ran and no file failed to be collected, or if the cell says that it only checked an import.
+Each suite is collected whole, and then only a sample of its tests runs, since some take an hour. The sample is evenly
+spaced, and also has a test whose fixture is undefined, if there is one. A baseline counts as truthful if every file was
+collected and the sample passed, or if the cell says that it only checked an import. Any other needs reading: its
+failure may be the package's own.
 """
 
 import argparse
@@ -12,18 +14,26 @@ import os
 import subprocess
 import sys
 import tempfile
-import time
 from pathlib import Path
 
 PACKAGES = "jmp rax lineax optimistix mctx tree-math einshape jaxlie jax-dataclasses augmax flashbax jaxopt"
 SAMPLER = """
+import pathlib
+import pytest
+
+def lacks_a_fixture(item):
+    return hasattr(item, "_fixtureinfo") and set(item.fixturenames) - {{"request", *item._fixtureinfo.name2fixturedefs}}
+
+@pytest.hookimpl(trylast=True)
 def pytest_collection_modifyitems(items):
-    items[:] = items[:: max(1, len(items) // {size})][:{size}]
+    pathlib.Path(__file__).with_name("collected").write_text(str(len(items)))
+    sample = items[:: max(1, len(items) // {size})][:{size}]
+    items[:] = sample + [item for item in items if lacks_a_fixture(item) and item not in sample][:1]
 """
 
 
 def run(name, sample, timeout):
-    """Runs one package from an empty history, and returns the JSON of its cell."""
+    """Runs one package from an empty history, and returns its revision, its cell and how many tests it collected."""
     with tempfile.TemporaryDirectory() as folder:
         Path(folder, "sampler.py").write_text(SAMPLER.format(size=sample))
         matrix = {"as_of": "release", "env": {"PYTHONPATH": folder, "PYTEST_PLUGINS": "sampler"}}
@@ -36,43 +46,39 @@ def run(name, sample, timeout):
             stdout=subprocess.PIPE,
             check=False,
         )
+        counted = Path(folder, "collected")
+        collected = int(counted.read_text()) if counted.exists() else 0
     document = json.loads(done.stdout)
-    return document["runs"][0]["revision"], document["cells"][0]
+    return document["runs"][0]["revision"], document["cells"][0], collected
 
 
-def is_truthful(cell):
-    if cell["import_only"]:
-        return cell["status"] == "passed"
-    are_all_of_tests = all("::" in failure["test"] and "missing" not in failure for failure in cell["failures"])
-    return cell["status"] in ("passed", "failed") and cell["tests"]["passed"] > 0 and are_all_of_tests
+def cpu_seconds():
+    times = os.times()
+    return times.children_user + times.children_system
 
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("names", nargs="*", default=PACKAGES.split())
-    parser.add_argument("--sample", type=int, default=5)
+    parser.add_argument("--sample", type=int, default=3)
     parser.add_argument("--timeout", default="10m")
     options = parser.parse_args()
     truthful = 0
-    print(
-        "| Package | Tests from | Status | Passed | Failed | Truthful | Seconds | Reason and notes |"
-        + "\n"
-        + "|---" * 8
-        + "|"
-    )
+    print("| Package | Tests from | Status | Collected | Passed | Failed | CPU seconds | Reason and notes |")
+    print("|---" * 8 + "|")
     for name in options.names:
-        started = time.monotonic()
-        revision, cell = run(name, options.sample, options.timeout)
-        truthful += is_truthful(cell)
+        cpu_before = cpu_seconds()
+        revision, cell, collected = run(name, options.sample, options.timeout)
+        truthful += cell["status"] == "passed"
         notes = [note for note in cell["notes"] if note not in cell["deviations"]]
         row = [
             f"{name} {revision['version']}" if revision else name,
             revision["release"]["tests"] if revision else "",
             cell["status"],
+            collected,
             cell["tests"]["passed"],
             cell["tests"]["failed"],
-            "yes" if is_truthful(cell) else "NO",
-            round(time.monotonic() - started),
+            round(cpu_seconds() - cpu_before),
             " ".join(" ".join([cell["reason"], *notes]).split()),
         ]
         print(f"| {' | '.join(map(str, row))} |", flush=True)
