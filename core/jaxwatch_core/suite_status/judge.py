@@ -18,7 +18,7 @@ _SHELL_SIGNAL_BASE = 128
 _DETAIL = 4000
 _SIGNAL_NAMES = {signal.SIGABRT: "Aborted", signal.SIGSEGV: "Segmentation fault", signal.SIGKILL: "Killed"}
 _PYTEST_ERROR = re.compile(r"^(?:ERROR: (?!usage)|(?:\S+ -m )?\S+: error: )(.*)", re.MULTILINE)
-_LAST_EXCEPTION = re.compile(r"^(?:[\w.]+\.)?(\w+(?:Error|Exception|Warning))(?:: (.*))?$", re.MULTILINE)
+_LAST_EXCEPTION = re.compile(r"^(?:[\w.]+\.)?(\w+(?:Error|Warning)|\w*Exception)(?:: (.*))?$", re.MULTILINE)
 
 
 @dataclass(frozen=True)
