@@ -19,6 +19,13 @@ def test_helpers_and_examples_are_not_the_packages_tests():
     assert (found.runnable, found.elsewhere) == ([], ["examples"])
 
 
+def test_examples_inside_the_package_are_left_out_unless_they_are_among_its_tests():
+    own = ["app/example_layers/a_test.py", "app/tests/examples/test_a.py", "tests/examples/test_a.py"]
+    others = ["app/graph_examples/train_test.py", "src/app/examples/mnist/tests/test_a.py"]
+    found = found_in(dict.fromkeys(own + others, TEST))
+    assert (found.runnable, found.elsewhere) == (own, ["app/graph_examples", "src/app/examples"])
+
+
 @pytest.mark.parametrize(
     ("code", "beside", "lacking"),
     [

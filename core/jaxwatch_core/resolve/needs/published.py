@@ -12,6 +12,8 @@ from jaxwatch_core.resolve.needs.imports import SourceTree, is_test_code
 
 # Their tests are of other programs, with requirements and data sets of their own.
 _BESIDE_THE_PACKAGE = ("benchmark", "benchmarks", "demos", "doc", "docs", "example", "examples", "notebooks", "scripts")
+_EXAMPLES_INSIDE_THE_PACKAGE = re.compile(r"(.*?/(?:\w+_)?(?:examples|demos))/")
+_TESTS_FOLDER = re.compile(r"(^|/)(\w+_)?tests?/")
 _NO_PART_OF_A_PACKAGE = (*_BESIDE_THE_PACKAGE, "build", "conftest", "noxfile", "setup", "test", "tests", "versioneer")
 _BUILT_IN_FIXTURE = re.compile(
     r"cache|cap(sys|fd|log)(binary)?|doctest_namespace|monkeypatch|pytestconfig|pytester|testdir|record_\w+|recwarn"
@@ -44,8 +46,8 @@ def find_tests(tree: SourceTree, command: PytestCommand) -> FoundTests:
     setuptools puts tests/test_*.py into an sdist by default, but not the conftest.py or the helpers beside them.
     """
     collected = command.test_files(tree.paths)
-    own = [path for path in collected if path.partition("/")[0] not in _BESIDE_THE_PACKAGE]
-    elsewhere = sorted({path.partition("/")[0] for path in collected if path not in own})
+    own = [path for path in collected if not _folder_of_other_programs(path)]
+    elsewhere = sorted(set(filter(None, map(_folder_of_other_programs, collected))))
     tests = [path for path in own if tree.imports_of(path).has_tests]
     runnable, incomplete, lacking = [], [], ""
     for path in tests:
@@ -62,6 +64,14 @@ def find_tests(tree: SourceTree, command: PytestCommand) -> FoundTests:
         else:
             runnable.append(path)
     return FoundTests(runnable, incomplete, lacking, elsewhere)
+
+
+def _folder_of_other_programs(path: str) -> str | None:
+    """Returns the folder of examples or the like that holds a test. One such as tests/examples is the package's own."""
+    if (top_level := path.partition("/")[0]) in _BESIDE_THE_PACKAGE:
+        return top_level
+    examples = _EXAMPLES_INSIDE_THE_PACKAGE.match(path)
+    return examples[1] if examples and not _TESTS_FOLDER.search(examples[1]) else None
 
 
 def _undefined_fixture(tree: SourceTree, path: str) -> str | None:
