@@ -2,6 +2,8 @@
 
 from collections.abc import Mapping
 
+from packaging.specifiers import SpecifierSet
+
 from jaxwatch_core.model.base import digest
 from jaxwatch_core.model.lock import Lock, Locked
 from jaxwatch_core.model.recipe import Recipe
@@ -10,7 +12,8 @@ from jaxwatch_core.model.requirements import PROJECT_ROOT
 from jaxwatch_core.model.upstreams import release_group
 from jaxwatch_core.protocol.tasks import SuiteTask
 
-_FIRST_TO_CACHE = parse_version("0.4.30")
+# From 0.5.1 to 0.6.0, a `while_loop` that is loaded from the cache can give a wrong result on the CPU.
+_JAXLIBS_THAT_CACHE = SpecifierSet(">=0.4.30,!=0.5.1.*,!=0.5.2.*,!=0.5.3.*,!=0.6.0.*", prereleases=True)
 # Settings of the user's own, and ways to watch the compiler or to record how long it takes.
 _AFFECTED_BY_A_CACHE = (
     b"compilation_cache",
@@ -50,7 +53,7 @@ def reuse_key(task: SuiteTask, lock: Lock, variables: Mapping[str, str], machine
 def may_share_compilations(task: SuiteTask, lock: Lock) -> bool:
     """Whether a task may use its suite's compilation cache. A retry, a probe, a timing or `--fresh` never does."""
     jaxlib = lock.by_name.get("jaxlib")
-    is_known = jaxlib and jaxlib.version and not jaxlib.url and parse_version(jaxlib.version) >= _FIRST_TO_CACHE
+    is_known = jaxlib and jaxlib.version and not jaxlib.url and parse_version(jaxlib.version) in _JAXLIBS_THAT_CACHE
     return bool(task.may_reuse and task.revision.trusted and is_known) and "pytest-benchmark" not in lock.by_name
 
 

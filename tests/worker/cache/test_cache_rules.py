@@ -53,8 +53,14 @@ def test_only_a_trusted_first_try_shares_compilations():
     assert may_share_compilations(task, lock())
     assert not may_share_compilations(task.but(may_reuse=False), lock())
     assert not may_share_compilations(task.but(revision=Revision(content="a", trusted=False)), lock())
-    assert not may_share_compilations(task, lock(version="0.4.20"))
     assert not may_share_compilations(task, lock(Locked(name="pytest-benchmark", version="5")))
+
+
+def test_a_jaxlib_whose_cache_is_missing_or_changes_results_gets_none():
+    task = SuiteTask(recipe=RECIPE, revision=Revision(content="a"), environment=lock(), may_reuse=True)
+    versions = ["0.4.20", "0.4.30", "0.5.0", "0.5.1", "0.5.3", "0.6.0.dev1", "0.6.0", "0.6.0+cpu", "0.6.1", "1.0.dev1"]
+    shared = [version for version in versions if may_share_compilations(task, lock(version=version))]
+    assert shared == ["0.4.30", "0.5.0", "0.6.1", "1.0.dev1"]
 
 
 @pytest.mark.parametrize(
