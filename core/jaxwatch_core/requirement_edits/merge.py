@@ -55,7 +55,7 @@ def _parts_that_admit(clause: str, version: str) -> list[str]:
     return [clause] if admits(clause, version) else [end for end in _ends_of(clause) if admits(end, version)]
 
 
-def _implies(stricter: str, other: str) -> bool:
+def implies(stricter: str, other: str) -> bool:
     """Whether each version that one clause allows is allowed by another too."""
     if other.startswith("!="):
         return contradicts(stricter, SpecifierSet(f"=={_version_in(other)}"))
@@ -66,19 +66,19 @@ def _implies(stricter: str, other: str) -> bool:
 
 def _with_clause(clauses: list[str], new: str) -> list[str]:
     """Returns the clauses with a new one, unless it is needless, and without those that it makes needless."""
-    if any(_implies(clause, new) for clause in clauses):
+    if any(implies(clause, new) for clause in clauses):
         return clauses
     kept = []
     for clause in clauses:
         ends = _ends_of(clause)
-        needed = [end for end in ends if not _implies(new, end)]
+        needed = [end for end in ends if not implies(new, end)]
         if len(ends) == 2 and len(needed) == 1:
             # `^1.2` with `>=1.4` is `^1.4`, if that has the same cap.
             moved = _operator_of(clause) + _version_in(new)
             if new.startswith(">=") and is_version(_version_in(clause)) and _has_the_cap(moved, needed[0]):
                 return [moved if other is clause else other for other in clauses]
             kept += needed
-        elif not _implies(new, clause):
+        elif not implies(new, clause):
             kept.append(clause)
     first_cap = next((index for index, clause in enumerate(kept) if clause.startswith("<")), len(kept))
     position = 0 if new.startswith(">") else first_cap

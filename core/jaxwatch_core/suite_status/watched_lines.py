@@ -19,7 +19,7 @@ class LineEvents(NamedTuple):
     function: str | None = None  # if only an event in the code with this name counts, such as `<lambda>`
 
 
-def events_for(code: str | bytes, line: int) -> LineEvents:
+def events_for(code: str, line: int) -> LineEvents:
     """Returns the events for a line of some code. If the code does not parse, that is the line's own event."""
     with suppress(SyntaxError):
         around = [node for node in _evaluated(parse(code)) if _first_line(node) <= line <= _last_line(node)]

@@ -1,17 +1,10 @@
 """Finds the files above a project that pytest would use when it is run in the project's folder."""
 
-import configparser
-import tomllib
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
-from jaxwatch_core.model.config_files import words_of
-
-# pytest takes one of these as its configuration even if it is empty, and one of the others only if it has a section.
-_DEDICATED_FILES = ("pytest.toml", ".pytest.toml", "pytest.ini", ".pytest.ini")
-_SHARED_FILES = ("pyproject.toml", "tox.ini", "setup.cfg")
-_INI_SECTIONS = {"pytest.ini": "pytest", ".pytest.ini": "pytest", "tox.ini": "pytest", "setup.cfg": "tool:pytest"}
+from jaxwatch_core.model.config_files import PYTEST_FILES, pytest_settings_in, words_of
 
 
 def paths_used_above(root: Path) -> list[Path]:
@@ -39,7 +32,7 @@ def find_configuration(root: Path) -> tuple[Path, dict[str, Any]] | None:
     """Returns the file that sets pytest's rootdir, with its settings. It searches in the order that pytest does."""
     folders = (root, *root.parents)
     for folder in folders:
-        for name in (*_DEDICATED_FILES, *_SHARED_FILES):
+        for name in PYTEST_FILES:
             settings = _settings_in(folder / name)
             if settings is not None:
                 return folder / name, settings
@@ -52,18 +45,6 @@ def find_configuration(root: Path) -> tuple[Path, dict[str, Any]] | None:
 
 def _settings_in(file: Path) -> dict[str, Any] | None:
     """Returns pytest's settings in a file, or None if pytest would pass over that file."""
-    section: Any = None
-    with suppress(OSError, ValueError, configparser.Error, LookupError, TypeError):
-        text = file.read_text(encoding="utf-8-sig")
-        if file.name == "pyproject.toml":
-            section = tomllib.loads(text)["tool"]["pytest"]
-            section = section.get("ini_options", section)
-        elif file.suffix == ".toml":
-            section = tomllib.loads(text)["pytest"]
-        else:
-            parser = configparser.ConfigParser(strict=False, interpolation=None)
-            parser.read_string(text)
-            section = parser[_INI_SECTIONS[file.name]]
-    if section is not None:
-        return dict(section)
-    return {} if file.name in _DEDICATED_FILES and file.is_file() else None
+    with suppress(OSError):
+        return pytest_settings_in(file.name, file.read_text(encoding="utf-8", errors="replace"))
+    return None

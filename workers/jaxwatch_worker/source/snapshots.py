@@ -85,6 +85,18 @@ def content_of(root: Path, ignored: Collection[str] = ()) -> str:
     return total.hexdigest()[:32]
 
 
+def file_digests(root: Path) -> dict[str, str]:
+    """Returns a digest of each file that a snapshot of a folder would hold, and the target of each such link."""
+    digests = {}
+    for path, mode in _walk(root, ()):
+        if stat.S_ISLNK(mode):
+            digests[path.relative_to(root).as_posix()] = str(path.readlink())
+        elif stat.S_ISREG(mode):
+            with path.open("rb") as file:
+                digests[path.relative_to(root).as_posix()] = hashlib.file_digest(file, "sha256").hexdigest()
+    return digests
+
+
 def fits_within(path: Path, most_files: int, most_bytes: int) -> bool:
     """Whether a file or a folder can be read, and its snapshot would be no larger than this. It stops at the limit."""
     try:

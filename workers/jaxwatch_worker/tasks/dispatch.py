@@ -92,7 +92,9 @@ def _dispatch(context: AttemptContext, task: AnyTask, find_reusable: FindReusabl
 
             return rewrite_code(context, task)
         case FixerTask():
-            raise Unavailable("This worker cannot patch a source.")
+            from jaxwatch_worker.tasks.run_fixer import run_fixer  # only `--fixer` needs the review
+
+            return run_fixer(context, task)
         case _:
             assert_never(task)
 
