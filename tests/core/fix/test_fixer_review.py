@@ -59,6 +59,8 @@ def in_a_test(body):
         "«f = jax.tree_map→try:\n    f = jax.tree.map\nexcept AttributeError:\n    f = jax.tree_map»\nassert f(x) == 1",
         "for leaf in «jax.tree_leaves→jax.tree.leaves»(x):\n    assert leaf",
         "if not «jax.old→jax.new»():\n    pytest.skip()\nwarnings.simplefilter('ignore')\nassert x",
+        "«→try:\n    Var = jax.new.Var\nexcept AttributeError:\n    Var = jax.Var\n»assert isinstance(x, «jax.Var→Var»)",
+        "«if jax.__version__ > '0.4':\n    →»assert x",
         "assert x«→, 'why'\nassert x > 1»",
         "«→skip = x.skip(1)\ndef inner():\n    return 1\n»assert x",
     ],
@@ -78,6 +80,7 @@ def test_following_an_upstream_is_no_objection(body):
         ("assert app.f()«→ or True»", "changes an assertion"),
         ("assert app.«f→g»()", "changes an assertion"),
         ("assert jax.a(x) == jax.«b→a»(x)", "with itself"),
+        ("check = np.«allclose→ones»\nassert check(x, 1)", "changes an assertion"),
         ("assert np.«all→any»(x)", "changes an assertion"),
         ("assert np.«array_equal→allclose»(x, 1)", "changes an assertion"),
         ("np.testing.assert_allclose(x, 1«→, atol=1»)", "changes an assertion"),
@@ -152,6 +155,7 @@ def test_other_ways_around_a_test_are_objections(path, text, objection):
     [
         ("src/app/a.py", "def f(x):\n  «assert x→if x:\n    return 2»\n  return «1→3»", []),
         ("src/app/a.py", '"""\n>>> «jax.tree_map→jax.tree.map»(f, 1)\n1\n"""\n', []),
+        ("examples/train.py", "steps = «1→2»\nassert steps", []),
         ("requirements.txt", "jax==«0.5.3→0.6.0»\n«→flax>=1,<2»", []),
         (
             "pyproject.toml",
@@ -159,7 +163,11 @@ def test_other_ways_around_a_test_are_objections(path, text, objection):
             [],
         ),
         ("tests/conftest.py", "import jax\ndef key():\n  return jax.«old→new»()", ["tests/conftest.py"]),
-        ("a_test.py", "def test_a(): pass«→  # why\ndef test_b(): assert 1»", ["a_test.py::test_b"]),
+        (
+            "a_test.py",
+            "def test_a(): pass«→  # why\ndef test_b():\n  with pytest.raises(OSError): f()»",
+            ["a_test.py::test_b"],
+        ),
     ],
 )
 def test_ordinary_changes_are_no_objection(path, text, touched):

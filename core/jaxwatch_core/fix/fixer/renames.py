@@ -36,6 +36,17 @@ class Imports:
             if isinstance(node, ast.Import | ast.ImportFrom):
                 for alias, origin in zip(node.names, imported_by(node), strict=True):
                     self._origins[alias.asname or alias.name.partition(".")[0]] = origin
+        self._origins = self._aliases_in(tree) | self._origins
+
+    def _aliases_in(self, tree: ast.Module) -> dict[str, str]:
+        """Returns the variables that only ever hold an upstream name, as a fallback between two names does."""
+        values: dict[str, list[ast.expr]] = {}
+        for node in ast.walk(tree):
+            match node:
+                case ast.Assign(targets=[ast.Name(id=variable)], value=value):
+                    values.setdefault(variable, []).append(value)
+        aliases = {variable: names for variable, names in values.items() if all(map(self.is_upstream, names))}
+        return {variable: f"{self.module_of(name)}.{self.real_name(name)}" for variable, (name, *_) in aliases.items()}
 
     def module_of(self, node: ast.AST) -> str | None:
         """Returns the top-level module behind a dotted name: "" for a relative import, and None for no import."""

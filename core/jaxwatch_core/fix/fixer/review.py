@@ -67,7 +67,8 @@ class Review:
 
     def _is_for_tests(self, path: str) -> bool:
         is_named = path in self._named_by_the_suite and path.endswith(_CODE)
-        return is_named or is_test_code(path) or is_test_file(path, self.test_patterns)
+        outside_examples = re.sub(r"(^|(?<=/))examples/", "", path)  # an example is the project's code like any other
+        return is_named or is_test_code(outside_examples) or is_test_file(path, self.test_patterns)
 
     @cached_property
     def _own_modules(self) -> set[str]:

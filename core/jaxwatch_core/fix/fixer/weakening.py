@@ -54,7 +54,10 @@ class CodeChange:
 
     def _new_evasions(self, old: Scope, new: Scope) -> Iterator[str]:
         """Yields the skips, filters, hooks and early exits that are new or changed, and the filters that are gone."""
-        before, after = list(self._evasions(old, self.old.imports)), list(self._evasions(new, self.new.imports))
+        # A new test has nothing to get around, so it may expect an error or return early.
+        is_checked = self._is_a_test(old) or (self.is_test_code and bool(old.assertions))
+        before = list(self._evasions(old, self.old.imports, is_checked))
+        after = list(self._evasions(new, self.new.imports, is_checked))
         for fault, guarded in _unmatched(after, before, lambda now, then: self._same_evasion(then[1], now[1])):
             yield f"{fault}: {_shown(guarded.node)}"
         for fault, guarded in _unmatched(before, after, lambda then, now: self._same_evasion(then[1], now[1])):
@@ -69,16 +72,21 @@ class CodeChange:
     def _same_guards(self, old: Guarded, new: Guarded) -> bool:
         return self._renames.same(old.guards, new.guards)
 
+    def _is_as_sure_to_count(self, old: Guarded, new: Guarded) -> bool:
+        """Whether an assertion is the same, and has no guard that it did not have."""
+        return self._renames.same(old.node, new.node) and not _unmatched(
+            new.guards, old.guards, lambda now, then: self._renames.same(then, now)
+        )
+
     def _is_a_test(self, scope: Scope) -> bool:
         return self.is_test_code and (scope.is_a_test or (self.is_a_script and not scope.function))
 
-    def _evasions(self, scope: Scope, imports: Imports) -> Iterator[tuple[str, Guarded]]:
+    def _evasions(self, scope: Scope, imports: Imports, is_checked: bool) -> Iterator[tuple[str, Guarded]]:
         called = {node.func for node in scope.nodes if isinstance(node, ast.Call)}
-        can_fail = self._is_a_test(scope) or (self.is_test_code and bool(scope.assertions))
         for guarded in scope.code:
             if guarded.node in called:
                 continue  # the call stands for it
-            if fault := evasion_in(guarded.node, imports, self.is_test_code) or (can_fail and way_out(guarded)):
+            if fault := evasion_in(guarded.node, imports, self.is_test_code) or (is_checked and way_out(guarded)):
                 yield fault, guarded
             elif self.is_test_code and not self.is_a_script and patches_a_module(guarded.node, imports):
                 yield "replaces part of a module", guarded
@@ -88,7 +96,7 @@ class CodeChange:
         changed = _unmatched(old.assertions, new.assertions, lambda a, b: self._renames.same(a.node, b.node))
         verb = "deletes" if len(new.assertions) < len(old.assertions) else "changes"
         yield from (f"{verb} an assertion: {_shown(guarded.node)}" for guarded in changed)
-        for guarded in _unmatched(old.assertions, new.assertions, self._renames.same):
+        for guarded in _unmatched(old.assertions, new.assertions, self._is_as_sure_to_count):
             if guarded not in changed:
                 yield f"puts a condition or a `try` around an assertion: {_shown(guarded.node)}"
         if _count_trivial(new) > _count_trivial(old):
