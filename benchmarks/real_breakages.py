@@ -17,30 +17,39 @@ from pathlib import Path
 CASES = Path(__file__).with_name("breakages") / "cases.json"
 
 
-def bisect(case, folder, upstreams=()):
-    """Runs a case, and returns the JSON of its search and whether the search went on to the commit."""
+def run_case(command, case, folder, *more):
+    """Runs `jaxwatch bisect` or `jaxwatch fix` on a case, with an empty history, and returns its JSON."""
     source = case["source"] if case["source"].startswith("pypi:") else folder / case["source"]
-    clones = [
-        clone for clone in upstreams if any(clone.startswith(f"{found['package']}=") for found in case["culprits"])
-    ]
     options = {
-        "--good": [case["good"]],
-        "--bad": [case["bad"]],
-        "--python": [case["python"]],
-        "--with": case["with"],
-        "--env": [f"{name}={value}" for name, value in case["env"].items()],
-        "--upstream": clones,
-        "--depth": ["commit" if clones else "release"],
+        "--good": case.get("good", []),
+        "--bad": case.get("bad", []),
+        "--python": case["python"],
+        "--with": case.get("with", []),
+        "--env": [f"{name}={value}" for name, value in case.get("env", {}).items()],
     }
-    arguments = [word for option, values in options.items() for value in values for word in (option, value)]
+    lists = {option: [values] if isinstance(values, str) else values for option, values in options.items()}
+    arguments = [word for option, values in lists.items() for value in values for word in (option, value)]
+    arguments += [*more, "--", *case.get("pytest", [])]
     with tempfile.TemporaryDirectory() as home:
         done = subprocess.run(
-            [sys.executable, "-m", "jaxwatch_cli", "bisect", source, "--json", *arguments, "--", *case["pytest"]],
+            [sys.executable, "-m", "jaxwatch_cli", command, source, "--json", *arguments],
+            cwd=folder,
             env=os.environ | {"JAXWATCH_HOME": home},
             stdout=subprocess.PIPE,
             check=False,
         )
-    return json.loads(done.stdout), bool(clones)
+    return json.loads(done.stdout)
+
+
+def bisect(case, folder, upstreams=()):
+    """Runs a case, and returns the JSON of its search and whether the search went on to the commit."""
+    clones = [
+        clone for clone in upstreams if any(clone.startswith(f"{found['package']}=") for found in case["culprits"])
+    ]
+    options = ["--no-remedies", "--depth", "commit" if clones else "release"]
+    for name, _, clone in (clone.partition("=") for clone in clones):
+        options += ["--upstream", f"{name}={Path(clone).resolve()}"]
+    return run_case("bisect", case, folder, *options), bool(clones)
 
 
 def answers(culprits, with_commits):
@@ -67,7 +76,7 @@ def main():
     print("| Case | Answer | Right | Environments | Probes | Seconds |\n|---|---|---|---|---|---|")
     for case in cases:
         started = time.monotonic()
-        found, with_commits = bisect(case, options.cases.parent, options.upstream)
+        found, with_commits = bisect(case, options.cases.resolve().parent, options.upstream)
         got = answers(found["culprits"], with_commits)
         is_right = got == answers(case["culprits"], with_commits)
         right += is_right

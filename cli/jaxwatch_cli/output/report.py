@@ -47,7 +47,8 @@ def _held_back(runs: Sequence[RunView]) -> tuple[HeldBack, ...]:
 def search_report_of(run: RunView) -> SearchReport:
     """Returns the report of a run that `jaxwatch bisect` started, even if its search could not start."""
     if run.searches:
-        return run.searches[0].but(so_far=(*run.searches[0].so_far, *cut_off_jobs(run)), fix=run.fix)
+        cut_off = () if run.fix_search else cut_off_jobs(run)
+        return run.searches[0].but(so_far=(*run.searches[0].so_far, *cut_off), fix=run.fix)
     return SearchDocument(verdict=SearchVerdict.INCONCLUSIVE, notes=(run.problem,), worth_repeating=True)
 
 
@@ -131,12 +132,12 @@ def show_results(runs: Sequence[RunView], hints: Hints) -> None:
         for culprit in run.culprits:
             show_culprit(culprit.but(remedies=()) if run.fix else culprit, hints)
         _show_no_culprit(dict.fromkeys(note for search in run.searches for note in search.notes))
-        _show_so_far([*(line for search in run.searches for line in search.so_far), *cut_off_jobs(run)])
 
 
 def show_conclusions(runs: Sequence[RunView], hints: Hints) -> None:
     """Prints the rest of a report: the regressions that ended, the advice, the remedies and the totals."""
     for run in runs:
+        _show_so_far([*(line for search in run.searches for line in search.so_far), *cut_off_jobs(run)])
         show_endings(run.ended)
     for run in runs:
         if run.advice:

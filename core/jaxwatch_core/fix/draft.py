@@ -46,6 +46,11 @@ class Step:
     def changes_code(self) -> bool:
         return self.remedy.kind in (RemedyKind.REWRITE, RemedyKind.FIXER)
 
+    @property
+    def label(self) -> str:
+        """The step in a few words, for progress."""
+        return "the rewrite" if self.remedy.kind is RemedyKind.REWRITE else self.remedy.summary
+
 
 @dataclass(frozen=True)
 class Draft:

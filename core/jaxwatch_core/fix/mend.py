@@ -122,7 +122,7 @@ class Mender:
     def _first_proved(self, drafts: Iterable[Draft]) -> Mended | None:
         for draft in drafts:
             summary = draft.steps[-1].remedy.summary
-            self.runner.state.progress.start_stage(f"proving {summary}")
+            self.runner.state.progress.start_stage(f"proving {draft.steps[-1].label}")
             try:
                 return self._prove(draft)
             except Disproved as reason:

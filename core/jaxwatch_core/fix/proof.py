@@ -42,6 +42,7 @@ def check_of(environment: Environment, probe: Probe, packages: Iterable[str]) ->
         is_whole_suite=probe.only.breadth is SelectionScope.SUITE,
         passed=counts.passed,
         failed=len(probe.result.failing),
+        packages={package.name: package.label for package in probe.candidate.lock.installed},
     )
 
 

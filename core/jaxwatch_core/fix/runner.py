@@ -143,7 +143,7 @@ class Runner:
         result = as_suite_result(completed.result)
         if result.status in NOT_EVIDENCE:
             raise SearchAborted(f"A probe could not run: {result.reason}")
-        change = f"with {draft.steps[-1].remedy.summary}" if draft.steps else "as it is"
+        change = f"with {draft.steps[-1].label}" if draft.steps else "as it is"
         self.state.progress.job_labels.setdefault(completed.job, f"{environment.name}, {change}")
         return Probe(completed.job, candidate, only, result, fresh=True, expected_output=environment.expected_output)
 

@@ -28,6 +28,7 @@ class Check(Model):
     is_whole_suite: bool  # otherwise it ran the culprit's tests
     passed: int
     failed: int  # none of these passed there without the remedy
+    packages: dict[str, str] = {}  # all that was installed
 
 
 class Remedy(Model):

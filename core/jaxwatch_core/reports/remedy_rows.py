@@ -9,6 +9,7 @@ from jaxwatch_core.model.text import count
 from jaxwatch_core.reports.card_text import Line, Piece, PieceKind, Row, cut_short, job, line, name, pieces, row
 
 _MOST_LINES = 6
+_MOST_CHANGES = 20
 _VERDICTS = {
     FixVerdict.FIXED: "Fixed",
     FixVerdict.PARTLY_FIXED: "Partly fixed",
@@ -30,12 +31,14 @@ def fix_headline(fix: Fix) -> str:
 
 def summary_row(remedies: Sequence[Remedy]) -> Row:
     """Returns the row that names each remedy, with its kind."""
-    return row("Remedy", *(line(_summary(remedy), remark=pieces(remedy.kind.value)) for remedy in remedies))
+    lines = [line(piece, remark=pieces(remedy.kind.value)) for remedy in remedies for piece in _changes_of(remedy)]
+    return row("Remedy", *cut_short(lines, _MOST_CHANGES))
 
 
-def _summary(remedy: Remedy) -> Piece:
-    is_to_copy = remedy.kind not in (RemedyKind.REWRITE, RemedyKind.FIXER)
-    return Piece(PieceKind.REMEDY if is_to_copy else PieceKind.NAME, remedy.summary)
+def _changes_of(remedy: Remedy) -> list[Piece]:
+    if remedy.changed:
+        return [name(change) for change in dict.fromkeys(use.change for use in remedy.changed)]
+    return [Piece(PieceKind.PROSE if remedy.kind is RemedyKind.FIXER else PieceKind.REMEDY, remedy.summary)]
 
 
 def remedy_rows(remedies: Sequence[Remedy]) -> Iterator[Row]:
