@@ -32,6 +32,7 @@ class ReplaceName(NameEdit):
 
     kind: Literal["name"] = "name"
     new: NewName
+    is_negated: bool = False  # the old name is minus the new one
 
 
 class DropImport(NameEdit):

@@ -15,7 +15,7 @@ _FIRST_NAME = re.compile(
     re.VERBOSE,
 )
 _IMPORT = re.compile(rf"\bfrom ({_NAME}) import (\w+)")
-_ALIAS = re.compile(rf"""deprecated alias (?:for|of)(?: the builtin)? [`'"]*({_NAME})""")
+_ALIAS = re.compile(rf"""\balias (?:for|of)(?: the builtin)? [`'"]*({_NAME})""")
 _QUOTED_WORD = re.compile(r"""[`'"](\w+)[`'"]""")
 
 
@@ -46,6 +46,15 @@ def names_offered_in(message: str) -> list[str]:
         names += [name.replace("-", "_") for name in quoted]
     names += [f"{module}.{name}" for module, name in _IMPORT.findall(message)]
     return list(dict.fromkeys(filter(None, names)))
+
+
+def is_offered_alone(message: str, name: str) -> bool:
+    """Whether a message offers a name as it is, and not inside an expression or with more to do."""
+    before = r"(?:^|[\s:])[`'\"]*-?\.?(?:from [\w.]+ import )?"
+    harmless = r"\(|(?:instead|or|for|by itself|directly|and will|package)\b"
+    after = rf"(?:\((?:\.\.\.)?\))?[`'\"]*(?:\s*$|[.,;](?:\s|$)|\s+(?:{harmless}))"
+    spellings = (re.escape(name).replace("_", "[_-]"), re.escape(" import ".join(name.rsplit(".", 1))))
+    return any(re.search(before + spelling + after, _URL.sub("", message)) for spelling in spellings)
 
 
 def _first_name(remedy: str) -> str | None:

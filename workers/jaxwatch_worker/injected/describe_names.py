@@ -8,7 +8,6 @@ from __future__ import annotations
 import ast
 import builtins
 import contextlib
-import importlib
 import inspect
 import re
 import sys
@@ -49,27 +48,25 @@ def literal_of(value: Any) -> str | None:
     return None
 
 
-def plainest_first(lookups: set[str]) -> list[str]:
-    def rank(lookup: str) -> tuple[bool, int, int, str]:
-        return "experimental" in lookup, lookup.rstrip(":").replace(":", ".").count("."), len(lookup), lookup
+def plainest_first(lookups: set[str], home: object = None) -> list[str]:
+    """Sorts lookups by their depth. Of those as deep, the one in the module `home` comes first."""
+
+    def rank(lookup: str) -> tuple[bool, int, bool, int, str]:
+        depth = lookup.rstrip(":").replace(":", ".").count(".")
+        return "experimental" in lookup, depth, lookup.partition(":")[0] != home, len(lookup), lookup
 
     return sorted(lookups, key=rank)[:MOST_RELATED]
 
 
 class Describer:
-    """Describes the names of one package. The two functions are those of `look_up_names.py`."""
+    """Describes the names of one package. `looker` is `look_up_names.py`, which cannot be imported by its name."""
 
-    def __init__(
-        self,
-        own_modules: list[str],
-        preloaded: set[str],
-        layers_of: Callable[[Any], list[Any]],
-        strings_in: Callable[[Any], Iterator[str]],
-    ) -> None:
+    def __init__(self, own_modules: list[str], preloaded: set[str], looker: types.ModuleType) -> None:
         self.own_modules = own_modules
         self.preloaded = preloaded
-        self.layers_of = layers_of
-        self.strings_in = strings_in
+        self.import_module: Callable[[str], object] = looker.import_module
+        self.layers_of: Callable[[Any], list[Any]] = looker.layers_of
+        self.strings_in: Callable[[Any], Iterator[str]] = looker.strings_in
         self.sources: dict[str, str] = {}
 
     def describe(self, lookup: str, steps: list[Any]) -> dict[str, Any]:
@@ -90,7 +87,8 @@ class Describer:
                     described.update({field: find(steps[-1])} if steps else {})
             with contextlib.suppress(Exception):
                 if steps:
-                    described["same_object"] = plainest_first(self.names_of(steps[-1]) - {described["lookup"]})
+                    others = self.names_of(steps[-1]) - {described["lookup"]}
+                    described["same_object"] = plainest_first(others, getattr(steps[-1], "__module__", None))
         return described
 
     def public_sources(self) -> dict[str, str]:
@@ -125,7 +123,7 @@ class Describer:
         ]
         for module in [module for module in likely if module not in sys.modules][:MOST_IMPORTS]:
             with contextlib.suppress(BaseException):
-                importlib.import_module(module)
+                self.import_module(module)
 
     def is_package(self, module: str) -> bool:
         return any(other.startswith(f"{module}.") for other in self.public_sources())
@@ -140,7 +138,9 @@ class Describer:
                     continue
                 if sys.modules.get(f"{module}.{name}", NOTICE) is value:
                     found.add(f"{module}.{name}:")
-                elif name in variables.get("__all__", ()) or "__path__" in variables or self.offers(module, name):
+                elif name in variables.get("__all__", variables if "__path__" in variables else ()) or self.offers(
+                    module, name
+                ):
                     found.add(f"{module}:{name}")
         return found
 
@@ -165,11 +165,14 @@ class Describer:
                 return found | {f"{module}:{name}"}
         return found
 
-    def parameters(self, function: Any) -> list[dict[str, Any]]:
+    def parameters(self, function: Any) -> list[dict[str, Any]] | None:
         innermost = self.layers_of(function)[-1]
         is_initializer = isinstance(function, type) and isinstance(innermost, types.FunctionType)
         # A metaclass's `__call__(*args, **kwargs)` would hide what the class takes.
         listed = list(inspect.signature(innermost if is_initializer else function).parameters.values())
+        listed = listed[1 if is_initializer else 0 :]
+        if listed and listed[0].kind is listed[0].VAR_POSITIONAL and listed[-1].kind is listed[-1].VAR_KEYWORD:
+            return None  # it only hands its arguments on
         return [
             {
                 "name": parameter.name,
@@ -179,7 +182,7 @@ class Describer:
                 "literal": literal_of(parameter.default),
                 "default_name": self.name_of_default(parameter),
             }
-            for parameter in listed[1 if is_initializer else 0 :]
+            for parameter in listed
             if parameter.kind not in (parameter.VAR_POSITIONAL, parameter.VAR_KEYWORD)
         ]
 
@@ -191,7 +194,7 @@ class Describer:
     def notices(self, value: Any) -> list[str]:
         """Returns what a function would warn of if it were called, and what its docstring says of a deprecation."""
         docstring = value.__doc__ if isinstance(value.__doc__, str) else ""
-        texts = re.findall(r"(?s)(?:\.\. deprecated::|\A[^\n]*\b(?i:deprecated)\b).{0,400}", docstring)
+        texts = re.findall(r"(?s)(?:\.\. deprecated::|\A[^\n]*\b(?i:deprecated|alias)\b).{0,400}", docstring)
         for layer in self.layers_of(value.fget if isinstance(value, property) else value):
             if isinstance(layer, types.FunctionType):
                 held = [layer.__code__]

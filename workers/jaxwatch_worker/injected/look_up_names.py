@@ -147,10 +147,21 @@ def take_step(key: str, name: str, module: str, get: Callable[[], Any]) -> None:
             entries[key]["warning"] = message
 
 
+def import_module(module: str) -> types.ModuleType:
+    """Imports a module, but keeps an attribute of its parent that has its name, so that no lookup changes another."""
+    parent, _, name = module.rpartition(".")
+    variables = vars(sys.modules[parent]) if parent in sys.modules else {}
+    kept = {name: variables[name]} if name in variables else {}
+    try:
+        return importlib.import_module(module)
+    finally:
+        variables.update(kept)
+
+
 def import_step(module: str) -> str:
     key = f"{module}:"
     if key not in entries:
-        take_step(key, module.rpartition(".")[2], module, lambda: importlib.import_module(module))
+        take_step(key, module.rpartition(".")[2], module, lambda: import_module(module))
     return key
 
 
@@ -223,7 +234,7 @@ def main(request_file: str, output_file: str, describer_file: str) -> None:
                 warnings.simplefilter("ignore")
                 record_members(name, module)
     # This comes last, since it imports more modules, whose warnings the entries would then miss.
-    describer = runpy.run_path(describer_file)["Describer"](request["modules"], preloaded, layers_of, strings_in)
+    describer = runpy.run_path(describer_file)["Describer"](request["modules"], preloaded, sys.modules[__name__])
     descriptions = {lookup: describer.describe(lookup, steps) for lookup, steps in described.items()}
     table = {"entries": entries, "complete": complete, "descriptions": descriptions}
     Path(output_file).write_text(json.dumps(table), encoding="utf-8")

@@ -158,7 +158,7 @@ class Code:
 
     def finish(self) -> None:
         for statement, change in self._removed.items():
-            neighbours = self._statements_around(statement)
+            neighbours = self.statements_around(statement)
             staying = [other for other in neighbours if other not in self._removed]
             start, end = self.start(statement), self.end(statement)
             if not staying and statement is neighbours[0] and not self._is_top_level(statement):
@@ -184,7 +184,7 @@ class Code:
     def _is_top_level(self, statement: cst.BaseSmallStatement) -> bool:
         return self.has_own_line(statement) and self.parents[self.parents[statement]] is self.module
 
-    def _statements_around(self, statement: cst.BaseSmallStatement) -> list[cst.CSTNode]:
+    def statements_around(self, statement: cst.BaseSmallStatement) -> list[cst.CSTNode]:
         """Returns all the statements of a statement's block."""
         line = self.parents[statement]
         if isinstance(line, cst.SimpleStatementSuite):

@@ -66,7 +66,7 @@ class Imports:
                 return None
             names = [steps[-1]] if new.fallback.startswith("builtins:") else [steps_of(new.fallback)[-1], steps[-1]]
             variable = self._new_variable(new, [*names, "_".join(steps)])
-            self.add(anchor, self.fallback_block(new, variable))
+            self.add(self._last_import_from(anchor), self.fallback_block(new, variable))
             return (variable,)
         is_starred = any(dotted_steps(statement.module) == module for statement in self._references.starred)
         rest = steps[len(module) :]
@@ -81,7 +81,7 @@ class Imports:
             if starts_with(steps, binding.target) and (is_loaded or len(binding.target) >= len(module))
         ]
         if reaching:
-            best = max(reaching, key=lambda binding: (len(binding.target), binding is origin))
+            best = max(reaching, key=lambda binding: (binding is origin, len(binding.target)))
             self._relied_on |= {best, *(binding for binding in usable if starts_with(binding.imported, module))}
             return (best.variable, *steps[len(best.target) :])
         return (*self._import_module(module, anchor, scope, origin), *rest)
@@ -143,6 +143,19 @@ class Imports:
             if len(line.body) == 1 and isinstance(line.body[0], cst.Import | cst.ImportFrom)
         ]
         return imports[-1] if imports else holder
+
+    def _last_import_from(self, anchor: cst.CSTNode) -> cst.CSTNode:
+        """Returns the last of the imports that follow one another from a statement on, so as not to part them."""
+        code = self._code
+        if isinstance(anchor, cst.BaseSmallStatement):
+            cell = code.locate(code.start(anchor)).cell
+            neighbours = code.statements_around(anchor)
+            for following in neighbours[neighbours.index(anchor) + 1 :]:
+                is_import = isinstance(following, cst.Import | cst.ImportFrom) and code.has_own_line(following)
+                if not is_import or code.locate(code.start(following)).cell != cell:
+                    break
+                anchor = following
+        return anchor
 
     def _readers_of(self, binding: Binding) -> list[Chain]:
         code, references = self._code, self._references

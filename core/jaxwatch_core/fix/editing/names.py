@@ -68,7 +68,10 @@ class NameEditor:
             return
         if words[0] != old_words[0]:
             self.imports.detach(chain)
-        if isinstance(node, cst.Attribute) and words[:-1] == old_words[:-1]:
+        if edit.is_negated:
+            stands_alone = node.lpar or isinstance(code.parents[node], _WHOLE_VALUE)
+            code.replace(node, f"-{'.'.join(words)}" if stands_alone else f"(-{'.'.join(words)})")
+        elif isinstance(node, cst.Attribute) and words[:-1] == old_words[:-1]:
             code.replace(node.attr, words[-1])
         else:
             code.replace(node, ".".join(words))
@@ -120,6 +123,13 @@ class NameEditor:
     def _move(self, binding: Binding, edit: ReplaceName) -> None:
         """Takes one name out of its import, and binds its variable with a new statement."""
         code, statement, steps = self.code, binding.statement, _moved(binding, edit)
+        if (
+            not _is_importable(binding, edit)
+            and binding.imported == tuple(steps_of(edit.name))
+            and code.has_own_line(statement)
+        ):
+            self._assign(binding, edit)
+            return
         if not _is_importable(binding, edit) or (edit.new.fallback and not code.has_own_line(statement)):
             code.note_handled(edit.name, statement, binding.alias)
             code.note_refusal(statement, _NO_ROOM if edit.new.fallback else f"{'.'.join(steps)} cannot be imported.")
@@ -136,16 +146,36 @@ class NameEditor:
             prefers_from = isinstance(statement, cst.ImportFrom) or not edit.new.lookup.endswith(":")
             self.imports.add(statement, import_line(steps, binding.variable, prefers_from))
 
+    def _assign(self, binding: Binding, edit: ReplaceName) -> None:
+        """Binds an import's variable by an assignment, for a new name that no import can take."""
+        self.imports.remove(binding)
+        self.imports.moved.add(binding)
+        words = self.imports.spell(edit.new, binding.statement, binding) or ()
+        self.imports.add(binding.statement, f"{binding.variable} = {'-' if edit.is_negated else ''}{'.'.join(words)}")
+        self._note_move(edit, binding.statement, binding.alias)
+
     def _note_move(self, edit: ReplaceName, statement: cst.CSTNode, alias: cst.CSTNode) -> None:
         self.code.note_handled(edit.name, statement, alias)
         self.code.note_change(statement, _change(edit))
 
 
+# What holds an expression that needs no parentheses.
+_WHOLE_VALUE = (
+    cst.Arg,
+    cst.Assign,
+    cst.AnnAssign,
+    cst.Element,
+    cst.Return,
+    cst.Param,
+    cst.Comparison,
+    cst.ComparisonTarget,
+)
 _NO_ROOM = "A fallback cannot be written beside an import that shares its line."
 
 
 def _change(edit: ReplaceName) -> str:
-    return f"{dotted_name(edit.name)} → {dotted_name(edit.new.lookup).removeprefix('builtins.')}"
+    sign = "-" if edit.is_negated else ""
+    return f"{dotted_name(edit.name)} → {sign}{dotted_name(edit.new.lookup).removeprefix('builtins.')}"
 
 
 def _moved(binding: Binding, edit: ReplaceName) -> Steps:
@@ -155,4 +185,6 @@ def _moved(binding: Binding, edit: ReplaceName) -> Steps:
 def _is_importable(binding: Binding, edit: ReplaceName) -> bool:
     """Whether an import can take the new name, which it cannot if that is an attribute of a class or an object."""
     attributes = split_lookup(edit.new.lookup)[1]
+    if edit.is_negated:
+        return False
     return not attributes or len(attributes) + len(binding.imported) - len(steps_of(edit.name)) == 1

@@ -6,11 +6,11 @@ from functools import partial
 
 from jaxwatch_core.fix.rewrites.broken import Broken
 from jaxwatch_core.fix.rewrites.goal import Rewrite, together
-from jaxwatch_core.fix.rewrites.new_names import Candidate, Ground, NameSearch, is_compatible
+from jaxwatch_core.fix.rewrites.new_names import Candidate, Ground, NameSearch, has_the_same_shape, is_compatible
 from jaxwatch_core.fix.rewrites.releases import Releases
 from jaxwatch_core.model.edits import DropImport, NewName, ReplaceName
 from jaxwatch_core.model.import_names import distribution_for, is_standard
-from jaxwatch_core.model.names import Use, dotted_name, first_steps, split_lookup, steps_of, top_module
+from jaxwatch_core.model.names import Description, Use, dotted_name, first_steps, split_lookup, steps_of, top_module
 from jaxwatch_core.model.upstreams import release_group
 from jaxwatch_core.scan.history import ReadRelease
 
@@ -35,6 +35,26 @@ def _is_only_a_keyword(use: Use, uses: Sequence[Use]) -> bool:
     return bool(split_lookup(use.lookup)[2]) and len(uses) > 1
 
 
+def _with_common_module(candidates: list[Candidate], members: dict[Broken, list[Candidate]]) -> list[Candidate]:
+    """Adds to a module's candidates each module to which a release says that all its used members have gone."""
+    homes = [
+        {
+            f"{module}:": new.description.needs_import
+            for new in found
+            for module, attributes, _ in [split_lookup(new.lookup)]
+            if new.ground is Ground.STATED and new.is_installed and attributes == steps_of(member.name)[-1:]
+        }
+        for member, found in members.items()
+    ]
+    common = (
+        {lookup: needs for lookup, needs in homes[0].items() if all(lookup in home for home in homes)} if homes else {}
+    )
+    stated = [
+        Candidate(Description(lookup=lookup, needs_import=needs), Ground.STATED) for lookup, needs in common.items()
+    ]
+    return [*stated, *(new for new in candidates if new.lookup not in common)]
+
+
 def _joined(lookup: str, attribute: str) -> str:
     return f"{lookup}.{attribute}".replace(":.", ":")
 
@@ -49,6 +69,8 @@ class NamePlanner:
         self._members = {module: members_of(module) for module in modules}
         everything = [*broken, *(member for members in self._members.values() for member in members)]
         found = NameSearch(releases, everything).candidates
+        for module, members in self._members.items():
+            found[module] = _with_common_module(found[module], {member: found[member] for member in members})
         self._candidates = {each: [new for new in found[each] if self._is_trusted(each, new)] for each in everything}
         installed = [(each, new) for each in everything for new in self._candidates[each] if new.is_installed]
         releases.also_ask(lookup for each, new in installed for lookup in self._needs(each, new))
@@ -61,7 +83,7 @@ class NamePlanner:
         if broken.is_blamed or new.is_same_object:
             return True
         if new.ground is Ground.NAMESAKE and not self._is_cautious:
-            return bool(old.parameters) and old.parameters == new.description.parameters
+            return has_the_same_shape(old, new.description)
         return new.ground is Ground.STATED and is_compatible(old, new.description)
 
     def _needs(self, broken: Broken, new: Candidate) -> list[str]:
@@ -131,7 +153,11 @@ class NamePlanner:
         name = NewName(lookup=new.lookup, needs_import=any(each.needs_import for each in described if each.lookup))
         shown, floor, notes = dotted_name(new.lookup), None, []
         if not self._keeps_the_floor(broken, new):
-            if old.lookup and all(len(split_lookup(lookup)[1]) <= 1 for lookup in (old.lookup, new.lookup)):
+            if (
+                old.lookup
+                and not new.is_negated
+                and all(len(split_lookup(lookup)[1]) <= 1 for lookup in (old.lookup, new.lookup))
+            ):
                 name = name.but(fallback=old.lookup)
                 notes.append(f"{goal.package} {goal.oldest} lacks {shown}, so its import falls back on the old name.")
             else:
@@ -142,4 +168,6 @@ class NamePlanner:
         package = distribution_for(shown)
         is_foreign = not is_standard(top_module(new.lookup)) and top_module(new.lookup) != top_module(broken.name)
         requires = (package,) if is_foreign and release_group(package) != goal.package else ()
-        return Rewrite((ReplaceName(**broken.where, new=name),), floor, tuple(notes), requires)
+        return Rewrite(
+            (ReplaceName(**broken.where, new=name, is_negated=new.is_negated),), floor, tuple(notes), requires
+        )

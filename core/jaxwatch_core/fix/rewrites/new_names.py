@@ -11,7 +11,7 @@ from jaxwatch_core.fix.rewrites.releases import Releases
 from jaxwatch_core.model.import_names import distribution_for, is_standard
 from jaxwatch_core.model.names import Description, dotted_name, first_steps, steps_of, top_module
 from jaxwatch_core.scan.history import PackageHistory
-from jaxwatch_core.scan.replacements import names_offered_in
+from jaxwatch_core.scan.replacements import is_offered_alone, names_offered_in
 from jaxwatch_core.search.give_up import NoCulprit
 
 _MOST_OFFERED = 4
@@ -35,6 +35,7 @@ class Candidate:
     ground: Ground
     is_same_object: bool = False
     is_installed: bool = True  # with the release
+    is_negated: bool = False  # the release offers minus this name, as in `-np.inf`
 
     @property
     def lookup(self) -> str:
@@ -68,11 +69,17 @@ def is_compatible(old: Description, new: Description) -> bool:
     return len(new_names) <= len(old_names) and all(old_names.index(name) == new_names.index(name) for name in shared)
 
 
+def has_the_same_shape(old: Description, new: Description) -> bool:
+    """Whether two functions have the same parameters, or two classes or modules the same members."""
+    return bool(old.parameters or old.members) and (old.parameters, old.members) == (new.parameters, new.members)
+
+
 class NameSearch:
     """The candidates for some broken names. It asks each release about all of them at once."""
 
     def __init__(self, releases: Releases, broken: Sequence[Broken]) -> None:
         self._releases = releases
+        self._negated: set[tuple[Broken, str]] = set()
         self._guesses = {each: self._guess(each) for each in broken}
         self._describe({each: [each.name, *guesses] for each, guesses in self._guesses.items()})
         self.candidates = {each: self._among(each, guesses) for each, guesses in self._guesses.items()}
@@ -113,9 +120,10 @@ class NameSearch:
                 name for name in names_offered_in(message) if not f".{dotted_name(broken.name)}".endswith(f".{name}")
             ]
             for position, mention in enumerate(offered[:_MOST_OFFERED]):
-                is_expression = re.search(rf"{re.escape(mention)}\((?!\)|\.\.\.\))", message)
-                ground = Ground.MENTIONED if position or is_expression else Ground.STATED
+                ground = Ground.STATED if position == 0 and is_offered_alone(message, mention) else Ground.MENTIONED
                 for lookup in readings_of(mention, steps_of(broken.name), importable):
+                    if re.search(rf"(?<!\w)-{re.escape(mention)}\b", message):
+                        self._negated.add((broken, lookup))
                     guesses[lookup] = min(ground, guesses.get(lookup, ground))
         return guesses | dict.fromkeys(() if broken.is_refused else self._old(broken).same_object, Ground.STATED)
 
@@ -129,7 +137,9 @@ class NameSearch:
             if not new.lookup or is_private or dotted_name(new.lookup) == dotted_name(broken.name):
                 continue
             if new.is_module == old.is_module and (ground is not Ground.LOOKALIKE or _looks_alike(old, new)):
-                candidate = Candidate(new, Ground.STATED if is_same else ground, is_same)
+                candidate = Candidate(
+                    new, Ground.STATED if is_same else ground, is_same, is_negated=(broken, lookup) in self._negated
+                )
                 if candidate.ground < found.setdefault(new.lookup, candidate).ground:
                     found[new.lookup] = candidate
         return list(found.values())
@@ -181,6 +191,4 @@ class NameSearch:
 
 def _looks_alike(old: Description, new: Description) -> bool:
     old_word, new_word = (steps_of(side.lookup)[-1].lower() for side in (old, new))
-    has_its_parameters = bool(old.parameters) and old.parameters == new.parameters
-    has_its_members = bool(old.members) and old.members == new.members
-    return has_its_parameters or has_its_members or difflib.SequenceMatcher(None, old_word, new_word).ratio() >= 0.8
+    return has_the_same_shape(old, new) or difflib.SequenceMatcher(None, old_word, new_word).ratio() >= 0.8

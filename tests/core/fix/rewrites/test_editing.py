@@ -47,6 +47,7 @@ MOVED = replace("lib:tree_map", "lib.tree:map")
 RENAMED = replace("lib:num.product", "lib.num:prod")
 FAR = replace("lib:core.Prim", "lib.extend.core:Prim", needs_import=True)
 MODULE = replace("lib:util", "lib.extend.util:", needs_import=True)
+NEGATED = replace("lib:NINF", "lib:inf", is_negated=True)
 BUILTIN = replace("lib:float", "builtins:float")
 FALLBACK = replace("lib:core.Prim", "lib.extend:Prim", fallback="lib.core:Prim")
 TRY = "try:\n    from lib.extend import Prim{0}\nexcept ImportError:\n    from lib.core import Prim{0}\n"
@@ -58,7 +59,11 @@ TRY = "try:\n    from lib.extend import Prim{0}\nexcept ImportError:\n    from l
         (MOVED, "import lib\nlib.tree_map(f)\n", "import lib\nlib.tree.map(f)\n"),
         (MOVED, "import lib as l\n@l.tree_map\ndef f(): ...", "import lib as l\n@l.tree.map\ndef f(): ..."),
         (MOVED, "import lib.num\nf'{lib.tree_map(f)}'\n", "import lib.num\nf'{lib.tree.map(f)}'\n"),
-        (MOVED, "import lib\nfrom lib import tree\n(lib.tree_map)(lib)\n", "import lib\nfrom lib import tree\n(tree.map)(lib)\n"),
+        (MOVED, "import lib\nfrom lib import tree\n(lib.tree_map)(lib)\n", "import lib\nfrom lib import tree\n(lib.tree.map)(lib)\n"),
+        (FAR, "from lib import core\nimport lib.extend.core as c\ncore.Prim\n", "import lib.extend.core as c\nc.Prim\n"),
+        (NEGATED, "import lib\nf(lib.NINF, lib.NINF ** 2)\n", "import lib\nf(-lib.inf, (-lib.inf) ** 2)\n"),
+        (NEGATED, "from lib import a, NINF\n", "from lib import a\nimport lib\nNINF = -lib.inf\n"),
+        (replace("lib:load", "lib:Model.load"), "from lib import load\n", "import lib\nload = lib.Model.load\n"),
         (MOVED, "from lib import tree_map  # why\n", "from lib.tree import map as tree_map  # why\n"),
         (MOVED, "from lib import tree_map as map\n", "from lib.tree import map\n"),
         (MOVED, "from lib import a, tree_map, b\n", "from lib import a, b\nfrom lib.tree import map as tree_map\n"),
@@ -84,7 +89,7 @@ TRY = "try:\n    from lib.extend import Prim{0}\nexcept ImportError:\n    from l
         (BUILTIN, "from lib import a, float\n", "from lib import a\n"),
         (BUILTIN, "def f():\n    from lib import float\n", "def f():\n    pass\n"),
         (FALLBACK, "from lib.core import Prim as P\n", TRY.format(" as P")),
-        (FALLBACK, "import lib\nlib.core.Prim(lib)\n", f"import lib\n{TRY.format('')}Prim(lib)\n"),
+        (FALLBACK, "import lib\nimport z\nlib.core.Prim(lib)\n", f"import lib\nimport z\n{TRY.format('')}Prim(lib)\n"),
         (DropImport(name="lib:gone"), "from lib import a, gone\nimport lib.gone\n", "from lib import a\n"),
         (DropImport(name="lib:gone"), "import lib.gone\nlib.x\n", "import lib\nlib.x\n"),
         (DropImport(name="lib:gone"), "from lib import gone  # why\nx = 1\n", "# why\nx = 1\n"),

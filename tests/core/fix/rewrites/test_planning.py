@@ -38,7 +38,8 @@ RELEASES = {
             from lib import tree_util, bridge
             from lib.tree_util import tree_map
             from lib._core import Prim
-            float = float
+            float, inf = float, 1e999
+            NINF = -inf
             def prod(x): ...
             def product(x): ...
             def clip(x, a_min=None, a_max=None): ...
@@ -59,7 +60,10 @@ RELEASES = {
                 "tree_map": (tree_util.tree_map, "Use lib.tree.map or lib.tree_util.tree_map."),
                 "Prim": (_core.Prim, ""),
                 "float": (float, ""),
+                "NINF": (-1e999, "Use `-lib.inf` instead."),
+                "floats": (lambda x: x, "Use `lib.prod` with a proper type instead."),
             }
+            inf = 1e999
             def prod(x): ...
             def product(x):
                 warnings.warn("`product` is deprecated. Please use `prod` instead.")
@@ -83,6 +87,7 @@ RELEASES = {
     "3.0": COMMON | TREE_UTIL | TREE | EXTEND | {
         "__init__.py": """
             from lib import tree, tree_util
+            inf = 1e999
             def prod(x): ...
             def clip(x, min=None, max=None): ...
             def save(x, *, new=1): ...
@@ -128,6 +133,7 @@ def plan(world, text, *failures, oldest="1.0", newest="3.0", planner=rewrites_fo
     [
         ("import lib\nlib.tree_map", "tree_map", "import lib\nlib.tree_util.tree_map"),
         ("import lib\nlib.product(lib.float)", "product", "import lib\nlib.prod(float)"),
+        ("import lib\nf(lib.NINF, lib.floats)", "NINF", "import lib\nf(-lib.inf, lib.floats)"),
         ("from lib import bridge\nbridge.get_backend()", "bridge", "from lib import devices\ndevices.backend()"),
         ("import lib\nlib.make_mesh()", "make_mesh", "import lib\ntry:\n    from lib import create_mesh as make_mesh\nexcept ImportError:\n    from lib import make_mesh\nmake_mesh()"),
         ("from lib import Prim", "Prim", "try:\n    from lib.extend.core import Prim\nexcept ImportError:\n    from lib import Prim"),
