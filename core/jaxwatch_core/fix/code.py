@@ -57,6 +57,9 @@ def _steps(
             required = Required(f"{package}>={rewrite.floor}", rewrite.floor)
             raised = step.remedy.but(notes=(*step.remedy.notes, f"It raises the floor, to {required.line}."))
             step = requirement_step(runner, environment, draft.plus(step), raised, required, rewrite.floor)
+        elif rewrite.requires:
+            needed, version = rewrite.requires
+            step = requirement_step(runner, environment, draft.plus(step), step.remedy, Required(needed, None), version)
         yield step
         if len(seen) > _MOST_REWRITES:
             return

@@ -51,6 +51,9 @@ class Imports:
         first, second = (import_line(steps_of(lookup), variable) for lookup in (new.lookup, new.fallback))
         if new.fallback.startswith("builtins:"):
             second = f"{variable} = {steps_of(new.fallback)[-1]}"
+        return self.try_block(first, second)
+
+    def try_block(self, first: str, second: str) -> str:
         return f"try:\n{self._code.indent}{first}\nexcept ImportError:\n{self._code.indent}{second}"
 
     def spell(self, new: NewName, node: cst.CSTNode, origin: Binding | None) -> Steps | None:

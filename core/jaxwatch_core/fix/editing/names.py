@@ -37,7 +37,8 @@ class NameEditor:
                 if not is_imported and not self.code.is_at(reference.node, edit.spared):
                     self._replace_reference(edit, reference)
         for statement, moved in moves.items():
-            if not (isinstance(statement, cst.ImportFrom) and self._move_whole(statement, moved)):
+            is_from = isinstance(statement, cst.ImportFrom)
+            if not (is_from and (self._move_whole(statement, moved) or self._fall_back_whole(statement, moved))):
                 for binding, edit in moved.items():
                     self._move(binding, edit)
 
@@ -96,7 +97,7 @@ class NameEditor:
                 self.code.replace(statement.module, ".".join([*steps_of(edit.new.lookup), *module[len(old) :]]))
                 self._note_move(edit, statement, statement)
 
-    def _move_whole(self, statement: cst.ImportFrom, moved: dict[Binding, ReplaceName]) -> bool:
+    def _move_whole(self, statement: cst.CSTNode, moved: dict[Binding, ReplaceName]) -> bool:
         """Changes a `from` import in place, if its names all still come from one module."""
         bindings = [binding for binding in self.references.bindings if binding.statement is statement]
         steps = {
@@ -106,7 +107,7 @@ class NameEditor:
         is_plain = all(not edit.new.fallback and _is_importable(binding, edit) for binding, edit in moved.items())
         if len(modules) > 1 or not is_plain or modules & {(), ("builtins",)}:
             return False
-        assert statement.module
+        assert isinstance(statement, cst.ImportFrom) and statement.module
         (module,) = modules
         if module != dotted_steps(statement.module):
             self.code.replace(statement.module, ".".join(module))
@@ -118,6 +119,23 @@ class NameEditor:
                 self.code.splice(self.code.start(alias.name), end, text)
             self.imports.moved.add(binding)
             self._note_move(edit, statement, alias)
+        return True
+
+    def _fall_back_whole(self, statement: cst.CSTNode, moved: dict[Binding, ReplaceName]) -> bool:
+        """Writes one `try` for all the names of a `from` import, if their module has moved and needs a fallback."""
+        first, edit = next(iter(moved.items()))
+        is_of_the_module = len(steps_of(edit.name)) < len(first.imported) and _is_importable(first, edit)
+        if not (is_of_the_module and edit.new.fallback and self.code.has_own_line(first.statement)):
+            return False
+        names = ", ".join(
+            import_line(binding.imported[-1:], binding.variable).removeprefix("import ") for binding in moved
+        )
+        new, old = (f"from {'.'.join(steps[:-1])} import {names}" for steps in (_moved(first, edit), first.imported))
+        self.imports.add(statement, self.imports.try_block(new, old))
+        for binding in moved:
+            self.imports.remove(binding)
+            self.imports.moved.add(binding)
+            self._note_move(edit, statement, binding.alias)
         return True
 
     def _move(self, binding: Binding, edit: ReplaceName) -> None:

@@ -50,27 +50,42 @@ class StatementEditor:
         return False
 
     def drop_flag(self, edit: DropFlag) -> None:
-        """Takes the flag out of each string in code, which only a value of that variable has reason to hold."""
-        code = self.code
-        flag = re.compile(
-            rf"(?P<before>[ ]*)(?<![\w-])--{re.escape(edit.flag)}(?![\w-])(?:=[^\s'\"\\]*)?(?P<after>[ ]*)"
-        )
+        code, setting = self.code, self._statements_that_set(edit.variable)
+        flag = re.compile(rf"(?P<before> *)(?<![\w-])--{re.escape(edit.flag)}(?![\w-])(?:=[^\s'\"\\]*)?(?P<after> *)")
         for node in [*code.nodes(cst.SimpleString), *code.nodes(cst.FormattedStringText)]:
-            statement = next(each for each in code.ancestors(node) if not isinstance(each, cst.ConcatenatedString))
-            if isinstance(statement, cst.Expr) or any(isinstance(each, cst.Assert) for each in code.ancestors(node)):
-                continue  # a docstring, or what a test expects
-            start, end = code.start(node), code.end(node)
-            for found in flag.finditer(code.text, start, end):
-                is_cut = found[0].endswith("=") or (isinstance(node, cst.FormattedStringText) and "{" in found[0])
-                if is_cut or re.search(r"[%{]", found[0]):
+            statement = self._statement_of(node)
+            if statement not in setting or self._is_guarded(node):
+                continue
+            for found in flag.finditer(code.text, code.start(node), code.end(node)):
+                if re.search(r"=$|[%{]", found[0]):
                     code.note_refusal(node, f"The value of --{edit.flag} is worked out when the code runs.")
-                elif not self._is_guarded(node):
-                    # One space stays between two flags. At an end of the string, it may part it from the next string.
-                    is_first = code.text[found.start() - 1] in "'\"" and not found["before"]
-                    is_last = code.text[found.end()] in "'\"" and not found["after"]
-                    code.splice(found.start(), found.end(), "" if is_first or is_last else found["before"] or " ")
-                    holder = next(each for each in code.ancestors(node) if isinstance(each, _STATEMENTS))
-                    code.note_change(holder, f"dropped --{edit.flag} from {edit.variable}")
+                    continue
+                # One space stays between two flags, and one that may part the string from its neighbour.
+                is_first = code.text[found.start() - 1] in "'\"" and not found["before"]
+                is_last = code.text[found.end()] in "'\"" and not found["after"]
+                code.splice(found.start(), found.end(), "" if is_first or is_last else " ")
+                code.note_change(statement, f"dropped --{edit.flag} from {edit.variable}")
+
+    def _statement_of(self, node: cst.CSTNode) -> cst.CSTNode:
+        return next(each for each in self.code.ancestors(node) if isinstance(each, _STATEMENTS))
+
+    def _statements_that_set(self, variable: str) -> set[cst.CSTNode]:
+        """Returns the statements that name an environment variable, and those that build what these read."""
+        code = self.code
+        naming: list[cst.CSTNode] = [node for node in code.nodes(cst.SimpleString) if node.raw_value == variable]
+        naming += [node for node in code.nodes(cst.Arg) if dotted_steps(node.keyword) == (variable,)]
+        found = {self._statement_of(node) for node in naming}
+        chains = [(chain, self._statement_of(chain.nodes[0])) for chain in self.references.chains]
+        for _ in range(_MOST_VARIABLES_BETWEEN):
+            read = {chain.words[0] for chain, statement in chains if statement in found}
+            read -= {"self", *(binding.variable for binding in self.references.bindings)}
+            found |= {
+                statement
+                for chain, statement in chains
+                if chain.words[0] in read and code.start(chain.nodes[0]) == code.start(statement)
+                if not isinstance(statement, cst.Expr) or len(chain.words) > 1  # `flags.append(...)`, not `print(...)`
+            }
+        return {each for each in found if not code.text.startswith(("assert", "self.assert"), code.start(each))}
 
     def rename_attribute(self, edit: RenameAttribute) -> None:
         code = self.code
@@ -100,3 +115,4 @@ class StatementEditor:
 
 
 _STATEMENTS = (cst.BaseSmallStatement, cst.BaseCompoundStatement)
+_MOST_VARIABLES_BETWEEN = 2

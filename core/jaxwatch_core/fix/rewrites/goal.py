@@ -29,7 +29,7 @@ class Rewrite:
     edits: tuple[CodeEdit, ...]
     floor: str | None = None  # the first release on which they work, if that is after the goal's `oldest`
     notes: tuple[str, ...] = ()
-    requires: tuple[str, ...] = ()  # the other packages from which the new code imports
+    requires: tuple[str, str] | None = None  # a package to which a name has moved, and a version that has the name
 
 
 def together(rewrites: Iterable[Rewrite]) -> Rewrite:
@@ -38,5 +38,5 @@ def together(rewrites: Iterable[Rewrite]) -> Rewrite:
         edits=tuple(edit for rewrite in rewrites for edit in rewrite.edits),
         floor=max((rewrite.floor for rewrite in rewrites if rewrite.floor), key=parse_version, default=None),
         notes=tuple(dict.fromkeys(note for rewrite in rewrites for note in rewrite.notes)),
-        requires=tuple(dict.fromkeys(package for rewrite in rewrites for package in rewrite.requires)),
+        requires=next((rewrite.requires for rewrite in rewrites if rewrite.requires), None),
     )

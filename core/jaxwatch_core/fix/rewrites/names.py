@@ -27,7 +27,7 @@ def members_of(broken: Broken) -> list[Broken]:
         if own:
             further = tuple(use for use in uses if use not in own)
             name = first_steps(own[0].lookup, broken.steps + 1)
-            members.append(replace(broken, name=name, uses=own, further=further, messages=()))
+            members.append(replace(broken, name=name, uses=own, further=further, messages=(), is_blamed=False))
     return members
 
 
@@ -167,7 +167,7 @@ class NamePlanner:
             notes.append(f"No release says that {shown} replaces {broken.shown}: that is inferred from their likeness.")
         package = distribution_for(shown)
         is_foreign = not is_standard(top_module(new.lookup)) and top_module(new.lookup) != top_module(broken.name)
-        requires = (package,) if is_foreign and release_group(package) != goal.package else ()
-        return Rewrite(
-            (ReplaceName(**broken.where, new=name, is_negated=new.is_negated),), floor, tuple(notes), requires
-        )
+        if is_foreign and new.is_installed and release_group(package) not in (goal.package, *releases.required):
+            notes.append(f"The new code imports {package}, which the project gets only through {goal.package}.")
+        edit = ReplaceName(**broken.where, new=name, is_negated=new.is_negated)
+        return Rewrite((edit,), floor, tuple(notes), new.requires)

@@ -34,12 +34,16 @@ class Candidate:
     description: Description
     ground: Ground
     is_same_object: bool = False
-    is_installed: bool = True  # with the release
+    requires: tuple[str, str] | None = None  # its package and a version, if the release does not bring that in
     is_negated: bool = False  # the release offers minus this name, as in `-np.inf`
 
     @property
     def lookup(self) -> str:
         return self.description.lookup
+
+    @property
+    def is_installed(self) -> bool:
+        return self.requires is None
 
 
 def as_lookup(steps: Sequence[str]) -> str:
@@ -185,7 +189,11 @@ class NameSearch:
                     continue
                 newest = history.describe(history.choices[-1], [lookup]) if history.choices else None
                 if newest and newest.names.descriptions[lookup].lookup:
-                    yield Candidate(newest.names.descriptions[lookup], Ground.STATED, is_installed=False)
+                    yield Candidate(
+                        newest.names.descriptions[lookup],
+                        Ground.STATED,
+                        requires=(history.package, newest.names.version),
+                    )
                     return
 
 

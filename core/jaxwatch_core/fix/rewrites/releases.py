@@ -23,7 +23,8 @@ class Releases:
         self.source = source
         self.required = bounds_in(source.requires or ())
         self.history = PackageHistory(state, goal.package, self.required)
-        for choice in (goal.oldest, goal.last_good, goal.first_bad, goal.newest):
+        choices = (goal.oldest, goal.last_good, goal.first_bad, goal.newest)
+        for choice in sorted(choices, key=lambda choice: not version_of(choice)):  # commits come after all versions
             self.history.include(choice)
         self._lookups: set[str] = set()
         self._descriptions: dict[str, dict[str, Description]] = {}
