@@ -4,12 +4,15 @@ Imports make many objects and almost no garbage. This changes only jaxwatch's ow
 """
 
 import atexit
+import ctypes
 import gc
 import threading
 import time
+from contextlib import suppress
 
 _START_UP_CPU_SECONDS = 1.5
 _POLL_SECONDS = 0.25
+_M_ARENA_MAX = -8  # from glibc's malloc.h
 
 
 def _resume_after_start_up() -> None:
@@ -28,3 +31,9 @@ def defer_gc() -> None:
     gc.disable()
     threading.Thread(target=_resume_after_start_up, daemon=True).start()
     atexit.register(gc.freeze)  # what is left goes with the process
+
+
+def share_one_heap() -> None:
+    """Has the threads that start from here on reuse each other's freed memory, which glibc otherwise keeps apart."""
+    with suppress(AttributeError):  # other C libraries lack the function
+        ctypes.CDLL(None).mallopt(_M_ARENA_MAX, 1)

@@ -7,6 +7,7 @@ from pathlib import Path
 from jaxwatch_cli.arguments import as_usage_error
 from jaxwatch_cli.client import Client, connect
 from jaxwatch_cli.follow import INTERRUPTED, follow
+from jaxwatch_cli.gc_tuning import share_one_heap
 from jaxwatch_cli.matrix_file import DEFAULT_FILE, check_folders, file_context, load_config, project_name_for
 from jaxwatch_cli.output.console import Hints, print_json, say
 from jaxwatch_cli.output.scan import show_scans
@@ -113,6 +114,7 @@ def scan(options: ScanOptions) -> int:
     if config:
         check_names("project", options.projects, config.projects)
         check_folders(config.server, options.projects or config.projects)
+    share_one_heap()  # each job's thread parses sources or tables, and then frees them
     with connect(settings, file, config, options.slots) as client:
         followed = follow(client, lambda: _start(client, options.projects, request))
     if followed.interrupted:

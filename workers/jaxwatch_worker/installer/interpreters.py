@@ -74,7 +74,7 @@ def installed_python(context: AttemptContext, version: str) -> str | None:
     if _matches(platform.python_version(), version):
         return sys.executable
     argv = [find_uv_bin(), "python", "find", "--no-cache", "--system", "--no-project", f"cpython@{version}"]
-    exited, stdout = context.capture(argv, _search_variables())
+    exited, stdout = context.capture(argv, search_variables())
     return None if exited.code else stdout.strip()
 
 
@@ -82,7 +82,7 @@ def known_pythons(context: AttemptContext) -> list[KnownPython]:
     """Returns one Python of each minor version that the host has, or else that uv offers for download."""
     argv = [find_uv_bin(), "python", "list", "--no-cache", "--offline", "--output-format", "json"]
     # uv lists what it offers only while it may download. Listing downloads nothing.
-    exited, stdout = context.capture(argv, _search_variables() | {"UV_PYTHON_DOWNLOADS": "automatic"})
+    exited, stdout = context.capture(argv, search_variables() | {"UV_PYTHON_DOWNLOADS": "automatic"})
     known = [KnownPython(full_version=platform.python_version(), is_installed=True)]
     for entry in [] if exited.code else json.loads(stdout):
         is_usual = entry["implementation"] == "cpython" and entry["variant"] == "default"
@@ -107,7 +107,8 @@ def _matches(full_version: str, asked: str) -> bool:
     return f"{full_version}.".startswith(f"{asked}.")
 
 
-def _search_variables() -> dict[str, str]:
+def search_variables() -> dict[str, str]:
+    """Returns the variables with which uv finds every Python on the host."""
     # A version manager's shims fail for all but its active version, so its installations go on the path themselves.
     path = [folder for folder in os.get_exec_path() if Path(folder).name != "shims"]
     for variable, default, pattern in _VERSION_MANAGERS:
@@ -122,7 +123,7 @@ def _download(context: AttemptContext, version: str) -> str:
         reason = "UV_PYTHON_DOWNLOADS forbids a download"
     else:
         context.start_phase(f"downloading Python {version}")
-        exited = context.run([find_uv_bin(), "python", "install", "--no-bin", version], _search_variables())
+        exited = context.run([find_uv_bin(), "python", "install", "--no-bin", version], search_variables())
         if executable := installed_python(context, version):
             return executable
         last_line = exited.output.strip().splitlines()[-1].strip()
