@@ -159,6 +159,18 @@ class Recipe(Model):
         """Returns the same recipe for the CPU, where a search tries a failure first to spare accelerators."""
         return self.but(accelerator=Accelerator(), cuda=None, extras=self.cpu_extras)
 
+    def for_names(self) -> "Recipe":
+        """Returns a recipe with nothing of the suite, for the environments in which all projects look up names."""
+        return Recipe(
+            project=self.project,
+            suite="scan",
+            source=self.source,
+            indexes=self.indexes,
+            upstreams=self.upstreams,
+            python=self.python,
+            exit_code_only=True,
+        )
+
     @property
     def context(self) -> str:
         """A digest of the recipe. Results with the same context can differ only by their revision and lock."""

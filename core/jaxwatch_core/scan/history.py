@@ -139,7 +139,7 @@ class PackageHistory:
         spec = self._state.spec
         release = find_release(self.listed, choice) if version_of(choice) else None
         return NamesTask(
-            recipe=spec.recipe.but(requirements=()),
+            recipe=spec.recipe.for_names(),
             revision=spec.bad.revision,
             now=spec.now,
             package=self.package,

@@ -7,7 +7,7 @@ from typing import Literal
 from jaxwatch_core.matrix import values as v
 from jaxwatch_core.model.base import UsageError
 from jaxwatch_core.model.choices import DECLARED, GIT
-from jaxwatch_core.model.recipe import Cell, Recipe, ResolveRequest, Revision
+from jaxwatch_core.model.recipe import Cell, ResolveRequest, Revision
 from jaxwatch_core.model.releases import parse_version
 from jaxwatch_core.scan.findings import ScanSpec
 from jaxwatch_core.search.spec import End
@@ -42,16 +42,10 @@ def scan_spec_for(request: ScanRequest, cells: Sequence[Cell], revision: Revisio
 
     Its recipe has no image, command or secret: releases are imported in environments that all projects share.
     """
-    first = cells[0].recipe
-    recipe = Recipe(
-        project=first.project,
-        suite="scan",
-        source=first.source,
-        indexes=first.indexes,
-        upstreams=first.upstreams,
+    bare = cells[0].recipe.for_names()
+    recipe = bare.but(
         python=max((cell.recipe.python for cell in cells), key=parse_version),
         requirements=tuple(dict.fromkeys(line for cell in cells for line in cell.recipe.requirements)),
-        exit_code_only=True,
     )
     named = ResolveRequest(now=now, choices={package: DECLARED for cell in cells for package in cell.choices})
     return ScanSpec(

@@ -80,7 +80,8 @@ def test_deprecations_are_dated_and_traced_even_if_the_project_filters_them(jaxw
     index.add("middle", "1", "import lib\ndef call():\n    return lib.old()")
     tests = "import lib, middle, selfish\ndef test_own():\n    lib.old()\ndef test_through():\n    middle.call()\n"
     jaxwatch.write({"app/test_app.py": tests, "app/pytest.ini": "[pytest]\nfilterwarnings = ignore"})
-    jaxwatch.matrix("requirements: [middle, selfish]\nmatrix: {packages: {lib: 1.5}}")
+    jaxwatch.write({"app/pyproject.toml": "[dependency-groups]\ntests = ['selfish']"})
+    jaxwatch.matrix("requirements: [middle]\ngroups: [tests]\nmatrix: {packages: {lib: 1.5}}")
     assert "lib.old is deprecated in lib 1.5 (test_app.py:3)" in jaxwatch("run").out
     [deprecation] = of_kind(advised(jaxwatch), "deprecation")
     assert deprecation["title"] == "lib.old is deprecated since lib 1.3, and was removed in lib 1.7"
