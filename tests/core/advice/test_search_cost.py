@@ -19,10 +19,19 @@ from jaxwatch_core.protocol.results import (
     NotDone,
     ReleasesResult,
     ResolveResult,
+    ScanWheelsResult,
     SuiteResult,
     UsesResult,
 )
-from jaxwatch_core.protocol.tasks import DeclarationsTask, NamesTask, ReleasesTask, ResolveTask, SuiteTask, UsesTask
+from jaxwatch_core.protocol.tasks import (
+    DeclarationsTask,
+    NamesTask,
+    ReleasesTask,
+    ResolveTask,
+    ScanWheelsTask,
+    SuiteTask,
+    UsesTask,
+)
 from support.bounds_search import BOUNDS_SEARCH, play
 from support.simulator import FAIL, NOW, PASS, lock_of, search_with
 
@@ -167,3 +176,25 @@ def test_the_releases_at_which_a_used_name_came_or_went_run_first_and_are_not_be
     assert ran[2] in (edge, edge + 1)
     assert report.announcements[0].startswith("Searching the bounds of lib in row.")
     assert report.announcements[1].startswith(f"lib passes on {passes[0]} to {passes[-1]}, and fails on ")
+
+
+@pytest.mark.parametrize(
+    ("passes", "suspect", "first_runs"), [(range(3, 41), "2", {2, 3}), (range(1, 38), "38", {37, 38})]
+)
+def test_the_releases_at_which_a_name_in_the_error_came_or_went_run_first(passes, suspect, first_runs):
+    ran = []
+    failure = FAIL.failing[0].but(message="Unrecognized config option: lib_devices")
+
+    def perform(task):
+        if isinstance(task, ScanWheelsTask) and suspect in task.versions[1:]:
+            return ScanWheelsResult(suspects=((task.clues[0], suspect),))
+        return NotDone(status=Status.UNAVAILABLE)
+
+    def run(task):
+        ran.append(int(task.environment.releases["lib"]))
+        return PASS if ran[-1] in passes else FAIL.but(report=FAIL.report.but(failures=(failure,)))
+
+    report = play(find_bounds, BOUNDS_SEARCH, RELEASES, run, ">=1", perform_others=perform)
+    bounds = Bounds(report.learned.surveys, ">=1")
+    assert (bounds.passed[0], bounds.passed[-1]) == (str(passes[0]), str(passes[-1]))
+    assert set(ran[2:4]) == first_runs

@@ -6,6 +6,7 @@ from itertools import pairwise
 from jaxwatch_core.advice.probe_results import AdviceSpec, RangeEnd
 from jaxwatch_core.advice.probing.inferred_edges import inferred_edge
 from jaxwatch_core.advice.probing.release_table import ReleaseTable
+from jaxwatch_core.search.steps.releases import find_suspects
 
 _MOST_TRIED_BLIND = 7  # releases to try at an end, or in search of a first pass, before giving that up
 _LOOK_PAST_A_CAP = 2
@@ -46,15 +47,30 @@ def next_between(table: ReleaseTable, good: int, bad: int, unknown: Sequence[int
     """Picks one of the unknown releases between a pass and a failure: the middle one, unless there is a hint.
 
     If a search for a culprit has shown that 0.5.3 passes some test and 0.6.0 fails it, those two go first. So do the
-    two between which a name that the project uses came or went. Neither hint sets a bound. May suspend.
+    two between which a name in the error, or one that the project uses, came or went. No hint sets a bound.
+    May suspend.
     """
     beside_a_break = _beside_known_breaks(table)
     likely = [position for position in unknown if position in beside_a_break]
+    if not likely and len(unknown) > 1:
+        edge = _edge_from_the_error(table, good, bad)
+        likely = [position for position in unknown if table.versions[position] in edge]
     if not likely and len(unknown) >= _FEWEST_RELEASES_TO_INFER:
         releases = table.releases
         edge = inferred_edge(releases.state, releases.package, table.versions[good], table.versions[bad])
         likely = [position for position in unknown if table.versions[position] in edge]
     return _middle(likely or unknown)
+
+
+def _edge_from_the_error(table: ReleaseTable, good: int, bad: int) -> list[str]:
+    """Returns the two releases between which a name in the bad one's error came or went, if any. May suspend."""
+    step = 1 if good < bad else -1
+    versions = [table.versions[position] for position in range(good, bad + step, step)]
+    failure = next(iter(table.judged[bad].broken.values()))
+    for clue, version in find_suspects(table.releases.state, table.releases.package, versions, [failure]):
+        if not clue.is_wording:
+            return [versions[versions.index(version) - 1], version]
+    return []
 
 
 def _beside_known_breaks(table: ReleaseTable) -> set[int]:

@@ -13,7 +13,7 @@ from jaxwatch_core.search.probe import Candidate
 from jaxwatch_core.search.steps.ends import Failing
 from jaxwatch_core.search.steps.failing_tests import sample_tests
 
-SLOW_SUITE_SECONDS = 20
+SLOW_SUITE_SECONDS = 10  # about twice what a sample takes, most of which is importing jax
 WHOLE_SUITE = TestSelection()
 
 

@@ -6,7 +6,7 @@ installed either with the other packages as of its own date (`bisect_by_date`), 
 shows that the one release is enough to break the test.
 """
 
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Collection, Iterable, Sequence
 from dataclasses import dataclass, replace
 
 from jaxwatch_core.model.choices import is_exact
@@ -23,6 +23,7 @@ from jaxwatch_core.search.bisection.bisector import Bisector, Bracket, Side
 from jaxwatch_core.search.bisection.narrowing import CandidateList, bisect
 from jaxwatch_core.search.bisection.priors import clues_in, evident_releases, release_odds, with_odds
 from jaxwatch_core.search.probe import Candidate
+from jaxwatch_core.search.state import SearchState
 
 _MOST_FAILURES_READ = 3
 _FEWEST_RELEASES_TO_SCAN = 4
@@ -30,6 +31,22 @@ _MOST_RELEASES_RUN_IN_FULL = 48  # by a search that was asked to stop at the rel
 
 # Returns a release with the other packages as of its date, and may suspend.
 Dated = Callable[[str], Candidate | None]
+
+
+def find_suspects(
+    state: SearchState, package: str, versions: Sequence[str], failures: Iterable[Failure]
+) -> list[tuple[Clue, str]]:
+    """Returns the failures' clues, each with the version in which it changed, from good to bad. May suspend."""
+    suspects: list[tuple[Clue, str]] = []
+    for clues in dict.fromkeys(map(clues_in, failures)):
+        if clues and len(versions) >= _FEWEST_RELEASES_TO_SCAN and all(map(is_exact, versions)):
+            task = ScanWheelsTask(
+                indexes=state.indexes, package=package, now=state.spec.now, versions=tuple(versions), clues=clues
+            )
+            scanned = state.ask(task)
+            if not isinstance(scanned, NotDone):
+                suspects += scanned.suspects
+    return suspects
 
 
 @dataclass
@@ -160,16 +177,7 @@ class ReleaseSearch:
     def _hints(self, name: str, versions: list[str]) -> tuple[list[float], set[int]]:
         """Returns the prior over the releases after the first, and the positions of the evident causes."""
         spec, failures = self.state.spec, self._failures_seen()
-        suspects: list[tuple[Clue, str]] = []
-        for clues in dict.fromkeys(map(clues_in, failures)):
-            if clues and len(versions) >= _FEWEST_RELEASES_TO_SCAN and all(map(is_exact, versions)):
-                indexes = self.state.indexes
-                task = ScanWheelsTask(
-                    indexes=indexes, package=name, now=spec.now, versions=tuple(versions), clues=clues
-                )
-                scanned = self.state.ask(task)
-                if not isinstance(scanned, NotDone):
-                    suspects += scanned.suspects
+        suspects = find_suspects(self.state, name, versions, failures)
         odds = release_odds(name, versions[1:], failures, suspects, spec.precedents)
         evident = evident_releases(self.failure, suspects)
         evident_positions = {position for position, version in enumerate(versions) if version in evident}
