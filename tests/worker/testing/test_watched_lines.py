@@ -51,10 +51,13 @@ def in_a_fork():
     os.kill(os.getpid(), 9)  # runs
 """
 USES = """
-    import doctest, os, subprocess, sys, threading, library
+    import _thread, doctest, os, subprocess, sys, threading, library
     doctest.run_docstring_examples(">>> 1\\n1", {})
-    library.called(), library.long(True)
-    threading.Thread(target=library.in_a_thread).start()
+    library.called()
+    done = threading.Event()
+    in_a_thread = threading.Thread(target=lambda: (library.in_a_thread(), done.set()))
+    _thread.start_new_thread(lambda: (library.long(True), in_a_thread.start()), ())
+    done.wait()
     subprocess.run([sys.executable, "-I", "-c", "import library; library.in_a_child()"], env={})
     os.wait() if os.fork() else library.in_a_fork()
 """
@@ -112,13 +115,12 @@ def test_exactly_the_lines_that_never_ran_are_unreached(unreached, folder):
     [
         "old = sys.gettrace(); sys.settrace(lambda *_: None); library.in_a_thread(); sys.settrace(old)",
         "threading.settrace(None); threading.Thread(target=library.in_a_thread).start()",
-        "done = threading.Event(); _thread.start_new_thread(lambda: (id(library.in_a_thread()), done.set()), ()); done.wait()",
     ],
 )
 def test_code_that_ran_unseen_gives_no_answer(unreached, code):
     watched = (places("runs")[-3], places("never")[0])
     expected = watched[1:] if unreached.has_monitoring else None
-    assert unreached(f"import sys, threading, _thread, library; {code}", watched) == expected
+    assert unreached(f"import sys, threading, library; {code}", watched) == expected
 
 
 def test_a_crash_gives_no_answer(unreached):

@@ -12,6 +12,7 @@ the one trace function that a thread can have, which coverage tools and debugger
 
 from __future__ import annotations
 
+import _thread
 import atexit
 import os
 import sys
@@ -25,6 +26,8 @@ if TYPE_CHECKING:
     Watched = tuple[int, list[str], list[int], str | None]
 
 _SPARE_TOOL_IDS = (4, 3)  # those that Python reserves for no kind of tool
+# XLA calls back into Python from threads of its own, which have no trace function. This function of jax sets that up.
+_LOWERS_A_CALLBACK = "emit_python_callback"
 _watchers: list[Watcher] = []
 
 
@@ -107,7 +110,10 @@ def _monitor(watcher: Watcher, monitoring: Any) -> None:
 
 
 class Tracer:
-    """Watches with a trace function, and notices when code runs without it."""
+    """Watches with a trace function, and notices when code may have run without it.
+
+    An audit hook would notice more, but it doubles the time that jax takes to trace.
+    """
 
     def __init__(self, watcher: Watcher) -> None:
         import threading
@@ -115,19 +121,21 @@ class Tracer:
         self._threading: Any = threading
         self._watcher = watcher
         self._other_files: set[str] = set()
-        self._is_checking = True
+        self._set_trace, self._start_thread = sys.settrace, _thread.start_new_thread
         self._trace = self._on_call  # one object, to tell it by identity
 
     def start(self) -> None:
         self._threading.settrace(self._trace)
-        sys.settrace(self._trace)
-        sys.addaudithook(self._on_audit_event)
+        self._set_trace(self._trace)
+        vars(sys)["settrace"], vars(_thread)["start_new_thread"] = self._on_set_trace, self._on_start_thread
         atexit.register(self._at_exit)
 
     def _on_call(self, frame: FrameType, _event: str, _argument: object) -> Any:
         code = frame.f_code
         if not self._watcher.pending:
-            sys.settrace(None)
+            self._set_trace(None)
+        elif code.co_name == _LOWERS_A_CALLBACK:
+            self._watcher.record("lost")
         elif code.co_filename not in self._other_files:  # this runs for every call, so most files must cost little
             if not self._watcher.in_file(code.co_filename):
                 self._other_files.add(code.co_filename)
@@ -140,22 +148,21 @@ class Tracer:
             self._watcher.on_line(frame.f_code, frame.f_lineno)
         return self._on_line
 
-    def _on_audit_event(self, event: str, _arguments: object) -> None:
-        """Notices another trace function, and a thread that has none since `threading` did not start it."""
-        if not self._is_checking or not self._watcher.pending:
-            return
-        if event != "sys.settrace":
-            is_tracing = sys.gettrace() is self._trace
-        else:
-            self._is_checking = False  # asking for a frame is an event too
-            caller = getattr(sys._getframe().f_back, "f_globals", {}).get("__name__")
-            self._is_checking = True
-            # doctest only puts back the function that it found, and threading sets its hook.
-            is_tracing = caller in ("doctest", "threading")
-        if not is_tracing or self._threading._trace_hook is not self._trace:
-            self._is_checking = False
+    def _on_set_trace(self, function: Any) -> None:
+        if function is not self._trace:
             self._watcher.record("lost")
+        self._set_trace(function)
+
+    def _on_start_thread(self, function: Any, arguments: Any, keywords: Any = None) -> int:
+        """Traces a thread that is started without `threading`."""
+
+        def run() -> None:
+            self._set_trace(self._trace)
+            function(*arguments, **(keywords or {}))
+
+        return self._start_thread(run, ())
 
     def _at_exit(self) -> None:
-        self._on_audit_event("exit", ())
-        self._is_checking = False
+        """Notices a trace function that was set from C, as coverage's is."""
+        if sys.gettrace() is not self._trace or self._threading._trace_hook is not self._trace:
+            self._watcher.record("lost")
