@@ -1,5 +1,6 @@
 """Cells and recipes: everything that a worker must know to build a project and run one of its suites."""
 
+import posixpath
 from collections.abc import Iterable
 from datetime import datetime
 from functools import cached_property
@@ -7,6 +8,7 @@ from typing import Literal
 
 from jaxwatch_core.model.base import Model, digest, unless_set
 from jaxwatch_core.model.choices import RELEASE
+from jaxwatch_core.model.config_files import words_of
 from jaxwatch_core.model.environment_file import EnvironmentFile
 from jaxwatch_core.model.patch import Patch
 from jaxwatch_core.model.published import PublishedRelease, TestsFrom
@@ -149,6 +151,11 @@ class Recipe(Model):
     def upstream(self, name: str) -> Upstream | None:
         """Returns a package's repository, if the matrix declares one or jaxwatch knows it."""
         return self.upstreams.get(name) or BUILT_IN.get(name)
+
+    @property
+    def files_in_run(self) -> list[str]:
+        """Each word of the `run` command as a path from the project's root. Only some of them will name a file."""
+        return [posixpath.normpath(posixpath.join(self.workdir, word)) for word in words_of(self.run)]
 
     def with_needs(self, needs: SuiteNeeds) -> "Recipe":
         """Returns the recipe as it would be if the matrix asked for these too."""

@@ -1,6 +1,5 @@
 """Writes a remedy's requirement into a project's own metadata."""
 
-import posixpath
 import re
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
@@ -12,7 +11,6 @@ from packaging.requirements import Requirement
 from packaging.utils import canonicalize_name
 
 from jaxwatch_core.model.base import JaxwatchError
-from jaxwatch_core.model.config_files import words_of
 from jaxwatch_core.model.recipe import Recipe
 from jaxwatch_core.requirement_edits.in_lines import included_by
 from jaxwatch_core.requirement_edits.in_toml import lists_in_script
@@ -124,9 +122,9 @@ class _SuiteLists:
         self.installed = [*runtime, *chosen, *constraints]
 
     def _of_script(self) -> Iterator[WrittenList]:
-        words = words_of(self.recipe.run) if self.recipe.script else []
-        for word in (word for word in words if word.endswith(".py")):
-            yield from lists_in_script(self.project.file(posixpath.normpath(f"{self.recipe.workdir}/{word}")))
+        for path in self.recipe.files_in_run if self.recipe.script else ():
+            if path.endswith(".py"):
+                yield from lists_in_script(self.project.file(path))
 
     def _in_usual_files(self) -> Iterator[WrittenList]:
         for path in self.project.paths:

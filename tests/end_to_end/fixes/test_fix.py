@@ -81,6 +81,15 @@ def test_a_third_package_is_upgraded_to_its_first_release_that_works(jaxwatch, i
 
 
 @pytest.mark.slow
+def test_a_pin_in_a_scripts_block_moves(jaxwatch, index):
+    index.add_series("lib", [OLD + "new = old", REMOVED])
+    index.add_series("third", [f"from lib import {name}" for name in ("old", "new")], requires=["lib"])
+    jaxwatch.write({"app.py": '# /// script\n# dependencies = ["third==1.0"]\n# ///\nimport third\n'})
+    done = jaxwatch("fix", "app.py", "--good", "lib==1.0", "--bad", "lib==1.1", "--json")
+    assert done.json["verdict"] == "fixed" and '+# dependencies = ["third==1.1"]' in done.json["diff"]
+
+
+@pytest.mark.slow
 def test_a_package_that_is_no_longer_brought_in_is_declared(jaxwatch, index):
     index.add("brought", "1.0", GOOD)
     index.add("lib", "1.0", requires=["brought"], uploaded="2020-01-01")

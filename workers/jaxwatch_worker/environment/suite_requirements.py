@@ -11,11 +11,13 @@ from jaxwatch_core.model.recipe import Indexes, Recipe, Revision
 from jaxwatch_core.model.requirements import ListedRequirements, Uninstallable
 from jaxwatch_core.redaction.credentials import Credentials, without_credentials
 from jaxwatch_core.resolve.needs.lists import BASE_FILE
+from jaxwatch_core.scripts.requirements import inline_metadata
 from jaxwatch_worker.builds.project_files import ProjectFiles
 from jaxwatch_worker.cache.listings import new_package_index, package_index_for_run
 from jaxwatch_worker.host import variables
 from jaxwatch_worker.installer.requirement_files import RequirementsReader
 from jaxwatch_worker.installer.uv_settings import add_uv_settings
+from jaxwatch_worker.source.patching import read_texts
 from jaxwatch_worker.workspace.context import AttemptContext
 
 _WEB_URL = re.compile(r"""https?://[^\s"']+""")
@@ -37,7 +39,7 @@ def read_requirements(context: AttemptContext, recipe: Recipe, revision: Revisio
         variables={name: value for name, value in recipe.env.items() if value} | secrets,
         fetch=lambda url: new_package_index(context, recipe.indexes).fetch(url),
     )
-    lines = recipe.requirements
+    lines = _lines_after_patch(recipe, revision, root)
     # On the user's own machine, the command line has chosen a command's files and requirements.
     is_a_remote_command = recipe.script and not recipe.source.files and not any(line.startswith("-r") for line in lines)
     if (
@@ -54,6 +56,22 @@ def read_requirements(context: AttemptContext, recipe: Recipe, revision: Revisio
         _refuse_exposed_secrets(secrets, urls)
         _add_passwords(context, [*urls, *_WEB_URL.findall(ProjectFiles(root).packaging_text)])
     return listed
+
+
+def _lines_after_patch(recipe: Recipe, revision: Revision, root: Path) -> tuple[str, ...]:
+    """Returns the suite's `requirements`. Those of a script were copied from its block, which a patch may change."""
+    lines = recipe.requirements
+    for change in revision.patch.files:
+        if recipe.script and change.path in recipe.files_in_run and change.path.endswith(".py"):
+            text = read_texts(root, [change.path])[change.path]
+            old, new = (_block_in(change.path, code or "") for code in (change.taken_from(text), text))
+            lines = (*(line for line in lines if line not in old - new), *sorted(new - old))
+    return lines
+
+
+def _block_in(name: str, code: str) -> set[str]:
+    metadata = inline_metadata(name, code.removeprefix("\ufeff"))
+    return set(metadata.dependencies if metadata else ())
 
 
 def _top_of_checkout(root: Path) -> Path | None:

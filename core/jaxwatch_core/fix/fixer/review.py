@@ -11,7 +11,6 @@ from jaxwatch_core.fix.fixer.outline import Outline
 from jaxwatch_core.fix.fixer.settings import changed_doctests, changed_settings, new_caps
 from jaxwatch_core.fix.fixer.weakening import CodeChange
 from jaxwatch_core.model.base import JaxwatchError
-from jaxwatch_core.model.config_files import words_of
 from jaxwatch_core.model.patch import Texts
 from jaxwatch_core.model.pytest_options import USUAL_TEST_FILES, is_test_file
 from jaxwatch_core.model.python_code import parse, parse_leniently
@@ -61,9 +60,8 @@ class Review:
 
     @cached_property
     def _named_by_the_suite(self) -> set[str]:
-        recipe = self.task.recipe
-        words = [*words_of(recipe.run), *(["Makefile"] if "make" in words_of(recipe.run) else [])]
-        return {posixpath.normpath(posixpath.join(recipe.workdir, word)) for word in words}
+        paths = self.task.recipe.files_in_run
+        return {*paths, *(re.sub(r"(^|(?<=/))make$", "Makefile", path) for path in paths)}
 
     def _is_for_tests(self, path: str) -> bool:
         is_named = path in self._named_by_the_suite and path.endswith(_CODE)
