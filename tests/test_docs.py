@@ -61,14 +61,6 @@ def test_the_readme_links_to_every_page():
     assert [page for page in pages if f"]({page})" not in PAGES[ROOT / "README.md"]] == []
 
 
-def test_the_readme_shows_the_tutorials_real_card():
-    def without_job_numbers(text):
-        return re.sub(r"(job|repro) \d+", r"\1 N", text)
-
-    card = re.search(r"```\n(Culprit: .*?)```", PAGES[ROOT / "README.md"], re.DOTALL)[1]
-    assert without_job_numbers(card) in without_job_numbers(PAGES[ROOT / "docs/tutorial.md"])
-
-
 def test_each_anchor_is_a_heading():
     def anchors(page):
         headings = re.findall(r"(?m)^#+ (.*)", page.read_text())

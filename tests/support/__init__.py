@@ -5,6 +5,7 @@ To test                                        Use                              
 The search's decisions                         simulator.SimulatedHistory              Only the search
 The same, across Pythons and past the bad end  python_history.PythonHistory            Only the search
 A search from environment files                simulated_index.SimulatedIndex          The search and the resolver
+The search for remedies                        simulated_fix.SimulatedFix              The searches and the resolver
 Leases, attempts, retries and launches         queue_harness.QueueHarness              The queue and the store
 Runs, regressions, pages and the API           service_harness.ServiceHarness          The service, with made-up results
                                                (fixtures `harness` and `new_harness`)
@@ -15,7 +16,7 @@ Webhooks, comments and checks                  fakes.github.FakeGitHub          
                                                (fixtures `github` and `serve`)
 Killed processes, bad links and full disks     faults.deployment.Deployment            All, with faults.seeded_run
 
-The first five run in the test's own process. The others start processes, and take seconds for each test.
+The first six run in the test's own process. The others start processes, and take seconds for each test.
 
 fixtures/ holds the pytest fixtures, servers/ the servers on loopback, and fakes/ the stand-ins for GitHub, GPUs and TPUs.
 bulk_history and released_history fill a ServiceHarness with past runs.

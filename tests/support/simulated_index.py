@@ -115,10 +115,17 @@ class SimulatedIndex:
         held = {name: versions[0] for name, versions in request.pins.items()}
         cell = Cell(recipe=RECIPE.but(any_python=True), choices=held)
         spec = search_spec_for(request, [cell], REVISION, NOW).but(depth="release")
-        completed = []
+        self.completed = []
+        self.state, report = self._replay(find_culprit, spec, run)
+        return report
+
+    def _replay(self, replay, spec, run, history=()):
+        """Drives a search to its end, and returns its last state with its report."""
+        first = len(self.completed)
         while True:
-            report, tasks = find_culprit(SearchState(spec, completed))
+            state = SearchState(spec, self.completed[first:], history)
+            report, tasks = replay(state)
             if not tasks:
-                return report
+                return state, report
             for task in tasks:
-                completed.append(CompletedTask(len(completed) + 1, task, self._perform(task, run)))
+                self.completed.append(CompletedTask(len(self.completed) + 1, task, self._perform(task, run)))

@@ -1,14 +1,14 @@
 """Prints a project's advice."""
 
 from collections import Counter
+from collections.abc import Collection
 from typing import assert_never
 
 from jaxwatch_cli.output.cards import partial_list
-from jaxwatch_cli.output.console import Hints, Printable, copyable, show_card, styled, write
+from jaxwatch_cli.output.console import Hints, Printable, copyable, show_card, show_diff, styled, write
 from jaxwatch_core.advice.findings import MOST_EVIDENCE, Advice, Finding, FindingKind, Severity
 from jaxwatch_core.model.text import count
 
-_DIFF_COLOURS = {"+": "green", "-": "red", "@": "cyan"}
 _MOST_IN_BRIEF = 5
 _MOST_CITED = 6
 
@@ -55,9 +55,7 @@ def _show_requirements(advice: Advice, hints: Hints) -> None:
 
 
 def _show_diff(advice: Advice, hints: Hints) -> None:
-    write()
-    for line in advice.diff.splitlines():
-        write(copyable(line, _DIFF_COLOURS.get(line[:1], "")))
+    show_diff(advice.diff)
     command = hints.on_file("advise", "--project", advice.project, "--stored", "--diff")
     write("\nApply it in the project's root: ", copyable(f"{command} | patch -p1"))
 
@@ -76,15 +74,18 @@ def show_advice(advice: Advice, hints: Hints) -> None:
     write("\n", ", ".join(count(number, severity) for severity, number in totals.items()) or "Nothing to advise.")
 
 
-def show_in_brief(advice: Advice, hints: Hints) -> None:
+def show_in_brief(advice: Advice, remedied: Collection[str], hints: Hints) -> None:
     """Prints a line for each problem and warning, at the end of a run's report.
 
-    Workarounds and slowdowns are left out, since that report already has them on the culprits' cards.
+    Workarounds and slowdowns are left out, since that report already has them on the culprits' cards. So is
+    the advice to cap a package whose culprit has been `remedied`.
     """
     findings = [
         finding
         for finding in advice.findings
-        if finding.severity is not Severity.NOTE and finding.kind not in (FindingKind.WORKAROUND, FindingKind.SLOWDOWN)
+        if finding.severity is not Severity.NOTE
+        and finding.kind not in (FindingKind.WORKAROUND, FindingKind.SLOWDOWN)
+        and not (finding.kind is FindingKind.MISSING_CAP and finding.package in remedied)
     ]
     if not findings:
         return

@@ -25,6 +25,7 @@ if TYPE_CHECKING:
     from jaxwatch_cli.settings import Settings
 
 Printable = str | Text
+_DIFF_COLOURS = {"+": "green", "-": "red", "@": "cyan"}
 _CARD_WIDTH = 110
 _BORDER_WIDTH = 4
 _TITLE_MARGIN = 6
@@ -64,6 +65,13 @@ def write(*pieces: Printable, stderr: bool = False) -> None:
 def say(text: str) -> None:
     """Prints plain text, which is never coloured or wrapped."""
     print(strip_control_codes(text), flush=True)
+
+
+def show_diff(diff: str) -> None:
+    """Prints a diff to be read, in colour and never wrapped."""
+    write()
+    lines = (line.removesuffix("\r") for line in diff.removesuffix("\n").split("\n"))
+    _print_lines(styled(line, _DIFF_COLOURS.get(line[:1], "")) for line in lines)
 
 
 def print_json(document: object) -> None:

@@ -1,13 +1,13 @@
 """Prints what a search for remedies has proved."""
 
 from jaxwatch_cli.output.cards import show_culprit, show_rows
-from jaxwatch_cli.output.console import Hints, console, styled, write
+from jaxwatch_cli.output.console import Hints, show_diff, styled, write
 from jaxwatch_core.fix.spec import FixVerdict
+from jaxwatch_core.model.patch import split_lines
 from jaxwatch_core.model.text import count
 from jaxwatch_core.reports.remedy_rows import fix_headline, fix_rows
 from jaxwatch_core.views.runs import RunView
 
-_DIFF_STYLES = {"---": "bold", "+++": "bold", "@@": "cyan", "-": "red", "+": "green"}
 _MOST_DIFF_LINES = 300
 
 
@@ -25,12 +25,9 @@ def show_fix(run: RunView, hints: Hints, is_whole: bool = False) -> None:
         show_rows(title, rows, hints, colour)
     else:
         write("\n", styled(f"{title}.", colour))
-    lines = fix.diff.split("\n")[:-1]
+    lines = split_lines(fix.diff)
     shown = lines if is_whole else lines[:_MOST_DIFF_LINES]
     if shown:
-        write()
-    for line in shown:
-        style = next((style for start, style in _DIFF_STYLES.items() if line.startswith(start)), "")
-        console().print(styled(line.removesuffix("\r"), style), soft_wrap=True)
+        show_diff("".join(shown))
     if len(shown) < len(lines):
         write(f"And {count(len(lines) - len(shown), 'more line')}, which `fix` and --json give.")

@@ -141,7 +141,7 @@ def show_conclusions(runs: Sequence[RunView], hints: Hints) -> None:
         show_endings(run.ended)
     for run in runs:
         if run.advice:
-            show_in_brief(run.advice, hints)
+            show_in_brief(run.advice, {culprit.package for culprit in run.culprits if culprit.remedies}, hints)
     for run in runs:
         show_fix(run, hints)
     _show_totals(runs)

@@ -12,11 +12,11 @@ from jaxwatch_core.model.choices import FLOOR
 from jaxwatch_core.model.culprit import Culprit, Effect
 from jaxwatch_core.model.names import Place
 from jaxwatch_core.model.recipe import ResolveRequest
-from jaxwatch_core.model.releases import offered_releases
 from jaxwatch_core.model.requirements import has_floor
 from jaxwatch_core.model.results import INSTALL, SUITE, Failure
 from jaxwatch_core.protocol.results import Declarations, NotDone, SuiteResult
 from jaxwatch_core.protocol.tasks import DeclarationsTask, SelectionScope, TestSelection
+from jaxwatch_core.scan.history import PackageHistory
 from jaxwatch_core.search.bisection import candidate_locks
 from jaxwatch_core.search.probe import Probe
 
@@ -114,12 +114,12 @@ def declarations(runner: Runner, environment: Environment, draft: Draft) -> Decl
 
 
 def declared_floor(runner: Runner, ends: Ends, package: str) -> str | None:
-    """Returns the oldest release of a package that the project allows, if it declares a floor."""
+    """Returns the oldest release that the project allows and some Python can install, if it has a floor."""
     bounds = SpecifierSet(declarations(runner, ends.bad, runner.blank).bounds.get(package, ""))
     if not has_floor(bounds):
         return None
-    releases = offered_releases(runner.state_in(ends.bad, runner.blank).releases(package))
-    return next((release.version for release in releases if bounds.contains(release.number, True)), None)
+    history = PackageHistory(runner.state_in(ends.bad, runner.blank), package, ())
+    return next((version for version in history.choices if bounds.contains(version, prereleases=True)), None)
 
 
 def floor_environment(runner: Runner, ends: Ends, package: str) -> Environment | None:

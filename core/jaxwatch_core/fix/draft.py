@@ -12,6 +12,7 @@ from jaxwatch_core.model.names import Place
 from jaxwatch_core.model.patch import Patch
 from jaxwatch_core.model.recipe import Recipe, Revision
 from jaxwatch_core.model.remedy import Remedy, RemedyKind
+from jaxwatch_core.requirement_edits.merge import merged_bounds
 
 
 @dataclass(frozen=True)
@@ -73,6 +74,16 @@ class Draft:
     @property
     def required(self) -> list[Required]:
         return [step.required for step in self.steps if step.required]
+
+    @property
+    def requirements(self) -> list[str]:
+        """One requirement for each package, which holds all that the steps require of it."""
+        bounds: dict[str, str] = {}
+        for required in self.required:
+            known = bounds.setdefault(required.package, required.line.removeprefix(required.package))
+            if required.version:
+                bounds[required.package] = merged_bounds(known, required.requirement.specifier, required.version)
+        return [package + bound for package, bound in bounds.items()]
 
     @property
     def env(self) -> dict[str, str]:

@@ -16,7 +16,7 @@ from jaxwatch_core.model.releases import parse_version, version_of
 from jaxwatch_core.model.remedy import Remedy, RemedyKind
 from jaxwatch_core.model.results import SUITE, Failure
 from jaxwatch_core.model.upstreams import release_group
-from jaxwatch_core.protocol.tasks import AnyTask
+from jaxwatch_core.protocol.tasks import AnyTask, SuiteTask
 from jaxwatch_core.replay.stored_results import distinct_tasks
 from jaxwatch_core.replay.suspend import ResultsNeeded, map_in_parallel
 from jaxwatch_core.search.explain.merge import merged
@@ -37,6 +37,9 @@ def find_fix(state: SearchState) -> tuple[SearchReport, list[AnyTask]]:
         search.run()
     except ResultsNeeded as suspended:
         tasks = distinct_tasks(suspended.tasks)
+        if len(state.all_probes) + sum(isinstance(task, SuiteTask) for task in tasks) > state.spec.budget:
+            search.notes.append(f"The search for remedies used its budget of {state.spec.budget} probes.")
+            tasks, state.progress.cut_short = [], True
     except NoCulprit as reason:
         search.notes.append(str(reason))
         state.progress.cut_short = True
@@ -243,7 +246,7 @@ class _FixSearch:
             culprits=[culprit.but(remedies=self._remedies_by_cause.get(culprit.cause, ())) for culprit in culprits],
             remedies=self._remedies,
             diff=self._draft.patch.diff,
-            requirements=[required.line for required in self._draft.required],
+            requirements=self._draft.requirements,
             env=self._draft.env,
             patch=self._draft.patch,
             still_failing=sorted(self._still_failing)[:_MOST_STILL_FAILING],

@@ -1,12 +1,13 @@
 """Finds the best steps that make one culprit's tests pass, and proves them."""
 
 from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 from jaxwatch_core.fix import code, requirements, variables
 from jaxwatch_core.fix.breakage import Breakage, Ends, Failing, floor_environment, has_progressed, not_passing
 from jaxwatch_core.fix.draft import Draft, Step
-from jaxwatch_core.fix.proof import Disproved, Proved, check_of, prove
+from jaxwatch_core.fix.next_breakage import next_breakages
+from jaxwatch_core.fix.proof import Disproved, Proved, check_of, passing, prove
 from jaxwatch_core.fix.runner import Runner
 from jaxwatch_core.fix.upgrade import upgrade
 from jaxwatch_core.model.culprit import Effect
@@ -72,9 +73,25 @@ class Mender:
         return mended or self._first_proved(self._mending_some[:1])
 
     def cap(self) -> Mended | None:
-        """Returns the cap, if it can be proved."""
+        """Returns the cap, with any others that it needs, if they can be proved."""
         drafts = map(self.proved.plus, requirements.cap(self.runner, self.breakage, self.proved))
-        return self._first_proved(draft for draft in drafts if self.breakage.failing(self.runner, draft) == {})
+        capped = (draft for draft in drafts if self.breakage.failing(self.runner, draft) == {})
+        return self._first_proved(map(self._with_neighbours_capped, capped))
+
+    def _with_neighbours_capped(self, draft: Draft) -> Draft:
+        """Also caps the packages of the bad end that the capped release fails with, as an old jax with NumPy 2."""
+        runner, ends = self.runner, self.breakage.ends
+        before, after = (runner.whole_run(ends.bad, state) for state in (self.proved, draft))
+        if not (before and after):
+            return draft
+        if passing(before.result) <= passing(after.result):
+            return draft  # the cap can be proved alone, and whatever still fails is the next breakage
+        failing = [failure.test for failure in after.result.failing]
+        for other in next_breakages(runner, ends, self.breakage.last_good, draft, sorted(set(failing)), self.notes):
+            for step in requirements.cap(runner, other, draft):
+                note = f"With {draft.steps[-1].remedy.summary}, {other.culprit.change} breaks the tests too."
+                draft = draft.plus(replace(step, remedy=step.remedy.but(notes=(*step.remedy.notes, note))))
+        return draft
 
     def _steps(self, draft: Draft, failing: Failing, with_fixer: bool) -> Iterator[Step]:
         """Yields the steps to try, best kind first. Each kind asks for its tasks only once it is reached."""

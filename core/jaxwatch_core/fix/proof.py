@@ -1,6 +1,6 @@
 """Proves that a draft breaks nothing: whatever passed in an environment without it still passes with it."""
 
-from collections.abc import Collection, Iterable, Sequence
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 
 from jaxwatch_core.fix.draft import Draft
@@ -59,21 +59,31 @@ def prove(
     known = [run for environment in distinct if (run := environment.known_run)]
     passed_somewhere = set().union(*(passing(run.result) for run in known if run.only.breadth is SelectionScope.SUITE))
 
-    def check(environment: Environment, run: Probe | None) -> Check | str:
-        if run is None and environment.is_bad:
-            raise Disproved(f"cannot be installed with the packages of {environment.name}")
-        if run is None:
-            return f"It rules out the packages of {environment.name}."
+    def check(environment: Environment, run: Probe) -> Check:
         is_beyond_doubt = passed_somewhere and passed_somewhere | {SUITE} <= passing(run.result)
         if not is_beyond_doubt:
             run = _without_lost_tests(runner, environment, run, draft, proved)
         return check_of(environment, run, packages)
 
-    found = map_in_parallel(lambda pair: check(*pair), zip(distinct, runs, strict=True))
-    return Proved(
-        checks=tuple(check for check in found if isinstance(check, Check)),
-        notes=tuple(note for note in found if isinstance(note, str)),
-    )
+    pairs = list(zip(distinct, runs, strict=True))
+    notes = [note for pair in pairs for note in _notes_on_packages(*pair, draft, packages)]
+    checks = map_in_parallel(lambda pair: check(*pair), [(environment, run) for environment, run in pairs if run])
+    return Proved(tuple(checks), tuple(notes))
+
+
+def _notes_on_packages(
+    environment: Environment, run: Probe | None, draft: Draft, packages: Collection[str]
+) -> Iterator[str]:
+    """Says if the draft's requirements rule an environment out, or drag one of `packages` along there."""
+    if run is None and environment.is_bad:
+        raise Disproved(f"cannot be installed with the packages of {environment.name}")
+    if run is None:
+        yield f"It rules out the packages of {environment.name}."
+        return
+    before, after = environment.lock.labels, run.candidate.lock.labels
+    for package in sorted(set(packages) - {required.package for required in draft.required}):
+        if package in before and package in after and before[package] != after[package]:
+            yield f"With it, {environment.name} needs {package} {after[package]} in place of {before[package]}."
 
 
 def _without_lost_tests(runner: Runner, environment: Environment, run: Probe, draft: Draft, proved: Draft) -> Probe:

@@ -10,7 +10,7 @@ from jaxwatch_core.fix.runner import Environment, Runner
 from jaxwatch_core.model.import_names import distribution_for
 from jaxwatch_core.model.lock import is_build_entry
 from jaxwatch_core.model.mentions import missing_module
-from jaxwatch_core.model.releases import version_of
+from jaxwatch_core.model.releases import installable_releases, parse_version, version_of
 from jaxwatch_core.model.remedy import Remedy, RemedyKind
 from jaxwatch_core.model.results import Failure
 from jaxwatch_core.protocol.results import NotDone
@@ -68,12 +68,28 @@ def declare(runner: Runner, breakage: Breakage, draft: Draft, failures: Sequence
         yield requirement_step(runner, breakage.ends.bad, draft, remedy, required, version, needed_by)
 
 
-def _pin_step(runner: Runner, breakage: Breakage, draft: Draft, kind: RemedyKind, pin: str, version: str) -> Step:
+def _pin_steps(
+    runner: Runner, breakage: Breakage, draft: Draft, kind: RemedyKind, pin: str, passing: str
+) -> Iterator[Step]:
+    """Yields the step that pins the culprit's package, unless the draft's other requirements then leave no release.
+
+    An environment that the pin rules out gets the `passing` release, or else the nearest one that they all allow.
+    """
+    package = breakage.culprit.package
+    bounds = [Required(pin, None), *(required for required in draft.required if required.package == package)]
+    state = runner.state_in(breakage.first_bad, runner.blank)
+    releases = [release.version for release in installable_releases(package, state.spec.recipe.python, state.releases)]
+    older = [version for version in reversed(releases) if parse_version(version) < parse_version(passing)]
+    newer = [version for version in releases if parse_version(version) > parse_version(passing)]
+    nearest = [passing, *(older if kind is RemedyKind.CAP else newer)]
+    version = next((version for version in nearest if all(bound.allows(version) for bound in bounds)), None)
+    if version is None:
+        return
     notes = []
     if breakage.ends.bad.search.bad.cell and breakage.culprit.package in breakage.ends.bad.lock.pinned:
         notes.append("A cell that names one of the releases that this keeps out stays red, until the matrix changes.")
     remedy = Remedy(kind=kind, summary=pin, notes=notes)
-    return requirement_step(runner, breakage.ends.bad, draft, remedy, Required(pin, version), version)
+    yield requirement_step(runner, breakage.ends.bad, draft, remedy, Required(pin, version), version)
 
 
 def exclude(runner: Runner, breakage: Breakage, draft: Draft) -> Iterator[Step]:
@@ -83,18 +99,18 @@ def exclude(runner: Runner, breakage: Breakage, draft: Draft) -> Iterator[Step]:
     if culprit.pin is None or not (good and bad and culprit.last_good):
         return
     if bad < good:
-        yield _pin_step(runner, breakage, draft, RemedyKind.UPGRADE, culprit.pin, culprit.last_good)
+        yield from _pin_steps(runner, breakage, draft, RemedyKind.UPGRADE, culprit.pin, culprit.last_good)
     elif culprit.fixed_in:
         pin = pin_for(culprit, runner.state_in(breakage.first_bad, draft).releases(culprit.package))
         if pin and Required(pin, None).allows(culprit.fixed_in):
-            yield _pin_step(runner, breakage, draft, RemedyKind.EXCLUDE, pin, culprit.fixed_in)
+            yield from _pin_steps(runner, breakage, draft, RemedyKind.EXCLUDE, pin, culprit.fixed_in)
         else:  # too many releases to list
             floor = f"{culprit.package}>={culprit.fixed_in}"
-            yield _pin_step(runner, breakage, draft, RemedyKind.UPGRADE, floor, culprit.fixed_in)
+            yield from _pin_steps(runner, breakage, draft, RemedyKind.UPGRADE, floor, culprit.fixed_in)
 
 
 def cap(runner: Runner, breakage: Breakage, draft: Draft) -> Iterator[Step]:
     """Yields the step that holds the culprit's package at its last good release."""
     culprit = breakage.culprit
     if culprit.pin and culprit.last_good and (pin := pin_for(culprit.but(fixed_in=None), ())):
-        yield _pin_step(runner, breakage, draft, RemedyKind.CAP, pin, culprit.last_good)
+        yield from _pin_steps(runner, breakage, draft, RemedyKind.CAP, pin, culprit.last_good)

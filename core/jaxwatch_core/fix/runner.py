@@ -16,7 +16,7 @@ from jaxwatch_core.model.script import ExpectedOutput
 from jaxwatch_core.protocol.results import NOT_EVIDENCE, AnyResult, NotDone, as_suite_result
 from jaxwatch_core.protocol.tasks import ResolveTask, Returns, SelectionScope, SuiteTask, TestSelection
 from jaxwatch_core.replay.stored_results import StoredResults
-from jaxwatch_core.replay.suspend import PENDING, peek
+from jaxwatch_core.replay.suspend import peek
 from jaxwatch_core.search.bisection import candidate_locks
 from jaxwatch_core.search.give_up import SearchAborted
 from jaxwatch_core.search.probe import Candidate, Probe
@@ -90,12 +90,14 @@ class Runner:
 
     def state_in(self, environment: Environment, draft: Draft, keeping: str | None = None) -> SearchState:
         """Returns the state in which to resolve locks like an environment's. They keep a culprit as it is there."""
-        search = environment.search.but(recipe=draft.recipe_from(environment.recipe))
+        search, bad = environment.search, environment.search.bad
+        # As pins, the draft's requirements also beat any bound that could not be taken out of the metadata.
+        pins = {required.package: required.version for required in draft.required if required.version}
+        held = search.held
         if keeping and environment.is_bad and keeping in environment.lock.releases:
-            wanted = search.bad.wanted
-            pinned = wanted.but(choices=wanted.choices | {keeping: environment.lock.releases[keeping]})
-            search = search.but(bad=search.bad.but(wanted=pinned), held=(*search.held, keeping))
-        return self.state_for(search)
+            pins[keeping], held = environment.lock.releases[keeping], (*held, keeping)
+        bad = bad.but(wanted=bad.wanted.but(choices=bad.wanted.choices | pins))
+        return self.state_for(search.but(recipe=draft.recipe_from(environment.recipe), bad=bad, held=held))
 
     def candidate(self, environment: Environment, draft: Draft) -> Candidate | None:
         """Returns the draft with the environment's packages, changed as far as its requirements demand.
@@ -137,8 +139,6 @@ class Runner:
             expected_output=environment.expected_output,
             watched=tuple(watched),
         )
-        if len(self.state.all_probes) >= self.spec.budget and peek(self._results.completed, task) is PENDING:
-            raise SearchAborted(f"The search for remedies used its budget of {self.spec.budget} probes.")
         completed = self._results.completed(task)
         result = as_suite_result(completed.result)
         if result.status in NOT_EVIDENCE:
@@ -159,7 +159,10 @@ class Runner:
 
     def whole_run(self, environment: Environment, draft: Draft) -> Probe | None:
         """Returns a run of the whole suite on the draft. It asks for a new one only if the draft could change it."""
-        return self.known_whole_run(environment, draft) or self.run(environment, draft)
+        if known := self.known_whole_run(environment, draft):
+            return known
+        retried = peek(self.run, environment, draft, repeat=1)  # since the first run lost a test, perhaps by chance
+        return retried if isinstance(retried, Probe) else self.run(environment, draft)
 
 
 def _meeting(state: SearchState, candidate: Candidate, required: Required) -> Candidate | None:

@@ -27,7 +27,7 @@ def upgrade(runner: Runner, breakage: Breakage, draft: Draft, failing: Failing) 
     dependents = lock.by_name[culprit.in_lock].required_by if culprit.in_lock in lock.by_name else ()
     is_own_line = culprit.called_by == culprit.project and culprit.raised_at != culprit.called_from
     suspects = [*in_traceback, *mentioned, *(() if is_own_line else dependents)]
-    left_alone = {*_TEST_RUNNERS, release_group(culprit.package), *(required.package for required in draft.required)}
+    left_alone = {*_TEST_RUNNERS, release_group(culprit.package)}
     tried = 0
     for package in dict.fromkeys(map(release_group, suspects)):
         if package in lock.releases and package not in left_alone and tried < _MOST_PACKAGES:
