@@ -84,11 +84,13 @@ class RenameAttribute(Model):
 
 
 class WrapValue(Model):
-    """Passes the value that some lines assign through a function."""
+    """Passes each value that a class assigns to one of its attributes through a function."""
 
     kind: Literal["wrap"] = "wrap"
     function: NewName
-    places: tuple[Place, ...]
+    attribute: str
+    classes: tuple[str, ...]  # the names that the class may have
+    places: tuple[Place, ...] = ()  # at which such an assignment counts in any class, as in a base class
 
 
 class DropOption(Model):

@@ -7,6 +7,8 @@ _CUE = re.compile(
     r"|(?:available|found) (?:as|at|in|from))\b",
     re.IGNORECASE,
 )
+# These often lead to a module, and not to the name itself, so only a release can tell what they offer.
+_WIDER_CUE = re.compile(rf"{_CUE.pattern}|\bimport(?:ed)? (?:\S+ )?from\b|(?<=\. )import\b", re.IGNORECASE)
 _URL = re.compile(r"\w+://\S+")
 _NAME = r"[A-Za-z_]\w*(?:\.[A-Za-z_]\w*)*"
 _FIRST_NAME = re.compile(
@@ -38,7 +40,7 @@ def names_offered_in(message: str) -> list[str]:
     """Returns every name that follows a word such as "use" in a message, in order. Some may be only words."""
     message = _URL.sub("", message)
     names: list[str | None] = [*_ALIAS.findall(message)]
-    for cue in _CUE.finditer(message):
+    for cue in _WIDER_CUE.finditer(message):
         remedy = re.split(r"\.\s|\binstead of\b", message[cue.end() :])[0]
         quoted = re.findall(r"""[`'"]([A-Za-z_][\w-]*)[`'"]""", remedy)
         names += [] if quoted and "-" in quoted[0] else [_first_name(remedy)]
@@ -51,7 +53,7 @@ def names_offered_in(message: str) -> list[str]:
 def is_offered_alone(message: str, name: str) -> bool:
     """Whether a message offers a name as it is, and not inside an expression or with more to do."""
     before = r"(?:^|[\s:])[`'\"]*-?\.?(?:from [\w.]+ import )?"
-    harmless = r"\(|(?:instead|or|for|by itself|directly|and will|package)\b"
+    harmless = r"\(|(?:instead|or|for|by itself|directly|and will|package|namespace|(?:sub)?module)\b"
     after = rf"(?:\((?:\.\.\.)?\))?[`'\"]*(?:\s*$|[.,;](?:\s|$)|\s+(?:{harmless}))"
     spellings = (re.escape(name).replace("_", "[_-]"), re.escape(" import ".join(name.rsplit(".", 1))))
     return any(re.search(before + spelling + after, _URL.sub("", message)) for spelling in spellings)

@@ -53,6 +53,8 @@ def may_change(edit: CodeEdit, file: str, text: str) -> bool:
         return edit.option in text
     if isinstance(edit, DropFlag):
         return edit.flag in text and edit.variable in text
+    if isinstance(edit, WrapValue):
+        return f".{edit.attribute}" in text
     return any(place.file == file for place in edit.places)
 
 

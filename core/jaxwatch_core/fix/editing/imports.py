@@ -36,8 +36,15 @@ class Imports:
         self._new_variables: dict[NewName | Steps, str] = {}
 
     def add(self, anchor: cst.CSTNode, statement: str) -> None:
-        if statement not in self._added[anchor]:
-            self._added[anchor].append(statement)
+        """Adds a statement beside another. A `from` import joins one that has been added for the same module."""
+        added, (start, _, names) = self._added[anchor], statement.partition(" import ")
+        for position, other in enumerate(added):
+            if other.startswith("from ") and other.startswith(f"{start} import "):
+                listed = other.partition(" import ")[2].split(", ")
+                added[position] = f"{start} import {', '.join(dict.fromkeys([*listed, names]))}"
+                return
+        if statement not in added:
+            added.append(statement)
 
     def remove(self, binding: Binding, change: str = "") -> None:
         self._removed[binding] = change

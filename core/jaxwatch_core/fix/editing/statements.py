@@ -1,7 +1,7 @@
 """The edits that go by a line or by a string, and not by an upstream name: options, flags, attributes and values."""
 
 import re
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 import libcst as cst
 
@@ -19,6 +19,7 @@ class StatementEditor:
     code: Code
     references: References
     imports: Imports
+    _wrapped: set[cst.BaseExpression] = field(default_factory=set)
 
     def drop_option(self, edit: DropOption) -> None:
         code = self.code
@@ -98,9 +99,17 @@ class StatementEditor:
     def wrap_value(self, edit: WrapValue) -> None:
         code, top = self.code, top_module(edit.function.lookup)
         for node in [*code.nodes(cst.Assign), *code.nodes(cst.AnnAssign)]:
-            value = node.value if isinstance(node, cst.Assign | cst.AnnAssign) else None
-            if value is None or not code.is_at(node, edit.places):
+            assert isinstance(node, cst.Assign | cst.AnnAssign)
+            value, target = node.value, node.targets[0].target if isinstance(node, cst.Assign) else node.target
+            if value is None or not isinstance(target, cst.Attribute) or target.attr.value != edit.attribute:
                 continue
+            classes = {each.name.value for each in code.ancestors(node) if isinstance(each, cst.ClassDef)}
+            is_none = isinstance(value, cst.Name) and value.value == "None"
+            if is_none or not (classes & {*edit.classes} or code.is_at(node, edit.places)):
+                continue
+            if value in self._wrapped:
+                continue
+            self._wrapped.add(value)
             scope = code.scope_of(node)
             own = (binding for binding in self.references.bindings if binding.target[0] == top)
             origin = next((each for each in own if each in self.references.sure_imports_of(each.variable, scope)), None)
@@ -111,7 +120,7 @@ class StatementEditor:
             is_bare = isinstance(value, cst.Tuple | cst.Yield) and not value.lpar
             code.splice(start, start, ".".join(words) + ("((" if is_bare else "("))
             code.splice(end, end, "))" if is_bare else ")")
-            code.note_change(node, f"wrapped in {dotted_name(edit.function.lookup)}()")
+            code.note_change(node, f".{edit.attribute} → wrapped in {dotted_name(edit.function.lookup)}()")
 
 
 _STATEMENTS = (cst.BaseSmallStatement, cst.BaseCompoundStatement)

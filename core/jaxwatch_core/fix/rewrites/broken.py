@@ -91,7 +91,8 @@ def refused_step(use: Use, failures: Sequence[Failure]) -> int | None:
         message = failure.message
         if keyword and mentions(message, keyword) and is_raised_at(failure, use, _LONGEST_CALL_LINES):
             is_rejected = re.search(r"unexpected keyword|positional-only|invalid keyword|takes no keyword", message)
-            if is_rejected or (_OF_A_DEPRECATION.search(message) and _OF_AN_ARGUMENT.search(message)):
+            is_named_as_one = _OF_AN_ARGUMENT.search(message) or re.search(rf"[`'\"]{keyword}[`'\"]", message)
+            if is_rejected or (_OF_A_DEPRECATION.search(message) and is_named_as_one):
                 return len(steps) + 1
         if keyword or len(steps) < 2:
             continue

@@ -5,7 +5,7 @@ import re
 from collections.abc import Iterator, Sequence
 
 from jaxwatch_core.fix.rewrites.goal import Rewrite, RewriteGoal, together
-from jaxwatch_core.fix.rewrites.new_names import as_lookup, readings_of
+from jaxwatch_core.fix.rewrites.new_names import as_lookup
 from jaxwatch_core.fix.rewrites.releases import Releases
 from jaxwatch_core.model.edits import DropFlag, DropOption, NewName, RenameAttribute, WrapValue
 from jaxwatch_core.model.names import Place, steps_of, top_module
@@ -18,6 +18,8 @@ _UNKNOWN_OPTION = re.compile(
 )
 _NO_ATTRIBUTE = re.compile(r"'(?:[\w.]+\.)?(?P<owner>\w+)' object has no attribute '(?P<name>\w+)'")
 _WRAPPER = re.compile(r"(?<![\w.])(\w+(?:\.\w+)+)\(\.\.\.\)")
+_ATTRIBUTE = re.compile(r"""\b(?:attribute|field) [`'"](\w+)[`'"]""")
+_CLASS = re.compile(r"<class '(?:[^']*\.)?(\w+)'>")
 _MOST_WRAPPERS = 2
 
 
@@ -52,7 +54,13 @@ def dropped_options(goal: RewriteGoal) -> Iterator[Rewrite]:
 
 
 def is_about_an_object(failure: Failure) -> bool:
-    return failure.project_frame is not None and any(kind.search(failure.message) for kind in (_NO_ATTRIBUTE, _WRAPPER))
+    return failure.project_frame is not None and (
+        _shows_a_wrapper(failure) or bool(_NO_ATTRIBUTE.search(failure.message))
+    )
+
+
+def _shows_a_wrapper(failure: Failure) -> bool:
+    return bool(_WRAPPER.search(failure.message) and _ATTRIBUTE.search(failure.message))
 
 
 def renamed_attributes(releases: Releases) -> Iterator[Rewrite]:
@@ -86,33 +94,41 @@ def renamed_attributes(releases: Releases) -> Iterator[Rewrite]:
 
 
 def wrapped_values(releases: Releases) -> Iterator[Rewrite]:
-    """Yields the rewrites for an error at an assignment that shows what to put around the value, as `a.B(...)`."""
-    goal = releases.goal
-    failures = [failure for failure in goal.failures if _WRAPPER.search(failure.message)]
-    message = " ".join(dict.fromkeys(failure.message for failure in failures))
-    used = [steps_of(use.lookup) for use in releases.uses]
+    """Yields the rewrites for errors that name an attribute, and show what to put around its value, as `a.B(...)`."""
+    failures = [failure for failure in releases.goal.failures if _shows_a_wrapper(failure)]
+    choices = [(failure, _wrappers(releases, failure.message)) for failure in failures]
+    for rank in range(_MOST_WRAPPERS):
+        rewrites: dict[WrapValue, Rewrite] = {}
+        for failure, wrappers in choices:
+            for function in wrappers[rank : rank + 1]:
+                attribute, classes = _ATTRIBUTE.findall(failure.message)[0], _CLASS.findall(failure.message)
+                edit = WrapValue(function=function, attribute=attribute, classes=classes, places=_places_of([failure]))
+                rewrites[edit] = Rewrite((edit,))
+                if not function.fallback:
+                    rewrites[edit] = releases.needing(function.lookup, (edit,), releases.goal.first_bad)
+        if rewrites:
+            yield together(rewrites.values())
+
+
+def _wrappers(releases: Releases, message: str) -> list[NewName]:
+    """Returns the functions that a message shows around a value, those that need no higher floor first."""
+    goal, used = releases.goal, [steps_of(use.lookup) for use in releases.uses]
     lookups = [
-        readings_of(mention, [*steps, ""], ())[0]
-        for mention in dict.fromkeys(_WRAPPER.findall(message))
+        as_lookup([*steps[: steps.index(first)], first, *rest])
+        for first, *rest in (mention.split(".") for mention in _WRAPPER.findall(message))
         for steps in used
-        if mention.partition(".")[0] in steps
+        if first in steps
     ]
     releases.describe(dict.fromkeys([goal.oldest, goal.first_bad], lookups))
-    options: list[tuple[bool, NewName]] = []
+    plain: list[NewName] = []
+    too_new: list[NewName] = []
     for lookup in dict.fromkeys(lookups):
         new, builtin = releases.description(goal.first_bad, lookup), steps_of(lookup)[-1].lower()
         # A class such as `List` is for values of the builtin of that name, which also stands in where it is missing.
         is_container = builtin in ("list", "dict", "set", "tuple")
-        if not new.lookup or (is_container and f"'{builtin}'" not in message):
-            continue
-        was_there = bool(releases.description(goal.oldest, lookup).lookup)
-        fallback = f"builtins:{builtin}" if is_container and not was_there else None
-        options.append(
-            (was_there or is_container, NewName(lookup=new.lookup, needs_import=new.needs_import, fallback=fallback))
-        )
-    for keeps_the_floor, function in sorted(options, key=lambda option: not option[0])[:_MOST_WRAPPERS]:
-        edits = (WrapValue(function=function, places=_places_of(failures)),)
-        if keeps_the_floor:
-            yield Rewrite(edits)
-            continue
-        yield releases.needing(function.lookup, edits, goal.first_bad)
+        if new.lookup and (not is_container or builtin in _CLASS.findall(message)):
+            was_there = bool(releases.description(goal.oldest, lookup).lookup)
+            fallback = f"builtins:{builtin}" if is_container and not was_there else None
+            function = NewName(lookup=new.lookup, needs_import=new.needs_import, fallback=fallback)
+            (plain if was_there or fallback else too_new).append(function)
+    return [*plain, *too_new]

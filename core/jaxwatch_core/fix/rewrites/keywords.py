@@ -1,5 +1,6 @@
 """Works out, from a function's signatures in several releases, what became of a keyword. It may suspend."""
 
+import difflib
 import re
 from collections.abc import Iterator, Sequence
 
@@ -63,8 +64,9 @@ class KeywordPlanner:
         found += [
             parameter for parameter in gained if position is not None and _position(new, parameter.name) == position
         ]
-        if broken.is_blamed and len(gained) == 1:
-            found += gained
+        if broken.is_blamed:
+            alike = difflib.get_close_matches(keyword, [parameter.name for parameter in gained], 1)
+            found += gained if len(gained) == 1 else [by_name[name] for name in alike]
         return list(dict.fromkeys(found))
 
     def rewrites(self, broken: Broken) -> Iterator[Rewrite]:

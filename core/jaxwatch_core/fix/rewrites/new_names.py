@@ -3,7 +3,7 @@
 import difflib
 import re
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from enum import IntEnum
 
 from jaxwatch_core.fix.rewrites.broken import Broken, mentions
@@ -95,7 +95,10 @@ class NameSearch:
             for each, more in guesses.items():
                 self.candidates[each] += self._among(each, more)
         for each in broken:
-            self.candidates[each] = self.candidates[each] or list(self._in_another_package(each))
+            if all(found.ground is not Ground.STATED for found in self.candidates[each]):
+                # Another package may need the breaking release, which the good side lacks, so it is tried last.
+                ground = Ground.MENTIONED if self.candidates[each] else Ground.STATED
+                self.candidates[each] += [replace(found, ground=ground) for found in self._in_another_package(each)]
 
     def _describe(self, lookups: dict[Broken, list[str]], choice: str | None = None) -> None:
         by_choice: dict[str, list[str]] = {}

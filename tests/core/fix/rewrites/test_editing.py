@@ -117,6 +117,11 @@ def test_what_only_looks_alike_stays(text):
     check(text, text, MOVED)
 
 
+def test_names_that_go_to_one_module_share_an_import():
+    edits = [replace(f"lib:{name}", f"safe:{name}") for name in "ab"]
+    check("from lib import a, b, c\n", "from lib import c\nfrom safe import a, b\n", *edits)
+
+
 def test_a_spared_line_stays():
     text = "import lib\nif old:\n    lib.tree_map\nlib.tree_map\n"
     check(text, "import lib\nif old:\n    lib.tree_map\nlib.tree.map\n", MOVED.but(spared=(line(3),)))
@@ -179,7 +184,7 @@ ADD = [AddKeyword(name="lib:clip", keyword="wrt", value=NewName(lookup="lib:Para
         (ADD, "clip(x), clip(), clip(x, y, z), clip(wrt=1)", "clip(x, wrt=lib.Param), clip(wrt=lib.Param), clip(x, y, z), clip(wrt=1)"),
         (ADD, "clip(\n  x,  # why\n)", "clip(\n  x,  # why\n  wrt=lib.Param,\n)"),
         ([RenameAttribute(old="items2", new="items", places=[line(3)])], "t.items2()\nu.items2()", "t.items()\nu.items2()"),
-        ([WrapValue(function=NewName(lookup="lib:List"), places=[line(3)])], "s.a = [\n  1]", "s.a = lib.List([\n  1])"),
+        ([WrapValue(function=NewName(lookup="lib:List"), attribute="a", classes=["A"])], "class A:\n  s.a = [\n  1]\n  s.b = []\nt.a = []", "class A:\n  s.a = lib.List([\n  1])\n  s.b = []\nt.a = []"),
         ([DropOption(module="lib", option="gone")], "lib.config.update('gone', 1)\nd.update('gone', lib)", "d.update('gone', lib)"),
         ([DropOption(module="lib", option="gone")], "if x:\n  lib.config.update('gone', lib)", "if x:\n  pass"),
         ([DropFlag(variable="V", flag="gone")], "a = ['--gone --b']\nprint('--gone')\nb = '--gone'\nsetenv(V=' '.join(a))", "a = ['--b']\nprint('--gone')\nb = '--gone'\nsetenv(V=' '.join(a))"),

@@ -12,6 +12,7 @@ from jaxwatch_core.model.results import Failure
 from jaxwatch_core.replay.stored_results import CompletedTask, distinct_tasks
 from jaxwatch_core.replay.suspend import ResultsNeeded
 from jaxwatch_core.scan.findings import ScanSpec
+from jaxwatch_core.scan.replacements import is_offered_alone, names_offered_in
 from jaxwatch_core.search.spec import End
 from jaxwatch_core.search.state import SearchState
 from support.scan_world import NOW, RECIPE, ScanWorld, read_texts
@@ -142,7 +143,7 @@ def plan(world, text, *failures, oldest="1.0", newest="3.0", planner=rewrites_fo
         ("import lib\nlib.save(x, fast=True)", "unexpected keyword argument 'fast'", "import lib\nlib.save(x)"),
         ("import lib\nlib.Optimizer(m)", "Optimizer.__init__() missing 1 required argument: 'wrt'", "import lib\nlib.Optimizer(m, wrt=lib.Param)"),
         ("import lib\nt.iteritems()", "'Table' object has no attribute 'iteritems'", "import lib\nt.items()"),
-        ("import lib\nm.a = [lib]", "Found a <class 'list'>. Wrap it in lib.List(...).", "import lib\ntry:\n    from lib import List\nexcept ImportError:\n    List = list\nm.a = List([lib])"),
+        ("import lib\nm.a = [lib]", "Found a <class 'list'> in attribute 'a'. Wrap it in lib.List(...).", "import lib\ntry:\n    from lib import List\nexcept ImportError:\n    List = list\nm.a = List([lib])"),
     ],
 )  # fmt: skip
 def test_the_best_rewrite_works_from_the_floor_on(world, before, error, after):
@@ -203,3 +204,19 @@ def test_options_and_flags_that_a_failure_calls_unknown_are_dropped(world):
     )
     texts, _, _ = plan(world, text, in_lib, failure("Unknown flags in XLA_FLAGS: --b=1", kind="Crash"))
     assert texts == ["import lib, os\nos.environ['XLA_FLAGS'] = '--a'\nlib.x\n"]
+
+
+@pytest.mark.parametrize(
+    ("message", "offered", "is_alone"),
+    [
+        ("'a.Markup' is deprecated. Import 'safe.Markup' instead.", "safe.Markup", True),
+        ("`Settings` has been moved to the `lib-settings` package. See https://a.org/b.c", "lib_settings", True),
+        ("a.f is deprecated: it should be imported from a.windows instead.", "a.windows", True),
+        ("`np.float` was a deprecated alias for the builtin `float`.", "float", True),
+        ("Use `from a.b import f` instead.", "a.b.f", True),
+        ("Use `np.asarray` with a proper dtype instead.", "np.asarray", False),
+        ("Use np.sort(a, axis=0) instead.", "np.sort", False),
+    ],
+)
+def test_what_a_message_offers(message, offered, is_alone):
+    assert (names_offered_in(message)[0], is_offered_alone(message, offered)) == (offered, is_alone)
