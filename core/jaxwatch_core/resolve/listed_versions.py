@@ -14,6 +14,7 @@ from jaxwatch_core.model.releases import (
     find_release,
     installable_releases,
     newest_at,
+    offered_releases,
     parse_version,
     window_end,
 )
@@ -78,7 +79,10 @@ class ListedVersions:
 
     def look_up(self, names: Iterable[str]) -> None:
         """Chooses the release of each of these packages that the file lists."""
-        new = sorted(name for name in set(names) - self._looked_up if name in self._lines)
+        wanted = set(names)
+        if "jax" in wanted:
+            wanted.add("jaxlib")  # without which jax may not resolve at all, if its own has left the index
+        new = sorted(name for name in wanted - self._looked_up if name in self._lines)
         self.prefetch(new)
         for name in new:
             self._looked_up.add(name)
@@ -134,8 +138,7 @@ class ListedVersions:
         That is the last moment at which all of them were the newest, or else the time at which the last one came out.
         It is never before the time of the Python.
         """
-        releases = (find_release(self.listing(name), version) for name, version in versions.items())
-        uploads = [release.uploaded for release in releases if release and release.uploaded]
+        uploads = [day for name, version in versions.items() if (day := _came_out(self.listing(name), version))]
         all_newest = min(
             (window_end(self.listing(name), version, now) for name, version in versions.items()), default=now
         )
@@ -163,6 +166,18 @@ class ListedVersions:
                 f"{some_of(guessed)}. `pip list` or `conda list` would give the versions."
             )
         return notes
+
+
+def _came_out(releases: Sequence[Release], version: str) -> datetime | None:
+    """Returns when a release was uploaded, or when a higher one was, if that is earlier.
+
+    An index may have got an old release years late, which says nothing about the time of those who use it.
+    """
+    own = find_release(releases, version)
+    if own is None or own.uploaded is None:
+        return None
+    higher = (release for release in offered_releases(releases) if release.number > own.number)
+    return min([own.uploaded, *(release.uploaded for release in higher if release.uploaded)])
 
 
 def _is_built_from(version: Version, release: Release) -> bool:

@@ -1,5 +1,7 @@
 """Searches whose ends are environment files."""
 
+from datetime import UTC, datetime
+
 import pytest
 
 from support.simulated_index import SimulatedIndex
@@ -142,3 +144,17 @@ def test_a_file_from_before_its_python_has_no_note_on_the_date_of_its_packages()
     index = SimulatedIndex({"lib": FIVE, "numpy": FIVE}, changes={("numpy", 4): {"wheel_tags": ("cp311-cp311",)}})
     report = index.search(lib_breaks, good="lib==1.0", bad="lib==1.3")
     assert [file.notes for file in report.files] == [(), ()]
+
+
+def test_a_file_whose_jaxlib_was_deleted_from_the_index_gets_the_one_before():
+    packages = {"jax": JAX[:3], "jaxlib": [[], []], "lib": [["jaxlib>=1.2"]] * 5}
+    report = SimulatedIndex(packages, ["jax", "lib"]).search(lib_breaks, bad="jax==1.2 jaxlib==1.2 lib==1.2")
+    assert blamed(report) == ["lib 1.1 → 1.2"]
+    assert "jaxlib 1.2 is not on the index, and 1.1 was tested in its place." in report.files[0].notes
+
+
+def test_a_release_that_the_index_got_years_late_does_not_date_the_file():
+    late = {("lib", 1): {"uploaded": datetime(2025, 1, 1, tzinfo=UTC)}}
+    index = SimulatedIndex({"lib": [["dep"]] * 5, "other": FIVE, "dep": FIVE}, ["lib", "other"], changes=late)
+    report = index.search(lambda _: None, bad="lib==1.1 other==1.2")
+    assert report.files[0].added == {"dep": "1.2"}

@@ -185,7 +185,7 @@ def how_to_reproduce(spec: SearchSpec) -> str:
     else:
         advice = "Give the `pip freeze` of an environment that shows it as the bad end, and its variables with --env."
     if spec.recipe.script and not spec.recipe.script.same_output:
-        advice += " If it prints wrong results without an error, add --same-output."
+        advice += " If it prints something wrong and still exits with 0, add --same-output, which reads stdout."
     return advice
 
 
