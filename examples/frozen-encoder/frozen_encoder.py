@@ -20,3 +20,7 @@ def initial_variables(encoder, width):
 def trainable(variables):
     others, params = variables.pop("params")  # a FrozenDict returns the rest as well
     return params, others
+
+
+def shapes(params):
+    return jax.tree_map(jnp.shape, params)

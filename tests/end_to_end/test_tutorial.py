@@ -28,6 +28,7 @@ JOB_TO_REPRODUCE = re.compile(r"(?<=jaxwatch repro )\d+")
 WHAT_VARIES = {
     r"\b(jobs?|log|repro) \d+(, \d+)*": r"\1 N",
     r"snapshot [0-9a-f]{8}": "snapshot HASH",
+    r"(flax|jax) [\d.]+ (still has|drops) the option": "WHETHER THE NEWEST RELEASE HAS THE OPTION",
     r"127\.0\.0\.1:\d+": "ADDRESS",
     r'python: \["3\.\d+"\]': "A PYTHON FOR THE NEWEST JAX",
     r'\{python: "3\.\d+"': "A PYTHON FOR THE FLOOR",
@@ -77,8 +78,8 @@ def serve_and_sign_in(shell, command):
     printed = shell.stdout.read_text()
     link = re.search(r"http://127\.0\.0\.1:\d+/\S+token=\S+", printed)[0]
     overview = requests.get(link, timeout=60).text
-    assert "Capped" in overview
-    assert "flax 0.7.0 instead of 0.7.1" in overview
+    assert "frozen-encoder" in overview
+    assert "passing" in overview
     return re.sub(r"token=\S+", "token=…", printed)
 
 
@@ -113,4 +114,5 @@ def test_each_step_prints_what_the_tutorial_shows(tmp_path):
     refreshed = tmp_path / "tutorial.md"
     refreshed.write_text(real_page)
     assert "Culprit: flax 0.7.0 → 0.7.1" in real_page
+    assert "+    return jax.tree_util.tree_map(" in real_page
     assert without_what_varies(real_page) == without_what_varies(page), f"If this is right: cp {refreshed} {TUTORIAL}"

@@ -1,5 +1,5 @@
 import jax.numpy as jnp
-from frozen_encoder import Encoder, initial_variables, trainable
+from frozen_encoder import Encoder, initial_variables, shapes, trainable
 
 
 def test_output_has_the_encoders_features():
@@ -9,5 +9,5 @@ def test_output_has_the_encoders_features():
 
 def test_parameters_are_split_from_the_rest():
     params, others = trainable(initial_variables(Encoder(features=4), 3))
-    assert params["projection"]["kernel"].shape == (3, 4)
+    assert shapes(params)["projection"]["kernel"] == (3, 4)
     assert not others
