@@ -1,5 +1,6 @@
 """Writes the shell commands that repeat a job without jaxwatch, for `jaxwatch repro --print`."""
 
+import base64
 import os
 import shlex
 from itertools import pairwise
@@ -33,7 +34,7 @@ def _fetch_source(task: SuiteTask) -> list[str]:
     source, revision = task.recipe.source, task.revision
     location = shlex.quote(source.location)
     if source.kind == "folder" and not revision.from_git:
-        return [f"# The job tested this folder as it was at {revision}.", f"cd {location}"]
+        return [f"# The job tested this folder as it was at {revision.unpatched}.", f"cd {location}"]
     if revision.commit:
         fetch = [f"git fetch origin {shlex.quote(revision.fetched_as)}"] if revision.fetched_as else []
         return [f"git clone {location} {_FOLDER} && cd {_FOLDER}", *fetch, f"git checkout --detach {revision.commit}"]
@@ -49,6 +50,17 @@ def _fetch_source(task: SuiteTask) -> list[str]:
     if release and release.tests is TestsFrom.WHEEL:
         return [*commands, shlex.join(download), "python3 -m zipfile -e ./*.whl ."]
     return [*commands, shlex.join([*download, f"--no-binary={name}"]), "tar -xf ./*.tar.gz --strip-components=1"]
+
+
+def _apply_patch(task: SuiteTask) -> list[str]:
+    """Returns the commands that apply a remedy's patch, if the job had one. They leave the user's own folder alone."""
+    if not task.revision.patch:
+        return []
+    is_in_place = task.recipe.source.kind == "folder" and not task.revision.from_git
+    copy = ['copy=$(mktemp -d) && cp -a . "$copy" && cd "$copy"'] if is_in_place else []
+    # In base64, since a diff may hold carriage returns, and any word that would end a here-document.
+    encoded = base64.encodebytes(task.revision.patch.diff.encode()).decode()
+    return [*copy, "# The remedy's diff:", "base64 -d <<'END_OF_DIFF' | patch -p1", *encoded.split(), "END_OF_DIFF"]
 
 
 def _options_among(arguments: list[str], tests: list[str]) -> list[str]:
@@ -130,6 +142,7 @@ def repro_script(task: SuiteTask, lock: Lock) -> str:
     return "\n".join(
         [
             *_fetch_source(task),
+            *_apply_patch(task),
             f"uv venv --python {recipe.python} .repro && . .repro/bin/activate",
             f"{install} -r - <<'END'",
             *packages,

@@ -229,12 +229,10 @@ class _FixSearch:
     def _verdict(self) -> FixVerdict:
         kinds = {remedy.kind for remedy in self._remedies if remedy.cause}
         has_all_remedies = all(culprit.cause in self._remedies_by_cause for culprit in self._culprits)
-        if (
-            self._broken == set()
-            and has_all_remedies
-            and RemedyKind.CAP not in kinds
-            and (kinds or not self._still_failing)
-        ):
+        # A green matrix needs no remedy, but whoever names a bad end says that something is broken.
+        is_a_matrix = all(ends.bad.search.bad.cell for ends in self._ends)
+        is_green = bool(self._ends) and not self._still_failing and (is_a_matrix or bool(self._remedies))
+        if self._broken == set() and has_all_remedies and RemedyKind.CAP not in kinds and (kinds or is_green):
             return FixVerdict.FIXED
         return FixVerdict.PARTLY_FIXED if kinds - {RemedyKind.CAP} else FixVerdict.NOT_FIXED
 

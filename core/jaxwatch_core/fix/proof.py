@@ -35,7 +35,8 @@ def passing(result: SuiteResult) -> set[str]:
 def check_of(environment: Environment, probe: Probe, packages: Iterable[str]) -> Check:
     """Describes a run by its environment, and by the versions that it had of some packages."""
     labels, counts = probe.candidate.lock.labels, Counts.of(probe.result.report.outcomes)
-    versions = ", ".join(f"{package} {labels[package]}" for package in dict.fromkeys(packages) if package in labels)
+    named = (f"{package} {labels[package]}" for package in dict.fromkeys(packages) if package in labels)
+    versions = ", ".join(release for release in named if f"{release} " not in environment.name)
     return Check(
         job=probe.job,
         where=f"{environment.name} ({versions})" if versions else environment.name,

@@ -122,6 +122,10 @@ def test_a_cap_comes_with_those_that_the_old_release_needs(others):
     assert (fix.verdict, fix.requirements, fix.still_failing) == ("not_fixed", ("lib<1.3", "dep<1.4"), ())
 
 
+def test_ends_that_both_pass_are_not_called_fixed():
+    assert summary(with_fixer(lambda s: {A: None})) == ("not_fixed", [])
+
+
 def test_a_spent_budget_offers_nothing():
     index = SimulatedFix({"lib": LIB}, fixer=lambda task: "mended")
     report = index.fix(lambda s: {A: mended_by_code(s)}, *ENDS, budget=1)

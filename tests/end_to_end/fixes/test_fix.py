@@ -1,10 +1,11 @@
 """`jaxwatch fix` hands back remedies that it has proved, from the real command."""
 
+import os
 import subprocess
 
 import pytest
 
-from support.workspace import BAD, GOOD, USES_LIB, pyproject, releases_blamed
+from support.workspace import BAD, GOOD, JAXWATCH, USES_LIB, pyproject, releases_blamed
 
 WARN = "import warnings\ndef __getattr__(name):\n    if name != '{old}': raise AttributeError(name)\n    warnings.warn('lib.{old} is deprecated: use lib.{new}', DeprecationWarning, stacklevel=2)\n    return {new}\n"
 OLD = "def old(): return 1\n"
@@ -26,7 +27,7 @@ def write_app(jaxwatch, requires, code=APP, test=TEST):
     jaxwatch.write({"app/pyproject.toml": pyproject(requires=requires), "app/app.py": code, "app/test_app.py": test})
 
 
-def test_a_rewrite_is_proved_and_written(jaxwatch, index):
+def test_a_rewrite_is_proved_and_written(jaxwatch, index, tmp_path_factory):
     index.add_series("lib", [OLD + "new = old", DEPRECATED, DEPRECATED, REMOVED, REMOVED])
     write_app(jaxwatch, ["lib>=1.0"])
     done = fix(jaxwatch, "1.1", "1.4", "--json", "--write")
@@ -44,6 +45,14 @@ def test_a_rewrite_is_proved_and_written(jaxwatch, index):
     ]
     assert done.json["remedy_executions"] == 5
     subprocess.run(["patch", "-p1", "-R"], input=done.json["diff"], text=True, cwd=jaxwatch.folder / "app", check=True)
+    assert (jaxwatch.folder / "app/app.py").read_text() == APP
+
+    script = jaxwatch("repro", remedy["proof"][0]["job"], "--print").out
+    variables = jaxwatch.variables | {
+        "PATH": f"{JAXWATCH.parent}:{os.environ['PATH']}",
+        "TMPDIR": str(tmp_path_factory.mktemp("copies")),
+    }
+    subprocess.run(["bash", "-ec", script], env=variables, cwd=jaxwatch.folder, check=True)
     assert (jaxwatch.folder / "app/app.py").read_text() == APP
 
 
