@@ -5,6 +5,7 @@ import subprocess
 
 import pytest
 
+from support.servers.index import make_wheel
 from support.workspace import BAD, GOOD, JAXWATCH, USES_LIB, pyproject, releases_blamed
 
 WARN = "import warnings\ndef __getattr__(name):\n    if name != '{old}': raise AttributeError(name)\n    warnings.warn('lib.{old} is deprecated: use lib.{new}', DeprecationWarning, stacklevel=2)\n    return {new}\n"
@@ -141,3 +142,14 @@ def test_bisect_excludes_the_releases_between_a_break_and_its_fix(jaxwatch, inde
     document = jaxwatch.bisect("--good", "lib==1.0", "--bad", "lib==1.1", "--remedies").json
     assert [remedy["kind"] for remedy in document["culprits"][0]["remedies"]] == ["exclude"]
     assert "+lib>=1.0,!=1.1,!=1.2  # ours" in document["fix"]["diff"]
+
+
+@pytest.mark.slow
+def test_a_patch_reaches_the_wheel_of_a_published_release(jaxwatch, index):
+    index.add_series("lib", [OLD + "new = old", REMOVED])
+    index.put("app", *make_wheel("app", "1", {"app/__init__.py": APP}, requires=["lib"]), "2020-01-15")
+    files = {"pyproject.toml": pyproject(requires=["lib"]), "src/app/__init__.py": APP, "tests/test_app.py": TEST}
+    index.add_sdist("app", "1", files, "2020-01-15")
+    done = jaxwatch("fix", "pypi:app==1", "--good", "lib==1.0", "--bad", "lib==1.1", "--json")
+    assert (done.json["verdict"], kinds(done.json)) == ("fixed", ["rewrite"])
+    assert "+++ b/src/app/__init__.py" in done.json["diff"]

@@ -16,6 +16,7 @@ from jaxwatch_worker.builds.dependency_sources import DependencySource
 from jaxwatch_worker.builds.project_build import ProjectBuild
 from jaxwatch_worker.builds.project_files import ProjectFiles
 from jaxwatch_worker.cache.installed import InstalledPackageCache
+from jaxwatch_worker.environment.installed_copy import InstalledCopy
 from jaxwatch_worker.executors.base import INJECTED, Purpose
 from jaxwatch_worker.host.distributions import Distribution, installed_in, site_of
 from jaxwatch_worker.installer.uv import Installer
@@ -91,6 +92,8 @@ def _install_project(
     if replaced:
         raise Uninstallable(f"Installing the project replaced {', '.join(replaced)} in the environment.")
     project = next((after[name] for name in after if name not in before), None)
+    if project and not files.is_built(recipe.install):
+        InstalledCopy(installer.root, project).follow(installer.revision.patch)
     return project, after
 
 

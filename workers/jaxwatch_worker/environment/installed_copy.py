@@ -6,8 +6,10 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 from pathlib import Path
 
+from jaxwatch_core.model.patch import Patch
 from jaxwatch_core.scripts.notebook import read_notebook
 from jaxwatch_worker.host.distributions import Distribution
+from jaxwatch_worker.source.patching import read_texts
 
 
 def code_in(folder: Path, path: str, cell: int | None = None) -> str:
@@ -33,8 +35,20 @@ class InstalledCopy:
 
     def copy_of(self, path: str) -> Path | None:
         """Returns the installed copy of one of the project's Python files, if it has one."""
-        copy = _twin(self.root, path, self.project.site, self.project.python_files)
+        copy = _twin(_read_inside(self.root, path), path, self.project.site, self.project.python_files)
         return self.project.site / copy if copy else None
+
+    def follow(self, patch: Patch) -> None:
+        """Gives a published wheel's files the changes that a patch has made to their source."""
+        site, new = self.project.site, read_texts(self.root, patch.paths)
+        for path, old in patch.taken_from(new).items():
+            if old is not None and (copy := _twin(old.encode(), path, site, self.project.python_files)):
+                file = site / copy
+                # Python takes bytecode for current if an edit keeps the file's size and falls in the same second.
+                for stale in (file, *file.parent.glob(f"__pycache__/{file.stem}.*.pyc")):
+                    stale.unlink()
+                if new[path] is not None:
+                    shutil.copy(self.root / path, file)
 
     def link_to_source(self, paths: Iterable[str]) -> None:
         """Replaces the copies of these files with links, so that an edit to the source takes effect at once.
@@ -42,7 +56,7 @@ class InstalledCopy:
         A package that the build only copied becomes one link, which also shows any module that is added to it.
         """
         site, paths = self.project.site, list(paths)
-        sources = {file: _twin(site, file, self.root, paths) for file in self.project.python_files}
+        sources = {file: _twin(_read_inside(site, file), file, self.root, paths) for file in self.project.python_files}
         for file, source in sources.items():
             if source:
                 (site / file).unlink()
@@ -56,9 +70,8 @@ class InstalledCopy:
                     (site / package).symlink_to(folder)
 
 
-def _twin(folder: Path, path: str, other_folder: Path, others: Iterable[str]) -> str | None:
+def _twin(content: bytes, path: str, other_folder: Path, others: Iterable[str]) -> str | None:
     """Returns the file of another folder with the same name and content. Of several, the one with the nearest path."""
-    content = _read_inside(folder, path)
     namesakes = (other for other in others if other.rpartition("/")[2] == path.rpartition("/")[2])
     twins = sorted((other for other in namesakes if _read_inside(other_folder, other) == content), key=len)
     return max(twins, key=lambda other: len(os.path.commonpath([other[::-1], path[::-1]])), default=None)
