@@ -120,7 +120,9 @@ class CallEditor:
             return None
         value = edit.value
         if not isinstance(value, str):
-            value = ".".join(self.imports.spell(value, call.node, call.reference.binding) or ())
+            value = ".".join(
+                self.imports.spell(value, call.node, self.references.origin_of(call.reference, edit.name)) or ()
+            )
         if not arguments:
             code.splice(code.end(call.node) - 1, code.end(call.node) - 1, f"{edit.keyword}={value}")
         else:

@@ -143,10 +143,10 @@ class Code:
             end = self.text.index(",", self.start(comma)) + 1
         is_first_on_line = not self.text[self.line_start(start) : start].strip()
         rest = self.text[end : self.line_end(end)]
-        if is_first_on_line and not rest.strip():
-            self.splice(self.line_start(start), self.line_end(end) + len(self.newline_at(end)), "")
-        elif not isinstance(comma, cst.Comma) and previous_end and "#" not in self.text[previous_end:start]:
+        if not isinstance(comma, cst.Comma) and previous_end and "#" not in self.text[previous_end:start]:
             self.splice(previous_end, end, "")
+        elif is_first_on_line and rest.strip() in ("", "\\"):
+            self.splice(self.line_start(start), self.line_end(end) + len(self.newline_at(end)), "")
         elif rest.strip():
             self.splice(start, end + len(rest) - len(rest.lstrip()), "")
         else:

@@ -104,11 +104,11 @@ class Imports:
             binding
             for binding in self._references.bindings
             if binding not in self.gone
-            and binding in self._references.sure_imports_of(binding.variable, scope)
             and (
                 binding is origin
                 or (
                     code.start(binding.statement) < code.start(node)
+                    and binding in self._references.sure_imports_of(binding.variable, scope)
                     and isinstance(line := code.parents[binding.statement], cst.SimpleStatementLine)
                     and code.parents[line] in blocks
                 )
@@ -121,6 +121,7 @@ class Imports:
         in_from_style = origin is not None and isinstance(origin.statement, cst.ImportFrom) and len(module) > 1
         if not (in_from_style and (module in self._new_variables or self._is_free(module[-1]))):
             same = [binding for binding in references.sure_imports_of(top, scope) if binding.target == (top,)]
+            same += [origin] if origin and (origin.variable,) == origin.target == (top,) else []
             # In a function, a new import would make the variable local, and so unbound on the lines above it.
             anchor_scope = self._code.scope_of(anchor)
             is_same = any(self._code.scope_of(binding.statement) is anchor_scope for binding in same)

@@ -63,7 +63,8 @@ class NameEditor:
             code.note_refusal(node, f"{dotted_name(edit.name)} has a comment inside it.")
             return
         old_words = chain.words[: reference.length]
-        words = self._within_the_chain(edit, reference) or self.imports.spell(edit.new, node, reference.binding)
+        origin = self.references.origin_of(reference, edit.name)
+        words = self._within_the_chain(edit, reference) or self.imports.spell(edit.new, node, origin)
         if words is None:
             code.note_refusal(node, _NO_ROOM)
             return

@@ -149,6 +149,13 @@ class References:
     def binding_of(self, chain: Chain) -> Binding | None:
         return next(iter(self.sure_imports_of(chain.words[0], self._code.scope_of(chain.nodes[0]))), None)
 
+    def origin_of(self, reference: Reference, name: str) -> Binding | None:
+        """Returns the import through which a reference reaches a name, even if `except ImportError` may undo it."""
+        chain, steps = reference.chain, tuple(steps_of(name))
+        imports = self.imports_of(chain.words[0], self._code.scope_of(chain.nodes[0]))
+        reaching = (each for each in imports if (*each.target, *chain.words[1 : reference.length]) == steps)
+        return reference.binding or next(reaching, None)
+
     def steps_of(self, node: cst.CSTNode) -> Steps:
         """Returns the upstream name for which a whole chain stands, or nothing."""
         chain = self._chain_ending_at.get(node)

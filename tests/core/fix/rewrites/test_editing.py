@@ -50,6 +50,7 @@ MODULE = replace("lib:util", "lib.extend.util:", needs_import=True)
 NEGATED = replace("lib:NINF", "lib:inf", is_negated=True)
 BUILTIN = replace("lib:float", "builtins:float")
 FALLBACK = replace("lib:core.Prim", "lib.extend:Prim", fallback="lib.core:Prim")
+OPTIONAL = "try:\n  import lib{}\nexcept ImportError:\n  lib = None\n"
 TRY = "try:\n    from lib.extend import Prim{0}\nexcept ImportError:\n    from lib.core import Prim{0}\n"
 
 
@@ -70,6 +71,8 @@ TRY = "try:\n    from lib.extend import Prim{0}\nexcept ImportError:\n    from l
         (MOVED, "from lib import a, tree_map as t", "from lib import a\nfrom lib.tree import map as t"),
         (MOVED, "from lib import (\n  a,\n  tree_map,\n)\n", "from lib import (\n  a,\n)\nfrom lib.tree import map as tree_map\n"),
         (MOVED, "from lib import (\n  a,\n  tree_map,  # why\n)\n", "from lib import (\n  a,\n  # why\n)\nfrom lib.tree import map as tree_map\n"),
+        (MOVED, "from lib import a, \\\n  tree_map\n", "from lib import a\nfrom lib.tree import map as tree_map\n"),
+        (MOVED, "from lib import \\\n  tree_map, \\\n  a\n", "from lib import \\\n  a\nfrom lib.tree import map as tree_map\n"),
         (MOVED, "if x: from lib import tree_map, a\n", "if x: from lib import a; from lib.tree import map as tree_map\n"),
         (RENAMED, "import lib.num as n\nx: n.product = (n\n  .product)\n", "import lib.num as n\nx: n.prod = (n\n  .prod)\n"),
         (RENAMED, "from lib.num import a, product\n", "from lib.num import a, prod as product\n"),
@@ -138,6 +141,12 @@ def test_an_import_that_another_file_takes_stays():
         (RENAMED, "from lib.num import *\nproduct(x)\n", "from lib.num import *\nprod(x)\n"),
         (MOVED, "from lib import *\ntree_map(x)\n", "from lib import *\nimport lib.tree\nlib.tree.map(x)\n"),
         (RENAMED, "import lib\nxp = lib.num\nxp.product(x)\n", "import lib\nxp = lib.num\nxp.prod(x)\n"),
+        (
+            FAR,
+            OPTIONAL.format("") + "lib.core.Prim\n",
+            OPTIONAL.format("\n  import lib.extend.core") + "lib.extend.core.Prim\n",
+        ),
+        (MOVED, OPTIONAL.format("") + "lib.tree_map\n", OPTIONAL.format("") + "lib.tree.map\n"),
         (RENAMED, "from compat import n\nn.product(x)\n", "from compat import n\nn.prod(x)\n"),
         (RENAMED, "import compat\ncompat.n.product(x)\n", "import compat\ncompat.n.prod(x)\n"),
     ],
