@@ -3,6 +3,7 @@
 from bisect import bisect_left
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from itertools import takewhile
 
 from jaxwatch_core.fix.breakage import Breakage, Failing, has_progressed, not_passing
 from jaxwatch_core.fix.draft import Draft, Required, Step
@@ -11,6 +12,7 @@ from jaxwatch_core.fix.runner import Environment, Runner
 from jaxwatch_core.model.mentions import possible_packages
 from jaxwatch_core.model.releases import Release, find_release, installable_releases, parse_version
 from jaxwatch_core.model.remedy import Remedy, RemedyKind
+from jaxwatch_core.model.results import Failure
 from jaxwatch_core.model.upstreams import release_group
 from jaxwatch_core.search.bisection import candidate_locks
 
@@ -22,7 +24,7 @@ def upgrade(runner: Runner, breakage: Breakage, draft: Draft, failing: Failing) 
     """Yields a step for each suspected package that has a release with which the tests pass, or get further."""
     lock, culprit = breakage.first_bad.lock, breakage.culprit
     failures = [failure for failure in failing.values() if failure]
-    in_traceback = [frame.package for failure in failures for frame in reversed(failure.frames) if frame.package]
+    in_traceback = [package for failure in failures for package in _called_packages(failure)]
     mentioned = [name for failure in failures for name in sorted(possible_packages(failure.headline))]
     dependents = lock.by_name[culprit.in_lock].required_by if culprit.in_lock in lock.by_name else ()
     is_own_line = culprit.called_by == culprit.project and culprit.raised_at != culprit.called_from
@@ -35,6 +37,11 @@ def upgrade(runner: Runner, breakage: Breakage, draft: Draft, failing: Failing) 
             if later := trials.later_releases(breakage.first_bad):
                 tried += 1
                 yield from trials.steps(later, failing, is_likely=package in in_traceback)
+
+
+def _called_packages(failure: Failure) -> list[str]:
+    """Returns the packages below the project's innermost line, innermost first. Those above it only run the test."""
+    return list(takewhile(bool, (frame.package or "" for frame in reversed(failure.frames))))
 
 
 @dataclass

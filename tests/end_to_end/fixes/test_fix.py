@@ -153,3 +153,16 @@ def test_a_patch_reaches_the_wheel_of_a_published_release(jaxwatch, index):
     done = jaxwatch("fix", "pypi:app==1", "--good", "lib==1.0", "--bad", "lib==1.1", "--json")
     assert (done.json["verdict"], kinds(done.json)) == ("fixed", ["rewrite"])
     assert "+++ b/src/app/__init__.py" in done.json["diff"]
+
+
+@pytest.mark.slow
+def test_a_variable_says_which_release_drops_its_option(jaxwatch, index):
+    # Only a submodule registers the option's value.
+    sub = "import os, lib\nis_new = lib.config.values['lib_new'] = os.environ.get('LIB_NEW', '{}') == '1'\n"
+    for minor, (default, option) in enumerate([(0, "lib_new=0"), (1, "lib_new=1"), (1, "lib_new=1"), (1, "")]):
+        config = f"import types\nconfig = types.SimpleNamespace(values={{}}, {option})"
+        index.add("lib", f"1.{minor}", config, files={"lib/sub.py": sub.format(default)})
+    write_app(jaxwatch, ["lib"], "import lib.sub\ndef tested(): return 1 + lib.sub.is_new\n")
+    done = fix(jaxwatch, "1.0", "1.1", "--json")
+    assert (done.json["verdict"], done.json["env"], done.json["diff"]) == ("fixed", {"LIB_NEW": "0"}, "")
+    assert done.json["remedies"][0]["notes"] == ["lib 1.3 drops the option behind LIB_NEW."]

@@ -50,8 +50,9 @@ def _old_defaults(bisector: Bisector, bracket: Bracket, failure: Failure) -> Opt
         return {}
     # The tests may have set those options themselves, so each release is asked in a process that runs no test.
     bisector.state.progress.start_stage("reading the defaults of the two releases")
-    before, after = map_in_parallel(lambda candidate: _defaults(bisector, candidate), bracket.candidates)
-    return _old_values(before, after, failure)
+    old, new = map_in_parallel(lambda candidate: _defaults(bisector, candidate), bracket.candidates)
+    # That process lacks the options of a submodule which only the tests import.
+    return _old_values(before | old, after | new, failure)
 
 
 def find_workaround(bisector: Bisector, bracket: Bracket, failure: Failure, tests: Sequence[str]) -> Workaround | None:
