@@ -35,8 +35,12 @@ class Policy:
     public_url: str | None = None
     github: GitHubSettings = GitHubSettings()
 
+    def url(self, path: str | None) -> str | None:
+        """Returns the address of a path on this server, or None if the server has no public address."""
+        return self.public_url and path and self.public_url.rstrip("/") + path
+
     def run_url(self, run: int) -> str | None:
-        return self.public_url and f"{self.public_url.rstrip('/')}/runs/{run}"
+        return self.url(f"/runs/{run}")
 
     def regression_url(self, regression: int) -> str | None:
-        return self.public_url and f"{self.public_url.rstrip('/')}/regressions/{regression}"
+        return self.url(f"/regressions/{regression}")

@@ -14,6 +14,7 @@ A command, or how a worker installs and tests  workspace.Workspace              
 A service and workers as separate processes    served.Served                           The same, and HTTP between them
 Webhooks, comments and checks                  fakes.github.FakeGitHub                 All but GitHub
                                                (fixtures `github` and `serve`)
+Remedies in comments, issues and pull requests hosted_project.HostedProject            The service and git
 Killed processes, bad links and full disks     faults.deployment.Deployment            All, with faults.seeded_run
 
 The first six run in the test's own process. The others start processes, and take seconds for each test.

@@ -64,6 +64,20 @@ class Fix(Model):
     still_failing: tuple[str, ...] = ()  # the first of the tests that fail at a bad end with all the remedies
     notes: tuple[str, ...] = ()
 
+    def proved_by(self, search: int) -> "Fix":
+        """Returns the fix with its search's id on each remedy. A replay does not know that id."""
+
+        def numbered(remedies: Sequence[Remedy]) -> tuple[Remedy, ...]:
+            return tuple(remedy.but(search=search) for remedy in remedies)
+
+        culprits = tuple(culprit.but(remedies=numbered(culprit.remedies)) for culprit in self.culprits)
+        return self.but(remedies=numbered(self.remedies), culprits=culprits)
+
+    def uncovered(self, known: Iterable[Culprit]) -> list[Culprit]:
+        """Returns the culprits that only showed once those that were `known` had been mended."""
+        causes = {culprit.cause for culprit in known}
+        return [culprit for culprit in self.culprits if culprit.cause not in causes]
+
 
 class FixReport(SearchReport):
     """The report of a search for remedies. Its `culprits` stay empty, since other searches have reported those."""

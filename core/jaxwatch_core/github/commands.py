@@ -28,6 +28,7 @@ class Verb(StrEnum):
     RUN = "run"
     RETRY = "retry"
     BISECT = "bisect"
+    FIX = "fix"
     CANCEL = "cancel"
     HELP = "help"
 
@@ -130,7 +131,7 @@ def parse_command(
             raise CommandMistake(word, "is a second action, and a command can have only one")
         else:
             command.accelerators.append(_parse_accelerator(word, group_of_name))
-    if command.verb is not Verb.RUN and (command.pins or command.accelerators):
+    if command.verb not in (Verb.RUN, Verb.FIX) and (command.pins or command.accelerators):
         raise CommandMistake(command.verb, "takes no pins or accelerators")
     if command.verb is Verb.CANCEL and command.groups:
         raise CommandMistake(command.verb, "stops everything, and takes no other words")

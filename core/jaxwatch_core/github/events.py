@@ -7,6 +7,7 @@ from urllib.parse import urlsplit
 
 from pydantic import ConfigDict, Field
 
+from jaxwatch_core.github.markdown import MARKER
 from jaxwatch_core.model.base import Model
 from jaxwatch_core.model.upstreams import repository_of
 
@@ -124,7 +125,7 @@ class Comment(Payload):
 
 
 class CommentEvent(Event):
-    """A comment was made on a pull request."""
+    """A comment was made on a pull request, or on an issue that looks like one of jaxwatch's."""
 
     issue: Issue
     comment: Comment
@@ -154,7 +155,9 @@ def parse_event(payload: object) -> Event | None:
         raise ValueError("This is not a webhook payload.")
     action = payload.get("action")
     if "issue" in payload and "comment" in payload:
-        wanted = action == "created" and payload["issue"].get("pull_request") is not None
+        issue = payload["issue"]
+        takes_commands = issue.get("pull_request") is not None or str(issue.get("body")).startswith(MARKER)
+        wanted = action == "created" and takes_commands
         return CommentEvent.model_validate(payload) if wanted else None
     if "pull_request" in payload:
         wanted = action in ("opened", "reopened", "synchronize", "ready_for_review", "closed")

@@ -7,6 +7,7 @@ from typing import assert_never
 from jaxwatch_core.model.text import and_more, strip_control_codes
 from jaxwatch_core.reports.card_text import Line, Piece, PieceKind, Row
 
+MARKER = "<!-- jaxwatch"  # starts the hidden first line of whatever jaxwatch writes
 # GitHub counts some limits in bytes. This leaves room under all of its 65,535s.
 BODY_BYTES = 60_000
 _CUT = "\n\n*The rest is cut to fit GitHub's limit.*"
@@ -22,10 +23,20 @@ def code(text: object, limit: int = 300) -> str:
     """Puts text in a code span, where nothing is markup, a link or a mention."""
     # The zero-width space is for mail clients and bots, which read the source.
     line = one_line(str(text), limit).replace("@", "@\u200b") or " "
-    longest_backticks = max(map(len, re.findall(r"`+", line)), default=0)
+    longest_backticks = _longest_backticks(line)
     fence = "`" * (longest_backticks + 1)
     padding = " " if longest_backticks else ""
     return f"{fence}{padding}{line}{padding}{fence}"
+
+
+def _longest_backticks(text: str) -> int:
+    return max(map(len, re.findall(r"`+", text)), default=0)
+
+
+def code_block(text: str, language: str) -> str:
+    """Puts whole lines in a fence that none of them can close. `document` keeps such a block whole, or drops it."""
+    fence = "`" * max(3, _longest_backticks(text) + 1)
+    return f"{fence}{language}\n{text}{fence}"
 
 
 def link(markdown: str, url: str | None) -> str:

@@ -43,6 +43,7 @@ class CheckedCell:
     culprits: Sequence[Culprit] = ()  # of its own failures, or the base's
     earlier: Sequence[SuiteResult | None] = ()  # at the same commit; None if unfinished, or configured differently
     notes: Sequence[str] = ()  # from searches that found no culprit
+    is_seeking_remedy: bool = False  # for one of its culprits
 
 
 @dataclass(frozen=True)

@@ -203,6 +203,8 @@ class ProjectOnGitHub(Section):
     """Logins that may command without write permission."""
     issues: bool = False
     """Open an issue for each upstream cause, and close it when fixed."""
+    fix_pull_requests: bool = False
+    """Open a pull request with the tested fix for each upstream cause, and keep it current."""
     public: bool | None = None
     """Whether a public upstream's pull requests may run and show this project. Default: only if known to be public."""
 

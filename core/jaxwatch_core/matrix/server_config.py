@@ -152,13 +152,20 @@ def _source(name: str, project: Project, context: FileContext) -> Source:
 
 
 def _entry(name: str, project: Project, context: FileContext) -> ProjectEntry:
-    if project.github.issues and not (project.github.repository or repository_of(project.source)):
+    github, source = project.github, _source(name, project, context)
+    for key, is_set in (("issues", github.issues), ("fix_pull_requests", github.fix_pull_requests)):
+        if is_set and not (github.repository or repository_of(project.source)):
+            raise ConfigError(
+                ("projects", name, "github", key), "`source` names no repository. Add `repository: OWNER/NAME`."
+            )
+    if github.fix_pull_requests and source.kind != "git":
         raise ConfigError(
-            ("projects", name, "github", "issues"), "`source` names no repository. Add `repository: OWNER/NAME`."
+            ("projects", name, "github", "fix_pull_requests"),
+            "A pull request needs a tested commit of the repository. Give its git URL as `source`.",
         )
     return ProjectEntry(
         name=name,
-        source=_source(name, project, context),
+        source=source,
         schedule=project.schedule,
         advise=project.advise,
         github=project.github,

@@ -1,8 +1,9 @@
 """A remedy: a change that makes a culprit's tests pass again, with the jobs that prove it."""
 
+from collections.abc import Iterable
 from enum import StrEnum
 
-from jaxwatch_core.model.base import Model
+from jaxwatch_core.model.base import Model, digest
 from jaxwatch_core.model.edits import ChangedUse
 from jaxwatch_core.model.lock import Change
 from jaxwatch_core.model.names import Place
@@ -49,3 +50,14 @@ class Remedy(Model):
     diff: str = ""
     revision: str = ""  # that the diff applies to, as people are shown it
     proof: tuple[Check, ...] = ()
+    search: int | None = None  # that proved it
+
+    @property
+    def diff_path(self) -> str | None:
+        """The path at which a server gives the exact bytes of `diff`."""
+        return f"/api/v1/searches/{self.search}/diff?digest={digest(self.diff)}" if self.search and self.diff else None
+
+
+def is_a_fix(remedies: Iterable[Remedy]) -> bool:
+    """Whether some remedies are more than a cap."""
+    return any(remedy.kind is not RemedyKind.CAP for remedy in remedies)

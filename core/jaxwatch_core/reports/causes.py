@@ -4,6 +4,7 @@ from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
 
 from jaxwatch_core.model.culprit import Culprit
+from jaxwatch_core.model.remedy import is_a_fix
 from jaxwatch_core.model.results import SUITE, Failure
 from jaxwatch_core.model.test_ids import containers
 from jaxwatch_core.search.report import BisectionTrace
@@ -90,6 +91,7 @@ def _in_one_project(project: str, shares: Sequence[_Share]) -> Affected:
         fixed_in=culprit.fixed_in,
         given=culprit.given,
         untestable=culprit.range,
+        remedies=tuple(remedy.summary for remedy in culprit.remedies if is_a_fix(culprit.remedies)),
     )
 
 

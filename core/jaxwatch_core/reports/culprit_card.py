@@ -26,7 +26,6 @@ class CulpritCard:
     title: str  # the change, such as "jax 0.5.3 → 0.6.0". It is a user's text.
     rows: tuple[Row, ...]
     remedies: tuple[Row, ...]  # the rows that say what to do, for a message with no room for the whole card
-    diff: str  # of its remedies, as they were proved. It is a user's text.
 
 
 def culprit_card(culprit: Culprit, most_tests: int = 4) -> CulpritCard:
@@ -47,13 +46,14 @@ def culprit_card(culprit: Culprit, most_tests: int = 4) -> CulpritCard:
         *remedy_rows(culprit.remedies),
     )
     if not culprit.remedies:
-        return CulpritCard(str(culprit.change), rows, ways_around, diff="")
-    return CulpritCard(str(culprit.change), rows, (summary_row(culprit.remedies),), culprit.remedies[-1].diff)
+        return CulpritCard(str(culprit.change), rows, ways_around)
+    return CulpritCard(str(culprit.change), rows, (summary_row(culprit.remedies),))
 
 
 def overview_rows(package: str, affected: Affected) -> list[Row]:
     """Returns the rows of the card that the overview shows under each project that a change to `package` broke."""
-    return [*_caveat_rows(affected.given, affected.untestable), *_fixed_in_rows(package, affected.fixed_in)]
+    rows = [*_caveat_rows(affected.given, affected.untestable), *_fixed_in_rows(package, affected.fixed_in)]
+    return [*rows, row("Tested fix", line(*_names(affected.remedies)))] if affected.remedies else rows
 
 
 def _affected_suite_row(culprit: Culprit) -> Row:

@@ -11,7 +11,7 @@ from jaxwatch_core.protocol.tasks import AnyTask, SuiteTask
 from jaxwatch_core.scheduling.matching import JobRequirements
 
 # Lower goes first. Within each class, jobs that run no tests come one step earlier, since others wait on them.
-_PULL_REQUEST, _ASKED_FOR, _UNATTENDED = 1, 3, 5
+_PULL_REQUEST, _ASKED_FOR, _UNATTENDED, _SPARE = 1, 3, 5, 9
 _CLASS_STEP = 2
 _CLASSES = {
     RunTrigger.PULL_REQUEST: _PULL_REQUEST,
@@ -22,11 +22,16 @@ _CLASSES = {
 _AGING_SECONDS = 600
 
 
-def priority_of(trigger: RunTrigger, scope: RunScope, task: AnyTask, is_probe: bool) -> int:
-    """Returns a job's priority, from what started its run. Lower goes first."""
+def priority_of(trigger: RunTrigger, scope: RunScope, task: AnyTask, is_probe: bool, can_wait: bool = False) -> int:
+    """Returns a job's priority, from what started its run. Lower goes first.
+
+    A job that `can_wait`, such as one for a remedy that nobody asked for, comes after every cell and every probe.
+    """
     is_scan_of_a_pull = trigger is RunTrigger.SCAN and scope.kind is ScopeKind.UPSTREAM_PULL_REQUEST
     rank = _PULL_REQUEST if is_scan_of_a_pull else _CLASSES.get(trigger, _ASKED_FOR)
-    if is_probe and trigger not in WITHOUT_CELLS:
+    if can_wait:
+        rank = _SPARE
+    elif is_probe and trigger not in WITHOUT_CELLS:
         # Nobody is waiting for a search that started by itself, so its probes go one class later.
         rank += _CLASS_STEP
     return rank if isinstance(task, SuiteTask) else rank - 1

@@ -47,6 +47,7 @@ class Affected(Model):
     given: dict[str, str] = {}
     verb: Effect = Effect.BROKE
     untestable: tuple[str, ...] = ()  # candidates that may hold the cause instead
+    remedies: tuple[str, ...] = ()  # their summaries, if they are more than a cap
 
 
 class Progress(Model):

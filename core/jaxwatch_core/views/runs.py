@@ -211,6 +211,7 @@ class RegressionDetail(RegressionView):
     failure: FailureView | None  # as it first showed
     unexplained: tuple[str, ...]  # its tests that no culprit accounts for
     findings: SearchView | None
+    seeking_remedy_in: int | None = None  # the search for remedies, while it runs
     siblings: tuple[RegressionView, ...]  # that the same search serves
 
 

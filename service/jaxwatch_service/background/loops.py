@@ -9,6 +9,7 @@ from jaxwatch_service.context import Service
 from jaxwatch_service.github import deliveries, outbox
 from jaxwatch_service.github.checks import publish_commits
 from jaxwatch_service.github.client import GitHub
+from jaxwatch_service.github.fixes.issue_requests import answer_issues
 from jaxwatch_service.github.issues import announce_causes
 from jaxwatch_service.github.senders import Senders
 from jaxwatch_service.retention.pruning import prune_when_due
@@ -42,6 +43,7 @@ def server_loops(service: Service) -> list[Callable[[], None]]:
     def report() -> None:
         publish_commits(service)
         announce_causes(service)
+        answer_issues(service)
 
     def watch() -> None:
         triggers.start_scheduled_runs(service)

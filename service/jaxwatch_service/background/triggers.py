@@ -10,6 +10,7 @@ from jaxwatch_core.model.runs import RunState, RunTrigger
 from jaxwatch_core.scheduling.triggers import ReleaseWatch, is_due
 from jaxwatch_core.views.requests import RunRequest
 from jaxwatch_service.context import NoCells, Service
+from jaxwatch_service.queries.lookups import has_its_culprits
 from jaxwatch_service.queries.past_results import locked_packages
 from jaxwatch_service.runs.opening import NewRun, open_run, prepare_run
 from jaxwatch_service.store.cursors import lock_cursor
@@ -89,5 +90,5 @@ def _poll_project(service: Service, project: str, index: "PackageIndex") -> None
 
 
 def _is_testing_a_release(session: Session, project: str) -> bool:
-    running = select(RunRow.id).filter_by(project=project, state=RunState.RUNNING, trigger=RunTrigger.RELEASE)
-    return session.scalar(running.limit(1)) is not None
+    running = select(RunRow).filter_by(project=project, state=RunState.RUNNING, trigger=RunTrigger.RELEASE)
+    return not all(has_its_culprits(session, run) for run in session.scalars(running).all())

@@ -1,5 +1,6 @@
-"""GitHub: webhooks in, and checks, comments and issues out.
+"""GitHub: webhooks in, and checks, comments, issues and pull requests out.
 
-`deliveries` takes each stored webhook to `handlers`, which start the runs of `commits`. `checks` and `issues` turn
-results into the state that GitHub should show, and put that in the `outbox`, from which `senders` write it.
+`deliveries` takes each stored webhook to `handlers`, which start the runs of `commits`. `checks`, `issues` and
+`fixes/wanted` turn results into the state that GitHub should show, and put that in the `outbox`, from which `senders`
+write it.
 """

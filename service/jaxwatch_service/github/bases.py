@@ -8,7 +8,7 @@ from jaxwatch_core.model.runs import OWN_REF, RunScope, RunState, RunTrigger
 from jaxwatch_core.regressions.states import RegressionState
 from jaxwatch_service.context import Service
 from jaxwatch_service.github import commits
-from jaxwatch_service.queries.lookups import bare_cells_of
+from jaxwatch_service.queries.lookups import bare_cells_of, has_its_culprits
 from jaxwatch_service.queries.past_results import load_cell_result
 from jaxwatch_service.store.results import load_lock
 from jaxwatch_service.store.states import CommitRole
@@ -67,12 +67,12 @@ def base_cells(session: Session, commit: CommitRow) -> dict[str, CellRow]:
 
 
 def start_bases(session: Session, service: Service, commit: CommitRow) -> None:
-    """Runs at the merge base the cells of each finished run that need a base, and have none in history."""
+    """Runs at the merge base the cells that need a base and have none in history, once their run has its culprits."""
     if commit.number is None:
         return
     for link in list(commit.links):
         run = link.run
-        if not awaits_base(link) or run.state == RunState.RUNNING:
+        if not awaits_base(link) or not has_its_culprits(session, run):
             continue
         link.has_base = True
         if run.state == RunState.CANCELLED or run.revision is None or not run.revision.base:

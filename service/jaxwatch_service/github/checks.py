@@ -10,6 +10,7 @@ from jaxwatch_core.advice.merge import CommitAdvice, compare_with_project
 from jaxwatch_core.github.checks import CheckState, cell_check, overall_check
 from jaxwatch_core.github.messages.commit_report import commit_report
 from jaxwatch_core.github.messages.downstream_report import downstream_report
+from jaxwatch_core.github.messages.remedies import fix_answer
 from jaxwatch_core.github.triage import CheckedCell, triage
 from jaxwatch_core.model.base import digest
 from jaxwatch_core.model.results import Status
@@ -20,6 +21,8 @@ from jaxwatch_service.github import bases, commits, downstream_scans, outbox
 from jaxwatch_service.queries.advice_views import advice_of_project, advice_of_run
 from jaxwatch_service.queries.lookups import planned_cell
 from jaxwatch_service.queries.past_results import culprits_of
+from jaxwatch_service.queries.remedy_views import running_fix_search
+from jaxwatch_service.queries.run_views import run_view
 from jaxwatch_service.store.results import load_result
 from jaxwatch_service.store.states import CommitRole, OutboxKind, SearchStatus
 from jaxwatch_service.store.tables import (
@@ -28,11 +31,13 @@ from jaxwatch_service.store.tables import (
     CommitRunRow,
     RegressionOccurrenceRow,
     RunRow,
+    SearchRow,
 )
 
 _PULL_CHECK_NAME = "jaxwatch"
 # A push may run fewer suites than a pull request at the same commit, so it must not answer for one.
 _PUSH_CHECK_NAME = "jaxwatch (push)"
+_FIXING = "⏳ A fix is being sought. The answer will be a new comment."
 
 
 def publish_commits(service: Service) -> None:
@@ -56,7 +61,8 @@ def _publish_commit(session: Session, service: Service, commit: CommitRow) -> No
         _publish_downstream(session, service, commit, commit.upstream, cells)
     else:
         _publish_own(session, service, commit, cells)
-    is_over = all(map(_is_settled, commit.links)) and not any(cell.base_is_running for cell in cells)
+    is_awaited = any(cell.base_is_running or cell.is_seeking_remedy for cell in cells)
+    is_over = all(map(_is_settled, commit.links)) and not is_awaited
     commit.shown = None if is_over and _progress(session, commit) == progress else progress
 
 
@@ -72,10 +78,12 @@ def _progress(session: Session, commit: CommitRow) -> str:
     cells_done = select(func.count()).where(CellRow.run_id.in_(run_ids), CellRow.result_id.is_not(None))
     # A base taken from history may still be under search, in a run of the project's own ref.
     projects = {link.run.project for link in commit.links}
-    own_runs_going = select(func.count()).where(
+    going = select(RunRow.id).where(
         RunRow.state == RunState.RUNNING, RunRow.project.in_(projects), RunRow.ref == OWN_REF
     )
-    return digest(states, session.scalar(cells_done), session.scalar(own_runs_going))
+    own_runs_going = sorted(session.scalars(going))
+    searches = select(SearchRow.id, SearchRow.state).where(SearchRow.run_id.in_([*run_ids, *own_runs_going]))
+    return digest(states, session.scalar(cells_done), own_runs_going, sorted(map(tuple, session.execute(searches))))
 
 
 def _occurrences(session: Session, row: CellRow | None) -> list[RegressionOccurrenceRow]:
@@ -134,6 +142,7 @@ def _checked_cell(
             for earlier in earlier_rows
         ],
         notes=[note for seen in here if seen.search for note in seen.search.findings.notes],
+        is_seeking_remedy=any(running_fix_search(session, seen.search) for seen in (*here, *at_base)),
     )
 
 
@@ -178,8 +187,9 @@ def _publish_own(session: Session, service: Service, commit: CommitRow, cells: S
     conclusion, title = overall_check(at_the_commit, commit.required, word)
     _, markdown_title = overall_check(at_the_commit, commit.required, f"`{word}`")
     advice = _advice(session, cells)
+    notes = [*commit.notes, *([_FIXING] if commits.is_being_fixed(commit) else [])]
     body = commit_report(
-        cells, commit.sha, markdown_title, commit.notes, run_url, is_pull=bool(commit.number), advice=advice
+        cells, commit.sha, markdown_title, notes, run_url, bool(commit.number), advice, service.policy.url
     )
     newest_run = max((cell.run for cell in at_the_commit if cell.counts_for_the_check), default=0)
     overall_state = CheckState(
@@ -199,6 +209,16 @@ def _publish_own(session: Session, service: Service, commit: CommitRow, cells: S
             _want_check(session, commit, f"{name} {cell.key}", check, outbox.LATER)
     if commit.number and _deserves_a_comment(session, commit, cells, advice):
         _want_comment(session, commit, body)
+    _answer_requests_for_a_fix(session, service, commit)
+
+
+def _answer_requests_for_a_fix(session: Session, service: Service, commit: CommitRow) -> None:
+    """Replies to each `/te-ci fix` whose run has ended. It is a new comment, since GitHub tells nobody of an edit."""
+    for run in (link.run for link in commit.links if link.run.request.fix and link.run.state != RunState.RUNNING):
+        key = f"fix {commit.repository} {commit.subject} {run.id}"
+        if not outbox.is_wanted(session, key):
+            body = fix_answer(run_view(session, run), service.policy.url)
+            outbox.want(session, key, OutboxKind.COMMENT, commit.repository, {"number": commit.number, "body": body})
 
 
 def _deserves_a_comment(

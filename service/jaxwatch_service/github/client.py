@@ -16,6 +16,7 @@ _TOKEN_SECONDS = 50 * 60  # of an installation token's hour
 _TIMEOUT_SECONDS = 30
 _MOST_PAGES = 100
 _LONGEST_GUESS_SECONDS = 3600  # where GitHub does not say how long to wait, it asks for a pause that grows
+_GRAPHQL_STATUSES = {"FORBIDDEN": HTTPStatus.FORBIDDEN, "NOT_FOUND": HTTPStatus.NOT_FOUND}
 
 
 class GitHubError(JaxwatchError):
@@ -139,6 +140,19 @@ class GitHub:
     def call(self, method: str, repository: str, path: str, body: Any = None) -> Any:
         """Calls a path under /repos/OWNER/NAME, and returns the answer's JSON."""
         return self._request(method, repository, self._url(f"/repos/{repository}{path}"), body).json()
+
+    def graphql(self, repository: str, query: str, variables: dict[str, Any]) -> None:
+        """Makes a GraphQL mutation with a repository's token. GitHub answers 200 even if it fails."""
+        url = self._url("").removesuffix("/v3") + "/graphql"  # GitHub Enterprise has /api/v3 and /api/graphql
+        errors = self._request("POST", repository, url, {"query": query, "variables": variables}).json().get("errors")
+        if errors:
+            kind = errors[0].get("type")
+            status = _GRAPHQL_STATUSES.get(kind, HTTPStatus.UNPROCESSABLE_ENTITY) if kind else None
+            raise GitHubError(f"GraphQL: {errors[0].get('message')}", status, 60 if kind == "RATE_LIMITED" else None)
+
+    def forget_token(self, repository: str) -> None:
+        """Makes the next call get a new token. An App's token keeps the permissions with which it was made."""
+        self._tokens.pop(repository, None)
 
     def is_public(self, repository: str, asking_as: str) -> bool:
         """Returns whether a repository is public. It asks with the token of `asking_as`, since any token will do."""

@@ -5,11 +5,12 @@ from functools import cached_property
 
 from sqlalchemy.orm import Session
 
+from jaxwatch_core.fix.spec import FixOptions
 from jaxwatch_core.github.approval import Head, approved_commit
 from jaxwatch_core.github.commands import Command, CommandMistake, Verb, command_words, parse_command
 from jaxwatch_core.github.downstream import Downstream
 from jaxwatch_core.github.events import CommentEvent, PullRequest
-from jaxwatch_core.github.markdown import code
+from jaxwatch_core.github.markdown import MARKER, code
 from jaxwatch_core.github.messages.downstream_report import HIDDEN_PROJECTS
 from jaxwatch_core.github.messages.replies import help_reply, mistake_reply
 from jaxwatch_core.matrix.project_config import ProjectConfig
@@ -20,8 +21,8 @@ from jaxwatch_core.model.runs import RunScope, RunTrigger
 from jaxwatch_service.context import Service
 from jaxwatch_service.github import command_cells, commits, downstream_scans, outbox
 from jaxwatch_service.github.client import GitHub
+from jaxwatch_service.github.fixes import issue_requests
 from jaxwatch_service.github.permissions import may_command, may_take_part
-from jaxwatch_service.github.senders import MARKER
 from jaxwatch_service.store.database import moment
 from jaxwatch_service.store.states import CommitRole, OutboxKind
 from jaxwatch_service.store.tables import CellRow, CommitRow
@@ -105,8 +106,12 @@ class CommentHandler:
         """Reads from GitHub what a command needs, and returns the transaction that carries it out or refuses it."""
         if command.verb is Verb.HELP:
             return self._help()
+        if self._event.issue.pull_request is None:
+            return self._obey_on_an_issue(command)
         if command.verb is Verb.CANCEL:
             return self._cancel
+        if command.verb is Verb.FIX and not self._own_projects:
+            return self._refuse("jaxwatch fixes a project only on that project's own pull requests.")
         pull = PullRequest.model_validate(self._github.call("GET", self._repository, f"/pulls/{self._number}"))
         if pull.state != "open":
             return self._refuse("this pull request is closed.")
@@ -114,9 +119,21 @@ class CommentHandler:
         if sha is None:
             approval = code(f"{self._settings.word} {pull.head.sha}")
             return self._refuse(f"the fork may have changed since your comment. To approve it, comment {approval}.")
-        if command.verb is Verb.RUN:
+        if command.verb in (Verb.RUN, Verb.FIX):
             return self._run(command, pull, sha)
         return lambda session: self._repeat_failures(session, command, sha)
+
+    def _obey_on_an_issue(self, command: Command) -> EventEffect:
+        """Returns the transaction that starts a fix for the suites that a cause's issue is about."""
+        if command != Command(Verb.FIX):
+            return self._refuse(f"on an issue, the only command is {code(f'{self._settings.word} fix')}.")
+        new_run = issue_requests.prepare_fix(self._service, self._repository, self._number)
+
+        def start(session: Session) -> None:
+            issue_requests.start_fix(session, self._service, self._repository, self._number, new_run)
+            self._react(session, "rocket")
+
+        return start
 
     def _help(self) -> EventEffect:
         suites = {name: tags for project in self._projects.values() for name, tags in project.tags.items()}
@@ -168,7 +185,9 @@ class CommentHandler:
     def _run(self, command: Command, pull: PullRequest, sha: str) -> EventEffect:
         """Plans the cells that a command asks for, and returns the transaction that starts them."""
         command_cells.check_pins(self._service, self._projects, command, self._event.comment.created_at)
-        parts = [self._own_runs(command, pull, sha), self._downstream_runs(command, pull, sha)]
+        parts = [self._own_runs(command, pull, sha)]
+        if command.verb is Verb.RUN:
+            parts.append(self._downstream_runs(command, pull, sha))
         if not any(parts):
             words = sorted(word for words in command.groups.values() for word in words)
             raise CommandMistake(" ".join(words) or self._settings.word, "matches no suite that a comment may start")
@@ -193,19 +212,24 @@ class CommentHandler:
         if command.is_bare:
             asked += required
         cells = {cell.key: matrix.get(cell.key, cell) for cell in asked}.values()
+        is_for_a_fix = command.verb is Verb.FIX
+        options = {"bisect": is_for_a_fix, "fix": FixOptions() if is_for_a_fix else None}
 
         def start(session: Session) -> CommitRow:
             commit = commits.open_commit(session, self._repository, self._subject, sha, number=pull.number)
             if command.is_bare or not commit.required:  # a range may have moved on since the push
                 commit.required = [cell.key for cell in required]
-            idle = commits.without_running(session, commit, cells)
-            at_commit = commits.with_source(idle, **commits.source_at_pull(pull, sha))
+            if not is_for_a_fix:
+                due = commits.without_running(session, commit, cells)
+            else:  # a cell that is running for another reason will bring no fix
+                due = [] if commits.is_being_fixed(commit) else list(cells)
+            at_commit = commits.with_source(due, **commits.source_at_pull(pull, sha))
             by_role = {
                 CommitRole.HEAD: [cell for cell in at_commit if cell.key in matrix],
                 CommitRole.EXTRA: [cell for cell in at_commit if cell.key not in matrix],
             }
             for role, its_cells in by_role.items():
-                commits.start_cells(session, service, commit, its_cells, role, RunTrigger.COMMENT, scope, bisect=False)
+                commits.start_cells(session, service, commit, its_cells, role, RunTrigger.COMMENT, scope, **options)
             return commit
 
         return start if cells else None

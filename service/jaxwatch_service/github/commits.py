@@ -214,3 +214,8 @@ def cancel_runs(session: Session, commits: Iterable[CommitRow], reason: str) -> 
     running = [link.run for commit in commits for link in commit.links if link.run.state == RunState.RUNNING]
     for run in running:
         stop_run(session, run, Status.CANCELLED, reason)
+
+
+def is_being_fixed(commit: CommitRow) -> bool:
+    """Returns whether a run that `/te-ci fix` started at this commit is still going."""
+    return any(link.run.request.fix and link.run.state == RunState.RUNNING for link in commit.links)

@@ -1,19 +1,22 @@
-"""Keeps one issue for each upstream cause in step with its regressions, and sends a notification at each change.
+"""Keeps each upstream cause's issue and pull request in step with its regressions, and notifies of each change.
 
-A cause is a package with its first bad release, such as "jax 0.6.0".
+A cause is a package with its first bad release, such as "jax 0.6.0". It is announced as soon as its run has its
+culprits, and again when its remedy is proved.
 """
 
 import json
 from collections.abc import Iterable, Sequence
 
-from sqlalchemy import func, or_, select
+from sqlalchemy import or_, select
 from sqlalchemy.orm import Session
 
 from jaxwatch_core.github.messages.culprits import issue_body, issue_title, notification
+from jaxwatch_core.github.messages.remedies import SEEKING
 from jaxwatch_core.matrix.server_config import ProjectEntry
 from jaxwatch_core.model.base import digest
 from jaxwatch_core.model.culprit import Culprit
-from jaxwatch_core.model.runs import OWN_REF
+from jaxwatch_core.model.remedy import is_a_fix
+from jaxwatch_core.model.runs import OWN_REF, RunState
 from jaxwatch_core.model.upstreams import repository_of
 from jaxwatch_core.regressions.states import RegressionState
 from jaxwatch_core.reports.ending_groups import EndingGroup, least_resolved
@@ -21,7 +24,10 @@ from jaxwatch_core.search.explain.merge import merged
 from jaxwatch_core.views.runs import RegressionView
 from jaxwatch_service.context import Service
 from jaxwatch_service.github import outbox
+from jaxwatch_service.github.fixes.wanted import PullRequests
 from jaxwatch_service.queries.regression_views import load_regressions, regression_views
+from jaxwatch_service.queries.remedy_views import running_fix_search
+from jaxwatch_service.runs.lifecycle import time_of_last_findings
 from jaxwatch_service.store.cursors import lock_cursor
 from jaxwatch_service.store.states import OutboxKind, SearchStatus
 from jaxwatch_service.store.tables import CursorRow, RegressionRow, RunRow
@@ -32,9 +38,9 @@ _Announced = dict[str, list[int]]  # for each cause whose issue may still change
 
 
 def announce_causes(service: Service) -> None:
-    """Updates the issues and notifications of each project that asks for them, if one of its runs has ended."""
+    """Updates the issues, pull requests and notifications of each project that asks for them."""
     for name, project in service.server_config.projects.items():
-        if project.github.issues or project.notify:
+        if project.github.issues or project.github.fix_pull_requests or project.notify:
             with (
                 service.logging_failure(f"Announcing the regressions of {name}"),
                 service.database.writing() as session,
@@ -54,12 +60,14 @@ def _causes_of(regression: RegressionView) -> dict[str, Culprit]:
 
 
 def _announce_project(session: Session, service: Service, project: ProjectEntry) -> None:
-    """Brings a project's issues and notifications up to date, if one of its runs has ended since the last call."""
+    """Brings a project's issues, pull requests and notifications up to date, if there is news since the last call."""
     cursor = lock_cursor(session, f"{_CURSOR_PREFIX}{project.name}")
-    ends = select(func.max(RunRow.finished)).where(RunRow.project == project.name, RunRow.ref == OWN_REF)
-    last_end = session.scalar(ends) or 0
-    if last_end == cursor.at:
+    announcer = _Announcer(session, service, project)
+    last_findings = time_of_last_findings(session, project.name)
+    if not announcer.note_pull_request_outcomes() and last_findings == cursor.at:
         return
+    if last_findings != cursor.at:
+        announcer.pull_requests.try_refused_again()
     announced: _Announced = json.loads(cursor.detail or "{}")
     rows = _unresolved_or_announced(session, project.name, announced)
     regressions = regression_views(session, rows)
@@ -69,15 +77,21 @@ def _announce_project(session: Session, service: Service, project: ProjectEntry)
         caused = [regression for regression in regressions if regression.id in ids and cause in _causes_of(regression)]
         if is_searching and all(regression.state is not RegressionState.OPEN for regression in caused):
             continue  # the search may name the cause again, or the release that fixed it
-        if caused:
-            times_reopened = sum(row.times_reopened for row in rows if row.id in ids)
-            _announce_cause(session, service, project, cause, least_resolved(caused), ids[0], times_reopened)
-        else:
-            # A later search blamed something else, so there is nothing left to describe this cause with.
-            outbox.amend(session, _issue_key(project.name, cause), {"state": "closed", "reason": "not_planned"})
+        if not caused:
+            announcer.withdraw(cause)
+        elif not _awaits_a_trial(session, group := least_resolved(caused)):
+            announcer.announce(cause, group, ids[0], [row for row in rows if row.id in ids])
         if not _may_change(caused):
             del announced[cause]
-    cursor.at, cursor.detail = last_end, json.dumps(announced)
+    cursor.at, cursor.detail = last_findings, json.dumps(announced)
+
+
+def _awaits_a_trial(session: Session, group: EndingGroup) -> bool:
+    """Whether the run that capped some regressions has yet to find out if the cap is needed."""
+    if group.state is not RegressionState.CAPPED:
+        return False
+    runs = (session.get(RunRow, regression.closed_in) for regression in group.regressions if regression.closed_in)
+    return any(run and run.state == RunState.RUNNING for run in runs)
 
 
 def _unresolved_or_announced(session: Session, project: str, announced: _Announced) -> Sequence[RegressionRow]:
@@ -118,29 +132,57 @@ def _notification_identity(group: EndingGroup, times_reopened: int) -> Sequence[
     return [group.state, times_reopened] if times_reopened else [False]  # as stored keys have it
 
 
-def _announce_cause(
-    session: Session,
-    service: Service,
-    project: ProjectEntry,
-    cause: str,
-    group: EndingGroup,
-    first_regression: int,
-    times_reopened: int,
-) -> None:
-    """Puts a cause's issue in the outbox, and a notification if none has said the same."""
-    culprit = merged([_causes_of(regression)[cause] for regression in group.regressions])[0]
-    url = service.policy.regression_url(first_regression)
-    ending = None if group.state is RegressionState.OPEN else group
-    repository = project.github.repository or repository_of(project.source.location)
-    if project.github.issues and repository:
-        cells = [regression.cell.title for regression in group.regressions]
-        issue = {"title": issue_title(culprit), "body": issue_body(culprit, cells, ending, url)}
-        outbox.want(
-            session, _issue_key(culprit.project, cause), OutboxKind.ISSUE, repository, issue | _issue_state(group.state)
-        )
-    identity = digest(culprit.project, cause, first_regression, *_notification_identity(group, times_reopened))
-    key = f"notification {identity}"
-    if project.notify and not outbox.is_wanted(session, key):
-        outbox.want(
-            session, key, OutboxKind.NOTIFICATION, culprit.project, {"text": notification(culprit, ending, url)}
-        )
+class _Announcer:
+    """Puts in the outbox all that one project wants to be told of a cause."""
+
+    def __init__(self, session: Session, service: Service, project: ProjectEntry) -> None:
+        self._session, self._policy, self._project = session, service.policy, project
+        self._repository = project.github.repository or repository_of(project.source.location)
+        self.pull_requests = PullRequests(session, project, self._repository)
+
+    def note_pull_request_outcomes(self) -> bool:
+        """Returns whether a pull request has been opened or refused since the last call. Its issue must say so."""
+        if not self.pull_requests.outcomes:
+            return False
+        cursor = lock_cursor(self._session, f"pull requests of {self._project.name}")
+        noted, cursor.detail = cursor.detail, digest(self.pull_requests.outcomes)
+        return cursor.detail != noted
+
+    def withdraw(self, cause: str) -> None:
+        """Closes what was opened for a cause that no search blames any more. Nothing is left to describe it with."""
+        outbox.amend(self._session, _issue_key(self._project.name, cause), {"state": "closed", "reason": "not_planned"})
+        self.pull_requests.close(cause, "A later search blamed something else.")
+
+    def announce(self, cause: str, group: EndingGroup, first_regression: int, rows: Sequence[RegressionRow]) -> None:
+        """Announces a cause. `rows` are all its regressions, and `group` those that decide its state."""
+        session, issue_key = self._session, _issue_key(self._project.name, cause)
+        culprit = merged([_causes_of(regression)[cause] for regression in group.regressions])[0]
+        url = self._policy.regression_url(first_regression)
+        ending = None if group.state is RegressionState.OPEN else group
+        is_seeking = any(running_fix_search(session, search) for search in {row.search for row in rows})
+        is_searching = any(row.search and row.search.state == SearchStatus.RUNNING for row in rows)
+        if self._project.github.issues and self._repository:
+            cells = [regression.cell.title for regression in group.regressions]
+            notes = self.pull_requests.notes_for_issue(cause)
+            if is_seeking and not (ending or culprit.remedies):
+                notes.append(SEEKING)
+            body = issue_body(culprit, cells, ending, url, notes, self._policy.url)
+            suites = sorted({regression.cell.suite for regression in group.regressions})
+            state = {"title": issue_title(culprit), "body": body, "project": culprit.project, "suites": suites}
+            state |= _issue_state(group.state)
+            outbox.want(session, issue_key, OutboxKind.ISSUE, self._repository, state)
+        if ending or culprit.remedies or not (is_seeking or is_searching):
+            issue = outbox.outcomes(session, issue_key).get(issue_key)
+            self.pull_requests.update(cause, culprit, ending, url, issue.remote_id if issue else None)
+        if self._project.notify:
+            times_reopened = sum(row.times_reopened for row in rows)
+            identity = digest(culprit.project, cause, first_regression, *_notification_identity(group, times_reopened))
+            text = notification(culprit, ending, url, self._policy.url)
+            self._notify(f"notification {identity}", text, has_a_fix=not ending and is_a_fix(culprit.remedies))
+
+    def _notify(self, key: str, text: str, has_a_fix: bool) -> None:
+        """Sends a notification unless one has said the same. A fix is worth a second one, and a cap is not."""
+        key_with_fix = f"{key} with a fix"
+        said_already = [key_with_fix] if has_a_fix else [key_with_fix, key]
+        if not any(outbox.is_wanted(self._session, said) for said in said_already):
+            outbox.want(self._session, said_already[-1], OutboxKind.NOTIFICATION, self._project.name, {"text": text})

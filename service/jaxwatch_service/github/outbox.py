@@ -9,7 +9,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
-from sqlalchemy import select
+from sqlalchemy import select, update
 from sqlalchemy.orm import Session
 
 from jaxwatch_service.context import Service
@@ -25,6 +25,7 @@ _LONGEST_PAUSE_SECONDS = 900
 _MOST_LOOKED_AT = 50
 # GitHub allows 80 creations in any minute. A minute's worth may go out at once, so the steady pace is half of that.
 _WRITES_PER_MINUTE = 35
+_WRITES_FOR_A_PULL_REQUEST = 4  # its tree, its commit, its branch and itself
 URGENT, LATER = 0, 1  # the ranks of writes
 # It also allows 500 in any hour: a steady pace, and a burst. Part of the burst is kept for what people wait on.
 _CREATIONS_PER_HOUR = 300
@@ -62,6 +63,27 @@ def want(session: Session, key: str, kind: OutboxKind, target: str, state: dict[
 def is_wanted(session: Session, key: str) -> bool:
     """Returns whether any state has ever been wanted for this key."""
     return session.scalar(select(OutboxRow.id).where(OutboxRow.key == key)) is not None
+
+
+@dataclass(frozen=True)
+class Outcome:
+    """What has come of the writes for one key."""
+
+    remote_id: int | None
+    problem: str  # with the last write, if it failed
+
+
+def outcomes(session: Session, prefix: str) -> dict[str, Outcome]:
+    """Returns the outcome for each key that starts with this prefix."""
+    rows = select(OutboxRow.key, OutboxRow.remote_id, OutboxRow.problem).order_by(OutboxRow.key)
+    found = session.execute(rows.where(OutboxRow.key.startswith(prefix, autoescape=True)))
+    return {key: Outcome(remote_id, problem) for key, remote_id, problem in found}
+
+
+def try_again(session: Session, key: str) -> None:
+    """Makes one more try at a write that has been given up."""
+    given_up = (OutboxRow.key == key, OutboxRow.due.is_(None), OutboxRow.problem != "")
+    session.execute(update(OutboxRow).where(*given_up).values(due=0))
 
 
 def amend(session: Session, key: str, changes: dict[str, Any]) -> None:
@@ -106,7 +128,8 @@ def _take_next(session: Session, service: Service, kinds: list[OutboxKind]) -> t
     for row in session.scalars(due.limit(_MOST_LOOKED_AT).with_for_update(skip_locked=True)).all():
         if _creates_on_github(row) and not _reserve_creation(session, row, time):
             continue
-        pace.at = max(pace.at, time) + 60 / _WRITES_PER_MINUTE
+        writes = _WRITES_FOR_A_PULL_REQUEST if row.kind == OutboxKind.PULL_REQUEST else 1
+        pace.at = max(pace.at, time) + writes * 60 / _WRITES_PER_MINUTE
         write = PendingWrite(row.kind, row.target, row.nonce, row.wanted, row.sent, row.remote_id, row.in_doubt)
         row.in_doubt, row.due = True, time + service.policy.lease_seconds
         return row.id, write
@@ -131,7 +154,7 @@ def send_next(service: Service, senders: dict[OutboxKind, Sender]) -> bool:
         if failure is None:
             _record_success(row, write, remote_id)
         else:
-            _record_failure(row, failure, time)
+            _record_failure(row, write, failure, time)
             if failure.wait:
                 pace.at = max(pace.at, time + 60 + failure.wait)
     return True
@@ -143,7 +166,7 @@ def _record_success(row: OutboxRow, write: PendingWrite, remote_id: int | None) 
     row.due = None if row.wanted == write.wanted else 0  # another state may have been wanted meanwhile
 
 
-def _record_failure(row: OutboxRow, failure: GitHubError, time: float) -> None:
+def _record_failure(row: OutboxRow, write: PendingWrite, failure: GitHubError, time: float) -> None:
     """Schedules the next try. Meeting a rate limit does not count as a try."""
     fields = {"action": "outbox.failed", "kind": row.kind, "target": row.target}
     logger.warning("A %s for %s was not written: %s", row.kind, row.target, failure, extra=fields)
@@ -151,5 +174,7 @@ def _record_failure(row: OutboxRow, failure: GitHubError, time: float) -> None:
         row.tries += 1
     row.problem = str(failure)
     row.due = time + (failure.wait or min(2 ** (row.tries - 1), _LONGEST_PAUSE_SECONDS))
-    if failure.is_refusal and row.tries >= _MOST_REFUSALS:
+    # Each try at a pull request takes many calls, so a refused one waits for the project's next run.
+    has_had_its_tries = row.tries >= _MOST_REFUSALS or row.kind == OutboxKind.PULL_REQUEST
+    if failure.is_refusal and has_had_its_tries and row.wanted == write.wanted:
         row.due, row.tries = None, 0  # until another state is wanted

@@ -4,19 +4,20 @@ After a try whose answer was lost, a sender looks for what that try may have cre
 """
 
 import os
+from functools import partial
 from http import HTTPStatus
 from typing import Any
 from urllib.parse import quote
 
 from jaxwatch_clients.http_session import HttpSession, is_success, trusted_certificates
 from jaxwatch_core.github.checks import CheckState
-from jaxwatch_core.github.markdown import one_line
+from jaxwatch_core.github.markdown import MARKER, one_line
 from jaxwatch_service.context import Service
 from jaxwatch_service.github.client import GitHub, GitHubError
+from jaxwatch_service.github.fixes.sender import send_pull_request
 from jaxwatch_service.github.outbox import PendingWrite, Sender
 from jaxwatch_service.store.states import OutboxKind
 
-MARKER = "<!-- jaxwatch"
 _STATUS_STATES = {
     "success": "success",
     "action_required": "pending",
@@ -39,6 +40,7 @@ class Senders:
             senders[OutboxKind.REACTION] = self._send_reaction
             senders[OutboxKind.COMMENT] = self._send_comment
             senders[OutboxKind.ISSUE] = self._send_issue
+            senders[OutboxKind.PULL_REQUEST] = partial(send_pull_request, self._github)
             # Only an App may make check runs.
             senders[OutboxKind.CHECK] = self._send_check_run if self._github.is_app else self._send_status
         return senders

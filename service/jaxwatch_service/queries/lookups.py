@@ -11,7 +11,7 @@ from jaxwatch_core.fix.spec import FixReport
 from jaxwatch_core.matrix.planned_cell import PlannedCell
 from jaxwatch_core.model.choices import LATEST
 from jaxwatch_core.model.results import Outcome
-from jaxwatch_core.model.runs import WITHOUT_CELLS, JobState, RunTrigger
+from jaxwatch_core.model.runs import WITHOUT_CELLS, JobState, RunState, RunTrigger
 from jaxwatch_core.model.upstreams import commit_url
 from jaxwatch_core.search.report import SearchReport
 from jaxwatch_core.views.runs import (
@@ -193,4 +193,10 @@ def searches_of(session: Session, run: RunRow) -> tuple[list[SearchRow], SearchR
 
 
 def search_view(row: SearchRow) -> SearchView:
-    return SearchView(**dict(row.findings), id=row.id, run=row.run_id)
+    view = SearchView(**dict(row.findings), id=row.id, run=row.run_id)
+    return view.but(fix=view.fix.proved_by(row.id)) if view.fix else view
+
+
+def has_its_culprits(session: Session, run: RunRow) -> bool:
+    """Returns whether a run has ended, or has only its remedies and its advice left to do."""
+    return run.state != RunState.RUNNING or searches_of(session, run)[1] is not None

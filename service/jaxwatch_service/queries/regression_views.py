@@ -12,6 +12,7 @@ from jaxwatch_core.views.runs import FailureView, RegressionDetail, RegressionVi
 from jaxwatch_service.context import NotFound
 from jaxwatch_service.queries import lookups
 from jaxwatch_service.queries.past_results import culprits_of, last_occurrence
+from jaxwatch_service.queries.remedy_views import running_fix_search
 from jaxwatch_service.store.database import moment
 from jaxwatch_service.store.tables import CellRow, FailureRow, RegressionRow
 
@@ -89,5 +90,6 @@ def regression_detail(session: Session, id: int) -> RegressionDetail:
         failure=FailureView.of(failure) if failure else None,
         unexplained=unexplained_tests(views[0]),
         findings=lookups.search_view(row.search) if row.search else None,
+        seeking_remedy_in=running_fix_search(session, row.search),
         siblings=tuple(sibling for sibling in served if sibling.id != id),
     )

@@ -82,6 +82,7 @@ def enqueue_job(
     cell_id: int | None = None,
     search_id: int | None = None,
     key: str | None = None,
+    can_wait: bool = False,
 ) -> None:
     """Adds a job for a task of this run, due at the time `queued`. With `key`, the caller can find the job again."""
     # A search takes the jobs of its context for runs of the suite itself, which a user's part of it is not.
@@ -96,7 +97,7 @@ def enqueue_job(
         context=context,
         environment=environment_of(task),
         owner=run.owner,
-        priority=priority_of(run.trigger, run.scope, task, is_probe=search_id is not None),
+        priority=priority_of(run.trigger, run.scope, task, is_probe=search_id is not None, can_wait=can_wait),
         queued=queued,
     )
     _set_task(job, task)

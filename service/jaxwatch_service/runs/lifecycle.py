@@ -6,19 +6,19 @@ A run goes through these steps:
 2. Plan. `planning` decides the cells for that revision, and queues their jobs.
 3. Test. `advance_run` gives each cell the result of its jobs.
 4. Compare. Once every cell has a result, `advance_run` opens and ends regressions.
-5. Search. `advance_run` steps the searches for culprits until all are over, and then the one for their remedies.
-6. Conclude. It records advice, and finishes the run.
+5. Search. `advance_run` steps the searches for culprits until all are over. People are told of them from here on.
+6. Conclude. It steps the search for their remedies, records advice, and finishes the run.
 
 A partial run finishes after step 3, since some tests of a suite say too little to open or end anything.
 """
 
 from collections.abc import Sequence
 
-from sqlalchemy import Select, exists, select, true
+from sqlalchemy import Select, exists, func, select, true
 from sqlalchemy.orm import Session
 
 from jaxwatch_core.model.results import Status
-from jaxwatch_core.model.runs import WITHOUT_CELLS, JobState, RunState
+from jaxwatch_core.model.runs import OWN_REF, WITHOUT_CELLS, JobState, RunState
 from jaxwatch_core.protocol.results import NotDone
 from jaxwatch_core.protocol.tasks import SourceTask
 from jaxwatch_core.suite_status.partial import judge_empty_part
@@ -27,6 +27,7 @@ from jaxwatch_service.context import SERVER_OWNER, Service
 from jaxwatch_service.queries.past_results import forget_cell_results
 from jaxwatch_service.queue import job_queue
 from jaxwatch_service.runs import advising, cap_trials, fixing, regression_endings, regressions, searches, slowdowns
+from jaxwatch_service.store.cursors import lock_cursor, time_of_cursor
 from jaxwatch_service.store.database import now, serialize
 from jaxwatch_service.store.results import load_result, load_task_result, save_result
 from jaxwatch_service.store.states import SearchStatus
@@ -66,13 +67,22 @@ def advance_run(session: Session, service: Service, run: RunRow) -> None:
         _compare_with_history(session, service, run)
     if not _step_searches(session, service, _running_searches(session, run)):
         return
-    if not _step_searches(session, service, fixing.open_fix_search(session, run)):
-        return
-    fixing.record_remedies(session, run)
-    if not _step_searches(session, service, advising.open_advice_searches(session, run)):
-        return
-    if run.trigger in WITHOUT_CELLS or _conclude(session, service, run):
+    slowdowns.record_search_verdicts(session, run)
+    regression_endings.credit_fixes(session, run)
+    if _find_remedies_and_advice(session, service, run):
         run.state, run.finished = RunState.FINISHED, now(session)
+    elif run.ref == OWN_REF:
+        lock_cursor(session, _findings_cursor(run.project)).at = now(session)
+
+
+def _findings_cursor(project: str) -> str:
+    return f"findings of {project}"
+
+
+def time_of_last_findings(session: Session, project: str) -> float:
+    """Returns when a run of the project's own ref last ended, or had culprits or remedies with more left to do."""
+    ends = select(func.max(RunRow.finished)).where(RunRow.project == project, RunRow.ref == OWN_REF)
+    return max(session.scalar(ends) or 0, time_of_cursor(session, _findings_cursor(project)))
 
 
 def _record_source(session: Session, run: RunRow) -> bool:
@@ -132,12 +142,17 @@ def _step_searches(session: Session, service: Service, running: Sequence[SearchR
     return all(search.state != SearchStatus.RUNNING for search in running)
 
 
-def _conclude(session: Session, service: Service, run: RunRow) -> bool:
-    """Records what the searches found, and the advice. Returns False while that still waits for jobs."""
+def _find_remedies_and_advice(session: Session, service: Service, run: RunRow) -> bool:
+    """Takes the steps that follow the culprits. Returns False while they still wait for jobs."""
+    if not _step_searches(session, service, fixing.open_fix_search(session, service, run)):
+        return False
+    fixing.record_remedies(session, run)
+    if not _step_searches(session, service, advising.open_advice_searches(session, run)):
+        return False
+    if run.trigger in WITHOUT_CELLS:
+        return True
     if not (cap_trials.advance_trials(session, run) and advising.gather_facts(session, run)):
         return False
-    slowdowns.record_search_verdicts(session, run)
-    regression_endings.credit_fixes(session, run)
     advising.record_advice(session, service, run)
     return True
 

@@ -16,7 +16,7 @@ from jaxwatch_core.matrix.published import declared_repository
 from jaxwatch_core.model.base import UsageError, digest
 from jaxwatch_core.model.recipe import Cell
 from jaxwatch_core.model.results import Status
-from jaxwatch_core.model.runs import OWN_REF, RunScope, RunState, RunTrigger
+from jaxwatch_core.model.runs import OWN_REF, RunScope, RunState, RunTrigger, ScopeKind
 from jaxwatch_core.model.text import suggest
 from jaxwatch_core.protocol.tasks import SourceTask
 from jaxwatch_core.views.request_to_spec import check_ends, check_files_differ, check_one_suite, with_overrides
@@ -144,6 +144,8 @@ def open_run(session: Session, service: Service, new: NewRun, series: str | None
     """Stores a run with the cells that it expects, and queues its source task."""
     request, time = new.request, now(session)
     remedies = service.policy.remedies if request.remedies is None else request.remedies
+    if new.scope.kind is ScopeKind.UPSTREAM_PULL_REQUEST:
+        remedies = False  # no release has the change yet, and an upstream's comment shows no project's code
     run = RunRow(
         project=request.project,
         trigger=new.trigger,

@@ -6,7 +6,7 @@ from sqlalchemy import func, select
 from sqlalchemy.orm import Session, undefer
 
 from jaxwatch_core.fix.spec import FindFix
-from jaxwatch_core.model.runs import JobState
+from jaxwatch_core.model.runs import JobState, RunTrigger
 from jaxwatch_core.protocol.results import NOT_EVIDENCE
 from jaxwatch_core.protocol.tasks import AnyTask, SuiteTask, TestSelection
 from jaxwatch_core.replay.stored_results import CompletedTask, Span, task_key
@@ -167,9 +167,10 @@ class _UnfinishedJobs:
         return {key: task for task in tasks if (key := task_key(task)) not in self.tasks}
 
     def enqueue(self, tasks: Sequence[AnyTask]) -> None:
-        time = now(self._session)
+        time, run, spec = now(self._session), self._search.run, self._search.question
+        can_wait = isinstance(spec, FindFix) and not spec.asked and run.trigger is not RunTrigger.BISECT
         for key, task in self.new_among(tasks).items():
-            job_queue.enqueue_job(self._session, self._search.run, task, time, search_id=self._search.id, key=key)
+            job_queue.enqueue_job(self._session, run, task, time, search_id=self._search.id, key=key, can_wait=can_wait)
             self.tasks[key] = task
 
 

@@ -26,3 +26,8 @@ def has_cursor(session: Session, name: str) -> bool:
 def delete_cursors(session: Session, prefix: str, before: float) -> None:
     """Deletes the cursors whose names start with this prefix, and whose time is before this one."""
     session.execute(delete(CursorRow).where(CursorRow.name.startswith(prefix), CursorRow.at < before))
+
+
+def time_of_cursor(session: Session, name: str) -> float:
+    """Returns a cursor's time without locking it, or 0 if there is no such cursor."""
+    return session.scalar(select(CursorRow.at).where(CursorRow.name == name)) or 0

@@ -45,6 +45,7 @@ class OutboxKind(StrEnum):
     COMMENT = "comment"  # on a pull request
     REACTION = "reaction"  # to a comment that held a command
     ISSUE = "issue"  # about an upstream culprit
+    PULL_REQUEST = "pull_request"  # with the tested fix for an upstream culprit, and its branch
     NOTIFICATION = "notification"  # to the project's `notify` address, which is not on GitHub
 
 

@@ -20,22 +20,11 @@ import jwt
 from cryptography.hazmat.primitives import serialization
 from cryptography.hazmat.primitives.asymmetric import rsa
 
+from support.fakes.git_data import NODE_ID, GitData, Refusal, require
 from support.workspace import GitRepository, eventually
 
 SECRET, TOKEN = "webhook secret", "personal-token"
 CONCLUSIONS = {"success", "failure", "neutral", "cancelled", "skipped", "timed_out", "action_required"}
-
-
-class Refusal(Exception):
-    """An error that the API answers with. Keywords are its headers."""
-
-    def __init__(self, status, message="", **headers):
-        self.answer = status, {"message": message}, {name.replace("_", "-"): value for name, value in headers.items()}
-
-
-def require(condition, message):
-    if not condition:
-        raise Refusal(422, message)
 
 
 class FakeGitHub:
@@ -59,6 +48,9 @@ class FakeGitHub:
         self.refused = []  # each as its method, path, status, body and headers
         self.writes = []  # the time of each request that is not a GET
         self.hook = None
+        self.may_write_contents = True  # a token keeps the permission that it was made with
+        self._read_only_tokens = set()
+        self.data = GitData(self.git.folder)
         self.is_private = {}  # for the other repositories that a token can see
         self._ids, self._clock, self._lock = itertools.count(1000), datetime(2027, 1, 1, tzinfo=UTC), threading.Lock()
         self._key = rsa.generate_private_key(65537, 2048)
@@ -112,9 +104,9 @@ class FakeGitHub:
             headers={"X-Hub-Signature-256": f"sha256={signature}", "X-GitHub-Delivery": str(uuid.uuid4())},
         )
 
-    def announce_push(self):
+    def announce_push(self, send=True):
         self._tick()
-        return self._event(True, ref="refs/heads/main", after=self.git.git("rev-parse", "main"), deleted=False)
+        return self._event(send, ref="refs/heads/main", after=self.git.git("rev-parse", "main"), deleted=False)
 
     def push_to_pull(self, number, files, fork=False, send=True):
         is_new = number not in self.pulls
@@ -133,12 +125,12 @@ class FakeGitHub:
         pull["base"] = {"sha": self.git.git("rev-parse", "main"), "ref": "main"}
         return self._event(send, action="opened" if is_new else "synchronize", pull_request=dict(pull))
 
-    def close_pull(self, number, merge=False):
-        self.pulls[number] |= {"state": "closed", "updated_at": self._tick()}
-        self._event(True, action="closed", pull_request=self.pulls[number])
+    def close_pull(self, number, merge=False, send=True):
+        self.pulls[number] |= {"state": "closed", "merged": merge, "updated_at": self._tick()}
+        self._event(send, action="closed", pull_request=self.pulls[number])
         if merge:
-            self.git.git("merge", "--no-edit", f"refs/pull/{number}/head")
-            self.announce_push()
+            self.git.git("merge", "--no-edit", self.pulls[number]["head"].get("ref", f"refs/pull/{number}/head"))
+            self.announce_push(send)
 
     def say(self, number, body, login="maintainer", send=True, action="created", kind="User"):
         comment = {
@@ -149,7 +141,9 @@ class FakeGitHub:
             "created_at": self._tick(),
         }
         self.comments.append(comment)
-        return self._event(send, action=action, issue={"number": number, "pull_request": {"url": ""}}, comment=comment)
+        pull = {"number": number, "pull_request": {"url": ""}}
+        issue = next((issue for issue in self.issues if issue["number"] == number), pull)
+        return self._event(send, action=action, issue=issue, comment=comment)
 
     def click_rerun(self, check):
         return self._event(
@@ -157,6 +151,11 @@ class FakeGitHub:
         )
 
     # What people see.
+
+    @property
+    def opened(self):
+        """The pull requests that jaxwatch has opened."""
+        return [pull for pull in self.pulls.values() if "title" in pull]
 
     def head(self, number):
         return self.pulls[number]["head"]["sha"]
@@ -195,6 +194,7 @@ class FakeGitHub:
             claims = jwt.decode(token, self._key.public_key(), algorithms=["RS256"], issuer="7")
             require(claims["exp"] <= time.time() + 600, "exp is too far ahead")
             self.tokens.add(granted := f"ghs_7_{uuid.uuid4().hex * 4}")
+            self._read_only_tokens |= set() if self.may_write_contents else {granted}
             return {"id": 1, "token": granted}
         if token not in self.tokens:
             raise Refusal(401, "Bad credentials")
@@ -204,7 +204,22 @@ class FakeGitHub:
             require(len(body.get("body", "")) <= 65_536 and len(body.get("title", "")) <= 256, "too long")
         if (repository := path.removeprefix("/repos/")) in self.is_private:
             return {"private": self.is_private[repository]}
+        if repository == self.name:
+            return {"node_id": NODE_ID, "default_branch": "main"}
+        is_read_only = token in self._read_only_tokens
+        if path == "/api/graphql":
+            return self.data.update_refs(body, is_read_only)
         match method, *path.removeprefix(f"/repos/{self.name}/").split("/"):
+            case _, "git", *rest:
+                if method != "GET" and is_read_only:
+                    raise Refusal(403, "Resource not accessible by integration")
+                return self.data.answer(method, rest, body)
+            case "GET", "pulls":
+                return self._list_pulls(query)
+            case "POST", "pulls":
+                return self._open_pull(body)
+            case "PATCH", "pulls", number:
+                return self._edit_pull(self.pulls[int(number)], body)
             case "GET", "collaborators", login, "permission":
                 return {"permission": "write" if login in self.writers else "read"}
             case "GET", "pulls", number:
@@ -237,6 +252,30 @@ class FakeGitHub:
             case ("POST", "check-runs") | ("PATCH", "check-runs", _):
                 return self._check(path, body, token)
         raise Refusal(404, "Not Found")
+
+    def _list_pulls(self, query):
+        state, (owner, _, branch) = query.get("state", ["open"])[0], query["head"][0].partition(":")
+        assert owner == self.name.partition("/")[0], "GitHub ignores a `head` without its owner"
+        listed = [pull for pull in self.opened if pull["head"]["ref"] == branch and state in ("all", pull["state"])]
+        return [{key: pull[key] for key in pull.keys() - {"merged"}} for pull in reversed(listed)]
+
+    def _open_pull(self, body):
+        head, base = (self.data.branch(body[end]) for end in ("head", "base"))
+        require(head and base and body["title"], "Validation Failed")
+        require(self.git.git("rev-list", f"{base}..{head}"), "No commits between base and head")
+        is_taken = any((pull["state"], pull["head"]["ref"]) == ("open", body["head"]) for pull in self.opened)
+        require(not is_taken, "A pull request already exists")
+        number = 700 + len(self.pulls)
+        self.pulls[number] = body | {"number": number, "state": "open", "merged": False, "fork": False}
+        self.pulls[number]["head"] = {"ref": body["head"], "sha": head, "repo": {"full_name": self.name}}
+        self.pulls[number]["base"] = {"ref": body["base"], "sha": base}
+        return self.pulls[number]
+
+    def _edit_pull(self, pull, body):
+        require(body.keys() <= {"title", "body", "state", "base"}, "Invalid request")
+        require(body.get("state") != "open" or pull["state"] == "open", "state cannot be changed")
+        pull |= body
+        return pull
 
     def _check(self, path, body, token):
         if not token.startswith("ghs_"):
@@ -286,7 +325,7 @@ class FakeGitHub:
                 found[(page - 1) * size : page * size],
                 {"Link": f'<{following}>; rel="next"'} if len(found) > page * size else {},
             )
-        return 201 if method == "POST" else 200, found, {}
+        return 201 if method == "POST" and path != "/api/graphql" else 200, found, {}
 
     def _answer_with_fault(self, fault, *request):
         _, refusal, takes_effect = fault

@@ -4,13 +4,16 @@ from collections.abc import Iterable, Iterator, Sequence
 from typing import assert_never
 
 from jaxwatch_core.advice.merge import CommitAdvice
-from jaxwatch_core.github.markdown import code, code_list, document, paragraphs, section
+from jaxwatch_core.github.markdown import card_lines, code, code_list, document, paragraphs, section
 from jaxwatch_core.github.messages.culprits import culprit_lines
 from jaxwatch_core.github.messages.lists import RunUrl, advice_lines, cell_line, failure_lines, held_back_lines
+from jaxwatch_core.github.messages.remedies import DIFF_BYTES, SEEKING, SiteUrl, diff_lines, no_site
 from jaxwatch_core.github.triage import Attribution, CheckedCell, GoneFailure, TriagedFailure, triage
+from jaxwatch_core.model.culprit import Culprit
 from jaxwatch_core.model.text import count
 from jaxwatch_core.regressions.ending_wording import describe_caps
 from jaxwatch_core.regressions.states import RegressionState
+from jaxwatch_core.reports.remedy_rows import remedy_rows
 
 _MOST_NOTES = 5
 _MOST_CELLS = 100
@@ -30,6 +33,7 @@ def commit_report(
     run_url: RunUrl,
     is_pull: bool,
     advice: Sequence[CommitAdvice] = (),
+    site_url: SiteUrl = no_site,
 ) -> str:
     """Returns the report in Markdown. `headline` and `notes` must already be Markdown: they are not escaped."""
     triaged = triage(cells)
@@ -39,6 +43,7 @@ def commit_report(
         lines += paragraphs(["**No failure is this pull request's own.**"])
     lines += _failure_sections(triaged.failures, is_pull)
     lines += _culprit_sections(cells, is_pull)
+    lines += _remedy_sections(cells, triaged.failures, is_pull, site_url)
     lines += paragraphs(_no_culprit_notes(cells))
     lines += _gone_sections(triaged.gone)
     lines += _advice_sections(advice)
@@ -89,7 +94,26 @@ def _culprit_sections(cells: Sequence[CheckedCell], is_pull: bool) -> Iterator[s
         if culprit.kind == "project" or not is_pull
     }
     for culprit in culprits.values():
-        yield from section(f"Culprit: {code(culprit.change)}", culprit_lines(culprit))
+        yield from section(f"Culprit: {code(culprit.change)}", culprit_lines(culprit.but(remedies=())))
+
+
+def _remedy_sections(
+    cells: Sequence[CheckedCell], failures: Sequence[TriagedFailure], is_pull: bool, site_url: SiteUrl
+) -> Iterator[str]:
+    """Gives the remedies of the upstream culprits that break this commit. Those with one diff share a section."""
+    if is_pull:
+        culprits = [triaged.culprit for triaged in failures if triaged.culprit]
+    else:
+        culprits = [culprit for checked in cells for culprit in checked.culprits]
+    by_diff: dict[object, list[Culprit]] = {}
+    for culprit in {culprit.cause: culprit for culprit in culprits if culprit.remedies}.values():
+        by_diff.setdefault(culprit.remedies[-1].diff or culprit.cause, []).append(culprit)
+    for mended in by_diff.values():
+        remedies = max((culprit.remedies for culprit in mended), key=len)
+        lines = [*card_lines(remedy_rows(remedies)), *diff_lines(remedies, site_url, DIFF_BYTES // len(by_diff))]
+        yield from section(f"Remedy for {code_list(culprit.change for culprit in mended)}", lines)
+    if not all(culprit.remedies for culprit in culprits) and any(checked.is_seeking_remedy for checked in cells):
+        yield from paragraphs([SEEKING])
 
 
 def _no_culprit_notes(cells: Sequence[CheckedCell]) -> Iterator[str]:

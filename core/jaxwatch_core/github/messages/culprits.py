@@ -2,8 +2,10 @@
 
 from collections.abc import Sequence
 
-from jaxwatch_core.github.markdown import card_lines, code, code_list, document, link, one_line
+from jaxwatch_core.github.markdown import card_lines, code, code_list, document, link, one_line, paragraphs
+from jaxwatch_core.github.messages.remedies import SiteUrl, diff_lines, no_site
 from jaxwatch_core.model.culprit import Culprit
+from jaxwatch_core.model.remedy import is_a_fix
 from jaxwatch_core.model.text import count
 from jaxwatch_core.reports.culprit_card import culprit_card
 from jaxwatch_core.reports.ending_groups import EndingGroup
@@ -27,27 +29,45 @@ def _effect_on_tests(culprit: Culprit) -> str:
     return f"{after_change(culprit.change, culprit.effect)} {count(len(culprit.tests), 'test')}"
 
 
-def issue_body(culprit: Culprit, cells: Sequence[str], ending: EndingGroup | None, url: str | None) -> str:
-    """Returns the text of a culprit's issue. Once its regressions have ended, the text opens by saying how."""
+def issue_body(
+    culprit: Culprit,
+    cells: Sequence[str],
+    ending: EndingGroup | None,
+    url: str | None,
+    notes: Sequence[str] = (),
+    site_url: SiteUrl = no_site,
+) -> str:
+    """Returns the text of a culprit's issue. Once its regressions have ended, the text opens by saying how.
+
+    `notes` must already be Markdown.
+    """
     lines = []
     if ending:
         lines += [f"**{ending.heading}.** {code(ending.summary, 1000)}", ""]
-    lines += [f"{link(code(culprit.change), url)}{_effect_on_tests(culprit)}.", ""]
+    lines += [f"{link(code(culprit.change), url)}{_effect_on_tests(culprit)}.", *paragraphs(notes), ""]
     lines += [*culprit_lines(culprit), f"- Cells: {code_list(cells)}"]
-    return document(lines)
+    return document([*lines, *diff_lines(culprit.remedies, site_url)])
 
 
-def notification(culprit: Culprit, ending: EndingGroup | None, url: str | None) -> str:
-    """Returns the message for a project's `notify` address, in Slack's markup."""
-    lines = [f"{culprit.change}{_effect_on_tests(culprit)} in {culprit.project}."]
+def notification(culprit: Culprit, ending: EndingGroup | None, url: str | None, site_url: SiteUrl = no_site) -> str:
+    """Returns the message for a project's `notify` address, in Slack's markup.
+
+    It only links to a diff, since Slack has no way to keep one exact.
+    """
+    lines, links = [f"{culprit.change}{_effect_on_tests(culprit)} in {culprit.project}."], [url]
     if ending:
         lines.append(f"{ending.heading}. {one_line(ending.summary, 1000)}")
+    elif is_a_fix(culprit.remedies):
+        lines[0] += " There is a tested fix."
+        lines.append(one_line(culprit.error, 300))
+        lines += [f"Remedy: {one_line(remedy.summary, 300)} ({remedy.kind})" for remedy in culprit.remedies]
+        if diff_url := site_url(culprit.remedies[-1].diff_path):
+            links.append(f"Diff: {diff_url}")
     else:
         lines.append(one_line(culprit.error, 300))
         if culprit.pin:
             lines.append(f"Pin {culprit.pin}")
-    text = _escape_for_slack("\n".join(lines))
-    return f"{text}\n{url}" if url else text
+    return "\n".join([_escape_for_slack("\n".join(lines)), *filter(None, links)])
 
 
 def _escape_for_slack(text: str) -> str:

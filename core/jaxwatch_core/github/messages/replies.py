@@ -29,6 +29,7 @@ def help_reply(settings: CommandSettings, suites: Collection[str], tags: Collect
         f"{word} jax==0.6.2 flax==latest gpu": "adds pins and accelerators",
         f"{word} retry": "runs the cells that did not pass again",
         f"{word} bisect": "searches for the cause of the failures",
+        f"{word} fix": "answers with a tested diff for what upstream releases broke, or deprecated",
         f"{word} cancel": "stops what is running",
     }
     groups: dict[str, list[str]] = {}

@@ -6,17 +6,20 @@ from jaxwatch_core.advice.findings import Severity
 from jaxwatch_core.github.markdown import code, document, paragraphs
 from jaxwatch_core.github.messages.culprits import culprit_lines
 from jaxwatch_core.github.messages.lists import MOST_GROUPS, advice_lines, cell_line, held_back_lines
+from jaxwatch_core.github.messages.remedies import diff_lines, fix_lines, no_site
 from jaxwatch_core.model.results import Outcome
 from jaxwatch_core.model.text import count
 from jaxwatch_core.reports.ending_groups import group_endings
 from jaxwatch_core.reports.headlines import after_change
+from jaxwatch_core.reports.remedy_rows import fix_headline
 from jaxwatch_core.views.runs import RunView
 
 _SUMMARY_BYTES = 1_000_000  # GitHub drops a summary of more than 1 MiB
+_DIFF_BYTES = 100_000
 
 
 def run_summary(runs: Sequence[RunView]) -> str:
-    """Returns the summary in Markdown: the warnings, every culprit's card, and then each run's results."""
+    """Returns the summary in Markdown: the warnings, every culprit's card with its fix, and each run's results."""
     lines = ["## jaxwatch", *held_back_lines(held for run in runs for held in run.held_back)]
     for run in runs:
         lines += _culprit_sections(run)
@@ -29,7 +32,10 @@ def _culprit_sections(run: RunView) -> Iterator[str]:
     for culprit in run.culprits:
         yield ""
         yield f"### Culprit: {code(culprit.change)}{after_change(culprit.change, culprit.effect)} {code(run.project)}"
-        yield from culprit_lines(culprit)
+        shown = culprit.but(remedies=()) if run.fix else culprit
+        yield from (*culprit_lines(shown), *diff_lines(shown.remedies, no_site, _DIFF_BYTES))
+    if run.fix:
+        yield from ("", f"### {code(run.project)}: {fix_headline(run.fix)}", *fix_lines(run, no_site, _DIFF_BYTES))
 
 
 def _run_section(run: RunView) -> Iterator[str]:

@@ -3,12 +3,13 @@
 from collections.abc import Iterable
 
 from fastapi import APIRouter
+from fastapi.responses import PlainTextResponse
 
 from jaxwatch_core.regressions.states import RegressionState
 from jaxwatch_core.views.runs import HistoryEntry, RegressionDetail, RegressionView, SearchView
 from jaxwatch_service.http.access.auth import READS
 from jaxwatch_service.http.parameters import NEXT_LINK, Id, Limit, OptionalId, OptionalText, Pager, Reading, TestId
-from jaxwatch_service.queries import lookups, regression_views, test_history
+from jaxwatch_service.queries import lookups, regression_views, remedy_views, test_history
 from jaxwatch_service.store.tables import SearchRow
 
 router = APIRouter(tags=["regressions"], dependencies=READS)
@@ -44,6 +45,16 @@ def list_searches(
 @router.get("/searches/{id}")
 def get_a_search(id: Id, session: Reading) -> SearchView:
     return lookups.search_view(lookups.find(session, SearchRow, id))
+
+
+@router.get("/searches/{id}/diff", response_class=PlainTextResponse)
+def download_a_diff(id: Id, session: Reading, digest: OptionalText = None) -> PlainTextResponse:
+    """Returns the exact bytes of the diff that a search for remedies has proved, for `git apply` or `patch -p1`.
+
+    The links in reports add a `digest`, which chooses the diff of one remedy.
+    """
+    headers = {"Content-Disposition": f'attachment; filename="jaxwatch-{id}.diff"'}
+    return PlainTextResponse(remedy_views.proved_diff(session, id, digest), headers=headers)
 
 
 def _skipping(entries: Iterable[HistoryEntry], run: int | None, skip: int) -> Iterable[HistoryEntry]:

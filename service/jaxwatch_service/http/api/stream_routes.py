@@ -106,7 +106,7 @@ async def follow_a_run(
         summary = RunSummary(**{name: getattr(run, name) for name in RunSummary.model_fields})
         events: Events = [
             *(("cell", cell.but(failures=(), notes=())) for cell in run.cells),
-            *(("search", search) for search in run.searches),
+            *(("search", search) for search in (*run.searches, run.fix_search) if search),
             ("run", summary),
         ]
         changed = [(name, data) for name, data in events if sent.get((name, data.id)) != data]

@@ -21,7 +21,6 @@ from jaxwatch_core.views.runs import (
     RegressionDetail,
     RegressionView,
     RunSummary,
-    SearchView,
 )
 from jaxwatch_core.views.scans import ScanRequest
 from jaxwatch_service.http.access.auth import READS, TheService
@@ -31,7 +30,7 @@ from jaxwatch_service.http.web.rendering import STATIC, render
 from jaxwatch_service.http.web.status_styles import rank
 from jaxwatch_service.queries import advice_views, failure_views, lookups, project_views, regression_views
 from jaxwatch_service.queries.run_views import run_view
-from jaxwatch_service.store.tables import RunRow
+from jaxwatch_service.store.tables import RunRow, SearchRow
 
 router = APIRouter(dependencies=READS, include_in_schema=False)
 static_files = StaticFiles(directory=STATIC)
@@ -168,8 +167,9 @@ def regression(
 
 
 @router.get("/searches/{id}")
-def search(request: Request, view: Annotated[SearchView, Depends(regression_routes.get_a_search)]) -> HTMLResponse:
-    return render(request, "search.html", search=view)
+def search(request: Request, id: Id, session: Reading) -> HTMLResponse:
+    row = lookups.find(session, SearchRow, id)
+    return render(request, "search.html", search=lookups.search_view(row), project=row.run.project)
 
 
 @router.get("/compare")

@@ -70,6 +70,7 @@ def templates() -> "jinja2.Environment":
     from jaxwatch_core.reports import headlines, scan_report
     from jaxwatch_core.reports.causes import progress_of
     from jaxwatch_core.reports.culprit_card import culprit_card, overview_rows
+    from jaxwatch_core.reports.remedy_rows import fix_headline, fix_rows
     from jaxwatch_core.reports.statuses import summarize_counts
     from jaxwatch_core.reports.task_names import describe_task
     from jaxwatch_service.http.web import charts, status_styles
@@ -92,6 +93,8 @@ def templates() -> "jinja2.Environment":
         overview_rows,
         summarize_counts,
         describe_task,
+        fix_headline,
+        fix_rows,
     ]
     helpers += [headlines.cause_headline, headlines.regression_headline, headlines.proof_label]
     helpers += [charts.bisection_chart, charts.duration_bars, charts.metric_plots]

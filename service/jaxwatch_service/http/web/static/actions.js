@@ -70,6 +70,18 @@ async function copy(text) {
   }
 }
 
+// Copies a download. A prompt is no fallback here, since it would join the lines.
+async function copyFrom(url) {
+  try {
+    const response = await fetch(url);
+    if (!response.ok) throw new Error(response.statusText);
+    await navigator.clipboard.writeText(await response.text());
+    showNotice("Copied.");
+  } catch {
+    showNotice("It could not be copied. Download it instead.");
+  }
+}
+
 // Reads a text file by its byte order mark, since PowerShell saves UTF-16 and Blob.text() knows only UTF-8.
 function textOf(file) {
   if (file.size > LARGEST_FILE) throw new Error(`${file.name} is too large for an environment file: the limit is 10 MB.`);
@@ -101,6 +113,7 @@ document.addEventListener("click", async ({ target }) => {
   if (!button) return;
   const { dataset } = button;
   if ("copy" in dataset) copy(dataset.copy);
+  if ("copyFrom" in dataset) copyFrom(dataset.copyFrom);
   if ("open" in dataset) document.getElementById(dataset.open).showModal();
   if ("close" in dataset) button.closest("dialog").close();
   if ("post" in dataset) {
