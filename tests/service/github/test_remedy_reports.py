@@ -4,6 +4,7 @@ import subprocess
 
 import pytest
 from markdown_it import MarkdownIt
+from sqlalchemy import select
 
 from jaxwatch_core.github.messages.remedies import SEEKING, diff_lines
 from jaxwatch_core.github.messages.run_summary import run_summary
@@ -11,6 +12,7 @@ from jaxwatch_core.model.patch import Patch
 from jaxwatch_core.model.remedy import Remedy
 from jaxwatch_core.protocol.tasks import SourceTask
 from jaxwatch_service.http.api.run_routes import read_run
+from jaxwatch_service.store.tables import RunRow
 from support.hosted_project import REQUIREMENTS, SITE, HostedProject
 from support.service_harness import GONE, HOSTILE, SHOWN, STEADY, report
 
@@ -131,6 +133,20 @@ def test_a_request_for_a_fix_is_told_why_there_is_none(project, harness, github,
     project.settle()
     assert words in github.answers(1)[-1]
     assert not diffs_in(github.answers(1)[-1])
+
+
+def test_an_upstreams_pull_request_gets_no_projects_diff(project, harness, github):
+    app = "{source: app, github: {public: true}, matrix: {packages: {jax: latest}}}"
+    harness.configure(f"upstreams: {{jax: {{repo: '{github.clone_url}'}}}}\nprojects: {{app: {app}}}")
+    github.push_to_pull(1, {"README.md": "More"}, send=False)
+    project.receive(github.say(1, "/te-ci fix", send=False))
+    project.report()
+    assert "only on that project's own pull requests" in github.answers(1)[0]
+    assert harness.claim() is None
+    project.receive(github.say(1, "/te-ci", send=False))
+    with harness.database.reading() as session:
+        requests = session.scalars(select(RunRow.request).where(RunRow.ref == "jax:1"))
+        assert {request.remedies for request in requests} == {False}
 
 
 def test_a_causes_issue_takes_the_command_for_a_fix_and_no_other(project, harness, github):

@@ -43,6 +43,6 @@ def pull_request_body(culprit: Culprit, commit: str, url: str | None, issue: int
         *card_lines(remedy_rows(culprit.remedies)),
         "",
         "jaxwatch tests this change again when the base moves on, and closes the pull request once it is not needed. "
-        "Push a commit to this branch, and jaxwatch leaves both alone. Close the pull request, and it stays closed.",
+        "Push a commit to this branch, and jaxwatch stops changing it. Close the pull request, and it stays closed.",
     ]
     return document(lines)

@@ -64,7 +64,7 @@ def fix_answer(run: RunView, site_url: SiteUrl) -> str:
     if run.problem or run.state is RunState.CANCELLED:
         return f"### No fix for {where}\n\nThe run did not come to its end: {code(run.problem, 1000)}"
     headline = fix_headline(run.fix) if run.fix else "No cell could be tested"
-    lines = [f"### jaxwatch fix for {where}: {headline}", *paragraphs(_why_there_is_no_diff(run)), ""]
+    lines = [f"### jaxwatch fix for {where}: {headline}", *paragraphs(_what_came_of_it(run)), ""]
     lines += [f"- Culprit: {_culprit_and_error(culprit)}" for culprit in run.culprits]
     untested = [cell for cell in run.cells if cell.status and not (cell.status.is_green or cell.status.is_red)]
     for cell in untested[:_MOST_CELLS]:
@@ -72,11 +72,13 @@ def fix_answer(run: RunView, site_url: SiteUrl) -> str:
     return document([*lines, *fix_lines(run, site_url)])
 
 
-def _why_there_is_no_diff(run: RunView) -> Iterator[str]:
+def _what_came_of_it(run: RunView) -> Iterator[str]:
     fix = run.fix
-    if fix is None or fix.diff:
+    if fix is None:
         return
-    if fix.remedies:
+    if fix.diff:
+        yield "That is with the diff below. Nothing was pushed."
+    elif fix.remedies:
         yield "There is no diff, since the remedy changes none of the project's files."
     elif not run.culprits and not fix.still_failing:
         yield "There is no diff: the tests pass, and no rewrite of a deprecated name was proved."
@@ -86,4 +88,4 @@ def _why_there_is_no_diff(run: RunView) -> Iterator[str]:
     elif all(culprit.kind == "project" for culprit in run.culprits):
         yield "There is no diff: the project's own change broke the tests, and jaxwatch mends only what releases break."
     else:
-        yield "There is no diff: no remedy that jaxwatch could think of was proved."
+        yield "There is no diff: no remedy could be proved."
