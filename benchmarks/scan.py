@@ -54,9 +54,9 @@ def is_dead(name):
 print(json.dumps([name for name in json.load(sys.stdin) if is_dead(name)]))
 """
 CAPTURED = {"capture_output": True, "text": True}
-TY_LINE = re.compile(
-    r"(?m)^(.+?\.py):(\d+):\d+: \w+\[(?:unresolved-attribute|unresolved-import|unknown-argument)\] (.*)"
-)
+TY = "ty==1.5.0"  # its rules' names change between releases
+TY_RULES = r"[\w-]*missing-(?:attribute|module-member|submodule)|import-not-found|unknown-argument"
+TY_LINE = re.compile(rf"(?m)^(.+?\.py):(\d+):\d+: \w+\[(?:{TY_RULES})\] (.*)")
 
 
 def jax_names_in(file):
@@ -166,7 +166,7 @@ def main():
         python = Path(folder, "env/bin/python")
         create = [find_uv_bin(), "venv", "-q", "--python", arguments.python, python.parents[1]]
         subprocess.run(create, env=search_variables(), check=True)
-        packages = [f"jax=={arguments.jax}", "scipy", "absl-py", "ty"]  # some of jax's modules need the middle two
+        packages = [f"jax=={arguments.jax}", "scipy", "absl-py", TY]  # some of jax's modules need the middle two
         subprocess.run([find_uv_bin(), "pip", "install", "-q", "--python", python, *packages], check=True)
         print("project\tremoved\twrong\tlines\tof which ty\tnot reported\tof which ty\tty's CPU")
         for project in document["projects"]:
