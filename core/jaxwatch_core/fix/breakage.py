@@ -108,7 +108,7 @@ def rewritten_lines(draft: Draft) -> list[Place]:
 def declarations(runner: Runner, environment: Environment, draft: Draft) -> Declarations:
     """Returns the bounds that the draft's metadata puts on its packages, or none if they cannot be read."""
     wanted = candidate_locks.request_like(runner.state_in(environment, runner.blank), environment.lock)
-    recipe = environment.recipe.on_cpu()
+    recipe = draft.recipe_from(environment.recipe).on_cpu()
     result = runner.ask(DeclarationsTask(recipe=recipe, revision=draft.revision, wanted=wanted))
     return Declarations() if isinstance(result, NotDone) else result.declarations
 

@@ -8,7 +8,7 @@ from jaxwatch_core.fix.breakage import Breakage, Ends, Failing, floor_environmen
 from jaxwatch_core.fix.draft import Draft, Step
 from jaxwatch_core.fix.next_breakage import next_breakages
 from jaxwatch_core.fix.proof import Disproved, Proved, check_of, passing, prove
-from jaxwatch_core.fix.runner import Runner
+from jaxwatch_core.fix.runner import Environment, Runner
 from jaxwatch_core.fix.upgrade import upgrade
 from jaxwatch_core.model.culprit import Effect
 from jaxwatch_core.model.remedy import Check, Remedy, RemedyKind
@@ -179,4 +179,10 @@ class Mender:
         for side, run in runs:
             if run and (failing := not_passing(run.result, tests)):
                 raise Disproved(f"leaves {next(iter(failing))} failing at {side.name}, in job {run.job}")
-        return tuple(check_of(side, run, packages) for side, run in runs if run)
+
+        def named(side: Environment, run: Probe) -> Environment:
+            has_moved = run.candidate.lock.labels.get(package) != side.lock.labels.get(package)
+            return replace(side, name=f"in place of {side.name}") if has_moved else side
+
+        package = breakage.culprit.in_lock
+        return tuple(check_of(named(side, run), run, packages) for side, run in runs if run)

@@ -40,6 +40,8 @@ def requirement_step(
     result, remedy = runner.ask(task), remedy.but(requirements=(*remedy.requirements, required.line))
     if not isinstance(result, NotDone) and result.places:
         step = Step(remedy, result.patch, required)
+        if draft.base.release:
+            return step  # whose requirements are read from its wheel, and not from the files that were changed
         # A probe's pins beat the project's bounds, so no run would show a bound that still contradicts this one.
         declared = declarations(runner, environment, draft.plus(step))
         bounds = declared.suite_bounds.get(required.package, "")

@@ -27,8 +27,8 @@ def upgrade(runner: Runner, breakage: Breakage, draft: Draft, failing: Failing) 
     in_traceback = [package for failure in failures for package in _called_packages(failure)]
     mentioned = [name for failure in failures for name in sorted(possible_packages(failure.headline))]
     dependents = lock.by_name[culprit.in_lock].required_by if culprit.in_lock in lock.by_name else ()
-    is_own_line = culprit.called_by == culprit.project and culprit.raised_at != culprit.called_from
-    suspects = [*in_traceback, *mentioned, *(() if is_own_line else dependents)]
+    # One of those may have made the value that the project's own line fails on.
+    suspects = [*in_traceback, *mentioned, *dependents]
     left_alone = {*_TEST_RUNNERS, release_group(culprit.package)}
     tried = 0
     for package in dict.fromkeys(map(release_group, suspects)):

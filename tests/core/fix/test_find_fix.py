@@ -95,6 +95,12 @@ def test_an_upgrade_is_to_the_first_release_that_works(first):
     assert summary(report) == ("fixed", [f"third>=1.{first}"])
 
 
+def test_a_package_that_is_not_in_the_traceback_may_be_the_one_to_upgrade():
+    index = SimulatedFix({"lib": LIB, "other": [["lib"]] * 3}, requirements=("lib", "other==1.0"))
+    report = index.fix(lambda s: {A: "a wrong value" if s.lib >= 3 and s.other < 2 else None}, *ENDS)
+    assert summary(report) == ("fixed", ["other>=1.2"])
+
+
 def test_an_upgrade_that_only_moves_the_culprit_is_no_remedy():
     report = third_party(lambda s: s.lib >= 3, needs=dict.fromkeys(range(1, 8), "lib<1.3"))
     assert summary(report) == ("not_fixed", ["lib<1.3"])

@@ -85,7 +85,7 @@ def test_a_third_package_is_upgraded_to_its_first_release_that_works(jaxwatch, i
     uses = "import lib\ndef value(): return lib.{}()"
     index.add_series("third", [uses.format(name) for name in ("old", "old", "old", "new", "new")], requires=["lib"])
     write_app(jaxwatch, ["third==1.0"], "from third import value as tested\n")
-    done = fix(jaxwatch, "1.0", "1.1", "--json")
+    done = fix(jaxwatch, "1.0", "1.1", "--json", "--with", "third<1.1")
     assert (done.json["verdict"], kinds(done.json), done.json["requirements"]) == ("fixed", ["upgrade"], ["third>=1.3"])
     assert '+dependencies = ["third==1.3"]' in done.json["diff"]
 
