@@ -15,10 +15,8 @@ def show_fix(run: RunView, hints: Hints, is_whole: bool = False) -> None:
     """Prints the culprits that remedies uncovered, the remedies, and their diff, which is cut unless `is_whole`."""
     if not (run.fix_search and (fix := run.fix)):
         return
-    known = {culprit.cause for culprit in run.culprits}
-    for culprit in fix.culprits:
-        if culprit.cause not in known:
-            show_culprit(culprit.but(remedies=()), hints)
+    for culprit in fix.uncovered(run.culprits):
+        show_culprit(culprit.but(remedies=()), hints)
     colour = "green" if fix.verdict is FixVerdict.FIXED else "yellow"
     title = f"{run.project}: {fix_headline(fix)}"
     if rows := fix_rows(fix.but(notes=(*fix.notes, *run.fix_search.notes))):

@@ -88,7 +88,7 @@ def _pin_steps(
     if version is None:
         return
     notes = []
-    if breakage.ends.bad.search.bad.cell and breakage.culprit.package in breakage.ends.bad.lock.pinned:
+    if breakage.ends.bad.search.bad.cell and breakage.ends.bad.pins(package):
         notes.append("A cell that names one of the releases that this keeps out stays red, until the matrix changes.")
     remedy = Remedy(kind=kind, summary=pin, notes=notes)
     yield requirement_step(runner, breakage.ends.bad, draft, remedy, Required(pin, version), version)

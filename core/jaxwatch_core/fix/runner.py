@@ -7,7 +7,7 @@ from typing import TypeVar
 from jaxwatch_core.fix.draft import Draft, Required
 from jaxwatch_core.fix.spec import FindFix
 from jaxwatch_core.model.base import digest
-from jaxwatch_core.model.choices import DECLARED
+from jaxwatch_core.model.choices import DECLARED, is_exact
 from jaxwatch_core.model.lock import Lock
 from jaxwatch_core.model.names import Place
 from jaxwatch_core.model.recipe import Recipe
@@ -52,6 +52,10 @@ class Environment:
     @property
     def lock(self) -> Lock:
         return self.candidate.lock
+
+    def pins(self, package: str) -> bool:
+        """Whether the cell or the end asks for one exact release of a package."""
+        return is_exact(self.search.bad.wanted.choices.get(package, DECLARED))
 
     @property
     def key(self) -> str:

@@ -119,7 +119,7 @@ class _Trials:
         if passing and (newest := self._newest_that_fails(first)):
             up_to = passing.version
             notes.append(f"{self.package} {newest}, which a fresh install would get, fails at the bad end.")
-        if self.package in self.breakage.ends.bad.lock.pinned:
+        if self.breakage.ends.bad.pins(self.package):
             notes.append(f"The pin of {self.package} must move too.")
         required = self._required(first.version, up_to)
         remedy = Remedy(kind=RemedyKind.UPGRADE, summary=required.line, notes=notes)
