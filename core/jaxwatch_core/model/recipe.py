@@ -186,18 +186,23 @@ class Recipe(Model):
 
 
 class Adjustments(Model):
-    """How an environment departs from what the requirements alone would give, since an environment file does."""
+    """How an environment departs from what the requirements alone would give, as an environment file may."""
 
     included: tuple[str, ...] = ()  # installed even if nothing requires them
     excluded: tuple[str, ...] = ()  # left out even if something requires them
     overridden: tuple[str, ...] = ()  # at their pinned, held or preferred version, whatever anything asks for
+    not_worked_out: tuple[str, ...] = unless_set(())  # not added merely because the tests import them
 
     @classmethod
     def of(cls, included: Iterable[str], excluded: Iterable[str], overridden: Iterable[str]) -> "Adjustments":
         return cls(included=sorted(included), excluded=sorted(excluded), overridden=sorted(overridden))
 
-    def __bool__(self) -> bool:
+    @property
+    def are_from_a_file(self) -> bool:
         return bool(self.included or self.excluded or self.overridden)
+
+    def __bool__(self) -> bool:
+        return self.are_from_a_file or bool(self.not_worked_out)
 
 
 class FileRequest(Model):

@@ -45,7 +45,8 @@ from jaxwatch_core.search.report import ProbeSummary, SearchReport, SearchVerdic
 from jaxwatch_core.search.spec import End, FindCulprit, FindSlowdown, SearchSpec
 from jaxwatch_core.search.state import SearchState
 from jaxwatch_core.search.steps import ends, failing_tests
-from jaxwatch_core.search.steps.bad_pin import find_failing_pin
+from jaxwatch_core.search.steps.bad_pin import with_failing_pin
+from jaxwatch_core.search.steps.dropped_imports import without_dropped_imports
 from jaxwatch_core.search.steps.files.summary import show_earlier_good_end
 from jaxwatch_core.search.steps.files.widening import with_files_resolved
 from jaxwatch_core.search.steps.find_good_date import earlier_candidates, give_up_stepping_back
@@ -125,10 +126,13 @@ def _explain_bad_end(spec: FindCulprit, culprits: CulpritList) -> None:
             else:
                 _explain_failures(spec, culprits, spec.good)
         except NoCulprit as reason:
-            failing = find_failing_pin(culprits.state) if reason.verdict is SearchVerdict.NOT_REPRODUCED else None
+            if reason.verdict is not SearchVerdict.NOT_REPRODUCED:
+                raise
+            state = culprits.state
+            failing = without_dropped_imports(state, spec) or with_failing_pin(state, spec)
             if failing is None:
                 raise
-            _explain_other_bad_end(spec.but(bad=failing.end), culprits, failing.note)
+            _explain_other_bad_end(failing.spec, culprits, failing.note)
 
 
 def _step_back(spec: FindCulprit, culprits: CulpritList) -> None:

@@ -223,8 +223,7 @@ Replay = Callable[[SearchState], tuple[SearchReport, list[AnyTask]]]
 def _resolution_key(python: str, revision: Revision, wanted: ResolveRequest) -> _ResolutionKey:
     versions = [sorted(part.items()) for part in (wanted.choices, wanted.hold, wanted.prefer)]
     dates = [date.timestamp() if date else None for date in (wanted.as_of, wanted.builds_as_of)]
-    adjustments = wanted.adjustments
-    adjusted = (adjustments.included, adjustments.excluded, adjustments.overridden)
+    adjusted = tuple(wanted.adjustments)
     return python, revision.content, repr((versions, dates, adjusted, wanted.file and wanted.file.model_dump_json()))
 
 

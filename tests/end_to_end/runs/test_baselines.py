@@ -56,6 +56,18 @@ def test_a_package_that_an_upstream_stopped_bringing_in_is_a_regression(jaxwatch
 
 
 @pytest.mark.slow
+@pytest.mark.parametrize(("extra", "blamed"), [("docs", [("lib", "1.1", "1.2")]), ("test", [])])
+def test_a_search_sees_a_dropped_package_unless_the_list_for_tests_has_it(jaxwatch, index, extra, blamed):
+    index.add("brought", "1.0")
+    for minor in range(4):
+        index.add("lib", f"1.{minor}", requires=["brought"] if minor < 2 else [], uploaded=f"2020-0{minor + 1}-01")
+    more = f"[project.optional-dependencies]\n{extra} = ['brought', 'sphinx']"
+    files = {"pyproject.toml": pyproject(requires=["lib"], more=more), "app.py": ""}
+    jaxwatch.write({f"app/{path}": text for path, text in (files | {"test_a.py": "import brought" + PASSES}).items()})
+    assert releases_blamed(jaxwatch.bisect("--good", "lib==1.0", "--bad", "lib==1.3").json) == blamed
+
+
+@pytest.mark.slow
 def test_a_release_with_no_tests_takes_those_of_its_tag_or_only_checks_its_import(jaxwatch, index, tmp_path):
     index.add_series("lib", [GOOD, BAD])
     published = {"pyproject.toml": pyproject(requires=["lib"]), "app.py": "import lib"}

@@ -27,7 +27,7 @@ from jaxwatch_worker.host.cache_entries import read_entry, write_entry
 from jaxwatch_worker.installer.uv import Installer
 from jaxwatch_worker.source.tree import source_tree
 
-_RULES = 3  # raise it when the same files would give another proposal, since proposals are cached
+_RULES = 4  # raise it when the same files would give another proposal, since proposals are cached
 
 
 def resolve_cell(
@@ -38,7 +38,8 @@ def resolve_cell(
     lock = resolver.lock()
     if not recipe.works_out_requirements or lock.lacks_metadata:
         return lock
-    return _Additions(installer, recipe, request, use_cache, lock).lock(_proposal(installer, recipe, resolver))
+    proposal = _proposal(installer, recipe, resolver).without(request.adjustments.not_worked_out)
+    return _Additions(installer, recipe, request, use_cache, lock).lock(proposal)
 
 
 def may_add_requirements(installer: Installer, recipe: Recipe, request: ResolveRequest) -> bool:
@@ -141,7 +142,7 @@ class _Additions:
     def _with_guesses(self, needs: SuiteNeeds, guesses: Sequence[str]) -> tuple[SuiteNeeds, Lock]:
         """Resolves with these needs, and then with each guess that nothing installs, and that nothing used to."""
         lock = self._resolve(needs)
-        if self._request.file or self._request.adjustments:
+        if self._request.file or self._request.adjustments.are_from_a_file:
             return needs, lock  # an environment file says what was there, and what was not
         lacking = [name for name in guesses if not any(provides(locked, name) for locked in lock.by_name)]
         lacking = [name for name in lacking if self._has_a_wheel(name)]

@@ -44,7 +44,17 @@ class Proposal(Model):
     left_out: tuple[str, ...] = ()  # of that list
     lines: tuple[str, ...] = ()  # all of `needs`, spelt out
     essential: tuple[str, ...] = ()  # the declared packages that the tests cannot run without
+    singles: tuple[str, ...] = ()  # the lines that come from other lists, since the tests import their packages
     guesses: tuple[str, ...] = ()  # packages that the tests need, and that the project names nowhere
+
+    def without(self, names: Collection[str]) -> "Proposal":
+        """Returns the proposal without those of some packages that it has only because the tests import them."""
+        dropped = [line for line in self.singles if any(name in names for name in names_in([line]))]
+        return self.but(
+            needs=self.needs.but(requirements=tuple(line for line in self.needs.requirements if line not in dropped)),
+            essential=tuple(name for name in self.essential if name not in names_in(dropped)),
+            guesses=tuple(name for name in self.guesses if name not in names),
+        )
 
 
 @dataclass(frozen=True)
@@ -210,6 +220,7 @@ def propose(
         left_out=tuple(names_in(line for line in listed if not adapted[line])),
         lines=(*kept, *singles),
         essential=tuple(name for name in names_in([*kept, *singles]) if _is_among(name, usage.required)),
+        singles=tuple(singles),
         guesses=tuple(guesses),
     )
 

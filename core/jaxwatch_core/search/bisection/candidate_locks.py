@@ -200,7 +200,7 @@ def _mixed_adjustments(good: Lock, bad: Lock, taken: set[str]) -> Adjustments:
         included=set(kept.included) - taken | taken.intersection(other.included),
         excluded=set(kept.excluded) - taken | taken.intersection(other.excluded),
         overridden={*kept.overridden, *other.overridden},
-    )
+    ).but(not_worked_out=other.not_worked_out)
 
 
 def _forced_by(state: SearchState, good: Candidate, bad: Candidate, taken: set[str]) -> set[str]:

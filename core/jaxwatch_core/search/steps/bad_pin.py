@@ -6,7 +6,6 @@ still fails for those who upgrade jax alone. So those two environments run too.
 """
 
 from collections.abc import Iterator
-from dataclasses import dataclass
 
 from jaxwatch_core.model.choices import is_exact
 from jaxwatch_core.model.lock import difference
@@ -15,22 +14,14 @@ from jaxwatch_core.model.releases import find_release
 from jaxwatch_core.model.text import some_of
 from jaxwatch_core.search.bisection import candidate_locks
 from jaxwatch_core.search.probe import Candidate
-from jaxwatch_core.search.spec import End
+from jaxwatch_core.search.spec import FindCulprit
 from jaxwatch_core.search.state import SearchState
 from jaxwatch_core.search.steps import ends
 
 
-@dataclass(frozen=True)
-class FailingPin:
-    """A bad end with the same pins and other packages, on which something fails."""
-
-    end: End
-    note: str  # for its culprits
-
-
-def find_failing_pin(state: SearchState) -> FailingPin | None:
+def with_failing_pin(state: SearchState, spec: FindCulprit) -> ends.OtherEnds | None:
     """Runs the pins of a bad end that passes with other packages, until they fail. May suspend."""
-    spec, script = state.spec, state.spec.recipe.script
+    script = spec.recipe.script
     if not spec.bad.undated_pins or spec.bad.lock or (script and script.same_output):
         return None
     good = ends.resolve_both_ends(state, spec.good).good if spec.good else None
@@ -44,16 +35,14 @@ def find_failing_pin(state: SearchState) -> FailingPin | None:
             continue
         state.progress.start_stage(f"trying {pins} with {packages}")
         state.progress.label(candidate, f"bad end ({pins}, with {packages})")
-        runs = ends.whole_runs(state, candidate)
-        if not runs:
-            state.require_whole_suite(candidate)
-        if runs[0].result.failing:
+        if ends.has_failures(state, candidate):
             changes = some_of([str(change) for change in difference(candidate.lock.labels, passing.lock.labels)])
             note = (
                 f"{pins} fails with {packages}. It passes with those of {passing.lock.date:%Y-%m-%d}, "
                 f"which differ in {changes}."
             )
-            return FailingPin(spec.bad.but(wanted=wanted, python=passing.python, undated_pins=()), note)
+            bad = spec.bad.but(wanted=wanted, python=passing.python, undated_pins=())
+            return ends.OtherEnds(spec.but(bad=bad), note)
     return None
 
 

@@ -1,6 +1,7 @@
 """The first step: resolves the good and the bad end, runs the whole suite on them, and reads what fails."""
 
 from collections.abc import Collection, Sequence
+from dataclasses import dataclass
 
 from packaging.specifiers import SpecifierSet
 
@@ -17,7 +18,7 @@ from jaxwatch_core.search.bisection.bisector import Bracket
 from jaxwatch_core.search.give_up import NoCulprit, SearchAborted
 from jaxwatch_core.search.probe import Candidate, Probe
 from jaxwatch_core.search.report import SearchVerdict
-from jaxwatch_core.search.spec import End, SearchSpec
+from jaxwatch_core.search.spec import End, FindCulprit, SearchSpec
 from jaxwatch_core.search.state import SearchState
 from jaxwatch_core.search.steps.pythons import pythons_for_pins
 from jaxwatch_core.suite_status.missing import what_is_missing
@@ -27,10 +28,26 @@ TRIES = 3  # runs that an end gets to show what is expected of it, since a test 
 Failing = dict[str, Failure]  # by test
 
 
+@dataclass(frozen=True)
+class OtherEnds:
+    """A search whose bad end fails, in place of one whose bad end passed."""
+
+    spec: FindCulprit
+    note: str  # for its culprits
+
+
 def whole_runs(state: SearchState, candidate: Candidate) -> list[Probe]:
     """Returns a candidate's runs of the whole suite. A run from history counts only if it passed or has failures."""
     probes = [probe for probe in state.probes_of(candidate) if probe.only.breadth is SelectionScope.SUITE]
     return [probe for probe in probes if probe.fresh or probe.result.status.is_green or probe.result.failing]
+
+
+def has_failures(state: SearchState, candidate: Candidate) -> bool:
+    """Whether anything fails in a candidate's first run of the whole suite. May suspend."""
+    runs = whole_runs(state, candidate)
+    if not runs:
+        state.require_whole_suite(candidate)
+    return bool(runs[0].result.failing)
 
 
 def pins_or_date(end: End, lock: Lock) -> str:
