@@ -203,7 +203,7 @@ class _Expansion:
         defaults: Axes = {PYTHON: (self._inputs.default_python,), ACCELERATOR: ("cpu",)}
         expand = partial(self._expand_range, matrix.location)
         for combination, inclusion in combinations(matrix, defaults, _overrides(self._selection), expand, self._effort):
-            cell = _cell(base, suite, combination, inclusion)
+            cell = _cell(base, suite, combination, inclusion).but(asked_pins=tuple(self._selection.pins))
             if cell.as_of == RELEASE and base.source.kind != "pypi":
                 raise ConfigError((*matrix.location, "as_of"), "Only a `pypi:` source has a `release`. Write a date.")
             for package, choice in cell.choices.items():

@@ -238,6 +238,7 @@ class Cell(Model):
     triggers: tuple[str, ...] | None = None
     allow_failure: bool = False
     release_day: str | None = unless_set(None)  # of a published source, if the cell is dated by that
+    asked_pins: tuple[str, ...] = unless_set(())  # the packages whose choices a person gave for this one run
 
     @property
     def day(self) -> str | None:

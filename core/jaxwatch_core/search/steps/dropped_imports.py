@@ -1,7 +1,7 @@
 """Looks for the failure when worked-out test requirements make the bad end pass.
 
-Suppose that the tests import chex, which optax brought in until 0.2.7. jaxwatch adds chex since the tests import it, and
-so both ends pass. Whoever installs the project and runs its tests has no chex at the bad end, so that runs too.
+Suppose that the tests import chex, which optax brought in until 0.2.7. jaxwatch adds chex since the tests import it,
+and so both ends pass. Whoever installs the project and runs its tests has no chex at the bad end, so that runs too.
 """
 
 from jaxwatch_core.model.lock import Lock
