@@ -20,6 +20,8 @@ class PlannedCell(Model):
     allow_failure: bool
     import_only: bool = False  # its release has no tests, so a pass says only that the package can be imported
     held_back: tuple[HeldBack, ...] = ()  # each `latest` that resolved to an older release than the newest
+    # The project's own bounds that the cell's choices break, such as "jax<0.6.0". Pins asked for by hand break none.
+    outside_bounds: tuple[str, ...] = ()
 
     @classmethod
     def of(cls, cell: Cell) -> "PlannedCell":
@@ -36,6 +38,11 @@ class PlannedCell(Model):
             import_only=bool(recipe.import_only),
             allow_failure=cell.allow_failure,
         )
+
+    @property
+    def may_fail(self) -> bool:
+        """Whether the cell is only shown, so that its failure fails no run."""
+        return self.allow_failure or bool(self.outside_bounds)
 
     @property
     def versions(self) -> dict[str, str]:

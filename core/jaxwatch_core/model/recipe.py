@@ -48,6 +48,7 @@ class Revision(Model):
     trusted: bool = True  # False for a commit that is on none of the repository's own branches and tags
     fetched_as: str | None = None  # the ref of such a commit
     base: str | None = None  # the merge base that the source asked for
+    merged_with: str | None = unless_set(None)  # the commit of the base that `commit` was merged with
     from_git: bool = False  # checked out from `commit`, not copied from a snapshot
     folder: str = ""  # the project's, in a snapshot that also holds what pytest uses from above it
     release: PublishedRelease | None = unless_set(None)  # of a `pypi:` source
