@@ -42,6 +42,26 @@ class GitData:
         listed = self._id("for-each-ref", "--format=%(refname) %(objectname)", f"refs/heads/{name}")
         return dict(line.split() for line in listed.splitlines()).get(f"refs/heads/{name}")
 
+    def has_commit(self, name):
+        try:
+            return bool(self._id("rev-parse", "--verify", f"{name}^{{commit}}"))
+        except Refusal:
+            return False
+
+    def contents(self, path, ref):
+        """Answers GET /contents: a file, or the entries of a folder. A file over 1 MB comes without its content."""
+        if not self.has_commit(ref):
+            raise Refusal(404, f"No commit found for the ref {ref}")
+        sha = self._id("rev-parse", "--verify", f"{ref}:{path}", status=404)
+        if self._id("cat-file", "-t", sha) == "tree":
+            entries = self.answer("GET", ["trees", sha], {})["tree"]
+            return [{"type": "dir" if entry["type"] == "tree" else "file", "name": entry["path"]} for entry in entries]
+        content = self._git("cat-file", "blob", sha)
+        file = {"type": "file", "name": path.rpartition("/")[2], "path": path, "sha": sha, "size": len(content)}
+        if len(content) > 2**20:
+            return file | {"content": "", "encoding": "none"}
+        return file | {"content": base64.encodebytes(content).decode(), "encoding": "base64"}
+
     def answer(self, method, path, body):
         match method, *path:
             case "GET", "ref", "heads", *name if sha := self.branch("/".join(name)):

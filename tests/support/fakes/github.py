@@ -1,6 +1,8 @@
 """A GitHub on loopback: its REST API with the documented limits, real git over HTTP, and signed webhooks."""
 
 import base64
+import contextlib
+import copy
 import gzip
 import hashlib
 import hmac
@@ -24,7 +26,18 @@ from support.fakes.git_data import NODE_ID, GitData, Refusal, require
 from support.workspace import GitRepository, eventually
 
 SECRET, TOKEN = "webhook secret", "personal-token"
+NO_COMMIT = "0" * 40
+APP_USER, TOKEN_USER = {"login": "jaxwatch[bot]", "type": "Bot"}, {"login": "ci-account", "type": "User"}
 CONCLUSIONS = {"success", "failure", "neutral", "cancelled", "skipped", "timed_out", "action_required"}
+
+
+def _label(head):
+    return f"{head['repo']['full_name'].partition('/')[0]}:{head['ref']}"
+
+
+def _as_listed(pull):
+    """Returns a pull request as a listing has it: with `merged_at`, but without `merged`."""
+    return {key: value for key, value in pull.items() if key != "merged"}
 
 
 class FakeGitHub:
@@ -48,6 +61,8 @@ class FakeGitHub:
         self.refused = []  # each as its method, path, status, body and headers
         self.writes = []  # the time of each request that is not a GET
         self.hook = None
+        self._announced = {}  # for each branch, its commit as of the last push
+        self._queue = {}  # for each pull request in the merge queue, its merge group
         self.may_write_contents = True  # a token keeps the permission that it was made with
         self._read_only_tokens = set()
         self.data = GitData(self.git.folder)
@@ -85,12 +100,15 @@ class FakeGitHub:
         repository = {
             "full_name": self.name,
             "clone_url": self.clone_url,
+            "html_url": f"{self.origin}/{self.name}",
             "default_branch": "main",
             "pushed_at": int(self._clock.timestamp()),
         }
-        payload = {"repository": repository, "sender": {"login": "maintainer", "type": "User"}} | fields
-        if send:
-            assert self.deliver(payload).status_code == 202
+        sender = {"login": "maintainer", "type": "User"}
+        payload = copy.deepcopy({"repository": repository, "sender": sender} | fields)
+        if send and self.hook:
+            with contextlib.suppress(httpx.TransportError):  # the webhook is lost: GitHub does not try again
+                assert self.deliver(payload).status_code == 202
         return payload
 
     def deliver(self, payload, secret=SECRET, form=False):
@@ -104,46 +122,140 @@ class FakeGitHub:
             headers={"X-Hub-Signature-256": f"sha256={signature}", "X-GitHub-Delivery": str(uuid.uuid4())},
         )
 
-    def announce_push(self, send=True):
+    def announce_push(self, send=True, branch="main"):
+        """Pushes what a branch now points to, or its deletion. `before` is the commit that was last pushed to it."""
         self._tick()
-        return self._event(send, ref="refs/heads/main", after=self.git.git("rev-parse", "main"), deleted=False)
+        before, after = self._announced.get(branch, NO_COMMIT), self.data.branch(branch) or NO_COMMIT
+        self._announced[branch] = after
+        return self._event(
+            send,
+            ref=f"refs/heads/{branch}",
+            before=before,
+            after=after,
+            created=before == NO_COMMIT,
+            deleted=after == NO_COMMIT,
+            head_commit=None if after == NO_COMMIT else {"id": after},
+        )
 
-    def push_to_pull(self, number, files, fork=False, send=True):
+    def push_to_pull(self, number, files, fork=False, send=True, base="main", author="contributor", draft=False):
+        """Commits to a pull request's branch, `topic-NUMBER`. The first call opens it, and sets its properties."""
         is_new = number not in self.pulls
-        pull = self.pulls.setdefault(number, {"number": number, "state": "open", "fork": fork})
-        self.git.git("checkout", "--detach", "main" if is_new else f"refs/pull/{number}/head")
+        if is_new:
+            self.pulls[number] = self._new_pull(number, {"login": author, "type": "User"}, base, fork) | {
+                "title": f"Topic {number}",
+                "draft": draft,
+            }
+        pull = self.pulls[number]
+        before = None if is_new else pull["head"]["sha"]
+        self.git.git("checkout", "--detach", before or base)
         sha = self.git.commit(f"Change {next(self._ids)}", files)
         self.git.git("update-ref", f"refs/pull/{number}/head", sha)
         if not pull["fork"]:
             self.git.git("update-ref", f"refs/heads/topic-{number}", sha)
         self.git.git("checkout", "main")
         pull["updated_at"] = self._tick()
+        pull.setdefault("created_at", pull["updated_at"])
         pull["head"] = {
             "sha": sha,
+            "ref": f"topic-{number}",
             "repo": {"full_name": "stranger/app" if pull["fork"] else self.name, "pushed_at": pull["updated_at"]},
         }
-        pull["base"] = {"sha": self.git.git("rev-parse", "main"), "ref": "main"}
-        return self._event(send, action="opened" if is_new else "synchronize", pull_request=dict(pull))
+        pull["base"]["sha"] = self.data.branch(pull["base"]["ref"])
+        change = {"action": "opened"} if is_new else {"action": "synchronize", "before": before, "after": sha}
+        return self._event(send, **change, number=number, pull_request=pull)
+
+    def _new_pull(self, number, user, base, fork=False):
+        return {
+            "number": number,
+            "state": "open",
+            "html_url": f"{self.origin}/{self.name}/pull/{number}",
+            "user": user,
+            "draft": False,
+            "merged": False,
+            "merged_at": None,
+            "merge_commit_sha": None,
+            "fork": fork,
+            "base": {"ref": base, "sha": self.data.branch(base)},
+        }
 
     def close_pull(self, number, merge=False, send=True):
-        self.pulls[number] |= {"state": "closed", "merged": merge, "updated_at": self._tick()}
-        self._event(send, action="closed", pull_request=self.pulls[number])
+        """Closes a pull request. With `merge`, its base gets a merge commit, which is pushed."""
+        base = self.pulls[number]["base"]["ref"]
+        return self._close(number, self._merge(number, onto=base) if merge else None, send)
+
+    def _merge(self, number, onto):
+        """Returns a new merge of a pull request into a commit, which is on no branch yet."""
+        pull = self.pulls[number]
+        head = pull["head"]["sha"] if pull["fork"] else pull["head"]["ref"]
+        self.git.git("checkout", "--detach", onto)
+        self.git.git("merge", "--no-ff", "--message", f"Merge pull request #{number}", head)
+        merge = self.git.git("rev-parse", "HEAD")
+        self.git.git("checkout", "main")
+        return merge
+
+    def _close(self, number, merge, send):
+        pull, now = self.pulls[number], self._tick()
+        pull |= {"state": "closed", "updated_at": now, "closed_at": now}
         if merge:
-            self.git.git("merge", "--no-edit", self.pulls[number]["head"].get("ref", f"refs/pull/{number}/head"))
-            self.announce_push(send)
+            pull |= {"merged": True, "merged_at": now, "merge_commit_sha": merge}
+            self.git.git("checkout", pull["base"]["ref"])
+            self.git.git("merge", "--ff-only", merge)
+            self.git.git("checkout", "main")
+        closed = self._event(send, action="closed", number=number, pull_request=pull)
+        if merge:
+            self.announce_push(send, pull["base"]["ref"])
+        return closed
+
+    def enqueue(self, number, send=True):
+        """Adds a pull request to its base's merge queue, behind those that are there. Returns the commit to test."""
+        base = self.pulls[number]["base"]["ref"]
+        ahead = [group["head_sha"] for group in self._queue.values() if group["base_ref"] == f"refs/heads/{base}"]
+        parent = ahead[-1] if ahead else self.data.branch(base)
+        branch, merge = f"gh-readonly-queue/{base}/pr-{number}-{parent}", self._merge(number, onto=parent)
+        self.git.git("update-ref", f"refs/heads/{branch}", merge)
+        self._queue[number] = {
+            "head_sha": merge,
+            "head_ref": f"refs/heads/{branch}",
+            "base_sha": parent,
+            "base_ref": f"refs/heads/{base}",
+            "head_commit": {"id": merge, "message": f"Merge pull request #{number}", "timestamp": self._tick()},
+        }
+        self._event(send, action="checks_requested", merge_group=self._queue[number])
+        self.announce_push(send, branch)
+        return merge
+
+    def dequeue(self, number, merge=False, send=True):
+        """Takes a pull request out of the merge queue. With `merge`, its base moves to the commit that was tested."""
+        group = self._queue.pop(number)
+        self.git.git("update-ref", "-d", group["head_ref"])
+        destroyed = self._event(send, action="destroyed", reason="merged" if merge else "dequeued", merge_group=group)
+        self.announce_push(send, group["head_ref"].removeprefix("refs/heads/"))
+        if merge:
+            self._close(number, group["head_sha"], send)
+        return destroyed
 
     def say(self, number, body, login="maintainer", send=True, action="created", kind="User"):
-        comment = {
-            "id": next(self._ids),
-            "number": number,
-            "body": body,
-            "user": {"login": login, "type": kind},
-            "created_at": self._tick(),
-        }
-        self.comments.append(comment)
+        user = {"login": login, "type": kind}
+        comment = self._add_comment(number, {"body": body}, user, self._tick())
+        return self._event(send, action=action, issue=self._issue(number), comment=comment, sender=user)
+
+    def edit_comment(self, said, body, send=True):
+        """Changes the comment of a payload that `say` returned."""
+        comment = self._edit(self.comments, "id", str(said["comment"]["id"]), {"body": body})
+        comment["updated_at"] = self._tick()
+        return self._event(send, action="edited", issue=said["issue"], comment=comment)
+
+    def _issue(self, number):
+        """Returns an issue, or a pull request as GitHub's issues API describes one."""
         pull = {"number": number, "pull_request": {"url": ""}}
-        issue = next((issue for issue in self.issues if issue["number"] == number), pull)
-        return self._event(send, action=action, issue=issue, comment=comment)
+        return next((issue for issue in self.issues if issue["number"] == number), pull)
+
+    def _add_comment(self, number, body, user, now):
+        comment = self._create(self.comments, body, number=number, user=user, created_at=now, updated_at=now)
+        page = "pull" if "pull_request" in self._issue(number) else "issues"
+        comment["html_url"] = f"{self.origin}/{self.name}/{page}/{number}#issuecomment-{comment['id']}"
+        comment["issue_url"] = f"{self.origin}/api/v3/repos/{self.name}/issues/{number}"
+        return comment
 
     def click_rerun(self, check):
         return self._event(
@@ -155,14 +267,15 @@ class FakeGitHub:
     @property
     def opened(self):
         """The pull requests that jaxwatch has opened."""
-        return [pull for pull in self.pulls.values() if "title" in pull]
+        return [pull for pull in self.pulls.values() if pull["user"] in (APP_USER, TOKEN_USER)]
 
     def head(self, number):
         return self.pulls[number]["head"]["sha"]
 
     def answers(self, number):
         """Returns the comments that jaxwatch has made on a pull request or an issue."""
-        return [comment["body"] for comment in self.comments if comment["number"] == number and "user" not in comment]
+        own = [comment for comment in self.comments if comment["user"] in (APP_USER, TOKEN_USER)]
+        return [comment["body"] for comment in own if comment["number"] == number]
 
     def wait_for_answer(self, number, words, seconds=300):
         try:
@@ -206,6 +319,7 @@ class FakeGitHub:
             return {"private": self.is_private[repository]}
         if repository == self.name:
             return {"node_id": NODE_ID, "default_branch": "main"}
+        user = TOKEN_USER if token == TOKEN else APP_USER
         is_read_only = token in self._read_only_tokens
         if path == "/api/graphql":
             return self.data.update_refs(body, is_read_only)
@@ -217,13 +331,17 @@ class FakeGitHub:
             case "GET", "pulls":
                 return self._list_pulls(query)
             case "POST", "pulls":
-                return self._open_pull(body)
+                return self._open_pull(body, user)
             case "PATCH", "pulls", number:
                 return self._edit_pull(self.pulls[int(number)], body)
             case "GET", "collaborators", login, "permission":
                 return {"permission": "write" if login in self.writers else "read"}
             case "GET", "pulls", number:
                 return self.pulls[int(number)]
+            case "GET", "commits", sha, "pulls":
+                return self._pulls_with(sha)
+            case "GET", "contents", *names:
+                return self.data.contents("/".join(names), query.get("ref", ["main"])[0])
             case "GET", "compare", ends:
                 return {"merge_base_commit": {"sha": self.git.git("merge-base", *ends.split("..."))}}
             case "POST", "issues", "comments", comment, "reactions":
@@ -232,7 +350,7 @@ class FakeGitHub:
             case "GET", "issues", number, "comments":
                 return [comment for comment in self.comments if comment["number"] == int(number)]
             case "POST", "issues", number, "comments":
-                return self._create(self.comments, body, number=int(number))
+                return self._add_comment(int(number), body, user, self._clock.isoformat())
             case "PATCH", "issues", "comments", comment:
                 return self._edit(self.comments, "id", comment, body)
             case "GET", "issues":
@@ -254,21 +372,36 @@ class FakeGitHub:
         raise Refusal(404, "Not Found")
 
     def _list_pulls(self, query):
-        state, (owner, _, branch) = query.get("state", ["open"])[0], query["head"][0].partition(":")
-        assert owner == self.name.partition("/")[0], "GitHub ignores a `head` without its owner"
-        listed = [pull for pull in self.opened if pull["head"]["ref"] == branch and state in ("all", pull["state"])]
-        return [{key: pull[key] for key in pull.keys() - {"merged"}} for pull in reversed(listed)]
+        state, head = query.get("state", ["open"])[0], query.get("head", [""])[0]
+        listed = [pull for pull in self.pulls.values() if state in ("all", pull["state"])]
+        if ":" in head:  # GitHub ignores a `head` without its owner
+            listed = [pull for pull in listed if _label(pull["head"]) == head]
+        return [_as_listed(pull) for pull in reversed(listed)]
 
-    def _open_pull(self, body):
+    def _pulls_with(self, sha):
+        """Returns the merged pull request that brought a commit to main, or else the open ones that hold it."""
+        require(self.data.has_commit(sha), f"No commit found for SHA: {sha}")
+
+        def holds(pull):
+            base, tip = pull["base"]["sha"], pull["head"]["sha"]
+            return sha == pull["merge_commit_sha"] or sha in self.git.git("rev-list", f"{base}..{tip}").split()
+
+        is_on_main = sha in self.git.git("rev-list", "main").split()
+        candidates = [
+            pull for pull in self.pulls.values() if (pull["merged"] if is_on_main else pull["state"] == "open")
+        ]
+        return [_as_listed(pull) for pull in candidates if holds(pull)]
+
+    def _open_pull(self, body, user):
         head, base = (self.data.branch(body[end]) for end in ("head", "base"))
         require(head and base and body["title"], "Validation Failed")
         require(self.git.git("rev-list", f"{base}..{head}"), "No commits between base and head")
         is_taken = any((pull["state"], pull["head"]["ref"]) == ("open", body["head"]) for pull in self.opened)
         require(not is_taken, "A pull request already exists")
         number = 700 + len(self.pulls)
-        self.pulls[number] = body | {"number": number, "state": "open", "merged": False, "fork": False}
+        self.pulls[number] = body | self._new_pull(number, user, body["base"])
         self.pulls[number]["head"] = {"ref": body["head"], "sha": head, "repo": {"full_name": self.name}}
-        self.pulls[number]["base"] = {"ref": body["base"], "sha": base}
+        self.pulls[number]["created_at"] = self.pulls[number]["updated_at"] = self._clock.isoformat()
         return self.pulls[number]
 
     def _edit_pull(self, pull, body):
