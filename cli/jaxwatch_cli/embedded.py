@@ -84,6 +84,7 @@ def policy_from(settings: Settings) -> Policy:
         reuse_seconds=settings.reuse_days * 24 * 3600,
         keep_days=settings.keep_days,
         poll_seconds=settings.poll_seconds,
+        catch_up_seconds=settings.catch_up_seconds,
         public_url=settings.url,
         github=github,
     )

@@ -30,11 +30,12 @@ def approved_commit(pull: PullRequest, heads: Sequence[Head], commented: datetim
     if not earlier:
         return None
     latest = max(reversed(earlier), key=_recency)
-    if latest.sha == pull.head.sha:
-        return latest.sha
-    # The head has moved. That is harmless only if it surely moved after the comment. A lost webhook leaves a head of
-    # unknown time, and the commit that was recorded before that head may have been withdrawn.
+    # A lost webhook leaves a head of unknown time. The commit that was recorded before that head may have been
+    # withdrawn by the time of the comment, and may even have been pushed again since.
     has_gap = any(head.at is None and not head.is_first for head in heads[heads.index(latest) :])
+    if latest.sha == pull.head.sha:
+        return None if has_gap and not no_push_since else latest.sha
+    # The head has moved. That is harmless only if it surely moved after the comment.
     return None if has_gap or no_push_since else latest.sha
 
 

@@ -7,6 +7,7 @@ from jaxwatch_service.background import triggers
 from jaxwatch_service.background.reconciler import TICK_SECONDS
 from jaxwatch_service.context import Service
 from jaxwatch_service.github import deliveries, outbox
+from jaxwatch_service.github.catch_up.rounds import CatchUp
 from jaxwatch_service.github.checks import publish_commits
 from jaxwatch_service.github.client import GitHub
 from jaxwatch_service.github.fixes.issue_requests import answer_issues
@@ -56,6 +57,7 @@ def server_loops(service: Service) -> list[Callable[[], None]]:
             lambda: deliveries.handle_next(service, github),
             service.wake_delivery_handler,
         ),
+        _repeating(service, "Catching up on webhooks", CatchUp(service, GitHub(service.policy.github)).run_if_due),
         _repeating(service, "Reporting", report),
         _repeating(service, "Writing to GitHub", lambda: outbox.send_next(service, senders)),
         _repeating(service, "Watching", watch),

@@ -2,5 +2,5 @@
 
 `deliveries` takes each stored webhook to `handlers`, which start the runs of `commits`. `checks`, `issues` and
 `fixes/wanted` turn results into the state that GitHub should show, and put that in the `outbox`, from which `senders`
-write it.
+write it. `catch_up` adds the deliveries that never arrived.
 """

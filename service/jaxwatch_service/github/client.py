@@ -1,8 +1,10 @@
 """GitHub's REST API, as an App or with a token."""
 
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from functools import partial
 from http import HTTPStatus
+from itertools import count
 from typing import Any
 from urllib.parse import urlsplit
 
@@ -57,6 +59,8 @@ class GitHub:
         self._tokens: dict[str, tuple[str, float]] = {}  # for each repository: its token, and when that expires
         self._quiet_until = 0.0
         self._limits_met = 0  # since a write last went through
+        self.calls_sent = 0
+        self.calls_charged = 0  # against the hourly limit, which an answer of "not modified" is not
         headers = {
             "Accept": "application/vnd.github+json",
             "X-GitHub-Api-Version": "2022-11-28",
@@ -95,21 +99,26 @@ class GitHub:
             self._tokens[repository] = (token, time.time() + _TOKEN_SECONDS)
         return token
 
-    def _send(self, method: str, url: str, token: str, body: Any = None) -> requests.Response:
+    def _send(self, method: str, url: str, token: str, body: Any = None, etag: str | None = None) -> requests.Response:
         """Sends one request, and raises GitHubError unless it succeeds. It sends none while a rate limit lasts."""
         if (wait := self._quiet_until - time.monotonic()) > 0:
             raise GitHubError("GitHub's rate limit has been reached.", HTTPStatus.TOO_MANY_REQUESTS, wait)
+        headers = {"Authorization": token and f"Bearer {token}", "If-None-Match": etag}
+        self.calls_sent += 1
         try:
             response = self._session.request(
                 method,
                 url,
                 json=body,
-                headers={"Authorization": f"Bearer {token}"} if token else {},
+                headers={name: value for name, value in headers.items() if value},
                 timeout=_TIMEOUT_SECONDS,
                 verify=trusted_certificates(),
             )
         except (OSError, ValueError) as error:
             raise GitHubError(f"Cannot reach GitHub: {error}") from None
+        if etag and response.status_code == HTTPStatus.NOT_MODIFIED:
+            return response
+        self.calls_charged += 1
         if is_cut_short(response):
             raise GitHubError("GitHub's answer was cut short.")
         if not is_success(response):
@@ -128,14 +137,16 @@ class GitHub:
         message = f"{method} {urlsplit(response.url).path}: {response.status_code} {said}"
         return GitHubError(message, response.status_code, wait)
 
-    def _request(self, method: str, repository: str, url: str, body: Any = None) -> requests.Response:
+    def _request(
+        self, method: str, repository: str, url: str, body: Any = None, etag: str | None = None
+    ) -> requests.Response:
         """Sends a call with the repository's token, and once more with a new token if GitHub has revoked that."""
         try:
-            return self._send(method, url, self._token_for(repository), body)
+            return self._send(method, url, self._token_for(repository), body, etag)
         except GitHubError as error:
             if error.status != HTTPStatus.UNAUTHORIZED or not self._tokens.pop(repository, None):
                 raise
-            return self._send(method, url, self._token_for(repository), body)
+            return self._send(method, url, self._token_for(repository), body, etag)
 
     def call(self, method: str, repository: str, path: str, body: Any = None) -> Any:
         """Calls a path under /repos/OWNER/NAME, and returns the answer's JSON."""
@@ -165,12 +176,39 @@ class GitHub:
 
     def paginate(self, repository: str, path: str, key: str | None = None) -> Iterator[Any]:
         """Yields the items on all the pages of a listing. `key` names their list, if a page is an object."""
-        url = self._url(f"/repos/{repository}{path}{'&' if '?' in path else '?'}per_page=100")
-        for _ in range(_MOST_PAGES):
-            response = self._request("GET", repository, url)
-            yield from response.json()[key] if key else response.json()
-            if "next" not in response.links:
+        get = partial(self._request, "GET", repository)
+        yield from self._items(get(self._listing_url(f"/repos/{repository}{path}")), get, key)
+
+    def paginate_if_changed(self, repository: str, path: str, etag: str | None) -> tuple[str | None, Iterator[Any]]:
+        """Returns the ETag of a listing's first page, and its items. There are none if that ETag is still `etag`."""
+        get = partial(self._request, "GET", repository)
+        first = get(self._listing_url(f"/repos/{repository}{path}"), etag=etag)
+        if first.status_code == HTTPStatus.NOT_MODIFIED:
+            return etag, iter(())
+        return first.headers.get("ETag"), self._items(first, get)
+
+    def call_app(self, path: str) -> Any:
+        """Reads a path under /app as the App itself, and returns the answer's JSON."""
+        return self._get_as_app(self._url(f"/app{path}")).json()
+
+    def paginate_app(self, path: str) -> Iterator[Any]:
+        """Yields the items of a listing under /app."""
+        yield from self._items(self._get_as_app(self._listing_url(f"/app{path}")), self._get_as_app)
+
+    def _get_as_app(self, url: str) -> requests.Response:
+        return self._send("GET", url, self._app_token())
+
+    def _listing_url(self, path: str) -> str:
+        return self._url(f"{path}{'&' if '?' in path else '?'}per_page=100")
+
+    def _items(
+        self, page: requests.Response, get: Callable[[str], requests.Response], key: str | None = None
+    ) -> Iterator[Any]:
+        """Yields the items of a page and of those that follow it. It asks for a page only when that is needed."""
+        for number in count(1):
+            yield from page.json()[key] if key else page.json()
+            if "next" not in page.links or number == _MOST_PAGES:
                 return
             # Only its path: the token goes to no other host.
-            next_page = urlsplit(response.links["next"]["url"])
-            url = urlsplit(self._settings.api_url)._replace(path=next_page.path, query=next_page.query).geturl()
+            following = urlsplit(page.links["next"]["url"])
+            page = get(urlsplit(self._settings.api_url)._replace(path=following.path, query=following.query).geturl())

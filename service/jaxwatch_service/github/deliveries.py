@@ -1,6 +1,7 @@
 """Handles each stored webhook delivery exactly once."""
 
 import logging
+from collections.abc import Callable
 
 from sqlalchemy import select
 from sqlalchemy.orm import Session
@@ -8,6 +9,9 @@ from sqlalchemy.orm import Session
 from jaxwatch_core.github.events import Event, parse_event
 from jaxwatch_core.model.base import JaxwatchError
 from jaxwatch_service.context import Service
+from jaxwatch_service.github import commits
+from jaxwatch_service.github.catch_up.followed import follow
+from jaxwatch_service.github.catch_up.repeats import is_repeat
 from jaxwatch_service.github.client import GitHub, GitHubError
 from jaxwatch_service.github.handlers import effect_of
 from jaxwatch_service.store.database import now
@@ -48,7 +52,8 @@ def handle_next(service: Service, github: GitHub) -> bool:
         effect = effect_of(service, github, event)
         with service.database.writing() as session:
             if delivery := _lock_if_pending(session, delivery_id):
-                effect(session)
+                if event:
+                    _take_effect(session, service, event, effect)
                 delivery.state, delivery.problem = DeliveryState.DONE, ""
     except Exception as error:
         logger.warning(
@@ -63,6 +68,13 @@ def handle_next(service: Service, github: GitHub) -> bool:
                 _record_failure(delivery, error, now(session))
     service.jobs_queued.notify()
     return True
+
+
+def _take_effect(session: Session, service: Service, event: Event, effect: Callable[[Session], None]) -> None:
+    commits.lock_repository(session, event.repository.full_name)
+    if not is_repeat(session, event):
+        effect(session)
+    follow(session, service.server_config, event)
 
 
 def _lock_if_pending(session: Session, delivery_id: int) -> DeliveryRow | None:

@@ -342,8 +342,7 @@ def test_reopening_runs_what_closing_cancelled(jaxwatch, github, serve, wait_unt
     github.close_pull(1)
     wait_until_idle(runs=2)
     assert github.verdict(github.head(1)) == "cancelled"
-    github.pulls[1] |= {"state": "open", "updated_at": github._tick()}
-    github._event(True, action="reopened", pull_request=github.pulls[1])
+    github.reopen_pull(1)
     eventually(lambda: github.verdict(github.head(1)) != "cancelled")
     assert [run["project"] for run in serve.get("/runs") if run["state"] == "running"] == ["b"]
 

@@ -3,24 +3,27 @@
 import hashlib
 import hmac
 import json
+from typing import Any
 from urllib.parse import parse_qs
 
 from fastapi import APIRouter, HTTPException, Request
 from fastapi.concurrency import run_in_threadpool
 from pydantic import ValidationError
 
+from jaxwatch_core.github.delivery_digest import delivery_digest
 from jaxwatch_core.github.events import Event, parse_event
 from jaxwatch_service.http.access.auth import TheService
-from jaxwatch_service.store.deliveries import save_delivery
+from jaxwatch_service.store.deliveries import has_delivery, save_delivery
 
 router = APIRouter(include_in_schema=False)
 
 
-def _event_in(body: bytes) -> Event | None:
+def _read(body: bytes) -> tuple[dict[str, Any], Event | None]:
+    """Returns a body's payload, and its event if jaxwatch acts on it."""
     try:
-        if body.startswith(b"payload="):  # the webhook's content type is a form, and not JSON
-            return parse_event(json.loads(parse_qs(body.decode())["payload"][0]))
-        return parse_event(json.loads(body))
+        is_a_form = body.startswith(b"payload=")  # the webhook's content type may be either a form or JSON
+        payload = json.loads(parse_qs(body.decode())["payload"][0] if is_a_form else body)
+        return payload, parse_event(payload)
     except ValidationError as error:
         raise HTTPException(400, f"The payload lacks a valid {'.'.join(map(str, error.errors()[0]['loc']))}.") from None
     except (ValueError, KeyError, RecursionError):
@@ -38,14 +41,14 @@ async def take_a_delivery(request: Request, service: TheService) -> dict[str, st
         raise HTTPException(401, "The signature does not match.")
 
     def store() -> str:
-        if (event := _event_in(body)) is None:
+        payload, event = _read(body)
+        if event is None:
             return "ignored"
-        digest = hashlib.sha256(body).hexdigest()
         guid = request.headers.get("x-github-delivery", "")[:100]
-        # Only the fields in use are kept, under the names that tell the event's kind.
-        payload = event.model_dump(mode="json", exclude_none=True)
+        body_digest = hashlib.sha256(body).hexdigest()  # by which earlier releases stored a delivery
         with service.database.writing() as session:
-            save_delivery(session, guid, digest, payload)
+            digest = body_digest if has_delivery(session, body_digest) else delivery_digest(payload)
+            save_delivery(session, guid, digest, event)
         service.wake_delivery_handler.set()
         return "stored"
 
