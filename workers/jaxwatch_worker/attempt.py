@@ -54,7 +54,13 @@ class Attempt:
         try:
             with attempt_folder() as folder:
                 self._context = AttemptContext(
-                    folder, self._machine, self._log, self._lease.credentials, self.stop, self._set_phase
+                    folder,
+                    self._machine,
+                    self._log,
+                    self._lease.credentials,
+                    self.stop,
+                    self._set_phase,
+                    source_login=self._lease.source_login,
                 )
                 with closing(self._context):
                     result = perform(self._context, self._lease.task, self._find_reusable)

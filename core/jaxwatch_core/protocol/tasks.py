@@ -277,3 +277,10 @@ ProjectTask = ResolveTask | SuiteTask | InspectTask | DeclarationsTask | Depende
 EditTask = RewriteTask | RequireTask
 AnyTask = SourceTask | ProjectTask | ReleasesTask | ScanWheelsTask | ProjectUrlsTask | CommitsTask | UsesTask | EditTask
 Task = Annotated[AnyTask, Field(discriminator="kind")]
+
+
+def source_of(task: AnyTask) -> Source | None:
+    """Returns the source of the project that a task may fetch, or None if it reads only the index."""
+    if isinstance(task, ReleasesTask | ScanWheelsTask | ProjectUrlsTask):
+        return None
+    return task.source if isinstance(task, SourceTask) else task.recipe.source

@@ -5,11 +5,11 @@ from typing import Annotated
 
 from pydantic import Field
 
-from jaxwatch_core.model.base import Model
+from jaxwatch_core.model.base import Model, unless_set
 from jaxwatch_core.model.devices import Device
 from jaxwatch_core.protocol.results import TaggedResult
 from jaxwatch_core.protocol.tasks import Task
-from jaxwatch_core.redaction.credentials import Credentials
+from jaxwatch_core.redaction.credentials import Credentials, SourceLogin
 
 PROTOCOL = 3
 
@@ -49,6 +49,7 @@ class Lease(Model):
     seconds: float
     task: Task
     credentials: Credentials = Credentials()
+    source_login: SourceLogin | None = unless_set(None)
 
 
 Log = Annotated[str, Field(max_length=4_000_000)]  # twice what a worker keeps

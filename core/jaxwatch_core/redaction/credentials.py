@@ -1,9 +1,12 @@
 """Keeps the passwords in URLs apart from the URLs, so that what is stored or shown never has them."""
 
+import base64
 import re
 from collections.abc import Iterable
 from functools import lru_cache
 from urllib.parse import urlsplit
+
+from pydantic import Field
 
 from jaxwatch_core.model.base import Model
 from jaxwatch_core.redaction.redactor import Redactor
@@ -60,3 +63,22 @@ class Credentials(Model):
     @property
     def secrets(self) -> set[str]:
         return {password for userinfo in self.by_url.values() for password in passwords_in(userinfo)}
+
+
+class SourceLogin(Model):
+    """A GitHub App's short-lived token for reading one repository. It travels in a lease, and is never stored.
+
+    It is no part of `Credentials`, which are put back into any URL on their host, and which installers are given.
+    """
+
+    location: str
+    token: str | None = Field(repr=False)  # None: GitHub could not be asked for one just now
+
+    @property
+    def basic_credentials(self) -> str:
+        """The token as HTTP's Basic scheme encodes it."""
+        return base64.b64encode(f"x-access-token:{self.token}".encode()).decode()
+
+    @property
+    def secrets(self) -> set[str]:
+        return {self.token, self.basic_credentials} if self.token else set()

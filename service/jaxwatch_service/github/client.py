@@ -53,7 +53,8 @@ def _rate_limit_wait(response: requests.Response, earlier_limits: int) -> float 
 class GitHub:
     """A client that keeps each repository's token fresh, and sends nothing while a rate limit lasts."""
 
-    def __init__(self, settings: GitHubSettings) -> None:
+    def __init__(self, settings: GitHubSettings, timeout: float = _TIMEOUT_SECONDS) -> None:
+        self._timeout = timeout
         self._settings = settings
         self.is_app = bool(settings.app_id)
         self._tokens: dict[str, tuple[str, float]] = {}  # for each repository: its token, and when that expires
@@ -92,12 +93,19 @@ class GitHub:
             return self._settings.token or ""
         token, expires = self._tokens.get(repository, ("", 0))
         if expires < time.time():
-            installation = self._send("GET", self._url(f"/repos/{repository}/installation"), self._app_token()).json()
-            url = self._url(f"/app/installations/{installation['id']}/access_tokens")
-            narrowed = {"repositories": [repository.partition("/")[2]]}
-            token = self._send("POST", url, self._app_token(), narrowed).json()["token"]
+            token = self.new_token(repository)
             self._tokens[repository] = (token, time.time() + _TOKEN_SECONDS)
         return token
+
+    def new_token(self, repository: str, permissions: dict[str, str] | None = None) -> str:
+        """Mints an App's token for one repository, which lasts an hour. It has these permissions, or else all."""
+        installation = self._get_as_app(self._url(f"/repos/{repository}/installation")).json()
+        url = self._url(f"/app/installations/{installation['id']}/access_tokens")
+        scope = {
+            "repositories": [repository.partition("/")[2]],
+            **({"permissions": permissions} if permissions else {}),
+        }
+        return str(self._send("POST", url, self._app_token(), scope).json()["token"])
 
     def _send(self, method: str, url: str, token: str, body: Any = None, etag: str | None = None) -> requests.Response:
         """Sends one request, and raises GitHubError unless it succeeds. It sends none while a rate limit lasts."""
@@ -111,7 +119,7 @@ class GitHub:
                 url,
                 json=body,
                 headers={name: value for name, value in headers.items() if value},
-                timeout=_TIMEOUT_SECONDS,
+                timeout=self._timeout,
                 verify=trusted_certificates(),
             )
         except (OSError, ValueError) as error:

@@ -19,7 +19,8 @@ _OF_THIS_HOST = re.compile(
 # Compilers and logins that are looked for in the home folder, which an attempt does not share with the worker.
 _TOOLS_AT_HOME = {"CARGO_HOME": ".cargo", "RUSTUP_HOME": ".rustup", "PYENV_ROOT": ".pyenv", "NETRC": ".netrc"}
 _UV = re.compile(r"UV_(PYTHON_(DOWNLOADS|INSTALL_\w+)|NATIVE_TLS|SYSTEM_CERTS|HTTP_\w+|INSECURE_HOST|OFFLINE)|NETRC")
-_GIT = re.compile(r"SSH_AUTH_SOCK|GIT_(SSH|SSH_COMMAND|ASKPASS|CONFIG_GLOBAL|CONFIG_SYSTEM|CONFIG_NOSYSTEM)")
+_SSH = re.compile(r"SSH_AUTH_SOCK|GIT_SSH(_COMMAND)?")
+_GIT = re.compile(r"GIT_(ASKPASS|CONFIG_GLOBAL|CONFIG_SYSTEM|CONFIG_NOSYSTEM)")
 # What the worker's owner lets git reach. uv runs git too, for a requirement's URL.
 _GIT_LIMITS = re.compile("GIT_ALLOW_PROTOCOL")
 # How GKE and Cloud TPU tell libtpu where it is.
@@ -63,9 +64,14 @@ def for_uv(base: Mapping[str, str]) -> dict[str, str]:
     return {**base, **_inherited(_UV), **_inherited(_GIT_LIMITS), **NO_DEVICES, "GIT_TERMINAL_PROMPT": "0"}
 
 
+def for_ssh() -> dict[str, str]:
+    """Returns the variables with which the worker's git logs in over SSH. They are of no use in a container."""
+    return _inherited(_SSH)
+
+
 def for_git() -> dict[str, str]:
     """Returns git's variables: the worker's logins, no prompts, and the English messages that the worker knows."""
-    inherited = for_host() | _inherited(_GIT) | _inherited(_GIT_LIMITS)
+    inherited = for_host() | for_ssh() | _inherited(_GIT) | _inherited(_GIT_LIMITS)
     return inherited | {"GIT_TERMINAL_PROMPT": "0", "GIT_OPTIONAL_LOCKS": "0", "LC_ALL": "C"}
 
 

@@ -67,6 +67,8 @@ def run_uv(
     """
     cache = uv_cache_of(context)
     uv_variables = variables.for_uv(context.executor.variables())
+    if context.trusted and not context.executor.image:
+        uv_variables |= variables.for_ssh()  # for a git+ssh requirement
     uv_variables |= {"UV_PYTHON_DOWNLOADS": "never", "UV_NO_WRAP": "1", **extra_variables}
     # Credentials go in a private file, where neither `ps` nor a build backend's environment shows them.
     with tempfile.NamedTemporaryFile("w", suffix=".toml", dir=context.folder, encoding="utf-8") as config_file:

@@ -34,6 +34,7 @@ _OUTAGE = re.compile(
     r"|The requested URL returned error: (5|429)|Empty reply from server|Recv failure"
     r"|Operation too slow|RPC failed|early EOF"
 )
+_LOGIN_REFUSED = re.compile(r"could not read Username|Authentication failed|Repository not found")
 
 
 def is_git_outage(output: str) -> bool:
@@ -65,6 +66,8 @@ class Repository:
         self.is_local = self.location.startswith("/")
         self.folder = Path(self.location) if self.is_local else self.context.cache_entry("git", digest(self.location))
         self._is_up_to_date = self.is_local
+        login = self.context.source_login
+        self._login = login if login and login.location == self.location else None
 
     def git(self, *arguments: str | Path, cwd: Path | None = None) -> str:
         """Runs git, in the repository unless `cwd` is given, and returns what it prints.
@@ -100,6 +103,12 @@ class Repository:
         if exited.code:
             message = " ".join(exited.output.split()) or str(exited)
             error_type = _GitOutage if is_git_outage(message) else GitError
+            if self._login and _LOGIN_REFUSED.search(message) and "submodule" not in arguments:
+                # The next attempt's lease has another token.
+                why = (
+                    "The GitHub App's token was refused." if self._login.token else "GitHub gave the service no token."
+                )
+                error_type, message = _GitOutage, f"{why} {message}"
             subcommand = arguments[2] if arguments[0] == "-c" else arguments[0]
             raise error_type(f"git {subcommand} failed for {self.location}: {message}")
         return stdout
@@ -113,6 +122,10 @@ class Repository:
         if with_password != self.location:
             settings[f"url.{_server_of(with_password)}.insteadOf"] = _server_of(self.location)
         pairs = [*variables.git_settings(), *settings.items()]
+        if self._login and self._login.token:
+            # Git sends it only to this repository. The empty value drops any header with a login of the worker's own.
+            header = f"http.{self.location}.extraHeader"
+            pairs += [(header, ""), (header, f"Authorization: Basic {self._login.basic_credentials}")]
         git_variables = variables.for_git() | {"GIT_CONFIG_COUNT": str(len(pairs))}
         for index, (key, value) in enumerate(pairs):
             git_variables |= {f"GIT_CONFIG_KEY_{index}": key, f"GIT_CONFIG_VALUE_{index}": value}

@@ -16,7 +16,7 @@ from jaxwatch_core.model.base import JaxwatchError, Outage
 from jaxwatch_core.model.devices import Device
 from jaxwatch_core.model.recipe import Indexes
 from jaxwatch_core.model.text import strip_control_codes
-from jaxwatch_core.redaction.credentials import Credentials, redact
+from jaxwatch_core.redaction.credentials import Credentials, SourceLogin, redact
 from jaxwatch_core.suite_status.judge import ProcessExit
 from jaxwatch_worker.executors.base import Command, Executor, Purpose, Stopped, Unavailable
 from jaxwatch_worker.executors.process import ProcessExecutor
@@ -54,6 +54,7 @@ class AttemptContext:
     # Set once SIGKILL or SIGTERM has ended a command from outside. Copies of the context share it.
     signalled: threading.Event = field(default_factory=threading.Event)
     progress: ProgressRecorder = field(default_factory=ProgressRecorder)
+    source_login: SourceLogin | None = None  # for the worker's own git, and for no other command
 
     def __post_init__(self) -> None:
         self.cache = self.machine.cache
@@ -65,6 +66,8 @@ class AttemptContext:
         self._index_proxy: IndexProxy | None = None
         # The worker's proxy variables may hold passwords.
         self.log.secrets |= Credentials.found_in(variables.portable().values()).secrets
+        if self.source_login:
+            self.log.secrets |= self.source_login.secrets
 
     def close(self) -> None:
         """Releases all that the attempt took from the cache. The attempt's environment is of no use after this."""

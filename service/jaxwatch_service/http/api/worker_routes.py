@@ -111,6 +111,10 @@ async def claim_a_job(
         lease = await claim_if_still_there(has_waited=False)
     else:
         lease = await idle_workers.wait_for_job(service, worker, claim_if_still_there)
+    if lease and not service.is_embedded:
+        from jaxwatch_service.github.source_logins import with_source_login  # a command starts faster without it
+
+        lease = await run_in_threadpool(with_source_login, service, lease)
     return lease or Response(status_code=204)
 
 
