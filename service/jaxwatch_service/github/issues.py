@@ -1,16 +1,16 @@
-"""Keeps each upstream cause's issue and pull request in step with its regressions, and notifies of each change.
+"""Keeps each cause's issue, pull request and comment in step with its regressions, and notifies of each change.
 
-A cause is a package with its first bad release, such as "jax 0.6.0". It is announced as soon as its run has its
-culprits, and again when its remedy is proved.
+A cause is a package with its first bad release, such as "jax 0.6.0", or a commit of the project's own. It is announced
+as soon as its run has its culprits, and again when its remedy is proved.
 """
 
 import json
 from collections.abc import Iterable, Sequence
 
-from sqlalchemy import or_, select
+from sqlalchemy import func, or_, select
 from sqlalchemy.orm import Session
 
-from jaxwatch_core.github.messages.culprits import issue_body, issue_title, notification
+from jaxwatch_core.github.messages.culprits import WITHDRAWN, culprit_comment, issue_body, issue_title, notification
 from jaxwatch_core.github.messages.remedies import SEEKING
 from jaxwatch_core.matrix.server_config import ProjectEntry
 from jaxwatch_core.model.base import digest
@@ -25,43 +25,75 @@ from jaxwatch_core.views.runs import RegressionView
 from jaxwatch_service.context import Service
 from jaxwatch_service.github import outbox
 from jaxwatch_service.github.fixes.wanted import PullRequests
+from jaxwatch_service.github.issue_numbers import ANNOUNCEMENTS, cause_of, issue_key
 from jaxwatch_service.queries.regression_views import load_regressions, regression_views
 from jaxwatch_service.queries.remedy_views import running_fix_search
 from jaxwatch_service.runs.lifecycle import time_of_last_findings
-from jaxwatch_service.store.cursors import lock_cursor
+from jaxwatch_service.store.cursors import lock_cursor, time_of_cursor
 from jaxwatch_service.store.states import OutboxKind, SearchStatus
-from jaxwatch_service.store.tables import CursorRow, RegressionRow, RunRow
+from jaxwatch_service.store.tables import CursorRow, HeadRow, RegressionRow, RunRow
 
-_CURSOR_PREFIX = "announcements of "
 _UNRESOLVED = (RegressionState.OPEN, RegressionState.CAPPED)  # their issue is open
 _Announced = dict[str, list[int]]  # for each cause whose issue may still change, the ids of its regressions
 
 
 def announce_causes(service: Service) -> None:
-    """Updates the issues, pull requests and notifications of each project that asks for them."""
-    for name, project in service.server_config.projects.items():
-        if project.github.issues or project.github.fix_pull_requests or project.notify:
-            with (
-                service.logging_failure(f"Announcing the regressions of {name}"),
-                service.database.writing() as session,
-            ):
-                _announce_project(session, service, project)
+    """Updates the issues, pull requests, comments and notifications of each project."""
+    projects = service.server_config.projects.values()
+    with service.database.reading() as session:
+        unresolved = select(RegressionRow.project).filter_by(ref=OWN_REF).where(RegressionRow.state.in_(_UNRESOLVED))
+        broken = set(session.scalars(unresolved.distinct()))
+        announcing = select(CursorRow.name).where(CursorRow.name.startswith(ANNOUNCEMENTS), CursorRow.detail != "{}")
+        in_progress = set(session.scalars(announcing))
+        # Most projects ask for nothing and have nothing to be told, so they are spared a transaction on each tick.
+        due = [
+            project
+            for project in projects
+            if _asks_for_announcements(project)
+            or ((project.name in broken or _cursor_name(project) in in_progress) and _has_news(session, project))
+        ]
+    for project in due:
+        with (
+            service.logging_failure(f"Announcing the regressions of {project.name}"),
+            service.database.writing() as session,
+        ):
+            _announce_project(session, service, project)
+
+
+def _asks_for_announcements(project: ProjectEntry) -> bool:
+    """Whether a project has any key that announces a cause. Without one, it gets only comments on its own commits."""
+    return bool(project.github.issues or project.github.fix_pull_requests or project.notify)
+
+
+def _cursor_name(project: ProjectEntry) -> str:
+    """Returns a name that changes when a project begins to ask, so that its open causes are announced at once."""
+    return f"{ANNOUNCEMENTS}{'' if _asks_for_announcements(project) else 'the commits of '}{project.name}"
+
+
+def _has_news(session: Session, project: ProjectEntry) -> bool:
+    return time_of_last_findings(session, project.name) != time_of_cursor(session, _cursor_name(project))
 
 
 def announced_regressions(session: Session) -> set[int]:
     """Returns the ids of the regressions that the next change to an issue will need."""
-    details = session.scalars(select(CursorRow.detail).where(CursorRow.name.startswith(_CURSOR_PREFIX)))
+    details = session.scalars(select(CursorRow.detail).where(CursorRow.name.startswith(ANNOUNCEMENTS)))
     return {id for detail in details for ids in json.loads(detail or "{}").values() for id in ids}
 
 
 def _causes_of(regression: RegressionView) -> dict[str, Culprit]:
-    upstream = (culprit for culprit in regression.culprits if culprit.kind == "package")
-    return {f"{culprit.package} {culprit.first_bad}": culprit for culprit in upstream}
+    return {cause_of(culprit): culprit for culprit in regression.culprits}
+
+
+def _is_to_announce(project: ProjectEntry, culprit: Culprit) -> bool:
+    if not _asks_for_announcements(project):
+        return culprit.kind == "project" and culprit.commit is not None
+    # In a folder, a change with no commit is somebody's work in progress.
+    return culprit.kind == "package" or culprit.commit is not None or project.source.kind == "git"
 
 
 def _announce_project(session: Session, service: Service, project: ProjectEntry) -> None:
     """Brings a project's issues, pull requests and notifications up to date, if there is news since the last call."""
-    cursor = lock_cursor(session, f"{_CURSOR_PREFIX}{project.name}")
+    cursor = lock_cursor(session, _cursor_name(project))
     announcer = _Announcer(session, service, project)
     last_findings = time_of_last_findings(session, project.name)
     if not announcer.note_pull_request_outcomes() and last_findings == cursor.at:
@@ -71,7 +103,7 @@ def _announce_project(session: Session, service: Service, project: ProjectEntry)
     announced: _Announced = json.loads(cursor.detail or "{}")
     rows = _unresolved_or_announced(session, project.name, announced)
     regressions = regression_views(session, rows)
-    _add_unresolved_causes(announced, regressions)
+    _add_unresolved_causes(announced, project, regressions)
     is_searching = any(row.search and row.search.state == SearchStatus.RUNNING for row in rows)
     for cause, ids in list(announced.items()):
         caused = [regression for regression in regressions if regression.id in ids and cause in _causes_of(regression)]
@@ -101,11 +133,12 @@ def _unresolved_or_announced(session: Session, project: str, announced: _Announc
     return load_regressions(session, query.order_by(RegressionRow.id))
 
 
-def _add_unresolved_causes(announced: _Announced, regressions: Iterable[RegressionView]) -> None:
+def _add_unresolved_causes(announced: _Announced, project: ProjectEntry, regressions: Iterable[RegressionView]) -> None:
     for regression in regressions:
         if regression.state in _UNRESOLVED:
-            for cause in _causes_of(regression):
-                announced[cause] = sorted({*announced.get(cause, ()), regression.id})
+            for cause, culprit in _causes_of(regression).items():
+                if _is_to_announce(project, culprit):
+                    announced[cause] = sorted({*announced.get(cause, ()), regression.id})
 
 
 def _may_change(regressions: Iterable[RegressionView]) -> bool:
@@ -115,8 +148,8 @@ def _may_change(regressions: Iterable[RegressionView]) -> bool:
     )
 
 
-def _issue_key(project: str, cause: str) -> str:
-    return f"issue {digest(project, cause)}"
+def _comment_key(project: str, cause: str) -> str:
+    return f"culprit comment {digest(project, cause)}"
 
 
 def _issue_state(state: RegressionState) -> dict[str, str]:
@@ -150,19 +183,20 @@ class _Announcer:
 
     def withdraw(self, cause: str) -> None:
         """Closes what was opened for a cause that no search blames any more. Nothing is left to describe it with."""
-        outbox.amend(self._session, _issue_key(self._project.name, cause), {"state": "closed", "reason": "not_planned"})
+        outbox.amend(self._session, _comment_key(self._project.name, cause), {"state": "closed", "body": WITHDRAWN})
+        outbox.amend(self._session, issue_key(self._project.name, cause), {"state": "closed", "reason": "not_planned"})
         self.pull_requests.close(cause, "A later search blamed something else.")
 
     def announce(self, cause: str, group: EndingGroup, first_regression: int, rows: Sequence[RegressionRow]) -> None:
         """Announces a cause. `rows` are all its regressions, and `group` those that decide its state."""
-        session, issue_key = self._session, _issue_key(self._project.name, cause)
+        session, key = self._session, issue_key(self._project.name, cause)
         culprit = merged([_causes_of(regression)[cause] for regression in group.regressions])[0]
         url = self._policy.regression_url(first_regression)
         ending = None if group.state is RegressionState.OPEN else group
         is_seeking = any(running_fix_search(session, search) for search in {row.search for row in rows})
         is_searching = any(row.search and row.search.state == SearchStatus.RUNNING for row in rows)
+        cells = [regression.cell.title for regression in group.regressions]
         if self._project.github.issues and self._repository:
-            cells = [regression.cell.title for regression in group.regressions]
             notes = self.pull_requests.notes_for_issue(cause)
             if is_seeking and not (ending or culprit.remedies):
                 notes.append(SEEKING)
@@ -170,15 +204,31 @@ class _Announcer:
             suites = sorted({regression.cell.suite for regression in group.regressions})
             state = {"title": issue_title(culprit), "body": body, "project": culprit.project, "suites": suites}
             state |= _issue_state(group.state)
-            outbox.want(session, issue_key, OutboxKind.ISSUE, self._repository, state)
+            outbox.want(session, key, OutboxKind.ISSUE, self._repository, state)
+        if culprit.kind == "project" and culprit.commit and self._repository and self._may_comment(self._repository):
+            body = culprit_comment(culprit, cells, ending, url, self._project.source.ref)
+            comment = {
+                "commit": culprit.commit.sha,
+                "body": body,
+                "issue": key,
+                "state": "closed" if ending else "open",
+            }
+            comment_key = _comment_key(self._project.name, cause)
+            outbox.want(session, comment_key, OutboxKind.CULPRIT_COMMENT, self._repository, comment)
         if ending or culprit.remedies or not (is_seeking or is_searching):
-            issue = outbox.outcomes(session, issue_key).get(issue_key)
+            issue = outbox.outcomes(session, key).get(key)
             self.pull_requests.update(cause, culprit, ending, url, issue.remote_id if issue else None)
         if self._project.notify:
             times_reopened = sum(row.times_reopened for row in rows)
             identity = digest(culprit.project, cause, first_regression, *_notification_identity(group, times_reopened))
             text = notification(culprit, ending, url, self._policy.url)
             self._notify(f"notification {identity}", text, has_a_fix=not ending and is_a_fix(culprit.remedies))
+
+    def _may_comment(self, repository: str) -> bool:
+        """Whether a repository has asked to hear from jaxwatch. A project may only be watching somebody else's."""
+        sent_a_webhook = select(HeadRow.id).where(func.lower(HeadRow.repository) == repository.lower()).limit(1)
+        has_asked = self._project.github.issues or self._session.scalar(sent_a_webhook) is not None
+        return has_asked and self._policy.github.can_write
 
     def _notify(self, key: str, text: str, has_a_fix: bool) -> None:
         """Sends a notification unless one has said the same. A fix is worth a second one, and a cap is not."""

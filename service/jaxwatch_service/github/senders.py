@@ -4,6 +4,7 @@ After a try whose answer was lost, a sender looks for what that try may have cre
 """
 
 import os
+from dataclasses import replace
 from functools import partial
 from http import HTTPStatus
 from typing import Any
@@ -12,10 +13,12 @@ from urllib.parse import quote
 from jaxwatch_clients.http_session import HttpSession, is_success, trusted_certificates
 from jaxwatch_core.github.checks import CheckState
 from jaxwatch_core.github.markdown import MARKER, one_line
+from jaxwatch_core.github.merged_by import AssociatedPull, pull_that_brought
+from jaxwatch_core.github.messages.culprits import addressed
 from jaxwatch_service.context import Service
 from jaxwatch_service.github.client import GitHub, GitHubError
 from jaxwatch_service.github.fixes.sender import send_pull_request
-from jaxwatch_service.github.outbox import PendingWrite, Sender
+from jaxwatch_service.github.outbox import PendingWrite, Sender, outcomes
 from jaxwatch_service.store.states import OutboxKind
 
 _STATUS_STATES = {
@@ -39,6 +42,7 @@ class Senders:
         if self._service.policy.github.can_write:
             senders[OutboxKind.REACTION] = self._send_reaction
             senders[OutboxKind.COMMENT] = self._send_comment
+            senders[OutboxKind.CULPRIT_COMMENT] = self._send_culprit_comment
             senders[OutboxKind.ISSUE] = self._send_issue
             senders[OutboxKind.PULL_REQUEST] = partial(send_pull_request, self._github)
             # Only an App may make check runs.
@@ -56,7 +60,7 @@ class Senders:
     def _edit_or_create(
         self, write: PendingWrite, fields: dict[str, Any], *, listing: str, create: str, edit: str, id_key: str
     ) -> int | None:
-        """Writes a comment or an issue at these paths, and returns its id. A closed issue is never created."""
+        """Writes a comment or an issue at these paths, and returns its id. One that is closed is never created."""
         marker = f"{MARKER} {write.nonce} -->"
         fields = fields | {"body": f"{marker}\n{write.wanted['body']}"}
         remote_id = write.remote_id
@@ -79,6 +83,17 @@ class Senders:
     def _send_comment(self, write: PendingWrite) -> int | None:
         comments = f"/issues/{write.wanted['number']}/comments"
         return self._edit_or_create(write, {}, listing=comments, create=comments, edit="/issues/comments", id_key="id")
+
+    def _send_culprit_comment(self, write: PendingWrite) -> int | None:
+        """Comments on the pull request that brought a commit. A commit that was pushed directly has none."""
+        listed = self._github.paginate(write.target, f"/commits/{write.wanted['commit']}/pulls")
+        pull = pull_that_brought(map(AssociatedPull.model_validate, listed), write.target)
+        if pull is None:
+            return write.remote_id
+        with self._service.database.reading() as session:
+            issue = outcomes(session, write.wanted["issue"]).get(write.wanted["issue"])
+        body = addressed(write.wanted["body"], pull.user, issue.remote_id if issue else None)
+        return self._send_comment(replace(write, wanted=write.wanted | {"number": pull.number, "body": body}))
 
     def _send_issue(self, write: PendingWrite) -> int | None:
         wanted, sent = write.wanted, write.sent or {"state": "open"}

@@ -43,8 +43,9 @@ class OutboxKind(StrEnum):
 
     CHECK = "check"  # a check run on a commit, or a commit status where there is no GitHub App
     COMMENT = "comment"  # on a pull request
+    CULPRIT_COMMENT = "culprit_comment"  # on the pull request that brought a commit, which the sender looks up
     REACTION = "reaction"  # to a comment that held a command
-    ISSUE = "issue"  # about an upstream culprit
+    ISSUE = "issue"  # about a culprit
     PULL_REQUEST = "pull_request"  # with the tested fix for an upstream culprit, and its branch
     NOTIFICATION = "notification"  # to the project's `notify` address, which is not on GitHub
 

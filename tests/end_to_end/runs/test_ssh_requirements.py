@@ -1,5 +1,7 @@
 """A `git+ssh` requirement is fetched with the worker's SSH agent, which the tests do not get."""
 
+from urllib.parse import quote
+
 import pytest
 
 from support.workspace import GitRepository, pyproject
@@ -15,7 +17,7 @@ def test_only_the_installer_gets_the_agent(jaxwatch):
     library.commit("Start", {"pyproject.toml": pyproject("lib"), "lib.py": "__version__ = '1'\n"})
     jaxwatch.write({"app/test_lib.py": TEST, "bin/ssh": SSH.format(agent=agent)})
     (jaxwatch.folder / "bin/ssh").chmod(0o755)
-    jaxwatch.matrix(f"requirements: 'lib @ git+ssh://git@git.example.invalid{library.folder}@main'")
+    jaxwatch.matrix(f"requirements: 'lib @ git+ssh://git@git.example.invalid{quote(str(library.folder))}@main'")
     path = f"{jaxwatch.folder / 'bin'}:{jaxwatch.variables['PATH']}"
     (cell,) = jaxwatch.run(SSH_AUTH_SOCK=agent, PATH=path).json["cells"]
     assert cell["status"] == "passed", cell["reason"]

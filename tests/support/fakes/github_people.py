@@ -148,7 +148,7 @@ class HostedRepository:
             "merged_at": None,
             "merge_commit_sha": None,
             "fork": fork,
-            "base": {"ref": base, "sha": self.data.branch(base)},
+            "base": {"ref": base, "sha": self.data.branch(base), "repo": {"full_name": self.name}},
         }
 
     def close_pull(self, number, merge=False, send=True):

@@ -1,7 +1,9 @@
-"""The messages about one culprit: its card in Markdown, its issue and its notification."""
+"""The messages about one culprit: its card in Markdown, its issue, its notification, and its pull request's comment."""
 
+import re
 from collections.abc import Sequence
 
+from jaxwatch_core.github.events import User
 from jaxwatch_core.github.markdown import card_lines, code, code_list, document, link, one_line, paragraphs
 from jaxwatch_core.github.messages.remedies import SiteUrl, diff_lines, no_site
 from jaxwatch_core.model.culprit import Culprit
@@ -13,6 +15,7 @@ from jaxwatch_core.reports.headlines import after_change, issue_headline
 
 _MOST_TESTS = 20
 _LONGEST_TITLE = 200
+WITHDRAWN = "**Withdrawn.** jaxwatch blamed a commit of this pull request, but a later search blamed something else."
 
 
 def culprit_lines(culprit: Culprit) -> list[str]:
@@ -20,13 +23,25 @@ def culprit_lines(culprit: Culprit) -> list[str]:
     return list(card_lines(culprit_card(culprit, _MOST_TESTS).rows))
 
 
+def _change(culprit: Culprit) -> str:
+    """Returns the subject of a sentence, such as "jax 0.5.3 → 0.6.0" or "Commit 1a2b3c4d5e"."""
+    if culprit.kind == "package":
+        return str(culprit.change)
+    return f"Commit {culprit.first_bad}" if culprit.commit else f"A commit in {culprit.last_good}..{culprit.first_bad}"
+
+
 def issue_title(culprit: Culprit) -> str:
-    return one_line(issue_headline(culprit), _LONGEST_TITLE)
+    own_headline = f"{_change(culprit)} {culprit.effect} {culprit.project}"
+    return one_line(issue_headline(culprit) if culprit.kind == "package" else own_headline, _LONGEST_TITLE)
 
 
 def _effect_on_tests(culprit: Culprit) -> str:
     """Returns the words that follow the change, such as " broke 3 tests"."""
     return f"{after_change(culprit.change, culprit.effect)} {count(len(culprit.tests), 'test')}"
+
+
+def _ending_lines(ending: EndingGroup | None) -> list[str]:
+    return [f"**{ending.heading}.** {code(ending.summary, 1000)}", ""] if ending else []
 
 
 def issue_body(
@@ -41,12 +56,29 @@ def issue_body(
 
     `notes` must already be Markdown.
     """
-    lines = []
-    if ending:
-        lines += [f"**{ending.heading}.** {code(ending.summary, 1000)}", ""]
-    lines += [f"{link(code(culprit.change), url)}{_effect_on_tests(culprit)}.", *paragraphs(notes), ""]
+    lines = _ending_lines(ending)
+    lines += [f"{link(code(_change(culprit)), url)}{_effect_on_tests(culprit)}.", *paragraphs(notes), ""]
     lines += [*culprit_lines(culprit), f"- Cells: {code_list(cells)}"]
     return document([*lines, *diff_lines(culprit.remedies, site_url)])
+
+
+def culprit_comment(
+    culprit: Culprit, cells: Sequence[str], ending: EndingGroup | None, url: str | None, branch: str | None
+) -> str:
+    """Returns the comment for the pull request that brought a guilty commit to `branch`, or to the default branch."""
+    effect = link(f"{culprit.effect} {count(len(culprit.tests), 'test')}", url)
+    where = code(branch) if branch else "the default branch"
+    opening = (
+        f"Commit {code(culprit.first_bad)}, from this pull request, {effect} of {code(culprit.project)} on {where}."
+    )
+    return document([*_ending_lines(ending), opening, "", *culprit_lines(culprit), f"- Cells: {code_list(cells)}"])
+
+
+def addressed(comment: str, author: User | None, issue: int | None) -> str:
+    """Adds to a culprit's comment a mention of the pull request's author, and the number of its issue."""
+    is_a_person = author and not author.is_bot and re.fullmatch(r"[\w-]+", author.login)
+    mention = [f"@{author.login}"] if author and is_a_person else []
+    return "\n\n".join([*mention, comment, *([f"Issue: #{issue}"] if issue else [])])
 
 
 def notification(culprit: Culprit, ending: EndingGroup | None, url: str | None, site_url: SiteUrl = no_site) -> str:
@@ -54,7 +86,7 @@ def notification(culprit: Culprit, ending: EndingGroup | None, url: str | None, 
 
     It only links to a diff, since Slack has no way to keep one exact.
     """
-    lines, links = [f"{culprit.change}{_effect_on_tests(culprit)} in {culprit.project}."], [url]
+    lines, links = [f"{_change(culprit)}{_effect_on_tests(culprit)} in {culprit.project}."], [url]
     if ending:
         lines.append(f"{ending.heading}. {one_line(ending.summary, 1000)}")
     elif is_a_fix(culprit.remedies):
