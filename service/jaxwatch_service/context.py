@@ -10,6 +10,7 @@ from typing import Final
 
 from jaxwatch_core.matrix.config import Config
 from jaxwatch_core.matrix.project_config import ProjectConfig
+from jaxwatch_core.matrix.repository_file import with_repositories
 from jaxwatch_core.matrix.server_config import ServerConfig
 from jaxwatch_core.model.base import JaxwatchError, UsageError
 from jaxwatch_core.model.recipe import Indexes
@@ -18,6 +19,7 @@ from jaxwatch_core.scheduling.launch_rules import Launcher
 from jaxwatch_core.search.probe import Probe
 from jaxwatch_service.settings import Policy
 from jaxwatch_service.store.database import Database
+from jaxwatch_service.store.repositories import load_repositories, version_of_repositories
 
 logger = logging.getLogger(__name__)
 # The `owner` of the runs, jobs and workers of a server. All the replicas of a server share it.
@@ -92,6 +94,9 @@ class Service:
     wake_planner: threading.Event = field(default_factory=threading.Event)
     wake_delivery_handler: threading.Event = field(default_factory=threading.Event)
     closing: threading.Event = field(default_factory=threading.Event)
+    # `config` and the version of the stored repositories, with what the two give together.
+    _known: tuple[Config, object, Config] | None = None
+    _learning: threading.Lock = field(default_factory=threading.Lock)
 
     @property
     def is_embedded(self) -> bool:
@@ -99,14 +104,33 @@ class Service:
         return self.owner != SERVER_OWNER
 
     @property
+    def _full_config(self) -> Config | None:
+        if self._known and self._known[0] is self.config:
+            return self._known[2]
+        return self.learn_of_repositories()
+
+    def learn_of_repositories(self) -> Config | None:
+        """Returns `config` with what any replica has stored of repositories, which is used from here on."""
+        config = self.config
+        if not (config and config.has_repositories):
+            return config
+        with self._learning, self.database.reading() as session:
+            version = version_of_repositories(session)
+            if not (self._known and self._known[0] is config and self._known[1] == version):
+                self._known = config, version, with_repositories(config, load_repositories(session))
+            return self._known[2]
+
+    @property
     def server_config(self) -> ServerConfig:
-        """The operator's settings. A service with no matrix.yaml has no projects."""
-        return self.config.server if self.config else _WITHOUT_A_MATRIX
+        """The operator's settings, with the admitted projects. A service with no matrix.yaml has no projects."""
+        config = self._full_config
+        return config.server if config else _WITHOUT_A_MATRIX
 
     @property
     def project_configs(self) -> dict[str, ProjectConfig]:
-        """Each project's own configuration, as this service's matrix.yaml gives it."""
-        return self.config.projects if self.config else {}
+        """Each project's suites: those in the service's matrix.yaml, or the last that were read from its own ref."""
+        config = self._full_config
+        return config.projects if config else {}
 
     @property
     def launchers(self) -> tuple[Launcher, ...]:

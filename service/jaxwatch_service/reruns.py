@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 from sqlalchemy import select
 
-from jaxwatch_core.model.runs import OWN_REF
+from jaxwatch_core.model.runs import OWN_REF, WITHOUT_CELLS
 from jaxwatch_service.context import NoCells, Service
 from jaxwatch_service.queries import lookups
 from jaxwatch_service.runs.opening import start_run
@@ -20,13 +20,13 @@ def _is_bound_to_a_commit(run: RunRow) -> bool:
 
 
 def _repeat_at_its_commit(service: Service, run_id: int, cell_ids: Sequence[int], fresh: bool) -> int:
-    from jaxwatch_service.github import commits  # an embedded service has no use for it
+    from jaxwatch_service.github import commit_runs, commits  # an embedded service has no use for it
 
     with service.database.writing() as session:
         link = session.scalars(select(CommitRunRow).where(CommitRunRow.run_id == run_id)).one()
         commits.lock_repository(session, link.commit.repository)
         cells = [(link, session.get_one(CellRow, cell_id)) for cell_id in cell_ids]
-        (run,) = commits.run_again(session, service, link.commit, cells, bisect=not fresh)
+        (run,) = commit_runs.run_again(session, service, link.commit, cells, not fresh, [] if cells else [link])
     service.jobs_queued.notify()
     return run.id
 
@@ -37,7 +37,7 @@ def repeat_run(service: Service, run_id: int, fresh: bool) -> int:
         run = lookups.find(session, RunRow, run_id)
         cell_ids = session.scalars(select(CellRow.id).where(CellRow.run_id == run_id).order_by(CellRow.id)).all()
     if _is_bound_to_a_commit(run):
-        if not cell_ids:
+        if run.trigger in WITHOUT_CELLS:
             raise NoCells(f"Run {run_id} belongs to a pull request, and has no cells. Repeat the command there.")
         return _repeat_at_its_commit(service, run_id, cell_ids, fresh)
     return start_run(service, run.request.but(fresh=fresh))

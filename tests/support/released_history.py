@@ -4,7 +4,7 @@ from sqlalchemy import select
 
 from jaxwatch_core.model.recipe import Revision
 from jaxwatch_core.model.runs import RunScope, RunTrigger
-from jaxwatch_service.github import commits
+from jaxwatch_service.github import commit_runs, commits
 from jaxwatch_service.github.checks import publish_commits
 from jaxwatch_service.github.issues import announce_causes
 from jaxwatch_service.queue import launches
@@ -36,7 +36,7 @@ def repeat_the_commit(harness, sha=SHA):
     """Runs the commit's cells again, as a click on "Re-run" would."""
     with harness.database.writing() as session:
         commit = session.scalars(select(CommitRow).filter_by(sha=sha)).one()
-        commits.run_again(
+        commit_runs.run_again(
             session, harness.service, commit, commits.latest_cells(session, commit).values(), bisect=False
         )
     _work_at(harness, sha)

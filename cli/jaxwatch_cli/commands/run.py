@@ -38,10 +38,12 @@ def _start(
 ) -> Iterator[RunView]:
     """Starts a run for each project that the selection matches. A project with no such cells is passed over."""
     known = {project.name: project for project in client.get(list[ProjectView], "/projects")}
-    names = matching_projects({name: project.suites for name, project in known.items()}, projects, selection)
+    tags = {name: None if project.config else project.suites for name, project in known.items()}
+    names = matching_projects(tags, projects, selection)
     empty = []
     for name in names:
-        of_project = selection.but(suites=tuple(suite for suite in selection.suites if suite in known[name].suites))
+        suites = tuple(suite for suite in selection.suites if known[name].config or suite in known[name].suites)
+        of_project = selection.but(suites=suites)
         pytest = with_paths_from_root(part.pytest, known[name].source)
         request = RunRequest(project=name, failed=part.failed, pytest=pytest, **dict(of_project), **dict(options))
         try:

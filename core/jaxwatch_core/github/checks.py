@@ -1,11 +1,14 @@
 """The checks on a commit: one for each cell, and one over them all."""
 
+import re
 from collections import Counter
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
+from dataclasses import dataclass
 from typing import Literal
 
 from jaxwatch_core.github.markdown import code, document, one_line
 from jaxwatch_core.github.triage import CheckedCell
+from jaxwatch_core.github.verdict import Standing, cells_that_count, cells_to_retest, standing_of
 from jaxwatch_core.model.base import Model
 from jaxwatch_core.model.results import Counts, Status
 from jaxwatch_core.model.text import count
@@ -42,35 +45,94 @@ class CheckState(Model):
     annotations: tuple[Annotation, ...] = ()
 
 
+@dataclass(frozen=True)
+class Runs:
+    """What a commit's runs say of it, apart from their cells."""
+
+    are_planned: bool = True  # so that no more cells are to come
+    problem: str = ""  # that stopped one of them before it was planned
+    has_filtered_suites: bool = False
+
+
 def overall_check(
-    cells: Sequence[CheckedCell], required: Collection[str], command: str
+    cells: Sequence[CheckedCell], required: Collection[str], command: str, runs: Runs | None = None
 ) -> tuple[Conclusion | None, str]:
     """Returns the conclusion and the title of the check over all cells. The conclusion is None while some run.
 
     Success needs every cell whose key is in `required` to have run, so a command for a few suites cannot turn the
     check green.
     """
-    counted = [checked for checked in cells if checked.counts_for_the_check]
-    must_pass = [checked for checked in counted if not checked.cell.allow_failure]
-    statuses = Counter(checked.result.status for checked in must_pass if checked.result)
-    if statuses.total() < len(must_pass):
-        return None, f"{statuses.total()} of {count(len(must_pass), 'cell')} done"
-    title = ", ".join(f"{number} {status_style(status).word}" for status, number in statuses.items())
-    if held_back := sorted({held.package for checked in must_pass for held in checked.cell.held_back}):
+    runs = runs or Runs()
+    if runs.problem:
+        return "failure", "Could not be tested"
+    if not runs.are_planned:
+        return None, "Fetching the source"
+    if runs.has_filtered_suites and not (cells or required):
+        return "success", "No suite is for this change"
+    conclusion, title = _over_the_matrix(cells, required, command)
+    asked_for = [checked for checked in cells if not checked.counts_for_the_check]
+    if all(checked.result and checked.result.status.is_green for checked in asked_for):
+        return conclusion, title
+    # They decide nothing, but whoever asked for them must not read the matrix's passes as theirs.
+    return conclusion, f"Beside the matrix, {_tally(asked_for)}. In it: {title}"
+
+
+def _tally(cells: Iterable[CheckedCell]) -> str:
+    words = Counter(status_style(checked.result.status if checked.result else None).word for checked in cells)
+    return ", ".join(f"{number} {word}" for word, number in words.items())
+
+
+def _over_the_matrix(
+    cells: Sequence[CheckedCell], required: Collection[str], command: str
+) -> tuple[Conclusion | None, str]:
+    deciding = cells_that_count(cells)
+    by_standing: dict[Standing, list[CheckedCell]] = {standing: [] for standing in Standing}
+    for checked in deciding:
+        by_standing[standing_of(checked, cells)].append(checked)
+    if running := by_standing[Standing.RUNNING]:
+        return None, f"{len(deciding) - len(running)} of {count(len(deciding), 'cell')} done"
+    title, failed = _title_over(by_standing), by_standing[Standing.FAILS]
+    if held_back := sorted({held.package for checked in deciding for held in checked.cell.held_back}):
         title += f"; the latest {' and '.join(held_back)} is held back"
-    not_green = {status for status in statuses if not status.is_green}
-    if not_green == {Status.CANCELLED}:
+    if failed and all(checked.result and checked.result.status is Status.CANCELLED for checked in failed):
         return "cancelled", title
-    if not_green:
+    if failed:
         return "failure", title
+    if by_standing[Standing.AWAITS_BASE] or cells_to_retest(cells):
+        return None, f"{title}; comparing with the base"
+    if by_standing[Standing.UNTESTED]:
+        return "failure", title
+    counted = [checked for checked in cells if checked.counts_for_the_check]
     if missing := set(required) - {checked.key for checked in counted}:
-        return "action_required", f"{count(len(missing), 'cell')} will run once a maintainer comments {command}"
+        waiting = f"{title}; {count(len(missing), 'more cell')}" if title else "The tests"
+        return "action_required", f"{waiting} will run once a maintainer comments {command}"
     if not counted:
         return "action_required", "No cell of the matrix has run"
     return "success", title or "No cell must pass"
 
 
-def cell_check(checked: CheckedCell, sha: str, prefix: str, external_id: str, url: str | None) -> CheckState:
+def _title_over(by_standing: Mapping[Standing, Sequence[CheckedCell]]) -> str:
+    """Counts the cells by their statuses, with the worst first, and apart from them those that fail on the base."""
+    parts = [_tally([*by_standing[Standing.FAILS], *by_standing[Standing.AWAITS_BASE], *by_standing[Standing.PASSES]])]
+    if excused := by_standing[Standing.EXCUSED]:
+        parts.append(f"{len(excused)} failed as on the base")
+    if untested := by_standing[Standing.UNTESTED]:
+        parts.append(f"{len(untested)} failed as on the base, where no test can run")
+    return ", ".join(filter(None, parts))
+
+
+def problem_annotations(problem: str) -> tuple[Annotation, ...]:
+    """Returns an annotation for each part of a problem that starts with a file and a line, as in a broken matrix."""
+    found = re.findall(r"(?m)^([^\s:]+):(\d+): (.+)", problem)[:MOST_ANNOTATIONS]
+    return tuple(
+        Annotation(path=path, start_line=int(line), end_line=int(line), title="jaxwatch", message=one_line(text, 1000))
+        for path, line, text in found
+    )
+
+
+def cell_check(
+    checked: CheckedCell, sha: str, prefix: str, external_id: str, url: str | None, is_excused: bool = False
+) -> CheckState:
     """Returns what one cell's check should show. Its name starts with `prefix`."""
     cell, result = checked.cell, checked.result
     running = CheckState(
@@ -86,8 +148,8 @@ def cell_check(checked: CheckedCell, sha: str, prefix: str, external_id: str, ur
     if result is None:
         return running
     return running.but(
-        conclusion=_conclusion(result.status, cell.allow_failure),
-        title=_title(result),
+        conclusion=_conclusion(result.status, cell.may_fail or is_excused),
+        title=_title(result) + (", as on the base" if is_excused else ""),
         summary=document([code(cell.title), "", *_summary_lines(result)]),
         annotations=_annotations(result),
     )
@@ -101,10 +163,10 @@ def _check_name(checked: CheckedCell, prefix: str) -> str:
     return f"{one_line(name, _LONGEST_NAME - 10)} {checked.key[:8]}"
 
 
-def _conclusion(status: Status, allow_failure: bool) -> Conclusion:
+def _conclusion(status: Status, may_fail: bool) -> Conclusion:
     if status.is_green:
         return "success"
-    if allow_failure:
+    if may_fail:
         return "neutral"
     if status is Status.TIMED_OUT:
         return "timed_out"

@@ -109,9 +109,15 @@ def _as_typed(token: "Token") -> str:
 
 
 def parse_command(
-    words: Sequence[str], settings: CommandSettings, suites: Mapping[str, Mapping[str, Collection[str]]]
+    words: Sequence[str],
+    settings: CommandSettings,
+    suites: Mapping[str, Mapping[str, Collection[str]]],
+    may_name_others: bool = False,
 ) -> Command:
-    """Makes a command of its words, or raises CommandMistake. `suites` gives each project's suites, with their tags."""
+    """Makes a command of its words, or raises CommandMistake. `suites` gives each project's suites, with their tags.
+
+    With `may_name_others`, a word that means nothing else is taken for a suite that is not known yet.
+    """
     if len(words) > _MOST_WORDS:
         raise CommandMistake(words[_MOST_WORDS], f"is past the limit of {_MOST_WORDS} words")
     group_of_name = _groups_by_name(settings, suites)
@@ -129,6 +135,8 @@ def parse_command(
             command.commit = lower
         elif lower in _WRITTEN_VERBS:
             raise CommandMistake(word, "is a second action, and a command can have only one")
+        elif may_name_others and not re.match(r"[cgt]pu($|[:*])", lower):
+            command.groups.setdefault("suites", set()).add(lower)
         else:
             command.accelerators.append(_parse_accelerator(word, group_of_name))
     if command.verb not in (Verb.RUN, Verb.FIX) and (command.pins or command.accelerators):

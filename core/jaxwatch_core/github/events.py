@@ -72,6 +72,10 @@ class PullRequest(Payload):
     def is_from_a_fork(self, repository: Repository) -> bool:
         return self.head.repo is None or self.head.repo.full_name.lower() != repository.full_name.lower()
 
+    def refs_with_a_matrix(self, repository: Repository) -> list[str]:
+        """Returns the refs from which the matrix for this pull request may come. A fork's own never counts."""
+        return [self.base.ref or self.base.sha, *([] if self.is_from_a_fork(repository) else [self.head.sha])]
+
 
 class Event(Payload):
     """What every webhook delivery has."""
@@ -106,6 +110,28 @@ class PullRequestEvent(Event):
 
     before: Sha | None = None
     pull_request: PullRequest
+    changes: dict[str, Any] | None = None  # of an edit, which jaxwatch hears of only if it was of the base
+
+
+class MergeGroup(Payload):
+    """The commit that a merge queue would make the head of its branch, and the one that it is on top of."""
+
+    head_sha: Sha
+    head_ref: str
+    base_sha: Sha
+    base_ref: str
+
+    @property
+    def number(self) -> int:
+        """The last pull request in the group, from a ref such as gh-readonly-queue/main/pr-7-SHA."""
+        found = re.search(r"/pr-(\d+)-\w+$", self.head_ref)
+        return int(found[1]) if found else 0
+
+
+class MergeGroupEvent(Event):
+    """A merge queue asks for the checks of a group, or no longer needs them."""
+
+    merge_group: MergeGroup
 
 
 class Issue(Payload):
@@ -160,8 +186,11 @@ def parse_event(payload: object) -> Event | None:
         wanted = action == "created" and takes_commands
         return CommentEvent.model_validate(payload) if wanted else None
     if "pull_request" in payload:
-        wanted = action in ("opened", "reopened", "synchronize", "ready_for_review", "closed")
+        has_new_base = action == "edited" and isinstance(payload.get("changes"), dict) and "base" in payload["changes"]
+        wanted = has_new_base or action in ("opened", "reopened", "synchronize", "ready_for_review", "closed")
         return PullRequestEvent.model_validate(payload) if wanted else None
+    if "merge_group" in payload:
+        return MergeGroupEvent.model_validate(payload) if action in ("checks_requested", "destroyed") else None
     if "check_run" in payload or "check_suite" in payload:
         return CheckEvent.model_validate(payload) if action in ("rerequested", "requested_action") else None
     is_push = "ref" in payload and "after" in payload and not action

@@ -39,6 +39,11 @@ def code_block(text: str, language: str) -> str:
     return f"{fence}{language}\n{text}{fence}"
 
 
+def mention(login: str) -> str:
+    """Notifies a person. Anything that is no login stays text."""
+    return f"@{login}" if re.fullmatch(r"[A-Za-z0-9][\w-]*", login) else code(login)
+
+
 def link(markdown: str, url: str | None) -> str:
     """Links Markdown to `url`, unless there is none, or it has a character that could end the link early."""
     if url and not re.search(r"[\s<>]", url):

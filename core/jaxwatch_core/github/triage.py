@@ -1,6 +1,6 @@
 """Decides what is to blame for each of a pull request's failures, by comparing it with the base."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from enum import Enum, auto
 
@@ -29,6 +29,15 @@ class Attribution(Enum):
 
 
 @dataclass(frozen=True)
+class CellLinks:
+    """Where a reader finds more about a cell's failures."""
+
+    log: str | None = None
+    file: Callable[[str], str | None] = lambda path: None  # gives the page of one of the project's files
+    issues: Mapping[str, int] = field(default_factory=dict)  # the number of each cause's issue, as for "jax 0.6.0"
+
+
+@dataclass(frozen=True)
 class CheckedCell:
     """One cell at one commit: its latest result there, and what that result can be compared with."""
 
@@ -44,6 +53,9 @@ class CheckedCell:
     earlier: Sequence[SuiteResult | None] = ()  # at the same commit; None if unfinished, or configured differently
     notes: Sequence[str] = ()  # from searches that found no culprit
     is_seeking_remedy: bool = False  # for one of its culprits
+    is_new: bool = False  # the base's matrix lacks it, so each of its failures is the pull request's
+    retests: str = ""  # the key of a cell whose tests an upstream release keeps from passing
+    links: CellLinks = CellLinks()
 
 
 @dataclass(frozen=True)
@@ -86,20 +98,27 @@ def triage(cells: Sequence[CheckedCell]) -> Triage:
         result = checked.result
         if result is None:
             continue
-        triaged.failures += [_compare_with_base(failure, checked) for failure in result.failing]
+        triaged.failures += compared_with_base(checked)
         triaged.failures += _passed_on_a_retry(checked, result)
         triaged.failures += _passed_in_a_later_run(checked, result)
         triaged.gone += _gone_from_the_base(checked, result)
     return triaged
 
 
+def compared_with_base(checked: CheckedCell) -> list[TriagedFailure]:
+    """Returns each failure that a cell has now, with what is to blame for it."""
+    return [_compare_with_base(failure, checked) for failure in (checked.result.failing if checked.result else ())]
+
+
 def _compare_with_base(failure: Failure, checked: CheckedCell) -> TriagedFailure:
     """Decides whose a failure is, from how the same test did on the pull request's base."""
     base = checked.base
+    if checked.is_new:
+        return TriagedFailure(Attribution.PULL_REQUEST, failure, checked)
     if base is None or not (base.status.is_green or base.failing) or base.report.wrong_environment:
         return TriagedFailure(Attribution.UNKNOWN, failure, checked)
     on_base = _failure_on_base(base, failure.test)
-    if on_base and on_base.symptom != failure.symptom:
+    if on_base and on_base.signature != failure.signature:
         return TriagedFailure(Attribution.DIFFERENT, failure, checked)
     if on_base:
         culprit = next((culprit for culprit in checked.culprits if _explains(culprit, failure.test)), None)

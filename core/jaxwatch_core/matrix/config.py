@@ -1,6 +1,9 @@
 """Reads matrix.yaml into its two parts: the operator's configuration, and each project's own."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
+from functools import cached_property
 
 from pydantic import ValidationError
 
@@ -19,15 +22,32 @@ class Config:
     server: ServerConfig
     projects: dict[str, ProjectConfig]
 
+    @cached_property
+    def has_repositories(self) -> bool:
+        """Whether some projects, or their suites, are not in this file."""
+        return bool(self.server.admissions) or any(project.repository_file for project in self.projects.values())
+
 
 def parse_config(file_name: str, content: bytes, context: FileContext) -> Config:
     """Checks the content of a matrix.yaml. Raises a UsageError that gives the line of each mistake."""
+    with reading_matrix(file_name, content) as (matrix, file):
+        return _split(matrix, file, context)
+
+
+@contextmanager
+def reading_matrix(file_name: str, content: bytes) -> Iterator[tuple[MatrixFile, ConfigFile]]:
+    """Gives a file's keys. A mistake in them, or a ConfigError from the block, becomes a UsageError with its line."""
     try:
         file = ConfigFile(file_name, read_document(content))
     except LineError as error:
         raise UsageError(f"{file_name}:{error.line}: {error}") from None
     try:
-        return _split(MatrixFile.model_validate(file.document.value), file, context)
+        matrix = MatrixFile.model_validate(file.document.value)
+        if not (matrix.projects or matrix.admit):
+            raise ConfigError(
+                ("projects",), "This key is required. Add it, as in `projects: {my-project: {source: .}}`."
+            )
+        yield matrix, file
     except ValidationError as error:
         raise file.explain(*from_validation(error.errors())) from None
     except ConfigError as error:

@@ -32,7 +32,6 @@ _EXPECTED = {
     "int_type": "a whole number",
 }
 _EXAMPLES = {
-    "projects": "projects: {my-project: {source: .}}",
     "source": "source: .",
     "tag": 'tag: "v{version}"',
     "repository": "repository: OWNER/NAME",
@@ -125,7 +124,7 @@ def _section_holding(location: Location) -> type[BaseModel]:
     steps = iter(location[:-1])
     for step in steps:
         if step in section.model_fields:
-            if step in ("projects", "suites", "upstreams", "launchers"):
+            if step in ("projects", "suites", "upstreams", "launchers", "admit"):
                 next(steps)  # a name of the user's, which may look like a key
             section = next(_sections_in(section.model_fields[str(step)].annotation))
     return section

@@ -147,6 +147,10 @@ class Options(Section):
     """Split each cell's tests over this many jobs."""
     timeout: v.Duration = 3600
     """The limit for the tests, and for each step before them: 90s, 10m, 2h."""
+    branches: Many[v.Filled] = ()
+    """The branches whose pushes and pull requests start the suite, as patterns. One that starts with ! leaves out."""
+    paths: Many[v.PathPattern] = ()
+    """The files of which a pull request must change one to start the suite, written as in .gitignore."""
     matrix: Matrix = Matrix()
 
 
@@ -220,23 +224,64 @@ class CommentCommand(Section):
     """The tags for the groups that a command leaves out."""
 
 
-class Project(Options):
-    """A code base that jaxwatch tests."""
+class Grants(Section):
+    """What a repository's own matrix.yaml may ask for."""
 
-    shorthand = "source"
+    secrets: Many[v.Variable] = ()
+    labels: Many[v.Name] = ()
+    """For `runs_on`."""
+    images: Many[v.Text] = ()
+    """Container images, in which * is a wildcard."""
+    accelerators: Many[v.Device] = ()
+    """Each with the most that one job may have, as in gpu:h100*2. The CPU needs no grant."""
 
-    source: v.Filled
-    """A git URL, a folder, or pypi:NAME or pypi:NAME==VERSION for a published release."""
-    ref: v.Ref | None = None
-    """The branch, tag or commit to test."""
+
+class Operation(Section):
+    """What the operator of a server says of a project, wherever its suites are defined."""
+
+    config: v.ProjectPath | None = None
+    """The file in the repository from which the suites come, at each tested revision."""
+    grants: Grants = Grants()
     schedule: v.Cron | None = None
     advise: bool = False
     """Whether runs for the schedule and for new releases also make the searches of `jaxwatch advise`."""
     github: ProjectOnGitHub = ProjectOnGitHub()
     notify: v.Text | None = None
     """A Slack-style webhook to tell of each upstream cause: its URL, or the variable that holds it."""
+
+
+class Project(Options, Operation):
+    """A code base that jaxwatch tests."""
+
+    shorthand = "source"
+    source: v.Filled
+    """A git URL, a folder, or pypi:NAME or pypi:NAME==VERSION for a published release."""
+    ref: v.Ref | None = None
+    """The branch, tag or commit to test."""
     known_failures: Many[KnownFailure] = ()
     suites: Annotated[dict[v.Name, Suite], Field(min_length=1), v.EACH_NAME_ONCE] = {"tests": Suite()}
+
+
+class Admission(Operation):
+    """The terms on which some repositories become projects, once they have the App and a file."""
+
+    config: v.ProjectPath = "matrix.yaml"
+    """The file that a repository needs. Default: matrix.yaml."""
+    runs_on: Many[v.Name] = ()
+    """Labels that each worker for these projects must have."""
+
+    def project_for(self, repository: str, clone_url: str) -> Project:
+        """Returns the project that the operator would have written for one of these repositories."""
+        return Project(**dict(self) | {"source": clone_url, "github": self.github.but(repository=repository)})
+
+
+def _patterns_alone(value: Any) -> Any:
+    patterns = [value] if isinstance(value, str) else value
+    is_a_list = isinstance(patterns, list) and all(isinstance(pattern, str) for pattern in patterns)
+    return dict.fromkeys(patterns) if is_a_list else value
+
+
+Admissions = Annotated[dict[v.RepositoryPattern, Admission], BeforeValidator(_patterns_alone), v.OR_ITS_KEYS]
 
 
 class UpstreamOptions(Section):
@@ -308,4 +353,6 @@ class MatrixFile(Section):
     github: CommentCommand = CommentCommand()
     launchers: Annotated[dict[v.Name, LauncherOptions], v.EACH_NAME_ONCE] = {}
     """Clusters on which `jaxwatch serve` starts a worker for each job."""
-    projects: Annotated[dict[v.Name, Project], Field(min_length=1), v.EACH_NAME_ONCE]
+    admit: Admissions = {}
+    """Repositories that join a server by themselves, such as acme/*."""
+    projects: Annotated[dict[v.Name, Project], v.EACH_NAME_ONCE] = {}

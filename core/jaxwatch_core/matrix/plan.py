@@ -17,6 +17,7 @@ from jaxwatch_core.matrix.axes import (
     combinations,
 )
 from jaxwatch_core.matrix.errors import ConfigError
+from jaxwatch_core.matrix.grants import accelerator_refusal
 from jaxwatch_core.matrix.project_config import ProjectConfig, SuiteConfig
 from jaxwatch_core.matrix.server_config import ServerConfig
 from jaxwatch_core.matrix.xla_flags import FLAG_VARIABLES, join_flags, render_flags
@@ -74,26 +75,33 @@ def check_names(kind: str, asked: Iterable[str], known: Collection[str]) -> None
 
 
 def matching_projects(
-    known: Mapping[str, Mapping[str, Collection[str]]], projects: Sequence[str], selection: Selection
+    known: Mapping[str, Mapping[str, Collection[str]] | None], projects: Sequence[str], selection: Selection
 ) -> list[str]:
-    """Returns those of `projects`, or of all, in which the selection takes a suite. Refuses a name that is unknown.
+    """Returns those of `projects`, or of all, in which the selection may take a suite. Refuses a name that is unknown.
 
-    `known` gives each project's suites, with their tags.
+    `known` gives each project's suites with their tags, or None if only the tested revision will tell.
     """
     check_names("project", projects, known)
     chosen = {name: known[name] for name in projects or known}
-    suites = [(suite, tags) for project in chosen.values() for suite, tags in project.items()]
+    if None not in chosen.values():
+        check_selection([suite for project in chosen.values() for suite in (project or {}).items()], selection)
+    return [
+        name
+        for name, project in chosen.items()
+        if project is None or any(selection.takes(suite, tags) for suite, tags in project.items())
+    ]
+
+
+def check_selection(suites: Collection[tuple[str, Collection[str]]], selection: Selection) -> None:
+    """Refuses a suite or a tag that is not among these suites, which are given with their tags."""
     check_names("suite", selection.suites, dict.fromkeys(suite for suite, _ in suites))
     every_tag = dict.fromkeys(tag.lower() for _, tags in suites for tag in tags)
     check_names("tag", map(str.lower, selection.tags), every_tag)
-    return [
-        name for name, project in chosen.items() if any(selection.takes(suite, tags) for suite, tags in project.items())
-    ]
 
 
 def selected_projects(known: Mapping[str, ProjectConfig], projects: Sequence[str], selection: Selection) -> list[str]:
     """Does what `matching_projects` does, for projects whose configuration is at hand."""
-    return matching_projects({name: project.tags for name, project in known.items()}, projects, selection)
+    return matching_projects({name: project.fixed_tags for name, project in known.items()}, projects, selection)
 
 
 class ExpandedRange(Model):
@@ -143,18 +151,40 @@ class Planner:
 
         Without `expand_ranges` the index is not asked, and a range stays one cell, which can be shown but not run.
         """
+        inputs = self.inputs_for(project, selection.ref)
+        return plan_cells(inputs, selection, self.listing if expand_ranges else None, self.effort)
+
+    def inputs_for(self, project: ProjectConfig, ref: str | None = None) -> PlanInputs:
+        """Returns what decides the cells of one of the server's projects, at a ref or else at its own."""
         source = self.server.projects[project.name].source
-        if selection.ref and source.kind == "pypi":
+        if ref and source.kind == "pypi":
             raise UsageError(f"Project '{project.name}' is an sdist, which has no refs.")
-        inputs = PlanInputs(
+        return PlanInputs(
             project=project,
-            source=source.but(ref=selection.ref or source.ref),
+            source=source.but(ref=ref or source.ref),
             indexes=self.server.indexes,
             upstreams=self.server.upstreams,
             default_python=self.default_python,
             now=self.now,
         )
-        return plan_cells(inputs, selection, self.listing if expand_ranges else None, self.effort)
+
+
+@dataclass
+class Expander:
+    """Plans several selections of one project, all with the same releases for each range."""
+
+    inputs: PlanInputs
+    listing: Listing
+    dropped: dict[str, None] = field(default_factory=dict)
+
+    def cells(self, selection: Selection) -> list[Cell]:
+        plan = plan_cells(self.inputs, selection, self.listing)
+        self.inputs = plan.inputs
+        self.dropped |= dict.fromkeys(plan.dropped)
+        return plan.cells
+
+    def plan_of(self, cells: Iterable[Cell]) -> Plan:
+        return Plan(list(cells), list(self.dropped), self.inputs)
 
 
 def plan_cells(inputs: PlanInputs, selection: Selection, listing: Listing | None, effort: Effort | None = None) -> Plan:
@@ -204,6 +234,7 @@ class _Expansion:
         expand = partial(self._expand_range, matrix.location)
         for combination, inclusion in combinations(matrix, defaults, _overrides(self._selection), expand, self._effort):
             cell = _cell(base, suite, combination, inclusion).but(asked_pins=tuple(self._selection.pins))
+            self._check_accelerator(cell, matrix.location)
             if cell.as_of == RELEASE and base.source.kind != "pypi":
                 raise ConfigError((*matrix.location, "as_of"), "Only a `pypi:` source has a `release`. Write a date.")
             for package, choice in cell.choices.items():
@@ -211,6 +242,12 @@ class _Expansion:
                     message = f"Add {package}'s `repo` under `upstreams`."
                     raise ConfigError((*matrix.location, "packages", package), message)
             yield cell
+
+    def _check_accelerator(self, cell: Cell, location: Location) -> None:
+        terms = self._inputs.project.repository_file
+        if terms and (refusal := accelerator_refusal(cell.recipe.accelerator, terms.grants)):
+            is_asked_by_hand = bool(self._selection.accelerators)
+            raise UsageError(refusal) if is_asked_by_hand else ConfigError((*location, "accelerator"), refusal)
 
     def _expand_range(self, location: Location, package: str, choice: str, python: str) -> tuple[str, ...]:
         if self._listing is None:

@@ -10,7 +10,7 @@ from pydantic import Field
 
 from jaxwatch_core.matrix.axes import SuiteMatrix, suite_matrix
 from jaxwatch_core.matrix.errors import ConfigError, ConfigFile
-from jaxwatch_core.matrix.model import KnownFailure, Project, Suite
+from jaxwatch_core.matrix.model import Admission, Grants, KnownFailure, Project, Suite
 from jaxwatch_core.matrix.yaml_reader import Location
 from jaxwatch_core.model.base import Model
 from jaxwatch_core.model.recipe import Install
@@ -42,6 +42,16 @@ class SuiteConfig(Model):
     tags: tuple[str, ...]
     triggers: tuple[str, ...] | None
     works_out_requirements: bool = False
+    branches: tuple[str, ...] = ()
+    paths: tuple[str, ...] = ()
+
+
+class RepositoryFile(Model):
+    """The file in a project's repository that defines its suites, and the operator's terms for it."""
+
+    path: str
+    grants: Grants
+    runs_on: tuple[str, ...]  # for every suite
 
 
 class ProjectConfig(Model):
@@ -50,6 +60,8 @@ class ProjectConfig(Model):
     name: str
     suites: dict[str, SuiteConfig]
     known_failures: tuple[KnownFailure, ...] = ()
+    # With this, the suites are those of one revision. There are none until a revision has been read.
+    repository_file: RepositoryFile | None = None
     # For the line numbers in errors. It is left out when stored, since it holds the whole file, with its passwords.
     file: ConfigFile = Field(default_factory=ConfigFile, exclude=True, repr=False)
 
@@ -57,6 +69,11 @@ class ProjectConfig(Model):
     def tags(self) -> dict[str, tuple[str, ...]]:
         """The tags of each suite."""
         return {name: suite.tags for name, suite in self.suites.items()}
+
+    @property
+    def fixed_tags(self) -> dict[str, tuple[str, ...]] | None:
+        """The tags of each suite, or None if another revision may have other suites."""
+        return None if self.repository_file else self.tags
 
     def with_only(self, suites: Collection[str]) -> "ProjectConfig":
         """Returns a copy that has none but these suites."""
@@ -68,8 +85,23 @@ def build_project_config(name: str, project: Project, file: ConfigFile, location
 
     Raises ConfigError for keys that do not fit together.
     """
+    if project.config:
+        return ProjectConfig(name=name, suites={}, repository_file=repository_file_of(project, location))
+    if "grants" in project.model_fields_set:
+        raise ConfigError((*location, "grants"), "Grants are for a repository's own file. Add `config: matrix.yaml`.")
     suites = {suite_name: _suite(project, suite_name, location) for suite_name in project.suites}
     return ProjectConfig(name=name, suites=suites, known_failures=project.known_failures, file=file)
+
+
+def repository_file_of(project: Project, location: Location = ()) -> RepositoryFile:
+    """Returns the file that a project's `config` names. Raises ConfigError for a key that would have no effect."""
+    assert project.config
+    for key in sorted(project.model_fields_set - {*Admission.model_fields, "source", "ref"}):
+        allowing = " To let it use this, list it under `grants`." if key in ("secrets", "image", "matrix") else ""
+        raise ConfigError((*location, key), f"With `config`, this key is the repository's to set.{allowing}")
+    if project.source.lower().startswith("pypi:"):
+        raise ConfigError((*location, "config"), "Only a repository or a folder can have its own matrix.")
+    return RepositoryFile(path=project.config, grants=project.grants, runs_on=project.runs_on)
 
 
 def _suite(project: Project, name: str, project_location: Location) -> SuiteConfig:

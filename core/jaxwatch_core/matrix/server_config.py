@@ -7,6 +7,7 @@ import posixpath
 import re
 from collections.abc import Iterable
 from dataclasses import dataclass, field, replace
+from fnmatch import fnmatchcase
 from pathlib import PurePath
 from typing import Any
 
@@ -14,7 +15,7 @@ from packaging.requirements import InvalidRequirement, Requirement
 
 from jaxwatch_core.matrix.command_settings import CommandSettings
 from jaxwatch_core.matrix.errors import ConfigError, ConfigFile
-from jaxwatch_core.matrix.model import LauncherOptions, MatrixFile, Project, ProjectOnGitHub, UpstreamOptions
+from jaxwatch_core.matrix.model import Admission, LauncherOptions, MatrixFile, Project, ProjectOnGitHub, UpstreamOptions
 from jaxwatch_core.matrix.values import parse_accelerator
 from jaxwatch_core.model.recipe import Indexes, Source
 from jaxwatch_core.model.upstreams import BUILT_IN, Upstream, repository_of
@@ -59,6 +60,8 @@ class ProjectEntry:
     advise: bool
     github: ProjectOnGitHub
     notify: str | None
+    has_own_file: bool = False  # its suites come from its repository
+    is_admitted: bool = False  # matrix.yaml has only a pattern for it
 
 
 @dataclass(frozen=True)
@@ -72,6 +75,24 @@ class ServerConfig:
     launchers: tuple[Launcher, ...] = ()
     projects: dict[str, ProjectEntry] = field(default_factory=dict)
     file: ConfigFile = field(default_factory=ConfigFile)
+    admissions: dict[str, Admission] = field(default_factory=dict)  # by the pattern for their repositories
+    shared_credentials: Credentials = field(default_factory=Credentials)  # of the indexes and the upstreams
+
+    def admission_of(self, repository: str) -> Admission | None:
+        """Returns the terms of the first pattern that matches a repository."""
+        matching = (terms for name, terms in self.admissions.items() if fnmatchcase(repository.lower(), name.lower()))
+        return next(matching, None)
+
+    def credentials_for(self, project: str) -> Credentials:
+        """Returns the credentials that a project's jobs may use.
+
+        A repository's own file can name any URL, so it gets none that the operator gave to another project.
+        """
+        entry = self.projects.get(project)
+        if entry and not entry.has_own_file:
+            return self.credentials
+        own = self.credentials.needed_by(entry.source.location).by_url if entry else {}
+        return Credentials(by_url=self.shared_credentials.by_url | own)
 
     def with_credentials_in(self, texts: Iterable[str]) -> "ServerConfig":
         """Returns a copy that also knows the credentials of the URLs in these texts."""
@@ -94,26 +115,32 @@ class ServerConfig:
 def build_server_config(matrix: MatrixFile, file: ConfigFile, context: FileContext) -> ServerConfig:
     """Takes the operator's part from a matrix file. Raises ConfigError for keys that do not fit together."""
     index = matrix.index or context.default_index
+    shared_urls = [index, matrix.nightly_index or "", *matrix.find_links]
+    shared_urls += [upstream.repo or "" for upstream in matrix.upstreams.values()]
     return ServerConfig(
         indexes=Indexes(
             url=without_credentials(index),
             nightly=matrix.nightly_index and without_credentials(matrix.nightly_index),
             find_links=tuple(map(context.locate, matrix.find_links)),
         ),
-        credentials=_credentials_in([index, *_texts_with_urls(matrix)]),
+        credentials=_credentials_in([*shared_urls, *_urls_of_projects(matrix)]),
+        shared_credentials=_credentials_in(shared_urls),
+        admissions=matrix.admit,
         upstreams={name: _upstream(name, options, context) for name, options in matrix.upstreams.items()},
         command=CommandSettings(
             word=matrix.github.command, tag_groups=matrix.github.tag_groups, defaults=matrix.github.defaults
         ),
         launchers=tuple(_launcher(name, options, context) for name, options in matrix.launchers.items()),
-        projects={name: _entry(name, project, context) for name, project in matrix.projects.items()},
+        projects={
+            name: project_entry(name, project, _source(name, project, context))
+            for name, project in matrix.projects.items()
+        },
         file=file,
     )
 
 
-def _texts_with_urls(matrix: MatrixFile) -> list[str]:
-    texts = [matrix.nightly_index or "", *matrix.find_links]
-    texts += [upstream.repo or "" for upstream in matrix.upstreams.values()]
+def _urls_of_projects(matrix: MatrixFile) -> list[str]:
+    texts = []
     for project in matrix.projects.values():
         texts += [project.source, *project.requirements]
         texts += [line for suite in project.suites.values() for line in suite.requirements]
@@ -151,8 +178,9 @@ def _source(name: str, project: Project, context: FileContext) -> Source:
     return Source(kind=kind, location=context.locate(text).removeprefix("git+"), ref=project.ref)
 
 
-def _entry(name: str, project: Project, context: FileContext) -> ProjectEntry:
-    github, source = project.github, _source(name, project, context)
+def project_entry(name: str, project: Project, source: Source) -> ProjectEntry:
+    """Takes the operator's part from a project's section."""
+    github = project.github
     for key, is_set in (("issues", github.issues), ("fix_pull_requests", github.fix_pull_requests)):
         if is_set and not (github.repository or repository_of(project.source)):
             raise ConfigError(
@@ -170,4 +198,5 @@ def _entry(name: str, project: Project, context: FileContext) -> ProjectEntry:
         advise=project.advise,
         github=project.github,
         notify=project.notify,
+        has_own_file=project.config is not None,
     )

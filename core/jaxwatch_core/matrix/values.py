@@ -12,6 +12,7 @@ from urllib.parse import urlsplit
 
 from cronsim import CronSim, CronSimError
 from packaging.requirements import InvalidRequirement, Requirement
+from pathspec import GitIgnoreSpec
 from pydantic import (
     AfterValidator,
     BeforeValidator,
@@ -174,6 +175,14 @@ def _file_pattern(text: str) -> str:
     return text
 
 
+def _path_pattern(text: str) -> str:
+    try:
+        GitIgnoreSpec.from_lines([text])
+    except ValueError:
+        raise ValueError(f"'{text}' is not a pattern as in .gitignore. Write one such as src/ or \"!*.md\".") from None
+    return re.sub(r"^(!?)\./", r"\1/", text)  # which git would never match
+
+
 def requirement_line(text: str) -> str:
     """Checks a line that a requirements file could hold: a requirement, a path, a URL, or -r, -c or -e."""
     if not re.match(r"-[rce]|--(requirement|constraint|editable)\b|[./]|(git\+|https?:|file:)", text.strip()):
@@ -208,6 +217,13 @@ class _ListOrSingleValue:
     def __get_pydantic_json_schema__(self, schema: CoreSchema, handler: GetJsonSchemaHandler) -> JsonSchemaValue:
         several = handler(schema)
         return {"anyOf": [several["items"], several]}
+
+
+class _MappingOrItsKeys:
+    """Tells editors that a key, or a list of keys, may stand in place of a mapping."""
+
+    def __get_pydantic_json_schema__(self, schema: CoreSchema, handler: GetJsonSchemaHandler) -> JsonSchemaValue:
+        return {"anyOf": [handler(schema), {"type": ["string", "array"], "items": {"type": "string"}}]}
 
 
 def _as_list(value: Any) -> Any:
@@ -251,3 +267,7 @@ Kind = Annotated[Literal["cpu", "gpu", "tpu"], BeforeValidator(lowered)]
 ByKind = Annotated[dict[Kind, T], _unique_keys(lowered)]
 Trigger = Annotated[Literal["push", "pull_request", "comment", "schedule", "release"], BeforeValidator(_trigger)]
 Cuda = Annotated[int, BeforeValidator(_cuda), WithJsonSchema({"enum": ["cuda12", "cuda13", 12, 13]})]
+PathPattern = Annotated[Filled, AfterValidator(_path_pattern)]
+# The owner takes no wildcard, since anyone may install a public App.
+RepositoryPattern = Annotated[str, AfterValidator(_matching(r"[\w-]+/[\w.*?-]+", "OWNER/NAME or OWNER/*"))]
+OR_ITS_KEYS = _MappingOrItsKeys()

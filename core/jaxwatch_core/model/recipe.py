@@ -32,7 +32,8 @@ class Source(Model):
     location: str  # an absolute folder, a git URL, or a requirement
     ref: str | None = None
     via: str | None = None  # a ref that leads to the commit `ref`, if no branch or tag does
-    base: str | None = None  # a commit to find the merge base with
+    base: str | None = None  # a commit or a ref to find the merge base with
+    merge: bool = unless_set(False)  # what is tested is `ref` merged with `base`
     distrusted: bool = False  # it is to run beside a fork's code
     files: SourceFiles | None = unless_set(None)  # of a folder; None: all that git does not ignore
     as_published: bool = unless_set(False)  # a release gets no tests from its repository
@@ -66,6 +67,10 @@ class Revision(Model):
             return base
         return base.but(content=digest(base.content, patch), patch=patch, unpatched_content=base.content)
 
+    def merged(self, base: str | None) -> "Revision":
+        """Returns the revision of this commit's merge with another, or with None, the commit's own."""
+        return self.but(content=digest(self.content, base), merged_with=base) if base else self
+
     @property
     def has_no_tests(self) -> bool:
         """Whether it is a published release for which no tests were found."""
@@ -76,6 +81,8 @@ class Revision(Model):
             return f"{self.unpatched} + patch ({self.content[:6]})"
         if self.has_no_tests:
             return f"{self.version} (no tests)"
+        if self.commit and self.merged_with:
+            return f"{self.commit[:10]} merged with {self.merged_with[:10]}"
         if self.commit:
             return self.commit[:10] + (f" + edits ({self.content[:6]})" if self.dirty else "")
         return self.version or f"snapshot {self.content[:8]}"
@@ -240,6 +247,8 @@ class Cell(Model):
     allow_failure: bool = False
     release_day: str | None = unless_set(None)  # of a published source, if the cell is dated by that
     asked_pins: tuple[str, ...] = unless_set(())  # the packages whose choices a person gave for this one run
+    is_extra: bool = unless_set(False)  # a command asked for it, and the matrix lacks it
+    retests: str = unless_set("")  # the key of the cell whose tests it runs on a release that works
 
     @property
     def day(self) -> str | None:
@@ -255,4 +264,4 @@ class Cell(Model):
     @cached_property
     def key(self) -> str:
         """A digest that is equal for the same cell in different runs."""
-        return digest(self.row, self.choices)
+        return digest(self.row, self.choices, *filter(None, [self.retests]))

@@ -22,6 +22,8 @@ from jaxwatch_core.protocol.clue import Clue
 
 # These say that jaxwatch failed to run something. They say nothing about the project or its packages.
 NOT_EVIDENCE = (Status.ERROR, Status.UNAVAILABLE, Status.CANCELLED)
+# A file of any encoding travels as text with one character for each byte.
+BYTES_AS_TEXT = "latin-1"
 
 
 class SourceResult(Model):
@@ -29,6 +31,10 @@ class SourceResult(Model):
 
     kind: Literal["source"] = "source"
     revision: Revision
+    # The task's `matrix_file`, without the passwords in its URLs. For a revision that is not trusted, the base's.
+    matrix_file: str | None = unless_set(None)
+    base_matrix_file: str | None = unless_set(None)
+    changed: tuple[str, ...] | None = None  # the paths that differ from the merge base, unless they are too many
 
 
 class ResolveResult(Model):

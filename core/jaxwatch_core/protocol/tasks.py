@@ -96,6 +96,7 @@ class SourceTask(Model, Returns[SourceResult]):
     source: Source
     indexes: Indexes
     upstream: Upstream | None = unless_set(None)  # the repository that the matrix gives for a `pypi:` source
+    matrix_file: str | None = unless_set(None)  # the path of the project's own, to send back
 
 
 class ResolveTask(Model, Returns[ResolveResult]):

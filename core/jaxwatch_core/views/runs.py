@@ -261,6 +261,7 @@ class ProjectView(Model):
     name: str
     source: str
     suites: dict[str, tuple[str, ...]]  # with their tags
+    config: str | None = None  # the repository's file from which they were last read, if the server does not set them
 
 
 class HistoryEntry(Model):

@@ -61,6 +61,7 @@ def _advance(service: Service, run_id: int) -> None:
 
 def run_maintenance(service: Service, expire_leases: bool = True) -> None:
     """Does the work that the passing of time calls for, such as taking jobs back from workers that have gone."""
+    service.learn_of_repositories()
     # Each step has a transaction of its own, so that each takes its locks on runs in rising order.
     with service.database.writing() as session:
         has_requeued = expire_leases and job_queue.expire_leases(session, service)

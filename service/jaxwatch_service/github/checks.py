@@ -7,29 +7,24 @@ from sqlalchemy import func, select
 from sqlalchemy.orm import Session
 
 from jaxwatch_core.advice.merge import CommitAdvice, compare_with_project
-from jaxwatch_core.github.checks import CheckState, cell_check, overall_check
+from jaxwatch_core.github.checks import CheckState, Conclusion, Runs, cell_check, overall_check, problem_annotations
+from jaxwatch_core.github.messages.commit_notes import base_note, matrix_notes, problem_note
 from jaxwatch_core.github.messages.commit_report import commit_report
 from jaxwatch_core.github.messages.downstream_report import downstream_report
-from jaxwatch_core.github.messages.remedies import fix_answer
 from jaxwatch_core.github.triage import CheckedCell, triage
+from jaxwatch_core.github.verdict import Standing, cells_to_retest, standing_of
 from jaxwatch_core.model.base import digest
-from jaxwatch_core.model.results import Status
 from jaxwatch_core.model.runs import OWN_REF, RunState
-from jaxwatch_core.regressions.renumbering import renumber_to_match
 from jaxwatch_service.context import Service
-from jaxwatch_service.github import bases, commits, downstream_scans, outbox
+from jaxwatch_service.github import answers, bases, commits, downstream_scans, outbox
+from jaxwatch_service.github.checked_cells import checked_cells, with_other_subjects
+from jaxwatch_service.github.refresh import refresh_open_pulls
 from jaxwatch_service.queries.advice_views import advice_of_project, advice_of_run
-from jaxwatch_service.queries.lookups import planned_cell
-from jaxwatch_service.queries.past_results import culprits_of
-from jaxwatch_service.queries.remedy_views import running_fix_search
-from jaxwatch_service.queries.run_views import run_view
-from jaxwatch_service.store.results import load_result
-from jaxwatch_service.store.states import CommitRole, OutboxKind, SearchStatus
+from jaxwatch_service.store.states import CommitRole, OutboxKind
 from jaxwatch_service.store.tables import (
     CellRow,
     CommitRow,
     CommitRunRow,
-    RegressionOccurrenceRow,
     RunRow,
     SearchRow,
 )
@@ -42,6 +37,7 @@ _FIXING = "⏳ A fix is being sought. The answer will be a new comment."
 
 def publish_commits(service: Service) -> None:
     """Puts new checks and comments in the outbox for each commit whose runs have made progress."""
+    refresh_open_pulls(service)
     with service.database.reading() as session:
         unfinished = session.scalars(select(CommitRow).where(CommitRow.shown.is_not(None))).all()
         changed = [commit for commit in unfinished if _progress(session, commit) != commit.shown]
@@ -56,18 +52,16 @@ def publish_commits(service: Service) -> None:
 def _publish_commit(session: Session, service: Service, commit: CommitRow) -> None:
     progress = _progress(session, commit)  # first, so that whatever happens from here on counts as a change
     bases.start_bases(session, service, commit)
-    cells = _checked_cells(session, commit)
+    cells = checked_cells(session, service, commit)
+    if commit.is_open and bases.start_retests(session, service, commit, cells):
+        cells = checked_cells(session, service, commit)
     if commit.upstream:
         _publish_downstream(session, service, commit, commit.upstream, cells)
     else:
         _publish_own(session, service, commit, cells)
     is_awaited = any(cell.base_is_running or cell.is_seeking_remedy for cell in cells)
-    is_over = all(map(_is_settled, commit.links)) and not is_awaited
+    is_over = all(map(bases.is_settled, commit.links)) and not is_awaited
     commit.shown = None if is_over and _progress(session, commit) == progress else progress
-
-
-def _is_settled(link: CommitRunRow) -> bool:
-    return link.run.state != RunState.RUNNING and not bases.awaits_base(link)
 
 
 def _progress(session: Session, commit: CommitRow) -> str:
@@ -83,82 +77,9 @@ def _progress(session: Session, commit: CommitRow) -> str:
     )
     own_runs_going = sorted(session.scalars(going))
     searches = select(SearchRow.id, SearchRow.state).where(SearchRow.run_id.in_([*run_ids, *own_runs_going]))
-    return digest(states, session.scalar(cells_done), own_runs_going, sorted(map(tuple, session.execute(searches))))
-
-
-def _occurrences(session: Session, row: CellRow | None) -> list[RegressionOccurrenceRow]:
-    """Returns the regressions that showed in a cell."""
-    if row is None:
-        return []
-    in_its_run = session.scalars(select(RegressionOccurrenceRow).where(RegressionOccurrenceRow.run_id == row.run_id))
-    return [occurrence for occurrence in in_its_run if occurrence.regression.cell.key == row.key]
-
-
-def _is_same_suite(earlier: CellRow, later: CellRow) -> bool:
-    """Returns whether two cells ran the same source in the same way. A downstream source moves on between commands."""
-    contents = {row.run.revision.content if row.run.revision else None for row in (earlier, later)}
-    return len(contents) == 1 and earlier.cell.recipe.context == later.cell.recipe.context
-
-
-def _checked_cells(session: Session, commit: CommitRow) -> list[CheckedCell]:
-    """Returns the latest run of each of a commit's cells, with its base and its earlier runs."""
-    run_at_base = bases.base_cells(session, commit)
-    own_runs = [link.run_id for link in commit.links if link.role != CommitRole.BASE]
-    every_row = session.scalars(select(CellRow).where(CellRow.run_id.in_(own_runs))).all()
-    cells = []
-    for link, row in commits.latest_cells(session, commit).values():
-        base = bases.base_in_history(session, row) or run_at_base.get(bases.pairing_key(commit, row))
-        earlier_rows = [earlier for earlier in every_row if earlier.key == row.key and earlier.id < row.id]
-        cells.append(_checked_cell(session, link, row, base, earlier_rows))
-    return cells
-
-
-def _checked_cell(
-    session: Session, link: CommitRunRow, row: CellRow, base: CellRow | None, earlier_rows: Sequence[CellRow]
-) -> CheckedCell:
-    """Loads all that a commit's checks and comment need to know of one cell, and of that cell on the base."""
-    result = load_result(session, row.result) if row.result else None
-    base_result = load_result(session, base.result) if base and base.result else None
-    if result and base_result:
-        base_result = renumber_to_match(base_result, result)
-    here, at_base = _occurrences(session, row), _occurrences(session, base)
-    if base is None:
-        base_is_running = bool(link.commit.number) and not _is_settled(link)  # it may yet be started
-    else:
-        is_searching = any(seen.search and seen.search.state == SearchStatus.RUNNING for seen in at_base)
-        base_is_running = is_searching or base.run.state == RunState.RUNNING
-    return CheckedCell(
-        key=row.key,
-        id=row.id,
-        run=row.run_id,
-        cell=planned_cell(session, row),
-        result=result,
-        counts_for_the_check=link.role == CommitRole.HEAD,
-        base=base_result,
-        base_is_running=base_is_running,
-        culprits=[culprit for seen in (*here, *at_base) for culprit in culprits_of(seen.regression, seen.search)],
-        earlier=[
-            load_result(session, earlier.result) if earlier.result and _is_same_suite(earlier, row) else None
-            for earlier in earlier_rows
-        ],
-        notes=[note for seen in here if seen.search for note in seen.search.findings.notes],
-        is_seeking_remedy=any(running_fix_search(session, seen.search) for seen in (*here, *at_base)),
-    )
-
-
-def _with_other_subjects(session: Session, commit: CommitRow, cells: Sequence[CheckedCell]) -> list[CheckedCell]:
-    """Returns the cells, with those of the other pull requests, or the other branches, that end in the same commit.
-
-    GitHub has one check of a name on a commit, however many of them there are.
-    """
-    same_sha = select(CommitRow).filter_by(repository=commit.repository, sha=commit.sha, upstream=None)
-    every_cell = list(cells)
-    for twin in session.scalars(same_sha).all():
-        if twin is not commit and bool(twin.number) == bool(commit.number):
-            twin_cells = _checked_cells(session, twin)
-            every_cell += [cell for cell in twin_cells if not cell.result or cell.result.status is not Status.CANCELLED]
-    newest_by_key = {cell.key: cell for cell in sorted(every_cell, key=lambda cell: cell.id)}
-    return list(newest_by_key.values())
+    planned = select(func.count()).where(CommitRunRow.commit_id == commit.id, CommitRunRow.matrix.is_not(None))
+    counts = session.scalar(planned), session.scalar(cells_done)
+    return digest(states, counts, own_runs_going, sorted(map(tuple, session.execute(searches))))
 
 
 def _advice(session: Session, cells: Sequence[CheckedCell]) -> list[CommitAdvice]:
@@ -177,21 +98,25 @@ def _publish_downstream(
         scans, run_url = downstream_scans.latest_scans(session, commit), service.policy.run_url
         report = downstream_report(cells, commit.downstream, package, commit.sha, commit.notes, run_url, scans)
         _want_comment(session, commit, report)
+        if all(map(bases.is_settled, commit.links)):
+            answers.answer_askers(session, service, commit, "the report on the projects that use it is complete")
 
 
 def _publish_own(session: Session, service: Service, commit: CommitRow, cells: Sequence[CheckedCell]) -> None:
     """Writes the checks on a project's own commit, and the comment on its pull request if there is reason to."""
     run_url, word = service.policy.run_url, service.server_config.command.word
-    name = _PULL_CHECK_NAME if commit.number else _PUSH_CHECK_NAME
-    at_the_commit = _with_other_subjects(session, commit, cells)
-    conclusion, title = overall_check(at_the_commit, commit.required, word)
-    _, markdown_title = overall_check(at_the_commit, commit.required, f"`{word}`")
+    name = _PULL_CHECK_NAME if commit.is_pull else _PUSH_CHECK_NAME
+    at_the_commit, runs = with_other_subjects(session, service, commit, cells), _runs_of(commit)
+    if not (commit.is_pull or cells or runs.problem or outbox.is_wanted(session, _check_key(commit, name))):
+        return  # the commit's own matrix may have nothing for a push
+    conclusion, title = _overall(commit, at_the_commit, runs, word)
+    _, markdown_title = _overall(commit, at_the_commit, runs, f"`{word}`")
     advice = _advice(session, cells)
-    notes = [*commit.notes, *([_FIXING] if commits.is_being_fixed(commit) else [])]
     body = commit_report(
-        cells, commit.sha, markdown_title, notes, run_url, bool(commit.number), advice, service.policy.url
+        cells, commit.sha, markdown_title, _notes(commit), run_url, commit.is_pull, advice, service.policy.url
     )
-    newest_run = max((cell.run for cell in at_the_commit if cell.counts_for_the_check), default=0)
+    counted_runs = [cell.run for cell in at_the_commit if cell.counts_for_the_check]
+    newest_run = max([*counted_runs, *(link.run_id for link in commits.stopped_links(commit))], default=0)
     overall_state = CheckState(
         sha=commit.sha,
         name=name,
@@ -201,24 +126,66 @@ def _publish_own(session: Session, service: Service, commit: CommitRow, cells: S
         external_id="",
         generation=newest_run,
         url=run_url(newest_run) if newest_run else None,
+        annotations=problem_annotations(runs.problem),
     )
     _want_check(session, commit, name, overall_state, outbox.URGENT)
+    if not (runs.problem or _is_taken_over(commit)):
+        _want_checks_of_cells(session, service, commit, name, cells)
+    if commit.number and (runs.problem or _deserves_a_comment(session, commit, cells, advice)):
+        _want_comment(session, commit, body)
+    answers.answer_refused(session, commit)
+    answers.answer_requests_for_a_fix(session, service, commit)
+    if conclusion and all(map(bases.is_settled, commit.links)):
+        answers.answer_askers(session, service, commit, markdown_title)
+
+
+def _runs_of(commit: CommitRow) -> Runs:
+    unplanned = (link.run for link in commit.links if link.ask and link.role == CommitRole.HEAD and not link.matrix)
+    return Runs(
+        are_planned=all(run.state != RunState.RUNNING for run in unplanned),
+        problem="\n".join(run.problem for run in _failed_to_start(commit)),
+        has_filtered_suites=any(matrix.left_out for matrix in commits.matrices_of(commit).values()),
+    )
+
+
+def _failed_to_start(commit: CommitRow) -> list[RunRow]:
+    return [link.run for link in commits.stopped_links(commit) if link.run.state != RunState.CANCELLED]
+
+
+def _is_taken_over(commit: CommitRow) -> bool:
+    return bool(commit.links) and all(link.run.problem == commits.TAKEN_OVER for link in commit.links)
+
+
+def _overall(
+    commit: CommitRow, cells: Sequence[CheckedCell], runs: Runs, command: str
+) -> tuple[Conclusion | None, str]:
+    if _is_taken_over(commit):
+        return "neutral", "Tested by its pull request"
+    conclusion, title = overall_check(cells, commits.required_keys(commit), command, runs)
+    if conclusion is None and not commit.is_open and cells_to_retest(cells):
+        return "cancelled", "No longer the head of an open pull request"
+    return conclusion, title
+
+
+def _notes(commit: CommitRow) -> list[str]:
+    """Returns the paragraphs that go above a commit's failures."""
+    notes = [problem_note(run.project, run.problem) for run in _failed_to_start(commit)]
+    tested = [link for link in commit.links if link.role == CommitRole.HEAD and link.matrix and not link.matrix.refusal]
+    revisions = [link.run.revision for link in tested if link.run.revision]
+    if commit.is_pull and (merged_with := dict.fromkeys(revision.base for revision in revisions if revision.base)):
+        notes.append(base_note(tested[-1].ask.branch if tested[-1].ask else None, merged_with))
+    notes += matrix_notes(commits.matrices_of(commit).values())
+    return [*notes, *commit.notes, *([_FIXING] if commits.is_being_fixed(commit) else [])]
+
+
+def _want_checks_of_cells(
+    session: Session, service: Service, commit: CommitRow, prefix: str, cells: Sequence[CheckedCell]
+) -> None:
     for cell in cells:
         if cell.result or cell.earlier:  # GitHub's limits leave no room to announce each cell as it starts
-            check = cell_check(cell, commit.sha, name, cell.key, run_url(cell.run))
-            _want_check(session, commit, f"{name} {cell.key}", check, outbox.LATER)
-    if commit.number and _deserves_a_comment(session, commit, cells, advice):
-        _want_comment(session, commit, body)
-    _answer_requests_for_a_fix(session, service, commit)
-
-
-def _answer_requests_for_a_fix(session: Session, service: Service, commit: CommitRow) -> None:
-    """Replies to each `/te-ci fix` whose run has ended. It is a new comment, since GitHub tells nobody of an edit."""
-    for run in (link.run for link in commit.links if link.run.request.fix and link.run.state != RunState.RUNNING):
-        key = f"fix {commit.repository} {commit.subject} {run.id}"
-        if not outbox.is_wanted(session, key):
-            body = fix_answer(run_view(session, run), service.policy.url)
-            outbox.want(session, key, OutboxKind.COMMENT, commit.repository, {"number": commit.number, "body": body})
+            is_excused = standing_of(cell, cells) is Standing.EXCUSED
+            check = cell_check(cell, commit.sha, prefix, cell.key, service.policy.run_url(cell.run), is_excused)
+            _want_check(session, commit, f"{prefix} {cell.key}", check, outbox.LATER)
 
 
 def _deserves_a_comment(
@@ -227,11 +194,16 @@ def _deserves_a_comment(
     """Returns whether someone asked, there is something to tell, or an earlier comment must be kept up to date."""
     found = triage(cells)
     has_news = bool(found.failures or found.gone) or any(of_project.new for of_project in advice)
+    has_news = has_news or any(matrix.removed for matrix in commits.matrices_of(commit).values())
     return commit.commanded or has_news or outbox.is_wanted(session, _comment_key(commit))
 
 
+def _check_key(commit: CommitRow, label: str) -> str:
+    return f"check {commit.repository} {commit.sha} {label}"
+
+
 def _want_check(session: Session, commit: CommitRow, label: str, check: CheckState, rank: int) -> None:
-    key = f"check {commit.repository} {commit.sha} {label}"
+    key = _check_key(commit, label)
     outbox.want(session, key, OutboxKind.CHECK, commit.repository, check.model_dump(mode="json"), rank)
 
 

@@ -3,23 +3,18 @@
 from collections.abc import Collection
 from datetime import datetime
 
+from jaxwatch_core.github.choosing import cells_asked
 from jaxwatch_core.github.commands import Command, CommandMistake
 from jaxwatch_core.github.downstream import Suite, suite_of
-from jaxwatch_core.matrix.axes import is_kind_of
 from jaxwatch_core.model.choices import is_exact
 from jaxwatch_core.model.recipe import Cell
 from jaxwatch_core.model.releases import find_release
-from jaxwatch_core.model.runs import RunTrigger
 from jaxwatch_core.model.text import nearest
 from jaxwatch_service.context import Service
+from jaxwatch_service.github.commit_runs import expander_for
 from jaxwatch_service.github.commits import cells_for
 from jaxwatch_service.queries.past_results import locked_packages
 from jaxwatch_service.runs.planning import planner_for
-
-
-def required_cells(service: Service, projects: Collection[str]) -> list[Cell]:
-    """Returns the cells that a pull request must pass: those that it starts by itself, or else a bare command's."""
-    return cells_for(service, projects, trigger=RunTrigger.PULL_REQUEST) or cells_asked(service, projects, Command())
 
 
 def check_pins(service: Service, projects: Collection[str], command: Command, now: datetime) -> None:
@@ -29,6 +24,10 @@ def check_pins(service: Service, projects: Collection[str], command: Command, no
     with service.database.reading() as session:
         known = {name for project in projects for name in locked_packages(session, project)[0]}
     known |= {name for cell in cells_for(service, projects) for name in cell.choices}
+    if not known and any(service.project_configs[name].repository_file for name in projects):
+        raise CommandMistake(
+            next(iter(command.pins)), "cannot be pinned until the project's own branch has been tested"
+        )
     listing = planner_for(service.server_config, now).listing
     for name, choices in command.pins.items():
         if name not in known:
@@ -37,26 +36,6 @@ def check_pins(service: Service, projects: Collection[str], command: Command, no
             if not find_release(listing(name), version):
                 meant = nearest(version, [release.version for release in listing(name)])
                 raise CommandMistake(f"{name}=={version}", "is not on the index", meant and f"{name}=={meant}")
-
-
-def cells_asked(service: Service, projects: Collection[str], command: Command) -> list[Cell]:
-    """Returns the cells that a command takes.
-
-    For an accelerator, those are the matrix's own cells on it if there are any, and otherwise the same suites on it.
-    """
-
-    def taken(**selection: object) -> list[Cell]:
-        cells = cells_for(service, projects, trigger=RunTrigger.COMMENT, pins=command.pins, **selection)
-        return [cell for cell in cells if command.takes(cell, service.server_config.command)]
-
-    in_the_matrix = taken()
-    if not command.accelerators:
-        return in_the_matrix
-    asked = []
-    for accelerator in command.accelerators:
-        already_on_it = [cell for cell in in_the_matrix if is_kind_of(str(cell.recipe.accelerator), accelerator)]
-        asked += already_on_it or taken(accelerators=[accelerator])
-    return asked
 
 
 def _users_of(service: Service, projects: Collection[str], package: str) -> list[str]:
@@ -72,7 +51,9 @@ def downstream_cells(service: Service, projects: Collection[str], command: Comma
     The cells use today's packages, because the matrix's old pins would seldom install beside a new commit.
     """
     by_suite: dict[tuple[str, str], Cell] = {}
-    for cell in cells_asked(service, _users_of(service, projects, package), command):
+    expanders = [expander_for(service, service.project_configs[name]) for name in _users_of(service, projects, package)]
+    settings = service.server_config.command
+    for cell in (cell for expander in expanders for cell in cells_asked(expander, settings, command)):
         pinned = {name: choice for name, choice in cell.choices.items() if name in command.pins}
         on_todays_packages = cell.but(choices=pinned, as_of=None, allow_failure=False)
         by_suite.setdefault((cell.recipe.project, cell.recipe.suite), on_todays_packages)

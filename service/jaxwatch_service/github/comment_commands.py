@@ -1,25 +1,28 @@
 """Acts on a `/te-ci` comment."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
+from contextlib import suppress
 from functools import cached_property
+from typing import Any
 
 from sqlalchemy.orm import Session
 
 from jaxwatch_core.fix.spec import FixOptions
 from jaxwatch_core.github.approval import Head, approved_commit
+from jaxwatch_core.github.choosing import Ask, Asker, no_suite_matches
 from jaxwatch_core.github.commands import Command, CommandMistake, Verb, command_words, parse_command
 from jaxwatch_core.github.downstream import Downstream
 from jaxwatch_core.github.events import CommentEvent, PullRequest
 from jaxwatch_core.github.markdown import MARKER, code
 from jaxwatch_core.github.messages.downstream_report import HIDDEN_PROJECTS
-from jaxwatch_core.github.messages.replies import help_reply, mistake_reply
+from jaxwatch_core.github.messages.replies import help_reply, mistake_reply, not_set_up
 from jaxwatch_core.matrix.project_config import ProjectConfig
 from jaxwatch_core.model.base import UsageError
 from jaxwatch_core.model.choices import GIT
 from jaxwatch_core.model.recipe import Cell
 from jaxwatch_core.model.runs import RunScope, RunTrigger
 from jaxwatch_service.context import Service
-from jaxwatch_service.github import command_cells, commits, downstream_scans, outbox
+from jaxwatch_service.github import admission, command_cells, commit_runs, commits, downstream_scans, outbox
 from jaxwatch_service.github.client import GitHub
 from jaxwatch_service.github.fixes import issue_requests
 from jaxwatch_service.github.permissions import may_command, may_take_part
@@ -51,12 +54,36 @@ class CommentHandler:
         self._own_projects = commits.projects_in(self._server, event.repository)
         upstreams = (name for name, upstream in self._server.upstreams.items() if event.repository.is_at(upstream.repo))
         self._upstream = next(upstreams, None)  # the package whose repository this is
+        self._words: tuple[str, ...] = ()
 
     @cached_property
     def _projects(self) -> dict[str, ProjectConfig]:
         """The projects that a command may run, and that a reply may name: even a hint at a misspelt word is public."""
         configs = self._service.project_configs
-        return {name: configs[name] for name in self._server.projects if self._is_visible(name)}
+        visible = {name: configs[name] for name in self._server.projects if name in configs and self._is_visible(name)}
+        return visible | self._as_on_the_pull_request()
+
+    def _as_on_the_pull_request(self) -> dict[str, ProjectConfig]:
+        """Returns the projects with a file of their own, as the pull request's latest run found them."""
+        with self._service.database.reading() as session:
+            pull_commits = commits.commits_of(session, self._repository, self._subject)
+            runs = [
+                link.run
+                for commit in pull_commits
+                for link in commit.links
+                if link.matrix and link.role == CommitRole.HEAD
+            ]
+            found = {
+                run.project: run.plan_inputs.project
+                for run in {run.project: run for run in runs}.values()
+                if run.plan_inputs
+            }
+        configs = self._service.project_configs
+        return {
+            name: configs[name].but(suites=project.suites, known_failures=project.known_failures)
+            for name, project in found.items()
+            if name in self._own_projects and name in configs and configs[name].repository_file
+        }
 
     def _is_visible(self, name: str) -> bool:
         if name in self._own_projects:
@@ -73,18 +100,48 @@ class CommentHandler:
         """Reads the comment, GitHub and the index, and returns the writes to make."""
         comment = self._event.comment
         words = None if comment.body.startswith(MARKER) else command_words(comment.body, self._settings)
-        if words is None or not (self._own_projects or self._upstream) or comment.user.is_bot:
+        if words is None or comment.user.is_bot:
             return no_effect
         if not may_command(self._github, self._event.repository, comment.user, self._own_projects.values()):
             return lambda session: self._react(session, "-1")  # a reply would let anyone make jaxwatch talk
+        if not (self._own_projects or self._upstream or self._admit()):
+            return self._refuse(not_set_up(self._repository, self._server.admission_of(self._repository)))
+        self._words = tuple(words)
         try:
-            tags = {name: project.tags for name, project in self._projects.items()}
-            return self._obey(parse_command(words, self._settings, tags))
+            return self._obey(self._parse(words))
         except CommandMistake as mistake:
             hint = f" {HIDDEN_PROJECTS}" if self._has_hidden_projects else ""
             return self._reply(mistake_reply(mistake, self._settings) + hint, "confused")
         except UsageError as error:
             return self._refuse(code(error))
+
+    def _admit(self) -> bool:
+        """Makes the repository a project if a pattern covers it and it has the file, and returns whether it did."""
+        repository = self._event.repository
+        if self._server.admission_of(self._repository) and self._event.issue.pull_request is not None:
+            refs = self._pull.refs_with_a_matrix(repository)
+            self._own_projects = admission.projects_at(self._service, self._github, repository, refs)
+            self._server = self._service.server_config
+        return bool(self._own_projects)
+
+    @cached_property
+    def _pull(self) -> PullRequest:
+        return PullRequest.model_validate(self._github.call("GET", self._repository, f"/pulls/{self._number}"))
+
+    def _parse(self, words: Sequence[str]) -> Command:
+        """Reads a command. It may name a suite that only the commit's own file has, which its run will then tell."""
+        tags = {name: project.tags for name, project in self._projects.items()}
+        has_own_file = any(entry.has_own_file for entry in self._own_projects.values())
+        if has_own_file and not self._upstream:
+            with suppress(CommandMistake):
+                if (command := parse_command(words, self._settings, tags, may_name_others=True)).verb is Verb.RUN:
+                    return command
+        return parse_command(words, self._settings, tags)
+
+    def _owe_the_result(self, commit: CommitRow, wants_a_fix: bool = False) -> None:
+        comment, command = self._event.comment, " ".join([self._settings.word, *self._words])
+        asker = Asker(login=comment.user.login, comment=comment.id, command=command, wants_a_fix=wants_a_fix)
+        commit.commanded, commit.askers = True, [*(commit.askers or ()), asker]
 
     def _react(self, session: Session, content: str) -> None:
         comment = self._event.comment.id
@@ -112,7 +169,7 @@ class CommentHandler:
             return self._cancel
         if command.verb is Verb.FIX and not self._own_projects:
             return self._refuse("jaxwatch fixes a project only on that project's own pull requests.")
-        pull = PullRequest.model_validate(self._github.call("GET", self._repository, f"/pulls/{self._number}"))
+        pull = self._pull
         if pull.state != "open":
             return self._refuse("this pull request is closed.")
         sha = self._commit_meant(command, pull)
@@ -156,6 +213,8 @@ class CommentHandler:
     def _cancel(self, session: Session) -> None:
         pull_commits = commits.commits_of_pull(session, self._repository, self._number)
         commits.cancel_runs(session, pull_commits, "A comment cancelled this run.")
+        for commit in pull_commits:
+            commit.askers = None
         self._react(session, "+1")
 
     def _is_to_repeat(self, command: Command, row: CellRow) -> bool:
@@ -171,12 +230,16 @@ class CommentHandler:
         for commit in commits.commits_of_pull(session, self._repository, self._number):
             if commit.sha != sha:
                 continue
-            latest = commits.latest_cells(session, commit).values()
-            if chosen := [(link, row) for link, row in latest if self._is_to_repeat(command, row)]:
-                commit.commanded = has_started = True
+            chosen = [
+                (link, row) for link, row in commits.present_cells(session, commit) if self._is_to_repeat(command, row)
+            ]
+            stopped = commits.stopped_links(commit) if command.verb is Verb.RETRY else []
+            if chosen or stopped:
+                has_started = True
+                self._owe_the_result(commit)
                 if commit.downstream:
                     commit.downstream = commit.downstream.limited_to(self._projects)
-                commits.run_again(session, self._service, commit, chosen, bisect=command.verb is Verb.BISECT)
+                commit_runs.run_again(session, self._service, commit, chosen, command.verb is Verb.BISECT, stopped)
         if has_started:
             self._react(session, "rocket")
         else:
@@ -189,8 +252,7 @@ class CommentHandler:
         if command.verb is Verb.RUN:
             parts.append(self._downstream_runs(command, pull, sha))
         if not any(parts):
-            words = sorted(word for words in command.groups.values() for word in words)
-            raise CommandMistake(" ".join(words) or self._settings.word, "matches no suite that a comment may start")
+            raise no_suite_matches(command, self._settings)
         notes = []
         if sha != pull.head.sha and not command.commit:
             notes.append(f"{pull.head.sha[:10]} was pushed after the command, so it has not been run.")
@@ -198,7 +260,8 @@ class CommentHandler:
         def start(session: Session) -> None:
             for start_runs in filter(None, parts):
                 commit = start_runs(session)
-                commit.commanded, commit.notes = True, notes
+                commit.notes = notes
+                self._owe_the_result(commit, wants_a_fix=command.verb is Verb.FIX)
             self._react(session, "rocket")
 
         return start
@@ -206,33 +269,33 @@ class CommentHandler:
     def _own_runs(self, command: Command, pull: PullRequest, sha: str) -> _StartRuns | None:
         """Prepares the runs of the repository's own projects, if the command takes any of their cells."""
         service, scope = self._service, RunScope.pull_request(pull.number)
-        required = command_cells.required_cells(service, self._own_projects)
-        matrix = {cell.key: cell for cell in commits.cells_for(service, self._own_projects)}
-        asked = command_cells.cells_asked(service, self._own_projects, command)
-        if command.is_bare:
-            asked += required
-        cells = {cell.key: matrix.get(cell.key, cell) for cell in asked}.values()
+        tags = {name: project.tags for name, project in self._projects.items()}
+        ask = Ask(
+            is_pull=True,
+            branch=pull.base.ref or None,
+            words=self._words,
+            comment=self._event.comment.id,
+            other_suites=tags,
+        )
+        source = commits.source_at_pull(pull, sha)
+        runs = [commit_runs.prepare(service, self._projects[name], ask, source) for name in self._own_projects]
+        # If no known suite matches, the commit's own file may have one. The run then answers for any mistake.
+        due = [run for run in runs if run.expected] or [
+            run for run in runs if run.may_have_cells and not self._upstream
+        ]
         is_for_a_fix = command.verb is Verb.FIX
-        options = {"bisect": is_for_a_fix, "fix": FixOptions() if is_for_a_fix else None}
+        options: dict[str, Any] = {"bisect": is_for_a_fix, "fix": FixOptions() if is_for_a_fix else None}
 
         def start(session: Session) -> CommitRow:
             commit = commits.open_commit(session, self._repository, self._subject, sha, number=pull.number)
-            if command.is_bare or not commit.required:  # a range may have moved on since the push
-                commit.required = [cell.key for cell in required]
-            if not is_for_a_fix:
-                due = commits.without_running(session, commit, cells)
-            else:  # a cell that is running for another reason will bring no fix
-                due = [] if commits.is_being_fixed(commit) else list(cells)
-            at_commit = commits.with_source(due, **commits.source_at_pull(pull, sha))
-            by_role = {
-                CommitRole.HEAD: [cell for cell in at_commit if cell.key in matrix],
-                CommitRole.EXTRA: [cell for cell in at_commit if cell.key not in matrix],
-            }
-            for role, its_cells in by_role.items():
-                commits.start_cells(session, service, commit, its_cells, role, RunTrigger.COMMENT, scope, **options)
+            commit.is_open = sha == pull.head.sha
+            commit_runs.expect(commit, runs)
+            for run in [] if is_for_a_fix and commits.is_being_fixed(commit) else due:
+                if is_for_a_fix or not run.expected or commits.without_running(session, commit, run.expected):
+                    commit_runs.start(session, service, commit, run, RunTrigger.COMMENT, scope, **options)
             return commit
 
-        return start if cells else None
+        return start if due else None
 
     def _downstream_runs(self, command: Command, pull: PullRequest, sha: str) -> _StartRuns | None:
         """Prepares the scans and runs of the projects that use this package, against the commit and its base."""

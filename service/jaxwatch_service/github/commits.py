@@ -1,6 +1,7 @@
 """The commits that jaxwatch reports on, and the runs that belong to each.
 
-A commit's *subject* is what it is the head of: a full ref, `pr:7`, or `downstream:7` for an upstream's pull request.
+A commit's *subject* is what it is the head of: a full ref, `pr:7`, `queue:REF` for a group in a merge queue, or
+`downstream:7` for an upstream's pull request.
 """
 
 from collections.abc import Iterable, Sequence
@@ -11,12 +12,12 @@ from typing import Any
 from sqlalchemy import select
 from sqlalchemy.orm import Session
 
+from jaxwatch_core.github.choosing import Ask, CommitMatrix, still_counts
 from jaxwatch_core.github.events import PullRequest, Repository
-from jaxwatch_core.matrix.plan import Plan
 from jaxwatch_core.matrix.server_config import ProjectEntry, ServerConfig
 from jaxwatch_core.model.recipe import Cell
 from jaxwatch_core.model.results import Status
-from jaxwatch_core.model.runs import RunScope, RunState, RunTrigger, ScopeKind
+from jaxwatch_core.model.runs import RunScope, RunState, RunTrigger
 from jaxwatch_core.protocol.tasks import SourceTask
 from jaxwatch_core.views.requests import RunRequest
 from jaxwatch_service.context import NoCells, Service
@@ -28,6 +29,7 @@ from jaxwatch_service.store.states import CommitRole
 from jaxwatch_service.store.tables import CellRow, CommitRow, CommitRunRow, HeadRow, RunRow
 
 _UNPUBLISHED = ""  # as a commit's `shown`, it differs from every digest of progress
+TAKEN_OVER = "The branch's pull request tests this commit."
 LinkedCell = tuple[CommitRunRow, CellRow]  # a cell, and what its run is to the commit
 
 
@@ -46,18 +48,13 @@ def projects_in(server: ServerConfig, repository: Repository) -> dict[str, Proje
     return {name: project for name, project in server.projects.items() if belongs(project)}
 
 
-def previews_for(service: Service, projects: Iterable[str], **selection: Any) -> list[Plan]:
-    """Returns what a selection takes from each project in which it takes any cell. It may read the index."""
-    previews = []
+def cells_for(service: Service, projects: Iterable[str]) -> list[Cell]:
+    """Returns all the cells of these projects, as far as they are known. It may read the index."""
+    cells = []
     for project in projects:
         with suppress(NoCells):
-            previews.append(preview_cells(service, RunRequest(project=project, **selection)))
-    return previews
-
-
-def cells_for(service: Service, projects: Iterable[str], **selection: Any) -> list[Cell]:
-    """Returns the cells that a selection takes from these projects. It may read the index."""
-    return [cell for preview in previews_for(service, projects, **selection) for cell in preview.cells]
+            cells += preview_cells(service, RunRequest(project=project)).cells
+    return cells
 
 
 def with_source(cells: Iterable[Cell], **changes: Any) -> list[Cell]:
@@ -65,15 +62,10 @@ def with_source(cells: Iterable[Cell], **changes: Any) -> list[Cell]:
     return [cell.but(recipe=cell.recipe.but(source=cell.recipe.source.but(**changes))) for cell in cells]
 
 
-def preview_with_source(preview: Plan, **changes: Any) -> Plan:
-    """Returns the preview with some fields of its source changed, for its cells and for their later planning."""
-    inputs = preview.inputs.but(source=preview.inputs.source.but(**changes))
-    return Plan(with_source(preview.cells, **changes), preview.dropped, inputs)
-
-
-def source_at_pull(pull: PullRequest, sha: str) -> dict[str, str]:
-    """Returns the changes that point a source at one commit of a pull request."""
-    return {"ref": sha, "via": f"refs/pull/{pull.number}/head", "base": pull.base.sha}
+def source_at_pull(pull: PullRequest, sha: str) -> dict[str, Any]:
+    """Returns the changes that point a source at one commit of a pull request, merged with its base as that is now."""
+    base = f"refs/heads/{pull.base.ref}" if pull.base.ref else pull.base.sha  # GitHub's `base.sha` lags behind
+    return {"ref": sha, "via": f"refs/pull/{pull.number}/head", "base": base, "merge": True}
 
 
 def pull_subject(number: int) -> str:
@@ -100,7 +92,7 @@ def record_head(
     return at is None or at.timestamp() >= latest
 
 
-def _is_superseded(session: Session, commit: CommitRow) -> bool:
+def is_superseded(session: Session, commit: CommitRow) -> bool:
     heads = heads_of(session, commit.repository, commit.subject)
     return bool(heads) and max(reversed(heads), key=lambda head: head.at or 0).sha != commit.sha
 
@@ -124,33 +116,26 @@ def open_commit(session: Session, repository: str, subject: str, sha: str, **if_
     commit = next((known for known in commits_of(session, repository, subject) if known.sha == sha), None)
     if commit is None:
         commit = CommitRow(repository=repository, subject=subject, sha=sha, notes=[], **{"required": [], **if_new})
-    _mark_for_publishing(session, commit)
+    mark_for_publishing(session, commit)
     session.add(commit)
     return commit
 
 
-def _mark_for_publishing(session: Session, commit: CommitRow) -> None:
+def mark_for_publishing(session: Session, commit: CommitRow) -> None:
     commit.shown, commit.touched = _UNPUBLISHED, now(session)
 
 
-def open_linked_run(session: Session, service: Service, commit: CommitRow, role: CommitRole, new: NewRun) -> RunRow:
+def publish_again(commit: CommitRow) -> None:
+    """Has a commit's report written again, without making it the one that its pull request's comment is about."""
+    commit.shown = _UNPUBLISHED
+
+
+def open_linked_run(
+    session: Session, service: Service, commit: CommitRow, role: CommitRole, new: NewRun, ask: Ask | None = None
+) -> RunRow:
     run = open_run(session, service, new)
-    session.add(CommitRunRow(commit=commit, run=run, role=role))
+    session.add(CommitRunRow(commit=commit, run=run, role=role, ask=ask))
     return run
-
-
-def start_matrix(
-    session: Session,
-    service: Service,
-    commit: CommitRow,
-    preview: Plan,
-    trigger: RunTrigger,
-    scope: RunScope,
-    bisect: bool,
-) -> None:
-    """Starts a run of all that a trigger takes from one project's matrix. It is planned once its source is fetched."""
-    request = RunRequest(project=preview.inputs.project.name, trigger=trigger, bisect=bisect)
-    open_linked_run(session, service, commit, CommitRole.HEAD, NewRun.from_preview(request, trigger, scope, preview))
 
 
 def start_cells(
@@ -188,25 +173,48 @@ def without_running(session: Session, commit: CommitRow, cells: Iterable[Cell]) 
     return [cell for cell in cells if cell.key not in running]
 
 
-def run_again(
-    session: Session, service: Service, commit: CommitRow, chosen: Iterable[LinkedCell], bisect: bool
-) -> list[RunRow]:
-    """Repeats some cells at their commit. They have run there before, so a fork's code needs no new approval."""
-    groups: dict[tuple[CommitRole, RunScope], list[Cell]] = {}
-    for link, row in chosen:
-        groups.setdefault((link.role, link.run.scope), []).append(row.cell)
-    trigger = RunTrigger.COMMENT if commit.number else RunTrigger.PUSH
-    runs = []
-    for (role, scope), cells in groups.items():
-        if scope.kind is ScopeKind.OWN and _is_superseded(session, commit):
-            # What an old commit does now says nothing of the branch's regressions.
-            scope = RunScope.push(commit.sha[:10])
-        searches = bisect or scope.kind is ScopeKind.OWN
-        runs += start_cells(session, service, commit, cells, role, trigger, scope, fresh=not bisect, bisect=searches)
-    for run in runs:
-        run.is_repeat = True
-    _mark_for_publishing(session, commit)
-    return runs
+def latest_links(commit: CommitRow) -> dict[str, CommitRunRow]:
+    """Returns, for each project, the latest of the runs that test the commit itself."""
+    return {link.run.project: link for link in commit.links if link.role in (CommitRole.HEAD, CommitRole.EXTRA)}
+
+
+def stopped_links(commit: CommitRow) -> list[CommitRunRow]:
+    """Returns each project's latest run, if that ended before it was planned, as on a conflict or a broken matrix."""
+    latest = latest_links(commit).values()
+    return [link for link in latest if link.ask and not link.matrix and link.run.state != RunState.RUNNING]
+
+
+def matrices_of(commit: CommitRow) -> dict[str, CommitMatrix]:
+    """Returns each project's matrix at the commit, as the latest run to be planned found it."""
+    return {link.run.project: link.matrix for link in commit.links if link.matrix and link.role == CommitRole.HEAD}
+
+
+def required_keys(commit: CommitRow) -> set[str]:
+    """Returns the keys of the cells that must pass for the commit's check to succeed."""
+    found = {project: matrix.required for project, matrix in matrices_of(commit).items()}
+    if commit.expected is None and not found:
+        return set(commit.required)
+    return {key for keys in {**(commit.expected or {}), **found}.values() for key in keys}
+
+
+def present_cells(session: Session, commit: CommitRow) -> list[LinkedCell]:
+    """Returns the latest run of each of a commit's cells, without those that have left the matrix since."""
+    matrices = matrices_of(commit)
+
+    def is_present(link: CommitRunRow, row: CellRow) -> bool:
+        latest = matrices.get(link.run.project)
+        if latest is None or link.role == CommitRole.EXTRA or row.cell.is_extra or row.result_id is None:
+            return True
+        return still_counts(row.cell, link.matrix, latest)
+
+    return [(link, row) for link, row in latest_cells(session, commit).values() if is_present(link, row)]
+
+
+def close(session: Session, closed: Sequence[CommitRow], reason: str) -> None:
+    """Cancels the runs of commits that nobody is waiting on any more."""
+    for commit in closed:
+        commit.is_open = False
+    cancel_runs(session, closed, reason)
 
 
 def cancel_runs(session: Session, commits: Iterable[CommitRow], reason: str) -> None:

@@ -140,7 +140,7 @@ def start_attempt(session: Session, service: Service, worker: WorkerRow, job: Jo
     job.state = JobState.RUNNING
     session.add(attempt)
     session.flush()
-    credentials = service.server_config.credentials.needed_by(task.model_dump_json())
+    credentials = service.server_config.credentials_for(job.run.project).needed_by(task.model_dump_json())
     return Lease(attempt=attempt.id, job=job.id, token=token, seconds=seconds, task=task, credentials=credentials)
 
 

@@ -19,7 +19,7 @@ from sqlalchemy.orm import Session
 
 from jaxwatch_core.model.results import Status
 from jaxwatch_core.model.runs import OWN_REF, WITHOUT_CELLS, JobState, RunState
-from jaxwatch_core.protocol.results import NotDone
+from jaxwatch_core.protocol.results import NotDone, SourceResult
 from jaxwatch_core.protocol.tasks import SourceTask
 from jaxwatch_core.suite_status.partial import judge_empty_part
 from jaxwatch_core.suite_status.retries import merge_shards
@@ -85,13 +85,20 @@ def time_of_last_findings(session: Session, project: str) -> float:
     return max(session.scalar(ends) or 0, time_of_cursor(session, _findings_cursor(project)))
 
 
-def _record_source(session: Session, run: RunRow) -> bool:
-    """Records the result of the run's source task, and returns False if there is none yet."""
+def fetched_source(session: Session, run: RunRow) -> SourceResult | NotDone | None:
+    """Returns the result of the run's source task, once there is one."""
     job = session.scalars(select(JobRow).where(JobRow.run_id == run.id, JobRow.kind == "source")).one()
     if job.result is None:
-        return False
+        return None
     assert isinstance(job.task, SourceTask)
-    source = load_task_result(session, job.result, job.task)
+    return load_task_result(session, job.result, job.task)
+
+
+def _record_source(session: Session, run: RunRow) -> bool:
+    """Records the result of the run's source task, and returns False if there is none yet."""
+    source = fetched_source(session, run)
+    if source is None:
+        return False
     if isinstance(source, NotDone):
         run.problem = source.reason
         run.compared = True  # nothing was tested, so there is nothing to compare

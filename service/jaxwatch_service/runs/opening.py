@@ -6,6 +6,7 @@ it is planned gives its status to those expected cells.
 """
 
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import dataclass, replace
 
 from sqlalchemy import select
@@ -19,14 +20,14 @@ from jaxwatch_core.model.results import Status
 from jaxwatch_core.model.runs import OWN_REF, RunScope, RunState, RunTrigger, ScopeKind
 from jaxwatch_core.model.text import suggest
 from jaxwatch_core.protocol.tasks import SourceTask
-from jaxwatch_core.views.request_to_spec import check_ends, check_files_differ, check_one_suite, with_overrides
+from jaxwatch_core.views.request_to_spec import check_ends, with_overrides
 from jaxwatch_core.views.requests import RunRequest, SearchRequest
 from jaxwatch_core.views.scans import ScanRequest, check_scan
 from jaxwatch_service.context import Forbidden, NoCells, NotFound, Service
 from jaxwatch_service.queue import job_queue
 from jaxwatch_service.runs import partial_runs
 from jaxwatch_service.runs.lifecycle import stop_run
-from jaxwatch_service.runs.planning import planner_for
+from jaxwatch_service.runs.planning import check_search, planner_for
 from jaxwatch_service.store.database import moment, now, serialize
 from jaxwatch_service.store.tables import CellRow, RunRow
 
@@ -54,15 +55,25 @@ class NewRun:
         inputs = preview.inputs
         # Suites that do not run are left out, so that the store holds no command or variable that it does not need.
         project = inputs.project.with_only({cell.recipe.suite for cell in preview.cells})
-        source_task = SourceTask(
-            source=inputs.source, indexes=inputs.indexes, upstream=declared_repository(inputs.source, inputs.upstreams)
-        )
+        source_task = source_task_for(inputs)
         return cls(request, trigger, scope, source_task, preview.cells, inputs.but(project=project), preview.dropped)
+
+
+def source_task_for(inputs: PlanInputs) -> SourceTask:
+    """Returns the task that fetches the source from which a run will be planned."""
+    own_file = inputs.project.repository_file
+    return SourceTask(
+        source=inputs.source,
+        indexes=inputs.indexes,
+        upstream=declared_repository(inputs.source, inputs.upstreams),
+        matrix_file=own_file.path if own_file else None,
+    )
 
 
 def preview_cells(service: Service, request: RunRequest) -> Plan:
     """Returns the cells that a request takes from the configuration that this service has now, or refuses it.
 
+    A project with a file of its own may have any cells at the revision, so its preview can be empty.
     It may read the index, so call it outside any transaction.
     """
     if isinstance(request, SearchRequest) and request.overrides and not service.is_embedded:
@@ -76,11 +87,16 @@ def preview_cells(service: Service, request: RunRequest) -> Plan:
         raise NotFound(f"There is no project '{request.project}'. {hint}")
     selected_projects(projects, (request.project,), request.selection)  # refuses unknown suites and tags
     project = projects[request.project]
-    if isinstance(request, SearchRequest):
+    if isinstance(request, SearchRequest) and not project.repository_file:
         project = with_overrides(project, request)
     with service.database.reading() as session:
         time = moment(now(session))
-    preview = planner_for(server, time).plan(project, request.selection)
+    planner = planner_for(server, time)
+    if project.repository_file:
+        with suppress(UsageError):
+            return replace(planner.plan(project, request.selection), dropped=[])
+        return Plan([], [], planner.inputs_for(project, request.ref))
+    preview = planner.plan(project, request.selection)
     if not preview.cells:
         reasons = [f"{reason}." for reason in preview.dropped[:_MOST_REASONS_SHOWN]]
         raise NoCells(" ".join([f"Project '{request.project}' has no cells to run.", *reasons]))
@@ -97,12 +113,13 @@ def prepare_run(service: Service, request: RunRequest) -> NewRun:
     scope = RunScope.parse(request.ref or OWN_REF)
     if isinstance(request, SearchRequest):
         check_ends(request)
-        check_one_suite(preview.cells)
-        check_files_differ(request, preview.cells[0].recipe.accelerator)
+        if not preview.inputs.project.repository_file:
+            check_search(request, preview.cells)
         search = NewRun.from_preview(request, RunTrigger.BISECT, scope, preview)
         return replace(search, expected_cells=(), dropped=())
     if isinstance(request, ScanRequest):
-        check_scan(request, preview.cells)
+        if preview.cells:
+            check_scan(request, preview.cells)
         scan = NewRun.from_preview(request, RunTrigger.SCAN, scope, preview)
         source_task = scan.source_task.but(source=scan.source_task.source.but(as_published=True))
         return replace(scan, source_task=source_task, expected_cells=(), dropped=())

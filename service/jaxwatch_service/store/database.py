@@ -20,7 +20,7 @@ from jaxwatch_core.model.base import JaxwatchError, UsageError
 from jaxwatch_core.redaction.credentials import redact
 
 # Known here so that a current database opens without importing Alembic. A test keeps it true.
-SCHEMA = "0007"
+SCHEMA = "0008"
 _BUSY_SECONDS = 120
 
 

@@ -53,9 +53,9 @@ class OutboxKind(StrEnum):
 class CommitRole(StrEnum):
     """What a run is to the commit that jaxwatch reports on."""
 
-    HEAD = "head"  # it tests the commit with cells of the matrix, and counts for the check
-    EXTRA = "extra"  # it tests the commit with pins that the matrix lacks, and does not count
-    BASE = "base"  # it tests the merge base, to show which failures were there before
+    HEAD = "head"  # it tests the commit
+    EXTRA = "extra"  # before schema 0008: it tests the commit, and all its cells are beside the matrix
+    BASE = "base"  # it tests the base, to show which failures were there before
     SCAN = "scan"  # it has no cells, and looks up a project's names in an upstream's commit and in its merge base
 
 

@@ -34,7 +34,7 @@ def play_breakage_and_fix(github, serve, release, culprit, pin, fix, patience=60
     comment = github.wait_for_answer(1, "Caused by an upstream release", patience)
     assert "No failure is this pull request's own" in comment
     assert culprit in section(comment, "Caused by an upstream release")
-    assert eventually(lambda: github.verdict(github.head(1))) == "failure"
+    assert eventually(lambda: github.verdict(github.head(1)), patience) == "success"
 
     github.push_to_pull(2, fix)
     assert github.reaction_to(github.say(2, "/te-ci")) == "rocket"
@@ -46,7 +46,7 @@ def play_breakage_and_fix(github, serve, release, culprit, pin, fix, patience=60
     assert len(github.issues) == 1
     assert issue["state_reason"] == "completed"
     assert len(github.answers(1)) == 1
-    assert len(github.answers(2)) == 1
+    assert len(github.answers(2)) == 2  # the report, and the word to whoever gave the command
     assert [run["trigger"] for run in serve.get("/runs")].count("release") == 1
 
 
@@ -112,8 +112,7 @@ def test_each_failure_is_sorted_and_the_buttons_work(jaxwatch, github, serve):
     )
     serve(JAXWATCH_URL="http://ci.invalid")
     event = github.push_to_pull(1, {"app.py": "VALUE = 2"}, send=False)
-    # The base has been mended since the branch left it, which is not for this pull request to answer for.
-    event["pull_request"]["base"]["sha"] = github.git.commit("Mend", {"test_old.py": None})
+    github.git.commit("Move on", {"notes.txt": "So there is a merge to make"})
     event["pull_request"]["title"] = "Größer ✅"
     github.deliver(event, form=True)
 

@@ -25,14 +25,13 @@ def test_requirements_are_worked_out_unless_the_matrix_sets_them(jaxwatch, index
     assert worked_out["status"] == "passed"
     assert {"lib": "1.1", "kit": "1.0", "guessed": "1.0"}.items() <= worked_out["packages"].items()
     assert worked_out["notes"] == [
-        "Worked out the test requirements from the extra `test`, without sphinx, torch: "
-        "`requirements: [kit, lib, guessed]`"
+        "Worked out the test requirements from the extra `test`, without sphinx, torch: `requirements: [kit, guessed]`"
     ]
     assert (done.code, own["status"], own["attempts"]) == (3, "needs_setup", 1)
     assert "`requirements: [kit, guessed]`" in own["reason"]
     assert done.json["searches"] == []
     assert jaxwatch("init", "app").code == 0
-    assert "requirements: [kit, lib, guessed]" in (jaxwatch.folder / "app/matrix.yaml").read_text()
+    assert "requirements: [kit, guessed]" in (jaxwatch.folder / "app/matrix.yaml").read_text()
 
 
 @pytest.mark.slow

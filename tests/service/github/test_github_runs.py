@@ -6,7 +6,7 @@ from sqlalchemy import select
 from jaxwatch_core.github.events import parse_event
 from jaxwatch_core.model.recipe import Revision
 from jaxwatch_core.model.runs import RunScope
-from jaxwatch_service.github import commits
+from jaxwatch_service.github import commit_runs, commits
 from jaxwatch_service.github.checks import publish_commits
 from jaxwatch_service.github.handlers import effect_of
 from jaxwatch_service.store.states import CommitRole
@@ -33,7 +33,7 @@ def press_rerun_on_github(harness, sha, pythons):
         commit = session.scalars(select(CommitRow).filter_by(sha=sha)).one()
         latest = commits.latest_cells(session, commit).values()
         chosen = [(link, row) for link, row in latest if row.cell.recipe.python in pythons]
-        commits.run_again(session, harness.service, commit, chosen, bisect=False)
+        commit_runs.run_again(session, harness.service, commit, chosen, bisect=False)
     harness.work(jobs=1 + len(pythons))
 
 

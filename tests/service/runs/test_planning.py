@@ -5,19 +5,16 @@ import zlib
 from dataclasses import replace
 
 import pytest
-from sqlalchemy import select, text, update
+from sqlalchemy import text, update
 
 from jaxwatch_core.model.results import Status
-from jaxwatch_core.model.runs import RunScope, RunTrigger
 from jaxwatch_core.protocol.results import NotDone
 from jaxwatch_core.protocol.worker import Completion
 from jaxwatch_core.views.requests import RunRequest
 from jaxwatch_service.background import planner, reconciler
-from jaxwatch_service.github import commits
-from jaxwatch_service.github.checks import publish_commits
 from jaxwatch_service.queue import job_queue
 from jaxwatch_service.runs import opening, planning
-from jaxwatch_service.store.tables import CellRow, OutboxRow, RunRow
+from jaxwatch_service.store.tables import CellRow, RunRow
 from support.service_harness import advance
 
 TWO_SUITES = "projects: {app: {source: app, suites: {a: {}, b: {}}}}"
@@ -106,24 +103,6 @@ def test_a_run_that_cannot_be_planned_is_an_error_in_each_expected_cell(harness,
     harness.work()
     assert reason in harness.api(f"/runs/{run}")["problem"]
     assert cells(harness, run, "status") == ["error", "error"]
-
-
-def test_a_check_does_not_pass_when_the_plan_drops_a_required_cell(harness):
-    harness.configure(TWO_SUITES)
-    (preview,) = commits.previews_for(harness.service, ["app"])
-    with harness.database.writing() as session:
-        commit = commits.open_commit(
-            session, "o/app", "pr:7", "b" * 40, number=7, required=[cell.key for cell in preview.cells]
-        )
-        scope = RunScope.pull_request(7)
-        commits.start_matrix(session, harness.service, commit, preview, RunTrigger.PULL_REQUEST, scope, bisect=False)
-    replace_stored_config(harness, 1, "projects: {app: {source: app, suites: {a: {}}}}")
-    harness.work()
-    publish_commits(harness.service)
-    assert cells(harness, 1, "status") == ["passed"]
-    with harness.database.reading() as session:
-        checks = {state["name"]: state for state in session.scalars(select(OutboxRow.wanted)) if "name" in state}
-    assert checks["jaxwatch"]["conclusion"] == "action_required"
 
 
 def test_a_source_that_cannot_be_fetched_gives_its_status_to_the_expected_cells(harness):

@@ -9,9 +9,10 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from jaxwatch_core.model.recipe import Indexes, Revision, Source, SourceFiles
+from jaxwatch_core.model.requirements import Uninstallable
 from jaxwatch_core.model.upstreams import Upstream
 from jaxwatch_worker.executors.base import Unavailable
-from jaxwatch_worker.source.git import Repository
+from jaxwatch_worker.source.git import MergeConflict, Repository
 from jaxwatch_worker.source.patching import apply_patch
 from jaxwatch_worker.source.published import PublishedSource
 from jaxwatch_worker.source.pytest_config import paths_used_above
@@ -54,8 +55,14 @@ def _fetch_commit(context: AttemptContext, source: Source) -> Revision:
     if not commit:
         raise repository.missing_ref_error(source.ref)
     tree = repository.git("rev-parse", f"{commit}^{{tree}}").strip()
-    base = repository.try_git("merge-base", commit, source.base) if source.base else None
-    return revision_at(commit, tree).but(trusted=not untrusted_ref, fetched_as=untrusted_ref, base=base)
+    revision = revision_at(commit, tree).but(trusted=not untrusted_ref, fetched_as=untrusted_ref)
+    merge_base = repository.try_git("merge-base", commit, source.base) if source.base else None
+    if not (source.base and source.merge):
+        return revision.but(base=merge_base)
+    base = repository.find_commit(source.base)
+    if base is None:
+        raise repository.missing_ref_error(source.base)
+    return revision.merged(base if base != merge_base else None).but(base=base)
 
 
 def revision_at(commit: str, tree: str) -> Revision:
@@ -79,7 +86,12 @@ def _check_out_unpatched(context: AttemptContext, source: Source, indexes: Index
     # A snapshot of a folder without edits can still be had from its commit.
     if not revision.commit or revision.dirty:
         raise Unavailable(f"{source.location} has changed, and this worker has no copy of it as {revision}.")
-    return Repository(context, source.location).check_out(revision.commit, target, revision.fetched_as)
+    try:
+        repository = Repository(context, source.location)
+        return repository.check_out(revision.commit, target, revision.fetched_as, revision.merged_with)
+    except MergeConflict as conflict:
+        # The run's own merge has been tried, so this is an earlier commit, which a search must step over.
+        raise Uninstallable(str(conflict)) from None
 
 
 def _find_or_remake_snapshot(

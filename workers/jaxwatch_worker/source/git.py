@@ -11,6 +11,7 @@ from pathlib import Path
 from urllib.parse import urlsplit
 
 from jaxwatch_core.model.base import JaxwatchError, Outage, digest
+from jaxwatch_core.model.text import some_of
 from jaxwatch_worker.executors.base import Unavailable
 from jaxwatch_worker.host import variables
 from jaxwatch_worker.host.cache_entries import move_to_trash
@@ -25,6 +26,9 @@ _SETTINGS = {
     "core.quotePath": "false",
     "core.hooksPath": "/dev/null",
     "advice.detachedHead": "false",
+    # For the merge of a pull request with its base.
+    "user.name": "jaxwatch",
+    "user.email": "jaxwatch@localhost",
     # These two give up on a transfer that has stalled.
     "http.lowSpeedLimit": "1000",
     "http.lowSpeedTime": "20",
@@ -44,6 +48,10 @@ def is_git_outage(output: str) -> bool:
 
 class GitError(JaxwatchError):
     """A git command failed, or a repository lacks a ref or a commit."""
+
+
+class MergeConflict(JaxwatchError):
+    """A commit cannot be merged with its base."""
 
 
 class _GitOutage(GitError, Outage):
@@ -221,21 +229,51 @@ class Repository:
         sharing = "--no-hardlinks" if self.context.executor.image else "--shared"
         self.git("clone", "--quiet", sharing, "--no-checkout", "--", git_dir, target)
 
-    def check_out(self, commit: str, target: Path, fetched_as: str | None = None) -> Path:
+    def check_out(
+        self, commit: str, target: Path, fetched_as: str | None = None, merged_with: str | None = None
+    ) -> Path:
         """Checks out a commit and its submodules into `target`. `fetched_as` is the ref of an untrusted commit.
 
         Returns `target`, or the matching folder inside it if the location is a subfolder of a local repository.
         """
+        root = self.check_out_own_files(commit, target, fetched_as, merged_with)
+        if (target / ".gitmodules").exists():
+            self._update_submodules(commit, target, is_untrusted=bool(fetched_as))
+        return root
+
+    def check_out_own_files(self, commit: str, target: Path, fetched_as: str | None, merged_with: str | None) -> Path:
+        """Does what `check_out` does, but leaves out the submodules."""
         self.require_commit(commit, fetched_as)
+        if merged_with:
+            self.require_commit(merged_with)
         if fetched_as:
             self._refuse_changed_remotes(commit)
         self.clone_into(target)
         self.git("checkout", "--quiet", "--detach", commit, cwd=target)
-        if (target / ".gitmodules").exists():
-            self._update_submodules(commit, target, is_untrusted=bool(fetched_as))
-        if self.is_local:
-            return target / self.git("rev-parse", "--show-prefix").rstrip("\n")
-        return target
+        if merged_with:
+            self._merge(merged_with, target)
+        return self._root_in(target)
+
+    def check_out_file(self, commit: str, path: str, target: Path) -> Path:
+        """Checks out one file of a trusted commit if it has that, and returns the same folder as `check_out`."""
+        self.clone_into(target)
+        root = self._root_in(target)
+        self.try_git("checkout", "--quiet", commit, "--", f":(literal){root.relative_to(target) / path}", cwd=target)
+        return root
+
+    def _root_in(self, clone: Path) -> Path:
+        return clone / self.git("rev-parse", "--show-prefix").rstrip("\n") if self.is_local else clone
+
+    def _merge(self, base: str, clone: Path) -> None:
+        try:
+            self.git_in(clone, "merge", "--quiet", "--no-ff", "--no-edit", "--no-gpg-sign", base)
+        except GitError:
+            paths = self.git_in(clone, "diff", "--name-only", "--diff-filter=U").splitlines()
+            if not paths:
+                raise
+            raise MergeConflict(
+                f"This commit conflicts with its base, {base[:10]}, in {some_of(paths)}. Merge the base, or rebase."
+            ) from None
 
     def _refuse_changed_remotes(self, commit: str) -> None:
         """Raises if an untrusted commit changes a file that tells git where to fetch from.

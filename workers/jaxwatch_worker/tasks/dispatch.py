@@ -14,7 +14,6 @@ from jaxwatch_core.protocol.results import (
     RequireResult,
     ResolveResult,
     RewriteResult,
-    SourceResult,
     SuiteResult,
     job_status,
 )
@@ -42,8 +41,8 @@ from jaxwatch_worker.cache.listings import package_index_for_run
 from jaxwatch_worker.environment.worked_out import resolve_cell
 from jaxwatch_worker.executors.base import Stopped, Unavailable
 from jaxwatch_worker.host.disk import error_if_disk_full
-from jaxwatch_worker.source.checkout import fetch_revision
 from jaxwatch_worker.tasks.clean_result import clean_result
+from jaxwatch_worker.tasks.fetch_source import fetch_source
 from jaxwatch_worker.tasks.inspect_environment import inspect_environment
 from jaxwatch_worker.tasks.list_commits import list_commits
 from jaxwatch_worker.tasks.read_declarations import read_declarations
@@ -61,8 +60,7 @@ def _dispatch(context: AttemptContext, task: AnyTask, find_reusable: FindReusabl
         case SuiteTask():
             return time_suite(context, task) if task.against else run_suite(context, task, find_reusable)
         case SourceTask():
-            context.start_phase("fetching")
-            return SourceResult(revision=fetch_revision(context, task.source, task.indexes, task.upstream))
+            return fetch_source(context, task)
         case ResolveTask():
             installer = installer_for(context, task.recipe, task.revision)
             return ResolveResult(lock=resolve_cell(installer, task.recipe, task.revision, task.wanted))

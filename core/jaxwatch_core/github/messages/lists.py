@@ -56,17 +56,27 @@ def failure_lines(failures: Sequence[TriagedFailure]) -> Iterator[str]:
         change = triaged.culprit.change if triaged.culprit else None
         groups.setdefault((change, triaged.failure.symptom), []).append(triaged)
     for group in sorted(groups.values(), key=len, reverse=True)[:MOST_GROUPS]:
-        yield f"- {code(group[0].failure.headline)}"
+        yield f"- {code(group[0].failure.headline)}{_where(group[0])}"
         yield from (f"  {line}" for line in _group_details(group))
     if len(groups) > MOST_GROUPS:
         yield f"- And {count(len(groups) - MOST_GROUPS, 'more cause')}."
+
+
+def _where(triaged: TriagedFailure) -> str:
+    """Returns the words after an error, which link to its line and to its log."""
+    frame, links, words = triaged.failure.project_frame, triaged.checked.links, ""
+    if frame:
+        page = links.file(frame.path)
+        words += f" at {link(code(f'{frame.path}:{frame.line}'), page and f'{page}#L{frame.line}')}"
+    return f"{words} ({link('log', links.log)})" if links.log else words
 
 
 def _group_details(group: Sequence[TriagedFailure]) -> Iterator[str]:
     first = group[0]
     if first.culprit:
         card = culprit_card(first.culprit)
-        yield f"- Culprit: **{code(card.title)}**"
+        issue = first.checked.links.issues.get(f"{first.culprit.package} {first.culprit.first_bad}")
+        yield f"- Culprit: **{code(card.title)}**" + (f", tracked in #{issue}" if issue else "")
         yield from card_lines(card.remedies)
     if first.changes:
         yield f"- Changed in between: {code_list(first.changes)}"

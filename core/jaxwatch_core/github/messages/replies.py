@@ -1,10 +1,12 @@
-"""The replies to a command that starts nothing: one with a mistake in it, and a request for help."""
+"""The short replies to a command: why it started nothing, the help, and that it has finished."""
 
 from collections.abc import Collection
 
+from jaxwatch_core.github.choosing import Asker
 from jaxwatch_core.github.commands import CommandMistake
-from jaxwatch_core.github.markdown import code, code_list, comma_list, document
+from jaxwatch_core.github.markdown import code, code_list, comma_list, document, link, mention
 from jaxwatch_core.matrix.command_settings import CommandSettings
+from jaxwatch_core.matrix.model import Admission
 
 _MOST_WORDS = 50
 
@@ -40,3 +42,21 @@ def help_reply(settings: CommandSettings, suites: Collection[str], tags: Collect
     lines += [f"- {code(group)}: {comma_list(members, _MOST_WORDS)}" for group, members in groups.items()]
     lines.append(f"- `suites`: {code_list(suites, _MOST_WORDS)}")
     return document(lines)
+
+
+def not_set_up(repository: str, admission: Admission | None) -> str:
+    """Says why a repository has no project, and what would give it one."""
+    if admission:
+        return (
+            f"this repository has no {code(admission.config)}. Run `jaxwatch init` in a clone, and push the file that "
+            "it writes. A fork's pull request cannot add it."
+        )
+    return (
+        f"{code(repository)} is not set up on this jaxwatch server. Its operator can add it to the server's "
+        "matrix.yaml, under `projects` or `admit`."
+    )
+
+
+def result_for(asker: Asker, sha: str, headline: str, url: str | None) -> str:
+    """Tells someone that their command has come to its end. `headline` must already be Markdown."""
+    return f"{mention(asker.login)} {link(code(asker.command), url)} has finished at {sha[:10]}: {headline}."

@@ -182,7 +182,7 @@ def find_upstream_commit(bisector: Bisector, failure: Failure, package: str, rel
 def revision_of(commit: Commit, tip: Revision) -> Revision:
     """Returns a commit's revision, trusted no more than the `tip`: a fork's commit has more of the fork's behind it."""
     assert commit.revision
-    return commit.revision.but(trusted=tip.trusted, fetched_as=tip.fetched_as)
+    return commit.revision.but(trusted=tip.trusted, fetched_as=tip.fetched_as).merged(tip.merged_with)
 
 
 def project_commits(search: CommitSearch, good: Revision, bad: Revision) -> Sequence[Commit] | None:
@@ -198,7 +198,7 @@ def find_project_commit(bisector: Bisector, failure: Failure, ends: Bracket) -> 
     good, bad = ends.good.revision, ends.bad.revision
 
     def candidate_for(commit: Commit) -> Candidate | None:
-        if commit.sha == good.commit and not good.dirty:
+        if commit.sha == good.commit and not good.dirty and good.merged_with == bad.merged_with:
             return ends.good
         if commit.sha == bad.commit and not bad.dirty:
             return ends.bad

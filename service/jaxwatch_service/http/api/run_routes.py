@@ -34,9 +34,14 @@ def list_projects(service: TheService) -> list[ProjectView]:
     """Lists the projects in this server's matrix.yaml."""
     configs = service.project_configs
     return [
-        ProjectView(name=name, source=entry.source.location, suites=configs[name].tags)
+        ProjectView(
+            name=name,
+            source=entry.source.location,
+            suites=config.tags,
+            config=config.repository_file.path if config.repository_file else None,
+        )
         for name, entry in service.server_config.projects.items()
-        if name in configs  # the file may be reloaded between the two reads
+        if (config := configs.get(name))  # the file may be reloaded between the two reads
     ]
 
 

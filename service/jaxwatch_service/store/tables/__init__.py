@@ -6,7 +6,7 @@ A foreign key to a row that retention deletes needs an index, or each deletion r
 
 from jaxwatch_service.store.tables.advice import AdviceRow
 from jaxwatch_service.store.tables.base import Table
-from jaxwatch_service.store.tables.github import CommitRow, CommitRunRow, DeliveryRow, HeadRow, OutboxRow
+from jaxwatch_service.store.tables.github import CommitRow, CommitRunRow, DeliveryRow, HeadRow, OutboxRow, RepositoryRow
 from jaxwatch_service.store.tables.jobs import AttemptRow, JobRow, LaunchRow, WorkerRow
 from jaxwatch_service.store.tables.operations import CursorRow, TokenRow
 from jaxwatch_service.store.tables.regressions import RegressionOccurrenceRow, RegressionRow
@@ -40,6 +40,7 @@ __all__ = [
     "OutboxRow",
     "RegressionOccurrenceRow",
     "RegressionRow",
+    "RepositoryRow",
     "ResultObservationsRow",
     "ResultRow",
     "RosterRow",

@@ -5,10 +5,12 @@ from typing import Any
 from sqlalchemy import (
     ForeignKey,
     Index,
+    false,
 )
 from sqlalchemy import UniqueConstraint as Unique
 from sqlalchemy.orm import Mapped, mapped_column, relationship
 
+from jaxwatch_core.github.choosing import Ask, Asker, CommitMatrix
 from jaxwatch_core.github.downstream import Downstream
 from jaxwatch_service.store.states import CommitRole, DeliveryState, OutboxKind
 from jaxwatch_service.store.tables.base import EnumText, Packed, Table
@@ -50,18 +52,29 @@ class CommitRow(Table):
     __table_args__ = (Unique("repository", "subject", "sha"),)
 
     repository: Mapped[str]
-    subject: Mapped[str]  # pr:7, downstream:7 or a full git ref
+    subject: Mapped[str]  # pr:7, downstream:7, queue:REF or a full git ref
     sha: Mapped[str] = mapped_column(index=True)
     number: Mapped[int | None]  # of the pull request
     upstream: Mapped[str | None]  # the package, if this is a pull request of one
     downstream: Mapped[Downstream | None] = mapped_column(Packed(Downstream))  # for an upstream's pull request
-    required: Mapped[list[str]] = mapped_column(Packed(list[str]))  # the keys of the cells that must pass
+    # The keys of the cells that must pass, for a commit from before schema 0008. Any other has `expected`.
+    required: Mapped[list[str]] = mapped_column(Packed(list[str]))
+    # For each project, the keys of the cells that must pass, until one of its runs has found the commit's matrix.
+    expected: Mapped[dict[str, list[str]] | None] = mapped_column(Packed(dict[str, list[str]]))
+    askers: Mapped[list[Asker] | None] = mapped_column(Packed(list[Asker]))  # who have yet to hear the result
+    # It is the head of an open pull request, or of a group in a merge queue.
+    is_open: Mapped[bool] = mapped_column(default=False, server_default=false(), index=True)
     notes: Mapped[list[str]] = mapped_column(Packed(list[str]))  # in Markdown
     commanded: Mapped[bool] = mapped_column(default=False)
     shown: Mapped[str | None] = mapped_column(index=True)  # a digest of the progress last published; None at the end
     touched: Mapped[float]
 
     links: Mapped[list["CommitRunRow"]] = relationship(order_by="CommitRunRow.id", back_populates="commit")
+
+    @property
+    def is_pull(self) -> bool:
+        """Whether it is proposed for a project's branch, by a pull request or a merge queue, and so has a base."""
+        return self.subject.startswith(("pr:", "queue:"))
 
 
 class CommitRunRow(Table):
@@ -73,6 +86,8 @@ class CommitRunRow(Table):
     run_id: Mapped[int] = mapped_column(ForeignKey("runs.id"), unique=True)
     role: Mapped[CommitRole] = mapped_column(EnumText(CommitRole))
     has_base: Mapped[bool] = mapped_column(default=False)  # any base run that it needs has been started
+    ask: Mapped[Ask | None] = mapped_column(Packed(Ask))  # None if the run was given its cells
+    matrix: Mapped[CommitMatrix | None] = mapped_column(Packed(CommitMatrix))  # once an ask has been planned
 
     commit: Mapped[CommitRow] = relationship(back_populates="links")
     run: Mapped[RunRow] = relationship()
@@ -95,3 +110,14 @@ class OutboxRow(Table):
     due: Mapped[float | None] = mapped_column(index=True)  # when to send it; None if there is nothing to send
     tries: Mapped[int] = mapped_column(default=0)
     problem: Mapped[str] = mapped_column(default="")
+
+
+class RepositoryRow(Table):
+    """A project that has its own matrix.yaml, or that a pattern has admitted."""
+
+    __tablename__ = "repositories"
+    project: Mapped[str] = mapped_column(unique=True)
+    repository: Mapped[str | None]  # OWNER/NAME, if it was admitted
+    clone_url: Mapped[str | None]
+    matrix_file: Mapped[str | None] = mapped_column(Packed(str))  # the last valid one on the project's own ref
+    read_by: Mapped[int] = mapped_column(default=0)  # the id of the run that read that file
