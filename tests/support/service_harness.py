@@ -15,6 +15,7 @@ from jaxwatch_core.model.lock import Lock, Locked
 from jaxwatch_core.model.observations import Frame
 from jaxwatch_core.model.recipe import Revision
 from jaxwatch_core.model.releases import Release, parse_version
+from jaxwatch_core.model.requirements import Metadata, ProjectRequirements
 from jaxwatch_core.model.results import Failure, Outcome, Report, Status
 from jaxwatch_core.protocol.results import (
     Commit,
@@ -140,6 +141,7 @@ class ServiceHarness:
 
         suite           a function from a SuiteTask and its lock to a result, which `report` makes
         latest          the version that each package resolves to, unless it is pinned
+        requires        the project's own requirements, such as "jax<0.6", which only a choice or a hold overrides
         extra_packages  more Locked packages for every lock
         held_back       each lock's record of a `latest` that is held back
         revision        what fetching the project gives
@@ -158,6 +160,7 @@ class ServiceHarness:
         self.suite = broken_by_jax
         self.latest = {"jax": "0.5.3", "flax": "0.9.0"}
         self.revision = Revision(content="a" * 32, commit="a" * 40)
+        self.requires = ()
         self.extra_packages = ()
         self.held_back = ()
         self.subject = "Remove tree_map"
@@ -255,12 +258,21 @@ class ServiceHarness:
 
     def _lock(self, wanted):
         chosen = {name: choice for name, choice in wanted.choices.items() if choice[0].isdigit()}
-        versions = {"numpy": "2.0.0"} | self.latest | wanted.prefer | wanted.hold | chosen
+        project = ProjectRequirements({}, Metadata(name="app", requires=self.requires))
+        project.add_project(())
+        newest = {name: self._newest(name, wanted.choices.get(name), project.bounds(name)) for name in self.latest}
+        versions = {"numpy": "2.0.0"} | newest | wanted.prefer | wanted.hold | chosen
         if wanted.file:
             versions |= {line.name: line.version for line in wanted.file.file.packages if line.name in versions}
         packages = tuple(Locked(name=name, version=version) for name, version in sorted(versions.items()))
         packages += tuple(package for package in self.extra_packages if package.name not in versions)
-        return Lock(packages=packages, date=DAY, pinned=tuple(wanted.choices), held_back=self.held_back)
+        lock = Lock(packages=packages, date=DAY, pinned=tuple(wanted.choices), held_back=self.held_back)
+        return lock.but(broken_bounds=project.broken_by(versions))
+
+    def _newest(self, name, choice, bounds):
+        if choice == "latest" or not bounds or self.latest[name] in bounds:
+            return self.latest[name]
+        return list(bounds.filter(RELEASES[name]))[-1]
 
     def perform(self, task):
         """Returns the made-up result of a task."""

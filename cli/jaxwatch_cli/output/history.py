@@ -6,7 +6,6 @@ from jaxwatch_cli.output.cards import change_list, short_list, show_culprit, sho
 from jaxwatch_cli.output.console import Hints, Printable, copyable, say, show_card, show_table, styled, write
 from jaxwatch_cli.output.statuses import outcome_badge, status_totals
 from jaxwatch_core.model.runs import RunState
-from jaxwatch_core.reports.statuses import parse_status
 from jaxwatch_core.search.explain.merge import merged
 from jaxwatch_core.search.report import SearchVerdict
 from jaxwatch_core.views.runs import HistoryEntry, RegressionView, RunSummary
@@ -34,7 +33,7 @@ def _run_row(run: RunSummary) -> list[Printable]:
 def _result_of(run: RunSummary) -> Printable:
     """Returns the totals of a run's cells or, for a run that is one search, how that ended."""
     if run.statuses:
-        totals = status_totals({parse_status(name): number for name, number in run.statuses.items()})
+        totals = status_totals(run.statuses)
         return totals.append(" (partial)" if run.partial else "")
     if run.blamed:
         return f"search: found {', '.join(run.blamed)}"

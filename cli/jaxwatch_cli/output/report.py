@@ -70,6 +70,14 @@ def _show_notes(cells: Sequence[CellView]) -> None:
             write(styled(f"note: {note}", "dim"))
 
 
+def _show_outside_bounds(cells: Sequence[CellView]) -> None:
+    """Says why some cells that did not pass fail no run."""
+    excused = (cell for cell in cells if not (cell.status and cell.status.is_green))
+    if bounds := dict.fromkeys(bound for cell in excused for bound in cell.outside_bounds):
+        stand_ins = " A stand-in tests what they get." if any(cell.is_stand_in for cell in cells) else ""
+        write(f"A cell outside {' or '.join(bounds)} fails no run: the project's users cannot get it.{stand_ins}")
+
+
 def _show_cells(run: RunView) -> None:
     suites: dict[str, list[CellView]] = {}
     for cell in run.cells:
@@ -79,6 +87,7 @@ def _show_cells(run: RunView) -> None:
         show_grid(cells)
         _show_untested(cells)
         _show_notes(cells)
+        _show_outside_bounds(cells)
     for reason in run.dropped:
         write(styled(f"Dropped for {reason}", "dim"))
     if run.problem and all(cell.reason != run.problem for cell in run.cells):

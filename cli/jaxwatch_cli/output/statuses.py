@@ -9,7 +9,15 @@ from rich.text import Text
 from jaxwatch_cli.output.console import styled
 from jaxwatch_core.model.results import Outcome, Status
 from jaxwatch_core.model.text import count
-from jaxwatch_core.reports.statuses import IMPORTS, StatusStyle, Tone, outcome_style, status_style
+from jaxwatch_core.reports.statuses import (
+    IMPORTS,
+    StatusStyle,
+    Tone,
+    outcome_style,
+    status_style,
+    tally_key,
+    tally_style,
+)
 from jaxwatch_core.views.runs import CellView
 
 
@@ -43,15 +51,16 @@ def outcome_badge(outcome: Outcome) -> Text:
     return _badge(outcome_style(outcome))
 
 
-def status_totals(totals: Mapping[Status | None, int]) -> Text:
-    """Returns, for example, "✓ 3 passed  ✗ 1 failed"."""
-    return Text("  ").join(_badge(status_style(status), f"{number:,} ") for status, number in totals.items())
+def status_totals(totals: Mapping[str, int]) -> Text:
+    """Returns, for example, "✓ 3 passed  ✗ 1 failed". The keys are those of `tally_key`."""
+    return Text("  ").join(_badge(tally_style(key), f"{number:,} ") for key, number in totals.items())
 
 
 def cell_totals(cells: Sequence[CellView]) -> Text:
     """Returns the totals of some cells, with those that only checked an import apart from those whose tests passed."""
     tested = [cell for cell in cells if not (cell.import_only and cell.status is Status.PASSED)]
-    parts = [status_totals(Counter(cell.status for cell in tested))] if tested else []
+    totals = Counter(tally_key(cell.status, bool(cell.outside_bounds)) for cell in tested)
+    parts = [status_totals(totals)] if tested else []
     if imported := len(cells) - len(tested):
         parts.append(styled(f"{IMPORTS.glyph} {count(imported, 'import check')}, no tests", _colour(IMPORTS.tone)))
     return Text("  ").join(parts)
@@ -71,6 +80,8 @@ def cell_result(cell: CellView) -> Text:
         details.append(str(ran))
     if cell.reused:
         details.append("reused")
-    if cell.allow_failure and not (cell.status and cell.status.is_green):
+    if cell.bounds_remark:
+        details.append(cell.bounds_remark)
+    elif cell.allow_failure and not (cell.status and cell.status.is_green):
         details.append("allowed")
     return Text.assemble(status_badge(cell.status), *(styled(f" {detail}", "dim") for detail in details))

@@ -87,10 +87,7 @@ def _pin_steps(
     version = next((version for version in nearest if all(bound.allows(version) for bound in bounds)), None)
     if version is None:
         return
-    notes = []
-    if breakage.ends.bad.search.bad.cell and breakage.ends.bad.pins(package):
-        notes.append("A cell that names one of the releases that this keeps out stays red, until the matrix changes.")
-    remedy = Remedy(kind=kind, summary=pin, notes=notes)
+    remedy = Remedy(kind=kind, summary=pin)
     yield requirement_step(runner, breakage.ends.bad, draft, remedy, Required(pin, version), version)
 
 

@@ -22,6 +22,7 @@ class PlannedCell(Model):
     held_back: tuple[HeldBack, ...] = ()  # each `latest` that resolved to an older release than the newest
     # The project's own bounds that the cell's choices break, such as "jax<0.6.0". Pins asked for by hand break none.
     outside_bounds: tuple[str, ...] = ()
+    is_stand_in: bool = False  # its run added it, in place of a cell that is outside those bounds
 
     @classmethod
     def of(cls, cell: Cell) -> "PlannedCell":
@@ -37,12 +38,21 @@ class PlannedCell(Model):
             as_of=cell.day or cell.as_of,
             import_only=bool(recipe.import_only),
             allow_failure=cell.allow_failure,
+            outside_bounds=tuple(map(str, cell.outside_bounds)),
+            is_stand_in=bool(cell.stands_in_for),
         )
 
     @property
     def may_fail(self) -> bool:
         """Whether the cell is only shown, so that its failure fails no run."""
         return self.allow_failure or bool(self.outside_bounds)
+
+    @property
+    def bounds_remark(self) -> str:
+        """What to say beside the cell's result about the project's own bounds, such as "outside jax<0.6.0"."""
+        if self.outside_bounds:
+            return f"outside {' and '.join(self.outside_bounds)}"
+        return "stand-in" if self.is_stand_in else ""
 
     @property
     def versions(self) -> dict[str, str]:

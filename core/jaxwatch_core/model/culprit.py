@@ -5,9 +5,10 @@ from datetime import datetime
 from enum import StrEnum
 from typing import Literal
 
-from jaxwatch_core.model.base import Model
+from jaxwatch_core.model.base import Model, unless_set
+from jaxwatch_core.model.broken_bounds import BrokenBound
 from jaxwatch_core.model.lock import Change
-from jaxwatch_core.model.remedy import Remedy
+from jaxwatch_core.model.remedy import Remedy, is_a_fix
 from jaxwatch_core.model.results import SLOWDOWN
 from jaxwatch_core.model.script import ChangedLine
 
@@ -107,7 +108,8 @@ class Culprit(Model):
     newest: NewestRelease | None = None
     changelog: str | None = None  # the URL of the bad release's notes
     comparison: str | None = None  # the URL of the changes between the two releases
-    pin: str | None = None  # the requirement that keeps it out, such as flax<0.7.1
+    pin: str | None = None  # the requirement that keeps it out, such as flax<0.7.1; None if the project's own do
+    kept_out_by: BrokenBound | None = unless_set(None)  # the project's own bounds, if they keep `first_bad` out
     workaround: Workaround | None = None
     remedies: tuple[Remedy, ...] = ()  # the best that could be proved. They go together.
     is_flaky: bool = False  # its tests have both passed and failed in one environment
@@ -142,6 +144,10 @@ class Culprit(Model):
         """
         error_kind = self.error.partition(":")[0]
         return Effect.SLOWED if self.slowdowns and error_kind == SLOWDOWN else Effect.BROKE
+
+    def without_cap(self) -> "Culprit":
+        """Returns the culprit for a project that has capped it already, and so needs no advice to."""
+        return self.but(pin=None, remedies=self.remedies if is_a_fix(self.remedies) else ())
 
     def repro(self, job: int | None) -> list[str]:
         """Returns the arguments of a command that passes for the proof's good job, and fails for its bad one."""

@@ -6,6 +6,7 @@ from functools import cached_property
 from typing import TypeVar
 
 from jaxwatch_core.model.base import Model, digest, unless_set
+from jaxwatch_core.model.broken_bounds import BrokenBound
 from jaxwatch_core.model.held_back import HeldBack
 from jaxwatch_core.model.recipe import Adjustments, Indexes
 from jaxwatch_core.model.requirements import PROJECT_ROOT
@@ -114,6 +115,7 @@ class Lock(Model):
     held_back: tuple[HeldBack, ...] = unless_set(())  # each `latest` that is not the newest release
     deviations: tuple[str, ...] = unless_set(())  # those of the notes that are about a deviation from the date
     adjustments: Adjustments = unless_set(Adjustments())
+    broken_bounds: tuple[BrokenBound, ...] = unless_set(())
 
     @cached_property
     def by_name(self) -> dict[str, Locked]:

@@ -7,14 +7,15 @@ from functools import cached_property
 from typing import Literal
 
 from jaxwatch_core.model.base import Model, digest, unless_set
-from jaxwatch_core.model.choices import RELEASE
+from jaxwatch_core.model.broken_bounds import BrokenBound
+from jaxwatch_core.model.choices import DECLARED, RELEASE
 from jaxwatch_core.model.config_files import words_of
 from jaxwatch_core.model.environment_file import EnvironmentFile
 from jaxwatch_core.model.patch import Patch
 from jaxwatch_core.model.published import PublishedRelease, TestsFrom
 from jaxwatch_core.model.script import Script
 from jaxwatch_core.model.suite_needs import SuiteNeeds
-from jaxwatch_core.model.upstreams import BUILT_IN, Upstream
+from jaxwatch_core.model.upstreams import BUILT_IN, Upstream, release_group
 
 
 class SourceFiles(Model):
@@ -249,6 +250,19 @@ class Cell(Model):
     asked_pins: tuple[str, ...] = unless_set(())  # the packages whose choices a person gave for this one run
     is_extra: bool = unless_set(False)  # a command asked for it, and the matrix lacks it
     retests: str = unless_set("")  # the key of the cell whose tests it runs on a release that works
+    broken_bounds: tuple[BrokenBound, ...] = unless_set(())  # by its choices, in this run; known once it has a result
+    stands_in_for: str = unless_set("")  # the key of the cell outside the bounds for which its run added it
+
+    def choices_behind(self, package: str) -> list[str]:
+        """Returns the chosen packages that override the bounds on `package`. A choice of jax does so for jaxlib too."""
+        owners = (package, release_group(package))
+        return [name for name, choice in self.choices.items() if name in owners and choice != DECLARED]
+
+    @property
+    def outside_bounds(self) -> tuple[BrokenBound, ...]:
+        """The broken bounds that keep the cell from failing its run: all but those that a person's own pin broke."""
+        asked = set(self.asked_pins)
+        return tuple(bound for bound in self.broken_bounds if asked.isdisjoint(self.choices_behind(bound.package)))
 
     @property
     def day(self) -> str | None:

@@ -1,5 +1,6 @@
 """A project's requirements, with their markers judged for one interpreter."""
 
+import re
 from collections.abc import Collection, Iterable, Mapping
 from copy import copy
 from dataclasses import dataclass, field
@@ -10,10 +11,13 @@ from packaging.specifiers import SpecifierSet
 from packaging.utils import canonicalize_name
 
 from jaxwatch_core.model.base import JaxwatchError, Model
+from jaxwatch_core.model.broken_bounds import BrokenBound
+from jaxwatch_core.model.releases import parse_version
 from jaxwatch_core.model.text import suggest
 from jaxwatch_core.model.upstreams import release_group
 
 PROJECT_ROOT = "file://${PROJECT_ROOT}"  # uv expands this, so a lock holds no path of one attempt
+_FOR_DEVELOPERS = re.compile("test|dev|doc|lint")  # in the name of an extra
 
 
 class Uninstallable(JaxwatchError):
@@ -80,6 +84,7 @@ class ProjectRequirements:
     unnamed: list[str] = field(default_factory=list)  # paths and URLs
     constraints: list[Requirement] = field(default_factory=list)
     declared: list[Requirement] = field(default_factory=list)  # what every user of the project gets
+    optional: list[Requirement] = field(default_factory=list)  # what the users of the suite's extras get
     _extras_taken: set[str] = field(default_factory=set)
 
     def add_project(self, extras: Iterable[str]) -> None:
@@ -136,6 +141,8 @@ class ProjectRequirements:
             self.add_project(requirement.extras)
         elif requirement not in self.named:
             self.named.append(requirement)
+            if extra and not _FOR_DEVELOPERS.search(extra):
+                self.optional.append(requirement)
 
     @property
     def has_urls(self) -> bool:
@@ -143,9 +150,21 @@ class ProjectRequirements:
 
     def bounds(self, name: str, *, declared_only: bool = False) -> SpecifierSet:
         """Returns all the bounds on a package, or only those that every user of the project gets."""
-        requirements = self.declared if declared_only else self.named + self.constraints
-        return SpecifierSet(
-            ",".join(str(requirement.specifier) for requirement in requirements if requirement.name == name)
+        return _bounds_in(self.declared if declared_only else self.named + self.constraints, name)
+
+    def own_bounds(self, name: str) -> SpecifierSet:
+        """Returns the bounds that keep releases from the project's users. Those of its test requirements do not."""
+        if all(requirement.name != name for requirement in self.declared):
+            return _bounds_in(self.optional, name)
+        # A project that is no package is installed only from its requirements files, with their constraints.
+        return self.bounds(name, declared_only=self.metadata is not None)
+
+    def broken_by(self, versions: Mapping[str, str]) -> tuple[BrokenBound, ...]:
+        """Returns the project's own bounds that these versions, by package, lie outside."""
+        return tuple(
+            BrokenBound(package=name, version=version, bounds=str(bounds))
+            for name, version in sorted(versions.items())
+            if version and not (bounds := self.own_bounds(name)).contains(parse_version(version), prereleases=True)
         )
 
     def with_extras(self, name: str) -> str:
@@ -169,6 +188,12 @@ class ProjectRequirements:
         return requirements + self.unnamed, [
             str(requirement) for requirement in self.constraints if not is_pinned(requirement)
         ]
+
+
+def _bounds_in(requirements: Iterable[Requirement], name: str) -> SpecifierSet:
+    return SpecifierSet(
+        ",".join(str(requirement.specifier) for requirement in requirements if requirement.name == name)
+    )
 
 
 def _in_brackets(extras: Collection[str]) -> str:

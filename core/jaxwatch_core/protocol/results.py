@@ -9,6 +9,7 @@ from typing import Annotated, Literal
 from pydantic import Field
 
 from jaxwatch_core.model.base import Model, unless_set
+from jaxwatch_core.model.broken_bounds import BrokenBound
 from jaxwatch_core.model.edits import ChangedUse
 from jaxwatch_core.model.lock import Lock
 from jaxwatch_core.model.names import Place, ReleaseNames, Skipped, SourceUses
@@ -66,6 +67,7 @@ class SuiteResult(Model):
     turns: tuple[Turn, ...] = ()  # if the suite was timed against a reference
     output: Printed | None = unless_set(None)  # of a script that ran to its end, for `--same-output`
     unreached: tuple[Place, ...] | None = None  # of the task's `watched` lines; None if that could not be told
+    broken_bounds: tuple[BrokenBound, ...] = unless_set(())  # by its choices, if it has no lock to say so
 
     @property
     def failing(self) -> list[Failure]:

@@ -11,7 +11,7 @@ from jaxwatch_core.protocol.results import TaggedResult
 from jaxwatch_core.protocol.tasks import Task
 from jaxwatch_core.redaction.credentials import Credentials, SourceLogin
 
-PROTOCOL = 3
+PROTOCOL = 4
 
 
 class WorkerState(StrEnum):

@@ -59,9 +59,10 @@ def find_suspected_regressions(
     """Groups the failures of a run's cells into suspected regressions. Those on older releases come first.
 
     `past` gives the earlier results of a cell's row. `open_regressions` maps a cell's key, a signature and a test to
-    the id of the regression that holds them.
+    the id of the regression that holds them. What fails outside the project's own bounds reaches no user, and is none.
     """
-    failing = [cell for cell in cells if cell.result.failing and not cell.result.report.wrong_environment]
+    inside = (cell for cell in cells if not cell.cell.outside_bounds)
+    failing = [cell for cell in inside if cell.result.failing and not cell.result.report.wrong_environment]
     suspected = []
     for cell in oldest_first(failing):
         baselines = Baselines(cell, cells, past(cell.cell))

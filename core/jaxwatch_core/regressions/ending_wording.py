@@ -50,7 +50,12 @@ def describe_caps(caps: Sequence[Cap]) -> str:
 
 
 def _explain_capped(ending: RegressionEnding, is_slowdown: bool) -> str:
-    sentences = [f"The cell now gets {describe_caps(ending.caps)}."]
+    bounds = " and ".join(ending.bounds)
+    if not ending.caps:
+        kept_out = f"The project now requires {bounds}, which keeps the cell out."
+        return kept_out if is_slowdown else f"{kept_out} Keep that bound: the tests do not pass there yet."
+    who = f"The project now requires {bounds}, and" if bounds else "The cell now"
+    sentences = [f"{who} gets {describe_caps(ending.caps)}."]
     if set(ending.tests) != {LaterOutcome.PASSED}:
         sentences.append(_describe_outcomes(ending.tests))
     if ending.trial is None and any(is_build_entry(cap.package) for cap in ending.caps):

@@ -13,7 +13,7 @@ from jaxwatch_core.model.lock import Change, difference
 from jaxwatch_core.model.test_ids import containers
 from jaxwatch_core.model.upstreams import release_group
 from jaxwatch_core.regressions.caps import caps_in, is_older
-from jaxwatch_core.regressions.cell_result import CellResult
+from jaxwatch_core.regressions.cell_result import CellResult, oldest_first
 from jaxwatch_core.regressions.later_outcomes import LaterOutcomeReader
 from jaxwatch_core.regressions.renumbering import moved_ids
 from jaxwatch_core.regressions.states import Cap, FixedBy, LaterOutcome, RegressionEnding, RegressionState
@@ -81,6 +81,28 @@ def ending_in(facts: RegressionFacts, cell: CellResult) -> RegressionEnding | No
     if state is RegressionState.FIXED:
         return _with_likely_fix(ending, facts, cell)
     return ending
+
+
+def kept_out(cell: CellResult) -> RegressionEnding:
+    """Returns the ending which says only that the project's own bounds keep a regression's cell out."""
+    bounds = tuple(map(str, cell.cell.outside_bounds))
+    return RegressionEnding(state=RegressionState.CAPPED, revision=cell.revision, bounds=bounds)
+
+
+def ending_outside_bounds(
+    facts: RegressionFacts, cell: CellResult, row: Sequence[CellResult]
+) -> tuple[RegressionEnding | None, CellResult]:
+    """Returns the ending of a regression whose cell is outside the project's own bounds, and the cell that shows it.
+
+    If another cell of its `row` passes under the cap, that one shows it, and the cap can be tried as any other is.
+    Otherwise the regression is capped for as long as its own cell fails.
+    """
+    still_failing = kept_out(cell)
+    for inside in reversed(oldest_first(other for other in row if not other.cell.broken_bounds)):
+        ending = ending_in(facts, inside)
+        if ending and ending.state is RegressionState.CAPPED:
+            return ending.but(bounds=still_failing.bounds), inside
+    return ending_in(facts, cell) or still_failing, cell
 
 
 def ending_among(

@@ -2,7 +2,7 @@
 
 from enum import StrEnum
 
-from jaxwatch_core.model.base import Model
+from jaxwatch_core.model.base import Model, unless_set
 from jaxwatch_core.model.lock import Change
 from jaxwatch_core.model.recipe import Revision
 
@@ -19,7 +19,7 @@ class RegressionState(StrEnum):
 
     OPEN = "open"
     FIXED = "fixed"  # its tests ran and passed
-    CAPPED = "capped"  # they pass, but the cell no longer gets the release that broke them
+    CAPPED = "capped"  # they pass, but the project no longer gets the release that broke them
     KNOWN = "known"  # they fail, and known_failures excuses them
     NO_LONGER_RUN = "no_longer_run"
     RETIRED = "retired"  # no longer judged: it is a pull request's, or another regression took over
@@ -88,6 +88,7 @@ class RegressionEnding(Model):
     fixed_by: FixedBy | None = None
     releases: dict[str, str] = {}  # the releases that fixed it, by package
     caps: tuple[Cap, ...] = ()
+    bounds: tuple[str, ...] = unless_set(())  # the project's own, if its cell is now outside them
     trial: CapTrial | None = None
 
     @property

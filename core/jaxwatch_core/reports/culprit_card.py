@@ -146,6 +146,8 @@ def _ways_around(culprit: Culprit) -> Iterator[Row]:
     yield from _fixed_in_rows(culprit.package, culprit.fixed_in)
     if culprit.pin:
         yield row("Pin", line(Piece(PieceKind.REMEDY, culprit.pin)))
+    elif culprit.kept_out_by:
+        yield row("Kept out", line("by the project's own ", name(culprit.kept_out_by)))
     if culprit.workaround:
         yield _workaround_row(culprit.workaround)
 

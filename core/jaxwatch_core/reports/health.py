@@ -90,20 +90,24 @@ def _fresh_until(tested: datetime, schedule: str | None) -> datetime:
 
 
 def health_of(cells: Sequence[CellView], *, stale: bool, regressed: bool = False) -> Health:
-    """Sums up cells in one word. Cells with `allow_failure` count only if there are no others."""
-    must_pass = [cell for cell in cells if not cell.allow_failure]
-    statuses = {cell.status for cell in must_pass or cells}
+    """Sums up cells in one word.
+
+    Cells with `allow_failure` count only if there are no others, and those outside the project's bounds never do.
+    """
+    inside = [cell for cell in cells if not cell.outside_bounds]
+    counted = [cell for cell in inside if not cell.allow_failure] or inside
+    statuses = {cell.status for cell in counted}
     if regressed or any(status and status.is_red for status in statuses):
         return "failing"
     if not statuses:
-        return "never_run"
+        return "outside_bounds" if cells else "never_run"
     if any(status and not status.is_green for status in statuses) or any(cell.partial for cell in cells):
         return "incomplete"
     if None in statuses:
         return "running"
     if stale:
         return "stale"
-    return "imports_only" if all(cell.import_only for cell in must_pass or cells) else "passing"
+    return "imports_only" if all(cell.import_only for cell in counted) else "passing"
 
 
 def by_version(results: Sequence[LatestResult], package: str) -> dict[str, list[LatestResult]]:

@@ -1,10 +1,11 @@
 """Writes results as JUnit XML.
 
 A result that is not green always holds a failure or an error, so that no reader of the XML can take it for a pass.
+The exception is a cell outside the project's own bounds, which fails no run: its failures are written as skips.
 """
 
 import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from xml.etree.ElementTree import Element, SubElement, tostring
 
 from jaxwatch_core.model.results import SUITE, Failure, Outcome
@@ -56,8 +57,14 @@ def _add_tests(suite: Element, result: SuiteResult) -> None:
             _add_failure(_add_case(suite, strip_control_codes(failure.test)), "error", failure)
 
 
-def _suite_xml(title: str, result: SuiteResult | None) -> str:
-    """Returns one cell as a `testsuite`. A cell that is not green always holds a failure or an error."""
+def _excuse_failures(suite: Element, outside_bounds: Sequence[str]) -> None:
+    for failure in (*suite.findall("*/failure"), *suite.findall("*/error")):
+        failure.tag = "skipped"
+        failure.attrib = {"message": f"outside {' and '.join(outside_bounds)}: {failure.get('message', 'failed')}"}
+
+
+def _suite_xml(title: str, result: SuiteResult | None, outside_bounds: Sequence[str]) -> str:
+    """Returns one cell as a `testsuite`."""
     seconds = result.report.seconds if result else 0
     suite = Element("testsuite", name=strip_control_codes(title), time=f"{seconds:.3f}")
     if result:
@@ -68,15 +75,17 @@ def _suite_xml(title: str, result: SuiteResult | None) -> str:
     elif not result.status.is_green and not shows_a_failure:
         reason = strip_control_codes(result.reason)
         _add_element(_add_case(suite, SUITE), "error", type=result.status.value, message=reason)
+    if outside_bounds:
+        _excuse_failures(suite, outside_bounds)
     suite.set("tests", str(len(suite)))
     for name, tag in (("failures", "failure"), ("errors", "error"), ("skipped", "skipped")):
         suite.set(name, str(len(suite.findall(f"*/{tag}"))))
     return _NOT_XML.sub("", tostring(suite, encoding="unicode"))
 
 
-def junit_xml(results: Iterable[tuple[str, SuiteResult | None]]) -> Iterator[str]:
-    """Yields the XML a piece at a time, with one test suite for each title and result."""
+def junit_xml(results: Iterable[tuple[str, SuiteResult | None, Sequence[str]]]) -> Iterator[str]:
+    """Yields the XML a piece at a time, with one test suite for each title, result and broken bounds."""
     yield '<?xml version="1.0" encoding="utf-8"?>\n<testsuites>\n'
-    for title, result in results:
-        yield _suite_xml(title, result) + "\n"
+    for title, result, outside_bounds in results:
+        yield _suite_xml(title, result, outside_bounds) + "\n"
     yield "</testsuites>\n"

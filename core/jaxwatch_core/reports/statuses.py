@@ -33,6 +33,8 @@ class StatusStyle:
 
 RUNNING = StatusStyle(Tone.BUSY, "●", "running")
 IMPORTS = StatusStyle(Tone.GOOD, "✓", "imports")  # a passed cell that only checked that its package imports
+OUTSIDE = StatusStyle(Tone.IDLE, "↷", "outside bounds")  # a cell outside the project's own bounds that did not pass
+OUTSIDE_KEY = "outside_bounds"
 
 
 def status_style(status: Status | None) -> StatusStyle:
@@ -75,9 +77,18 @@ def outcome_style(outcome: Outcome) -> StatusStyle:
     assert_never(outcome)
 
 
-def parse_status(name: str) -> Status | None:
-    """Reads a key of `RunSummary.statuses`, where "running" counts the cells that have no status yet."""
-    return None if name == "running" else Status(name)
+def tally_key(status: Status | None, is_outside_bounds: bool) -> str:
+    """Returns the key under which totals, such as `RunSummary.statuses`, count a cell."""
+    if status is None:
+        return "running"
+    return OUTSIDE_KEY if is_outside_bounds and not status.is_green else status.value
+
+
+def tally_style(key: str) -> StatusStyle:
+    """Returns the style of a key that `tally_key` gave."""
+    if key == OUTSIDE_KEY:
+        return OUTSIDE
+    return status_style(None if key == "running" else Status(key))
 
 
 def summarize_counts(tests: Counts) -> str:

@@ -7,6 +7,7 @@ from dataclasses import dataclass, field, replace
 from datetime import datetime
 from typing import Literal
 
+from jaxwatch_core.model.broken_bounds import BrokenBound
 from jaxwatch_core.model.choices import DECLARED, FLOOR, GIT, LATEST, NIGHTLY, is_exact
 from jaxwatch_core.model.devices import JaxExtra
 from jaxwatch_core.model.held_back import HeldBack, HoldCause
@@ -41,7 +42,7 @@ class ChosenVersions:
 
 @dataclass
 class Resolver:
-    """Makes one lock. Call `lock` or `pins`, once.
+    """Makes one lock. Call one of `lock`, `pins` and `broken_bounds`, once.
 
     Each choice first becomes a pin: `latest` and `floor` are the newest and the oldest release that the other pins
     allow. The pins decide a date, and the other packages are resolved as of that date. A cell with an accelerator is
@@ -72,6 +73,14 @@ class Resolver:
         chosen = {name: version for name, version in self._pins.items() if name in self.wanted.choices}
         return ChosenVersions(chosen, tuple(self._held_back))
 
+    def broken_bounds(self) -> tuple[BrokenBound, ...]:
+        """Returns the project's own bounds that the choices break, as far as that can be told without a lock."""
+        with suppress(Uninstallable):
+            self._pin_choices()
+        exact = {name: choice for name, choice in self.wanted.choices.items() if is_exact(choice)}
+        built = {name: package.version for name, (package, _) in self._built.items()}
+        return self.needs.broken_by(exact | self._pins | built)
+
     def lock(self) -> Lock:
         """Returns the lock, or raises Uninstallable."""
         self._pin_choices()
@@ -88,7 +97,8 @@ class Resolver:
             solution[name] = solution[name].but(provided=True, hashes=())
         for name, (built, _) in self._built.items():
             solution[name] = built.but(required_by=solution[name].required_by)
-        notes = (*self._notes_on_broken_bounds(solution), *map(str, self._held_back), *self._notes, *deviations)
+        broken = self.needs.broken_by({name: package.version for name, package in solution.items()})
+        notes = (*self._notes_on_bounds(solution, broken), *map(str, self._held_back), *self._notes, *deviations)
         return Lock(
             packages=tuple(solution.values()),
             date=date,
@@ -99,6 +109,7 @@ class Resolver:
             held_back=tuple(self._held_back),
             deviations=tuple(deviations),
             adjustments=self.wanted.adjustments,
+            broken_bounds=broken,
         )
 
     def _date(self) -> datetime:
@@ -354,10 +365,12 @@ class Resolver:
             if matching and matching[-1].number.release == nightlies[-1].number.release:
                 self._pins["jaxlib"] = matching[-1].version
 
-    def _notes_on_broken_bounds(self, solution: Solution) -> list[str]:
-        """Returns a note for each package that a pin has put outside the project's own bounds."""
+    def _notes_on_bounds(self, solution: Solution, broken: Sequence[BrokenBound]) -> list[str]:
+        """Returns a note for each package that a pin has put outside the bounds of the project, or of its tests."""
+        owners = {bound.package: "the project's own" for bound in broken}
+        of_the_tests = "the test requirements'"
         return [
-            f"{name} {package.version} is outside the project's own bound {bounds}"
+            f"{name} {package.version} is outside {owners.get(name, of_the_tests)} bound {bounds}"
             for name, package in solution.items()
             if package.version
             and not (bounds := self.needs.bounds(name)).contains(parse_version(package.version), True)

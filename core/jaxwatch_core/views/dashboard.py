@@ -12,7 +12,8 @@ from jaxwatch_core.model.results import Outcome
 from jaxwatch_core.search.report import SearchVerdict
 from jaxwatch_core.views.runs import CellView, HistoryEntry, LinkedRun, RegressionView, RunSummary
 
-Health = Literal["failing", "incomplete", "stale", "running", "never_run", "imports_only", "passing"]  # worst first
+# Worst first.
+Health = Literal["failing", "incomplete", "stale", "running", "never_run", "outside_bounds", "imports_only", "passing"]
 
 
 class ProjectHealth(Model):

@@ -98,7 +98,7 @@ class RunSummary(Model):
     revision: Revision | None
     started: datetime
     finished: datetime | None
-    statuses: dict[str, int]
+    statuses: dict[str, int]  # also "running", and "outside_bounds" for the cells there that did not pass
     partial: bool = False  # it has only some tests of each cell
     # For a run that is one search: how that ended, and the changes that it blamed.
     verdict: SearchVerdict | None = None
@@ -160,13 +160,21 @@ class RunView(LinkedRun):
 def deciding_cells(runs: Sequence[RunView]) -> list[CellView]:
     """Returns the cells that decide a command's exit code.
 
-    Those with `allow_failure` do not. Nor does a suite that has none of a partial run's tests, if another has them.
+    Those that may fail do not. Nor does a suite that has none of a partial run's tests, if another has them.
     """
     cells = [cell for run in runs for cell in run.cells]
     with_tests = {(cell.project, cell.suite) for cell in cells if not cell.selected_nothing}
     if not with_tests:
         return cells
-    return [cell for cell in cells if (cell.project, cell.suite) in with_tests and not cell.allow_failure]
+    return [cell for run in runs for cell in _must_pass(run) if (cell.project, cell.suite) in with_tests]
+
+
+def _must_pass(run: RunView) -> Sequence[CellView]:
+    """Returns the cells that must pass. The project's bounds alone never leave a run with none, and so green."""
+    must_pass = [cell for cell in run.cells if not cell.may_fail]
+    if must_pass or all(cell.allow_failure for cell in run.cells):
+        return must_pass
+    return [cell for cell in run.cells if not cell.outside_bounds] or run.cells
 
 
 class RegressionView(Model):

@@ -1,5 +1,6 @@
 """The queries that many views share: rows by id, pages of rows, and the views of a cell, a run and a search."""
 
+from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from itertools import islice
 from typing import Any, TypeVar
@@ -10,9 +11,10 @@ from sqlalchemy.orm import InstrumentedAttribute, Session, joinedload, selectinl
 from jaxwatch_core.fix.spec import FixReport
 from jaxwatch_core.matrix.planned_cell import PlannedCell
 from jaxwatch_core.model.choices import LATEST
-from jaxwatch_core.model.results import Outcome
+from jaxwatch_core.model.results import Outcome, Status
 from jaxwatch_core.model.runs import WITHOUT_CELLS, JobState, RunState, RunTrigger
 from jaxwatch_core.model.upstreams import commit_url
+from jaxwatch_core.reports.statuses import tally_key
 from jaxwatch_core.search.report import SearchReport
 from jaxwatch_core.views.runs import (
     CellView,
@@ -149,15 +151,26 @@ def _reports_of_bisects(session: Session, runs: Sequence[RunRow]) -> dict[int, S
     return reports
 
 
-def run_summaries(session: Session, runs: Sequence[RunRow]) -> list[RunSummary]:
-    """Returns a summary of each run, with the number of its cells that have each status."""
-    statuses: dict[int, dict[str, int]] = {run.id: {} for run in runs}
+def _cell_totals(session: Session, runs: Sequence[RunRow]) -> dict[int, Counter[str]]:
+    """Counts each run's cells by `tally_key`. Only those that did not pass are decoded, to learn of their bounds."""
+    totals: dict[int, Counter[str]] = {run.id: Counter() for run in runs}
     # A subquery, since PostgreSQL would rather read all results than join a few hundred.
     status = select(ResultRow.status).where(ResultRow.id == CellRow.result_id).scalar_subquery()
-    cells = select(CellRow.run_id, status.label("status")).where(CellRow.run_id.in_(statuses)).subquery()
+    cells = select(CellRow.run_id, status.label("status")).where(CellRow.run_id.in_(totals)).subquery()
     counts = select(cells.c.run_id, cells.c.status, func.count()).group_by(*cells.c)
-    for run_id, name, number in session.execute(counts):
-        statuses[run_id][name or "running"] = number
+    for run_id, found, number in session.execute(counts):
+        if found is None or found.is_green:
+            totals[run_id][tally_key(found, is_outside_bounds=False)] = number
+    not_green = status.in_([member for member in Status if not member.is_green])
+    with_cells = select(CellRow.run_id, status, CellRow.cell).where(CellRow.run_id.in_(totals), not_green)
+    for run_id, found, cell in session.execute(with_cells):
+        totals[run_id][tally_key(found, bool(cell.outside_bounds))] += 1
+    return totals
+
+
+def run_summaries(session: Session, runs: Sequence[RunRow]) -> list[RunSummary]:
+    """Returns a summary of each run, with the number of its cells that have each status."""
+    statuses = _cell_totals(session, runs)
     reports = _reports_of_bisects(session, runs)
     return [
         RunSummary(

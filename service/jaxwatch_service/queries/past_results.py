@@ -11,6 +11,7 @@ from jaxwatch_core.model.results import SUITE, Status
 from jaxwatch_core.model.runs import OWN_REF, WITHOUT_CELLS, RunTrigger
 from jaxwatch_core.model.test_ids import containers
 from jaxwatch_core.regressions.cell_result import CellResult
+from jaxwatch_core.regressions.states import RegressionState
 from jaxwatch_service.store.database import moment
 from jaxwatch_service.store.results import load_result
 from jaxwatch_service.store.session_cache import cache_of
@@ -92,6 +93,12 @@ def culprits_of(regression: RegressionRow, search: SearchRow | None) -> list[Cul
         return SUITE in tests or any(not tests.isdisjoint((test, *containers(test))) for test in culprit.tests)
 
     return [culprit for culprit in search.findings.culprits if applies(culprit)]
+
+
+def culprits_to_report(regression: RegressionRow, search: SearchRow | None) -> list[Culprit]:
+    """Returns the same as `culprits_of`, but with no advice to add a cap if the regression is capped already."""
+    culprits = culprits_of(regression, search)
+    return [culprit.without_cap() for culprit in culprits] if regression.state == RegressionState.CAPPED else culprits
 
 
 def locked_packages(session: Session, project: str) -> tuple[set[str], float]:

@@ -15,6 +15,7 @@ from jaxwatch_core.regressions.states import RegressionState
 from jaxwatch_core.reports.causes import group_by_cause
 from jaxwatch_core.reports.grid import in_version_order
 from jaxwatch_core.reports.health import LatestResult, by_version, health_of, is_stale, latest_per_cell
+from jaxwatch_core.reports.statuses import tally_key
 from jaxwatch_core.views.dashboard import Cause, Health, Overview, ProjectHealth
 from jaxwatch_core.views.runs import RegressionView, RunSummary
 from jaxwatch_service.context import NotFound, Service
@@ -126,7 +127,7 @@ def _health(
         health=health_over(results, regressed=any(not regression.cell.allow_failure for regression in regressions)),
         stale=is_stale(results, schedule, time),
         tested=max((result.started for result in results if result.is_settled), default=None),
-        statuses=Counter(str(result.view.status or "running") for result in results),
+        statuses=Counter(tally_key(result.view.status, bool(result.view.outside_bounds)) for result in results),
         open_regressions=len(regressions),
         jax={version: health_over(by_jax[version]) for version in in_version_order(by_jax)},
         runs=tuple(lookups.run_summaries(session, recent[:_RUNS_SHOWN])),

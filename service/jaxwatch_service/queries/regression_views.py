@@ -11,7 +11,7 @@ from jaxwatch_core.reports.causes import unexplained_tests
 from jaxwatch_core.views.runs import FailureView, RegressionDetail, RegressionView
 from jaxwatch_service.context import NotFound
 from jaxwatch_service.queries import lookups
-from jaxwatch_service.queries.past_results import culprits_of, last_occurrence
+from jaxwatch_service.queries.past_results import culprits_to_report, last_occurrence
 from jaxwatch_service.queries.remedy_views import running_fix_search
 from jaxwatch_service.store.database import moment
 from jaxwatch_service.store.tables import CellRow, FailureRow, RegressionRow
@@ -56,7 +56,7 @@ def regression_views(session: Session, rows: Sequence[RegressionRow]) -> tuple[R
             culprits=tuple(culprits),
         )
         for row in rows
-        if (culprits := culprits_of(row, row.search)) or row.has_passed
+        if (culprits := culprits_to_report(row, row.search)) or row.has_passed
     )
 
 

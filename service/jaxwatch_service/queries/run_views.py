@@ -15,7 +15,7 @@ from jaxwatch_core.views.runs import RegressionView, RunView
 from jaxwatch_service.queries import failure_views, lookups
 from jaxwatch_service.queries.advice_views import advice_of_run
 from jaxwatch_service.queries.job_progress import jobs_in_progress
-from jaxwatch_service.queries.past_results import culprits_of, occurrences_in
+from jaxwatch_service.queries.past_results import culprits_to_report, occurrences_in
 from jaxwatch_service.queries.regression_views import regression_views
 from jaxwatch_service.store.tables import RegressionRow, RunRow
 
@@ -35,7 +35,7 @@ def run_view(session: Session, run: RunRow, brief: bool = False) -> RunView:
     culprits: list[Culprit] = []
     shown_regressions = []
     for occurrence in occurrences:
-        found = culprits_of(occurrence.regression, occurrence.search)
+        found = culprits_to_report(occurrence.regression, occurrence.search)
         culprits += found
         if found or occurrence.regression.has_passed:
             shown_regressions.append(occurrence.regression_id)

@@ -89,7 +89,8 @@ def _is_remedy_due(session: Session, service: Service, run: RunRow, search: Sear
 def _subjects_of_cells(session: Session, service: Service, run: RunRow) -> Iterator[Subject]:
     """Yields one cell for each culprit whose remedy is due. A run that asks for a fix gets every tested cell."""
     searched: dict[tuple[int, SearchRow], list[Culprit]] = {}
-    cells = {row.key: row for row in lookups.cells_of(session, [run]) if row.result and row.result.lock_id}
+    inside = (row for row in lookups.cells_of(session, [run]) if not row.cell.outside_bounds)
+    cells = {row.key: row for row in inside if row.result and row.result.lock_id}
     occurrences = occurrences_in(session, run.id)
     explaining = {seen.search for seen in occurrences if seen.search}
     due = {search for search in explaining if _is_remedy_due(session, service, run, search)}

@@ -27,6 +27,7 @@ from jaxwatch_service.context import SERVER_OWNER, Service
 from jaxwatch_service.queries.past_results import forget_cell_results
 from jaxwatch_service.queue import job_queue
 from jaxwatch_service.runs import advising, cap_trials, fixing, regression_endings, regressions, searches, slowdowns
+from jaxwatch_service.runs.outside_bounds import record_bounds
 from jaxwatch_service.store.cursors import lock_cursor, time_of_cursor
 from jaxwatch_service.store.database import now, serialize
 from jaxwatch_service.store.results import load_result, load_task_result, save_result
@@ -129,6 +130,7 @@ def _settle_cells(session: Session, run: RunRow) -> None:
             cell.result = save_result(session, run.project, merged)
         if run.scope.is_partial and (empty := judge_empty_part(load_result(session, cell.result))):
             cell.result = save_result(session, run.project, empty)
+        record_bounds(session, run, cell)
 
 
 def _compare_with_history(session: Session, service: Service, run: RunRow) -> None:

@@ -7,6 +7,7 @@ from sqlalchemy import func, select
 from sqlalchemy.orm import Session
 
 from jaxwatch_core.model.culprit import Culprit
+from jaxwatch_core.model.recipe import Cell
 from jaxwatch_core.model.test_ids import containers
 from jaxwatch_core.regressions.cell_result import CellResult
 from jaxwatch_core.regressions.detect import still_applies
@@ -15,6 +16,7 @@ from jaxwatch_core.regressions.endings import (
     culprit_tests_inside,
     ending_among,
     ending_in,
+    ending_outside_bounds,
     with_proven_fix,
 )
 from jaxwatch_core.regressions.states import TRACKED, LaterOutcome, RegressionEnding, RegressionKind, RegressionState
@@ -80,7 +82,7 @@ class RunJudge:
             return []
         earlier = set(self._session.scalars(select(CellRow.key).where(CellRow.run_id == first_run.id)))
         gained = (cell for cell in row if cell.key not in earlier and selection.is_triggered(cell.cell))
-        return [load_cell_result(self._session, cell) for cell in gained]
+        return [load_cell_result(self._session, cell) for cell in gained if not cell.cell.outside_bounds]
 
     def own_cell(self, regression: RegressionRow) -> CellResult | None:
         """Returns this run's result of the cell in which the regression opened, if the run has that cell."""
@@ -90,11 +92,15 @@ class RunJudge:
     def ending_of(self, regression: RegressionRow) -> tuple[RegressionEnding | None, CellResult | None]:
         """Returns the ending that the run shows, and the cell that it was judged by. Either may be None.
 
-        That is the regression's own cell or, if the matrix has dropped it, a cell that took its place.
+        That is the regression's own cell or, if the matrix or the project's bounds have dropped it, another of its row.
         """
         facts, selection = self.facts_about(regression), self._run.selection
         ending = None
-        if cell := self.own_cell(regression):
+        cell = self.own_cell(regression)
+        if cell and cell.cell.outside_bounds:
+            row = [load_cell_result(self._session, member) for member in self.row_of(regression)]
+            ending, cell = ending_outside_bounds(facts, cell, row)
+        elif cell:
             ending = ending_in(facts, cell)
         elif selection and selection.would_take(regression.cell.cell):
             is_capped = regression.state == RegressionState.CAPPED
@@ -110,7 +116,7 @@ def end_regression(regression: RegressionRow, run: RunRow, ending: RegressionEnd
     if earlier is None or regression.state != ending.state:
         regression.ending = ending
         _close(regression, run, ending.state)
-    elif earlier.tests != ending.tests or earlier.caps != ending.caps:
+    elif earlier.tests != ending.tests or earlier.caps != ending.caps or earlier.bounds != ending.bounds:
         caps_same_packages = [cap.package for cap in earlier.caps] == [cap.package for cap in ending.caps]
         regression.ending = ending.but(trial=earlier.trial if caps_same_packages else None)
 
@@ -127,6 +133,12 @@ def reopen_regression(regression: RegressionRow) -> None:
         regression.ending = None
         regression.closed_in = None
         regression.times_reopened += 1
+
+
+def is_tried_past_its_cap(regression: RegressionRow, cell: Cell | None) -> bool:
+    """Whether a person's own pin took a capped regression's cell past the project's bounds, which still hold."""
+    is_by_hand = cell is not None and bool(cell.broken_bounds) and not cell.outside_bounds
+    return is_by_hand and regression.state == RegressionState.CAPPED
 
 
 def update_states(session: Session, run: RunRow) -> None:
@@ -148,6 +160,8 @@ def update_states(session: Session, run: RunRow) -> None:
         if own_cell and regression.state == RegressionState.OPEN and facts.fails_under_new_ids(own_cell):
             # A new regression takes over, with the new ids.
             _close(regression, run, RegressionState.RETIRED)
+            continue
+        if is_tried_past_its_cap(regression, own_cell.cell if own_cell else None):
             continue
         ending, cell = judge.ending_of(regression)
         if ending:

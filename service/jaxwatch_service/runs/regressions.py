@@ -31,6 +31,7 @@ from jaxwatch_core.search.spec import FindCulprit
 from jaxwatch_service.context import Service
 from jaxwatch_service.queries.past_results import culprits_of, earlier_results, forget_cell_results, load_cell_result
 from jaxwatch_service.runs import searches
+from jaxwatch_service.runs.regression_endings import is_tried_past_its_cap
 from jaxwatch_service.store.database import moment
 from jaxwatch_service.store.results import save_result
 from jaxwatch_service.store.states import SearchStatus
@@ -72,7 +73,7 @@ def record_failures(session: Session, service: Service, run: RunRow) -> None:
     if all(cell.result and cell.result.status.is_green for cell in cells):
         return
 
-    open_regressions = _open_regressions(session, run)
+    open_regressions = _open_regressions(session, run, cells)
     suspected = _find_suspected(session, run, cells, open_regressions)
     occurrences = [_store_regression(session, run, suspicion, open_regressions) for suspicion in suspected]
 
@@ -85,16 +86,22 @@ def record_failures(session: Session, service: Service, run: RunRow) -> None:
         session.add(RegressionOccurrenceRow(run_id=run.id, regression=regression, search=regression.search))
 
 
-def _open_regressions(session: Session, run: RunRow) -> dict[int, RegressionRow]:
+def _open_regressions(session: Session, run: RunRow, cells: Sequence[CellRow]) -> dict[int, RegressionRow]:
     """Returns the regressions that the run's failures may belong to, by id. A side run looks at the project's own."""
     ref = OWN_REF if run.is_side_run else run.ref
     query = select(RegressionRow).where(
         RegressionRow.project == run.project,
         RegressionRow.ref == ref,
-        RegressionRow.state == RegressionState.OPEN,
+        RegressionRow.state.in_((RegressionState.OPEN, RegressionState.CAPPED)),
         RegressionRow.kind == RegressionKind.FAILURE,
     )
-    return {regression.id: regression for regression in session.scalars(query)}
+    by_key = {row.key: row.cell for row in cells}
+    return {
+        regression.id: regression
+        for regression in session.scalars(query)
+        if regression.state == RegressionState.OPEN
+        or is_tried_past_its_cap(regression, by_key.get(regression.cell.key))
+    }
 
 
 def _find_suspected(

@@ -13,7 +13,7 @@ from sqlalchemy.orm import Session
 from jaxwatch_core.model.lock import difference
 from jaxwatch_core.model.results import SLOWDOWN
 from jaxwatch_core.regressions.cell_result import CellResult
-from jaxwatch_core.regressions.endings import CELL_LEFT, ending_if_unmeasured
+from jaxwatch_core.regressions.endings import CELL_LEFT, ending_if_unmeasured, kept_out
 from jaxwatch_core.regressions.slowdown_rules import (
     SuspectedSlowdown,
     find_suspected_slowdowns,
@@ -59,7 +59,9 @@ def _cells_with_metrics(session: Session, run: RunRow) -> list[CellResult]:
         .join(ObservationRow, ObservationRow.result_id == CellRow.result_id)
         .where(CellRow.run_id == run.id, ObservationRow.metrics.is_not(None))
     )
-    by_key = {row.key: load_cell_result(session, row) for row in session.scalars(measured)}
+    by_key = {
+        row.key: load_cell_result(session, row) for row in session.scalars(measured) if not row.cell.outside_bounds
+    }
     return list(by_key.values())
 
 
@@ -139,7 +141,9 @@ def _update_state(
 ) -> CellResult | None:
     """Ends or reopens a slowdown by what became of its tests. Returns the run's cell that shows this, if any."""
     ending, cell = judge.ending_of(regression)
-    if ending and cell and ending.state is RegressionState.FIXED:
+    if cell and cell.cell.outside_bounds:
+        ending = kept_out(cell)
+    elif ending and cell and ending.state is RegressionState.FIXED:
         # That its tests pass is no fix for a slowdown. Only timing them again can show one.
         ending = ending_if_unmeasured(ending, metrics, cell) if cell.cell.key == regression.cell.key else CELL_LEFT
         if ending is None:

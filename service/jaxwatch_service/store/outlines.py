@@ -5,6 +5,7 @@ from typing import Any, TypeVar, cast
 from pydantic import ConfigDict, Field
 
 from jaxwatch_core.model.base import Model, unless_set
+from jaxwatch_core.model.broken_bounds import BrokenBound
 from jaxwatch_core.model.lock import Lock
 from jaxwatch_core.model.names import Place
 from jaxwatch_core.model.results import Report, Status
@@ -54,6 +55,7 @@ class ResultOutline(Model):
     turns: tuple[Turn, ...] = ()
     output: Printed | None = unless_set(None)
     unreached: tuple[Place, ...] | None = Field(None, exclude_if=lambda places: places is None)
+    broken_bounds: tuple[BrokenBound, ...] = unless_set(())
 
     @classmethod
     def of(cls, result: AnyResult) -> "ResultOutline":

@@ -72,7 +72,7 @@ def cells(new_workspace):
         done = jaxwatch.run("--no-bisect")
         nightlies.close()
         assert done.code == 3
-        return done.cells_by("suite")
+        return {cell["suite"]: cell for cell in done.json["cells"] if not cell["is_stand_in"]}
 
 
 @pytest.mark.parametrize(
@@ -96,6 +96,14 @@ def test_versions(cells, suite, jax, numpy):
     cell = cells[suite]
     assert cell["status"] == "passed", cell["reason"]
     assert [cell["packages"][name] for name in ("jax", "jaxlib", "numpy", "app")] == [jax, jax, numpy, "1"]
+
+
+@pytest.mark.parametrize(
+    ("suite", "bounds"),
+    [("floor", []), ("forced far", ["jax>=0.4.1"]), ("latest", ["jax<0.6"]), ("nightly", ["jax<0.6"])],
+)
+def test_a_cell_says_which_of_the_projects_bounds_it_is_outside(cells, suite, bounds):
+    assert cells[suite]["outside_bounds"] == bounds
 
 
 @pytest.mark.parametrize(

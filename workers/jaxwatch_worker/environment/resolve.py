@@ -11,6 +11,7 @@ from pathlib import Path
 from packaging.utils import canonicalize_name, parse_wheel_filename
 
 from jaxwatch_core.model.base import Outage, digest
+from jaxwatch_core.model.broken_bounds import BrokenBound
 from jaxwatch_core.model.choices import DECLARED, NIGHTLY, is_exact
 from jaxwatch_core.model.devices import Device, groups_for, jax_extra
 from jaxwatch_core.model.lock import Lock, Locked, is_build_entry
@@ -118,12 +119,21 @@ class CellResolver:
 
         The version of `declared` takes much longer than the others, since it needs every package resolved.
         """
-        markers = self._installer.interpreter.markers
-        metadata = self.files.static_metadata or self.metadata()  # which would first resolve the build requirements
-        requirements = self.files.requirements_for(self._recipe, metadata, markers)
+        requirements = self._requirements_without_a_lock()
         if with_declared:
             return ChosenVersions.in_lock(self._lock_for(requirements))
         return self._resolver(requirements).pins()
+
+    def broken_bounds(self) -> tuple[BrokenBound, ...]:
+        """Returns the project's own bounds that the choices break, for a cell that has no lock. Empty if unknown."""
+        try:
+            return self._resolver(self._requirements_without_a_lock()).broken_bounds()
+        except Uninstallable:
+            return ()
+
+    def _requirements_without_a_lock(self) -> ProjectRequirements:
+        metadata = self.files.static_metadata or self.metadata()  # which would first resolve the build requirements
+        return self.files.requirements_for(self._recipe, metadata, self._installer.interpreter.markers)
 
     def metadata(self) -> Metadata | None:
         """Returns the project's packaging metadata, building the project if it must. None if it is not a package."""
@@ -190,6 +200,7 @@ class CellResolver:
         return digest(
             list(Lock.model_fields),  # so that no lock from before a field existed is taken to have it empty
             requirements.lines_without_bounds_on(()),
+            [str(requirements.own_bounds(requirement.name)) for requirement in requirements.named],
             _project_name(requirements),
             (listed.prereleases, sorted(listed.no_binary), sorted(listed.only_binary)),
             (recipe.cuda, [device.supports_cuda(13) for device in self._devices]),

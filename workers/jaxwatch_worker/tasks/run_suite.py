@@ -24,6 +24,7 @@ from jaxwatch_core.suite_status.partial import nothing_selected
 from jaxwatch_core.suite_status.reuse import reuse_key
 from jaxwatch_worker.cache.compiled import CompilationCache
 from jaxwatch_worker.environment.create import Environment, build_environment
+from jaxwatch_worker.environment.resolve import CellResolver
 from jaxwatch_worker.environment.suite_requirements import read_requirements
 from jaxwatch_worker.environment.worked_out import resolve_cell
 from jaxwatch_worker.executors.base import INJECTED, Purpose, Unavailable
@@ -95,7 +96,12 @@ def run_suite(context: AttemptContext, task: SuiteTask, find_reusable: FindReusa
     lock = task.environment
     is_fresh = not task.may_reuse and not isinstance(lock, Lock)  # a retry or a probe has its lock
     if not isinstance(lock, Lock):
-        lock = resolve_cell(installer, task.recipe, task.revision, lock, use_cache=task.may_reuse)
+        request = lock
+        try:
+            lock = resolve_cell(installer, task.recipe, task.revision, request, use_cache=task.may_reuse)
+        except Uninstallable as error:
+            broken = CellResolver(installer, task.recipe, task.revision, request).broken_bounds()
+            return SuiteResult(status=Status.UNINSTALLABLE, reason=str(error), broken_bounds=broken)
     context.progress.record_lock(lock, task.recipe)
     groups = device_groups(context, task.recipe, lock)
     devices = sorted({(device.model, device.driver) for group in groups for device in group})

@@ -43,7 +43,8 @@ def _run_section(run: RunView) -> Iterator[str]:
     if run.partial:
         yield from ("This run is partial: it has only some of the tests.", "")
     for cell in run.cells:
-        yield cell_line(cell.title, cell.status, cell.reason, None)
+        remark = f" ({code(cell.bounds_remark)})" if cell.bounds_remark else ""
+        yield cell_line(cell.title, cell.status, cell.reason, None) + remark
     yield from _error_lines(run)
     yield from paragraphs(f"No culprit: {code(note)}" for search in run.searches for note in search.notes)
     for ending in group_endings(run.ended):

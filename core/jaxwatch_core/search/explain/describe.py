@@ -33,6 +33,7 @@ def culprit_from(bisector: Bisector, package: str, bracket: Bracket, failure: Fa
         called_by=(caller.package or recipe.project) if caller else None,
         script=recipe.script.name if recipe.script else None,
         script_line=str(failure.project_frame) if recipe.script and failure.project_frame else None,
+        kept_out_by=next((bound for bound in bracket.bad.lock.broken_bounds if bound.package == package), None),
         range=bracket.untestable,
         changes=difference(bracket.good.lock.labels, bracket.bad.lock.labels),
         is_flaky=bisector.is_noisy,

@@ -10,6 +10,7 @@ from jaxwatch_core.model.culprit import Culprit
 from jaxwatch_core.model.releases import Release, parse_version, releases_between, version_of
 
 _MOST_EXCLUSIONS = 6
+_ABOVE_ALL, _BELOW_ALL = Version("999999"), Version("0")
 
 
 def _bounds(good: Version, bad: Version, has_gap: bool) -> Iterator[str]:
@@ -34,8 +35,18 @@ def _separates(specifiers: str, admitted: Sequence[Version], excluded: Version) 
     return all(version in allowed for version in admitted) and excluded not in allowed
 
 
+def _is_declared(culprit: Culprit, admitted: Version | None, excluded: Sequence[Version]) -> bool:
+    """Whether the project's own bounds on the culprit's package keep out all of `excluded`, but not `admitted`."""
+    own = culprit.kept_out_by
+    kept = [admitted] if admitted else []
+    return own is not None and all(_separates(own.bounds, kept, version) for version in excluded)
+
+
 def pin_for(culprit: Culprit, releases: Sequence[Release]) -> str | None:
-    """Returns the requirement that keeps the breakage out, and as little else as is known to be safe."""
+    """Returns the requirement that keeps the breakage out, and as little else as is known to be safe.
+
+    It returns None if there is none, or if the project's own bounds already do the same.
+    """
     good, bad, fixed = map(version_of, (culprit.last_good, culprit.first_bad, culprit.fixed_in))
     if good is None or bad is None:
         return None
@@ -43,7 +54,10 @@ def pin_for(culprit: Culprit, releases: Sequence[Release]) -> str | None:
         broken = releases_between(releases, str(good), str(fixed))
         exclusions = ",".join(f"!={release.version}" for release in broken)
         if len(broken) <= _MOST_EXCLUSIONS and _separates(exclusions, [good, fixed], bad):
-            return culprit.package + exclusions
+            is_declared = _is_declared(culprit, fixed, [release.number for release in broken])
+            return None if is_declared else culprit.package + exclusions
+    if _is_declared(culprit, None, [bad, _ABOVE_ALL if good < bad else _BELOW_ALL]):
+        return None
     bounds = (bound for bound in _bounds(good, bad, bool(culprit.range)) if _separates(bound, [good], bad))
     return next((culprit.package + bound for bound in bounds), None)
 

@@ -2,7 +2,7 @@
 
 import time
 from collections.abc import AsyncIterator, Callable, Iterable, Iterator
-from typing import Annotated, Any, TypeVar
+from typing import Annotated, Any, NamedTuple, TypeVar
 
 from fastapi import APIRouter, Query
 from fastapi.concurrency import run_in_threadpool
@@ -156,10 +156,14 @@ def _while_allowed(chunks: Iterable[T], is_still_allowed: IsStillAllowed) -> Ite
         yield chunk
 
 
-def _export(
-    service: Service, name: str, results: list[tuple[str, int | None]], is_still_allowed: IsStillAllowed
-) -> XmlStream:
-    """Streams some results as one JUnit file. Each has a title, and the id of its row if it has one yet."""
+class _Exported(NamedTuple):
+    title: str
+    result_id: int | None  # None until it has a result
+    outside_bounds: tuple[str, ...] = ()
+
+
+def _export(service: Service, name: str, results: list[_Exported], is_still_allowed: IsStillAllowed) -> XmlStream:
+    """Streams some results as one JUnit file."""
     # No connection is held while a slow client reads, so each result has its own session. They share the rosters.
     roster_names: dict[int, list[str]] = {}
 
@@ -168,8 +172,8 @@ def _export(
             cache_of(session).roster_names = roster_names
             return load_result(session, session.get_one(ResultRow, result_id))
 
-    def loaded() -> Iterator[tuple[str, SuiteResult | None]]:
-        return ((title, load(id) if id else None) for title, id in results)
+    def loaded() -> Iterator[tuple[str, SuiteResult | None, tuple[str, ...]]]:
+        return ((title, load(id) if id else None, bounds) for title, id, bounds in results)
 
     chunks = _while_allowed(junit_xml(loaded()), is_still_allowed)
     return XmlStream(chunks, headers={"Content-Disposition": f'attachment; filename="{name}.xml"'})
@@ -180,7 +184,8 @@ def export_a_run(id: Id, service: TheService, is_still_allowed: IsStillAllowed) 
     """Returns JUnit XML, with a suite for each cell. A cell that is unfinished or untested holds an error."""
     with service.database.reading() as session:
         cells = lookups.cells_of(session, [lookups.find(session, RunRow, id)])
-        results = [(lookups.planned_cell(session, row).title, row.result_id) for row in cells]
+        planned = ((lookups.planned_cell(session, row), row.result_id) for row in cells)
+        results = [_Exported(cell.title, result_id, cell.outside_bounds) for cell, result_id in planned]
     return _export(service, f"jaxwatch-run-{id}", results, is_still_allowed)
 
 
@@ -188,4 +193,4 @@ def export_a_run(id: Id, service: TheService, is_still_allowed: IsStillAllowed) 
 def export_a_job(id: Id, service: TheService, is_still_allowed: IsStillAllowed) -> XmlStream:
     with service.database.reading() as session:
         result_id = lookups.find(session, JobRow, id).result_id
-    return _export(service, f"jaxwatch-job-{id}", [(f"job {id}", result_id)], is_still_allowed)
+    return _export(service, f"jaxwatch-job-{id}", [_Exported(f"job {id}", result_id)], is_still_allowed)

@@ -13,7 +13,7 @@ from jaxwatch_core.model.results import Outcome, Status
 from jaxwatch_core.model.runs import JobState, RunState
 from jaxwatch_core.protocol.worker import WorkerState
 from jaxwatch_core.regressions.states import RegressionState
-from jaxwatch_core.reports.statuses import RUNNING, StatusStyle, Tone, outcome_style, status_style
+from jaxwatch_core.reports.statuses import OUTSIDE, RUNNING, StatusStyle, Tone, outcome_style, status_style
 from jaxwatch_core.search.report import SearchVerdict
 from jaxwatch_core.views.dashboard import Grid, Health, Shift
 from jaxwatch_core.views.runs import CellView
@@ -76,6 +76,8 @@ def _style(state: _State) -> StatusStyle:
             return new(Tone.WARN, "?")
         case SearchVerdict.FOUND | SearchVerdict.SURVEYED:
             return new(Tone.INFO, "◆")
+        case "outside_bounds":
+            return OUTSIDE
         case "stale":
             return new(Tone.WARN, "◷")
         case Severity.WARNING:
@@ -103,7 +105,7 @@ _WORST_FIRST = (
     *(Status.ERROR, Status.UNINSTALLABLE, Status.NEEDS_SETUP, Status.UNAVAILABLE, "no_longer_run"),
     *(RunState.RUNNING, PageState.WAITING, Status.CANCELLED),
     *(Status.FLAKY, Outcome.KNOWN, "passing_on_older_packages", "new"),
-    *("imports_only", Status.PASSED, "fixed", Outcome.SKIPPED),
+    *("imports_only", Status.PASSED, "fixed", Outcome.SKIPPED, "outside_bounds"),
 )
 
 
