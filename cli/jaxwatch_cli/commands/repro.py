@@ -12,7 +12,6 @@ from jaxwatch_cli.client import connect
 from jaxwatch_cli.commands.pytest_arguments import with_paths_from_root
 from jaxwatch_cli.matrix_file import load_config, located
 from jaxwatch_cli.output.console import say
-from jaxwatch_cli.output.repro_script import repro_script
 from jaxwatch_cli.settings import load_settings
 from jaxwatch_clients.default_index import default_index
 from jaxwatch_core.model.base import JaxwatchError, UsageError
@@ -23,6 +22,7 @@ from jaxwatch_core.model.text import strip_control_codes
 from jaxwatch_core.protocol.results import as_suite_result
 from jaxwatch_core.protocol.tasks import SuitePart, SuiteTask, TestSelection
 from jaxwatch_core.redaction.credentials import Credentials, redact
+from jaxwatch_core.search.reproduction.steps import repro_script
 from jaxwatch_core.views.runs import JobView
 from jaxwatch_worker.environment.create import build_environment
 from jaxwatch_worker.source.checkout import fetch_revision
@@ -94,7 +94,7 @@ def repro(file: Path | None, job_id: int, test: str | None, shell: bool, show: b
     if shell and (task.recipe.image or not task.revision.trusted or settings.executor == "docker"):
         raise UsageError(f"Job {job_id} runs in a container, and --shell opens a shell on this machine. Leave it out.")
     if show and isinstance(lock, Lock):
-        say(redact(repro_script(task, lock)))
+        say(repro_script(task, lock))
         return 0
     # The store holds no passwords, so they come from this machine's own settings.
     if located(file).exists():

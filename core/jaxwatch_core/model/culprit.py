@@ -9,6 +9,7 @@ from jaxwatch_core.model.base import Model, unless_set
 from jaxwatch_core.model.broken_bounds import BrokenBound
 from jaxwatch_core.model.lock import Change
 from jaxwatch_core.model.remedy import Remedy, is_a_fix
+from jaxwatch_core.model.reproduction import Reproduction
 from jaxwatch_core.model.results import SLOWDOWN
 from jaxwatch_core.model.script import ChangedLine
 
@@ -117,6 +118,8 @@ class Culprit(Model):
     changes: tuple[Change, ...] = ()  # between the two locks of the proof
     proof: Proof
     proof_test: str | None = None  # the one that tells its jobs apart, if the good job has failures of its own
+    reproduce_bad: Reproduction | None = unless_set(None)  # the proof's two jobs, for a reader who has no server
+    reproduce_good: Reproduction | None = unless_set(None)
     commit_proof: Proof | None = None
     notes: tuple[str, ...] = ()
     spared_cells: tuple[str, ...] = ()  # the keys of cells that share its search, and that it was not proved for

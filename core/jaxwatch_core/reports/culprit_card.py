@@ -9,6 +9,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
 from jaxwatch_core.model.culprit import Culprit, Effect, Workaround
+from jaxwatch_core.model.reproduction import Reproduction
 from jaxwatch_core.model.text import and_more, count
 from jaxwatch_core.reports.card_text import Line, Piece, PieceKind, Row, cut_short, job, line, name, pieces, row
 from jaxwatch_core.reports.remedy_rows import remedy_rows, summary_row
@@ -28,8 +29,11 @@ class CulpritCard:
     remedies: tuple[Row, ...]  # the rows that say what to do, for a message with no room for the whole card
 
 
-def culprit_card(culprit: Culprit, most_tests: int = 4) -> CulpritCard:
-    """Builds a culprit's card. A row that lists tests takes at most `most_tests` lines."""
+def culprit_card(culprit: Culprit, most_tests: int = 4, reader_has_the_jobs: bool = True) -> CulpritCard:
+    """Builds a culprit's card. A row that lists tests takes at most `most_tests` lines.
+
+    `jaxwatch repro` needs the stored jobs. A reader without them gets `reproductions_of` beside the card instead.
+    """
     ways_around = tuple(_ways_around(culprit))
     rows = (
         _affected_suite_row(culprit),
@@ -42,12 +46,19 @@ def culprit_card(culprit: Culprit, most_tests: int = 4) -> CulpritCard:
         *_newest_rows(culprit),
         *ways_around,
         *(row("Note", line(Piece(PieceKind.PROSE, note))) for note in culprit.notes),
-        *_reproduce_rows(culprit),
+        *(_reproduce_rows(culprit) if reader_has_the_jobs or not culprit.reproduce_bad else _proof_rows(culprit)),
         *remedy_rows(culprit.remedies),
     )
     if not culprit.remedies:
         return CulpritCard(str(culprit.change), rows, ways_around)
     return CulpritCard(str(culprit.change), rows, (summary_row(culprit.remedies),))
+
+
+def reproductions_of(culprit: Culprit) -> list[tuple[str, Reproduction]]:
+    """Returns the commands for each side of a culprit that need no server, with a title in jaxwatch's own words."""
+    bad, good = ("slow", "fast") if culprit.effect is Effect.SLOWED else ("failing", "passing")
+    sides = ((bad, culprit.reproduce_bad), (good, culprit.reproduce_good))
+    return [(f"Reproduce the {word} side on your machine", commands) for word, commands in sides if commands]
 
 
 def overview_rows(package: str, affected: Affected) -> list[Row]:
@@ -162,6 +173,12 @@ def _workaround_row(workaround: Workaround) -> Row:
     if workaround.still_failing:
         remark += pieces(f", but leaves {count(len(workaround.still_failing), 'test')} failing")
     return row("Workaround", line(Piece(PieceKind.REMEDY, str(workaround)), remark=remark))
+
+
+def _proof_rows(culprit: Culprit) -> Iterator[Row]:
+    good, bad = culprit.proof.good_job, culprit.proof.bad_job
+    if good and bad and culprit.effect is Effect.BROKE:  # the row `Timed` has the job of a slowdown
+        yield row("Jobs", line("fails in ", job(bad), ", and passes in ", job(good)))
 
 
 def _reproduce_rows(culprit: Culprit) -> Iterator[Row]:

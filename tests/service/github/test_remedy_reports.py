@@ -25,7 +25,7 @@ def project(harness, github):
 
 
 def diffs_in(markdown):
-    return [token.content for token in MarkdownIt().parse(markdown) if token.type == "fence"]
+    return [token.content for token in MarkdownIt().parse(markdown) if token.info == "diff"]
 
 
 def assert_applies(github, markdown):
@@ -202,3 +202,17 @@ def test_a_diff_that_cannot_be_shown_exactly_is_only_linked(new, why):
 
 def test_a_diff_with_crlf_says_that_a_copy_will_not_do():
     assert "CRLF" in shown("a\r\n", "b\r\n")[1]
+
+
+def test_the_issue_the_check_and_the_pages_say_how_to_reproduce_with_no_server(project, harness, github):
+    commit = project.push({"README.md": "More"})
+    run = project.work_until_the_culprit()
+    (culprit,) = run["culprits"]
+    bad, good = (culprit[side]["commands"] for side in ("reproduce_bad", "reproduce_good"))
+    assert all(word in bad for word in (commit, github.clone_url, "jax==0.6.0", GONE.test))
+    assert good == bad.replace("jax==0.6.0", "jax==0.5.3")
+    for text in (github.issues[0]["body"], github.checks[0]["output"]["summary"]):
+        assert [token.content.strip() for token in MarkdownIt().parse(text) if token.info == "sh"] == [bad, good]
+        assert "jaxwatch repro" not in text
+    for path in (f"/runs/{run['id']}", "/regressions/1", f"/jobs/{culprit['proof']['bad_job']}"):
+        assert " ".join(bad.split()) in harness.page(path)

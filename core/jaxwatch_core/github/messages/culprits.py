@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from jaxwatch_core.github.events import User
 from jaxwatch_core.github.markdown import card_lines, code, code_list, document, link, one_line, paragraphs
 from jaxwatch_core.github.messages.remedies import SiteUrl, diff_lines, no_site
+from jaxwatch_core.github.messages.reproductions import culprit_reproduction_lines
 from jaxwatch_core.model.culprit import Culprit
 from jaxwatch_core.model.remedy import is_a_fix
 from jaxwatch_core.model.text import count
@@ -18,9 +19,10 @@ _LONGEST_TITLE = 200
 WITHDRAWN = "**Withdrawn.** jaxwatch blamed a commit of this pull request, but a later search blamed something else."
 
 
-def culprit_lines(culprit: Culprit) -> list[str]:
-    """Returns the rows of a culprit's card as a Markdown list."""
-    return list(card_lines(culprit_card(culprit, _MOST_TESTS).rows))
+def culprit_lines(culprit: Culprit, cells: Sequence[str] = ()) -> list[str]:
+    """Returns a culprit's card as a Markdown list, with any cells' titles, and then the commands that reproduce it."""
+    card = card_lines(culprit_card(culprit, _MOST_TESTS, reader_has_the_jobs=False).rows)
+    return [*card, *([f"- Cells: {code_list(cells)}"] if cells else []), *culprit_reproduction_lines(culprit)]
 
 
 def _change(culprit: Culprit) -> str:
@@ -58,7 +60,7 @@ def issue_body(
     """
     lines = _ending_lines(ending)
     lines += [f"{link(code(_change(culprit)), url)}{_effect_on_tests(culprit)}.", *paragraphs(notes), ""]
-    lines += [*culprit_lines(culprit), f"- Cells: {code_list(cells)}"]
+    lines += culprit_lines(culprit, cells)
     return document([*lines, *diff_lines(culprit.remedies, site_url)])
 
 
@@ -71,7 +73,7 @@ def culprit_comment(
     opening = (
         f"Commit {code(culprit.first_bad)}, from this pull request, {effect} of {code(culprit.project)} on {where}."
     )
-    return document([*_ending_lines(ending), opening, "", *culprit_lines(culprit), f"- Cells: {code_list(cells)}"])
+    return document([*_ending_lines(ending), opening, "", *culprit_lines(culprit, cells)])
 
 
 def addressed(comment: str, author: User | None, issue: int | None) -> str:

@@ -4,12 +4,18 @@ from collections.abc import Sequence
 
 from jaxwatch_core.model.culprit import Culprit, CulpritCommit
 from jaxwatch_core.model.lock import build_owner, difference, index_name, is_build_entry
-from jaxwatch_core.model.results import Failure
+from jaxwatch_core.model.reproduction import Reproduction
+from jaxwatch_core.model.results import INSTALL, SUITE, Failure
 from jaxwatch_core.model.text import count
 from jaxwatch_core.model.upstreams import commit_url, release_group
+from jaxwatch_core.protocol.tasks import SelectionScope, SuiteTask
 from jaxwatch_core.search.bisection.bisector import Bisector, Bracket
 from jaxwatch_core.search.explain.pins import joined
+from jaxwatch_core.search.probe import Candidate
+from jaxwatch_core.search.reproduction.steps import reproduce_job
 from jaxwatch_core.search.steps.commits import CommitFinding
+
+_MOST_TESTS_REPRODUCED = 10
 
 
 def culprit_from(bisector: Bisector, package: str, bracket: Bracket, failure: Failure, tests: Sequence[str]) -> Culprit:
@@ -39,8 +45,27 @@ def culprit_from(bisector: Bisector, package: str, bracket: Bracket, failure: Fa
         is_flaky=bisector.is_noisy,
         proof=bisector.proof(bracket),
         proof_test=bisector.test if bisector.passes_among_failures(bracket.good) else None,
+        reproduce_bad=_reproduction(bisector, bracket, bracket.bad),
+        reproduce_good=_reproduction(bisector, bracket, bracket.good),
         notes=(*bracket.notes, *_notes_on_a_build(package)),
     )
+
+
+def _reproduction(bisector: Bisector, bracket: Bracket, side: Candidate) -> Reproduction | None:
+    """Returns the commands that run a proof's test on one of its sides, with any other tests that it needs to fail."""
+    state, only = bisector.state, bisector.only
+    recipe = state.spec.recipe_on(side.python)
+    if only.breadth is SelectionScope.TESTS:
+        may_others_fail = bisector.passes_among_failures(bracket.good) or recipe.known_failures
+        if may_others_fail or len(only.tests) > _MOST_TESTS_REPRODUCED:
+            only = only.but(tests=(bisector.test,))
+    task = SuiteTask(recipe=recipe, revision=side.revision, environment=side.lock, only=only)
+    reproduction = reproduce_job(task.but(expected_output=state.expected_output), side.lock)
+    runs_other_tests = only.breadth is not SelectionScope.TESTS and bisector.test not in (SUITE, INSTALL)
+    if reproduction is None or recipe.script or not runs_other_tests:
+        return reproduction
+    caveat = f"Other tests run too, and may fail on both sides. Look for {bisector.test}."
+    return reproduction.but(caveats=(*reproduction.caveats, caveat))
 
 
 def _notes_on_a_build(entry: str) -> list[str]:

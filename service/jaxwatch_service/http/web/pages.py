@@ -9,8 +9,10 @@ from fastapi.staticfiles import StaticFiles
 
 from jaxwatch_core.model.runs import RunScope, RunState
 from jaxwatch_core.model.text import clip
+from jaxwatch_core.protocol.tasks import SuiteTask
 from jaxwatch_core.regressions.states import RegressionState
 from jaxwatch_core.reports.grid import in_version_order, lay_out
+from jaxwatch_core.search.reproduction.steps import reproduce_job
 from jaxwatch_core.views.dashboard import CellFilter, Comparison, Grid, Overview, TestView, Timeline
 from jaxwatch_core.views.ecosystem import Ecosystem, against_text
 from jaxwatch_core.views.fleet import WaitingJob, WorkerView
@@ -156,7 +158,9 @@ def job(
     groups: Annotated[list[FailureGroup], Depends(job_routes.group_a_jobs_failures)],
     log: Annotated[str, Depends(job_routes.get_a_log)],
 ) -> HTMLResponse:
-    return render(request, "job.html", job=view, groups=groups, log=clip(log, _MOST_LOG_SHOWN))
+    reproduction = reproduce_job(view.task, view.lock) if isinstance(view.task, SuiteTask) and view.lock else None
+    log = clip(log, _MOST_LOG_SHOWN)
+    return render(request, "job.html", job=view, groups=groups, log=log, reproduction=reproduction)
 
 
 @router.get("/regressions/{id}")

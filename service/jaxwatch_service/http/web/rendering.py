@@ -69,7 +69,7 @@ def templates() -> "jinja2.Environment":
 
     from jaxwatch_core.reports import headlines, scan_report
     from jaxwatch_core.reports.causes import progress_of
-    from jaxwatch_core.reports.culprit_card import culprit_card, overview_rows
+    from jaxwatch_core.reports.culprit_card import culprit_card, overview_rows, reproductions_of
     from jaxwatch_core.reports.remedy_rows import fix_headline, fix_rows
     from jaxwatch_core.reports.statuses import summarize_counts
     from jaxwatch_core.reports.task_names import describe_task
@@ -91,6 +91,7 @@ def templates() -> "jinja2.Environment":
         progress_of,
         culprit_card,
         overview_rows,
+        reproductions_of,
         summarize_counts,
         describe_task,
         fix_headline,
