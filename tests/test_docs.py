@@ -25,7 +25,9 @@ MANUAL = "\n".join(text for page, text in PAGES.items() if page.name != "CHANGEL
 
 
 @pytest.mark.parametrize(
-    "example", re.findall(r"```yaml\n(.*?projects:.*?)```", MANUAL, re.DOTALL), ids=lambda text: text.split()[0]
+    "example",
+    re.findall(r"```yaml\n((?:(?!```).)*projects:.*?)```", MANUAL, re.DOTALL),
+    ids=lambda text: text.split()[0],
 )
 def test_each_example_plans(example):
     config = parse_config("example", textwrap.dedent(example).encode(), FileContext(ROOT, ROOT, "http://index.invalid"))

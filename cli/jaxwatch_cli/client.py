@@ -68,9 +68,9 @@ def connect(
     if settings.server:
         yield Client(Connection(settings.server, settings.token), settings.outage_seconds)
         return
-    from jaxwatch_cli.embedded import embedded  # the whole service: slow to import
+    from jaxwatch_cli.embedded import embedded_service  # the whole service: slow to import
 
     if config is None:
         settings.require_stored(file)
-    with embedded(settings, file, config, slots) as connection:
+    with embedded_service(settings, file, config, slots) as (_, connection):
         yield Client(connection, settings.outage_seconds)

@@ -104,8 +104,10 @@ def local_worker(connection: Connection, settings: Settings, slots: int | None) 
 
 
 @contextmanager
-def embedded(settings: Settings, file: Path | None, config: Config | None, slots: int | None) -> Iterator[Connection]:
-    """Runs a service and a worker for one command, and gives the only token that the service accepts.
+def embedded_service(
+    settings: Settings, file: Path | None, config: Config | None, slots: int | None
+) -> Iterator[tuple[Service, Connection]]:
+    """Runs a service and a worker for one command. Gives the service, and the only token that it accepts.
 
     Without a configuration there is nothing to run, and so no worker.
     """
@@ -118,4 +120,4 @@ def embedded(settings: Settings, file: Path | None, config: Config | None, slots
         connection = Connection(local_url(listener), token)
         if config:
             stack.enter_context(local_worker(connection, settings, slots))
-        yield connection
+        yield service, connection

@@ -25,6 +25,8 @@ app = typer.Typer(
 )
 token_app = typer.Typer(help="Create, list and revoke API tokens.", no_args_is_help=True)
 app.add_typer(token_app, name="token")
+action_app = typer.Typer(help="The steps of the GitHub Action, which action.yml calls.", no_args_is_help=True)
+app.add_typer(action_app, name="action", hidden=True)
 
 
 class Depth(StrEnum):
@@ -151,11 +153,17 @@ def run(
     summary: Annotated[
         Path | None, Option(metavar="FILE", help="Also add the report to this file, in Markdown.")
     ] = None,
+    logs: Annotated[
+        Path | None, Option(metavar="FOLDER", file_okay=False, help="Also write the log of each test job there.")
+    ] = None,
     project: Projects = None,
     suite: Suites = None,
     tag: Tags = None,
     trigger: Trigger = None,
     ref: Ref = None,
+    base: Annotated[
+        str | None, Option(metavar="REF", help="Fail only for what does not also fail where HEAD branched from REF.")
+    ] = None,
     pin: Pins = None,
     python: Pythons = None,
     depth: DepthOption = None,
@@ -167,12 +175,19 @@ def run(
     Arguments after -- go to pytest, and narrow each suite, as in: jaxwatch run -- -k NAME
     """
     from jaxwatch_cli.arguments import options_from, selection_from
-    from jaxwatch_cli.commands.run import Part, run
+    from jaxwatch_cli.commands.run import Output, Part, run
 
     selection = selection_from(suites=suite, tags=tag, trigger=trigger, ref=ref, pins=pin, python=python)
     options = options_from(fresh, depth, budget, bisect, remedies=remedies)
-    part = Part(failed, tuple(context.meta["pytest"]))
-    code = run(file, tuple(project or ()), selection, options, slots, json, summary, part)
+    part, output = Part(failed, tuple(context.meta["pytest"])), Output(json, summary, logs)
+    if base is None:
+        code = run(file, tuple(project or ()), selection, options, slots, output, part)
+    elif ref or part != Part():
+        raise typer.BadParameter("--base judges whole suites in the working tree. Leave out --ref, --failed and --.")
+    else:
+        from jaxwatch_cli.commands.run_against_base import run_against_base
+
+        code = run_against_base(file, tuple(project or ()), selection, options, slots, output, base)
     raise typer.Exit(0 if exit_zero else code)
 
 
@@ -483,6 +498,22 @@ def revoke_token(name: str, file: FileOption = None) -> None:
     from jaxwatch_cli.commands import tokens
 
     tokens.revoke(file, name)
+
+
+@action_app.command("prepare")
+def prepare_action(file: FileOption = None, issues: Annotated[str, Option(metavar="true|false")] = "false") -> None:
+    """Write to GITHUB_OUTPUT what this job tests, what it keeps, and where."""
+    from jaxwatch_cli.commands import action
+
+    action.prepare(file, issues)
+
+
+@action_app.command("issues")
+def update_action_issues(file: FileOption = None) -> None:
+    """Bring the repository's issues in step with the stored regressions."""
+    from jaxwatch_cli.commands import action
+
+    action.update_issues(file)
 
 
 def main() -> NoReturn:

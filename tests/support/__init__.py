@@ -15,6 +15,7 @@ A service and workers as separate processes    served.Served                    
 Webhooks, comments and checks                  fakes.github.FakeGitHub                 All but GitHub
                                                (fixtures `github` and `serve`)
 Remedies in comments, issues and pull requests hosted_project.HostedProject            The service and git
+The GitHub Action                              fakes.actions_runner.ActionsRunner      Its scripts, the command and git
 Killed processes, bad links and full disks     faults.deployment.Deployment            All, with faults.seeded_run
 
 The first six run in the test's own process. The others start processes, and take seconds for each test.

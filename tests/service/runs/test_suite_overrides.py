@@ -5,7 +5,7 @@ import zlib
 import pytest
 from sqlalchemy import select, text
 
-from jaxwatch_cli.embedded import embedded, open_database
+from jaxwatch_cli.embedded import embedded_service, open_database
 from jaxwatch_cli.settings import Settings
 from jaxwatch_clients.service import Connection
 from jaxwatch_core.model.base import JaxwatchError
@@ -82,7 +82,7 @@ def test_a_command_accepts_no_token_but_its_own(tmp_path):
     settings = Settings(home=tmp_path, database_url=None)
     with open_database(settings, None) as database, database.writing() as session:
         stored_token = tokens.create_token(session, "maintainer", "user")
-    with embedded(settings, None, None, None) as connection:
+    with embedded_service(settings, None, None, None) as (_, connection):
         with pytest.raises(JaxwatchError, match="The token is unknown"):
             Connection(connection.url, stored_token).request("POST", "/searches", SearchRequest(**REQUEST))
         with pytest.raises(JaxwatchError, match="There is no project"):  # so the overrides were let through
