@@ -61,6 +61,7 @@ def repeat_job(service: Service, job_id: int) -> int:
         python=() if recipe.any_python else (recipe.python,),
         accelerators=(str(recipe.accelerator),),
         pins={name: (choice,) for name, choice in row.cell.choices.items()},
+        narrowing_pins=tuple(name for name in row.cell.choices if name not in row.cell.asked_pins),
         fresh=True,
         failed=False,
         pytest=(),

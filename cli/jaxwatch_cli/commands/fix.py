@@ -19,9 +19,8 @@ from jaxwatch_cli.settings import load_settings
 from jaxwatch_core.fix.spec import Fix, FixOptions, FixVerdict
 from jaxwatch_core.model.base import JaxwatchError, UsageError
 from jaxwatch_core.model.culprit import as_assignments
-from jaxwatch_core.model.results import exit_code
 from jaxwatch_core.model.text import count
-from jaxwatch_core.views.runs import RunView, deciding_cells
+from jaxwatch_core.views.runs import RunView, exit_code_of_runs
 
 _NOT_FIXED, _COULD_NOT_RUN = 1, 3
 
@@ -87,7 +86,7 @@ def _fix_the_matrix(question: Question, matrix: Path, output: Output) -> _Outcom
     on_culprits = partial(show_results, hints=hints) if output is Output.TEXT else None
     selection, options = question.selection, question.options
     followed = start_and_follow(settings, file, projects, selection, options, question.slots, on_culprits=on_culprits)
-    could_not_run = exit_code(cell.status for cell in deciding_cells(followed.runs)) == _COULD_NOT_RUN
+    could_not_run = exit_code_of_runs(followed.runs) == _COULD_NOT_RUN
     return _Outcome(followed.runs, followed.sources, hints, followed.interrupted, could_not_run)
 
 

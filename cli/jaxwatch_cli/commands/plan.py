@@ -127,7 +127,10 @@ def plan(
     check_folders(config.server, names)
     cells, dropped = _cells_and_dropped(config, names, selection, with_versions)
     lines = [f"Dropped for {reason}" for reason in dropped]
-    if not cells:
+    elsewhere = [name for name in names if config.projects[name].repository_file]
+    dropped += [f"{name}: its cells come from its repository. Run `jaxwatch plan` in a clone" for name in elsewhere]
+    lines += [f"Not shown for {reason}" for reason in dropped[len(lines) :]]
+    if not (cells or elsewhere or config.server.admissions):
         raise UsageError("\n".join([f"{config.server.file.name}: There are no cells to run.", *lines]))
     held_back = distinct(held for cell in cells for held in cell.held_back)
     if as_json:

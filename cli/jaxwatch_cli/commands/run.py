@@ -19,9 +19,8 @@ from jaxwatch_core.github.messages.run_summary import run_summary
 from jaxwatch_core.matrix.config import Config
 from jaxwatch_core.matrix.plan import Selection, matching_projects, selected_projects
 from jaxwatch_core.model.base import UsageError
-from jaxwatch_core.model.results import exit_code
 from jaxwatch_core.views.requests import RunOptions, RunRequest
-from jaxwatch_core.views.runs import ProjectView, RunView, deciding_cells
+from jaxwatch_core.views.runs import ProjectView, RunView, exit_code_of_runs
 
 
 @dataclass(frozen=True)
@@ -138,4 +137,4 @@ def run(
     output.write_files(settings, file, run_summary(followed.runs), followed.runs)
     if followed.interrupted:
         raise SystemExit(INTERRUPTED)
-    return exit_code(cell.status for cell in deciding_cells(followed.runs))
+    return exit_code_of_runs(followed.runs)

@@ -155,7 +155,7 @@ class Chooser:
             accelerators=(str(recipe.accelerator),),
             pins={name: (choice,) for name, choice in earlier.choices.items()},
         )
-        marks = {name: getattr(earlier, name) for name in ("asked_pins", "is_extra", "retests")}
+        marks = {name: getattr(earlier, name) for name in ("asked_pins", "is_extra", "retests", "stands_in_for")}
         cells = (cell.but(**marks) for cell in self._expander.cells(selection))
         yield from (cell for cell in cells if cell.key == earlier.key)
 
@@ -185,11 +185,6 @@ def cells_asked(expander: Expander, settings: CommandSettings, command: Command)
     return asked
 
 
-def still_counts(cell: Cell, found_by_its_run: CommitMatrix | None, latest: CommitMatrix) -> bool:
-    """Whether a cell that ran at a commit belongs to the commit's latest matrix.
-
-    A run may add cells of its own, such as a retest. Those belong for as long as the matrix is the same.
-    """
-    if cell.key in latest.cells:
-        return True
-    return found_by_its_run is not None and found_by_its_run.cells == latest.cells
+def still_counts(cell: Cell, latest: CommitMatrix) -> bool:
+    """Whether a cell that ran at a commit is in the commit's latest matrix, or was added for one that is."""
+    return not latest.cells.isdisjoint((cell.key, cell.stands_in_for, cell.retests))

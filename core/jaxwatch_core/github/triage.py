@@ -7,6 +7,7 @@ from enum import Enum, auto
 from jaxwatch_core.matrix.planned_cell import PlannedCell
 from jaxwatch_core.model.culprit import Culprit
 from jaxwatch_core.model.lock import Change, difference
+from jaxwatch_core.model.reproduction import Reproduction
 from jaxwatch_core.model.results import SUITE, Failure, Outcome, Status
 from jaxwatch_core.model.test_ids import containers
 from jaxwatch_core.protocol.results import SuiteResult
@@ -35,6 +36,7 @@ class CellLinks:
     log: str | None = None
     file: Callable[[str], str | None] = lambda path: None  # gives the page of one of the project's files
     issues: Mapping[str, int] = field(default_factory=dict)  # the number of each cause's issue, as for "jax 0.6.0"
+    reproduction: Callable[[str], Reproduction | None] = lambda test: None
 
 
 @dataclass(frozen=True)

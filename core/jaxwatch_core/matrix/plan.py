@@ -22,7 +22,7 @@ from jaxwatch_core.matrix.project_config import ProjectConfig, SuiteConfig
 from jaxwatch_core.matrix.server_config import ServerConfig
 from jaxwatch_core.matrix.xla_flags import FLAG_VARIABLES, join_flags, render_flags
 from jaxwatch_core.matrix.yaml_reader import Location
-from jaxwatch_core.model.base import Model, UsageError
+from jaxwatch_core.model.base import Model, UsageError, unless_set
 from jaxwatch_core.model.choices import GIT, RELEASE, end_of_day, is_exact, releases_in_range
 from jaxwatch_core.model.recipe import Cell, Indexes, Recipe, Source
 from jaxwatch_core.model.releases import Listing, parse_version
@@ -45,6 +45,7 @@ class Selection(Model):
     trigger: v.Trigger | None = None
     ref: v.Ref | None = None
     pins: dict[v.Package, v.Axis[v.Choice]] = {}
+    narrowing_pins: tuple[v.Package, ...] = unless_set(())  # those of `pins` that only pick a cell of the matrix
     python: tuple[v.Python, ...] = ()
     accelerators: tuple[v.Device, ...] = ()
 
@@ -232,8 +233,9 @@ class _Expansion:
         matrix = suite.matrix
         defaults: Axes = {PYTHON: (self._inputs.default_python,), ACCELERATOR: ("cpu",)}
         expand = partial(self._expand_range, matrix.location)
+        asked_pins = tuple(name for name in self._selection.pins if name not in self._selection.narrowing_pins)
         for combination, inclusion in combinations(matrix, defaults, _overrides(self._selection), expand, self._effort):
-            cell = _cell(base, suite, combination, inclusion).but(asked_pins=tuple(self._selection.pins))
+            cell = _cell(base, suite, combination, inclusion).but(asked_pins=asked_pins)
             self._check_accelerator(cell, matrix.location)
             if cell.as_of == RELEASE and base.source.kind != "pypi":
                 raise ConfigError((*matrix.location, "as_of"), "Only a `pypi:` source has a `release`. Write a date.")

@@ -157,6 +157,11 @@ class Culprit(Model):
         return ["repro", str(job), *(["--test", self.proof_test] if self.proof_test else [])]
 
     @property
+    def cause_name(self) -> str:
+        """What one issue is about: a package with its first bad release, or a project with its first bad commit."""
+        return f"{self.package} {self.first_bad}"
+
+    @property
     def cause(self) -> tuple[str, str | None, str | None]:
         """What identifies the change, whichever project or tests it broke."""
         return self.package, self.first_bad, self.commit.sha if self.commit else None

@@ -12,8 +12,8 @@ from jaxwatch_core.model.culprit import Culprit
 from jaxwatch_core.model.held_back import HeldBack
 from jaxwatch_core.model.lock import Change, Lock
 from jaxwatch_core.model.recipe import Revision
-from jaxwatch_core.model.results import Counts, Failure, Outcome, Status
-from jaxwatch_core.model.runs import JobState, RunState, RunTrigger
+from jaxwatch_core.model.results import Counts, Failure, Outcome, Status, exit_code
+from jaxwatch_core.model.runs import WITHOUT_CELLS, JobState, RunState, RunTrigger
 from jaxwatch_core.protocol.tasks import Task
 from jaxwatch_core.protocol.worker import AttemptProgress
 from jaxwatch_core.regressions.ending_wording import HEADINGS
@@ -167,6 +167,15 @@ def deciding_cells(runs: Sequence[RunView]) -> list[CellView]:
     if not with_tests:
         return cells
     return [cell for run in runs for cell in _must_pass(run) if (cell.project, cell.suite) in with_tests]
+
+
+def exit_code_of_runs(runs: Sequence[RunView]) -> int:
+    """Returns a command's exit code. Neither a run that could not be planned, nor running no cell, is a pass."""
+    statuses = [cell.status for cell in deciding_cells(runs)]
+    unplanned = [run for run in runs if not run.cells and run.trigger not in WITHOUT_CELLS]
+    if len(unplanned) == len(runs) or any(run.problem for run in unplanned):
+        statuses.append(Status.ERROR)
+    return exit_code(statuses)
 
 
 def _must_pass(run: RunView) -> Sequence[CellView]:

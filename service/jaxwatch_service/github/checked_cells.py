@@ -8,17 +8,19 @@ from sqlalchemy import select
 from sqlalchemy.orm import Session
 
 from jaxwatch_core.github.triage import CellLinks, CheckedCell
+from jaxwatch_core.model.reproduction import Reproduction
 from jaxwatch_core.model.results import Status
 from jaxwatch_core.model.runs import RunState
 from jaxwatch_core.model.upstreams import web_url
 from jaxwatch_core.regressions.renumbering import renumber_to_match
+from jaxwatch_core.search.reproduction.steps import reproduce_failure
 from jaxwatch_service.context import Service
 from jaxwatch_service.github import bases, commits
 from jaxwatch_service.github.issue_numbers import issue_numbers
 from jaxwatch_service.queries.lookups import planned_cell, representative_job
 from jaxwatch_service.queries.past_results import culprits_of
 from jaxwatch_service.queries.remedy_views import running_fix_search
-from jaxwatch_service.store.results import load_result
+from jaxwatch_service.store.results import load_lock, load_result
 from jaxwatch_service.store.states import CommitRole, SearchStatus
 from jaxwatch_service.store.tables import (
     CellRow,
@@ -52,12 +54,15 @@ def checked_cells(session: Session, service: Service, commit: CommitRow) -> list
     for link, row in commits.present_cells(session, commit):
         base = None if bases.is_new(link, row) else bases.base_of(session, commit, row, run_at_base)
         earlier_rows = [earlier for earlier in every_row if earlier.key == row.key and earlier.id < row.id]
-        links = _links(service, link, row, issues.get(link.run.project, {}))
+        links = _links(session, service, link, row, issues.get(link.run.project, {}))
         cells.append(replace(_checked_cell(session, link, row, base, earlier_rows), links=links))
-    return cells
+    mended = {cell.key for cell in cells if cell.result and cell.result.status.is_green}
+    return [cell for cell in cells if cell.retests not in mended]
 
 
-def _links(service: Service, link: CommitRunRow, row: CellRow, issues: Mapping[str, int]) -> CellLinks:
+def _links(
+    session: Session, service: Service, link: CommitRunRow, row: CellRow, issues: Mapping[str, int]
+) -> CellLinks:
     revision, site = row.run.revision, web_url(row.cell.recipe.source.location)
     changed = link.matrix.changed if link.matrix else None
 
@@ -68,8 +73,12 @@ def _links(service: Service, link: CommitRunRow, row: CellRow, issues: Mapping[s
         is_the_bases = revision.merged_with and changed is not None and path not in changed
         return f"{site}/blob/{revision.merged_with if is_the_bases else revision.commit}/{quote(path)}"
 
-    job = representative_job(row) if row.result and not row.result.status.is_green else None
-    return CellLinks(service.policy.url(f"/jobs/{job}" if job else None), file_url, issues)
+    def reproduction(test: str) -> Reproduction | None:
+        lock = load_lock(session, row.result) if row.result else None
+        return reproduce_failure(row.cell, revision, lock, test) if revision and lock else None
+
+    job = representative_job(row) if row.result and row.result.status is not Status.PASSED else None
+    return CellLinks(service.policy.url(f"/jobs/{job}" if job else None), file_url, issues, reproduction)
 
 
 def _checked_cell(

@@ -235,7 +235,7 @@ class CommentHandler:
             ]
             stopped = commits.stopped_links(commit) if command.verb is Verb.RETRY else []
             if chosen or stopped:
-                has_started = True
+                has_started, commit.is_open = True, sha == self._pull.head.sha and not commit.upstream
                 self._owe_the_result(commit)
                 if commit.downstream:
                     commit.downstream = commit.downstream.limited_to(self._projects)

@@ -203,9 +203,10 @@ def present_cells(session: Session, commit: CommitRow) -> list[LinkedCell]:
 
     def is_present(link: CommitRunRow, row: CellRow) -> bool:
         latest = matrices.get(link.run.project)
-        if latest is None or link.role == CommitRole.EXTRA or row.cell.is_extra or row.result_id is None:
+        is_beside_it = link.role == CommitRole.EXTRA or row.cell.is_extra
+        if latest is None or is_beside_it or row.result_id is None:
             return True
-        return still_counts(row.cell, link.matrix, latest)
+        return still_counts(row.cell, latest)
 
     return [(link, row) for link, row in latest_cells(session, commit).values() if is_present(link, row)]
 

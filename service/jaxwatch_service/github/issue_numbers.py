@@ -1,4 +1,4 @@
-"""Names each cause and its issue, and finds the issues that have been opened for a project's causes."""
+"""Names each cause's issue, and finds the issues that have been opened for a project's causes."""
 
 import json
 
@@ -6,16 +6,10 @@ from sqlalchemy import select
 from sqlalchemy.orm import Session
 
 from jaxwatch_core.model.base import digest
-from jaxwatch_core.model.culprit import Culprit
 from jaxwatch_service.store.tables import CursorRow, OutboxRow
 
 # With a project's name, it names the cursor whose detail maps each announced cause to its regressions.
 ANNOUNCEMENTS = "announcements of "
-
-
-def cause_of(culprit: Culprit) -> str:
-    """Returns a package with its first bad release, such as "jax 0.6.0", or a project with its first bad commit."""
-    return f"{culprit.package} {culprit.first_bad}"
 
 
 def issue_key(project: str, cause: str) -> str:

@@ -25,7 +25,7 @@ from jaxwatch_core.views.runs import RegressionView
 from jaxwatch_service.context import Service
 from jaxwatch_service.github import outbox
 from jaxwatch_service.github.fixes.wanted import PullRequests
-from jaxwatch_service.github.issue_numbers import ANNOUNCEMENTS, cause_of, issue_key
+from jaxwatch_service.github.issue_numbers import ANNOUNCEMENTS, issue_key
 from jaxwatch_service.queries.regression_views import load_regressions, regression_views
 from jaxwatch_service.queries.remedy_views import running_fix_search
 from jaxwatch_service.runs.lifecycle import time_of_last_findings
@@ -81,7 +81,7 @@ def announced_regressions(session: Session) -> set[int]:
 
 
 def _causes_of(regression: RegressionView) -> dict[str, Culprit]:
-    return {cause_of(culprit): culprit for culprit in regression.culprits}
+    return {culprit.cause_name: culprit for culprit in regression.culprits}
 
 
 def _is_to_announce(project: ProjectEntry, culprit: Culprit) -> bool:

@@ -116,3 +116,10 @@ def test_a_command_in_a_repository_that_is_not_set_up_gets_an_answer(hosted, git
     project.does(github.say(1, "/te-ci", login="stranger", send=False))
     assert github.answers(1) == []
     assert "`acme/app` is not set up" in project.say(1, "/te-ci")
+
+
+def test_a_command_line_run_of_a_broken_file_does_not_exit_0(jaxwatch, github):
+    github.git.commit("Start", own_matrix("suits: {}"))
+    jaxwatch.matrix(f"source: {github.clone_url}\nconfig: matrix.yaml")
+    done = jaxwatch("run")
+    assert (done.code, "matrix.yaml:4:" in done.out) == (3, True)

@@ -1,13 +1,15 @@
 """The report on one commit, which is both the pull request's comment and the summary of the commit's check."""
 
+import html
 from collections.abc import Iterable, Iterator, Sequence
 from typing import assert_never
 
 from jaxwatch_core.advice.merge import CommitAdvice
-from jaxwatch_core.github.markdown import card_lines, code, code_list, document, paragraphs, section
+from jaxwatch_core.github.markdown import card_lines, code, code_list, document, one_line, paragraphs, section
 from jaxwatch_core.github.messages.culprits import culprit_lines
 from jaxwatch_core.github.messages.lists import RunUrl, advice_lines, cell_line, failure_lines, held_back_lines
 from jaxwatch_core.github.messages.remedies import DIFF_BYTES, SEEKING, SiteUrl, diff_lines, no_site
+from jaxwatch_core.github.messages.reproductions import reproduction_lines
 from jaxwatch_core.github.triage import Attribution, CheckedCell, GoneFailure, TriagedFailure, triage
 from jaxwatch_core.model.culprit import Culprit
 from jaxwatch_core.model.text import count
@@ -17,6 +19,7 @@ from jaxwatch_core.reports.remedy_rows import remedy_rows
 
 _MOST_NOTES = 5
 _MOST_CELLS = 100
+_MOST_REPRODUCTIONS = 2
 _GONE_HEADINGS = {
     RegressionState.FIXED: "Fixed by this pull request",
     RegressionState.CAPPED: "Failing on the base, and capped here",
@@ -42,6 +45,7 @@ def commit_report(
     if is_pull and _all_fail_on_the_base(triaged.failures):
         lines += paragraphs(["**No failure is this pull request's own.**"])
     lines += _failure_sections(triaged.failures, is_pull)
+    lines += _reproductions(triaged.failures)
     lines += _culprit_sections(cells, is_pull)
     lines += _remedy_sections(cells, triaged.failures, is_pull, site_url)
     lines += paragraphs(_no_culprit_notes(cells))
@@ -62,6 +66,23 @@ def _failure_sections(failures: Sequence[TriagedFailure], is_pull: bool) -> Iter
         blamed = [triaged for triaged in failures if triaged.attribution is attribution]
         base_is_running = any(triaged.checked.base_is_running for triaged in blamed)
         yield from section(_heading(attribution, is_pull, base_is_running), failure_lines(blamed))
+
+
+def _reproductions(failures: Sequence[TriagedFailure]) -> Iterator[str]:
+    """Gives the commands for one test of each error that the commit answers for, and that no culprit's card covers."""
+    own = (Attribution.PULL_REQUEST, Attribution.DIFFERENT, Attribution.UNKNOWN)
+    by_error = {
+        triaged.failure.symptom: triaged
+        for triaged in reversed(failures)
+        if triaged.attribution in own
+        and not any(
+            triaged.failure.test in culprit.tests for culprit in triaged.checked.culprits if culprit.kind == "project"
+        )
+    }
+    for triaged in list(reversed(by_error.values()))[:_MOST_REPRODUCTIONS]:
+        test = triaged.failure.test
+        title = f"Reproduce <code>{html.escape(one_line(test, 150)).replace('@', '&#64;&#8203;')}</code>"
+        yield from reproduction_lines(title, triaged.checked.links.reproduction(test))
 
 
 def _heading(attribution: Attribution, is_pull: bool, base_is_running: bool) -> str:
@@ -147,6 +168,17 @@ def _cell_lines(cells: Sequence[CheckedCell], run_url: RunUrl) -> Iterable[str]:
     for checked in green_last[:_MOST_CELLS]:
         status = checked.result.status if checked.result else None
         reason = checked.result.reason if checked.result else ""
-        yield cell_line(checked.cell.title, status, reason, run_url(checked.run))
+        yield cell_line(checked.cell.title, status, reason, run_url(checked.run)) + _remark_on(checked)
     if len(cells) > _MOST_CELLS:
         yield f"- And {len(cells) - _MOST_CELLS:,} more."
+
+
+def _remark_on(checked: CheckedCell) -> str:
+    """Says why a cell does not count, or why it is there though the matrix lacks it."""
+    if checked.cell.outside_bounds:
+        return f" ({code(checked.cell.bounds_remark)}, so it does not count)"
+    if checked.cell.allow_failure or not checked.counts_for_the_check:
+        return " (does not count)"
+    if checked.retests:
+        return " (on the last good release, for the tests that the base fails)"
+    return " (in place of a cell outside the project's bounds)" if checked.cell.is_stand_in else ""

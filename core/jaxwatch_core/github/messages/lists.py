@@ -75,7 +75,7 @@ def _group_details(group: Sequence[TriagedFailure]) -> Iterator[str]:
     first = group[0]
     if first.culprit:
         card = culprit_card(first.culprit)
-        issue = first.checked.links.issues.get(cause_of(first.culprit))
+        issue = first.checked.links.issues.get(first.culprit.cause_name)
         yield f"- Culprit: **{code(card.title)}**" + (f", tracked in #{issue}" if issue else "")
         yield from card_lines(card.remedies)
     if first.changes:
