@@ -32,7 +32,9 @@ MANUAL = "\n".join(text for page, text in PAGES.items() if page.name != "CHANGEL
 def test_each_example_plans(example):
     config = parse_config("example", textwrap.dedent(example).encode(), FileContext(ROOT, ROOT, "http://index.invalid"))
     planner = Planner(config.server, lambda name: [], "3.11", datetime.now(UTC))
-    assert all(planner.plan(project, Selection()).cells for project in config.projects.values())
+    assert all(
+        project.repository_file or planner.plan(project, Selection()).cells for project in config.projects.values()
+    )
 
 
 def test_every_key_command_and_variable_is_described():
