@@ -17,7 +17,7 @@ from jaxwatch_core.reports.statuses import status_style, summarize_counts
 
 MOST_ANNOTATIONS = 50
 _LONGEST_NAME = 200
-Conclusion = Literal["success", "failure", "neutral", "cancelled", "timed_out", "action_required"]
+Conclusion = Literal["success", "failure", "neutral", "skipped", "cancelled", "timed_out", "action_required"]
 
 
 class Annotation(Model):

@@ -160,7 +160,7 @@ def _overall(
     commit: CommitRow, cells: Sequence[CheckedCell], runs: Runs, command: str
 ) -> tuple[Conclusion | None, str]:
     if _is_taken_over(commit):
-        return "neutral", "Tested by its pull request"
+        return "skipped", "Tested by its pull request"
     conclusion, title = overall_check(cells, commits.required_keys(commit), command, runs)
     if conclusion is None and not commit.is_open and cells_to_retest(cells):
         return "cancelled", "No longer the head of an open pull request"

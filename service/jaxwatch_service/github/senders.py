@@ -23,7 +23,7 @@ from jaxwatch_service.store.states import OutboxKind
 
 _STATUS_STATES = {
     "success": "success",
-    "neutral": "success",  # as a check run, it would not block either
+    "skipped": "success",  # a status has nothing between a pass and a failure
     "action_required": "pending",
     None: "pending",
     "cancelled": "error",

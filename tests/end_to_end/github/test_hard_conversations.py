@@ -102,12 +102,12 @@ def test_a_required_cell_that_failed_is_never_green(jaxwatch, index, github, ser
 def test_a_second_pull_request_at_the_same_commit_does_not_turn_the_first_green(
     jaxwatch, github, serve, wait_until_idle
 ):
-    github.git.commit("Start", {"test_a.py": "def test_a(): pass", "full.py": "def test_b(): assert 0"})
+    github.git.commit("Start", {"test_a.py": "def test_a(): pass", "full.py": "def test_b(): pass"})
     jaxwatch.matrix(
         f"source: {github.clone_url}\nsuites: {{quick: {{}}, full: {{pytest: full.py, triggers: comment}}}}"
     )
     serve(as_app=False)
-    github.push_to_pull(1, {"a": "1"})
+    github.push_to_pull(1, {"full.py": "def test_b(): assert 0"})
     github.say(1, "/te-ci full")
     wait_until_idle(runs=3)
     assert github.verdict(github.head(1)) == "failure"
@@ -276,7 +276,7 @@ def test_two_replicas_that_get_every_delivery_say_each_thing_once(
     triggers = [run["trigger"] for run in serve.get("/runs")]
     assert len(github.issues) == 1
     assert len(github.answers(1)) == 1
-    assert len(github.answers(2)) == 1
+    assert len(github.answers(2)) == 2  # the report, and the word to whoever gave the command
     assert len(github.reactions) == 1
     assert triggers.count("release") == 1
     assert triggers.count("push") == 2

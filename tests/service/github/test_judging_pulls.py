@@ -91,7 +91,7 @@ def test_a_push_to_a_pull_requests_branch_runs_once(hosted, harness, github):
     project.receive(github.announce_push(send=False, branch="topic-1"))  # before the pull request is opened
     github.pulls[1] = pull
     project.does(opened)
-    assert github.verdict(github.head(1), "jaxwatch (push)") == "neutral"
+    assert github.verdict(github.head(1), "jaxwatch (push)") == "skipped"
     pushed = github.push_to_pull(1, {"b": ""}, send=False)
     project.receive(github.announce_push(send=False, branch="topic-1"))
     project.does(pushed)
