@@ -49,7 +49,8 @@ class Base:
         _git(empty_folder, "clone", "--quiet", "--shared", "--no-checkout", "--", self.work_tree, top)
         _git(top, "checkout", "--quiet", "--detach", self.commit)
         if any(not line.startswith("-") for line in _git(self.work_tree, "submodule", "status").splitlines()):
-            _git(top, "remote", "set-url", "origin", _git(self.work_tree, "remote", "get-url", "origin"))
+            origin = _git(self.work_tree, "config", "--default", self.work_tree, "--get", "remote.origin.url")
+            _git(top, "remote", "set-url", "origin", origin)  # a submodule's relative URL starts there
             _git(top, "submodule", "update", "--quiet", "--init", "--recursive")
         file = top / self.matrix_file
         if not file.exists():

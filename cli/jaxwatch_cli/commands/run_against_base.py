@@ -74,9 +74,12 @@ class _Rounds:
         yield from map(self._view, self._comparison.start_retests())
 
     def follow_all(self, starting: Iterable[RunView]) -> None:
-        for runs in (starting, self._starting_retests()):
-            self.runs += self._follow(runs)
-            self.base_runs += self._follow(self._starting_bases())
+        """Follows the working tree's runs as they start, and then whichever runs their results call for."""
+        self.runs = self._follow(starting)
+        self.base_runs = self._follow(self._starting_bases())
+        # A retest's advice would only repeat that of the whole run.
+        self.runs += [run.but(advice=None) for run in self._follow(self._starting_retests())]
+        self.base_runs += self._follow(self._starting_bases())
 
 
 def run_against_base(

@@ -63,6 +63,17 @@ def test_a_base_that_cannot_run_excuses_nothing(jaxwatch):
         assert "The base could not run" in text and "matrix.yaml:1" in text
 
 
+@pytest.mark.slow
+def test_the_base_has_its_submodules(jaxwatch, tmp_path):
+    GitRepository(tmp_path).commit("Start", {"data.txt": "1"})
+    repository = GitRepository(jaxwatch.folder)
+    repository.git("submodule", "add", str(tmp_path), "data")
+    jaxwatch.matrix("source: .")
+    repository.commit("Start", {"test_it.py": "def test_it(): assert open('data/data.txt').read() == '2'"})
+    allowed = {"GIT_CONFIG_COUNT": "1", "GIT_CONFIG_KEY_0": "protocol.file.allow", "GIT_CONFIG_VALUE_0": "always"}
+    assert list(attributions(jaxwatch.run("--base", "main", "--no-bisect", **allowed)).values()) == ["base"]
+
+
 @pytest.mark.parametrize(
     ("arguments", "message"), [(["--base=--all"], "fetch-depth: 0"), (["--base", "main", "--failed"], "whole suites")]
 )
