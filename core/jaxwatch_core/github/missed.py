@@ -34,6 +34,21 @@ def _sent_by(user: Json | None) -> Json:
     return {"sender": user} if user else {}
 
 
+def merge_group_for(push: Json) -> Json | None:
+    """Returns the fields of a merge group's event, for a push that made or deleted the branch of such a group."""
+    queued = _MERGE_QUEUE_REF.fullmatch(push["ref"])
+    if queued is None:
+        return None
+    is_deleted = push["after"] == _NO_COMMIT
+    group = {
+        "head_sha": push.get("before" if is_deleted else "after"),
+        "head_ref": push["ref"],
+        "base_sha": queued["base_sha"],
+        "base_ref": f"refs/heads/{queued['base']}",
+    }
+    return {"action": "destroyed" if is_deleted else "checks_requested", "merge_group": group}
+
+
 def missed_pushes(repository: Json, activity: Sequence[Json], known: Head | None) -> list[MissedEvent]:
     """Returns the push that takes a branch from its known head to where it is, and any event of a merge queue.
 
@@ -42,15 +57,7 @@ def missed_pushes(repository: Json, activity: Sequence[Json], known: Head | None
     newest, at = activity[0], time_of(activity[0], "timestamp")
     common = {"repository": repository | {"pushed_at": at.isoformat()}} | _sent_by(newest["actor"])
     is_deleted = newest["after"] == _NO_COMMIT
-    payloads = []
-    if queued := _MERGE_QUEUE_REF.fullmatch(newest["ref"]):
-        group = {
-            "head_sha": newest["before" if is_deleted else "after"],
-            "head_ref": newest["ref"],
-            "base_sha": queued["base_sha"],
-            "base_ref": f"refs/heads/{queued['base']}",
-        }
-        payloads.append({"action": "destroyed" if is_deleted else "checks_requested", "merge_group": group})
+    payloads = [merge_group] if (merge_group := merge_group_for(newest)) else []
     if known is None or known.sha != newest["after"]:
         before = known.sha if known else activity[-1]["before"]
         payloads.append({"ref": newest["ref"], "before": before, "after": newest["after"], "deleted": is_deleted})

@@ -72,6 +72,10 @@ class GitHub:
         if self.is_app:
             self._app_token()  # a bad key is better refused at start
 
+    @property
+    def is_rate_limited(self) -> bool:
+        return self._quiet_until > time.monotonic()
+
     def _app_token(self) -> str:
         import jwt  # slow to import
 

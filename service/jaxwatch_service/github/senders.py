@@ -79,7 +79,8 @@ class Senders:
                 remote_id = None
         if write.wanted.get("state") == "closed":
             return None
-        return int(self._github.call("POST", write.target, create, fields)[id_key])
+        content = {name: fields[name] for name in ("title", "body") if name in fields}  # a new issue takes no state
+        return int(self._github.call("POST", write.target, create, content)[id_key])
 
     def _send_comment(self, write: PendingWrite) -> int | None:
         comments = f"/issues/{write.wanted['number']}/comments"
@@ -112,7 +113,7 @@ class Senders:
         An unfinished check run is carried on. A finished one is only corrected, since it cannot start again.
         """
         if write.in_doubt:
-            listing = f"/commits/{state.sha}/check-runs?check_name={quote(state.name)}"
+            listing = f"/commits/{state.sha}/check-runs?check_name={quote(state.name)}&filter=all"
             for check_run in self._github.paginate(write.target, listing, "check_runs"):
                 external_id = check_run.get("external_id") or ""
                 is_unfinished = check_run["status"] != "completed" and external_id.startswith(f"{state.external_id}:")

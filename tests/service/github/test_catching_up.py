@@ -241,6 +241,27 @@ def test_one_replica_catches_up_at_a_time_and_then_pauses(github, server):
     assert github.calls
 
 
+def test_a_round_stops_when_its_calls_are_spent_and_the_next_takes_the_rest(github, server, monkeypatch):
+    monkeypatch.setattr(server.service.closing, "wait", lambda seconds: False)
+    other = {"full_name": "acme/gone", "clone_url": f"{github.origin}/acme/gone.git"}
+    projects = f"app: {{source: '{github.clone_url}', {PROJECT}}}, gone: {{source: '{other['clone_url']}'}}"
+    server.harness.configure(f"projects: {{{projects}}}")
+    github.deliver(github.say(9, "Hello", send=False) | {"repository": other})
+    server.handle()
+
+    def polled_in_a_round():
+        github.say(9, "News", send=False)
+        github.calls.clear()
+        server.restart()
+        return {url.split("/")[5].partition("?")[0] for _, url, _, _ in github.calls if "/repos/" in url}
+
+    assert polled_in_a_round() == {"app", "gone"}
+    monkeypatch.setattr(rounds, "_CALLS_AT_START", 1)
+    assert [polled_in_a_round() for _ in range(3)] == [{"app"}, {"gone"}, {"app"}]
+    monkeypatch.setattr(rounds, "_UNFOLLOW_SECONDS", 0)  # GitHub refuses each call about the other
+    assert [polled_in_a_round() for _ in range(3)] == [{"gone"}, {"app"}, {"app"}]
+
+
 @pytest.mark.slow
 def test_a_real_server_catches_up_when_it_starts(jaxwatch, github, serve):
     github.git.commit("Start")

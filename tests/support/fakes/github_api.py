@@ -111,6 +111,7 @@ class RestApi(HostedRepository):
             case "GET", "issues":
                 return self.issues
             case "POST", "issues":
+                require(body.keys() <= {"title", "body", "labels", "assignees", "milestone"}, "Invalid request")
                 return self._create(self.issues, body, number=500 + len(self.issues), state="open", user=user)
             case "PATCH", "issues", number:
                 return self._edit(self.issues, "number", number, body)
@@ -121,7 +122,7 @@ class RestApi(HostedRepository):
                 require(body["state"] in ("error", "failure", "pending", "success"), "bad state")
                 return self._create(self.statuses, body, sha=sha)
             case "GET", "commits", sha, "check-runs":
-                return {"check_runs": self._checks_named(sha, query["check_name"][0])[::-1]}
+                return {"check_runs": self._list_checks(sha, query)}
             case ("POST", "check-runs") | ("PATCH", "check-runs", _):
                 return self._check(path, body, token)
         raise Refusal(404, "Not Found")
@@ -143,6 +144,11 @@ class RestApi(HostedRepository):
             case "GET", "app", "hook", "deliveries", delivery:
                 return self._find(self.deliveries, "id", delivery)
         raise Refusal(404, "Not Found")
+
+    def _list_checks(self, sha, query):
+        """Returns the check runs of one name, newest first. By default there is only the one that ended last."""
+        checks = self._checks_named(sha, query["check_name"][0])[::-1]
+        return checks if query.get("filter") == ["all"] else sorted(checks, key=lambda c: "conclusion" not in c)[:1]
 
     def _list_pulls(self, query):
         state, head = query.get("state", ["open"])[0], query.get("head", [""])[0]

@@ -73,7 +73,7 @@ class CatchUp:
             repositories = longest_unpolled_first(session)
         last_call = self._github.calls_charged + most_calls
         for followed in repositories:
-            if self._github.calls_charged >= last_call:
+            if self._github.calls_charged >= last_call or self._github.is_rate_limited:
                 return
             self._poll(followed)
             yield
