@@ -6,12 +6,12 @@ from collections.abc import Callable
 from sqlalchemy import select
 from sqlalchemy.orm import Session
 
-from jaxwatch_core.github.events import Event, parse_event
+from jaxwatch_core.github.events import Event, PullRequestEvent, parse_event
 from jaxwatch_core.model.base import JaxwatchError
 from jaxwatch_service.context import Service
 from jaxwatch_service.github import commits
 from jaxwatch_service.github.catch_up.followed import follow
-from jaxwatch_service.github.catch_up.repeats import is_repeat
+from jaxwatch_service.github.catch_up.repeats import is_cancelled_already, is_repeat
 from jaxwatch_service.github.client import GitHub, GitHubError
 from jaxwatch_service.github.handlers import effect_of
 from jaxwatch_service.store.database import now
@@ -72,7 +72,11 @@ def handle_next(service: Service, github: GitHub) -> bool:
 
 def _take_effect(session: Session, service: Service, event: Event, effect: Callable[[Session], None]) -> None:
     commits.lock_repository(session, event.repository.full_name)
-    if not is_repeat(session, event):
+    if isinstance(event, PullRequestEvent) and is_cancelled_already(session, event):
+        pull = event.pull_request
+        subject = commits.pull_subject(pull.number)
+        commits.record_head(session, event.repository.full_name, subject, pull.head.sha, pull.updated_at)
+    elif not is_repeat(session, event):
         effect(session)
     follow(session, service.server_config, event)
 

@@ -227,7 +227,7 @@ def test_a_cancel_is_not_overtaken_by_the_command_before_it(jaxwatch, github, se
     jaxwatch.matrix(f"source: {github.clone_url}")
     serve("--no-workers")
     github.push_to_pull(1, {"a": "1"}, fork=True)
-    github.faults += [("GET .*/pulls", Refusal(502), False)]
+    github.faults += [("GET .*/pulls/[0-9]", Refusal(502), False)]
     command, cancel = github.say(1, "/te-ci"), github.say(1, "/te-ci cancel")
     github.reaction_to(cancel)
     github.reaction_to(command)

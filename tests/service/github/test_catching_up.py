@@ -40,6 +40,8 @@ class Server:
     def post(self, url, **request):
         if not self.is_up:
             raise github_people.httpx.ConnectError("refused")
+        if b'"merge_group"' in request["content"] and not self.service.policy.github.app_id:
+            return github_people.httpx.Response(202)  # GitHub sends this event only to an App
         return self._webhooks.post(url, **request)
 
     def replica(self):
@@ -142,6 +144,38 @@ def test_a_pull_request_that_was_reopened_runs_again(github, server):
     github.reopen_pull(1)
     server.restart()
     assert server.started() == [(github.head(1), "cancelled"), (github.head(1), "running")]
+
+
+def test_a_missed_push_does_not_undo_a_later_cancel(github, server):
+    github.push_to_pull(1, {"a": "1"}, send=False)
+    github.say(1, "/te-ci")
+    github.say(1, "/te-ci cancel")
+    server.restart()
+    assert server.started() == [(github.head(1), "cancelled")]
+
+
+@pytest.mark.parametrize("is_up", [True, False])
+def test_a_merge_group_runs_once_however_it_is_heard_of(github, server, is_up):
+    github.push_to_pull(1, {"a": "1"})
+    server.stop()
+    server.is_up = is_up
+    group = github.enqueue(1)
+    server.handle() if is_up else server.restart()
+    assert server.started()[1:] == [(group, "running")]
+    server.restart()
+    server.stop()
+    github.dequeue(1)
+    server.restart()
+    assert server.started()[1:] == [(group, "cancelled")]
+
+
+def test_a_repository_joins_while_the_service_is_down(github, server):
+    server.harness.configure("admit: acme/*")
+    server.stop()
+    commit = github.git.commit("Join", {"matrix.yaml": "projects: {app: {source: .}}"})
+    github.announce_push()
+    server.restart()
+    assert server.started() == [(commit, "running")]
 
 
 def test_old_edited_and_unpermitted_commands_start_nothing(github, server):

@@ -112,7 +112,11 @@ def test_limits_outages_and_expired_tokens_lose_nothing_and_repeat_nothing(githu
         github.say(1, f"<!-- jaxwatch {number} --> chatter", login="stranger", send=False)
     github.faults += [
         ("GET .*/permission", Refusal(502), False),
-        ("GET .*/pulls", lambda: Refusal(403, x_ratelimit_remaining=0, x_ratelimit_reset=int(time.time()) + 1), False),
+        (
+            "GET .*/pulls/1",
+            lambda: Refusal(403, x_ratelimit_remaining=0, x_ratelimit_reset=int(time.time()) + 1),
+            False,
+        ),
         ("POST .*/reactions", Refusal(429, retry_after=1), False),
         ("POST .*/issues/1/comments", Refusal(502), True),
         ("POST .*/(check-runs|statuses)", Refusal(500), True),
@@ -137,7 +141,7 @@ def test_a_restart_in_the_middle_of_a_delivery_or_a_write(github, serve):
         serve.process.wait()
         return Refusal(500)
 
-    github.faults += [("GET .*/pulls", dying, False), ("POST .*/issues/1/comments", dying, True)]
+    github.faults += [("GET .*/pulls/1", dying, False), ("POST .*/issues/1/comments", dying, True)]
     serve("--no-workers", JAXWATCH_LEASE_SECONDS="1")
     github.push_to_pull(1, {"a": "1"}, send=False)
     github.say(1, "/te-ci")

@@ -41,9 +41,10 @@ def _cursor_name(repository: Repository) -> str:
 
 
 def is_of_interest(server: ServerConfig, repository: Repository) -> bool:
-    """Whether a repository holds a project or an upstream."""
+    """Whether a repository holds a project or an upstream, or may join by itself."""
     is_an_upstream = any(repository.is_at(upstream.repo) for upstream in server.upstreams.values())
-    return is_an_upstream or bool(commits.projects_in(server, repository))
+    may_join = server.admission_of(repository.full_name) is not None
+    return is_an_upstream or may_join or bool(commits.projects_in(server, repository))
 
 
 def _time_of(event: Event) -> datetime | None:

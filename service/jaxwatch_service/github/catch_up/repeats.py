@@ -1,6 +1,7 @@
-"""Tells when polling and a webhook have both reported the same push.
+"""Tells when the report of a push comes too late to act on.
 
-Their payloads differ, so their digests cannot tell. Whichever is handled second finds its commit already recorded.
+Polling and a webhook may both report it. Their payloads differ, so their digests cannot tell, but whichever is handled
+second finds its commit already recorded. And a command may have dealt with the commit before either.
 """
 
 from sqlalchemy import select
@@ -9,6 +10,7 @@ from sqlalchemy.orm import Session
 from jaxwatch_core.github.approval import Head
 from jaxwatch_core.github.events import Event, PullRequestEvent, PushEvent
 from jaxwatch_core.model.base import digest
+from jaxwatch_core.model.runs import RunState
 from jaxwatch_service.github import commits
 from jaxwatch_service.store.database import moment
 from jaxwatch_service.store.tables import DeliveryRow
@@ -45,3 +47,14 @@ def is_repeat(session: Session, event: Event) -> bool:
     if known is None or known.sha != sha:
         return False
     return session.scalar(select(DeliveryRow.id).filter_by(guid=polled_guid(event)).limit(1)) is not None
+
+
+def is_cancelled_already(session: Session, event: PullRequestEvent) -> bool:
+    """Whether this is the first report of a commit whose runs a person has meanwhile started, and then cancelled."""
+    if (moved := _new_head(event)) is None or event.pull_request.is_from_a_fork(event.repository):
+        return False
+    (subject, sha), repository = moved, event.repository.full_name
+    if any(head.sha == sha for head in commits.heads_of(session, repository, subject)):
+        return False
+    known = (commit for commit in commits.commits_of(session, repository, subject) if commit.sha == sha)
+    return any(link.run.state == RunState.CANCELLED for commit in known for link in commit.links)
