@@ -35,6 +35,18 @@ def test_requirements_are_worked_out_unless_the_matrix_sets_them(jaxwatch, index
 
 
 @pytest.mark.slow
+def test_a_listed_package_that_must_be_built_is_left_out_unless_the_tests_need_it(jaxwatch, index):
+    index.add("kit", "1.0")
+    index.add_sdist("unbuildable", "1", {"pyproject.toml": pyproject("unbuildable")}, "2020-01-01")
+    more = "[project.optional-dependencies]\ntest = ['kit', 'unbuildable']"
+    jaxwatch.write({"app/pyproject.toml": pyproject(more=more), "app/app.py": "", "app/test_a.py": PASSES})
+    jaxwatch.matrix("")
+    (cell,) = jaxwatch.run().json["cells"]
+    assert (cell["status"], "kit" in cell["packages"]) == ("passed", True)
+    assert "without unbuildable" in cell["notes"][0]
+
+
+@pytest.mark.slow
 def test_a_package_that_an_upstream_stopped_bringing_in_is_a_regression(jaxwatch, index):
     index.add("brought", "1.0", files={"named_otherwise.py": ""})
     index.add("lib", "1.0", requires=["brought"], uploaded="2020-01-01")

@@ -27,7 +27,7 @@ from jaxwatch_worker.host.cache_entries import read_entry, write_entry
 from jaxwatch_worker.installer.uv import Installer
 from jaxwatch_worker.source.tree import source_tree
 
-_RULES = 4  # raise it when the same files would give another proposal, since proposals are cached
+_RULES = 5  # raise it when the same files would give another proposal, since proposals are cached
 
 
 def resolve_cell(
@@ -113,6 +113,11 @@ class _Additions:
         """Returns the lock with all that is proposed, or else with only what the tests import."""
         try:
             needs, lock = self._with_guesses(proposal.needs, proposal.guesses)
+            # A build can fail, and so keep every test from running.
+            built = {package.name for package in lock.installed if package.from_source} - self._base.by_name.keys()
+            if (leaner := proposal.without_optional(built)) is not proposal:
+                proposal = leaner
+                needs, lock = self._with_guesses(proposal.needs, proposal.guesses)
             origin = f" from {proposal.origin}" if proposal.origin and not needs.extras + needs.groups else ""
             without = f", without {some_of(proposal.left_out)}" if proposal.left_out else ""
         except Uninstallable as error:

@@ -40,6 +40,7 @@ class Proposal(Model):
     """What a project's files say that its tests need."""
 
     needs: SuiteNeeds = SuiteNeeds()
+    base: SuiteNeeds = SuiteNeeds()  # the part of it that stands for the project's dependencies
     origin: str = ""  # the list that most of it is from
     left_out: tuple[str, ...] = ()  # of that list
     lines: tuple[str, ...] = ()  # all of `needs`, spelt out
@@ -47,11 +48,24 @@ class Proposal(Model):
     singles: tuple[str, ...] = ()  # the lines that come from other lists, since the tests import their packages
     guesses: tuple[str, ...] = ()  # packages that the tests need, and that the project names nowhere
 
+    def without_optional(self, names: Collection[str]) -> "Proposal":
+        """Returns the proposal without those of some packages that its list has, and that the tests can run without."""
+        optional = [
+            name for name in names_in(self.lines) if name not in self.essential and not name.startswith("pytest")
+        ]
+        dropped = [name for name in optional if name in names]
+        if not dropped:
+            return self
+        lines = tuple(line for line in self.lines if set(names_in([line])).isdisjoint(dropped))
+        needs = self.base.plus(SuiteNeeds(requirements=lines))
+        return self.but(needs=needs, lines=lines, left_out=(*self.left_out, *dropped))
+
     def without(self, names: Collection[str]) -> "Proposal":
         """Returns the proposal without those of some packages that it has only because the tests import them."""
         dropped = [line for line in self.singles if any(name in names for name in names_in([line]))]
         return self.but(
             needs=self.needs.but(requirements=tuple(line for line in self.needs.requirements if line not in dropped)),
+            lines=tuple(line for line in self.lines if line not in dropped),
             essential=tuple(name for name in self.essential if name not in names_in(dropped)),
             guesses=tuple(name for name in self.guesses if name not in names),
         )
@@ -207,7 +221,7 @@ def propose(
             singles.append(_adapted(line, usage, dependencies, takes_urls) or line)
         elif name in usage.may_be_guessed:
             guesses.append(name)
-    needs = base.key if base and base.key else SuiteNeeds()
+    needs = for_the_project = base.key if base and base.key else SuiteNeeds()
     if chosen and chosen.key and kept == listed:
         needs = needs.plus(chosen.key).plus(SuiteNeeds(requirements=tuple(singles)))
     else:
@@ -216,6 +230,7 @@ def propose(
         needs = needs.plus(SuiteNeeds(requirements=(*for_tests, *singles)))
     return Proposal(
         needs=needs,
+        base=for_the_project,
         origin=chosen.origin if chosen else "",
         left_out=tuple(names_in(line for line in listed if not adapted[line])),
         lines=(*kept, *singles),
