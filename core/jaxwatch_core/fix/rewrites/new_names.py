@@ -24,7 +24,7 @@ class Ground(IntEnum):
     STATED = 0  # the release names it first, or it is the same object
     NAMESAKE = 1  # another module has a name that ends in the same word
     MENTIONED = 2  # the release names it after another, or as part of an expression
-    LOOKALIKE = 3  # it came into the module as the old name went, and has its parameters or nearly its spelling
+    LOOKALIKE = 3  # a module that had the old object gained it, and it has its parameters or nearly its spelling
 
 
 @dataclass(frozen=True)
@@ -156,20 +156,29 @@ class NameSearch:
         return {each: dict.fromkeys(lookups, Ground.NAMESAKE) for each, lookups in namesakes.items()}
 
     def _lookalikes(self, broken: Sequence[Broken]) -> dict[Broken, dict[str, Ground]]:
-        """Returns, for each name that a failure blames, those that its module gained as it went."""
-        parents = {each: first_steps(each.name, each.steps - 1) for each in broken if each.is_blamed and each.steps > 1}
+        """Returns, for each name that a failure blames, those that a module which offered it gained as it went."""
+        parents = {each: self._parents(each) for each in broken if each.is_blamed and each.steps > 1}
         by_choice: dict[str, list[str]] = {}
-        for each, parent in parents.items():
+        for each, own in parents.items():
             for choice in (each.had, each.lost):
-                by_choice.setdefault(choice, []).append(parent)
+                by_choice.setdefault(choice, []).extend(own)
         self._releases.describe(by_choice)
-        guesses = {}
-        for each, parent in parents.items():
-            before, after = (self._releases.description(choice, parent).members for choice in (each.had, each.lost))
-            gained = [name for name in after if name not in before]
-            nearest = difflib.get_close_matches(steps_of(each.name)[-1], gained, _MOST_LOOKALIKES, cutoff=0)
-            guesses[each] = {as_lookup([*steps_of(parent), name]): Ground.LOOKALIKE for name in nearest}
-        return guesses
+        return {
+            each: {lookup: Ground.LOOKALIKE for parent in own for lookup in self._gained(each, parent)}
+            for each, own in parents.items()
+        }
+
+    def _parents(self, broken: Broken) -> list[str]:
+        """Returns what held a name, and then what held the same object, since it may be renamed in only one of them."""
+        names = [name for name in (broken.name, *self._old(broken).same_object) if len(steps_of(name)) > 1]
+        return list(dict.fromkeys(first_steps(name, len(steps_of(name)) - 1) for name in names))
+
+    def _gained(self, broken: Broken, parent: str) -> list[str]:
+        """Returns the lookups that a module or a class gained as a name went, the nearest in spelling first."""
+        before, after = (self._releases.description(choice, parent).members for choice in (broken.had, broken.lost))
+        gained = [name for name in after if name not in before]
+        nearest = difflib.get_close_matches(steps_of(broken.name)[-1], gained, _MOST_LOOKALIKES, cutoff=0)
+        return [as_lookup([*steps_of(parent), name]) for name in nearest]
 
     def _in_another_package(self, broken: Broken) -> Iterator[Candidate]:
         """Yields the name in a package to which the release itself says that it has moved, if that one has it."""

@@ -32,9 +32,13 @@ EXTEND = {
     "extend/core.py": "from lib._core import Prim as Prim",
     "extend/util.py": "def wrap(): ...",
 }
-COMMON = {"_core.py": "class Prim: ...\ndef backend(): ...", "devices.py": "from lib._core import backend as backend"}
+COMMON = {
+    "_core.py": "class Prim: ...\ndef backend(): ...\njit_p = Prim()",
+    "devices.py": "from lib._core import backend as backend",
+}
+PJIT = dict.fromkeys(["pjit.py", "primitives.py"], "from lib._core import jit_p\npjit_p = jit_p\ndel jit_p")
 RELEASES = {
-    "1.0": COMMON | TREE_UTIL | {
+    "1.0": COMMON | PJIT | TREE_UTIL | {
         "__init__.py": """
             from lib import tree_util, bridge
             from lib.tree_util import tree_map
@@ -54,7 +58,7 @@ RELEASES = {
         "bridge.py": "from lib._core import backend as get_backend",
         "util.py": "def wrap(): ...",
     },
-    "2.0": COMMON | TREE_UTIL | TREE | EXTEND | {
+    "2.0": COMMON | PJIT | TREE_UTIL | TREE | EXTEND | {
         "__init__.py": textwrap.dedent("""
             from lib import tree, tree_util, bridge, _core
             OLD = {
@@ -101,6 +105,8 @@ RELEASES = {
             class Table:
                 def items(self): ...
         """,
+        "pjit.py": "",
+        "primitives.py": "from lib._core import jit_p as jit_p",
     },
 }  # fmt: skip
 
@@ -138,6 +144,7 @@ def plan(world, text, *failures, oldest="1.0", newest="3.0", planner=rewrites_fo
         ("from lib import bridge\nbridge.get_backend()", "bridge", "from lib import devices\ndevices.backend()"),
         ("import lib\nlib.make_mesh()", "make_mesh", "import lib\ntry:\n    from lib import create_mesh as make_mesh\nexcept ImportError:\n    from lib import make_mesh\nmake_mesh()"),
         ("from lib import Prim", "Prim", "try:\n    from lib.extend.core import Prim\nexcept ImportError:\n    from lib import Prim"),
+        ("from lib.pjit import pjit_p", "pjit_p", "try:\n    from lib.primitives import jit_p as pjit_p\nexcept ImportError:\n    from lib.pjit import pjit_p"),
         ("from lib import util\nutil.wrap", "util", "try:\n    from lib.extend import util\nexcept ImportError:\n    from lib import util\nutil.wrap"),
         ("import lib\nlib.clip(x, a_max=1)", "unexpected keyword argument 'a_max'", "import lib\nlib.clip(x, None, 1)"),
         ("import lib\nlib.save(x, fast=True)", "unexpected keyword argument 'fast'", "import lib\nlib.save(x)"),
