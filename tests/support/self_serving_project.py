@@ -20,7 +20,10 @@ def own_matrix(keys="suites: {unit: {}}"):
 
 
 class SelfServingProject(HostedProject):
-    """A suite fails if the tested revision has a file `breaks-SUITE`. jax 0.6 breaks it, unless there is `mended`."""
+    """A suite fails if the tested revision has a file `breaks-SUITE`. jax 0.6 breaks it, unless there is `mended`.
+
+    A file `requires` holds the project's requirement.
+    """
 
     def __init__(
         self, harness, github, folder, files=None, server="projects: {app: {source: URL, config: matrix.yaml}}"
@@ -52,6 +55,8 @@ class SelfServingProject(HostedProject):
 
     def _perform(self, task):
         if not isinstance(task, SourceTask):
+            if revision := getattr(task, "revision", None):
+                self.harness.requires = tuple((self.file_at(revision.commit, "requires") or "").split())
             return super()._perform(task)
         (work := Path(tempfile.mkdtemp(dir=self._folder), "work")).mkdir()
         with closing(AttemptContext(work, Machine(self._folder / "cache"), AttemptLog())) as context:

@@ -267,7 +267,7 @@ class ServiceHarness:
         packages = tuple(Locked(name=name, version=version) for name, version in sorted(versions.items()))
         packages += tuple(package for package in self.extra_packages if package.name not in versions)
         lock = Lock(packages=packages, date=DAY, pinned=tuple(wanted.choices), held_back=self.held_back)
-        return lock.but(broken_bounds=project.broken_by(versions))
+        return lock.but(own_bounds=project.own_bounds_on(versions))
 
     def _newest(self, name, choice, bounds):
         if choice == "latest" or not bounds or self.latest[name] in bounds:

@@ -80,10 +80,12 @@ class Breakage:
     def selection(self) -> TestSelection:
         """The culprit's tests, with as much of the suite as it took to make them fail."""
         assert self.first_bad.known_run
-        breadth = self.first_bad.known_run.only.breadth
-        if breadth is SelectionScope.SUITE or {SUITE, INSTALL} & set(self.tests):
+        proved = self.first_bad.known_run.only
+        if proved.breadth is SelectionScope.SUITE or {SUITE, INSTALL} & set(self.tests):
             return TestSelection()
-        return TestSelection(tests=self.tests, breadth=breadth)
+        # A test that the proof's sample left out may pass only after the others in its file.
+        is_a_sample = not set(self.tests) <= set(proved.tests)
+        return TestSelection(tests=self.tests, breadth=SelectionScope.FILES if is_a_sample else proved.breadth)
 
     def run(self, runner: Runner, draft: Draft, repeat: int = 0) -> Probe | None:
         """Runs the culprit's tests on a draft at the first bad release, and watches the lines that it has rewritten."""

@@ -65,6 +65,13 @@ def _steps(
             return
 
 
+def _deprecations_met(breakage: Breakage, package: str) -> list[str]:
+    """Returns what a package warned of while the tests still passed. Compiled code tells of it in no other way."""
+    runs = (side.known_run for side in (breakage.last_good, breakage.ends.good) if side)
+    met = (warning for run in runs if run for warning in run.result.report.remarks.deprecations)
+    return list(dict.fromkeys(warning.message for warning in met if release_group(warning.package) == package))
+
+
 def rewrite(
     runner: Runner,
     breakage: Breakage,
@@ -86,6 +93,7 @@ def rewrite(
         first_bad=first_bad,
         newest=_choice_in(end.lock, package) or first_bad,
         failures=failures[:_MOST_FAILURES],
+        warnings=_deprecations_met(breakage, package),
     )
     rewrites = rewrites_for(runner.state_in(breakage.first_bad, runner.blank), goal)
     yield from _steps(runner, end, draft, package, rewrites, notes)

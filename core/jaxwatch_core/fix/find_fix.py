@@ -24,6 +24,7 @@ from jaxwatch_core.search.find_culprit import progress_report
 from jaxwatch_core.search.give_up import NoCulprit
 from jaxwatch_core.search.report import SearchReport, SearchVerdict
 from jaxwatch_core.search.state import SearchState
+from jaxwatch_core.suite_status.missing import has_found_no_tests
 
 _MOST_BREAKAGES = 30
 _MOST_STILL_FAILING = 100
@@ -196,8 +197,9 @@ class _FixSearch:
 
     def _rewrite_ahead(self, with_deprecated: bool) -> None:
         """Rewrites names that no test fails on: those that the newest end lacks, and perhaps those it warns of."""
-        if not self._ends:
-            return
+        runs = filter(None, (self.runner.whole_run(ends.bad, self._draft) for ends in self._ends))
+        if all(run.result.failing and has_found_no_tests(run.result) for run in runs):
+            return  # nothing could prove such a rewrite
         packages = {release_group(culprit.in_lock) for culprit in self._culprits if culprit.kind == "package"}
         if with_deprecated:
             end = self._ends[0].bad

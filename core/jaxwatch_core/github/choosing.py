@@ -67,6 +67,7 @@ class SoFar:
     running: Collection[str] = ()
     started: Collection[str] = ()  # cells that are running or have ended, and were not cancelled
     required: Collection[str] | None = None  # None before the first run
+    on_an_older_base: Collection[str] = ()  # cells that ended on a merge with another commit of the base
 
 
 class Chooser:
@@ -132,6 +133,10 @@ class Chooser:
             if ask.automatic or (so_far.required is not None and cell.key not in so_far.required)
             if ask.anew or cell.key not in so_far.started
         ]
+        # Passes on two merges do not show that either merge passes. A retest keeps to its own cell's merge.
+        if cells and not all(cell.retests for cell in cells):
+            outdated = (cell for cell in self._filtered(self._automatic) if cell.key in so_far.on_an_older_base)
+            cells = [*outdated, *cells]
         return list({cell.key: cell for cell in cells}.values())
 
     def _commanded(self, words: Collection[str], so_far: SoFar) -> list[Cell]:

@@ -5,8 +5,10 @@ from dataclasses import dataclass, field
 from enum import Enum, auto
 
 from jaxwatch_core.matrix.planned_cell import PlannedCell
+from jaxwatch_core.model.broken_bounds import bounds_broken
 from jaxwatch_core.model.culprit import Culprit
 from jaxwatch_core.model.lock import Change, difference
+from jaxwatch_core.model.releases import version_of
 from jaxwatch_core.model.reproduction import Reproduction
 from jaxwatch_core.model.results import SUITE, Failure, Outcome, Status
 from jaxwatch_core.model.test_ids import containers
@@ -21,6 +23,7 @@ class Attribution(Enum):
     """What a failure is put down to. Reports list failures in this order."""
 
     PULL_REQUEST = auto()
+    UNAVOIDABLE = auto()  # a release broke it, and the pull request's bounds rule out the last good one
     UPSTREAM = auto()  # it fails on the base too, and a search found the release that broke it
     BASE = auto()  # it fails on the base too, with no known culprit
     DIFFERENT = auto()  # it fails on the base too, but in another way
@@ -122,9 +125,13 @@ def _compare_with_base(failure: Failure, checked: CheckedCell) -> TriagedFailure
     on_base = _failure_on_base(base, failure.test)
     if on_base and on_base.signature != failure.signature:
         return TriagedFailure(Attribution.DIFFERENT, failure, checked)
+    culprit = _culprit_of(failure.test, checked) if on_base else _culprit_of_a_new_test(failure, checked, base)
+    if culprit:
+        is_unavoidable = _rules_out(checked.result, culprit) and not _rules_out(base, culprit)
+        attribution = Attribution.UNAVOIDABLE if is_unavoidable else Attribution.UPSTREAM
+        return TriagedFailure(attribution, failure, checked, culprit)
     if on_base:
-        culprit = next((culprit for culprit in checked.culprits if _explains(culprit, failure.test)), None)
-        return TriagedFailure(Attribution.UPSTREAM if culprit else Attribution.BASE, failure, checked, culprit)
+        return TriagedFailure(Attribution.BASE, failure, checked)
     if _flaked_in_the_same_way(base, failure):
         return TriagedFailure(Attribution.FLAKY, failure, checked)
     base_stopped_early = base.status in (Status.CRASHED, Status.TIMED_OUT, Status.UNINSTALLABLE)
@@ -138,6 +145,35 @@ def _failure_on_base(base: SuiteResult, test: str) -> Failure | None:
         # A failure outside any test is compared with its like, and not with whatever else fails on the base.
         return next((failure for failure in base.failing if failure.test == SUITE), None)
     return base.failure_of(test)
+
+
+def _culprit_of(test: str, checked: CheckedCell) -> Culprit | None:
+    return next((culprit for culprit in checked.culprits if _explains(culprit, test)), None)
+
+
+def _culprit_of_a_new_test(failure: Failure, checked: CheckedCell, base: SuiteResult) -> Culprit | None:
+    """Returns the release that breaks other tests in the very same way, if the base lacks this test.
+
+    That is only a suspicion until the test has passed in another cell, so the release must allow a retest.
+    """
+    alike = [other.test for other in base.failing if other.signature == failure.signature]
+    if not alike or checked.retests or base.passes(failure.test) or base.report.skips(failure.test):
+        return None
+    culprits = (_culprit_of(test, checked) for test in alike)
+    return next((culprit for culprit in culprits if culprit and last_good_release(culprit)), None)
+
+
+def last_good_release(culprit: Culprit) -> str | None:
+    """Returns the release to pin in order to avoid a culprit. A Python or a package's removal has none."""
+    return culprit.last_good if culprit.last_good and version_of(culprit.last_good) and not culprit.is_python else None
+
+
+def _rules_out(result: SuiteResult | None, culprit: Culprit) -> bool:
+    """Whether the project's own bounds, as a result had them, keep its users from a culprit's last good release."""
+    release = last_good_release(culprit)
+    return bool(
+        result and result.lock and release and bounds_broken(result.lock.own_bounds, {culprit.package: release})
+    )
 
 
 def _explains(culprit: Culprit, test: str) -> bool:

@@ -8,8 +8,8 @@ request would pass, whatever it did. So the cell gets a *retest*, which is the s
 from collections.abc import Sequence
 from enum import Enum, auto
 
-from jaxwatch_core.github.triage import Attribution, CheckedCell, compared_with_base
-from jaxwatch_core.model.releases import version_of
+from jaxwatch_core.github.triage import Attribution, CheckedCell, compared_with_base, last_good_release
+from jaxwatch_core.model.releases import parse_version
 from jaxwatch_core.model.results import Failure, Status
 from jaxwatch_core.protocol.results import SuiteResult
 
@@ -46,7 +46,11 @@ def standing_of(checked: CheckedCell, cells: Sequence[CheckedCell]) -> Standing:
         return Standing.AWAITS_BASE
     if not attributions or not attributions.issubset(_OF_THE_BASE) or result.report.wrong_environment:
         return Standing.FAILS
-    if not any(_hides_tests(failure, result) for failure in _failing_everywhere(checked, cells)):
+    nowhere_passing = _failing_everywhere(checked, cells)
+    has_a_new_test = any(checked.base and not checked.base.failure_of(failure.test) for failure in nowhere_passing)
+    if has_a_new_test and any(other.retests == checked.key and other.result for other in cells):
+        return Standing.FAILS  # the retest has not shown that the release is to blame
+    if not any(_hides_tests(failure, result) for failure in nowhere_passing):
         return Standing.EXCUSED
     if checked.base_is_running:
         return Standing.AWAITS_BASE  # its search may name a release, and so give it a retest
@@ -96,8 +100,8 @@ def _last_good_releases(checked: CheckedCell, failures: Sequence[Failure]) -> di
     tests = {failure.test for failure in failures}
     blamed = (triaged.culprit for triaged in compared_with_base(checked) if triaged.failure.test in tests)
     releases = [
-        (version, culprit.package, culprit.last_good)
+        (parse_version(release), culprit.package, release)
         for culprit in blamed
-        if culprit and culprit.last_good and not culprit.is_python and (version := version_of(culprit.last_good))
+        if culprit and (release := last_good_release(culprit))
     ]
     return {package: written for _, package, written in sorted(releases, reverse=True)}  # the oldest of each wins

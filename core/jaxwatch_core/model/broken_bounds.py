@@ -1,5 +1,7 @@
 """A package that a pin has put outside the bounds which the project itself declares."""
 
+from collections.abc import Mapping
+
 from packaging.specifiers import SpecifierSet
 
 from jaxwatch_core.model.base import Model
@@ -18,3 +20,12 @@ class BrokenBound(Model):
         version = parse_version(self.version)
         broken = (clause for clause in SpecifierSet(self.bounds) if not clause.contains(version, prereleases=True))
         return self.package + ",".join(sorted(map(str, broken)))
+
+
+def bounds_broken(bounds: Mapping[str, str], versions: Mapping[str, str]) -> tuple[BrokenBound, ...]:
+    """Returns the bounds that some versions lie outside. Both are by package."""
+    return tuple(
+        BrokenBound(package=name, version=version, bounds=bounds[name])
+        for name, version in sorted(versions.items())
+        if version and not SpecifierSet(bounds.get(name, "")).contains(parse_version(version), prereleases=True)
+    )

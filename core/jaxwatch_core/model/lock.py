@@ -6,7 +6,7 @@ from functools import cached_property
 from typing import TypeVar
 
 from jaxwatch_core.model.base import Model, digest, unless_set
-from jaxwatch_core.model.broken_bounds import BrokenBound
+from jaxwatch_core.model.broken_bounds import BrokenBound, bounds_broken
 from jaxwatch_core.model.held_back import HeldBack
 from jaxwatch_core.model.recipe import Adjustments, Indexes
 from jaxwatch_core.model.requirements import PROJECT_ROOT
@@ -115,7 +115,12 @@ class Lock(Model):
     held_back: tuple[HeldBack, ...] = unless_set(())  # each `latest` that is not the newest release
     deviations: tuple[str, ...] = unless_set(())  # those of the notes that are about a deviation from the date
     adjustments: Adjustments = unless_set(Adjustments())
-    broken_bounds: tuple[BrokenBound, ...] = unless_set(())
+    own_bounds: dict[str, str] = unless_set({})  # the project's own, on each of its packages that has any
+
+    @property
+    def broken_bounds(self) -> tuple[BrokenBound, ...]:
+        """The project's own bounds that a pin has put a package outside."""
+        return bounds_broken(self.own_bounds, {package.name: package.version for package in self.packages})
 
     @cached_property
     def by_name(self) -> dict[str, Locked]:

@@ -11,8 +11,7 @@ from packaging.specifiers import SpecifierSet
 from packaging.utils import canonicalize_name
 
 from jaxwatch_core.model.base import JaxwatchError, Model
-from jaxwatch_core.model.broken_bounds import BrokenBound
-from jaxwatch_core.model.releases import parse_version
+from jaxwatch_core.model.broken_bounds import BrokenBound, bounds_broken
 from jaxwatch_core.model.text import suggest
 from jaxwatch_core.model.upstreams import release_group
 
@@ -159,13 +158,13 @@ class ProjectRequirements:
         # A project that is no package is installed only from its requirements files, with their constraints.
         return self.bounds(name, declared_only=self.metadata is not None)
 
+    def own_bounds_on(self, names: Iterable[str]) -> dict[str, str]:
+        """Returns the project's own bounds on each of these packages that has any."""
+        return {name: str(bounds) for name in sorted(names) if (bounds := self.own_bounds(name))}
+
     def broken_by(self, versions: Mapping[str, str]) -> tuple[BrokenBound, ...]:
         """Returns the project's own bounds that these versions, by package, lie outside."""
-        return tuple(
-            BrokenBound(package=name, version=version, bounds=str(bounds))
-            for name, version in sorted(versions.items())
-            if version and not (bounds := self.own_bounds(name)).contains(parse_version(version), prereleases=True)
-        )
+        return bounds_broken(self.own_bounds_on(versions), versions)
 
     def with_extras(self, name: str) -> str:
         """Returns a package's name with every extra of it that is asked for, such as `jax[cpu]`."""

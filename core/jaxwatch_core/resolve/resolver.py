@@ -109,7 +109,7 @@ class Resolver:
             held_back=tuple(self._held_back),
             deviations=tuple(deviations),
             adjustments=self.wanted.adjustments,
-            broken_bounds=broken,
+            own_bounds=self.needs.own_bounds_on(solution),
         )
 
     def _date(self) -> datetime:

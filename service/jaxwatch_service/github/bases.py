@@ -37,12 +37,15 @@ def base_in_history(session: Session, row: CellRow) -> CellRow | None:
     lock = load_lock(session, row.result) if row.result else None
     if revision is None or revision.base is None or lock is None:
         return None
+    is_green = row.result is not None and row.result.status.is_green
     with_result = select(CellRow).where(CellRow.key == row.key, CellRow.result_id.is_not(None))
     for earlier in session.scalars(with_result.order_by(CellRow.id.desc()).limit(_HISTORY_READ)):
-        if earlier.run.scope.is_partial:
+        if earlier.run.scope.is_partial or not _ran_at(earlier.run, revision.base):
             continue
-        if _ran_at(earlier.run, revision.base) and _is_comparable(session, earlier, row, lock):
+        if _is_comparable(session, earlier, row, lock):
             return earlier
+        if is_green and earlier.result and earlier.result.status.is_red:
+            return None  # a pass from before the base broke would hide that the pull request caps the release
     return None
 
 

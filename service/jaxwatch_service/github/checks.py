@@ -113,7 +113,7 @@ def _publish_own(session: Session, service: Service, commit: CommitRow, cells: S
     _, markdown_title = _overall(commit, at_the_commit, runs, f"`{word}`")
     advice = _advice(session, cells)
     body = commit_report(
-        cells, commit.sha, markdown_title, _notes(commit), run_url, commit.is_pull, advice, service.policy.url
+        cells, commit.sha, markdown_title, _notes(commit, cells), run_url, commit.is_pull, advice, service.policy.url
     )
     counted_runs = [cell.run for cell in at_the_commit if cell.counts_for_the_check]
     newest_run = max([*counted_runs, *(link.run_id for link in commits.stopped_links(commit))], default=0)
@@ -167,11 +167,12 @@ def _overall(
     return conclusion, title
 
 
-def _notes(commit: CommitRow) -> list[str]:
+def _notes(commit: CommitRow, cells: Sequence[CheckedCell]) -> list[str]:
     """Returns the paragraphs that go above a commit's failures."""
     notes = [problem_note(run.project, run.problem) for run in _failed_to_start(commit)]
     tested = [link for link in commit.links if link.role == CommitRole.HEAD and link.matrix and not link.matrix.refusal]
-    revisions = [link.run.revision for link in tested if link.run.revision]
+    shown = {cell.run for cell in cells}
+    revisions = [link.run.revision for link in tested if link.run.revision and (link.run_id in shown or not shown)]
     if commit.is_pull and (merged_with := dict.fromkeys(revision.base for revision in revisions if revision.base)):
         notes.append(base_note(tested[-1].ask.branch if tested[-1].ask else None, merged_with))
     notes += matrix_notes(commits.matrices_of(commit).values())

@@ -243,7 +243,8 @@ class CommentHandler:
         if has_started:
             self._react(session, "rocket")
         else:
-            self._refuse(f"no cell has failed at {sha[:10]}.")(session)
+            again = f"{code(self._settings.word)} runs the tests again."
+            self._refuse(f"no cell has failed at {sha[:10]}. {again}")(session)
 
     def _run(self, command: Command, pull: PullRequest, sha: str) -> EventEffect:
         """Plans the cells that a command asks for, and returns the transaction that starts them."""

@@ -193,16 +193,20 @@ def _repeat_as_they_were(
     return runs
 
 
-def _so_far(session: Session, commit: CommitRow, project: str, before: CommitRunRow | None = None) -> SoFar:
-    """Returns what a project's runs have at a commit. With `before`, only the runs that were opened before that one."""
+def _so_far(
+    session: Session, commit: CommitRow, project: str, before: CommitRunRow | None = None, base: str | None = None
+) -> SoFar:
+    """Returns what a project's runs have at a commit, or those opened `before` a run that merges with `base`."""
     links = [link for link in commit.links if link.run.project == project and link.role != CommitRole.BASE]
     links = links[: links.index(before)] if before else links
-    results = {row.key: row.result for row in bare_cells_of(session, [link.run_id for link in links])}
+    rows = {row.key: row for row in bare_cells_of(session, [link.run_id for link in links])}
+    results = {key: row.result for key, row in rows.items()}
     required = [link.matrix.required for link in links if link.matrix]
     return SoFar(
         running={key for key, result in results.items() if result is None},
         started={key for key, result in results.items() if result is None or result.status is not Status.CANCELLED},
         required=required[-1] if required else None,
+        on_an_older_base={key for key, row in rows.items() if base and row.result and commits.base_sha(row) != base},
     )
 
 
@@ -217,7 +221,8 @@ def as_asked(service: Service, fetched: Fetched) -> Decision:
     with service.database.reading() as session:
         link = session.scalars(select(CommitRunRow).filter_by(run_id=fetched.run_id)).one()
         is_at_base = link.role == CommitRole.BASE
-        so_far = SoFar() if is_at_base else _so_far(session, link.commit, fetched.request.project, before=link)
+        base = fetched.source.revision.base if link.commit.is_pull and fetched.source.revision else None
+        so_far = SoFar() if is_at_base else _so_far(session, link.commit, fetched.request.project, link, base)
         ask, link_id = link.ask, link.id
     assert ask
     expander, settings = fetched.expander, service.server_config.command

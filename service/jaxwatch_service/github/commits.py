@@ -197,18 +197,30 @@ def required_keys(commit: CommitRow) -> set[str]:
     return {key for keys in {**(commit.expected or {}), **found}.values() for key in keys}
 
 
+def base_sha(row: CellRow) -> str | None:
+    """Returns the commit of the base for which a cell ran, once its source has been fetched."""
+    return row.run.revision.base if row.run.revision else None
+
+
 def present_cells(session: Session, commit: CommitRow) -> list[LinkedCell]:
-    """Returns the latest run of each of a commit's cells, without those that have left the matrix since."""
-    matrices = matrices_of(commit)
+    """Returns the latest run of each of a commit's cells.
+
+    It leaves out those that have left the matrix, and a retest whose own cell has since run on another base.
+    """
+    matrices, cells = matrices_of(commit), latest_cells(session, commit)
 
     def is_present(link: CommitRunRow, row: CellRow) -> bool:
         latest = matrices.get(link.run.project)
+        if row.result and row.cell.retests in cells:
+            own = cells[row.cell.retests][1]
+            if own.id > row.id and base_sha(own) != base_sha(row):
+                return False
         is_beside_it = link.role == CommitRole.EXTRA or row.cell.is_extra
         if latest is None or is_beside_it or row.result_id is None:
             return True
         return still_counts(row.cell, latest)
 
-    return [(link, row) for link, row in latest_cells(session, commit).values() if is_present(link, row)]
+    return [(link, row) for link, row in cells.values() if is_present(link, row)]
 
 
 def close(session: Session, closed: Sequence[CommitRow], reason: str) -> None:

@@ -18,6 +18,7 @@ AXES = {"python": "3.11", "accelerator": "cpu", "packages": {}, "choices": {}, "
 CELL = PlannedCell(project="app", suite="tests", allow_failure=False, **AXES)
 GREEN, BROKEN = report([STEADY, FRAGILE]), report([STEADY], [GONE])
 NO_IMPORT = report([], [GONE.but(test="tests/test_b.py")])
+NEW = GONE.but(test="tests/test_new.py::test_new")
 JAX = Culprit(
     project="app",
     suite="tests",
@@ -69,6 +70,25 @@ def test_tests_that_an_upstream_release_broke_are_judged_on_the_last_good_one():
     assert conclusion(broken, replace(retest, result=BROKEN)) == "failure"
     assert conclusion(cell(GREEN), replace(retest, result=BROKEN)) == "success"
     assert cells_to_retest([broken, cell(GREEN, key="pinned")]) == []
+
+
+@pytest.mark.parametrize(
+    ("on_the_last_good", "expected"),
+    [
+        (report([STEADY, FRAGILE, NEW.test]), "success"),
+        (report([STEADY, FRAGILE], [NEW]), "failure"),
+        (report([STEADY, FRAGILE], skipped=[NEW.test]), "failure"),
+    ],
+)
+def test_a_new_test_with_the_releases_error_is_excused_only_by_a_pass(on_the_last_good, expected):
+    broken = cell(report([STEADY], [GONE, NEW]), BROKEN, culprits=[JAX])
+    assert conclusion(broken) is None
+    assert conclusion(broken, cell(on_the_last_good, GREEN, "b", retests="a")) == expected
+
+
+@pytest.mark.parametrize("failure", [NEW.but(kind="KeyError"), GONE.but(test=STEADY)])
+def test_a_release_excuses_no_other_error_and_no_test_that_passes_on_the_base(failure):
+    assert conclusion(cell(report([], [GONE, failure]), BROKEN, culprits=[JAX])) == "failure"
 
 
 def test_the_title_leads_with_cells_beside_the_matrix_that_did_not_pass():

@@ -136,6 +136,31 @@ def test_deprecations_are_fixed_before_they_break_and_a_changed_file_is_not_writ
 
 
 @pytest.mark.slow
+def test_a_warning_that_only_a_call_gives_names_the_replacement(jaxwatch, index):
+    opaque = "import functools, warnings\nold = functools.partial(lambda text: warnings.warn(text, DeprecationWarning, 2) or 1, 'old has been renamed to `new`.')\n"
+    index.add_series("lib", [REMOVED + opaque, REMOVED])
+    write_app(jaxwatch, ["lib"])
+    assert "+    return lib.new()" in fix(jaxwatch, "1.0", "1.1", "--json").json["diff"]
+
+
+@pytest.mark.slow
+def test_a_cap_is_proved_for_tests_that_pass_only_after_their_neighbours(jaxwatch, index):
+    index.add_series("lib", [OLD, ""])
+    many = "".join(f"def test_{number:02}(): assert app.old() == 1\n" for number in range(30))
+    ordered = "seen = []\ndef test_x_always_fails(): seen.append(1); assert False\ndef test_y(): assert seen\n"
+    write_app(jaxwatch, ["lib"], "from lib import old\n", f"import app\n{many}{ordered}")
+    assert kinds(fix(jaxwatch, "1.0", "1.1", "--json").json) == ["cap"]
+
+
+def test_no_rewrite_is_sought_for_a_suite_that_pytest_cannot_find(jaxwatch, index):
+    index.add_series("lib", [OLD + "new = old", DEPRECATED])
+    write_app(jaxwatch, ["lib"])
+    done = fix(jaxwatch, "1.0", "1.1", "--json", "--", "tset_app.py")
+    assert (done.json["verdict"], done.json["remedy_executions"]) == ("not_fixed", 0)
+    assert "tset_app.py" in done.json["notes"][0]
+
+
+@pytest.mark.slow
 def test_bisect_excludes_the_releases_between_a_break_and_its_fix(jaxwatch, index):
     index.add_series("lib", [GOOD, BAD, BAD, GOOD])
     jaxwatch.write({"app/test_lib.py": USES_LIB, "app/requirements.txt": "lib>=1.0  # ours\n"})

@@ -5,6 +5,7 @@ from functools import partial
 
 import pytest
 
+from jaxwatch_core.model.recipe import ResolveRequest
 from jaxwatch_service.background import reconciler
 from support.self_serving_project import SelfServingProject, own_matrix
 
@@ -123,4 +124,42 @@ def test_a_command_for_an_accelerator_that_nobody_has_is_not_headed_by_the_other
     report, result = project.github.answers(1)
     assert "Beside the matrix, 1 unavailable" in report.partition("\n### ")[2].splitlines()[0]
     assert "@maintainer" in result
+    assert project.verdict(1) == "success"
+
+
+def test_a_floor_past_the_last_good_release_fails_and_a_cap_is_called_one(hosted, harness, github):
+    project = hosted(own_matrix() | {"requires": "jax>=0.4"})
+    project.push({"notes": ""})
+    project.settle()
+    harness.latest["jax"] = "0.6.2"
+    harness.run()
+    assert project.pull(1, {"requires": "jax>=0.6"}) == "failure"
+    assert "this pull request rules out the last good one" in github.answers(1)[0]
+    assert project.pull(2, {"requires": "jax>=0.5"}) == "success"
+    assert project.pull(3, {"requires": "jax>=0.4,<0.6"}) == "success"
+    assert "Failing on the base, and capped here" in github.answers(3)[0]
+
+
+def test_a_command_after_the_base_has_moved_leaves_no_pass_from_the_old_base(hosted, github):
+    project = hosted(own_matrix("suites: {unit: {}, qa: {}}"))
+    assert project.pull(1, {"notes": ""}) == "success"
+    base = github.git.commit("Move on", {"more": ""})
+    project.ran.clear()
+    project.say(1, "/te-ci qa")
+    assert {(task.recipe.suite, task.revision.merged_with) for task in project.ran} == {("unit", base), ("qa", base)}
+    assert f"merged with `main` at {base[:10]}." in project.summary(1)
+    project.ran.clear()
+    project.say(1, "/te-ci qa")
+    assert "unit" not in {task.recipe.suite for task in project.ran}
+
+
+def test_a_retest_is_repeated_on_a_new_base(hosted, harness, github):
+    project = hosted(LATEST)
+    harness.break_it()
+    assert project.pull(1, {"notes": ""}) == "success"
+    base = github.git.commit("Move on", {"more": ""})
+    project.ran.clear()
+    project.say(1, "/te-ci retry")
+    asked = (task.environment for task in project.ran if task.revision.merged_with == base)
+    assert {wanted.choices["jax"] for wanted in asked if isinstance(wanted, ResolveRequest)} == {"latest", "0.5.3"}
     assert project.verdict(1) == "success"

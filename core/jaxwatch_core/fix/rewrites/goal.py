@@ -20,6 +20,7 @@ class RewriteGoal:
     first_bad: str
     newest: str  # the bad end's
     failures: Sequence[Failure] = ()  # on `first_bad`
+    warnings: Sequence[str] = ()  # of the package's deprecations, as the tests met them before the break
 
 
 @dataclass(frozen=True)

@@ -116,7 +116,8 @@ class NameSearch:
         notices = [
             text for text in notices if not re.search(r"(?i)keyword|argument|parameter", text.partition(". ")[0])
         ]
-        return [*broken.messages, broken.warning_in(had) if had else "", *notices]
+        met = [text for text in self._releases.goal.warnings if mentions(text, word)]
+        return [*broken.messages, broken.warning_in(had) if had else "", *notices, *met]
 
     def _guess(self, broken: Broken) -> dict[str, Ground]:
         lost = self._releases.read(broken.lost)

@@ -45,7 +45,6 @@ def commit_report(
     if is_pull and _all_fail_on_the_base(triaged.failures):
         lines += paragraphs(["**No failure is this pull request's own.**"])
     lines += _failure_sections(triaged.failures, is_pull)
-    lines += _reproductions(triaged.failures)
     lines += _culprit_sections(cells, is_pull)
     lines += _remedy_sections(cells, triaged.failures, is_pull, site_url)
     lines += paragraphs(_no_culprit_notes(cells))
@@ -66,6 +65,7 @@ def _failure_sections(failures: Sequence[TriagedFailure], is_pull: bool) -> Iter
         blamed = [triaged for triaged in failures if triaged.attribution is attribution]
         base_is_running = any(triaged.checked.base_is_running for triaged in blamed)
         yield from section(_heading(attribution, is_pull, base_is_running), failure_lines(blamed))
+        yield from _reproductions(blamed)
 
 
 def _reproductions(failures: Sequence[TriagedFailure]) -> Iterator[str]:
@@ -89,6 +89,8 @@ def _heading(attribution: Attribution, is_pull: bool, base_is_running: bool) -> 
     match attribution:
         case Attribution.PULL_REQUEST:
             return "Caused by this pull request"
+        case Attribution.UNAVOIDABLE:
+            return "Caused by an upstream release, and this pull request rules out the last good one"
         case Attribution.UPSTREAM:
             return "Caused by an upstream release"
         case Attribution.BASE:
@@ -112,10 +114,14 @@ def _culprit_sections(cells: Sequence[CheckedCell], is_pull: bool) -> Iterator[s
         culprit.cause: culprit
         for checked in cells
         for culprit in checked.culprits
-        if culprit.kind == "project" or not is_pull
+        if not is_pull or (culprit.kind == "project" and _still_breaks(culprit, checked))
     }
     for culprit in culprits.values():
         yield from section(f"Culprit: {code(culprit.change)}", culprit_lines(culprit.but(remedies=())))
+
+
+def _still_breaks(culprit: Culprit, checked: CheckedCell) -> bool:
+    return checked.result is not None and any(map(checked.result.failure_of, culprit.tests))
 
 
 def _remedy_sections(
