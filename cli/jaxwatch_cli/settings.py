@@ -45,7 +45,7 @@ class Settings(BaseSettings):
     sign_in_link: bool = True
     url: str | None = None
     poll_seconds: float = Field(300, gt=0)
-    catch_up_seconds: float = Field(300, gt=0)
+    catch_up_seconds: float = Field(300, ge=0)
     github_api_url: str | None = None
     github_webhook_secret: str | None = None
     github_token: str | None = None

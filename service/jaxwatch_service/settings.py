@@ -32,7 +32,7 @@ class Policy:
     keep_days: float | None = None  # None: nothing is ever deleted
     unmatched_seconds: float = 10  # how long a job waits for a fitting worker, while others are there
     poll_seconds: float = 300  # between looks for new releases
-    catch_up_seconds: float = 300  # between looks for missed webhooks
+    catch_up_seconds: float = 300  # between looks for missed webhooks; 0 for none
     public_url: str | None = None
     github: GitHubSettings = GitHubSettings()
 

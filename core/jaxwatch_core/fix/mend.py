@@ -75,8 +75,19 @@ class Mender:
     def cap(self) -> Mended | None:
         """Returns the cap, with any others that it needs, if they can be proved."""
         drafts = map(self.proved.plus, requirements.cap(self.runner, self.breakage, self.proved))
-        capped = (draft for draft in drafts if self.breakage.failing(self.runner, draft) == {})
-        return self._first_proved(map(self._with_neighbours_capped, capped))
+        return self._first_proved(map(self._with_neighbours_capped, filter(self._cap_helps, drafts)))
+
+    def _cap_helps(self, draft: Draft) -> bool:
+        """Whether the culprit's tests pass with a cap. If some fail, it notes the first."""
+        remaining = self.breakage.failing(self.runner, draft)
+        if remaining:
+            self._note_what_remains(draft.steps[-1], remaining)
+        return remaining == {}
+
+    def _note_what_remains(self, step: Step, remaining: Failing) -> None:
+        test, failure = next(iter(remaining.items()))
+        how = f"fails: {failure.headline}" if failure else "does not run"
+        self.notes.append(f"With {step.remedy.summary}, {test} {how}")
 
     def _with_neighbours_capped(self, draft: Draft) -> Draft:
         """Also caps the packages of the bad end that the capped release fails with, as an old jax with NumPy 2."""
@@ -131,9 +142,7 @@ class Mender:
                 if mended := self._search(further, remaining, with_fixer):
                     return mended
             elif step.changes_code:
-                test, failure = next(iter(remaining.items()))
-                how = f"fails: {failure.headline}" if failure else "does not run"
-                self.notes.append(f"With {step.remedy.summary}, {test} {how}")
+                self._note_what_remains(step, remaining)
         return None
 
     def _first_proved(self, drafts: Iterable[Draft]) -> Mended | None:

@@ -24,7 +24,7 @@ def test_a_week(jaxwatch, index, github, serve):
     github.git.commit("Start", {"test_lib.py": USES_LIB, "app.py": "VALUE = 1\n"})
     jaxwatch.write({"matrix.yaml": "admit:\n  acme/*: {github: {issues: true}}\n"})
     settings = {"JAXWATCH_POLL_SECONDS": "1", "JAXWATCH_URL": "https://ci.example.invalid"}
-    serve(**settings)
+    serve(catches_up=True, **settings)
 
     # Monday: the repository joins by itself.
     github.push_to_pull(1, {"README.md": "An app"})
@@ -74,7 +74,7 @@ def test_a_week(jaxwatch, index, github, serve):
     github.close_pull(4, merge=True)
     github.push_to_pull(6, {"app.py": "VALUE = 1\n"})
     github.say(6, "/te-ci own")
-    serve(port=urlsplit(serve.url).port, **settings)
+    serve(port=urlsplit(serve.url).port, catches_up=True, **settings)
     assert check_of_main() == "failure"
     github.wait_for_answer(6, "@maintainer")
     eventually(lambda: github.verdict(github.head(6)) == "success", 120)

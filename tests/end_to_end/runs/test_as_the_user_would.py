@@ -230,6 +230,15 @@ def test_a_date_is_never_from_before_the_python(jaxwatch, index):
     assert "as of 2022-10-30: those of 2020-02-01 are too old for Python" in cell["notes"][0]
 
 
+def test_two_dates_from_before_the_python_are_refused_as_ends(jaxwatch, index):
+    index.add("numpy", "1.0", uploaded="2022-08-01", tag=f"cp3{sys.version_info.minor}-none-any")
+    index.add_series("lib", [GOOD, BAD])
+    jaxwatch.write({"app/test_it.py": USES_LIB})
+    search = jaxwatch.bisect("--good", "2020-01-15", "--bad", "2021-01-01", "--with", "lib").json
+    assert search["executions"] == 0
+    assert "Give an older --python" in search["notes"][0]
+
+
 @pytest.mark.slow
 def test_an_option_that_the_tests_set_is_no_default(jaxwatch, index):
     config = "import types\nconfig = types.SimpleNamespace(values={'lib_precise': False})\n"

@@ -300,13 +300,13 @@ def test_a_round_stops_when_its_calls_are_spent_and_the_next_takes_the_rest(gith
 def test_a_real_server_catches_up_when_it_starts(jaxwatch, github, serve):
     github.git.commit("Start")
     jaxwatch.matrix(f"    source: {github.clone_url}\n    matrix: {{packages: {{jax: 0.6.0}}}}")
-    serve("--no-workers")
+    serve("--no-workers", catches_up=True)
     github.push_to_pull(1, {"a": "1"}, fork=True)
     eventually(lambda: github.verdict(github.head(1)))
     serve.process.terminate()
     serve.process.wait()
     push(github)
     command = github.say(1, "/te-ci")
-    serve("--no-workers")
+    serve("--no-workers", catches_up=True)
     assert github.reaction_to(command) == "rocket"
     assert sorted(run["trigger"] for run in serve.get("/runs")) == ["comment", "push"]

@@ -89,7 +89,7 @@ class KeywordPlanner:
             note = f"{broken.shown} has no successor in {package} {broken.lost}, so it is dropped."
             yield Rewrite((DropKeyword(**broken.where, old=keyword),), notes=(note,))
         elif not successors:
-            yield Rewrite((), notes=(f"{package} offers no replacement for {broken.shown}.",))
+            yield Rewrite((), notes=(f"No replacement for {broken.shown} was found in {package}.",))
 
     def _by_position(self, broken: Broken, new: Parameter) -> PassByPosition | None:
         """Returns the edit that passes the argument by position, if it has the same one in every signature."""

@@ -136,7 +136,7 @@ class NamePlanner:
         parts = [Rewrite((DropImport(**broken.where),))] if self._is_imported(broken) else []
         for member in self._members.get(broken) or [broken]:
             ranked = self._ranked(member)
-            note = f"{self._releases.goal.package} offers no replacement for {member.shown}."
+            note = f"No replacement for {member.shown} was found in {self._releases.goal.package}."
             parts.append(self._rewrite(member, ranked[0]) if ranked else Rewrite((), notes=(note,)))
         return together(parts)
 

@@ -65,19 +65,17 @@ def _failure_sections(failures: Sequence[TriagedFailure], is_pull: bool) -> Iter
         blamed = [triaged for triaged in failures if triaged.attribution is attribution]
         base_is_running = any(triaged.checked.base_is_running for triaged in blamed)
         yield from section(_heading(attribution, is_pull, base_is_running), failure_lines(blamed))
-        yield from _reproductions(blamed)
+        yield from _reproductions(blamed, is_pull)
 
 
-def _reproductions(failures: Sequence[TriagedFailure]) -> Iterator[str]:
+def _reproductions(failures: Sequence[TriagedFailure], is_pull: bool) -> Iterator[str]:
     """Gives the commands for one test of each error that the commit answers for, and that no culprit's card covers."""
     own = (Attribution.PULL_REQUEST, Attribution.DIFFERENT, Attribution.UNKNOWN)
     by_error = {
         triaged.failure.symptom: triaged
         for triaged in reversed(failures)
         if triaged.attribution in own
-        and not any(
-            triaged.failure.test in culprit.tests for culprit in triaged.checked.culprits if culprit.kind == "project"
-        )
+        and not any(triaged.failure.test in culprit.tests for culprit in _with_a_card(triaged.checked, is_pull))
     }
     for triaged in list(reversed(by_error.values()))[:_MOST_REPRODUCTIONS]:
         test = triaged.failure.test
@@ -108,20 +106,18 @@ def _heading(attribution: Attribution, is_pull: bool, base_is_running: bool) -> 
     assert_never(attribution)
 
 
+def _with_a_card(checked: CheckedCell, is_pull: bool) -> Sequence[Culprit]:
+    """Returns the culprits that get a card. On a pull request, those are the project's commits that still break it."""
+    if not is_pull:
+        return checked.culprits
+    own = (culprit for culprit in checked.culprits if culprit.kind == "project")
+    return [culprit for culprit in own if checked.result and any(map(checked.result.failure_of, culprit.tests))]
+
+
 def _culprit_sections(cells: Sequence[CheckedCell], is_pull: bool) -> Iterator[str]:
-    """Gives each culprit its card. On a pull request, an upstream culprit is only named beside its failures."""
-    culprits = {
-        culprit.cause: culprit
-        for checked in cells
-        for culprit in checked.culprits
-        if not is_pull or (culprit.kind == "project" and _still_breaks(culprit, checked))
-    }
+    culprits = {culprit.cause: culprit for checked in cells for culprit in _with_a_card(checked, is_pull)}
     for culprit in culprits.values():
         yield from section(f"Culprit: {code(culprit.change)}", culprit_lines(culprit.but(remedies=())))
-
-
-def _still_breaks(culprit: Culprit, checked: CheckedCell) -> bool:
-    return checked.result is not None and any(map(checked.result.failure_of, culprit.tests))
 
 
 def _remedy_sections(

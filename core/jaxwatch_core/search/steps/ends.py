@@ -103,7 +103,18 @@ def resolve_both_ends(state: SearchState, good_end: End) -> Bracket:
     follows_the_bad_end = bad.python and not (good_end.python or good_end.lock)
     if follows_the_bad_end and state.on_python(bad.python).resolve(good_end.revision, good_end.wanted):
         good = resolve_end(state, good_end.but(python=bad.python), "good")
+    if good.key == bad.key and (moved := date_moved(state, state.spec.bad, bad)):
+        raise SearchAborted(f"The two ends have the same packages. {moved}")
     return Bracket(good, bad)
+
+
+def date_moved(state: SearchState, end: End, candidate: Candidate) -> str | None:
+    """Tells people what to do if an end's date is too early for its Python, and so was moved."""
+    asked, python = end.wanted.as_of, candidate.python or state.spec.recipe.python
+    if end.lock or asked is None or candidate.lock.date <= asked:
+        return None
+    too_old = f"Packages from before {candidate.lock.date:%Y-%m-%d} are too old for Python {python}"
+    return f"{too_old}, so that date was taken. Give an older --python, or versions in place of dates."
 
 
 def stand_in_for_bad_end(state: SearchState, good: Candidate) -> Candidate:

@@ -14,7 +14,7 @@ from jaxwatch_core.search.bisection.bisector import Bisector, Bracket, Judge, Si
 from jaxwatch_core.search.give_up import LOOK_OUTSIDE
 from jaxwatch_core.search.probe import Candidate
 from jaxwatch_core.search.state import SearchState
-from jaxwatch_core.search.steps.ends import TRIES, Failing, whole_runs
+from jaxwatch_core.search.steps.ends import TRIES, Failing, date_moved, whole_runs
 
 _LARGEST_SAMPLE = 24
 _SAMPLE_PER_SYMPTOM = 3
@@ -69,7 +69,9 @@ def why_not_good(state: SearchState, failing: Failing, good: Candidate) -> str:
     subject = "The suite" if test in (SUITE, INSTALL) else f"{test}{others}"
     if failure := result.failure_of(test) or next(iter(result.failing), None):
         reason = f"{subject} fails on the good end too, so nothing was searched from it: {failure.headline}"
-        return f"{as_sentence(reason)} {_how_to_find_a_good_end(state, failure.symptom == failing[test].symptom)}"
+        moved = state.spec.good and date_moved(state, state.spec.good, good)
+        advice = moved or _how_to_find_a_good_end(state, failure.symptom == failing[test].symptom)
+        return f"{as_sentence(reason)} {advice}"
     return f"{subject} does not run on the good end, so there is nothing to compare with. Choose one on which it runs."
 
 

@@ -41,7 +41,8 @@ class CatchUp:
     def run_if_due(self) -> None:
         """Runs a round, unless another replica is in one. After its first, a replica also waits out the pause."""
         policy = self._service.policy
-        if not (policy.github.can_write and policy.github.webhook_secret and self._take_lease()):
+        is_wanted = policy.catch_up_seconds and policy.github.can_write and policy.github.webhook_secret
+        if not (is_wanted and self._take_lease()):
             return
         calls = _CALLS_PER_HOUR * policy.catch_up_seconds / 3600 if self._has_run else _CALLS_AT_START
         self._has_run = True

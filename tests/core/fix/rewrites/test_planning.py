@@ -181,7 +181,7 @@ def test_a_fallback_that_works_stays_and_a_name_with_no_replacement_blocks_nothi
     text = "import lib\nlib.product\ntry:\n    lib.product\nexcept AttributeError:\n    pass\nlib.doomed()\n"
     texts, rewrites, _ = plan(world, text, failure("no attribute 'product'"))
     assert texts[0] == text.replace("product", "prod", 1)
-    assert rewrites[0].notes == ("lib offers no replacement for lib.doomed.",)
+    assert rewrites[0].notes == ("No replacement for lib.doomed was found in lib.",)
 
 
 @pytest.mark.parametrize(("kind", "tasks"), [("AssertionError", 0), ("ValueError", 1)])
