@@ -1,5 +1,6 @@
 """The remedy of upgrading a third package, to the first of its releases that works with the culprit."""
 
+import re
 from bisect import bisect_left
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
@@ -18,6 +19,9 @@ from jaxwatch_core.search.bisection import candidate_locks
 
 _MOST_PACKAGES = 3
 _TEST_RUNNERS = ("pytest", "pluggy")  # in every traceback
+_WRONG_USE = re.compile(
+    r"^module '[\w.]+' has no attribute|^cannot import name|^[\w.]+\(\) (?:missing \d|got an unexpected keyword)"
+)
 
 
 def upgrade(runner: Runner, breakage: Breakage, draft: Draft, failing: Failing) -> Iterator[Step]:
@@ -28,7 +32,7 @@ def upgrade(runner: Runner, breakage: Breakage, draft: Draft, failing: Failing) 
     mentioned = [name for failure in failures for name in sorted(possible_packages(failure.headline))]
     dependents = lock.by_name[culprit.in_lock].required_by if culprit.in_lock in lock.by_name else ()
     # One of those may have made the value that the project's own line fails on.
-    suspects = [*in_traceback, *mentioned, *dependents]
+    suspects = [*in_traceback, *mentioned, *(() if failures and all(map(is_a_wrong_use, failures)) else dependents)]
     left_alone = {*_TEST_RUNNERS, release_group(culprit.package)}
     tried = 0
     for package in dict.fromkeys(map(release_group, suspects)):
@@ -37,6 +41,13 @@ def upgrade(runner: Runner, breakage: Breakage, draft: Draft, failing: Failing) 
             if later := trials.later_releases(breakage.first_bad):
                 tried += 1
                 yield from trials.steps(later, failing, is_likely=package in in_traceback)
+
+
+def is_a_wrong_use(failure: Failure) -> bool:
+    """Whether the project's own line uses a name or an argument that is not there, which no third package mends."""
+    return (
+        failure.project_frame is not None and not _called_packages(failure) and bool(_WRONG_USE.match(failure.message))
+    )
 
 
 def _called_packages(failure: Failure) -> list[str]:

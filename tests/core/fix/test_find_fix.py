@@ -6,6 +6,9 @@ import random
 import pytest
 from packaging.requirements import Requirement
 
+from jaxwatch_core.fix.upgrade import is_a_wrong_use
+from jaxwatch_core.model.observations import Frame
+from jaxwatch_core.model.results import Failure
 from support.simulated_fix import SKIPPED, Setting, SimulatedFix
 
 A, B = "t.py::a", "t.py::b"
@@ -99,6 +102,20 @@ def test_a_package_that_is_not_in_the_traceback_may_be_the_one_to_upgrade():
     index = SimulatedFix({"lib": LIB, "other": [["lib"]] * 3}, requirements=("lib", "other==1.0"))
     report = index.fix(lambda s: {A: "a wrong value" if s.lib >= 3 and s.other < 2 else None}, *ENDS)
     assert summary(report) == ("fixed", ["other>=1.2"])
+
+
+@pytest.mark.parametrize(
+    ("message", "called", "is_wrong"),
+    [
+        ("module 'jax.random' has no attribute 'KeyArray'", [], True),
+        ("key() missing 1 required positional argument: 'seed'", [], True),
+        ("module 'jax.random' has no attribute 'KeyArray'", ["optax"], False),
+        ("'NoneType' object has no attribute 'shape'", [], False),
+    ],
+)
+def test_no_dependent_is_upgraded_for_the_projects_own_use_of_a_name(message, called, is_wrong):
+    frames = [Frame(path="a.py", line=1, function="f", package=package) for package in (None, *called)]
+    assert is_a_wrong_use(Failure(test=A, kind="Error", message=message, frames=frames)) is is_wrong
 
 
 def test_an_upgrade_that_only_moves_the_culprit_is_no_remedy():
