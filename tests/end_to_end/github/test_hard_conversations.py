@@ -202,7 +202,7 @@ def test_no_check_run_stays_in_progress(jaxwatch, github, serve, wait_until_idle
     github.push_to_pull(1, {"a": "1"})
     eventually(lambda: github.checks)
     github.say(1, "/te-ci full")
-    github.wait_for_answer(1, "0 of 2")
+    github.wait_for_answer(1, "app/full")
     github.say(1, "/te-ci cancel")
     github.wait_for_answer(1, "2 cancelled")
     wait_until_idle(runs=2)
