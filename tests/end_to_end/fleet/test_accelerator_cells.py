@@ -86,6 +86,7 @@ def test_a_failure_is_searched_on_the_cpu_if_it_shows_there(jaxwatch, index, hos
     assert len(on_device) == (2 if "cpu" in shows_on else len(probes) - 2)
 
 
+@pytest.mark.slow
 def test_a_faulty_device_takes_its_worker_out_of_service_and_fails_nothing(jaxwatch, index, host):
     add_jax(index, "0.8.0")
     dies = "import jax, os, pathlib\ndef test_it():\n    gpus = pathlib.Path(os.environ['LD_LIBRARY_PATH'], 'gpus')\n    if 'faulty' in str(gpus.parent):\n        gpus.write_text(gpus.read_text().replace('9 0 0 0', '9 0 1 0'))\n        assert False\n"

@@ -27,6 +27,7 @@ def hanging_once(jaxwatch):
     return lambda: int(eventually(lambda: mark.exists() and mark.read_text()))
 
 
+@pytest.mark.slow
 def test_a_separate_worker_and_a_server_that_is_killed_mid_search(jaxwatch, broken_by_a_release):
     token = jaxwatch("token", "create", "me").out.strip()
     server, url = jaxwatch.serve("--no-workers", JAXWATCH_LEASE_SECONDS="3")

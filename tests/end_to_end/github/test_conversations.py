@@ -100,6 +100,7 @@ def test_a_real_release_of_flax_breaks_the_project_and_a_pull_request_mends_it(j
     )
 
 
+@pytest.mark.slow
 def test_each_failure_is_sorted_and_the_buttons_work(jaxwatch, github, serve):
     mark = jaxwatch.folder / "tried"
     flaky = f"import os\ndef test_flaky():\n    tried = os.path.exists({str(mark)!r}); open({str(mark)!r}, 'w'); assert tried\n"
@@ -167,6 +168,7 @@ def ask_who_would_break(jaxwatch, index, github, serve, fork, **variables):
     assert section(comment, "Unaffected") == "- **`easy`**"
 
 
+@pytest.mark.slow
 def test_an_upstreams_pull_request_learns_who_would_break(jaxwatch, index, github, serve):
     ask_who_would_break(jaxwatch, index, github, serve, fork=False)
 

@@ -32,6 +32,7 @@ def package(requires, tests=USES_LIB):
     return {"app/pyproject.toml": pyproject(requires=requires), "app/app.py": "", "app/test_app.py": tests}
 
 
+@pytest.mark.slow
 def test_bounds_are_found_by_search_and_the_diff_applies(jaxwatch, index):
     index.add_series("lib", ["", "", GOOD, GOOD, GOOD, BAD, GOOD, GOOD, GOOD, GOOD, BAD, BAD, BAD])
     jaxwatch.write(package(["lib>=1.0,!=1.3"]))

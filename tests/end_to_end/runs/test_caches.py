@@ -26,6 +26,7 @@ def statuses(done):
     return {cell["suite"]: cell["status"] for cell in done.json["cells"]}
 
 
+@pytest.mark.slow
 def test_an_installed_package_is_reused_only_if_no_attempt_touched_it(jaxwatch, index):
     harms = {
         "edited": "was = file.stat(); file.write_text(file.read_text().replace('n 1', 'n 2')); os.utime(file, ns=(was.st_atime_ns, was.st_mtime_ns))",

@@ -4,6 +4,8 @@ import json
 import sys
 from typing import NamedTuple
 
+import pytest
+
 from support.servers.index import Index
 from support.workspace import GOOD, USES_LIB, GitRepository, pyproject
 
@@ -11,6 +13,7 @@ PASSES = "def test_fine():\n    pass\n"
 FAILS = "def test_fine():\n    assert False\n"
 
 
+@pytest.mark.slow
 def test_a_git_source_with_a_submodule_at_each_kind_of_ref(jaxwatch):
     data = GitRepository(jaxwatch.folder / "data")
     data.commit("Add data", {"value.txt": "42"})
@@ -131,6 +134,7 @@ class CellOutcome(NamedTuple):
     tests_passed: int
 
 
+@pytest.mark.slow
 def test_a_result_is_reused_only_while_nothing_changes(jaxwatch, index):
     index.add("lib", "1.0", GOOD)
     project = GitRepository(jaxwatch.folder / "app")
@@ -195,6 +199,7 @@ def test_an_index_that_is_down_is_an_error_and_not_a_failure(jaxwatch, index):
     assert done.json["searches"] == []
 
 
+@pytest.mark.slow
 def test_init_writes_a_matrix_that_runs(jaxwatch, index):
     index.add_series("jax", ["", "", ""])
     index.add("kit", "1.0")

@@ -70,6 +70,7 @@ def test_a_failure_that_needs_an_earlier_test_widens_the_selection(jaxwatch, ind
     assert releases_blamed(jaxwatch.bisect("--good", "lib==1.0", "--bad", "lib==1.1").json) == [("lib", "1.0", "1.1")]
 
 
+@pytest.mark.slow
 def test_ends_that_are_not_as_claimed(jaxwatch, index):
     index.add_series("lib", [GOOD, GOOD, "raise OSError('bad day')", BAD])
     jaxwatch.write({"app/test_lib.py": USES_LIB})

@@ -53,6 +53,7 @@ def test_a_broken_import_is_blamed_though_its_tests_are_all_skipped(jaxwatch, in
     assert found["culprits"][0]["tests"] == ["test_gpu.py"]
 
 
+@pytest.mark.slow
 def test_a_test_that_has_only_been_skipped_is_not_said_to_have_always_failed(jaxwatch, index):
     index.add_series("lib", ["", BAD])
     only_on_new = "@pytest.mark.skipif(not hasattr(lib, 'value'), reason='old')\ndef test_value"
@@ -137,6 +138,7 @@ def test_the_projects_own_commit_is_told_from_its_environment(jaxwatch, index):
     assert upstream["tests"] == ["test_lib.py::test_value"]
 
 
+@pytest.mark.slow
 def test_a_project_that_is_red_on_its_first_run_steps_back(jaxwatch, index):
     index.add_series("lib", [GOOD, GOOD, BAD, BAD, BAD])
     jaxwatch.write({"app/test_lib.py": USES_LIB + "\ndef test_never():\n    raise KeyError('always')\n"})
@@ -146,6 +148,7 @@ def test_a_project_that_is_red_on_its_first_run_steps_back(jaxwatch, index):
     assert "test_never passes at no earlier date" in done["searches"][0]["notes"][0]
 
 
+@pytest.mark.slow
 def test_a_release_that_breaks_the_build_is_a_culprit(jaxwatch, index):
     index.add("lib", "1.0", GOOD)
     backend = "import lib\nassert lib.value() == 1, 'headers moved'\nfrom flit_core.buildapi import *\n"
