@@ -152,6 +152,7 @@ def test_a_cap_is_proved_for_tests_that_pass_only_after_their_neighbours(jaxwatc
     assert kinds(fix(jaxwatch, "1.0", "1.1", "--json").json) == ["cap"]
 
 
+@pytest.mark.slow
 def test_no_rewrite_is_sought_for_a_suite_that_pytest_cannot_find(jaxwatch, index):
     index.add_series("lib", [OLD + "new = old", DEPRECATED])
     write_app(jaxwatch, ["lib"])

@@ -106,6 +106,7 @@ def test_a_faulty_device_takes_its_worker_out_of_service_and_fails_nothing(jaxwa
 
 
 @pytest.mark.real
+@pytest.mark.slow
 def test_gpu_locks_resolve_on_the_real_index_for_old_and_new_jax(jaxwatch, host):
     """Only resolved: the CUDA wheels are gigabytes."""
     script = """

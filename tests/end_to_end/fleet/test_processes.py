@@ -105,6 +105,7 @@ def test_who_may_do_what(jaxwatch, broken_by_a_release):
     assert start(user) == 401
 
 
+@pytest.mark.slow
 def test_a_worker_finishes_its_job_on_sigterm_and_takes_no_other(jaxwatch):
     started, go = jaxwatch.folder / "started", jaxwatch.folder / "go"
     test = f"import os, time\ndef test_wait():\n    open({str(started)!r}, 'w')\n    while not os.path.exists({str(go)!r}): time.sleep(0.05)\n"
@@ -122,6 +123,7 @@ def test_a_worker_finishes_its_job_on_sigterm_and_takes_no_other(jaxwatch):
     assert [job["status"] for job in httpx.get(f"{url}/api/v1/jobs").json()] == [None, "passed", "passed"]
 
 
+@pytest.mark.slow
 def test_tests_that_are_signalled_along_with_their_worker_have_not_crashed(jaxwatch):
     """A cluster that takes its node back sends SIGTERM to every process of the job."""
     started = hanging_once(jaxwatch)

@@ -242,6 +242,7 @@ def test_a_pull_request_that_caps_a_release_or_skips_a_test_fixes_nothing(jaxwat
     eventually(lambda: issue["state"] == "open" and len(github.slack) == 3)
 
 
+@pytest.mark.slow
 def test_a_green_pull_request_is_told_of_a_test_that_it_switched_off(jaxwatch, github, serve):
     tests = "def test_kept(): pass\ndef test_lost(): pass\n"
     github.git.commit("Start", {"test_app.py": tests})

@@ -135,6 +135,7 @@ def test_dead_variables_and_rejected_flags_are_dated_in_releases_that_no_cell_ha
     ]
 
 
+@pytest.mark.slow
 def test_tests_that_stop_running_and_known_failures_are_reported_by_a_plain_run(jaxwatch, index):
     index.add_series("lib", [GOOD, GOOD])
     tests = """
@@ -233,6 +234,7 @@ def test_real_absl_ids_and_pytest_benchmark(jaxwatch):
     assert 0 < jaxwatch("history", "test_sum", "--json").json["results"][0]["metrics"]["benchmark_seconds"] < 1
 
 
+@pytest.mark.slow
 def test_an_empty_diff_says_that_no_bounds_were_searched(jaxwatch, index):
     index.add("lib", "1.0", GOOD)
     jaxwatch.write({"app/pyproject.toml": pyproject(requires=["lib"]), "app/app.py": "", "app/test_lib.py": USES_LIB})

@@ -59,6 +59,7 @@ def test_the_test_process_is_left_alone_and_failures_keep_their_exception(jaxwat
     assert found == {"test_it.py::test_fixture": ("KeyError", 8), "test_it.py::Case::test_method": ("ValueError", 12)}
 
 
+@pytest.mark.slow
 def test_no_attempt_finds_what_another_left_unless_the_folder_persists(jaxwatch):
     test = """
         import os, pathlib, tempfile, pytest

@@ -10,6 +10,7 @@ PASSES = "\ndef test_it(): pass\n"
 REPOSITORY = "https://codeberg.org/owner/app"
 
 
+@pytest.mark.slow
 def test_requirements_are_worked_out_unless_the_matrix_sets_them(jaxwatch, index):
     index.add_series("lib", [GOOD, GOOD])
     index.add("kit", "1.0")
@@ -112,6 +113,7 @@ def test_a_release_with_no_tests_takes_those_of_its_tag_or_only_checks_its_impor
     assert (on_a_new_worker.code, on_a_new_worker.json["cells"][0]["status"]) == (3, "error")
 
 
+@pytest.mark.slow
 def test_a_wheel_stands_in_for_an_sdist_and_an_old_release_gets_its_own_date(jaxwatch, index):
     index.add_series("lib", [GOOD, BAD])
     index.add("app", "1.0", requires=["lib"], files={"app/lib_test.py": USES_LIB}, uploaded="2020-01-15")

@@ -98,6 +98,7 @@ def compiling(jaxwatch, then="pass"):
     return run
 
 
+@pytest.mark.slow
 def test_compiled_programs_reach_the_next_run_but_no_retry(jaxwatch):
     run = compiling(jaxwatch, then="assert not os.path.exists('broken')")
     assert run() == CompilingRun("passed", cache_held=["[]"])
@@ -167,6 +168,7 @@ def test_damage_to_any_cache_is_repaired(jaxwatch, index, cache):
     assert "without uv's cache" not in jaxwatch("log", cell["jobs"][0]).out
 
 
+@pytest.mark.slow
 def test_jobs_side_by_side_pass_while_the_limit_empties_the_cache(jaxwatch, index, cache):
     index.add_series("lib", [GOOD] * 3)
     jaxwatch.write({"app/test_it.py": USES_LIB})

@@ -2,12 +2,15 @@
 
 import sys
 
+import pytest
+
 from support.workspace import pyproject
 
 OWN, NEXT = (f"3.{sys.version_info.minor + step}" for step in (0, 1))
 PASSES = "def test_it(): pass"
 
 
+@pytest.mark.slow
 def test_plan_shows_what_the_run_uses_and_both_warn_of_a_latest_that_is_held_back(jaxwatch, index):
     index.add_series("jax", ["", "", ""])
     index.add("jax", "2.0", python=f">={NEXT}")

@@ -23,6 +23,7 @@ def ran(done):
     return {suite: (cell["status"], cell["tests"]["passed"], cell["tests"]["failed"]) for suite, cell in cells.items()}
 
 
+@pytest.mark.slow
 def test_arguments_narrow_each_suite_and_failed_ends_in_a_whole_run(jaxwatch):
     jaxwatch.matrix(SUITES)
     jaxwatch.write({"app/unit/test_unit.py": UNIT, "app/other/test_other.py": "def test_other(): pass"})
@@ -85,6 +86,7 @@ def test_hangs():
 """
 
 
+@pytest.mark.slow
 def test_sigterm_prints_the_versions_and_failures_of_an_unfinished_cell(jaxwatch, index):
     index.add_series("lib", [GOOD])
     pid_file = jaxwatch.folder / "pid"

@@ -97,6 +97,7 @@ def test_the_keys_of_a_suite(jaxwatch, index):
     assert "the secret is ***" in log
 
 
+@pytest.mark.slow
 def test_shards_and_known_failures(jaxwatch):
     counter = jaxwatch.folder / "ran"
     tests = f"import pytest\n@pytest.mark.parametrize('n', range(2))\ndef test_n(n):\n    open({str(counter)!r}, 'a').write(str(n))\n"
@@ -224,6 +225,7 @@ def test_init_writes_a_matrix_that_runs(jaxwatch, index):
     assert "pyenv install 3.99" in doctor.out
 
 
+@pytest.mark.slow
 def test_init_picks_a_python_that_the_project_allows_and_says_if_there_are_no_tests(jaxwatch):
     newer = f"3.{sys.version_info.minor + 1}"
     requires = [f"jax>=1; python_version >= '{newer}'"]

@@ -46,6 +46,7 @@ def test_an_interaction_between_dates(jaxwatch, index):
     assert found["culprits"][0]["given"] == {"alpha": "1.1"}
 
 
+@pytest.mark.slow
 def test_a_dependency_that_vanishes_and_an_untestable_gap(jaxwatch, index):
     index.add("helper", "1.0")
     index.add("lib", "1.0", requires=["helper"])
@@ -61,6 +62,7 @@ def test_a_dependency_that_vanishes_and_an_untestable_gap(jaxwatch, index):
     assert {"package": "helper", "before": "1.0", "after": None} in culprit["changes"]
 
 
+@pytest.mark.slow
 def test_a_failure_that_needs_an_earlier_test_widens_the_selection(jaxwatch, index):
     index.add_series("lib", ["def poison(): pass", "def poison(): globals()['POISONED'] = True"])
     tests = (
@@ -88,6 +90,7 @@ def test_ends_that_are_not_as_claimed(jaxwatch, index):
     assert "fails on the good end too, so nothing was searched from it: OSError: bad day" in failing.json["notes"][0]
 
 
+@pytest.mark.slow
 def test_a_project_of_the_matrix_file_keeps_to_a_budget(jaxwatch, index):
     index.add_series("lib", [GOOD] * 5 + [BAD] * 5)
     jaxwatch.write({"app/test_lib.py": USES_LIB})

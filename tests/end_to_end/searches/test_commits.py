@@ -79,6 +79,7 @@ def test_commits_are_built_and_patched_and_those_that_do_not_build_are_skipped(j
     assert culprit["commit"]["sha"] == guilty, culprit["notes"]
 
 
+@pytest.mark.slow
 def test_a_change_in_jaxlib_names_no_jax_commit(jaxwatch, index):
     upstream = GitRepository(jaxwatch.folder / "jax")
     for version, code in [("1.0", GOOD), ("1.1", BAD)]:
@@ -97,6 +98,7 @@ def test_a_change_in_jaxlib_names_no_jax_commit(jaxwatch, index):
     assert "jaxlib/XLA" in culprit["notes"][0]
 
 
+@pytest.mark.slow
 def test_an_unreachable_repository_leaves_the_release_and_the_reason(jaxwatch, index):
     index.add_series("lib", [GOOD, BAD])
     jaxwatch.write({"app/test_lib.py": ONE_TEST})

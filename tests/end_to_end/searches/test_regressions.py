@@ -43,6 +43,7 @@ def test_neighbouring_cells_lead_to_a_yanked_release(jaxwatch, index):
     assert [change["package"] for change in failure["changes"]] == ["dep", "lib"]
 
 
+@pytest.mark.slow
 def test_a_broken_import_is_blamed_though_its_tests_are_all_skipped(jaxwatch, index):
     index.add_series("lib", [GOOD, GOOD, "", ""])
     skipped = "import pytest\nfrom lib import value\n@pytest.mark.skip\ndef test_on_a_gpu(): pass"

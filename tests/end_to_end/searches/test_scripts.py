@@ -25,6 +25,7 @@ def bisect(jaxwatch, *arguments, **variables):
     return jaxwatch("bisect", "--json", *arguments, **variables)
 
 
+@pytest.mark.slow
 def test_a_script_runs_as_under_python_and_its_line_is_named(jaxwatch, index):
     index.add_series("lib", [GOOD, RAISES])
     index.add("pyyaml", "1.0", files={"yaml.py": ""})
