@@ -225,7 +225,7 @@ def test_on_a_dark_phone_hostile_text_is_text_and_nothing_overflows(new_harness,
         page.goto(path)
         assert page.evaluate("document.documentElement.scrollWidth") == 360, path
         expect(page.locator("marquee")).to_have_count(0)
-        if path != "/runs":
+        if path not in ("/runs", "/ecosystem"):  # the next test gives the ecosystem its own hostile text
             expect(page.locator("main")).to_contain_text(SHOWN)
 
     def brightness():
@@ -237,7 +237,8 @@ def test_on_a_dark_phone_hostile_text_is_text_and_nothing_overflows(new_harness,
     assert brightness() > 200
 
 
-def test_all_projects_are_scanned_from_a_phone(harness, visit, expect):
+def test_all_projects_are_scanned_from_a_phone(new_harness, visit, expect):
+    harness = new_harness()
     scan_an_ecosystem(harness, problem=SHOWN)
     harness.work()
     page = visit(harness, "/ecosystem", viewport={"width": 360, "height": 700})
