@@ -6,10 +6,12 @@ from contextlib import ExitStack
 
 import pytest
 
+from jaxwatch_core.model.results import Status
+from jaxwatch_core.protocol.results import NotDone
 from jaxwatch_service.http.access.auth import Access
 from jaxwatch_service.http.access.sign_in_link import SignInLink
-from support.made_up_scans import scan_an_ecosystem
-from support.service_harness import FRAGILE, GUILTY_COMMIT, PRIVATE, PUBLIC, SHAS, SHOWN, play_hostile
+from support.made_up_scans import play_scans, scan_an_ecosystem
+from support.service_harness import FRAGILE, GUILTY_COMMIT, HOSTILE, PRIVATE, PUBLIC, SHAS, SHOWN, play_hostile
 
 pytestmark = pytest.mark.browser
 GRID = "projects: {app: {source: app, matrix: {python: [3.11, 3.12], packages: {jax: [0.4.0, 0.5.0, latest]}}}}"
@@ -220,12 +222,15 @@ def test_a_page_says_when_the_server_has_gone(new_harness, visit, expect):
 def test_on_a_dark_phone_hostile_text_is_text_and_nothing_overflows(new_harness, visit, expect):
     harness = new_harness()
     play_hostile(harness)
+    play_scans(harness, {"app": NotDone(status=Status.UNINSTALLABLE, reason=HOSTILE)}, lacking={})
+    harness.post("/ecosystem/scans", against={"jax": "0.6.3"})
+    harness.work()
     page = visit(harness, viewport={"width": 360, "height": 700}, color_scheme="dark")
     for path in EVERY_PAGE:
         page.goto(path)
         assert page.evaluate("document.documentElement.scrollWidth") == 360, path
         expect(page.locator("marquee")).to_have_count(0)
-        if path not in ("/runs", "/ecosystem"):  # the next test gives the ecosystem its own hostile text
+        if path != "/runs":
             expect(page.locator("main")).to_contain_text(SHOWN)
 
     def brightness():
